@@ -1,0 +1,1 @@
+"""From a block to running code: capture, passes and back ends. Everything here is internal."""

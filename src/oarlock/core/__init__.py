@@ -1,0 +1,6 @@
+"""Tensors, the dispatcher, primitives and autodiff. Everything here is internal."""
+
+from oarlock.core import operators
+from oarlock.core.autodiff import gradients
+
+__all__ = ["gradients", "operators"]

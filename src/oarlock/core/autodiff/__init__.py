@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: one tape and one walk, for eager code and for recordings alike."""

@@ -1,0 +1,219 @@
+"""`backward`, `grad`, and what a tensor keeps of them."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.tape import Carried, Edge, Leaf, reachable
+from oarlock.core.autodiff.walk import add_gradients, walk, with_presence
+from oarlock.core.errors import GraphBreak
+from oarlock.core.shapes import expect_equal
+from oarlock.core.state import local
+from oarlock.core.tensor import CLEARED, Tensor
+from oarlock.core.views import without_gradient
+
+_hook_numbers = itertools.count()
+
+
+def _seeded(outputs: Sequence[Tensor], grads: Sequence[Tensor | None] | None) -> tuple[list[Edge], list[Tensor]]:
+    if grads is not None and len(grads) != len(outputs):
+        raise ValueError(f"{len(outputs)} outputs were given {len(grads)} gradients")
+    roots, seeds = [], []
+    for output, grad in zip(outputs, grads or [None] * len(outputs)):
+        if not output.stop_gradient and output._edge is not None:
+            type_ = output._type
+            if grad is not None:
+                for a, b in [(grad.ndim, type_.ndim), *zip(grad._type.shape, type_.shape)]:
+                    expect_equal(a, b, f"a {type_} was given a gradient of shape {grad.shape}")
+            roots.append(output._edge)
+            seeds.append(P.filled(type_.shape, 1, type_.dtype) if grad is None else P.cast(grad, dtype=type_.dtype))
+    return roots, seeds
+
+
+def _must_retain(roots: Sequence[Edge], targets: Sequence[Edge] | None) -> bool:
+    """Whether the tape has to survive this walk. Refuses a walk that would need a loop's earlier trips."""
+    recording = local.state.recording
+    if recording is None or not recording.is_speculative:
+        return recording is not None and not recording.ends
+    born = [getattr(node, "born", node.number) for node, _ in targets or ()]
+    for node in reachable(roots):
+        if isinstance(node, Carried) and (targets is None or any(b < node.loop_started for b in born)):
+            raise GraphBreak("differentiates through earlier trips of the loop that it is in", "do it after the loop")
+    return True
+
+
+def backward(
+    outputs: Sequence[Tensor],
+    grads: Sequence[Tensor | None] | None = None,
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+) -> None:
+    """Add the gradient of `outputs` to the `grad` of every leaf that they depend on."""
+    roots, seeds = _seeded(outputs, grads)
+    retain = _must_retain(roots, None) or retain_graph or create_graph
+    walk(roots, seeds, None, create_graph=create_graph, retain_graph=retain, deliver=_accumulate)
+
+
+def gradients(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor | Edge | None],
+    grads: Sequence[Tensor | None] | None = None,
+    *,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+    blocked: Sequence[Tensor] = (),
+) -> list[Tensor | None]:
+    """The gradient of `outputs` for each input, or None where they do not depend on it. See also `settled`."""
+    edges = [exposed_edge(item) if isinstance(item, Tensor) else item for item in inputs]
+    stops = [edge for tensor in blocked if (edge := exposed_edge(tensor))]
+    roots, seeds = _seeded(outputs, grads)
+    targets = [edge for edge in edges if edge]
+    retain = _must_retain(roots, targets) or retain_graph
+    found = iter(walk(roots, seeds, targets, create_graph=create_graph, retain_graph=retain, blocked=stops))
+    results = [next(found) if edge else None for edge in edges]
+    return [None if grad is None else _own_cell(grad, create_graph) for grad in results]
+
+
+def _own_cell(grad: Tensor, keep_graph: bool) -> Tensor:
+    return with_presence(grad._alias() if keep_graph else without_gradient(grad), grad._present)
+
+
+def settled(grad: Tensor | None, *, required: str | None = None) -> Tensor | None:
+    """A gradient as Python sees it: None if a tensor condition cut it off.
+
+    Finding that out is a graph break. Where it is `required`, or breaks are not allowed, the graph instead
+    raises ValueError if it is absent.
+    """
+    if grad is None or grad._present is None:
+        return grad
+    recording, present = local.state.recording, grad._present
+    if recording is not None and (required or not recording.may_break or recording.is_speculative):
+        problem = required or "a gradient is read that is None, because a tensor condition skipped every use"
+        P.require(present, present, error="ValueError", problem=problem)
+        return grad
+    exists = bool(present)
+    grad._will_change()
+    grad._present = None
+    return grad if exists else None
+
+
+def exposed_edge(tensor: Tensor) -> Edge | None:
+    """The edge through which all of a tensor's gradient passes, even what arises inside a compiled call."""
+    if tensor.stop_gradient or tensor._edge is None:
+        return None
+    tensor._edge = tensor._edge[0].exposed(tensor._edge[1])
+    return tensor._edge
+
+
+def stored_gradient(tensor: Tensor) -> Any:
+    """What the `grad` slot holds: None, `CLEARED`, or a tensor that may carry a presence bit."""
+    if (recording := local.state.recording) is not None:
+        recording.gradient_is_read(tensor)
+    return tensor._grad
+
+
+def gradient_of(tensor: Tensor) -> Tensor | None:
+    """The `grad` slot as a tensor, for optimizers. An update must be predicated on its `_present`, if it has one."""
+    grad = stored_gradient(tensor)
+    return P.zeros_of(tensor._type) if grad is CLEARED else grad  # type: ignore[no-any-return]
+
+
+def set_gradient(tensor: Tensor, grad: Any) -> None:
+    if grad is not stored_gradient(tensor):
+        tensor._will_change()
+        tensor._grad = grad
+
+
+def _accumulate(tensor: Tensor, grad: Tensor) -> None:
+    old = stored_gradient(tensor)
+    if isinstance(old, Tensor):
+        total = add_gradients(old, grad)
+        assert total is not None
+        old._hold(total._value, total._edge)
+        old._present = total._present
+    else:
+        fresh = _own_cell(grad, local.state.grad_enabled)
+        set_gradient(tensor, with_presence(fresh, None) if old is CLEARED else fresh)
+
+
+def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
+    """Make `grad` zeros, or None. A gradient that is already None stays so."""
+    grad = stored_gradient(tensor)
+    if grad is None:
+        return
+    if set_to_zero and grad is not CLEARED and grad._present is not None:
+        set_gradient(tensor, with_presence(P.zeros_of(tensor._type), grad._present))
+    else:
+        set_gradient(tensor, CLEARED if set_to_zero else None)
+
+
+def _read_grad(tensor: Tensor) -> Tensor | None:
+    grad = settled(gradient_of(tensor))
+    set_gradient(tensor, grad)
+    return grad
+
+
+def _write_grad(tensor: Tensor, grad: Tensor | None) -> None:
+    if grad is not None and (not isinstance(grad, Tensor) or grad.shape != tensor.shape):
+        raise ValueError(f"the gradient of a {tensor._type} must be None or a tensor of that shape")
+    set_gradient(tensor, None if grad is None else grad._alias())
+
+
+class HookHandle:
+    """Removes a gradient hook."""
+
+    def __init__(self, hooks: dict[int, Any], key: int) -> None:
+        self._hooks, self._key = hooks, key
+
+    def remove(self) -> bool:
+        if (recording := local.state.recording) is not None:
+            recording.interrupt_softly(GraphBreak("removes a gradient hook"))
+        return self._hooks.pop(self._key, None) is not None
+
+
+def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    """Call `hook` with the tensor's gradient whenever that is computed. What it returns replaces the gradient."""
+    if tensor.stop_gradient:
+        raise RuntimeError("a hook cannot be registered on a tensor with stop_gradient=True")
+    if (recording := local.state.recording) is not None:
+        from oarlock.core.autodiff.custom import record_hook
+
+        record_hook(recording, tensor, hook)
+    edge, key = exposed_edge(tensor), next(_hook_numbers)
+    if edge is None:
+        return HookHandle({}, key)
+    edge[0].hooks = edge[0].hooks or {}
+    hooks = edge[0].hooks.setdefault(edge[1], {})
+    hooks[key] = hook
+    return HookHandle(hooks, key)
+
+
+def retain_grads(tensor: Tensor) -> None:
+    """Keep the gradient in `grad` although the tensor is not a leaf."""
+    if not tensor.is_leaf and (recording := local.state.recording) is not None:
+        recording.interrupt_softly(GraphBreak("calls retain_grads()"))
+    edge = exposed_edge(tensor)
+    if edge is not None and not isinstance(edge[0], Leaf):
+        edge[0].retainers = (edge[0].retainers or {}) | {edge[1]: weakref.ref(tensor)}
+
+
+def _backward(
+    self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False, create_graph: bool = False
+) -> None:
+    """Add this tensor's gradient to the `grad` of every leaf that it depends on."""
+    backward([self], [grad_tensor], retain_graph=retain_graph, create_graph=create_graph)
+
+
+def _attach() -> None:
+    members = {"grad": property(_read_grad, _write_grad), "backward": _backward, "register_hook": register_hook}
+    members |= {"retain_grads": retain_grads, "clear_gradient": clear_gradient, "clear_grad": clear_gradient}
+    for name, member in members.items():
+        setattr(Tensor, name, member)
+
+
+_attach()

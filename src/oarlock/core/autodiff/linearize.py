@@ -1,0 +1,187 @@
+"""Splits a block into a forward block that saves values, and a backward block that reads them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.walk import walk, with_presence
+from oarlock.core.dispatch import Kind
+from oarlock.core.evaluate import evaluate
+from oarlock.core.recording import Recording
+from oarlock.core.state import grad_mode
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Block, Operation, RuleSet, SequenceType, TensorType, Value, dtypes, sizes
+from oarlock.ir.liveness import needed_ops, pruned
+from oarlock.ir.types import bindings
+
+FLAG = TensorType(dtypes.bool_, ())
+_copy = RuleSet()
+
+
+class Presence(enum.Enum):
+    ABSENT = enum.auto()
+    CERTAIN = enum.auto()
+    CONDITIONAL = enum.auto()
+    """The gradient is followed by a flag that says whether it exists."""
+
+    @staticmethod
+    def of(gradient: Tensor | None) -> Presence:
+        if gradient is None:
+            return Presence.ABSENT
+        return Presence.CERTAIN if gradient._present is None else Presence.CONDITIONAL
+
+    def join(self, other: Presence) -> Presence:
+        return self if self is other else Presence.CONDITIONAL
+
+
+def pack(gradients: Sequence[Tensor | None]) -> list[Tensor]:
+    """Gradients as a block takes and returns them."""
+    return [t for grad in gradients if grad is not None for t in (grad, grad._present) if t is not None]
+
+
+def unpack(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> list[Tensor | None]:
+    rest = iter(tensors)
+    return [
+        None
+        if kind is Presence.ABSENT
+        else with_presence(next(rest), next(rest) if kind is Presence.CONDITIONAL else None)
+        for kind in kinds
+    ]
+
+
+class Linearization(NamedTuple):
+    forward: Block
+    """Returns the block's results, then further values for backward."""
+    backward: Block
+    """Takes the saved values, then the results' gradients, packed. Returns the arguments' gradients, packed."""
+    saved: list[int]
+    """Each saved value's position among the forward block's arguments followed by its results."""
+    seeds: list[Presence]
+    gradients: list[Presence]
+
+
+def linearize(
+    block: Block,
+    tracked: Sequence[bool],
+    seeds: Sequence[Presence],
+    *,
+    final: bool,
+    always: Collection[int] = (),
+) -> Linearization:
+    """Differentiate a block for its `tracked` arguments, given which of its results get a gradient.
+
+    Unless `final`, both halves can be differentiated again. The arguments in `always` get a gradient even if
+    nothing reaches them: zeros, flagged as absent.
+    """
+    recording = Recording()
+    recording.merges_duplicates, recording.is_final, recording.trusts_sizes = True, final, True
+    frame = recording.frame
+    with recording.active(), grad_mode(True):
+        arguments = [frame.argument(value.type, tracked=flag) for value, flag in zip(block.arguments, tracked)]
+        results = evaluate(block, arguments)
+        outputs = [recording.operand(result) for result in results]
+        forward_ops = needed_ops(frame.block, outputs)
+        kinds = [kind if result._edge or not final else Presence.ABSENT for kind, result in zip(seeds, results)]
+        incoming = [
+            frame.argument(type_, tracked=not final and type_ is not FLAG)
+            for kind, output in zip(kinds, outputs)
+            for type_ in {Presence.ABSENT: [], Presence.CERTAIN: [output.type]}.get(kind, [output.type, FLAG])
+        ]
+        pairs = [(r._edge, grad) for r, grad in zip(results, unpack(incoming, kinds)) if r._edge and grad is not None]
+        targets = [argument._edge for argument in arguments if argument._edge]
+        roots, grads = [edge for edge, _ in pairs], [grad for _, grad in pairs]
+        found = iter(walk(roots, grads, targets, create_graph=not final, retain_graph=True))
+        gradients = [next(found) if argument._edge else None for argument in arguments]
+        for position in always:
+            if gradients[position] is None:
+                zeros = P.zeros_of(arguments[position]._type)
+                gradients[position] = with_presence(zeros, P.scalar(False, dtypes.bool_))
+        outgoing = [recording.operand(tensor) for tensor in pack(gradients)]
+        inputs, cotangents = frame.block.arguments[: len(arguments)], frame.block.arguments[len(arguments) :]
+        keep = _worth_saving(forward_ops, outputs, may_save_sequences=not final)
+        saved, backward_ops = _cut(frame.block, outgoing, keep, set(inputs))
+        backward = Block(saved + cotangents, backward_ops, outgoing)
+        available = Block(inputs, forward_ops).symbol_sources().keys()
+        bound = {name for value in saved for name, _ in bindings(value.type, value.type)}
+        saved[:0] = [
+            P.witness_of(sizes.symbol(name))._value for name in sorted((backward.symbols() & available) - bound)
+        ]
+    visible = {value: position for position, value in reversed(list(enumerate(inputs + outputs)))}
+    extra = [value for value in saved if value not in visible]
+    visible |= {value: len(inputs + outputs) + position for position, value in enumerate(extra)}
+    wanted = set(needed_ops(frame.block, outputs + extra, keep_failures=False)) | set(forward_ops)
+    forward = Block(inputs, [op for op in frame.block.ops if op in wanted], outputs + extra)
+    backward = _copy(Block(saved + cotangents, backward_ops, outgoing))
+    return Linearization(forward, backward, [visible[v] for v in saved], kinds, [Presence.of(g) for g in gradients])
+
+
+def _worth_saving(forward: Sequence[Operation], outputs: Sequence[Value], *, may_save_sequences: bool) -> set[Value]:
+    """The forward values that backward should read rather than compute again."""
+    in_memory = set(outputs)
+    for op in reversed(forward):
+        kind = op.definition.kind
+        if kind not in (Kind.ELEMENTWISE, Kind.REDUCTION) and (kind is not Kind.VIEW or op.result in in_memory):
+            in_memory.update(op.operands)
+    keep: set[Value] = set()
+    reads: dict[Value, frozenset[Value]] = {}  # the full-size values that computing one again would read
+    for op in forward:
+        kind = op.definition.kind
+        if kind in (Kind.VIEW, Kind.CREATION, Kind.ELEMENTWISE):
+            large = [value for value in op.operands if getattr(value.type, "numel", 0) == op.result.type.numel]
+            sources = frozenset().union(*[reads.get(value, {value}) for value in large])
+            if kind is not Kind.ELEMENTWISE or not (
+                op.definition.is_costly or op.result in in_memory or len(sources) > 1
+            ):
+                reads[op.result] = sources
+                continue
+        if may_save_sequences or not any(isinstance(value.type, SequenceType) for value in op.results):
+            keep.update(op.results)
+    return keep
+
+
+def _cut(
+    joint: Block, roots: Sequence[Value], keep: set[Value], inputs: set[Value]
+) -> tuple[list[Value], list[Operation]]:
+    """The saved values that `roots` need, and the operations between those and them."""
+    live, ops = set(roots), []
+    sources = {name: v for name, v in joint.symbol_sources().items() if v.op and v not in keep}
+    for op in reversed(joint.ops):
+        if any(value in live and value not in keep for value in op.results):
+            ops.append(op)
+            live.update(op.operands)
+            if sources:
+                live.update(sources[name] for name in op.symbols() if name in sources)
+    ordered = [*joint.arguments, *[value for op in joint.ops for value in op.results]]
+    return [value for value in ordered if value in live and (value in keep or value in inputs)], ops[::-1]
+
+
+def with_absent_seeds(linearization: Linearization, given: Sequence[bool]) -> tuple[Block, list[Presence]]:
+    """The backward block for when only some of the certain seeds are `given`, and the gradients that it returns.
+
+    Backward is linear in the seeds, so whatever only absent ones reach is absent too.
+    """
+    block, first = linearization.backward, len(linearization.saved)
+    seeds = dict(zip(block.arguments[first:], given, strict=True))
+    reached = dict(seeds)
+    for op in block.ops:
+        if flags := [reached[value] for value in op.operands if value in reached]:
+            reached.update((value, any(flags)) for value in op.results if value.type.dtype.is_inexact)
+    recording = Recording()
+    recording.is_final = recording.trusts_sizes = True
+    absent = [value for value, flag in reached.items() if not flag]
+    kept = [value for value in block.arguments if seeds.get(value, True)]
+    ops = [op for op in block.ops if not op.results or any(reached.get(value, True) for value in op.results)]
+    with recording.active():
+        arguments = [recording.frame.argument(value.type) for value in kept]
+        zeros = [P.zeros_of(value.type) for value in absent]
+        results = evaluate(Block(kept + absent, ops, block.results), arguments + zeros)
+        rest, kinds, outgoing = iter(zip(block.results, results)), [], []
+        for kind in linearization.gradients:
+            parts = [next(rest) for _ in range({Presence.ABSENT: 0, Presence.CERTAIN: 1}.get(kind, 2))]
+            exists = bool(parts) and reached.get(parts[0][0], True)
+            kinds.append(kind if exists else Presence.ABSENT)
+            outgoing += [tensor._value for _, tensor in parts if exists]
+    return pruned(recording.frame.block, outgoing), kinds

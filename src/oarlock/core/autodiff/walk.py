@@ -1,0 +1,184 @@
+"""The reverse walk. Under a recording, the same walk records the backward program."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+from collections.abc import Callable, Sequence
+
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
+from oarlock.core.state import call_user, grad_mode, local
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import SequenceType
+from oarlock.ir.location import located
+
+WALKED_TWICE = "backward() has already gone through this graph and freed it; pass retain_graph=True the first time"
+CHANGED_IN_PLACE = "a tensor that backward needs was changed in place after it was used; change a clone() of it instead"
+
+
+def with_presence(gradient: Tensor, present: Tensor | None) -> Tensor:
+    if gradient._present is not present:
+        gradient = gradient._alias()
+        gradient._present = present
+    return gradient
+
+
+def either_present(gradients: Sequence[Tensor]) -> Tensor | None:
+    """Whether any of the gradients exists. None if one certainly does."""
+    flags = [gradient._present for gradient in gradients]
+    result = flags[0]
+    for flag in flags[1:]:
+        if result is None or flag is None:
+            return None
+        result = result if flag is result else P.bitwise_or(result, flag)
+    return result
+
+
+def add_gradients(a: Tensor | None, b: Tensor | None) -> Tensor | None:
+    if a is None or b is None:
+        return b if a is None else a
+    is_sequence = local.state.recording is not None and isinstance(a._type, SequenceType)
+    total: Tensor = P.sequence_add(a, b) if is_sequence else P.add(a, b)
+    if a._present is not None and b._present is not None:
+        total._present = either_present([a, b])
+    return total
+
+
+def walk(
+    roots: Sequence[Edge],
+    seeds: Sequence[Tensor],
+    targets: Sequence[Edge] | None,
+    *,
+    create_graph: bool,
+    retain_graph: bool,
+    deliver: Callable[[Tensor, Tensor], None] | None = None,
+    blocked: Sequence[Edge] = (),
+) -> list[Tensor | None]:
+    """Send `seeds` back from `roots`, and return what reaches each target.
+
+    With targets, only the paths to them are computed. Without, `deliver` gets each leaf and its gradient.
+    Nothing passes through a `blocked` edge.
+    """
+    goals = set(targets or ())
+    useful = None if targets is None else _leading_to(goals, roots)
+    pending: dict[Node, list[Tensor | None]] = {}
+    queue: list[tuple[float, int, Node]] = []
+    found: dict[Edge, Tensor | None] = {}
+
+    def send(edge: Edge, gradient: Tensor) -> None:
+        node, output = edge
+        if node not in pending:
+            pending[node] = [None] * node.output_count
+            heapq.heappush(queue, (-node.number, -getattr(node, "born", 0), node))
+        pending[node][output] = add_gradients(pending[node][output], gradient)
+
+    with grad_mode(create_graph):
+        for root, seed in zip(roots, seeds, strict=True):
+            send(root, seed)
+        while queue:
+            node = heapq.heappop(queue)[2]
+            grads = pending.pop(node)
+            if node.hooks:
+                _run_hooks(node, grads)
+            if goals:
+                found.update(((node, output), grad) for output, grad in enumerate(grads) if (node, output) in goals)
+            if deliver is not None and (node.retainers or isinstance(node, Leaf)):
+                _deliver(node, grads, deliver)
+            if isinstance(node, Leaf) or (useful is not None and node not in useful):
+                continue
+            wanted = [
+                edge is not None and edge not in blocked and (useful is None or edge in goals or edge[0] in useful)
+                for edge in node.edges
+            ]
+            for edge, is_wanted, gradient in zip(node.edges, wanted, _through(node, grads, wanted)):
+                if is_wanted and edge is not None and gradient is not None:
+                    send(edge, gradient)
+            if not retain_graph:
+                node.release()
+    return [found.get(target) for target in targets or ()]
+
+
+def _leading_to(goals: set[Edge], roots: Sequence[Edge]) -> set[Node]:
+    oldest = min((node.number for node, _ in goals), default=0)
+    useful: set[Node] = set()
+    for node in reachable(roots, stop=lambda node: node.number <= oldest):
+        if isinstance(node, Refusal) or any(edge and (edge in goals or edge[0] in useful) for edge in node.edges):
+            useful.add(node)
+    return useful
+
+
+def _through(node: Node, grads: list[Tensor | None], wanted: Sequence[bool]) -> Gradients:
+    recording = local.state.recording
+    if isinstance(node, Refusal):
+        raise RuntimeError(node.problem)
+    if node.released:
+        raise RuntimeError(WALKED_TWICE)
+    if node.versions and node.is_stale and (recording is None or recording.checks_writes):
+        raise RuntimeError(located(CHANGED_IN_PLACE, node.location))
+    if recording is None:
+        return node.backward(grads, wanted)
+    recording.walks(node)
+    with contextlib.nullcontext() if node.runs_user_code else recording.deriving(node.location):
+        results = node.backward(grads, wanted)
+        given = [grad for grad in grads if grad is not None]
+        present = None if node.handles_presence else either_present(given)
+        if present is None:
+            return results
+        return [r if r is None or any(r is grad for grad in given) else _masked(r, present) for r in results]
+
+
+def _masked(gradient: Tensor, present: Tensor) -> Tensor:
+    if gradient._present is not None:
+        present = P.bitwise_and(present, gradient._present)
+    if not isinstance(gradient._type, SequenceType):  # an absent gradient's zeros may have met an infinite slope
+        gradient = P.where(present, gradient, P.scalar(0, gradient.dtype))
+    return with_presence(gradient, present)
+
+
+def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
+    for output, hooks in (node.hooks or {}).items():
+        for hook in list(hooks.values()):
+            if (grad := grads[output]) is not None:
+                given = grad._alias()
+                changed = call_user(hook, given)
+                result = given if changed is None else changed
+                if not isinstance(result, Tensor) or result.dtype is not grad.dtype or result.shape != grad.shape:
+                    raise ValueError(f"a gradient hook must return None or a {grad._type}")
+                grads[output] = result if grad._present is None else _masked(result, grad._present)
+
+
+def _deliver(node: Node, grads: Gradients, deliver: Callable[[Tensor, Tensor], None]) -> None:
+    owners = {0: node.tensor} if isinstance(node, Leaf) else node.retainers or {}
+    for output, owner in owners.items():
+        tensor, grad = owner(), grads[output]
+        if tensor is not None and grad is not None and not tensor.stop_gradient:
+            deliver(tensor, grad)
+
+
+def pull_back(
+    function: Callable[[list[Tensor]], Sequence[Tensor]],
+    operands: Sequence[Tensor],
+    wanted: Sequence[bool],
+    grads: Gradients,
+) -> Gradients:
+    """Run a function on the tape, and return the gradients that its results' `grads` give the wanted operands."""
+    create_graph = local.state.grad_enabled
+    relay = Relay([operand._edge for operand in operands])
+    edges = [
+        (relay, position) if is_wanted or operand._edge else None
+        for position, (operand, is_wanted) in enumerate(zip(operands, wanted))
+    ]
+    with grad_mode(True):
+        results = function([wrap(operand._current(), edge) for operand, edge in zip(operands, edges)])
+    seeded = [(result._edge, grad) for result, grad in zip(results, grads) if result._edge and grad is not None]
+    targets = [(relay, position) for position, is_wanted in enumerate(wanted) if is_wanted]
+    roots, seeds = [edge for edge, _ in seeded], [grad for _, grad in seeded]
+    found = iter(walk(roots, seeds, targets, create_graph=create_graph, retain_graph=True))
+    return [next(found) if is_wanted else None for is_wanted in wanted]
+
+
+def watched_by_backward(results: Sequence[Tensor], tensors: Sequence[Tensor]) -> list[bool]:
+    """For each tensor, whether the gradient of `results` reads it, so that changing it in place is an error."""
+    counters = {id(counter) for node in reachable([r._edge for r in results]) for counter, _ in node.versions}
+    return [id(tensor._version_counter()) in counters for tensor in tensors]

@@ -1,0 +1,183 @@
+"""Composites: Paddle-level operations written over primitives, which stay one operation until `decompose`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from oarlock.core.autodiff.region_node import RegionNode
+from oarlock.core.autodiff.tape import Gradients, Node
+from oarlock.core.autodiff.walk import pull_back, watched_by_backward
+from oarlock.core.dispatch import Kind, Op, Rules
+from oarlock.core.evaluate import evaluate
+from oarlock.core.graph import Graph
+from oarlock.core.recording import trace
+from oarlock.core.settings import settings
+from oarlock.core.state import grad_mode, local, unrecorded
+from oarlock.core.symbolic import outward
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Block, Operation, Type, sizes
+
+FUSE_FROM = 1 << 14
+"""The operand size, in elements, from which eager code gains by compiling a composite."""
+
+
+def when_large(*operands: Tensor, **attrs: Any) -> bool:
+    return any(getattr(tensor._value, "size", 0) >= FUSE_FROM for tensor in operands)
+
+
+class Expansion(NamedTuple):
+    block: Block
+    tracked: list[bool]
+    """Which results carry a gradient."""
+    watched: list[bool]
+    """Which operands, then results, the gradient reads."""
+
+
+class Composite(Op):
+    regions_are_implied = True
+    fuses: Callable[..., bool] | None = None
+    """Given the operands and attributes, whether eager code runs it as compiled kernels. See `when_large`."""
+
+    def __init__(self, function: Callable[..., Any], vjp: Rules | None, name: str | None) -> None:
+        super().__init__(function, Kind.COMPOSITE, vjp, name)
+        self.function = function
+        self._cached_expansion = functools.lru_cache(maxsize=512)(self._expansion)
+        self._graph = functools.lru_cache(maxsize=256)(self._new_graph)
+
+    def __call__(self, *operands: Tensor | None, **attrs: Any) -> Any:
+        tensors: Any = operands
+        while tensors and tensors[-1] is None:
+            tensors = tensors[:-1]
+        if not all(isinstance(tensor, Tensor) for tensor in tensors):
+            raise self.bad_operands(tensors)
+        recording = local.state.recording
+        if recording is None:
+            if self.fuses is not None and self.fuses(*tensors, **attrs):
+                key = tuple(t._type for t in tensors), _tracked(tensors), tuple(attrs.items()), settings.version
+                results = self._graph(*key)(
+                    tensors if local.state.grad_enabled else [wrap(t._current()) for t in tensors]
+                )
+                return results[0] if self.result_count == 1 else tuple(results)
+        elif not recording.is_final and not (settings.decompose_forward and self.name not in settings.kept_composites):
+            return recording.apply(self, tensors, attrs)
+        return self._inline(tensors, attrs)
+
+    @property
+    def uses_own_vjp(self) -> bool:
+        return self.rules.exist and (not settings.decompose_backward or self.name in settings.kept_composites)
+
+    def _inline(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
+        recording = local.state.recording
+        may_attach = recording is None or recording.is_final  # elsewhere the rule would be lost with the operation
+        if not (may_attach and self.uses_own_vjp and any(_tracked(operands))):
+            results = self._results(operands, attrs)
+        else:
+            with grad_mode(False):
+                results = [wrap(result._current()) for result in self._results(operands, attrs)]
+            values, types = [t._current() for t in operands], [t._type for t in operands]
+            if node := self.attach(operands, values, attrs, types, results, [result._type for result in results]):
+                node.location = recording and recording.where()
+        return results[0] if self.result_count == 1 else tuple(results)
+
+    def _results(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
+        if local.state.recording is not None:
+            attrs = {key: _outward(item) for key, item in attrs.items()}
+        results = self.function(*operands, **attrs)
+        return [result._alias() for result in ([results] if self.result_count == 1 else results)]
+
+    def _expansion(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Any, version: int) -> Expansion:
+        facts: list[list[bool]] = []
+
+        def body(*operands: Tensor) -> list[Tensor]:
+            results = self.function(*operands, **{key: _outward(item) for key, item in attrs})
+            results = [results] if self.result_count == 1 else list(results)
+            facts.extend(([r._edge is not None for r in results], watched_by_backward(results, [*operands, *results])))
+            return results
+
+        block = trace(body, types, tracked)
+        for op in block.ops:
+            op.location = None  # every call shares the block, and gives it that call's line
+        return Expansion(block, *facts)
+
+    def _expand(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Mapping[str, Any]) -> Expansion:
+        key = tuple(types), tuple(tracked), tuple(attrs.items()), settings.version
+        is_symbolic = sizes.symbols_of(key[:3])  # then expanding makes decisions, which each recording must see
+        return self._expansion(*key) if is_symbolic else self._cached_expansion(*key)
+
+    def _new_graph(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Any, version: int) -> Graph:
+        facts: list[list[bool]] = []
+
+        def body(*operands: Tensor) -> list[Tensor]:
+            results = self(*operands, **dict(attrs))
+            results = [results] if self.result_count == 1 else list(results)
+            facts.append(watched_by_backward(results, [*operands, *results]))
+            return results
+
+        with unrecorded():
+            return Graph(trace(body, types, tracked), self.name, watched=facts[0])
+
+    def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
+        return [value.type for value in regions[0].results]
+
+    def implied_regions(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Block, ...]:
+        return (self._expand(operands, [type_.dtype.is_inexact for type_ in operands], attrs).block,)
+
+    def signature(
+        self, operands: Sequence[Tensor], types: Sequence[Type], attrs: dict[str, Any]
+    ) -> tuple[list[Type], Sequence[Block]]:
+        expansion = self._expand(types, _tracked(operands), attrs)
+        recording = local.state.recording
+        assert recording is not None
+        recording.frame.shared[expansion.block] = expansion
+        return self.result_types(types, attrs, [expansion.block]), [expansion.block]
+
+    def attach_recorded(self, op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Node | None:
+        if self.uses_own_vjp:
+            return super().attach_recorded(op, operands, results)
+        assert local.state.recording is not None
+        expansion = local.state.recording.frame.shared[op.regions[0]]
+        node = RegionNode(op, operands, results, expansion.tracked, _pull_back_expansion)
+        watched = [tensor for tensor, flag in zip([*operands, *results], expansion.watched) if flag]
+        node.versions = [(counter := tensor._version_counter(), counter[0]) for tensor in watched]
+        return node
+
+    def interpret(self, op: Operation, operands: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
+        return run(op.regions[0], operands)
+
+    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Any]) -> Sequence[Tensor]:
+        return super().replay(op, operands, sizes) if self.uses_own_vjp else evaluate(op.regions[0], operands, sizes)
+
+
+def _pull_back_expansion(op: Operation, operands: list[Tensor], grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+    return pull_back(lambda inputs: evaluate(op.regions[0], inputs), operands, wanted, grads)
+
+
+def _tracked(operands: Sequence[Tensor]) -> tuple[bool, ...]:
+    enabled = local.state.grad_enabled
+    return tuple([enabled and not tensor.stop_gradient and tensor._edge is not None for tensor in operands])
+
+
+def _outward(item: Any) -> Any:
+    return tuple(map(_outward, item)) if type(item) is tuple else outward(item)
+
+
+def composite(
+    vjp: Rules | None = None, *, name: str | None = None, **traits: Any
+) -> Callable[[Callable[..., Any]], Composite]:
+    """Define a composite from a pure function: tensors first, then hashable keyword-only attributes.
+
+    Trailing operands may be None. It may not write to a tensor, draw random numbers or make a size that
+    depends on data. `vjp` (see `dispatch.Rules`) is optional, for speed or stability; a function that has one
+    must not branch on symbolic sizes. `traits` set attributes of `Composite` and `Op`.
+    """
+
+    def define(function: Callable[..., Any]) -> Composite:
+        if unknown := [trait for trait in traits if not hasattr(Composite, trait)]:
+            raise TypeError(f"{function.__name__}: unknown traits {unknown}")
+        definition = Composite(function, vjp, name or function.__name__.lstrip("_"))
+        vars(definition).update(traits)
+        return definition
+
+    return define

@@ -1,0 +1,22 @@
+"""Errors of recording."""
+
+from __future__ import annotations
+
+from oarlock.ir.location import Location, located, user_location
+
+
+class CaptureError(RuntimeError):
+    """The user's code cannot become one graph."""
+
+    def __init__(self, problem: str, at: Location | None = None, hint: str | None = None) -> None:
+        super().__init__(located(problem, at) + (f"\nhint: {hint}" if hint else ""))
+
+
+class GraphBreak(BaseException):
+    """Abandons a speculative region. It is no `Exception`, so that the user's handlers let it pass."""
+
+    def __init__(self, reason: str, hint: str | None = None, at: Location | None = None) -> None:
+        self.reason, self.hint, self.location = reason, hint, at or user_location()
+
+    def as_error(self) -> CaptureError:
+        return CaptureError(self.reason, self.location, self.hint)

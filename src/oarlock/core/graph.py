@@ -1,0 +1,237 @@
+"""A block that can be called on tensors: compiled on first use, and one node on the tape."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from oarlock.core import engine
+from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, pack, unpack, with_absent_seeds
+from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
+from oarlock.core.autodiff.walk import pull_back
+from oarlock.core.evaluate import evaluate
+from oarlock.core.mutation import is_sole_owner, store
+from oarlock.core.recording import trace
+from oarlock.core.settings import settings
+from oarlock.core.state import grad_mode, local, unrecorded
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Block, TensorType, dtypes
+from oarlock.ir.liveness import needed_ops, pruned
+
+
+class Graph:
+    """Gradients flow from each result to each argument whose tensor needs one, unless the block detaches it."""
+
+    def __init__(
+        self,
+        block: Block,
+        title: str,
+        *,
+        overwrites: Mapping[int, int] | None = None,
+        differentiable: Sequence[bool] | None = None,
+        watched: Sequence[bool] = (),
+        on_compile: Callable[[], None] | None = None,
+    ) -> None:
+        """
+        `overwrites` maps results to the arguments whose cells they will replace, so that their memory is reused.
+        `differentiable` limits the results that carry gradients.
+        `watched` marks the arguments, then results, that must not change in place before backward.
+        """
+        self.block, self.title, self.on_compile = block, title, on_compile
+        self.overwrites = dict(overwrites or {})
+        inexact = [value.type.dtype.is_inexact for value in block.results]
+        self.differentiable = inexact if differentiable is None else list(differentiable)
+        self.watched = [position for position, flag in enumerate(watched) if flag]
+        self._executables: dict[Any, engine.Executable] = {}
+        self._derived: dict[Any, Any] = {}
+
+    def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        if local.state.recording is not None:
+            return evaluate(self.block, tensors)
+        for tensor in tensors:
+            if tensor._view is not None:
+                tensor._view.refresh(tensor)
+        if True in self.differentiable:
+            tracked = tuple([tensor._edge is not None for tensor in tensors])
+            if True in tracked:
+                return self._call_on_tape(tensors, tracked)
+        arrays = [tensor._value for tensor in tensors] if not self.overwrites else self._donated(tensors)
+        executable = self._executables.get(settings.version) or self._compiled(None, self.block, self.overwrites)
+        return [wrap(array) for array in executable(arrays)]
+
+    def _donated(self, tensors: Sequence[Tensor]) -> list[Any]:
+        for position in self.overwrites.values():
+            if not is_sole_owner(tensors[position]):
+                tensors[position]._value = tensors[position]._value.copy(order="K")
+        return [tensor._value for tensor in tensors]
+
+    def _compiled(self, key: Any, block: Block, overwrites: Mapping[int, int], part: str = "") -> engine.Executable:
+        key = settings.version if key is None else (settings.version, key)
+        if key not in self._executables:
+            with unrecorded():
+                self._executables[key] = engine.compile_block(block, overwrites, f"{self.title} {part}".strip())
+            if self.on_compile is not None:
+                self.on_compile()
+        return self._executables[key]
+
+    def _memo(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._derived:
+            with unrecorded():
+                self._derived[key] = make()
+        return self._derived[key]
+
+    def _call_on_tape(self, tensors: Sequence[Tensor], tracked: tuple[bool, ...]) -> list[Tensor]:
+        seeds = [Presence.CERTAIN if flag else Presence.ABSENT for flag in self.differentiable]
+        halves: Linearization = self._memo(tracked, lambda: linearize(self.block, tracked, seeds, final=True))
+        arrays = [tensor._value for tensor in tensors]
+        outputs = self._compiled(tracked, halves.forward, {}, "forward")(arrays)
+        every = arrays + outputs
+        node = GraphNode(self, tracked, halves, arrays, [every[position] for position in halves.saved])
+        node.edges = [tensor._edge for tensor in tensors]
+        results = [
+            wrap(array, None if kind is Presence.ABSENT else (node, number))
+            for number, (array, kind) in enumerate(zip(outputs, halves.seeds))
+        ]
+        node.watch([*tensors, *results])
+        return results
+
+    def gradient_graph(self, wanted: tuple[bool, ...], seeds: tuple[Presence, ...]) -> tuple[Graph, list[Presence]]:
+        """From the arguments and the results' gradients to the arguments' gradients, itself differentiable."""
+        kinds: list[Presence] = []
+        count = len(self.block.arguments)
+
+        def gradient(*operands: Tensor) -> list[Tensor]:
+            grads = unpack(operands[count:], seeds)
+            found = pull_back(lambda inputs: evaluate(self.block, inputs), operands[:count], wanted, grads)
+            kinds.extend(map(Presence.of, found))
+            return pack(found)
+
+        def make() -> tuple[Graph, list[Presence]]:
+            given = [value.type for value, kind in zip(self.block.results, seeds) if kind is Presence.CERTAIN]
+            block = trace(gradient, [value.type for value in self.block.arguments] + given, trusts_sizes=True)
+            return Graph(pruned(block), f"{self.title} gradient", on_compile=self.on_compile), kinds
+
+        return self._memo(("gradient", wanted, seeds), make)  # type: ignore[no-any-return]
+
+    def split_at(self, output: int) -> tuple[Graph, Graph] | None:
+        """A graph for one result alone, and one for all results given that one. None if no other needs it."""
+
+        def make() -> tuple[Graph, Graph] | None:
+            value = self.block.results[output]
+            others = [r for n, r in enumerate(self.block.results) if n != output and self.differentiable[n]]
+            later = needed_ops(self.block, others, keep_failures=False)
+            if value.op is None or (value not in others and not any(value in op.operands for op in later)):
+                return None
+
+            def rest(*operands: Tensor) -> list[Tensor]:
+                return evaluate(self.block, operands[:-1], replacements={value: operands[-1]})
+
+            types = [argument.type for argument in (*self.block.arguments, value)]
+            second = Graph(
+                pruned(trace(rest, types, trusts_sizes=True)), self.title, differentiable=self.differentiable
+            )
+            return Graph(pruned(self.block, [value]), self.title), second
+
+        return self._memo(("split", output), make)  # type: ignore[no-any-return]
+
+
+class GraphNode(Node):
+    handles_presence = True
+
+    def __init__(
+        self, graph: Graph, tracked: tuple[bool, ...], halves: Linearization, arguments: list[Any], saved: list[Any]
+    ) -> None:
+        self.graph, self.tracked, self.halves = graph, tracked, halves
+        self.arguments, self.saved = arguments, saved
+        self.number, self.output_count = next_number(), len(graph.block.results)
+        self.room = 1.0
+        """How much of the numbering below this node is free for the nodes that `exposed` puts in its place."""
+        self.is_unfolded = False
+
+    def watch(self, arguments_and_results: Sequence[Tensor]) -> None:
+        tensors = [arguments_and_results[position] for position in self.graph.watched]
+        self.versions = [(counter := tensor._version_counter(), counter[0]) for tensor in tensors]
+
+    def release(self) -> None:
+        if not self.is_unfolded:
+            self.released, self.arguments, self.saved = True, [], []
+
+    def _operands(self) -> list[Tensor]:
+        return [wrap(array, edge) for array, edge in zip(self.arguments, self.edges)]
+
+    def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+        if self.is_unfolded:
+            return grads
+        state, graph = local.state, self.graph
+        if state.recording is not None:
+            return pull_back(lambda inputs: evaluate(graph.block, inputs), self._operands(), wanted, grads)
+        if state.grad_enabled:
+            derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
+            return _existing(derived([*self._operands(), *pack(grads)]), kinds)
+        given = tuple([grad is not None for grad, kind in zip(grads, self.halves.seeds) if kind is Presence.CERTAIN])
+        block, kinds = self.halves.backward, self.halves.gradients
+        if False in given:
+            block, kinds = graph._memo((self.tracked, given), lambda: with_absent_seeds(self.halves, given))
+        executable = graph._compiled((self.tracked, given), block, {}, "backward")
+        arrays = executable(self.saved + [grad._current() for grad in grads if grad is not None])
+        return _existing([wrap(array) for array in arrays], kinds)
+
+    def exposed(self, output: int) -> Edge:
+        if self.is_unfolded:
+            edge = self.edges[output]
+            return edge[0].exposed(edge[1]) if edge else (self, output)
+        pieces = None if self.released else self.graph.split_at(output)
+        if pieces is None:
+            return self, output
+        with unrecorded():
+            operands = self._operands()
+            (middle,) = pieces[0](operands)
+            results = pieces[1]([*operands, middle])
+        for depth, tensors in ((0.6, [middle]), (0.2, results)):
+            for node in {tensor._edge[0] for tensor in tensors if tensor._edge}:
+                assert isinstance(node, GraphNode)
+                node.number, node.room = self.number - depth * self.room, self.room / 4
+        self.edges = [middle._edge if number == output else result._edge for number, result in enumerate(results)]
+        self.is_unfolded, self.arguments, self.saved = True, [], []
+        return self.edges[output] or (self, output)
+
+
+def _existing(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> Gradients:
+    rest = iter(tensors)
+    found = [
+        None if kind is Presence.ABSENT else (next(rest), kind is Presence.CERTAIN or next(rest)) for kind in kinds
+    ]
+    return [pair[0] if pair and pair[1] else None for pair in found]
+
+
+class FusedUpdate:
+    """Stores `function(cells, others, **attrs)` in the cells. Eager code does that in one compiled call, in place.
+
+    The function is pure and returns a new value for each cell. The attributes are hashable.
+    """
+
+    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
+        self.function = function
+        self._graph = functools.lru_cache(maxsize=32)(self._new_graph)
+
+    def __call__(self, cells: Sequence[Tensor], others: Sequence[Tensor], **attrs: Any) -> None:
+        tensors = [*cells, *others]
+        if local.state.recording is not None or any(cell._view is not None for cell in cells):
+            with grad_mode(False):
+                results = self.function(cells, others, **attrs)
+            for cell, result in zip(cells, results, strict=True):
+                store(cell, result)
+            return
+        signature = tuple([(tensor._value.shape, tensor._value.dtype) for tensor in tensors])
+        for cell, result in zip(cells, self._graph(signature, len(cells), tuple(attrs.items()))(tensors)):
+            cell._hold(result._value, cell._edge)
+
+    def _new_graph(self, signature: Any, count: int, attrs: Any) -> Graph:
+        def update(*tensors: Tensor) -> Sequence[Tensor]:
+            return self.function(tensors[:count], tensors[count:], **dict(attrs))
+
+        types = [TensorType(dtypes.BY_NUMPY[dtype], shape) for shape, dtype in signature]
+        block = trace(update, types, [False] * len(types))
+        overwrites = {position: position for position in range(count)}
+        return Graph(block, self.function.__name__, overwrites=overwrites, differentiable=[False] * count)

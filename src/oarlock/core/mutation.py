@@ -1,0 +1,148 @@
+"""In-place writes. Each stores a new value in a cell, and in the cells that it is a view of."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.tape import Leaf
+from oarlock.core.shapes import expect_equal
+from oarlock.core.state import grad_mode, local, thread_setting
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.views import Step, replace_data, root_of, without_gradient
+
+
+def write(target: Tensor, value: Tensor) -> Tensor:
+    """`target[...] = value`, as an in-place operation that the tape sees. The types must match."""
+    _check_same_type(target, value)
+    value = value._alias()
+    modify(target, (), lambda part: value)
+    return target
+
+
+def store(target: Tensor, value: Tensor) -> None:
+    """Replace the data of `target` behind the tape's back, as optimizers and running statistics do."""
+    _check_same_type(target, value)
+    value = without_gradient(value)
+    _check_unambiguous(target)
+    with grad_mode(False):
+        _modify(target, (), lambda part: value)
+
+
+def rebind(target: Tensor, value: Tensor) -> Tensor:
+    """Make `target` another tensor, of any type, as `reshape_` does. It stays a view if `value` is one."""
+    view, current = value._view, value._current()
+    keeps_gradient = not local.state.grad_enabled and target._edge is not None
+    if not keeps_gradient:
+        _check_not_leaf(target)
+    stamp = target._stamp
+    target._hold(current, target._edge if keeps_gradient else value._edge)
+    if view is not None and view.parent is target:  # the same elements, which its own views need not read again
+        target._stamp, target._view = stamp, None
+    else:
+        target._view = view
+    return target
+
+
+def modify(target: Tensor, steps: Sequence[Step], change: Callable[[Tensor], Tensor]) -> None:
+    """Replace a view of `target` by `change(view)`, which must use its argument at most once.
+
+    Eager code does this in place when nobody else holds the data.
+    """
+    _check_unambiguous(target)
+    if local.state.grad_enabled:
+        _check_not_leaf(target._view.link if target._view and not target._view.owns_gradient else target)
+    _modify(target, tuple(steps), change)
+    counter = target._version_counter()
+    counter[0] += 1
+    if (recording := local.state.recording) is not None and recording.is_speculative:
+        recording.frame.bumps.append(counter)
+
+
+def _modify(cell: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Tensor]) -> None:
+    view = cell._view
+    if view is not None and not view.owns_gradient:
+        if local.state.recording is None and type(cell._value) is np.ndarray:
+            # Let go of the data, so that the parent can be written in place.
+            cell._value = P.broadcast.reference(np.zeros((), cell._value.dtype), shape=cell._value.shape)
+            cell._view = view._replace(seen=-1)
+        _modify(view.link, view.steps + steps, change)
+        return
+    cell._current()
+    may_overwrite = local.state.recording is None and cell._view is None and is_sole_owner(cell)
+    with thread_setting("donated", cell._value if may_overwrite else None):
+        whole = _changed(cell._alias(), steps, change)
+    if local.state.grad_enabled:
+        cell._hold(whole._current(), whole._edge)
+        cell._parked_edge = None
+    else:
+        replace_data(cell, whole)
+    if cell._view is not None and (parent := cell._view.parent) is not None:
+        data = without_gradient(whole)
+        with grad_mode(False):
+            _modify(parent, cell._view.steps, lambda part: data)
+        cell._view = cell._view._replace(seen=parent._stamp)
+
+
+def _changed(whole: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Tensor]) -> Tensor:
+    if not steps:
+        return change(whole)
+    definition, attrs = steps[0]
+    assert definition.write_back is not None
+    return definition.write_back(whole, _changed(definition(whole, **attrs), steps[1:], change), **attrs)
+
+
+def _holders(cell: Any) -> tuple[int, int]:
+    return sys.getrefcount(cell._value), sys.getrefcount(cell._value.base)
+
+
+_SOLE_HOLDERS = _holders(wrap(np.zeros(2)[1:]))
+
+
+def is_sole_owner(cell: Tensor) -> bool:
+    """Whether a cell's array may be overwritten: no other tensor, view or saved value can see it."""
+    if type(cell._value) is not np.ndarray or not cell._value.flags.writeable:
+        return False
+    own, of_base = _holders(cell)
+    return own <= _SOLE_HOLDERS[0] and (type(cell._value.base) is not np.ndarray or of_base <= _SOLE_HOLDERS[1])
+
+
+def _check_same_type(target: Tensor, value: Tensor) -> None:
+    old, new = target._type, value._type
+    if old != new:
+        problem = f"a {new} cannot be written in place to a {old}"
+        if old.dtype is not new.dtype:
+            raise TypeError(problem)
+        for a, b in [(old.ndim, new.ndim), *zip(old.shape, new.shape)]:
+            expect_equal(a, b, problem)
+
+
+def _check_not_leaf(cell: Tensor) -> None:
+    recording = local.state.recording
+    if not cell.stop_gradient and cell.is_leaf and cell._edge and (recording is None or recording.checks_writes):
+        node = cell._edge[0]
+        if isinstance(node, Leaf) and node.tensor() is not None:
+            raise ValueError(
+                "a leaf tensor with stop_gradient=False cannot be changed in place;"
+                " do it under no_grad(), or on a clone()"
+            )
+
+
+def _check_unambiguous(target: Tensor) -> None:
+    recording = local.state.recording
+    if recording is not None and recording.checks_writes:
+        for other, origin in root_of(target)._possible_aliases:
+            if other() is not None:
+                recording.ambiguous_write(origin)
+
+
+def prefer_layout(tensor: Tensor, order: Sequence[int]) -> None:
+    """Keep a parameter's data with its axes in this order in memory, outermost first. Its value is unchanged."""
+    array = tensor._value
+    is_stored_leaf = type(array) is np.ndarray and tensor._view is None and getattr(tensor, "persistable", False)
+    if is_stored_leaf and not array.transpose(order).flags.c_contiguous:
+        tensor._value = np.ascontiguousarray(array.transpose(order)).transpose(np.argsort(order))

@@ -1,0 +1,145 @@
+"""Python's operators on tensors: promotion, then a primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import indexing
+from oarlock.core import primitives as P
+from oarlock.core.conversion import as_tensor, inexact, number_category, promote
+from oarlock.core.shapes import expect_equal
+from oarlock.core.tensor import Tensor
+from oarlock.ir import dtypes
+
+Binary = Callable[[Any, Any], Tensor]
+_UNROLLED_POWERS = 4
+
+
+def _promoting(op: Callable[..., Any]) -> Binary:
+    return lambda x, y: op(*promote(x, y))  # type: ignore[no-any-return]
+
+
+add, subtract, multiply = _promoting(P.add), _promoting(P.subtract), _promoting(P.multiply)
+equal, less, less_equal = _promoting(P.equal), _promoting(P.less), _promoting(P.less_equal)
+maximum, minimum = _promoting(P.maximum), _promoting(P.minimum)
+bitwise_and, bitwise_or, bitwise_xor = _promoting(P.bitwise_and), _promoting(P.bitwise_or), _promoting(P.bitwise_xor)
+shift_left, shift_right = _promoting(P.shift_left), _promoting(P.shift_right)
+
+
+def not_equal(x: Any, y: Any) -> Any:
+    return P.bitwise_not(equal(x, y))
+
+
+def greater(x: Any, y: Any) -> Tensor:
+    return less(y, x)
+
+
+def greater_equal(x: Any, y: Any) -> Tensor:
+    return less_equal(y, x)
+
+
+def divide(x: Any, y: Any) -> Any:
+    x, y = promote(x, y)
+    return P.divide(x, y) if x.dtype.is_inexact else P.divide(inexact(x), inexact(y))
+
+
+def _with_nonzero_divisor(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    is_safe = type(y) in (int, float) and 0 < abs(y) < 128
+    x, y = promote(x, y)
+    if x.dtype.is_integer and not is_safe:
+        y = P.require(y, y != 0, error="ZeroDivisionError", problem="integer division or remainder by zero")
+    return x, y
+
+
+def floor_divide(x: Any, y: Any) -> Any:
+    return P.floor_divide(*_with_nonzero_divisor(x, y))
+
+
+def remainder(x: Any, y: Any) -> Any:
+    return P.remainder(*_with_nonzero_divisor(x, y))
+
+
+def power(x: Any, y: Any) -> Any:
+    base, exponent = promote(x, y)
+    if type(y) in (int, float) and base.dtype is not dtypes.bool_:
+        if y in range(1, _UNROLLED_POWERS + 1) and not base.dtype.is_half:
+            result = base._alias()
+            for _ in range(int(y) - 1):
+                result = P.multiply(result, base)
+            return result
+        if y == 0.5:
+            return P.sqrt(base)
+    return P.power(base, exponent)
+
+
+def absolute(x: Tensor) -> Any:
+    if not x.dtype.is_complex:
+        return x._alias() if x.dtype is dtypes.bool_ else P.absolute(x)
+    squared = P.real(x) * P.real(x) + P.imag(x) * P.imag(x)
+    is_zero = squared == 0  # where the square root's slope is infinite
+    return P.where(is_zero, squared, P.sqrt(P.where(is_zero, P.scalar(1, squared.dtype), squared)))
+
+
+def matmul(x: Any, y: Any) -> Any:
+    """NumPy's `matmul`: vectors gain and lose an axis, and leading axes broadcast."""
+    x, y = promote(as_tensor(x), as_tensor(y))
+    left, right = x._type.shape, y._type.shape
+    if len(left) == 2 == len(right):
+        return P.matrix_product(x, y)
+    problem = f"matmul: shapes {list(left)} and {list(right)} cannot be multiplied"
+    if not left or not right:
+        raise ValueError(problem)
+    expect_equal(left[-1], right[-min(2, len(right))], problem)
+    if len(right) <= 2:  # one big product is faster than many small ones, and so is its gradient
+        rows = P.reshape(x, shape=(x._type.with_shape(left[:-1]).numel, left[-1]))
+        product = P.matrix_product(rows, y if len(right) == 2 else P.reshape(y, shape=(*right, 1)))
+        return P.reshape(product, shape=(*left[:-1], *right[1:]))
+    rank = max(len(left), len(right))
+    x, y = (P.reshape(t, shape=(1,) * (rank - t.ndim) + t._type.shape) for t in (x, y))
+    product = P.matrix_product(x, y)
+    shape = product._type.shape
+    return P.reshape(product, shape=(*shape[:-2], shape[-1])) if len(left) == 1 else product
+
+
+def _rows(x: Tensor) -> Iterator[Tensor]:
+    return (x[position] for position in range(len(x)))
+
+
+def _operator(function: Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        if not isinstance(other, Tensor | np.ndarray) and number_category(other) is None:
+            return NotImplemented
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _attach() -> None:
+    arithmetic = {
+        "add": add,
+        "sub": subtract,
+        "mul": multiply,
+        "truediv": divide,
+        "floordiv": floor_divide,
+        "mod": remainder,
+        "pow": power,
+        "matmul": matmul,
+        "and": bitwise_and,
+        "or": bitwise_or,
+        "xor": bitwise_xor,
+        "lshift": shift_left,
+        "rshift": shift_right,
+    }
+    comparisons = {"eq": equal, "ne": not_equal, "lt": less, "le": less_equal, "gt": greater, "ge": greater_equal}
+    methods: dict[str, Any] = {name: _operator(function) for name, function in (arithmetic | comparisons).items()}
+    methods |= {f"r{name}": _operator(function, reflected=True) for name, function in arithmetic.items()}
+    methods |= {"neg": lambda x: P.negative(x), "pos": lambda x: x, "invert": lambda x: P.bitwise_not(x)}
+    methods |= {"abs": absolute, "getitem": indexing.get_item, "setitem": indexing.set_item, "iter": _rows}
+    for name, method in methods.items():
+        setattr(Tensor, f"__{name}__", method)
+
+
+_attach()

@@ -1,0 +1,402 @@
+"""Functions of single elements. Operands have one dtype, and broadcast against each other.
+
+A complex gradient follows Paddle's convention: it is multiplied by the conjugate of the derivative.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.dispatch import Kind, Rules
+from oarlock.core.primitive import Primitive, in_single_precision, primitive
+from oarlock.core.primitives.rules import (
+    ANY,
+    BITS,
+    FLOAT,
+    INEXACT,
+    INTEGER,
+    NUMERIC,
+    ORDERED,
+    REAL,
+    Allowed,
+    broadcast_shape,
+    elementwise_type,
+    real_type,
+    same_type,
+    shared_dtype,
+)
+from oarlock.core.state import local
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.ir import DType, TensorType, dtypes
+
+_NATIVE_FROM = 4096
+"""The element count from which a function that NumPy lacks is worth a kernel."""
+
+
+def elementwise(
+    allowed: Allowed, vjp: Rules | None = None, result: DType | None = None, **traits: Any
+) -> Callable[[Callable[..., Any]], Primitive]:
+    return primitive(Kind.ELEMENTWISE, elementwise_type(allowed, result), vjp, broadcasts=True, **traits)
+
+
+def conjugate(x: Tensor) -> Any:
+    return make_complex(real(x), negative(imag(x))) if x.dtype.is_complex else x
+
+
+def _kept(grad: Tensor, condition: Tensor) -> Any:
+    return where(condition, grad, P.scalar(0, grad.dtype))
+
+
+def _no_slope(grad: Tensor) -> Tensor:
+    return P.zeros_of(grad._type)
+
+
+@elementwise(ANY, {"x": lambda grad: grad, "y": lambda grad: grad}, works_on_sizes=True)
+def add(x: Array, y: Array) -> Any:
+    return np.add(x, y)
+
+
+@elementwise(NUMERIC, {"x": lambda grad: grad, "y": lambda grad: -grad}, works_on_sizes=True)
+def subtract(x: Array, y: Array) -> Any:
+    return np.subtract(x, y)
+
+
+@elementwise(
+    ANY,
+    {"x": lambda grad, y: multiply(grad, conjugate(y)), "y": lambda grad, x: multiply(grad, conjugate(x))},
+    works_on_sizes=True,
+)
+def multiply(x: Array, y: Array) -> Any:
+    return np.multiply(x, y)
+
+
+@elementwise(
+    INEXACT,
+    {"x": lambda grad, y: grad / conjugate(y), "y": lambda grad, x, y: -grad * conjugate(x / y / y)},
+    is_costly=True,
+)
+def divide(x: Array, y: Array) -> Any:
+    return np.divide(x, y)
+
+
+@elementwise(REAL, is_costly=True, works_on_sizes=True)
+def floor_divide(x: Array, y: Array) -> Any:
+    """Rounds down. An integer zero divisor gives zero; `operators` checks for one first."""
+    return np.floor_divide(x, y)
+
+
+@elementwise(
+    REAL,
+    {"x": lambda grad: grad, "y": lambda grad, x, y: -grad * floor_divide(x, y)},
+    is_costly=True,
+    works_on_sizes=True,
+)
+def remainder(x: Array, y: Array) -> Any:
+    """Has the divisor's sign."""
+    return np.remainder(x, y)
+
+
+def _power_base_vjp(grad: Tensor, x: Tensor, y: Tensor) -> Any:
+    lowered = where(y == 0, P.scalar(1, y.dtype), y - 1)  # else 0 * inf at x = 0
+    return grad * conjugate(y * power(x, lowered))
+
+
+def _power_exponent_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Any:
+    return grad * conjugate(out * log(where(x == 0, P.scalar(1, x.dtype), x)))
+
+
+@elementwise(NUMERIC, {"x": _power_base_vjp, "y": _power_exponent_vjp}, is_costly=True)
+def power(x: Array, y: Array) -> Any:
+    """A negative integer power is rounded towards zero."""
+    if x.dtype.kind != "i":
+        return np.power(x, y)
+    return np.where((y >= 0) | (np.abs(x) == 1), np.power(x, np.where(y < 0, y & 1, y)), 0).astype(x.dtype)
+
+
+def _larger_share(grad: Tensor, own: Tensor, other: Tensor) -> Any:
+    return where(own == other, grad * 0.5, _kept(grad, own > other))
+
+
+@elementwise(
+    ORDERED, {"x": lambda grad, x, y: _larger_share(grad, x, y), "y": lambda grad, x, y: _larger_share(grad, y, x)}
+)
+def maximum(x: Array, y: Array) -> Any:
+    """NaN if either is. A tie splits the gradient."""
+    return np.maximum(x, y)
+
+
+@elementwise(
+    ORDERED, {"x": lambda grad, x, y: _larger_share(grad, y, x), "y": lambda grad, x, y: _larger_share(grad, x, y)}
+)
+def minimum(x: Array, y: Array) -> Any:
+    return np.minimum(x, y)
+
+
+@elementwise(REAL, {"x": lambda grad, out: _kept(grad, out > 0)})
+def positive_part(x: Array) -> Any:
+    """`maximum(x, 0)`, with a gradient that reads only the result, so the operand need not be kept."""
+    return np.maximum(x, x.dtype.type(0))
+
+
+@elementwise(NUMERIC, {"x": lambda grad: negative(grad)}, works_on_sizes=True)
+def negative(x: Array) -> Any:
+    return np.negative(x)
+
+
+@elementwise(REAL, {"x": lambda grad, x: grad * sign(x)})
+def absolute(x: Array) -> Any:
+    return np.abs(x)
+
+
+@elementwise(REAL, {"x": _no_slope})
+def sign(x: Array) -> Any:
+    return np.sign(x)
+
+
+@elementwise(FLOAT, {"x": _no_slope})
+def floor(x: Array) -> Any:
+    return np.floor(x)
+
+
+@elementwise(FLOAT, {"x": _no_slope})
+def round_even(x: Array) -> Any:
+    return np.rint(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, out: grad * conjugate(out)}, is_costly=True)
+def exp(x: Array) -> Any:
+    return np.exp(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, out: grad * conjugate(out + 1)}, is_costly=True)
+def expm1(x: Array) -> Any:
+    return np.expm1(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, x: grad / conjugate(x)}, is_costly=True)
+def log(x: Array) -> Any:
+    return np.log(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, x: grad / conjugate(x + 1)}, is_costly=True)
+def log1p(x: Array) -> Any:
+    return np.log1p(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, out: grad * 0.5 / conjugate(out)}, is_costly=True)
+def sqrt(x: Array) -> Any:
+    return np.sqrt(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, x: grad * conjugate(cos(x))}, is_costly=True)
+def sin(x: Array) -> Any:
+    return np.sin(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, x: -grad * conjugate(sin(x))}, is_costly=True)
+def cos(x: Array) -> Any:
+    return np.cos(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, out: grad * conjugate(1 - out * out)}, is_costly=True)
+def tanh(x: Array) -> Any:
+    return np.tanh(x)
+
+
+@elementwise(INEXACT, {"x": lambda grad, out: grad * conjugate(out * (1 - out))}, is_costly=True)
+@in_single_precision
+def logistic(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+_erf_of_each = np.frompyfunc(math.erf, 1, 1)
+
+
+@elementwise(
+    FLOAT,
+    {"x": lambda grad, x: grad * (2 / math.sqrt(math.pi)) * exp(-(x * x))},
+    is_costly=True,
+    prefers_native=lambda x: x.numel >= _NATIVE_FROM,
+)
+def erf(x: Array) -> Any:
+    return np.asarray(_erf_of_each(x.astype(np.float64)), np.float64).astype(x.dtype)
+
+
+@elementwise(
+    FLOAT,
+    {"y": lambda grad, y, x: grad * x / (x * x + y * y), "x": lambda grad, y, x: -grad * y / (x * x + y * y)},
+    is_costly=True,
+)
+def atan2(y: Array, x: Array) -> Any:
+    return np.arctan2(y, x)
+
+
+@elementwise(ANY, result=dtypes.bool_)
+def equal(x: Array, y: Array) -> Any:
+    return np.equal(x, y)
+
+
+@elementwise(ORDERED, result=dtypes.bool_)
+def less(x: Array, y: Array) -> Any:
+    return np.less(x, y)
+
+
+@elementwise(ORDERED, result=dtypes.bool_)
+def less_equal(x: Array, y: Array) -> Any:
+    return np.less_equal(x, y)
+
+
+@elementwise(BITS)
+def bitwise_and(x: Array, y: Array) -> Any:
+    return np.bitwise_and(x, y)
+
+
+@elementwise(BITS)
+def bitwise_or(x: Array, y: Array) -> Any:
+    return np.bitwise_or(x, y)
+
+
+@elementwise(BITS)
+def bitwise_xor(x: Array, y: Array) -> Any:
+    return np.bitwise_xor(x, y)
+
+
+@elementwise(BITS)
+def bitwise_not(x: Array) -> Any:
+    return np.invert(x)
+
+
+@elementwise(INTEGER)
+def shift_left(x: Array, y: Array) -> Any:
+    """A shift by the width or more, or by a negative count, moves every bit out."""
+    return np.left_shift(x, y)
+
+
+@elementwise(INTEGER)
+def shift_right(x: Array, y: Array) -> Any:
+    """Keeps the sign."""
+    return np.right_shift(x, y)
+
+
+SCRAMBLE_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
+"""SplitMix64's finalizer (Steele, Lea and Flood, 2014): each round is `(x ^ x >> shift) * factor`."""
+
+
+@elementwise(INTEGER, is_costly=True)
+def scramble(x: Array) -> Any:
+    """A bijection on int64 whose outputs for consecutive inputs pass for independent random bits."""
+    bits = x.astype(np.uint64)
+    for shift, factor in SCRAMBLE_ROUNDS:
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits.astype(np.int64)
+
+
+def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
+    if condition.dtype is not dtypes.bool_:
+        raise TypeError("the condition must be bool")
+    return TensorType(shared_dtype([x, y]), broadcast_shape(condition.shape, x.shape, y.shape))
+
+
+@primitive(
+    Kind.ELEMENTWISE,
+    _where_type,
+    {
+        "x": lambda grad, condition: _kept(grad, condition),
+        "y": lambda grad, condition: where(condition, P.scalar(0, grad.dtype), grad),
+    },
+    broadcasts=True,
+)
+def where(condition: Array, x: Array, y: Array) -> Any:
+    return np.where(condition, x, y)
+
+
+@primitive(
+    Kind.ELEMENTWISE,
+    lambda x, *, dtype: x.with_dtype(dtype),
+    {"x": lambda grad, x_type: cast(grad, dtype=x_type.dtype)},
+    shortcut=lambda x, *, dtype: x if x.dtype is dtype else None,
+)
+def cast(x: Array, *, dtype: DType) -> Any:
+    """A float that no integer holds gives the lowest int64, or int32 for narrower types, as x86 does."""
+    if x.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool_:
+        x = x.real
+    if dtype.is_integer and x.dtype.kind not in "biu":
+        wide = np.dtype(np.int64 if dtype is dtypes.int64 else np.int32)
+        lowest, x = np.iinfo(wide).min, x.astype(np.float64)
+        x = np.where(np.abs(x) < -float(lowest), x, lowest).astype(wide)
+    elif dtypes.BY_NUMPY[x.dtype].is_half or dtype.is_half:
+        x = x.astype(np.float32)
+    return x.astype(dtype.numpy, copy=False)
+
+
+def _zero_like(x: Tensor) -> Tensor:
+    return P.zeros_of(x._type)
+
+
+@primitive(Kind.HOST, real_type, {"x": lambda grad: make_complex(grad, _zero_like(grad))})
+def real(x: Array) -> Any:
+    return x.real.copy()
+
+
+@primitive(Kind.HOST, real_type, {"x": lambda grad: make_complex(_zero_like(grad), grad)})
+def imag(x: Array) -> Any:
+    return x.imag.copy()
+
+
+def _complex_type(re: TensorType, im: TensorType) -> TensorType:
+    wide = shared_dtype([re, im], FLOAT) is dtypes.float64
+    return TensorType(dtypes.complex128 if wide else dtypes.complex64, broadcast_shape(re.shape, im.shape))
+
+
+@primitive(Kind.HOST, _complex_type, {"re": lambda grad: real(grad), "im": lambda grad: imag(grad)}, broadcasts=True)
+def make_complex(re: Array, im: Array) -> Any:
+    out = np.empty(np.broadcast_shapes(re.shape, im.shape), np.complex128 if re.itemsize == 8 else np.complex64)
+    out.real, out.imag = re, im
+    return out
+
+
+def _requirement_type(x: TensorType, holds: TensorType, **attrs: object) -> TensorType:
+    if x.dtype.is_inexact or holds.dtype is not dtypes.bool_:
+        raise TypeError("expected integers and a bool condition")
+    return x.with_shape(broadcast_shape(x.shape, holds.shape))
+
+
+@primitive(Kind.ELEMENTWISE, _requirement_type, can_fail=True, broadcasts=True, is_costly=True)
+def require(x: Array, holds: Array, *, error: str, problem: str, size: int = 0) -> Any:
+    """Passes `x` on if `holds` everywhere. Otherwise raises the built-in exception named `error`.
+
+    In `problem`, `{value}` stands for an offending element of `x`, and `{size}` for `size`.
+    """
+    if x.shape != holds.shape:
+        x, holds = np.broadcast_arrays(x, holds)
+    if not holds.all():
+        raise requirement_error(error, problem, x[~holds].flat[0], size)
+    return x
+
+
+def requirement_error(error: str, problem: str, value: Any, size: int) -> Exception:
+    return getattr(builtins, error)(problem.replace("{value}", str(value)).replace("{size}", str(size)))  # type: ignore[no-any-return]
+
+
+def _unmarked(x: Tensor) -> Tensor | None:
+    recording = local.state.recording
+    assert recording is not None
+    return wrap(recording.operand(wrap(x._current())))
+
+
+@primitive(Kind.VIEW, same_type, shortcut=_unmarked, works_on_sizes=True)
+def detach(x: Array) -> Array:
+    """The same data, with no gradient."""
+    return x
+
+
+@primitive(Kind.VIEW, same_type, {"target": lambda grad: grad})
+def redirect_gradient(x: Array, target: Array) -> Array:
+    """The data of `x`, whose gradient goes to `target`: what a write under `no_grad` leaves in a cell."""
+    return x

@@ -1,0 +1,275 @@
+"""Views: the same elements, addressed differently. None of them computes anything."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import primitive
+from oarlock.core.primitives.rules import replaced
+from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal
+from oarlock.core.state import local
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import Dim, Shape, TensorType, sizes
+
+_COPY_SLICES_BELOW = 1 / 4
+"""A small slice is copied, so that it does not keep the whole from being updated in place."""
+
+
+def _unchanged(x: Tensor, *, shape: Shape) -> Tensor | None:
+    return x if x._type.shape == shape else None
+
+
+def _check_sizes(shape: Shape) -> None:
+    if any(type(size) is int and size < 0 for size in shape):
+        raise ValueError(f"shape {list(shape)} has a negative size")
+
+
+def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
+    _check_sizes(shape)
+    expect_equal(x.numel, sizes.product(shape), f"shape {list(x.shape)} cannot become {list(shape)}")
+    return x.with_shape(shape)
+
+
+@primitive(
+    Kind.VIEW,
+    _reshape_type,
+    {"x": lambda grad, x_type: reshape(grad, shape=x_type.shape)},
+    shortcut=_unchanged,
+    write_back=lambda whole, part, *, shape: reshape(part, shape=whole._type.shape),
+    works_on_sizes=True,
+)
+def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
+    return x.reshape(shape)
+
+
+def inverse_permutation(perm: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def _transpose_type(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
+    if sorted(perm) != list(range(x.ndim)):
+        raise ValueError(f"{list(perm)} is not a permutation of {x.ndim} axes")
+    return x.with_shape(x.shape[axis] for axis in perm)
+
+
+@primitive(
+    Kind.VIEW,
+    _transpose_type,
+    {"x": lambda grad, perm: transpose(grad, perm=inverse_permutation(perm))},
+    shortcut=lambda x, *, perm: x if perm == tuple(range(x.ndim)) else None,
+    write_back=lambda whole, part, *, perm: transpose(part, perm=inverse_permutation(perm)),
+    works_on_sizes=True,
+)
+def transpose(x: Array, *, perm: tuple[int, ...]) -> Array:
+    return x.transpose(perm)
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    perm = list(range(x.ndim))
+    perm.insert(destination % x.ndim, perm.pop(source))
+    return cast(Tensor, transpose(x, perm=tuple(perm)))
+
+
+def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
+    _check_sizes(shape)
+    problem = f"shape {list(x.shape)} does not broadcast to {list(shape)}"
+    expect_at_least(len(shape), x.ndim, problem)
+    for old, new in zip(reversed(x.shape), reversed(shape)):
+        if old != 1:
+            expect_equal(old, new, problem)
+    return x.with_shape(shape)
+
+
+@primitive(
+    Kind.VIEW,
+    _broadcast_type,
+    {"x": lambda grad, x_type: sum_to(grad, x_type.shape)},
+    shortcut=_unchanged,
+    works_on_sizes=True,
+)
+def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
+    """Adds leading axes and repeats along axes of literal size 1. `broadcast_to` also handles symbols."""
+    if x.ndim == 0 and x.dtype != object and x.flags.c_contiguous:  # several times faster than NumPy's own
+        return np.ndarray(shape, x.dtype, memoryview(x.tobytes()), 0, (0,) * len(shape))
+    return np.broadcast_to(x, shape)
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """The reverse of broadcasting `shape` up to `x`."""
+    own = x._type.shape
+    padded = (1,) * (len(own) - len(shape)) + tuple(shape)
+    axes = tuple(axis for axis, size in enumerate(padded) if size == 1 and own[axis] != 1)
+    if axes:
+        x = P.reduce_sum(x, axes=axes)
+    return x if len(own) == len(shape) else reshape(x, shape=x._type.shape[len(own) - len(shape) :])  # type: ignore[no-any-return]
+
+
+def _stretch_sources(old: Dim, new: Dim) -> Tensor:
+    return P.iota(size=new) * P.size_value(size=sizes.minimum(sizes.maximum(old - 1, 0), 1))
+
+
+def _settled_stretch(x: Tensor, *, axis: int, size: Dim) -> Any:
+    shape = x._type.shape
+    if sizes_equal(shape[axis], size):
+        return x
+    if sizes_equal(shape[axis], 1):
+        return broadcast(reshape(x, shape=replaced(shape, axis, 1)), shape=replaced(shape, axis, size))
+    return None
+
+
+def _settled_unstretch(x: Tensor, *, axis: int, size: Dim) -> Any:
+    if sizes_equal(x._type.shape[axis], size):
+        return x
+    return P.reduce_sum(x, axes=(axis,)) if sizes_equal(size, 1) else None
+
+
+def _resized_type(x: TensorType, *, axis: int, size: Dim) -> TensorType:
+    return x.with_shape(replaced(x.shape, axis, size))
+
+
+@primitive(
+    Kind.MOVEMENT,
+    _resized_type,
+    {"x": lambda grad, x_type, axis: unstretch(grad, axis=axis, size=x_type.shape[axis])},
+    shortcut=_settled_stretch,
+    lowering=lambda x, *, axis, size: P.gather(x, _stretch_sources(x._type.shape[axis], size), axis=axis),
+)
+def stretch(x: Array, *, axis: int, size: int) -> Array:
+    """Broadcasts an axis whose size is either `size` or 1, where only a run can tell which."""
+    return np.broadcast_to(x, replaced(x.shape, axis, size))  # type: ignore[arg-type]
+
+
+def _lower_unstretch(x: Tensor, *, axis: int, size: Dim) -> Any:
+    zeros = P.zeros_of(_resized_type(x._type, axis=axis, size=size))
+    return P.scatter(zeros, _stretch_sources(size, x._type.shape[axis]), x, axis=axis, accumulate=True)
+
+
+@primitive(
+    Kind.MOVEMENT,
+    _resized_type,
+    {"x": lambda grad, x_type, axis: stretch(grad, axis=axis, size=x_type.shape[axis])},
+    shortcut=_settled_unstretch,
+    lowering=_lower_unstretch,
+)
+def unstretch(x: Array, *, axis: int, size: int) -> Any:
+    return x if x.shape[axis] == size else x.sum(axis, keepdims=True, dtype=x.dtype)
+
+
+def _with_axis(x: Tensor, axis: int, size: Dim) -> Tensor:
+    """Make a symbolic axis either equal to `size` or a literal 1."""
+    shape = x._type.shape
+    old = shape[axis]
+    if old == 1 or (equal := sizes_equal(old, size)):
+        return x
+    is_one = sizes_equal(old, 1)
+    problem = f"size {old} of shape {list(shape)} does not broadcast to {size}"
+    if is_one:
+        return cast(Tensor, reshape(x, shape=replaced(shape, axis, 1)))
+    if is_one is False:
+        expect_equal(old, size, problem)
+        return x
+    expect_equal((old - 1) * (old - size if equal is None else 1), 0, problem)
+    return cast(Tensor, stretch(x, axis=axis, size=size))
+
+
+def _joint_size(a: Dim, b: Dim) -> Dim:
+    if a == 1 or b == 1 or sizes_equal(a, b):
+        return b if a == 1 else a
+    return b if sizes_equal(a, 1) else a if sizes_equal(b, 1) else sizes.broadcast(a, b)
+
+
+def aligned(operands: Sequence[Tensor], keep_last: int = 0) -> list[Tensor]:
+    """The operands, changed so that NumPy's rule for literal sizes broadcasts them rightly."""
+    tensors = list(operands)
+    recording = local.state.recording
+    if recording is None or recording.trusts_sizes:
+        return tensors
+    for axis in range(-max(tensor.ndim for tensor in tensors), -keep_last):
+        present = [number for number, tensor in enumerate(tensors) if tensor.ndim >= -axis]
+        along = {tensors[number]._type.shape[axis]: None for number in present}
+        along.pop(1, None)
+        if len(along) > 1 and any(type(size) is not int for size in along):
+            joint: Dim = 1
+            for size in along:
+                joint = _joint_size(joint, size)
+            for number in present:
+                tensors[number] = _with_axis(tensors[number], tensors[number].ndim + axis, joint)
+    return tensors
+
+
+def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    """NumPy's `broadcast_to`, for any sizes."""
+    from oarlock.core.recording import inward
+
+    target = inward(tuple(shape))
+    for axis in range(max(0, x.ndim - len(target)), x.ndim):
+        size = target[axis + len(target) - x.ndim]
+        if type(x._type.shape[axis]) is not int:
+            x = _with_axis(x, axis, size)
+    return cast(Tensor, broadcast(x, shape=target))
+
+
+def python_slices(starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> tuple[Any, ...]:
+    stops = [start + size * step for start, size, step in zip(starts, shape, steps)]
+    parts = [
+        slice(start, stop if stop >= 0 else None, step) if size else slice(0, 0)
+        for start, stop, size, step in zip(starts, stops, shape, steps)
+    ]
+    return (*parts, Ellipsis)
+
+
+def check_slice(whole: Shape, starts: Shape, shape: Shape, steps: tuple[int, ...]) -> None:
+    """Rejects what is known to be out of range. Callers clamp symbolic bounds, which cannot be checked here."""
+    if not len(whole) == len(starts) == len(shape) == len(steps) or 0 in steps:
+        raise ValueError(f"a slice needs a start, a size and a non-zero step for each of {len(whole)} axes")
+    _check_sizes(shape)
+    for limit, start, size, step in zip(whole, starts, shape, steps):
+        last = start + (size - 1) * step
+        if (
+            type(size) is int
+            and size
+            and any(map(sizes.is_nonnegative, (-start - 1, -last - 1, start - limit, last - limit)))
+        ):
+            raise IndexError(f"{size} elements from {start} in steps of {step} do not fit in {limit}")
+
+
+def _slice_type(x: TensorType, *, starts: Shape, shape: Shape, steps: tuple[int, ...]) -> TensorType:
+    check_slice(x.shape, starts, shape, steps)
+    return x.with_shape(shape)
+
+
+def _whole_slice(x: Tensor, *, starts: Shape, shape: Shape, steps: tuple[int, ...]) -> Tensor | None:
+    return x if shape == x._type.shape and set(starts) <= {0} and set(steps) <= {1} else None
+
+
+@primitive(
+    Kind.VIEW,
+    _slice_type,
+    {"x": lambda grad, x_type, starts, steps: P.update_slice(P.zeros_of(x_type), grad, starts=starts, steps=steps)},
+    shortcut=_whole_slice,
+    write_back=lambda whole, part, *, starts, shape, steps: P.update_slice(whole, part, starts=starts, steps=steps),
+    works_on_sizes=True,
+)
+def strided_slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
+    """Along each axis, `shape` elements from `starts`, `steps` apart. A step may be negative."""
+    part: Array = x[python_slices(starts, shape, steps)]
+    return part.copy(order="K") if part.size < x.size * _COPY_SLICES_BELOW else part
+
+
+def narrow(x: Tensor, axis: int, start: Any, size: Any, step: int = 1) -> Tensor:
+    """A slice along one axis. The bounds must be in range."""
+    zeros, ones = (0,) * x.ndim, (1,) * x.ndim
+    starts, shape = replaced(zeros, axis, start), replaced(x._type.shape, axis, size)
+    return cast(Tensor, strided_slice(x, starts=starts, shape=shape, steps=replaced(ones, axis, step)))
+
+
+def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
+    shape = x._type.shape
+    starts = tuple(size - 1 if axis in axes else 0 for axis, size in enumerate(shape))
+    steps = tuple(-1 if axis in axes else 1 for axis in range(x.ndim))
+    return cast(Tensor, strided_slice(x, starts=starts, shape=shape, steps=steps))

@@ -1,0 +1,177 @@
+"""Primitives that copy elements to new places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import primitive
+from oarlock.core.primitives.layout import check_slice, python_slices
+from oarlock.core.primitives.rules import replaced, shared_dtype
+from oarlock.core.shapes import expect_equal
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import Dim, Shape, TensorType, dtypes
+from oarlock.ir.sizes import fresh_symbol
+
+
+def _concat_type(*parts: TensorType, axis: int) -> TensorType:
+    first = parts[0]
+    problem = f"shapes {' and '.join(str(list(part.shape)) for part in parts[:8])} differ outside axis {axis}"
+    for part in parts[1:]:
+        expect_equal(part.ndim, first.ndim, problem)
+        for a, b in zip(replaced(first.shape, axis, 0), replaced(part.shape, axis, 0)):
+            expect_equal(a, b, problem)
+    return TensorType(shared_dtype(parts), replaced(first.shape, axis, sum(part.shape[axis] for part in parts)))
+
+
+def _concat_vjp(grad: Tensor, position: int, types: Sequence[TensorType], axis: int) -> Tensor:
+    start = sum(part.shape[axis] for part in types[:position])
+    return P.narrow(grad, axis, start, types[position].shape[axis])
+
+
+@primitive(
+    Kind.MOVEMENT,
+    _concat_type,
+    {"parts": _concat_vjp},
+    shortcut=lambda *parts, axis: parts[0] if len(parts) == 1 else None,
+    works_on_sizes=True,
+)
+def concatenate(*parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis)
+
+
+def _owned_copy(x: Array, like: Array) -> Array:
+    """A writable copy. A mere fill has no layout of its own, so it takes that of what is written into it."""
+    if any(x.strides) or x.ndim != like.ndim:
+        return x.copy(order="K")
+    copy = np.empty_like(like, shape=x.shape)
+    copy[...] = x
+    return copy
+
+
+def _update_type(x: TensorType, update: TensorType, *, starts: Shape, steps: tuple[int, ...]) -> TensorType:
+    shared_dtype([x, update])
+    check_slice(x.shape, starts, update.shape, steps)
+    return x
+
+
+def _write_slice(x: Array, update: Array, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> None:
+    x[python_slices(starts, update.shape, steps)] = update
+
+
+@primitive(
+    Kind.MOVEMENT,
+    _update_type,
+    {
+        "x": lambda grad, update_type, starts, steps: update_slice(
+            grad, P.zeros_of(update_type), starts=starts, steps=steps
+        ),
+        "update": lambda grad, update_type, starts, steps: P.strided_slice(
+            grad, starts=starts, shape=update_type.shape, steps=steps
+        ),
+    },
+    overwrite=_write_slice,
+    works_on_sizes=True,
+)
+def update_slice(x: Array, update: Array, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Array:
+    """`x` with a strided slice replaced."""
+    out = _owned_copy(x, update)
+    _write_slice(out, update, starts=starts, steps=steps)
+    return out
+
+
+def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0) -> Tensor:
+    """Add elements before and after along each axis. The widths must not be negative."""
+    if all(type(width) is int and width == 0 for pair in widths for width in pair):
+        return x._alias()
+    shape = tuple(before + size + after for size, (before, after) in zip(x.shape, widths, strict=True))
+    starts = tuple(before for before, _ in widths)
+    return cast(Tensor, update_slice(P.filled(shape, value, x.dtype), x, starts=starts, steps=(1,) * x.ndim))
+
+
+def _gather_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
+    if index.dtype is not dtypes.int64 or index.ndim != 1 or not 0 <= axis < x.ndim:
+        raise TypeError(f"expected a vector of int64 indices into axis {axis}")
+    return x.with_shape(replaced(x.shape, axis, index.shape[0]))
+
+
+@primitive(
+    Kind.MOVEMENT,
+    _gather_type,
+    {"x": lambda grad, x_type, index, axis: scatter(P.zeros_of(x_type), index, grad, axis=axis, accumulate=True)},
+)
+def gather(x: Array, index: Array, *, axis: int) -> Array:
+    """The slices of `x` at `index` along `axis`. Indices come from `checked_index`, so this cannot fail."""
+    if not x.shape[axis]:
+        return np.zeros(replaced(x.shape, axis, len(index)), x.dtype)  # type: ignore[arg-type]
+    return np.take(x, index, axis, mode="clip")
+
+
+def _scatter_type(x: TensorType, index: TensorType, updates: TensorType, *, axis: int, accumulate: bool) -> TensorType:
+    shared_dtype([x, updates])
+    wanted = _gather_type(x, index, axis=axis).shape
+    problem = f"the updates must have shape {list(wanted)}, not {list(updates.shape)}"
+    for a, b in [(updates.ndim, x.ndim), *zip(updates.shape, wanted)]:
+        expect_equal(a, b, problem)
+    return x
+
+
+def _write_at(x: Array, index: Array, updates: Array, *, axis: int, accumulate: bool) -> None:
+    if x.size:
+        where = (*[slice(None)] * axis, np.clip(index, 0, x.shape[axis] - 1))
+        if accumulate:
+            np.add.at(x, where, updates)
+        else:
+            x[where] = updates
+
+
+def _scatter_base_vjp(grad: Tensor, index: Tensor, updates_type: TensorType, axis: int, accumulate: bool) -> Any:
+    return grad if accumulate else scatter(grad, index, P.zeros_of(updates_type), axis=axis, accumulate=False)
+
+
+def _scatter_updates_vjp(grad: Tensor, index: Tensor, axis: int, accumulate: bool) -> Any:
+    picked = gather(grad, index, axis=axis)
+    if accumulate or index._type.shape == (1,):
+        return picked
+    order = P.iota(size=index._type.shape[0])
+    writers = scatter(P.filled((grad._type.shape[axis],), 0, dtypes.int64), index, order, axis=0, accumulate=False)
+    survives = P.equal(gather(writers, index, axis=0), order)
+    spread = replaced((1,) * grad.ndim, axis, index._type.shape[0])
+    return P.where(P.reshape(survives, shape=spread), picked, P.scalar(0, grad.dtype))
+
+
+@primitive(
+    Kind.MOVEMENT,
+    _scatter_type,
+    {"x": _scatter_base_vjp, "updates": _scatter_updates_vjp},
+    overwrite=_write_at,
+    prefers_native=lambda x, index, updates, *, axis, accumulate: (
+        accumulate and updates.numel >= max(1 << 14, x.numel // 256) and not x.dtype.is_complex
+    ),
+)
+def scatter(x: Array, index: Array, updates: Array, *, axis: int, accumulate: bool) -> Array:
+    """`x` with the slices at `index` added to or replaced. Of several replacements, the last one stays."""
+    out = _owned_copy(x, updates)
+    _write_at(out, index, updates, axis=axis, accumulate=accumulate)
+    return out
+
+
+def checked_index(index: Tensor, size: Dim, *, wrap_negative: bool = True, what: str = "index") -> Tensor:
+    """Integers as int64 positions in `[0, size)`. Any that is out of range raises IndexError, in every mode."""
+    if not index.dtype.is_integer:
+        raise TypeError(f"an {what} must be an integer, not {index.dtype.label}")
+    index, limit = P.cast(index, dtype=dtypes.int64), P.size_value(size=size)
+    holds = (index >= (-limit if wrap_negative else 0)) & (index < limit)
+    problem = f"{what} {{value}} is out of range for an axis of size {{size}}"
+    index = P.require(index, holds, error="IndexError", problem=problem, size=size)
+    return cast(Tensor, P.where(index < 0, index + limit, index)) if wrap_negative else index
+
+
+@primitive(Kind.HOST, lambda mask: TensorType(dtypes.int64, (fresh_symbol(),)), defines_sizes=True)
+def true_positions(mask: Array) -> Array:
+    """The flat position of each element that is not zero."""
+    return np.flatnonzero(mask).astype(np.int64, copy=False)

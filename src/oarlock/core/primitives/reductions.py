@@ -1,0 +1,112 @@
+"""Reductions. Each keeps the reduced axes, with length one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import in_single_precision, primitive
+from oarlock.core.primitives.elementwise import add, maximum, minimum, multiply
+from oarlock.core.primitives.rules import NUMERIC, ORDERED, Allowed, shared_dtype
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import TensorType, dtypes
+
+Axes = tuple[int, ...]
+
+
+def _reduced_type(allowed: Allowed) -> Callable[..., TensorType]:
+    def infer(x: TensorType, *, axes: Axes) -> TensorType:
+        shared_dtype([x], allowed)
+        if not all(0 <= axis < x.ndim for axis in axes):
+            raise ValueError(f"axes {list(axes)} are out of range")
+        return x.with_shape(1 if axis in axes else size for axis, size in enumerate(x.shape))
+
+    return infer
+
+
+def _nothing_to_reduce(x: Tensor, *, axes: Axes) -> Tensor | None:
+    return x if all(0 <= axis < x.ndim and x._type.shape[axis] == 1 for axis in axes) else None
+
+
+@primitive(
+    Kind.REDUCTION,
+    _reduced_type(NUMERIC),
+    {"x": lambda grad, x_type: P.broadcast(grad, shape=x_type.shape)},
+    shortcut=_nothing_to_reduce,
+    combines_with=add,
+    works_on_sizes=True,
+)
+@in_single_precision
+def reduce_sum(x: Array, *, axes: Axes) -> Any:
+    return np.add.reduce(x, axes, x.dtype, keepdims=True)  # without the dtype, NumPy would widen int32
+
+
+def _product_vjp(grad: Tensor, x: Tensor, axes: Axes) -> Any:
+    # The product of the others, which dividing would get wrong at zeros.
+    zero, one = P.scalar(0, x.dtype), P.scalar(1, x.dtype)
+    is_zero = x == 0
+    safe = P.where(is_zero, one, x)
+    zeros = reduce_sum(P.cast(is_zero, dtype=dtypes.int64), axes=axes) - P.cast(is_zero, dtype=dtypes.int64)
+    zeroed = P.where(is_zero, x, zero)  # worth nothing, but it carries the second derivative
+    factor = P.where(zeros == 0, one, P.where(zeros == 1, reduce_sum(zeroed, axes=axes) - zeroed, zero))
+    return grad * P.conjugate(reduce_prod(safe, axes=axes) / safe * factor)
+
+
+@primitive(
+    Kind.REDUCTION,
+    _reduced_type(NUMERIC),
+    {"x": _product_vjp},
+    shortcut=_nothing_to_reduce,
+    combines_with=multiply,
+    works_on_sizes=True,
+)
+@in_single_precision
+def reduce_prod(x: Array, *, axes: Axes) -> Any:
+    return np.multiply.reduce(x, axes, x.dtype, keepdims=True)
+
+
+def _extreme_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Any:
+    reached = x == out
+    ties = reduce_sum(P.cast(reached, dtype=x.dtype), axes=axes)
+    return P.where(reached, grad / ties, P.scalar(0, x.dtype))
+
+
+@primitive(
+    Kind.REDUCTION, _reduced_type(ORDERED), {"x": _extreme_vjp}, shortcut=_nothing_to_reduce, combines_with=maximum
+)
+def reduce_max(x: Array, *, axes: Axes) -> Any:
+    """NaN if any element is; the lowest value if there is none. Ties share the gradient."""
+    return np.maximum.reduce(x, axes, keepdims=True, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=False))
+
+
+@primitive(
+    Kind.REDUCTION, _reduced_type(ORDERED), {"x": _extreme_vjp}, shortcut=_nothing_to_reduce, combines_with=minimum
+)
+def reduce_min(x: Array, *, axes: Axes) -> Any:
+    return np.minimum.reduce(x, axes, keepdims=True, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=True))
+
+
+def first_position(x: Tensor, extreme: Tensor, axis: int) -> Tensor:
+    """Where along `axis` an extreme that `reduce_max` or `reduce_min` gave first occurs."""
+    reached = (x == extreme) | (x != x)
+    beyond = P.size_value(size=x._type.shape[axis])
+    return cast(Tensor, reduce_min(P.where(reached, P.positions(x._type.shape, axis), beyond), axes=(axis,)))
+
+
+def _cumulative_type(x: TensorType, *, axis: int) -> TensorType:
+    _reduced_type(NUMERIC)(x, axes=(axis,))
+    return x
+
+
+@primitive(
+    Kind.MOVEMENT,
+    _cumulative_type,
+    {"x": lambda grad, axis: P.flip(cumulative_sum(P.flip(grad, (axis,)), axis=axis), (axis,))},
+)
+@in_single_precision
+def cumulative_sum(x: Array, *, axis: int) -> Any:
+    return np.cumsum(x, axis, x.dtype)

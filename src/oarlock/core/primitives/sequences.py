@@ -1,0 +1,90 @@
+"""Immutable sequences: tensor arrays, and the stacks that a loop's backward reads. They exist only in graphs.
+
+A sequence may have gaps. As a gradient, a gap stands for zeros.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import primitive
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import SequenceType, TensorType, Type, dtypes
+from oarlock.ir.sizes import fresh_symbol
+from oarlock.ir.types import common_element
+
+Items = tuple[Any, ...]
+MISSING_ELEMENT = "element {value} of a tensor array of length {size} is read, but was never written"
+
+
+@primitive(Kind.SEQUENCE, lambda *, type: type)
+def sequence_empty(*, type: SequenceType) -> Items:
+    return ()
+
+
+@primitive(Kind.SEQUENCE, lambda items: TensorType(dtypes.int64, ()))
+def sequence_length(items: Items) -> Array:
+    return np.array(len(items), np.int64)
+
+
+@primitive(
+    Kind.SEQUENCE,
+    lambda items, index, item: SequenceType(item.dtype, common_element(items.element, item)),
+    {
+        "items": lambda grad, index, item_type: sequence_write(grad, index, P.zeros_of(item_type)),
+        "item": lambda grad, index, item_type: sequence_read_gradient(grad, index, type=item_type),
+    },
+)
+def sequence_write(items: Items, index: Array, item: Any) -> Items:
+    """The sequence with an item at `index`, which must not be negative. It grows as needed."""
+    position = int(index)
+    return (*items[:position], *[None] * (position - len(items)), item, *items[position + 1 :])
+
+
+def _element_type(items: SequenceType, index: TensorType) -> Type:
+    if items.element is None:
+        raise IndexError("the tensor array is read before anything was written to it")
+    if isinstance(items.element, SequenceType):
+        return items.element
+    return items.element.with_shape(fresh_symbol() if size is None else size for size in items.element.shape)  # type: ignore[no-any-return]
+
+
+def _read_vjp(grad: Tensor, items_type: SequenceType, index: Tensor) -> Any:
+    return sequence_write(sequence_empty(type=items_type), index, grad)
+
+
+@primitive(Kind.SEQUENCE, _element_type, {"items": _read_vjp}, can_fail=True, defines_sizes=True)
+def sequence_read(items: Items, index: Array) -> Any:
+    position = int(index)
+    if not 0 <= position < len(items) or items[position] is None:
+        raise P.requirement_error("IndexError", MISSING_ELEMENT, position, len(items))
+    return items[position]
+
+
+@primitive(Kind.SEQUENCE, lambda items, index, *, type: type, {"items": _read_vjp})
+def sequence_read_gradient(items: Items, index: Array, *, type: Any) -> Any:
+    """An item of a known type, or zeros if there is none."""
+    position = int(index)
+    if 0 <= position < len(items) and items[position] is not None:
+        return items[position]
+    return () if isinstance(type, SequenceType) else np.zeros(type.shape, type.dtype.numpy)
+
+
+def _sum_of_items(a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return b if a is None else a
+    return tuple(itertools.starmap(_sum_of_items, itertools.zip_longest(a, b))) if isinstance(a, tuple) else a + b
+
+
+@primitive(
+    Kind.SEQUENCE,
+    lambda a, b: SequenceType(a.dtype, common_element(a.element, b.element)),
+    {"a": lambda grad: grad, "b": lambda grad: grad},
+)
+def sequence_add(a: Items, b: Items) -> Any:
+    return _sum_of_items(a, b)

@@ -1,0 +1,44 @@
+"""Tuples, lists and dicts, taken apart and put together again."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+
+def is_named_tuple(item: Any) -> bool:
+    return isinstance(item, tuple) and hasattr(type(item), "_make")
+
+
+def children(item: Any) -> Sequence[Any] | None:
+    """What a container holds, or None if this is no container."""
+    if type(item) in (list, tuple) or is_named_tuple(item):
+        return item  # type: ignore[no-any-return]
+    return list(item.values()) if type(item) in (dict, OrderedDict) else None
+
+
+def outline(item: Any) -> tuple[type, Any]:
+    """What `rebuild` needs besides the children. Containers of one outline correspond child by child."""
+    return type(item), tuple(item) if isinstance(item, dict) else len(item)
+
+
+def rebuild(shape: tuple[Any, Any], parts: Sequence[Any]) -> Any:
+    kind, keys = shape
+    if issubclass(kind, dict):
+        return kind(zip(keys, parts))
+    return kind(parts) if kind in (list, tuple) else kind._make(parts)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    parts = children(tree)
+    return function(tree) if parts is None else rebuild(outline(tree), [map_leaves(function, part) for part in parts])
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    parts = children(tree)
+    if parts is None:
+        yield tree
+    else:
+        for part in parts:
+            yield from leaves(part)

@@ -1,0 +1,101 @@
+"""Process-wide switches: Paddle's flags, the default dtype and the decomposition switches."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from oarlock.core.state import effect
+from oarlock.ir import dtypes
+
+FLAG_DEFAULTS: dict[str, Any] = {
+    "FLAGS_print_ir": False,
+    "FLAGS_pir_apply_inplace_pass": True,
+    "FLAGS_check_nan_inf": False,
+    # These choose among Paddle's engines and allocators. We have one of each, so they change nothing.
+    "FLAGS_use_mkldnn": False,
+    "FLAGS_use_onednn": False,
+    "FLAGS_enable_pir_api": True,
+    "FLAGS_enable_pir_in_executor": False,
+    "FLAGS_use_cinn": False,
+    "FLAGS_use_stride_kernel": True,
+    "FLAGS_cpu_deterministic": False,
+    "FLAGS_cudnn_deterministic": False,
+    "FLAGS_cudnn_exhaustive_search": False,
+    "FLAGS_cudnn_batchnorm_spatial_persistent": False,
+    "FLAGS_embedding_deterministic": 0,
+    "FLAGS_conv_workspace_size_limit": 512,
+    "FLAGS_max_inplace_grad_add": 0,
+    "FLAGS_eager_delete_tensor_gb": 0.0,
+    "FLAGS_fraction_of_gpu_memory_to_use": 0.92,
+    "FLAGS_allocator_strategy": "auto_growth",
+    "FLAGS_call_stack_level": 1,
+}
+
+
+def _from_environment(name: str, default: Any) -> Any:
+    text = os.environ.get(name)
+    if text is None:
+        return default
+    if isinstance(default, bool):
+        return text.strip().lower() in ("1", "true", "on", "yes")
+    try:
+        return type(default)(text)
+    except ValueError:
+        raise ValueError(f"the environment variable {name} must be {type(default).__name__}, not {text!r}") from None
+
+
+class Settings:
+    """Every change bumps `version`, which retires whatever was captured under the old settings."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.flags = {name: _from_environment(name, default) for name, default in FLAG_DEFAULTS.items()}
+        self.default_dtype = dtypes.float32
+        self.decompose_forward = _from_environment("FLAGS_prim_all", False)
+        self.decompose_backward = self.decompose_forward
+        self.kept_composites: frozenset[str] = frozenset()
+        self.backend = os.environ.get("OARLOCK_BACKEND", "cpu")
+
+    def change(self, **values: Any) -> None:
+        if any(getattr(self, name) != value for name, value in values.items()):
+            effect("changes a global setting")
+            vars(self).update(values)
+            self.version += 1
+
+
+settings = Settings()
+
+
+def _known(name: str) -> str:
+    if name not in FLAG_DEFAULTS:
+        raise ValueError(f"{name} is not a flag; the flags are {', '.join(FLAG_DEFAULTS)}")
+    return name
+
+
+def set_flags(flags: Mapping[str, Any]) -> None:
+    """Set flags from a dict of `FLAGS_...` names."""
+    if not isinstance(flags, Mapping):
+        raise TypeError(f"set_flags takes a dict, not {type(flags).__name__}")
+    settings.change(flags=settings.flags | {_known(name): value for name, value in flags.items()})
+
+
+def get_flags(flags: str | list[str] | tuple[str, ...]) -> dict[str, Any]:
+    """The values of one flag or several, by name."""
+    if not isinstance(flags, str | list | tuple):
+        raise TypeError(f"get_flags takes a name or a list of names, not {type(flags).__name__}")
+    return {name: settings.flags[_known(name)] for name in ([flags] if isinstance(flags, str) else flags)}
+
+
+def get_default_dtype() -> str:
+    """The name of the dtype that Python floats and new parameters get."""
+    return settings.default_dtype.label
+
+
+def set_default_dtype(d: dtypes.DTypeLike) -> None:
+    """Choose the dtype that Python floats and new parameters get."""
+    dtype = dtypes.as_dtype(d)
+    if not dtype.is_floating_point:
+        raise TypeError(f"the default dtype must be a floating-point type, not {dtype.label}")
+    settings.change(default_dtype=dtype)

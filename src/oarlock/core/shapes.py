@@ -1,0 +1,112 @@
+"""Questions about sizes and axes, answered alike for integers and for symbols."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from oarlock.core.recording import inward
+from oarlock.core.state import local
+from oarlock.core.symbolic import Number, SymbolicInt, outward
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Size, sizes
+
+
+def _decide(difference: Any, relation: str) -> bool | None:
+    if type(difference) is int:
+        return difference == 0 if relation == "==" else difference >= 0
+    recording = local.state.recording
+    return recording.decide(difference, relation) if recording else None
+
+
+def sizes_equal(a: Any, b: Any) -> bool | None:
+    """Whether two sizes are equal, or None if only running the graph can tell."""
+    return _decide(inward(a) - inward(b), "==")
+
+
+def at_least(a: Any, b: Any) -> bool | None:
+    """Whether `a >= b`, or None if only running the graph can tell."""
+    return _decide(inward(a) - inward(b), ">=")
+
+
+def size_min(a: Any, b: Any) -> Any:
+    larger = at_least(a, b)
+    return outward(sizes.minimum(inward(a), inward(b))) if larger is None else b if larger else a
+
+
+def size_max(a: Any, b: Any) -> Any:
+    larger = at_least(a, b)
+    return outward(sizes.maximum(inward(a), inward(b))) if larger is None else a if larger else b
+
+
+def expect_equal(a: Any, b: Any, problem: str, error: type[Exception] = ValueError) -> None:
+    """Raise `error(problem)` unless the sizes are equal: now, or else when the graph runs."""
+    if type(a) is not int or type(b) is not int or a != b:
+        _expect(inward(a) - inward(b), "==", problem, error)
+
+
+def expect_at_least(a: Any, b: Any, problem: str, error: type[Exception] = ValueError) -> None:
+    """Raise `error(problem)` unless `a >= b`: now, or else when the graph runs."""
+    _expect(inward(a) - inward(b), ">=", problem, error)
+
+
+def _expect(difference: Any, relation: str, problem: str, error: type[Exception]) -> None:
+    recording = local.state.recording
+    if type(difference) is Size and (recording is None or recording.trusts_sizes):
+        return
+    holds = _decide(difference, relation)
+    if holds is None:
+        from oarlock.core.primitives import require_size
+
+        require_size(size=difference, relation=relation, error=error.__name__, problem=problem)
+    elif not holds:
+        raise error(problem)
+
+
+def as_size(item: Any) -> Any:
+    """An integer argument that may be a size: an int, a symbolic size, or a tensor of one integer.
+
+    A tensor's value becomes a symbol rather than a graph break. Unless it is known, it must not be negative.
+    """
+    if type(item) is int or type(item) is SymbolicInt:
+        return item
+    if type(item) is Size:
+        return outward(item)
+    if type(item) is Number and not item.is_decidable and item.python_type is not float:
+        item = item.tensor
+    if not isinstance(item, Tensor):
+        return operator.index(item)
+    if item.dtype.is_inexact:
+        raise TypeError(f"a size must be an integer, not a {item.dtype.label} tensor")
+    from oarlock.core.primitives import size_from
+
+    return size_from(item)
+
+
+def as_shape(shape: Any) -> tuple[Any, ...]:
+    """A shape argument as a tuple of sizes. It may be a tensor, one size, or a list that holds tensors."""
+    if isinstance(shape, Tensor) and shape.ndim:
+        return tuple(as_size(shape[position]) for position in range(len(shape)))
+    return (
+        tuple(map(as_size, shape)) if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) else (as_size(shape),)
+    )
+
+
+def normalize_axis(axis: Any, ndim: int) -> int:
+    """An axis counted from the front. As in Paddle, a 0-d tensor accepts 0 and -1."""
+    position, limit = operator.index(axis), max(ndim, 1)
+    if not -limit <= position < limit:
+        raise ValueError(f"axis {position} is out of range for a tensor of {ndim} dimensions")
+    return position % limit
+
+
+def normalize_axes(axes: Any, ndim: int) -> tuple[int, ...]:
+    """The sorted axes of a reduction. None and an empty list both mean all of them."""
+    if isinstance(axes, Tensor):
+        axes = axes.tolist()
+    listed = [] if axes is None else list(axes) if isinstance(axes, Iterable) else [axes]
+    positions = sorted(normalize_axis(axis, ndim) for axis in listed)
+    if len(set(positions)) != len(positions):
+        raise ValueError(f"axes {listed} name one axis twice")
+    return tuple(positions) if positions and ndim else tuple(range(ndim))

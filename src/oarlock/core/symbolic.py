@@ -1,0 +1,243 @@
+"""Python numbers that a recording does not know: sizes, and numbers that tensor conditions decide.
+
+Both claim to be of the type that they stand for, so `isinstance(n, int)` holds in every mode. Whatever
+needs the actual number gets it through `__index__`, `__float__` or `__bool__`: from the hints, which is
+recorded as a decision that later calls are checked against, or else by a graph break.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.errors import GraphBreak
+from oarlock.core.recording import Recording, inward
+from oarlock.core.state import local
+from oarlock.core.tensor import Tensor
+from oarlock.ir import DType, Size, dtypes, sizes
+
+PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+
+class Placeholder:
+    """What `SymbolicInt` and `Number` share: acting like the number once it is known."""
+
+    python_type: type
+
+    def value(self) -> Any:
+        raise NotImplementedError
+
+    def as_tensor(self) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def is_decidable(self) -> bool:
+        """Whether `value` needs no graph break."""
+        raise NotImplementedError
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.python_type
+
+    def __index__(self) -> int:
+        return operator.index(self.value())
+
+    def __int__(self) -> int:
+        return int(self.value())
+
+    def __float__(self) -> float:
+        return float(self.value())
+
+    def __bool__(self) -> bool:
+        return bool(self.value())
+
+    def __hash__(self) -> int:
+        return hash(self.value())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value(), spec)
+
+    def __str__(self) -> str:
+        return str(self.value())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.value(), digits)
+
+    def __floor__(self) -> int:
+        return math.floor(self.value())  # type: ignore[no-any-return]
+
+    def __ceil__(self) -> int:
+        return math.ceil(self.value())  # type: ignore[no-any-return]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.value(), dtype)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.python_type, (self.value(),)
+
+    def __deepcopy__(self, memo: Any) -> Placeholder:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.python_type, name):
+            raise AttributeError(f"{self.python_type.__name__!r} object has no attribute {name!r}")
+        return getattr(self.value(), name)
+
+    def __neg__(self) -> Any:
+        return combine("mul", self, -1)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return abs(self.value()) if self.is_decidable else Number(abs(self.as_tensor()))
+
+    def __divmod__(self, other: Any) -> Any:
+        return combine("floordiv", self, other), combine("mod", self, other)
+
+
+class SymbolicInt(Placeholder):
+    """A size, as `Tensor.shape` gives it."""
+
+    python_type = int
+
+    def __init__(self, size: Size, recording: Recording | None) -> None:
+        self.size = size
+        self.hints = recording.hints if recording else {}
+
+    def as_size(self) -> Any:
+        recording = local.state.recording
+        is_over = recording is None or recording.hints is not self.hints
+        return sizes.substitute(self.size, self.hints) if is_over else self.size
+
+    @property
+    def is_decidable(self) -> bool:
+        return self.size.symbols <= self.hints.keys()
+
+    def value(self) -> int:
+        recording = local.state.recording
+        if not self.is_decidable:
+            cause = GraphBreak("needs a size that is only known when the graph runs", "use it as a size or a tensor")
+            if recording is None:
+                raise cause.as_error()
+            recording.interrupt(cause)
+        value: int = sizes.substitute(self.size, self.hints)
+        if recording is not None and recording.hints is self.hints:
+            recording.decide(self.size - value, "==")
+        return value
+
+    def as_tensor(self) -> Tensor:
+        from oarlock.core.primitives import size_value
+
+        return size_value(size=self.as_size())  # type: ignore[no-any-return]
+
+    def __bool__(self) -> bool:
+        return bool(combine("ne", self, 0))
+
+    def __repr__(self) -> str:
+        return repr(self.value()) if self.is_decidable else "-1"
+
+
+class Number(Placeholder):
+    """A Python number held in a 0-d tensor. Like any Python number, it takes the dtype of a tensor it meets."""
+
+    def __init__(self, tensor: Tensor, from_sizes: Callable[[], Any] | None = None) -> None:
+        self.tensor, self.from_sizes = tensor, from_sizes
+        self.python_type = float if tensor.dtype.is_inexact else int if tensor.dtype.is_integer else bool
+
+    @property
+    def is_decidable(self) -> bool:
+        return self.from_sizes is not None or isinstance(self.tensor._value, np.ndarray)
+
+    def value(self) -> Any:
+        if isinstance(self.tensor._value, np.ndarray):
+            return self.tensor._value.item()
+        if self.from_sizes is not None:
+            return self.from_sizes()
+        return self.tensor._array("needs a number that depends on a tensor condition or an unknown size").item()
+
+    def as_tensor(self) -> Tensor:
+        return self.tensor
+
+    def __repr__(self) -> str:
+        return repr(self.value())
+
+
+def is_placeholder(item: Any) -> bool:
+    return type(item) is SymbolicInt or type(item) is Number
+
+
+def outward(size: Any) -> Any:
+    """A size as user code sees it."""
+    return SymbolicInt(size, local.state.recording) if type(size) is Size else size
+
+
+def number_tensor(number: Any, python_type: type | None = None) -> Tensor:
+    """A Python number, or a placeholder for one, as a 0-d tensor of Python's own precision."""
+    from oarlock.core.primitives import cast, scalar
+
+    dtype = PYTHON_DTYPES[python_type or _python_type(number)]
+    return cast(number.as_tensor(), dtype=dtype) if is_placeholder(number) else scalar(number, dtype)  # type: ignore[no-any-return]
+
+
+def _python_type(number: Any) -> type:
+    return next(kind for kind in PYTHON_DTYPES if isinstance(number, kind))
+
+
+def _concrete(item: Any) -> Any:
+    return item.value() if is_placeholder(item) else item
+
+
+def combine(name: str, a: Any, b: Any) -> Any:
+    """Python's binary operator `name`, where either side may be a placeholder."""
+    function = getattr(operator, f"__{name}__")
+    a, b = (x.item() if isinstance(x, np.generic) else x for x in (a, b))
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        return NotImplemented
+    if not isinstance(a, int | float) or not isinstance(b, int | float):
+        if name in ("eq", "ne") and not isinstance(a, np.ndarray) and not isinstance(b, np.ndarray):
+            return name == "ne"
+        return function(_concrete(a), _concrete(b))
+    recording = local.state.recording
+    if recording is None:
+        return function(_concrete(a), _concrete(b))
+    if {type(a), type(b)} <= {int, SymbolicInt} and (
+        found := _on_sizes(recording, name, inward(a), inward(b))
+    ) is not None:
+        return found
+    decidable = all(x.is_decidable for x in (a, b) if is_placeholder(x))  # type: ignore[union-attr]
+    if decidable and name in _COMPARISONS:
+        return function(_concrete(a), _concrete(b))
+    kinds = {_python_type(a), _python_type(b)}
+    is_fraction = float in kinds or name == "truediv" or (name == "pow" and not is_placeholder(b) and b < 0)
+    kind = float if is_fraction else bool if kinds == {bool} and name in ("and", "or", "xor", "eq", "ne") else int
+    tensor = function(number_tensor(a, kind), number_tensor(b, kind))
+    return Number(tensor, (lambda: function(_concrete(a), _concrete(b))) if decidable else None)
+
+
+def _on_sizes(recording: Recording, name: str, a: Any, b: Any) -> Any:
+    if name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and recording.decide(b, "==") is not True):
+        return outward(getattr(operator, name)(a, b))
+    if name == "pow" and type(b) is int and 0 <= b <= 4:
+        return outward(sizes.product([a] * b))
+    if name in ("eq", "ne"):
+        equal = recording.decide(a - b, "==")
+        return None if equal is None else equal == (name == "eq")
+    margins = {"ge": lambda: a - b, "gt": lambda: a - b - 1, "le": lambda: b - a, "lt": lambda: b - a - 1}
+    return recording.decide(margins[name](), ">=") if name in margins else None
+
+
+def _add_operators() -> None:
+    for name in (*_ARITHMETIC, *_COMPARISONS):
+        setattr(Placeholder, f"__{name}__", lambda self, other, name=name: combine(name, self, other))
+    for name in _ARITHMETIC:
+        setattr(Placeholder, f"__r{name}__", lambda self, other, name=name: combine(name, other, self))
+
+
+_add_operators()

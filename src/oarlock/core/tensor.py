@@ -1,0 +1,229 @@
+"""Tensor: a cell that holds a value, and its place on the tape.
+
+The value is an array in eager code and an `ir.Value` in a recording. Values never change; an in-place
+operation stores a new one in the cell. Operators and Paddle's methods are attached by other modules.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oarlock.core.autodiff.tape import Edge, Leaf
+from oarlock.core.state import local
+from oarlock.ir import DType, TensorType, Value, dtypes
+
+if TYPE_CHECKING:
+    from oarlock.core.views import View
+
+Array: TypeAlias = NDArray[Any]
+
+
+class _ClearedGradient:
+    """A gradient of zeros that occupies no memory."""
+
+
+CLEARED = _ClearedGradient()
+_stamps = itertools.count(1)
+_new = object.__new__
+
+
+def wrap(value: Any, edge: Edge | None = None) -> Tensor:
+    """A new cell that holds `value`."""
+    tensor = _new(Tensor)
+    tensor._value = value
+    tensor._edge = edge
+    return tensor
+
+
+class Tensor:
+    """An n-dimensional array that can record gradients."""
+
+    _value: Any
+    _edge: Edge | None = None
+    """Where its gradient goes. None if it needs none."""
+    _parked_edge: Edge | None = None
+    """The edge that `stop_gradient = True` set aside."""
+    _wants_grad = False
+    """`stop_gradient` is False although the dtype has no gradients."""
+    _view: View | None = None
+    _stamp = 0
+    """Changes on every write, so that views notice."""
+    _version: list[int] | None = None
+    """Counts in-place operations; shared with the tape, which checks it."""
+    _grad: Any = None
+    _present: Tensor | None = None
+    """For a gradient that a tensor condition may have cut off: whether it exists. If not, it holds zeros."""
+    _possible_aliases: tuple[Any, ...] = ()
+    """Cells that this one may be, depending on a tensor condition: (weak reference, the condition's line)."""
+
+    __array_priority__ = 100
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+        def __getitem__(self, index: Any) -> Tensor: ...
+        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __iter__(self) -> Any: ...
+        def __neg__(self) -> Tensor: ...
+        def __abs__(self) -> Tensor: ...
+        def __invert__(self) -> Tensor: ...
+        def __add__(self, other: Any) -> Tensor: ...
+        def __eq__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+        def __ne__(self, other: Any) -> Tensor: ...  # type: ignore[override]
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __add__
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lshift__ = __rshift__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def _current(self) -> Any:
+        """The value, as operations here and now must name it."""
+        if self._view is not None:
+            self._view.refresh(self)
+        recording = local.state.recording
+        return self._value if recording is None else recording.value_of(self)
+
+    def _alias(self) -> Tensor:
+        """Another cell with this one's value and gradient edge. It costs no copy."""
+        return wrap(self._current(), self._edge)
+
+    def _will_change(self) -> None:
+        if (recording := local.state.recording) is not None:
+            recording.before_write(self)
+
+    def _hold(self, value: Any, edge: Edge | None) -> None:
+        """Store a value in this cell alone. `core.mutation` has the writes that respect views."""
+        self._will_change()
+        self._value = value
+        self._edge = edge
+        self._stamp = next(_stamps)
+
+    def _version_counter(self) -> list[int]:
+        owner = self
+        while owner._view is not None and (parent := owner._view.parent) is not None:
+            owner = parent
+        if owner._version is None:
+            owner._version = [0]
+        return owner._version
+
+    @property
+    def _type(self) -> Any:
+        """The IR type. Unlike `shape`, its sizes are plain `ir.Size`s that never decide anything."""
+        value = self._value
+        if type(value) is not Value and (recording := local.state.recording) is not None:
+            value = recording.value_of(self)
+        return value.type if type(value) is Value else TensorType(dtypes.BY_NUMPY[value.dtype], value.shape)
+
+    @property
+    def shape(self) -> list[Any]:
+        recording = local.state.recording
+        if recording is None and type(self._value) is not Value:
+            return list(self._value.shape)
+        return [size if type(size) is int else _outward(size) for size in self._type.shape]
+
+    @property
+    def dtype(self) -> DType:
+        value = self._value
+        if type(value) is Value or local.state.recording is not None:
+            return self._type.dtype
+        return dtypes.BY_NUMPY[value.dtype]
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> Any:
+        """The number of elements."""
+        return _outward(self._type.numel)
+
+    @property
+    def stop_gradient(self) -> bool:
+        self._current()  # so that a capture guards on the answer
+        return self._edge is None and not self._wants_grad
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        if bool(stop) == self.stop_gradient:
+            return
+        self._will_change()
+        if self._view is not None:
+            self._view = self._view.with_own_gradient()
+        if not self.dtype.is_inexact:
+            self._wants_grad = not stop
+        elif stop:
+            self._edge, self._parked_edge = None, self._edge
+        else:
+            self._edge, self._parked_edge = self._parked_edge or (Leaf(self), 0), None
+            if (recording := local.state.recording) is not None:
+                recording.started_gradient(self)
+
+    @property
+    def is_leaf(self) -> bool:
+        self._current()
+        edge = self._edge or self._parked_edge
+        return edge is None or type(edge[0]) is Leaf
+
+    def _array(self, reason: str = "reads a tensor's value") -> Array:
+        """The data, which the caller must not change. In a recording this is a graph break."""
+        recording = local.state.recording
+        if recording is not None:
+            return recording.read(self, reason)
+        value = self._current()
+        if type(value) is Value:
+            raise RuntimeError(f"this tensor is a {value.type} of a graph, and has no data outside it")
+        return value  # type: ignore[no-any-return]
+
+    def numpy(self) -> Array:
+        """A copy of the data. Like Paddle's, it gives bfloat16 as the uint16 of its bits."""
+        array = np.array(self._array("calls numpy() on a tensor"), order="C")
+        return array.view(np.uint16) if array.dtype == dtypes.bfloat16.numpy else array
+
+    def tolist(self) -> Any:
+        return self._array("calls tolist() on a tensor").tolist()
+
+    def item(self, *index: int) -> Any:
+        """One element as a Python number: the only one, or the one at a flat or full index."""
+        array = self._array("reads a tensor as a Python number")
+        if not index and array.size != 1:
+            raise ValueError(f"only a tensor of one element is a Python number, not one of shape {list(array.shape)}")
+        return array.item(*index)
+
+    def __bool__(self) -> bool:
+        array = self._array("uses a tensor as a Python condition")
+        if array.size != 1:
+            raise ValueError(f"the truth of a tensor of shape {list(array.shape)} is ambiguous; use any() or all()")
+        return bool(array.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.is_inexact:
+            raise TypeError(f"only an integer tensor can be an index, not a {self.dtype.label} one")
+        return int(self.item())
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return int(self.shape[0])
+
+
+def _outward(size: Any) -> Any:
+    from oarlock.core.symbolic import outward
+
+    return outward(size)

@@ -1,0 +1,113 @@
+"""Views: a view is its parent's cell plus a chain of view operations, redone whenever the parent changes."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.primitive import Primitive
+from oarlock.core.state import grad_mode, local, unrecorded
+from oarlock.core.tensor import Tensor, wrap
+
+Step: TypeAlias = tuple[Primitive, dict[str, Any]]
+
+
+class View(NamedTuple):
+    link: Any
+    steps: tuple[Step, ...]
+    seen: int
+    """The parent's stamp when the view's value was computed."""
+    owns_gradient: bool
+    """It shares only data, as `detach` does. Then its link is weak, so as not to keep the parent's tape alive."""
+
+    @property
+    def parent(self) -> Tensor | None:
+        return self.link() if self.owns_gradient else self.link  # type: ignore[no-any-return]
+
+    def with_own_gradient(self) -> View:
+        return self if self.owns_gradient else View(weakref.ref(self.link), self.steps, self.seen, True)
+
+    def refresh(self, tensor: Tensor) -> None:
+        parent = self.parent
+        if parent is None:
+            tensor._view = None
+            return
+        if parent._view is not None:
+            parent._view.refresh(parent)
+        if parent._stamp == self.seen:
+            return
+        is_real = type(parent._value) is np.ndarray and type(tensor._value) is np.ndarray
+        with unrecorded() if is_real else contextlib.nullcontext():
+            with grad_mode(not self.owns_gradient):
+                fresh = apply_steps(parent, self.steps)
+            tensor._will_change()
+            tensor._view = self._replace(seen=parent._stamp)
+            if self.owns_gradient:
+                replace_data(tensor, fresh)
+            else:
+                tensor._hold(fresh._value, fresh._edge)
+
+
+def apply_steps(x: Tensor, steps: Sequence[Step]) -> Tensor:
+    for definition, attrs in steps:
+        x = definition(x, **attrs)
+    return x if steps else x._alias()
+
+
+def view_of(x: Tensor, *steps: Step) -> Tensor:
+    """Apply view primitives, giving a tensor that shares `x`'s data: a write to either shows in both."""
+    result = apply_steps(x, steps)
+    view = x._view
+    if view is not None and not view.owns_gradient:
+        x, steps = view.link, view.steps + steps
+    if local.state.grad_enabled or x._edge is None:
+        result._view = View(x, steps, x._stamp, False)
+    else:
+        result._edge, result._view = None, View(weakref.ref(x), steps, x._stamp, True)
+    return result
+
+
+def reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
+    """A view with this exact shape, which has no -1."""
+    return view_of(x, (P.reshape, {"shape": tuple(shape)}))
+
+
+def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
+    return view_of(x, (P.transpose, {"perm": tuple(perm)}))
+
+
+def without_gradient(x: Tensor) -> Tensor:
+    """The value alone, sharing nothing."""
+    return wrap(x._current()) if local.state.recording is None else P.detach(x)  # type: ignore[no-any-return]
+
+
+def detached(x: Tensor) -> Tensor:
+    """A view that takes no part in `x`'s gradient."""
+    result, view = without_gradient(x), x._view
+    parent, steps = (view.link, view.steps) if view is not None and not view.owns_gradient else (x, ())
+    result._view = View(weakref.ref(parent), steps, parent._stamp, True)
+    return result
+
+
+def root_of(x: Tensor) -> Tensor:
+    """The cell whose data `x` shares."""
+    while x._view is not None and (parent := x._view.parent) is not None:
+        x = parent
+    return x
+
+
+def replace_data(cell: Tensor, new: Tensor) -> None:
+    """Store a value in one cell, whose gradient keeps going where it went."""
+    edge = cell._edge
+    if edge is None or local.state.recording is None:
+        cell._hold(without_gradient(new)._value, edge)
+        return
+    with grad_mode(True):
+        cell._hold(
+            P.redirect_gradient(without_gradient(new), wrap(local.state.recording.value_of(cell), edge))._value, edge
+        )

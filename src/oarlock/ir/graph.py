@@ -1,0 +1,150 @@
+"""Values, operations and blocks.
+
+A block is a function: it sees only its own arguments, and a region's captured values are operands of the
+operation that owns it. Only size symbols are scoped lexically. Once built, a block is never edited; a pass
+makes a new one, so regions can be shared and every stage of a compilation can be kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from oarlock.ir.location import Location
+from oarlock.ir.sizes import symbols_of
+from oarlock.ir.types import Type
+
+
+class OpDef:
+    """What all operations of one name have in common. Subclasses add the rules of higher layers."""
+
+    registry: ClassVar[dict[str, OpDef]] = {}
+
+    can_fail = False
+    """Running it may raise, so it is never dropped."""
+    defines_sizes = False
+    """Its result types may introduce symbols, whose values only running it reveals."""
+    regions_are_implied = False
+    """Its regions follow from its operand types and attributes, so the text form leaves them out."""
+
+    def __init__(self, name: str) -> None:
+        if name in self.registry:
+            raise ValueError(f"an operation named {name!r} is already defined")
+        self.name = name
+        self.registry[name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
+        """The type rule. Raises ValueError, TypeError or IndexError for operands that do not fit."""
+        raise NotImplementedError
+
+    def implied_regions(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Block, ...]:
+        return ()
+
+
+class Value:
+    """A block's argument or an operation's result."""
+
+    __slots__ = ("op", "type")
+
+    def __init__(self, type_: Type, op: Operation | None = None) -> None:
+        self.type: Any = type_
+        self.op = op
+
+    def produced_by(self, definition: OpDef) -> Operation | None:
+        return self.op if self.op is not None and self.op.definition is definition else None
+
+    def __repr__(self) -> str:
+        return f"<{self.type} from {self.op.definition if self.op else 'an argument'}>"
+
+
+class Operation:
+    __slots__ = ("attrs", "definition", "location", "operands", "regions", "results")
+
+    def __init__(
+        self,
+        definition: OpDef,
+        operands: Sequence[Value],
+        attrs: Mapping[str, Any],
+        result_types: Sequence[Type],
+        regions: Sequence[Block] = (),
+        location: Location | None = None,
+    ) -> None:
+        self.definition: Any = definition
+        self.operands = tuple(operands)
+        self.attrs = attrs
+        self.regions = tuple(regions)
+        self.location = location
+        self.results = tuple([Value(type_, self) for type_ in result_types])
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def result(self) -> Value:
+        (only,) = self.results
+        return only
+
+    @property
+    def can_fail(self) -> bool:
+        return self.definition.can_fail or any(op.can_fail for region in self.regions for op in region.ops)
+
+    def symbols(self) -> frozenset[str]:
+        """Every symbol that it mentions, in its regions too."""
+        found = symbols_of((*self.attrs.values(), *[value.type for value in self.results]))
+        return found.union(*[region.symbols() for region in self.regions])
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.location}>"
+
+
+class Block:
+    __slots__ = ("__weakref__", "arguments", "ops", "results")
+
+    def __init__(
+        self, arguments: Sequence[Value] = (), ops: Sequence[Operation] = (), results: Sequence[Value] = ()
+    ) -> None:
+        self.arguments = list(arguments)
+        self.ops = list(ops)
+        self.results = list(results)
+
+    def add_argument(self, type_: Type) -> Value:
+        self.arguments.append(Value(type_))
+        return self.arguments[-1]
+
+    def walk(self) -> Iterator[Operation]:
+        """Every operation, those in regions included."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+    def uses(self) -> dict[Value, list[Operation | None]]:
+        """The use list of each value. None stands for a use as one of the block's results."""
+        uses: dict[Value, list[Operation | None]] = {value: [] for value in self.arguments}
+        for op in self.ops:
+            for operand in op.operands:
+                uses[operand].append(op)
+            uses.update((result, []) for result in op.results)
+        for result in self.results:
+            uses[result].append(None)
+        return uses
+
+    def symbols(self) -> frozenset[str]:
+        return symbols_of(tuple(value.type for value in self.arguments)).union(*[op.symbols() for op in self.ops])
+
+    def symbol_sources(self) -> dict[str, Value]:
+        """For each symbol in the type of one of this block's values, the first such value."""
+        sources: dict[str, Value] = {}
+        for value in [*self.arguments, *[result for op in self.ops for result in op.results]]:
+            for name in symbols_of(value.type):
+                sources.setdefault(name, value)
+        return sources
+
+    def __str__(self) -> str:
+        from oarlock.ir.printer import to_text
+
+        return to_text(self)

@@ -1,0 +1,43 @@
+"""Where in the user's program an operation came from."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import sys
+from typing import NamedTuple
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+class Location(NamedTuple):
+    file: str
+    line: int
+    function: str = ""
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
+
+    def excerpt(self) -> str:
+        """The place and its source line, as a traceback shows them."""
+        source = linecache.getline(self.file, self.line).strip()
+        return f'  File "{self.file}", line {self.line}, in {self.function}' + (f"\n    {source}" if source else "")
+
+
+def is_library_file(filename: str) -> bool:
+    return filename.startswith(PACKAGE_FOLDER) or filename.endswith(("contextlib.py", "<frozen runpy>"))
+
+
+def user_location() -> Location | None:
+    """The innermost line on the stack that is not oarlock's own."""
+    frame = sys._getframe(1)
+    while is_library_file(frame.f_code.co_filename):
+        if frame.f_back is None:
+            return None
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def located(message: str, location: Location | None) -> str:
+    """An error message followed by the user's line."""
+    return message if location is None else f"{message}\n{location.excerpt()}"

@@ -1,0 +1,39 @@
+"""Runs passes in order, showing each stage to observers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from oarlock.ir.graph import Block
+from oarlock.ir.verifier import VerificationError, verify
+
+Observer = Callable[[str, Any], None]
+
+
+class Pass(NamedTuple):
+    name: str
+    run: Callable[[Any], Any]
+
+
+class PassManager:
+    def __init__(self, passes: Iterable[Pass] = (), *, verify_each: bool = False) -> None:
+        self.passes = list(passes)
+        self.verify_each = verify_each
+        self.observers: list[Observer] = []
+
+    def run(self, program: Any) -> Any:
+        self._show("capture", program)
+        for name, run in self.passes:
+            program = run(program)
+            self._show(name, program)
+        return program
+
+    def _show(self, stage: str, program: Any) -> None:
+        for observer in self.observers:
+            observer(stage, program)
+        if self.verify_each and isinstance(program, Block):
+            try:
+                verify(program)
+            except VerificationError as error:
+                raise VerificationError(f"after {stage}: {error}") from error

@@ -1,0 +1,66 @@
+"""The ways to run a function of tensors. Each mode turns a function into one that must behave the same."""
+
+import contextlib
+
+from oarlock.core import pytree
+from oarlock.core.graph import Graph
+from oarlock.core.recording import trace
+from oarlock.core.settings import settings
+from oarlock.core.tensor import Tensor
+from oarlock.ir.sizes import fresh_symbol
+
+
+@contextlib.contextmanager
+def backend(name):
+    before = settings.backend
+    settings.change(backend=name)
+    try:
+        yield
+    finally:
+        settings.change(backend=before)
+
+
+def _traced(function, symbolic):
+    def call(*args, **kwargs):
+        tensors = [leaf for leaf in pytree.leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        symbols = {size: fresh_symbol() for tensor in tensors for size in tensor.shape[:1] if symbolic and size > 1}
+        types = [t._type.with_shape([symbols.get(n, n) for n in t.shape[:1]] + t.shape[1:]) for t in tensors]
+        outline = []
+
+        def flat(*inputs):
+            rest = iter(inputs)
+            a, k = pytree.map_leaves(lambda leaf: next(rest) if isinstance(leaf, Tensor) else leaf, (args, kwargs))
+            outline.append(function(*a, **k))
+            return [leaf for leaf in pytree.leaves(outline[0]) if isinstance(leaf, Tensor)]
+
+        hints = {symbol.text: size for size, symbol in symbols.items()}
+        block = trace(flat, types, [t._edge is not None for t in tensors], hints=hints)
+        results = iter(Graph(block, "test")(tensors))
+        return pytree.map_leaves(lambda leaf: next(results) if isinstance(leaf, Tensor) else leaf, outline[0])
+
+    return call
+
+
+class Mode:
+    """Use as `with mode as convert: convert(function)(...)`, keeping backward inside the `with`."""
+
+    def __init__(self, name, backend_name, convert):
+        self.name, self.backend_name, self.convert = name, backend_name, convert
+
+    def __enter__(self):
+        self.context = backend(self.backend_name)
+        self.context.__enter__()
+        return self.convert
+
+    def __exit__(self, *error):
+        return self.context.__exit__(*error)
+
+    def __str__(self):
+        return self.name
+
+
+eager = Mode("eager", "cpu", lambda function: function)
+interpreted = Mode("interpreted", "reference", lambda function: _traced(function, symbolic=False))
+native = Mode("native", "cpu", lambda function: _traced(function, symbolic=False))
+symbolic = Mode("symbolic", "cpu", lambda function: _traced(function, symbolic=True))
+MODES = [eager, interpreted, native, symbolic]
