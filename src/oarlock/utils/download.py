@@ -1,0 +1,90 @@
+"""Downloads, cached where Paddle caches them so that files already there are reused."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tarfile
+import tempfile
+import urllib.parse
+import urllib.request
+import zipfile
+from pathlib import Path
+
+from tqdm import tqdm
+
+__all__ = ["WEIGHTS_HOME", "get_path_from_url", "get_weights_path_from_url", "is_url"]
+
+WEIGHTS_HOME = os.path.expanduser("~/.cache/paddle/hapi/weights")
+_TIMEOUT_SECONDS = 60
+
+
+def is_url(path: str) -> bool:
+    """Whether this is an HTTP or HTTPS address."""
+    return path.startswith(("http://", "https://"))
+
+
+def get_weights_path_from_url(url: str, md5sum: str | None = None) -> str:
+    """The local copy of a weights file, downloaded if need be."""
+    return get_path_from_url(url, WEIGHTS_HOME, md5sum)
+
+
+def get_path_from_url(
+    url: str, root_dir: str, md5sum: str | None = None, check_exist: bool = True, decompress: bool = True
+) -> str:
+    """Download a file into `root_dir` unless it is there. Returns its path, or that of what an archive held."""
+    name = Path(urllib.parse.urlsplit(url).path).name
+    if not is_url(url) or name in ("", ".."):
+        raise ValueError(f"{url!r} is not the HTTP or HTTPS address of a file")
+    path = Path(root_dir, name)
+    if not (check_exist and path.is_file() and _has_checksum(path, md5sum)):
+        _download(url, path, md5sum)
+    return str(_unpacked(path) if decompress else path)
+
+
+def _has_checksum(path: Path, md5sum: str | None) -> bool:
+    if md5sum is None:
+        return True
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest() == md5sum.lower()
+
+
+def _download(url: str, path: Path, md5sum: str | None) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # so that a broken download is never found later
+        partial = Path(folder, path.name)
+        try:
+            with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, partial.open("wb") as file:
+                size = response.length
+                with tqdm.wrapattr(file, "write", total=size, desc=path.name, disable=None) as counted:
+                    shutil.copyfileobj(response, counted)
+        except OSError as error:
+            raise RuntimeError(f"cannot download {url} ({error}); you can put the file at {path} yourself") from error
+        if size is not None and partial.stat().st_size != size:
+            raise RuntimeError(f"the download of {url} ended after {partial.stat().st_size} of {size} bytes")
+        if not _has_checksum(partial, md5sum):
+            raise RuntimeError(f"the download of {url} does not have the MD5 sum {md5sum}")
+        partial.replace(path)
+
+
+def _unpacked(path: Path) -> Path:
+    if path.suffix == ".zip":
+        with zipfile.ZipFile(path) as zipped:
+            target, result = _destination(path, zipped.namelist())
+            zipped.extractall(target)
+        return result
+    if {".tar", ".tgz"} & set(path.suffixes):
+        with tarfile.open(path) as tarred:
+            target, result = _destination(path, tarred.getnames())
+            tarred.extractall(target, filter="data")
+        return result
+    return path
+
+
+def _destination(archive: Path, members: list[str]) -> tuple[Path, Path]:
+    """Where to extract, and what to return: an archive without a single top entry gets a folder of its own."""
+    tops = {parts[0] for member in members if (parts := Path(member).parts)}
+    if len(tops) == 1 and not tops & {"..", "/"}:
+        return archive.parent, archive.parent / tops.pop()
+    return archive.with_suffix(""), archive.with_suffix("")
