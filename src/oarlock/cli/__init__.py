@@ -1,0 +1,43 @@
+"""The `oarlock` command. Each subcommand is a module with `add_arguments(parser)` and `main(options)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.metadata
+import sys
+from collections.abc import Sequence
+
+from oarlock.utils.helpers import API_LEVEL
+
+COMMANDS = {
+    "run": "run a Paddle script, with `import paddle` giving oarlock",
+}
+
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    parser = argparse.ArgumentParser(
+        prog="oarlock", description="Train and run Paddle models in generated native code."
+    )
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if arguments[:1] == [name]:  # only the chosen one is imported
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main, parser=command)
+    options = parser.parse_args(arguments)
+    if options.version:
+        print(f"oarlock {importlib.metadata.version('oarlock')} (Paddle API {API_LEVEL})")
+        return 0
+    if options.command is None:
+        parser.error("choose a command: " + ", ".join(COMMANDS))
+    try:
+        return options.main(options)
+    except KeyboardInterrupt:
+        return _INTERRUPTED

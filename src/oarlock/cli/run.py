@@ -1,0 +1,46 @@
+"""`oarlock run`: become a fresh Python that has the import alias, so that all else is exactly as under `python`.
+
+Flags of this command reach the script, and its children, through `environment`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from oarlock.compat.alias import aliased_environment
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "oarlock run [options] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]"
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("-m", dest="kind", action="store_const", const="-m", help="run a module, as `python -m` does")
+    kind.add_argument("-c", dest="kind", action="store_const", const="-c", help="run code, as `python -c` does")
+    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]", help="what to run")
+
+
+def environment(options: argparse.Namespace) -> dict[str, str]:
+    variables = aliased_environment(os.environ)
+    home = Path(__file__).parents[2]
+    if home == Path.cwd():  # `python -m oarlock` found us there, and a script's Python would not
+        variables["PYTHONPATH"] += os.pathsep + str(home)
+    return variables
+
+
+def _interpreter_flags() -> list[str]:
+    flags = [f"-W{option}" for option in sys.warnoptions] + ["-O"] * sys.flags.optimize
+    flags += [f"-X{name}" if value is True else f"-X{name}={value}" for name, value in sys._xoptions.items()]
+    flags += ["-B"] * sys.flags.dont_write_bytecode + ["-s"] * sys.flags.no_user_site
+    return flags + ["-u"] * bool(getattr(sys.stdout, "write_through", False))
+
+
+def main(options: argparse.Namespace) -> int:
+    if not options.program:
+        options.parser.error("name a script, or a module after -m")
+    command = [sys.executable, *_interpreter_flags(), *([options.kind] if options.kind else []), *options.program]
+    if os.name == "nt":  # there, exec returns to the shell while the script still runs
+        return subprocess.call(command, env=environment(options))
+    os.execve(sys.executable, command, environment(options))

@@ -1,0 +1,1 @@
+"""Running Paddle code: the import alias, and the private Paddle names that real scripts use."""

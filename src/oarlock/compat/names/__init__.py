@@ -1,0 +1,20 @@
+"""Paddle's private modules, as far as real scripts use them. `paddle.X` is `names.X` where oarlock has no `X`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import pkgutil
+
+import oarlock
+from oarlock.compat.names.base import core
+from oarlock.utils.helpers import API_LEVEL
+
+
+def attach() -> None:
+    """Give the package the attributes that it has only when it is imported as `paddle`."""
+    for found in pkgutil.iter_modules(__path__):
+        if importlib.util.find_spec(f"oarlock.{found.name}") is None:
+            setattr(oarlock, found.name, importlib.import_module(f"{__name__}.{found.name}"))
+    vars(oarlock).update(paddle=oarlock, __version__=API_LEVEL)
+    vars(importlib.import_module("oarlock.framework")).update(core=core)
