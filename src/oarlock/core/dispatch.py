@@ -222,14 +222,14 @@ class RuleNode(Node):
         self.released, self.saved, self.saved_results = True, {}, ()
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-        results: list[Tensor | None] = []
-        for position, is_wanted in enumerate(wanted):
-            gradient = None
-            if is_wanted and (found := self.op.rules.of(position)):
+        results: list[Tensor | None] = [None] * len(wanted)
+        # Last operand first: an update's gradient is read before its base's is written, which can then be in place.
+        for position in reversed(range(len(wanted))):
+            if wanted[position] and (found := self.op.rules.of(position)):
                 gradient = found[0](*[self._argument(name, grads, position) for name in found[1]])
                 if self.op.broadcasts and gradient is not None:
                     gradient = _fitted(gradient, self.operand_types[position])
-            results.append(gradient)
+                results[position] = gradient
         return results
 
     def _argument(self, name: str, grads: Gradients, position: int) -> Any:

@@ -15,8 +15,9 @@ class CaptureError(RuntimeError):
 class GraphBreak(BaseException):
     """Abandons a speculative region. It is no `Exception`, so that the user's handlers let it pass."""
 
-    def __init__(self, reason: str, hint: str | None = None, at: Location | None = None) -> None:
-        self.reason, self.hint, self.location = reason, hint, at or user_location()
+    def __init__(self, reason: str, hint: str | None = None, error: Exception | None = None) -> None:
+        """`error` is what the region raised, if that is why it is abandoned."""
+        self.reason, self.hint, self.error, self.location = reason, hint, error, user_location()
 
-    def as_error(self) -> CaptureError:
-        return CaptureError(self.reason, self.location, self.hint)
+    def as_error(self) -> Exception:
+        return self.error or CaptureError(self.reason, self.location, self.hint)

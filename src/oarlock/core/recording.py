@@ -295,11 +295,14 @@ class Recording:
         """The Python state that these functions could change, which a region must undo and merge."""
         return []
 
+    def was_joined(self, slot: Any, value: Any) -> None:
+        """A region left a value in a slot. It may hold a `Number` or a sequence until the graph runs."""
+
     def holds_sequence(self, items: list[Any]) -> None:
         """A list now holds a sequence in place of its items, until the graph runs."""
 
-    def holds_number(self, slot: Any) -> None:
-        """A slot now holds a `Number`, perhaps inside a container, until the graph runs."""
+    def has_possible_aliases(self, *tensors: Tensor) -> None:
+        """These tensors' `_possible_aliases` were set, and mean nothing after this recording."""
 
     def decide(self, size: Any, relation: str) -> bool | None:
         """Whether `size == 0` or `size >= 0`, going by the hints if need be. None if only a run can tell."""

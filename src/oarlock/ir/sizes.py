@@ -106,6 +106,11 @@ def fresh_symbol() -> Size:
     return symbol(f"s{next(_numbers)}")
 
 
+def is_newer(name: str, mark: Size) -> bool:
+    """Whether a symbol was made after the fresh symbol `mark`."""
+    return int(name[1:]) > int(mark.text[1:])
+
+
 def _terms(size: Dim) -> Terms:
     return size.terms if isinstance(size, Size) else {(): size}
 

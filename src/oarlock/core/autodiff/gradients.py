@@ -10,11 +10,12 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Carried, Edge, Leaf, reachable
 from oarlock.core.autodiff.walk import add_gradients, walk, with_presence
-from oarlock.core.errors import GraphBreak
+from oarlock.core.errors import CaptureError, GraphBreak
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import local
 from oarlock.core.tensor import CLEARED, Tensor
 from oarlock.core.views import without_gradient
+from oarlock.ir.location import user_location
 
 _hook_numbers = itertools.count()
 
@@ -167,10 +168,12 @@ def _write_grad(tensor: Tensor, grad: Tensor | None) -> None:
 class HookHandle:
     """Removes a gradient hook."""
 
-    def __init__(self, hooks: dict[int, Any], key: int) -> None:
+    def __init__(self, hooks: dict[int, Any] | None, key: int) -> None:
         self._hooks, self._key = hooks, key
 
     def remove(self) -> bool:
+        if self._hooks is None:
+            raise CaptureError("a gradient hook that became part of a graph cannot be removed", user_location())
         if (recording := local.state.recording) is not None:
             recording.interrupt_softly(GraphBreak("removes a gradient hook"))
         return self._hooks.pop(self._key, None) is not None
@@ -183,7 +186,8 @@ def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Ho
     if (recording := local.state.recording) is not None:
         from oarlock.core.autodiff.custom import record_hook
 
-        record_hook(recording, tensor, hook)
+        if record_hook(recording, tensor, hook):
+            return HookHandle(None, 0)
     edge, key = exposed_edge(tensor), next(_hook_numbers)
     if edge is None:
         return HookHandle({}, key)

@@ -96,6 +96,7 @@ from oarlock.core.primitives.movement import (
     gather,
     pad,
     scatter,
+    sections,
     true_positions,
     update_slice,
 )
@@ -190,6 +191,7 @@ __all__ = [
     "scalar",
     "scatter",
     "scramble",
+    "sections",
     "sequence_add",
     "sequence_empty",
     "sequence_length",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -42,6 +43,29 @@ def _concat_vjp(grad: Tensor, position: int, types: Sequence[TensorType], axis: 
 )
 def concatenate(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
+
+
+def _split_type(x: TensorType, *, axis: int, lengths: Shape) -> list[TensorType]:
+    expect_equal(sum(lengths), x.shape[axis], f"sections of {list(lengths)} do not add up to {x.shape[axis]}")
+    return [x.with_shape(replaced(x.shape, axis, length)) for length in lengths]
+
+
+def _lower_split(x: Tensor, *, axis: int, lengths: Shape) -> list[Tensor]:
+    return [
+        P.narrow(x, axis, start, length) for start, length in zip(itertools.accumulate(lengths, initial=0), lengths)
+    ]
+
+
+@primitive(
+    Kind.MOVEMENT,
+    _split_type,
+    {"x": lambda grad, axis: concatenate(*grad, axis=axis)},
+    result_count=None,
+    lowering=_lower_split,
+)
+def sections(x: Array, *, axis: int, lengths: tuple[int, ...]) -> list[Array]:
+    """Consecutive slices. Unlike separate ones, their gradient is one concatenation."""
+    return np.split(x, list(itertools.accumulate(lengths[:-1])), axis)
 
 
 def _owned_copy(x: Array, like: Array) -> Array:

@@ -1,0 +1,191 @@
+"""Gradients that the user supplies: `PyLayer.backward` and hooks.
+
+In a recording, a backward without Python effects becomes the region of a `custom_gradient` operation.
+Any other stays Python, on the tape between two compiled segments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.tape import Gradients, Node, next_number
+from oarlock.core.control.arm import Arm, close_over
+from oarlock.core.dispatch import Kind, Op
+from oarlock.core.errors import GraphBreak
+from oarlock.core.evaluate import evaluate
+from oarlock.core.recording import Recording
+from oarlock.core.state import call_user, grad_mode, local, unrecorded
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Block, Operation, Type, Value
+
+Backward: TypeAlias = Callable[[Gradients], Gradients]
+"""From the outputs' gradients to the inputs'. It must run the user's code through `call_user`."""
+
+
+class CustomNode(Node):
+    def __init__(
+        self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, *, is_recorded: bool
+    ) -> None:
+        self.function: Backward | None = backward
+        self.edges = [tensor._edge for tensor in inputs]
+        self.number, self.output_count, self.runs_user_code = next_number(), len(outputs), not is_recorded
+        for number, output in enumerate(outputs):
+            output._edge = (self, number) if output.dtype.is_inexact else None
+
+    def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+        assert self.function is not None
+        return self.function(grads)
+
+    def release(self) -> None:
+        self.released, self.function = True, None
+
+
+def attach_backward(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, *, uses: Sequence[Callable[..., Any]] = ()
+) -> None:
+    """Make `outputs`, cells that were computed without the tape, send their gradients through `backward`.
+
+    `uses` are the user's functions that it calls, whose surroundings a recording must not let it change.
+    """
+    recording = local.state.recording
+    if not local.state.grad_enabled or all(tensor.stop_gradient or tensor._edge is None for tensor in inputs):
+        return
+    if recording is not None:
+        try:
+            _record(recording, inputs, outputs, backward, uses)
+            return
+        except GraphBreak as cause:
+            recording.interrupt_softly(cause)
+    with unrecorded():
+        for tensor in (*inputs, *outputs):
+            tensor._current()
+        CustomNode(inputs, outputs, backward, is_recorded=False)
+
+
+def _record(
+    recording: Recording,
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    backward: Backward,
+    uses: Sequence[Any] = (),
+) -> None:
+    def path() -> Gradients:
+        grads = [recording.frame.argument(type_, tracked=type_.dtype.is_inexact) for type_ in types]
+        with grad_mode(True):
+            return backward(grads)
+
+    types, slots = [output._type for output in outputs], recording.slots_of(*uses)
+    before = [slot.get() for slot in slots]
+    arm = Arm(recording, slots, path)
+    if arm.written_cells() or not all(map(_is_unchanged, before, arm.values)):
+        raise GraphBreak("a custom backward changes state outside it")
+    reached = tuple(grad is not None for grad in arm.result)
+    arm.finish([grad for grad in arm.result if grad is not None])
+    (region,), captured = close_over([arm], len(outputs))
+    with grad_mode(True):
+        op, results = recording.emit(
+            custom_gradient,
+            [*outputs, *inputs, *captured],
+            {"outputs": len(outputs), "reached": reached},
+            types,
+            [region],
+        )
+    _attach_region(op, [*outputs, *inputs, *captured], results, {})
+    for output, result in zip(outputs, results):
+        output._hold(result._value, result._edge)
+
+
+def _is_unchanged(before: Any, after: Any) -> bool:
+    if isinstance(before, dict) and isinstance(after, dict):
+        before, after = [*before, *before.values()], [*after, *after.values()]
+    if isinstance(before, list) and isinstance(after, list):
+        return len(before) == len(after) and all(a is b for a, b in zip(before, after))
+    return before is after
+
+
+def _attach_region(
+    op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor], sizes: Mapping[str, Any]
+) -> None:
+    count, reached = len(results), op.attrs["reached"]
+    types = [result._type for result in results]
+
+    def backward(grads: Gradients) -> Gradients:
+        given = [P.zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types)]
+        saved = [wrap(value, edge if local.state.grad_enabled else None) for value, edge in captured]
+        found = iter(evaluate(op.regions[0], given + saved, sizes))
+        return [next(found) if flag else None for flag in reached]
+
+    CustomNode(operands[count : count + len(reached)], results, backward, is_recorded=True)
+    # A saved output counts as the operation's result, so that a second derivative comes back through it.
+    as_result = dict(zip(op.operands, results))
+    tensors = [as_result.get(value, tensor) for value, tensor in zip(op.operands, operands)]
+    captured = [(tensor._current(), tensor._edge) for tensor in tensors[count + len(reached) :]]
+    assert local.state.recording is not None
+    local.state.recording.track(results)
+
+
+def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> bool:
+    """Make a hook part of the graph. False if it has to stay Python, to be put on the tape as in eager."""
+
+    def backward(grads: Gradients) -> Gradients:
+        changed = call_user(hook, grads[0])
+        return [grads[0] if changed is None else changed]
+
+    value, cause = tensor._value, GraphBreak("registers a hook on a tensor that has been used already")
+    if type(value) is not Value:
+        recording.effect("registers a gradient hook")
+        return False
+    is_unused = value in recording.frame.carries_gradient and not any(
+        value in op.operands for op in recording.frame.block.ops
+    )
+    if is_unused and not tensor.is_leaf:
+        hooked = P.detach(tensor)
+        try:
+            _record(recording, [tensor], [hooked], backward, [hook])
+        except GraphBreak as impure:
+            cause = impure
+        else:
+            tensor._value, tensor._edge = hooked._value, hooked._edge
+            return True
+    recording.interrupt_softly(cause)
+    return False
+
+
+class _CustomGradient(Op):
+    result_count = None
+
+    def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
+        return list(operands[: attrs["outputs"]])
+
+    def interpret(self, op: Operation, operands: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
+        return list(operands[: len(op.results)])
+
+    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Any]) -> Sequence[Tensor]:
+        recording, count, reached = local.state.recording, len(op.results), op.attrs["reached"]
+        assert recording is not None
+        results, inputs = [P.detach(tensor) for tensor in operands[:count]], operands[count : count + len(reached)]
+        if all(tensor._edge is None for tensor in inputs):
+            return results
+        if recording.is_final:
+            _attach_region(op, operands, results, sizes)
+            return results
+
+        def backward(grads: Any) -> Gradients:
+            as_result = dict(zip(op.operands, results))
+            saved = [as_result.get(value, tensor) for value, tensor in zip(op.operands, operands)][
+                count + len(reached) :
+            ]
+            found = iter(evaluate(op.regions[0], [*grads, *saved], sizes))
+            return [next(found) if flag else None for flag in reached]
+
+        _record(recording, inputs, results, backward)
+        return results
+
+
+def _custom_gradient(*outputs_inputs_and_captured: Tensor) -> None:
+    """Passes its first `outputs` operands on. Its region is their VJP, for those of the next operands that are `reached`."""
+
+
+custom_gradient = _CustomGradient(_custom_gradient, Kind.CONTROL, None, "custom_gradient")

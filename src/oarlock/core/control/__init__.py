@@ -1,0 +1,1 @@
+"""Branches and loops on tensor conditions: recording them as regions, and differentiating those."""

@@ -1,0 +1,164 @@
+"""Records one path speculatively: whatever it changes is noted, then undone."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.control.joining import Slot, Unjoinable
+from oarlock.core.conversion import astype
+from oarlock.core.errors import GraphBreak
+from oarlock.core.known_values import known_array
+from oarlock.core.recording import Frame, Recording, restore
+from oarlock.core.shapes import expect_equal, sizes_equal
+from oarlock.core.state import grad_mode, local
+from oarlock.core.symbolic import Number, SymbolicInt
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.views import replace_data, root_of, without_gradient
+from oarlock.ir import Block, SequenceType, Size, Type, Value, dtypes, sizes
+from oarlock.ir.types import common_element, without_symbols
+
+
+def as_condition(test: Any, *, folds_true: bool = True) -> bool | Tensor:
+    """A Python bool if the test can be decided now, else a bool scalar that the graph will compute."""
+    recording = local.state.recording
+    if type(test) in (Number, SymbolicInt):
+        if test.is_decidable:
+            return bool(test)
+        test = test.as_tensor()
+    if recording is None or not isinstance(test, Tensor):
+        return bool(test)
+    expect_equal(test._type.numel, 1, f"the truth of a tensor of shape {test.shape} is ambiguous; use any() or all()")
+    condition = astype(P.reshape(test, shape=()), dtypes.bool_)
+    known = known_array(recording, condition)
+    return condition if known is None or (known and not folds_true) else bool(known)
+
+
+class Arm:
+    def __init__(self, recording: Recording, slots: Sequence[Slot], path: Callable[[], Any]) -> None:
+        self.recording, self.frame = recording, Frame()
+        self._written: dict[int, tuple[Tensor, dict[str, Any]]] = {}
+        before = [slot.get() for slot in slots]
+        try:
+            with self.resumed():
+                self.result = path()
+                self.values = [slot.get() for slot in slots]
+        except Exception as error:
+            raise GraphBreak(f"raises {type(error).__name__} under a tensor condition", error=error) from None
+        finally:
+            for slot, value in zip(slots, before):
+                slot.set(value)
+        self.contents = {id(s.container): value for s, value in zip(slots, self.values) if s.container is not None}
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Record more at the end of the path, with cells as it left them."""
+        self.recording.frames.append(self.frame)
+        for tensor, fields in self._written.values():
+            restore(tensor, fields)
+        try:
+            yield
+        finally:
+            self.recording.frames.pop()
+            self._written = {key: (tensor, dict(vars(tensor))) for key, (tensor, _) in self.frame.undo.items()}
+            self.frame.roll_back()
+
+    def written_cells(self) -> dict[int, tuple[Tensor, bool]]:
+        """Each outside cell that got a new value, by id, and whether its gradient still goes where it went."""
+        cells = {}
+        for key, (tensor, fields) in self._written.items():
+            view, is_written = fields.get("_view"), fields.get("_stamp", 0) != tensor._stamp
+            if fields.get("_grad") is not tensor._grad or fields.get("_present") is not tensor._present:
+                raise GraphBreak("creates or clears a gradient under a tensor condition", "do that outside it")
+            if view is not None and not view.owns_gradient and view[:2] == (tensor._view or ())[:2]:
+                continue  # only refreshed; its parent is what changed
+            if is_written:
+                cells[key] = tensor, tensor._edge is not None and fields.get("_edge") == tensor._edge
+            elif fields.get("_edge") != tensor._edge:
+                raise GraphBreak("changes stop_gradient under a tensor condition", "use detach() instead")
+        return cells
+
+    def outside_root(self, value: Any) -> Tensor | None:
+        """The cell from before the region whose data a value shares, if there is one."""
+        if not isinstance(value, Tensor):
+            return None
+        root = root_of(value)
+        return None if type(root._value) is Value and root._value in self.frame.carries_gradient else root
+
+    def finish(self, results: Sequence[Tensor]) -> None:
+        with self.resumed(), grad_mode(True):
+            self.frame.block.results = [self.recording.operand(result) for result in results]
+
+
+def cell_value(cell: Tensor, keeps_gradient: bool) -> Tensor:
+    return without_gradient(cell) if keeps_gradient else cell._alias()
+
+
+def set_cell(cell: Tensor, keeps_gradient: bool, value: Tensor) -> None:
+    if keeps_gradient:
+        replace_data(cell, value)
+    else:
+        cell._hold(value._value, value._edge)
+
+
+def close_over(arms: Sequence[Arm], own_arguments: int = 0) -> tuple[list[Block], list[Tensor]]:
+    """The arms' blocks, all taking the same captured values after their own arguments, and those values."""
+    imports = [{(i.value, i.edge): i.argument for i in arm.frame.imports.values()} for arm in arms]
+    captured = list(dict.fromkeys(key for found in imports for key in found))
+    blocks = []
+    for arm, found in zip(arms, imports):
+        block = arm.frame.block
+        taken = [found.get(key) or Value(key[0].type) for key in captured]
+        blocks.append(Block(block.arguments[:own_arguments] + taken, block.ops, block.results))
+    return blocks, [wrap(value, edge) for value, edge in captured]
+
+
+def note_possible_aliases(tensors: Sequence[Tensor], others: Sequence[Sequence[Tensor | None]]) -> None:
+    """Remember that each tensor may share data with those `others`, so that a write to either is refused."""
+    assert local.state.recording is not None
+    origin = local.state.recording.where()
+    for tensor, partners in zip(tensors, others):
+        for other in partners:
+            if other is not None and other is not tensor:
+                tensor._possible_aliases += ((weakref.ref(other), origin), *other._possible_aliases)
+                living = [entry for entry in other._possible_aliases if entry[0]() is not None]
+                other._possible_aliases = (*living, (weakref.ref(tensor), origin))
+                local.state.recording.has_possible_aliases(tensor, other)
+
+
+class Generalizer:
+    """Finds a type for both sides of each pair. Sizes that differ in the same way share one new symbol."""
+
+    def __init__(self, recording: Recording, mark: Size, paths: tuple[str, str]) -> None:
+        """Symbols newer than `mark` belong to the region, and cannot be named outside it."""
+        self.recording, self.mark, self.paths = recording, mark, paths
+        self.symbols: dict[Any, Size] = {}
+
+    def is_hidden(self, size: Any) -> bool:
+        return any(
+            sizes.is_newer(name, self.mark) and name not in self.recording.hints for name in sizes.symbols_of(size)
+        )
+
+    def common(self, name: str, a: Any, b: Any) -> Type:
+        if type(a) is type(b) and a.dtype is b.dtype:
+            if isinstance(a, SequenceType):
+                try:
+                    joint = SequenceType(a.dtype, common_element(a.element, b.element))
+                except TypeError as error:
+                    raise Unjoinable(f"{name}: {error}") from None
+                hidden = frozenset(name for name in sizes.symbols_of(joint) if self.is_hidden(sizes.symbol(name)))
+                return without_symbols(joint, hidden)  # type: ignore[no-any-return]
+            if a.ndim == b.ndim:
+                return a.with_shape(map(self._size, a.shape, b.shape))  # type: ignore[no-any-return]
+        raise Unjoinable(
+            f"{name} is a {a} {self.paths[0]} but a {b} {self.paths[1]}",
+            "a tensor condition must keep each variable's dtype and rank; cast or reshape it first",
+        )
+
+    def _size(self, a: Any, b: Any) -> Any:
+        if not self.is_hidden((a, b)) and sizes_equal(a, b):
+            return a
+        return self.symbols.setdefault((a, b), sizes.fresh_symbol())

@@ -1,0 +1,263 @@
+"""`while`: a region that runs as long as the condition that it returns holds.
+
+The operation takes the first condition, the carries, then the captured values. Its region takes the carries
+and the captured values, and returns the next condition and the next carries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.region_node import RegionNode
+from oarlock.core.autodiff.tape import Carried, next_number
+from oarlock.core.control.arm import (
+    Arm,
+    Generalizer,
+    as_condition,
+    cell_value,
+    close_over,
+    note_possible_aliases,
+    set_cell,
+)
+from oarlock.core.control.branch import check_region_signatures, install
+from oarlock.core.control.joining import (
+    Box,
+    Builder,
+    Form,
+    Join,
+    Slot,
+    Unjoinable,
+    adapted_tensor,
+    own_tensor,
+    tensor_in,
+)
+from oarlock.core.dispatch import Kind, Op
+from oarlock.core.errors import GraphBreak
+from oarlock.core.evaluate import evaluate
+from oarlock.core.recording import Recording
+from oarlock.core.state import grad_mode, local
+from oarlock.core.tensor import Tensor
+from oarlock.core.views import root_of
+from oarlock.ir import Block, Operation, Type, dtypes, sizes
+
+_PATHS = ("before the loop", "after a trip")
+_MOST_RECORDINGS = 24
+
+
+def loop(test: Callable[[], Any], body: Callable[[], Any], slots: Callable[[], Sequence[Slot]]) -> None:
+    """`while test(): body()`. Python runs the trips that it can decide; the rest become a region.
+
+    `slots` lists the Python state that the two may change, which the region then carries.
+    """
+
+    def next_condition() -> bool | Tensor:
+        return as_condition(test(), folds_true=False)
+
+    def trip() -> bool | Tensor:
+        body()
+        return next_condition()
+
+    condition, may_peel = next_condition(), True
+    while condition is not False:
+        recording = local.state.recording
+        if isinstance(condition, Tensor) and recording is not None:
+            unset: list[Unjoinable] = []
+
+            def region(
+                condition: Tensor = condition,
+                recording: Recording = recording,
+                unset: Any = unset,
+                may_peel: bool = may_peel,
+            ) -> None:
+                try:
+                    _Loop(recording, slots(), trip).record(condition)
+                except Unjoinable as problem:
+                    if recording.may_break or not (may_peel and problem.first_is_unset):
+                        raise
+                    unset.append(problem)
+
+            if not recording.attempt(region):
+                if not condition:
+                    return
+            elif unset:  # the first trip gives it a value, so one graph will do as long as there is a first trip
+                P.require(
+                    condition, condition, error="RuntimeError", problem=f"the loop made no trip, and {unset[0].reason}"
+                )
+                may_peel = False
+            else:
+                return
+        condition = trip()
+
+
+def carry(test: Callable[..., Any], step: Callable[..., Sequence[Any]], state: Sequence[Any]) -> list[Any]:
+    """`while test(*state): state = step(*state)`, for functions without Python effects."""
+    boxes = [Box(f"loop variable {number}", value) for number, value in enumerate(state)]
+
+    def body() -> None:
+        for box, value in zip(boxes, step(*[box.value for box in boxes]), strict=True):
+            box.value = value
+
+    loop(lambda: test(*[box.value for box in boxes]), body, lambda: boxes)
+    return [box.value for box in boxes]
+
+
+class _Carry(NamedTuple):
+    name: str
+    form: Form
+    type: Type
+    tracked: bool
+    initial: Any
+
+
+class _Loop:
+    """Records the body again and again, carrying more or wider values each time, until nothing changes."""
+
+    def __init__(self, recording: Recording, slots: Sequence[Slot], trip: Callable[[], bool | Tensor]) -> None:
+        self.recording, self.slots, self.trip = recording, slots, trip
+        self.mark, self.started = sizes.fresh_symbol(), next_number()
+        self.carries: list[_Carry] = []
+        self.cells: dict[int, tuple[Tensor, bool]] = {}
+        self.builders: list[Builder] = [lambda tensors, value=slot.get(): value for slot in slots]  # type: ignore[misc]
+        self.contents = {id(slot.container): slot.get() for slot in slots if slot.container is not None}
+        self.guards_aliases = recording.checks_writes and not recording.trusts_sizes
+
+    def record(self, condition: Tensor) -> None:
+        for _ in range(_MOST_RECORDINGS):
+            arguments: list[Tensor] = []
+            arm = Arm(self.recording, self.slots, lambda arguments=arguments: self._enter(arguments))  # type: ignore[misc]
+            before = self._signature()
+            updates, sources = self._widen(arm, arguments)
+            if self._signature() == before:
+                self._emit(condition, arm, updates, sources)
+                return
+        raise GraphBreak("the types of a loop's variables never settle")
+
+    def _enter(self, arguments: list[Tensor]) -> Tensor:
+        frame = self.recording.frame
+        for carried in self.carries:
+            arguments.append(frame.argument(carried.type, tracked=carried.tracked))
+            arguments[-1]._edge = (Carried(self.started), 0) if carried.tracked else None
+        self._install(arguments)
+        if self.guards_aliases:
+            note_possible_aliases(
+                arguments, [[root_of(c.initial)] if isinstance(c.initial, Tensor) else [] for c in self.carries]
+            )
+        condition = self.trip()
+        return condition if isinstance(condition, Tensor) else P.scalar(condition, dtypes.bool_)
+
+    def _install(self, tensors: Sequence[Tensor]) -> list[Any]:
+        values = [build(tensors) for build in self.builders]
+        for slot, value in zip(self.slots, values):
+            slot.set(value)
+        for (cell, keeps_gradient), value in zip(self.cells.values(), values[len(self.slots) :]):
+            set_cell(cell, keeps_gradient, value)
+        return values
+
+    def _signature(self) -> Any:
+        numbers: dict[str, Any] = {}
+        for carried in self.carries:
+            for name in sorted(sizes.symbols_of(carried.type)):
+                if sizes.is_newer(name, self.mark):
+                    numbers.setdefault(name, sizes.symbol(f"n{len(numbers)}"))
+        carries = [(c.form, sizes.substitute(c.type, numbers), c.tracked) for c in self.carries]
+        return carries, [keeps for _, keeps in self.cells.values()]
+
+    def _widen(self, arm: Arm, arguments: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+        """Carry whatever this recording changed. Returns each carry's next value, as a tensor and as it was left."""
+        known = {id(argument): carried for argument, carried in zip(arguments, self.carries)}
+        entry = [build(arguments) for build in self.builders]
+        for key, (cell, keeps_gradient) in arm.written_cells().items():
+            if key not in self.cells:
+                entry.append(cell_value(cell, keeps_gradient))
+            elif self.cells[key][1] and not keeps_gradient:
+                entry[len(self.slots) + list(self.cells).index(key)] = cell._alias()
+            self.cells[key] = cell, keeps_gradient and self.cells.get(key, (cell, True))[1]
+        join = Join([self.contents, arm.contents], paths=_PATHS, carried=known.keys())
+        names = [slot.name for slot in self.slots] + ["a tensor that is changed in place"] * len(self.cells)
+        with arm.resumed():
+            exit_values = arm.values + [cell_value(*cell) for cell in self.cells.values()]
+            self.builders = list(map(join.join, names, entry, exit_values))
+            updates: list[Any] = [own_tensor(pair, 1) for pair in join.pairs]
+        generalizer, self.carries = Generalizer(self.recording, self.mark, _PATHS), []
+        for number, pair in enumerate(join.pairs):
+            old, new = known.get(id(tensor_in(pair.sides[0]))), updates[number]
+            if old is not None:
+                first_type, tracked, initial = (
+                    old.type if old.form is pair.form is not Form.NUMBER else None,
+                    old.tracked,
+                    old.initial,
+                )
+            else:
+                first = own_tensor(pair, 0)
+                first_type, tracked, initial = (
+                    None if first is None else first._type,
+                    first is not None and first._edge is not None,
+                    pair.sides[0],
+                )
+            if new is None:
+                with arm.resumed():
+                    new = updates[number] = adapted_tensor(
+                        pair.name, pair.sides[1], first_type or old.type, lambda size: False
+                    )  # type: ignore[union-attr]
+            type_ = generalizer.common(pair.name, first_type or new._type, new._type)
+            self.carries.append(_Carry(pair.name, pair.form, type_, tracked or new._edge is not None, initial))
+        return updates, [pair.sides[1] for pair in join.pairs]
+
+    def _emit(self, condition: Tensor, arm: Arm, updates: list[Tensor], sources: list[Any]) -> None:
+        recording = self.recording
+        arm.finish([arm.result, *updates])
+        regions, captured = close_over([arm], len(self.carries))
+        is_hidden = Generalizer(recording, self.mark, _PATHS).is_hidden
+        operands = [condition, *[adapted_tensor(c.name, c.initial, c.type, is_hidden) for c in self.carries], *captured]
+        tracked = [carried.tracked for carried in self.carries]
+        with grad_mode(True):
+            op, results = recording.emit(while_loop, operands, {}, [c.type for c in self.carries], regions)
+        RegionNode(op, operands, results, tracked, lambda *arguments: _derive(tracked, *arguments))
+        recording.track(results)
+        install(recording, self.slots, self._install(results))
+        if self.guards_aliases:
+            firsts = [root_of(c.initial) if isinstance(c.initial, Tensor) else None for c in self.carries]
+            passed_on = [arm.outside_root(source) for source in sources]
+            note_possible_aliases(results, list(zip(firsts, passed_on)))
+
+
+def _derive(*arguments: Any) -> Any:
+    from oarlock.core.control.loop_gradient import derive
+
+    return derive(*arguments)
+
+
+class _While(Op):
+    defines_sizes = True
+    result_count = None
+
+    def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
+        check_region_signatures(operands, regions, count=1)
+        condition, *updates = regions[0].results
+        carries = regions[0].arguments[: len(updates)]
+        if condition.type != operands[0] or [v.type.dtype for v in updates] != [v.type.dtype for v in carries]:
+            raise TypeError("the region must return a condition, then a value for each carry")
+        return [value.type for value in carries]
+
+    def interpret(self, op: Operation, operands: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
+        condition, carries, captured = operands[0], operands[1 : 1 + len(op.results)], operands[1 + len(op.results) :]
+        while condition:
+            condition, *carries = run(op.regions[0], [*carries, *captured])
+        return list(carries)
+
+    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Any]) -> Sequence[Tensor]:
+        state, captured = operands[: 1 + len(op.results)], operands[1 + len(op.results) :]
+
+        def step(condition: Tensor, *carries: Tensor) -> list[Tensor]:
+            return evaluate(op.regions[0], [*carries, *captured], sizes)
+
+        return carry(lambda condition, *carries: condition, step, state)[1:]
+
+
+def _while_loop(condition: Tensor, *carries_and_captured: Tensor) -> None:
+    """Runs its region on the carries until the condition fails."""
+
+
+while_loop = _While(_while_loop, Kind.CONTROL, None, "while_loop")
