@@ -1,7 +1,130 @@
 """A deep-learning framework and optimizing compiler with PaddlePaddle's programming model."""
+# ruff: noqa: F401
 
+import importlib as _importlib
+import importlib.util as _util
+import math as _math
+import typing as _typing
+
+from oarlock import device as device
+from oarlock import tensor as tensor
+from oarlock import version as version
 from oarlock.compiler import driver as _driver
 from oarlock.core import engine as _engine
-from oarlock.core.tensor import Tensor as Tensor
+from oarlock.core.settings import get_default_dtype, get_flags, set_default_dtype, set_flags
+from oarlock.core.tensor import Tensor
+from oarlock.device import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
+    CustomPlace,
+    XPUPlace,
+    get_cudnn_version,
+    get_device,
+    is_compiled_with_cinn,
+    is_compiled_with_cuda,
+    is_compiled_with_custom_device,
+    is_compiled_with_distribute,
+    is_compiled_with_rocm,
+    is_compiled_with_xpu,
+    set_device,
+)
+from oarlock.ir.dtypes import DType as dtype
+from oarlock.ir.dtypes import (
+    bfloat16,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+)
+from oarlock.ir.dtypes import bool_ as bool
+from oarlock.tensor.attribute import finfo, iinfo
+
+if _typing.TYPE_CHECKING:
+    from oarlock import (
+        amp,
+        autograd,
+        callbacks,
+        distributed,
+        distribution,
+        fft,
+        framework,
+        hapi,
+        incubate,
+        inference,
+        io,
+        jit,
+        linalg,
+        metric,
+        nn,
+        onnx,
+        optimizer,
+        pir,
+        pir_utils,
+        profiler,
+        regularizer,
+        signal,
+        sparse,
+        static,
+        utils,
+        vision,
+    )
+    from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+    from oarlock.distributed import DataParallel
+    from oarlock.framework import LazyGuard, ParamAttr, create_parameter, in_dynamic_mode
+    from oarlock.framework.io import load, save
+    from oarlock.hapi import Model, flops, summary
+    from oarlock.static import disable_static, enable_static
+    from oarlock.tensor import *  # noqa: F403
+
+__version__ = version.full_version
+
+half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
+e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
+
+_SUBPACKAGES = (
+    "amp", "autograd", "callbacks", "distributed", "distribution", "fft", "framework", "hapi", "incubate", "inference",
+    "io", "jit", "linalg", "metric", "nn", "onnx", "optimizer", "pir", "pir_utils", "profiler", "regularizer", "signal",
+    "sparse", "static", "utils", "vision",
+)  # fmt: skip
+_NAMES_BY_MODULE = {
+    "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
+    "distributed": ("DataParallel",),
+    "framework": ("LazyGuard", "ParamAttr", "create_parameter", "in_dynamic_mode"),
+    "framework.io": ("load", "save"),
+    "hapi": ("Model", "flops", "summary"),
+    "static": ("disable_static", "enable_static"),
+}
+_MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    """Import a subpackage when it is first used, which keeps `import oarlock` quick."""
+    if name in _SUBPACKAGES:
+        return _importlib.import_module(f"{__name__}.{name}")
+    if name in _MODULE_OF:
+        found = globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        return found
+    if name.startswith("_") or _util.find_spec(f"{__name__}.{name}"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from oarlock.utils.missing import missing_name
+
+    raise missing_name(__name__, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_SUBPACKAGES, *_MODULE_OF})
+
+
+globals().update(tensor.FUNCTIONS)
+__all__ = [
+    name for name in __dir__() if not name.startswith("_") and name not in (*_SUBPACKAGES, "compiler", "core", "ir")
+]
 
 _engine.install(_driver.compile_block)

@@ -1,0 +1,72 @@
+"""Reading the arguments that several tensor functions share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from oarlock.core.conversion import astype, wider_dtype
+from oarlock.core.known_values import known_contents
+from oarlock.core.shapes import normalize_axis
+from oarlock.core.state import local
+from oarlock.core.symbolic import outward
+from oarlock.core.tensor import Tensor
+
+
+def is_literal(size: Any, number: int) -> bool:
+    """Whether a size is this plain integer. Asking decides nothing about a symbolic one."""
+    return type(size) is int and size == number
+
+
+def integers(items: Any) -> list[int]:
+    """One integer or several, in a list or a tensor, as Python integers."""
+    if isinstance(items, Tensor):
+        items = items.tolist()
+    is_list = isinstance(items, Iterable) and getattr(items, "ndim", 1)
+    return [operator.index(item) for item in (items if is_list else [items])]
+
+
+def distinct_axes(axes: Any, ndim: int) -> list[int]:
+    """Axes counted from the front, in the order given."""
+    positions = [normalize_axis(axis, ndim) for axis in integers(axes)]
+    if len(set(positions)) != len(positions):
+        raise ValueError(f"axes {integers(axes)} name one axis twice")
+    return positions
+
+
+def tensor_list(tensors: Any, function: str) -> list[Tensor]:
+    """A non-empty list or tuple of tensors."""
+    if not isinstance(tensors, list | tuple) or not all(isinstance(item, Tensor) for item in tensors):
+        raise TypeError(f"{function} takes a list or tuple of tensors")
+    if not tensors:
+        raise ValueError(f"{function} needs at least one tensor")
+    return list(tensors)
+
+
+def with_common_dtype(tensors: Sequence[Tensor], function: str) -> list[Tensor]:
+    """Tensors of one dtype. Only floating-point and complex ones are promoted."""
+    dtype = tensors[0].dtype
+    for tensor in tensors:
+        if tensor.dtype is not dtype:
+            if not (dtype.is_inexact and tensor.dtype.is_inexact):
+                raise TypeError(
+                    f"{function}: the tensors must have one dtype, not {dtype.label} and {tensor.dtype.label}"
+                )
+            dtype = wider_dtype(dtype, tensor.dtype)
+    return [astype(tensor, dtype) for tensor in tensors]
+
+
+def building_static_program() -> bool:
+    """For the few arguments that Paddle refuses in static programs only."""
+    recording = local.state.recording
+    return recording is not None and not recording.ends
+
+
+def known_size(tensor: Tensor) -> Any:
+    """The value of a tensor of one integer if no graph has to run to find it, or else the tensor."""
+    if not tensor.dtype.is_integer or tensor._type.numel != 1:
+        return tensor
+    recording = local.state.recording
+    known = tensor._array() if recording is None else known_contents(recording, tensor)
+    return tensor if known is None else outward(known.item())

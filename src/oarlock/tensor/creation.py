@@ -1,0 +1,287 @@
+"""Making tensors."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import mutation
+from oarlock.core import primitives as P
+from oarlock.core.conversion import as_tensor, astype, default_dtype_of, number_category
+from oarlock.core.settings import settings
+from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, size_max
+from oarlock.core.symbolic import Number, SymbolicInt
+from oarlock.core.tensor import Tensor
+from oarlock.core.views import without_gradient
+from oarlock.device.places import as_place
+from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+from oarlock.tensor.arguments import building_static_program, known_size, tensor_list
+from oarlock.tensor.keywords import spread
+
+__all__ = [
+    "arange",
+    "asarray",
+    "assign",
+    "clone",
+    "complex",
+    "empty",
+    "empty_like",
+    "eye",
+    "from_numpy",
+    "full",
+    "full_like",
+    "linspace",
+    "logspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "polar",
+    "range",
+    "to_tensor",
+    "zeros",
+    "zeros_like",
+]
+
+
+def _dtype_or(dtype: DTypeLike | None, default: DType | None = None) -> DType:
+    return (default or settings.default_dtype) if dtype is None else as_dtype(dtype)
+
+
+def to_tensor(data: Any, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
+    """A new leaf tensor with a copy of a number, a nested list, an array or a tensor."""
+    as_place(place)
+    tensor = without_gradient(as_tensor(data, dtype))
+    if not stop_gradient:
+        tensor.stop_gradient = False
+    return tensor
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Like `to_tensor`, but a tensor that needs no change is returned itself."""
+    if isinstance(obj, Tensor) and not copy and _dtype_or(dtype, obj.dtype) is obj.dtype:
+        as_place(device)
+        if requires_grad:
+            obj.stop_gradient = False
+        return obj
+    if copy is False:
+        raise ValueError("asarray: this data cannot become a tensor without a copy")
+    return to_tensor(obj, dtype, device, not requires_grad)
+
+
+def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
+    """A tensor with a copy of an array."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}")
+    return to_tensor(ndarray)
+
+
+def as_scalar(value: Any, dtype: DType, what: str = "the value") -> Tensor:
+    """A number, or a tensor of one element, as a 0-d tensor."""
+    tensor = as_tensor(float(value) if isinstance(value, str) else value, dtype)
+    if not tensor.ndim:
+        return tensor
+    expect_equal(tensor._type.numel, 1, f"{what} must be one number, not a {tensor._type}")
+    return P.reshape(tensor, shape=())
+
+
+def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """A tensor whose elements all are `fill_value`."""
+    category = number_category(fill_value)
+    is_special = category in (dtypes.Category.BOOL, dtypes.Category.COMPLEX)
+    found = _dtype_or(dtype, default_dtype_of(category) if category is not None and is_special else None)
+    value = as_scalar(fill_value, found, "fill_value")
+    return P.broadcast(without_gradient(value) if category is None else value, shape=as_shape(shape))
+
+
+@spread(0)
+def zeros(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """A tensor of zeros."""
+    return P.filled(as_shape(shape), 0, _dtype_or(dtype))
+
+
+@spread(0)
+def ones(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """A tensor of ones."""
+    return P.filled(as_shape(shape), 1, _dtype_or(dtype))
+
+
+@spread(0)
+def empty(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """A tensor to be filled later. It holds zeros, which take no memory."""
+    return zeros(shape, dtype)
+
+
+def full_like(x: Tensor, fill_value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """`full` with the shape, and by default the dtype, of `x`."""
+    return full(x.shape, fill_value, _dtype_or(dtype, x.dtype))
+
+
+def zeros_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """`zeros` with the shape, and by default the dtype, of `x`."""
+    return P.filled(x._type.shape, 0, _dtype_or(dtype, x.dtype))
+
+
+def ones_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """`ones` with the shape, and by default the dtype, of `x`."""
+    return P.filled(x._type.shape, 1, _dtype_or(dtype, x.dtype))
+
+
+def empty_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """`empty` with the shape, and by default the dtype, of `x`."""
+    return zeros_like(x, dtype)
+
+
+def eye(num_rows: Any, num_columns: Any = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere."""
+    rows = as_size(num_rows)
+    shape = (rows, rows if num_columns is None else as_size(num_columns))
+    return P.cast(P.positions(shape, 0) == P.positions(shape, 1), dtype=_dtype_or(dtype))
+
+
+def _is_fractional(number: Any) -> bool:
+    return number.dtype.is_inexact if isinstance(number, Tensor) else number_category(number) is dtypes.Category.FLOAT
+
+
+def _known_number(number: Any) -> Any:
+    """A tensor's one integer as a size, if it follows from shapes; NumPy's scalars as Python's."""
+    if isinstance(number, np.generic | np.ndarray):
+        return number.item()
+    return known_size(number) if isinstance(number, Tensor) else number
+
+
+def _progression(start: Any, end: Any, step: Any, dtype: DType | None, *, closed: bool) -> Tensor:
+    bounds = [_known_number(number) for number in ((0, start, step) if end is None else (start, end, step))]
+    start, end, step = bounds
+    is_fractional = any(map(_is_fractional, bounds))
+    dtype = dtype or (settings.default_dtype if is_fractional else dtypes.int64)
+    exact = dtypes.float64 if is_fractional else dtypes.int64
+    first, stride = (without_gradient(as_scalar(number, exact, "a bound")) for number in (start, step))
+    if type(step) in (int, float) and step == 0:
+        raise ValueError("a range's step cannot be zero")
+    if type(step) is int and {type(start), type(end)} <= {int, SymbolicInt}:
+        span = end - start if step > 0 else start - end
+        count = size_max((span + abs(step) - (not closed)) // abs(step), 0)
+    elif any(isinstance(number, Tensor) or type(number) in (Number, SymbolicInt) for number in bounds):
+        stride = P.require(stride, stride != 0, error="ValueError", problem="a range's step cannot be zero")
+        span = without_gradient(as_scalar(end, exact, "a bound")) - first
+        signed = span if closed else -span
+        whole = P.floor(signed / stride) if is_fractional else P.floor_divide(signed, stride)
+        count = as_size(P.positive_part(astype(whole + 1 if closed else -whole, dtypes.int64)))
+    elif not math.isfinite(ratio := (end - start) / step):
+        raise ValueError(f"the range from {start} to {end} in steps of {step} has no finite length")
+    else:
+        count = max(math.floor(ratio) + 1 if closed else math.ceil(ratio), 0)
+    positions = P.iota(size=count)
+    if (type(start), type(step)) == (int, int) and (start, step) == (0, 1):
+        return astype(positions, dtype)
+    return astype(astype(positions, exact) * stride + first, dtype)
+
+
+def arange(
+    start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """Numbers `step` apart, from `start` up to but without `end`."""
+    return _progression(start, end, step, None if dtype is None else as_dtype(dtype), closed=False)
+
+
+def range(
+    start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """Numbers `step` apart, from `start` up to and with `end`."""
+    return _progression(start, end, step, _dtype_or(dtype), closed=True)
+
+
+def _check_grid_dtypes(function: str, dtype: DType, num: Any, **bounds: Any) -> None:
+    if not building_static_program():
+        return
+    if isinstance(num, Tensor) and num.dtype not in _COUNT_DTYPES[function]:
+        raise TypeError(f"{function}: num cannot be a {num.dtype.label} tensor in a static program")
+    narrower = {dtypes.float64: (dtypes.float32, dtypes.int32), dtypes.int64: (dtypes.int32,)}
+    for what, bound in bounds.items():
+        if isinstance(bound, Tensor) and dtype in narrower.get(bound.dtype, ()):
+            raise ValueError(f"{function}: {what} is {bound.dtype.label}, which a result of {dtype.label} may not hold")
+
+
+_COUNT_DTYPES = {"linspace": (dtypes.int32, dtypes.int64), "logspace": (dtypes.int32,)}
+
+
+def _grid(start: Any, stop: Any, num: Any, dtype: DType) -> Tensor:
+    """Evenly spaced float64 numbers between bounds that are first rounded to `dtype`."""
+    first, last = (astype(without_gradient(as_scalar(n, dtype, "a bound")), dtypes.float64) for n in (start, stop))
+    count = as_size(astype(num, dtypes.int64) if isinstance(num, Tensor) else num)
+    expect_at_least(count, 0, "the number of points must not be negative")
+    positions, gaps = astype(P.iota(size=count), dtypes.float64), P.scalar(size_max(count - 1, 1), dtypes.float64)
+    step = (last - first) / gaps
+    return P.where(
+        positions * 2 < gaps, first + step * positions, last - step * (gaps - positions)
+    )  # exact at both ends
+
+
+def linspace(start: Any, stop: Any, num: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, both included."""
+    found = _dtype_or(dtype)
+    _check_grid_dtypes("linspace", found, num, start=start, stop=stop)
+    return astype(_grid(start, stop, num, found), found)
+
+
+def logspace(
+    start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """`base` to the power of each of `num` evenly spaced numbers from `start` to `stop`."""
+    found = _dtype_or(dtype)
+    _check_grid_dtypes("logspace", found, num, start=start, stop=stop, base=base)
+    radix = astype(without_gradient(as_scalar(base, found, "base")), dtypes.float64)
+    return astype(P.power(radix, _grid(start, stop, num, found)), found)
+
+
+def meshgrid(*args: Any, indexing: str | None = None, name: str | None = None) -> list[Tensor]:
+    """Each vector repeated along the axes of the others. `indexing="xy"` swaps the first two axes."""
+    vectors = tensor_list(args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args, "meshgrid")
+    if indexing not in (None, "ij", "xy"):
+        raise ValueError(f"meshgrid: indexing must be 'ij' or 'xy', not {indexing!r}")
+    if any(vector.ndim > 1 for vector in vectors):
+        raise ValueError(f"meshgrid takes vectors, not shapes {[vector.shape for vector in vectors]}")
+    axes = list(builtins.range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = tuple(vectors[axis]._type.numel for axis in axes)
+    lines = [tuple(size if position == axis else 1 for position, size in enumerate(shape)) for axis in axes]
+    return [P.broadcast(P.reshape(vector, shape=line), shape=shape) for vector, line in zip(vectors, lines)]
+
+
+def assign(x: Any, output: Tensor | None = None) -> Tensor:
+    """A copy of a tensor or of other data. If `output` is given, it becomes that copy."""
+    value = as_tensor(x)._alias()
+    if output is None:
+        return value
+    if output._type != value._type:
+        return mutation.rebind(output, value)
+    if output.is_leaf and not output.stop_gradient:
+        mutation.store(output, value)
+        return output
+    return mutation.write(output, value)
+
+
+def clone(x: Tensor, name: str | None = None) -> Tensor:
+    """A copy through which gradients flow."""
+    return P.cast(x, dtype=x.dtype)._alias() if x._edge is not None else x._alias()
+
+
+def complex(real: Tensor, imag: Tensor, name: str | None = None) -> Tensor:
+    """Complex numbers from their real and imaginary parts."""
+    return P.make_complex(real, imag)
+
+
+def polar(abs: Tensor, angle: Tensor, name: str | None = None) -> Tensor:
+    """Complex numbers from their magnitudes and angles."""
+    return P.make_complex(abs * P.cos(angle), abs * P.sin(angle))

@@ -1,0 +1,103 @@
+"""The other ways in which Paddle lets a tensor function be called: `dim=` for `axis=`, `out=`, `zeros(2, 3)`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.core import mutation
+from oarlock.core.tensor import Tensor
+from oarlock.device.places import as_place
+
+_SYNONYMS = {
+    "input": ("x", "arr"),
+    "tensors": ("x", "inputs", "input"),
+    "other": ("y",),
+    "mat2": ("y",),
+    "vec": ("y",),
+    "exponent": ("y",),
+    "dim": ("axis",),
+    "dims": ("axis", "perm", "repeat_times", "axes"),
+    "dimension": ("axis",),
+    "keepdims": ("keepdim",),
+    "size": ("shape",),
+    "sizes": ("shape",),
+    "start_dim": ("start_axis",),
+    "end_dim": ("stop_axis",),
+    "dim1": ("axis1",),
+    "dim2": ("axis2",),
+    "diagonal": ("offset",),
+    "src": ("values", "value", "y"),
+    "source": ("value",),
+    "values": ("value",),
+    "index": ("indices",),
+    "indices_or_sections": ("num_or_indices",),
+    "sections": ("num_or_indices",),
+    "indices": ("num_or_indices",),
+    "dtype": ("shape_or_dtype",),
+    "end": ("stop",),
+    "steps": ("num",),
+    "n": ("num_rows",),
+    "m": ("num_columns",),
+    "device": ("place",),
+}
+"""Each extra keyword, and the parameters that it may stand for. The first that a function has is meant."""
+
+
+def _delivered(result: Any, out: Any) -> Any:
+    if isinstance(out, Tensor):
+        if out._type == result._type:
+            return mutation.write(out, result)
+        return mutation.rebind(out, result._alias())
+    for target, part in zip(out, result, strict=True):
+        _delivered(part, target)
+    return result
+
+
+def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a function take synonyms of its parameters, and `out`, `device`, `requires_grad` and `pin_memory`."""
+    parameters = inspect.signature(function).parameters
+    own = frozenset(parameters)
+    renamed = {
+        extra: found for extra, names in _SYNONYMS.items() if (found := next((n for n in names if n in own), ""))
+    }
+
+    def translated(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        extras = {key: kwargs.pop(key) for key in list(kwargs) if key not in own}
+        for key in extras.keys() & renamed.keys():
+            if renamed[key] in kwargs:
+                raise ValueError(f"{function.__name__}: {key} is another name for {renamed[key]}; give only one")
+            kwargs[renamed[key]] = extras.pop(key)
+        as_place(extras.pop("device", None))
+        if extras.pop("pin_memory", False):
+            as_place("gpu_pinned")
+        out, requires_grad = extras.pop("out", None), extras.pop("requires_grad", False)
+        result = function(*args, **kwargs, **extras)
+        if out is not None:
+            result = _delivered(result, out)
+        if requires_grad:
+            result.stop_gradient = False
+        return result
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if not kwargs or own.issuperset(kwargs) else translated(args, kwargs)
+
+    return call
+
+
+def spread(position: int) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """Let the list of integers that a function takes at `position` be given as separate arguments."""
+
+    def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Tensor:
+            if len(args) > position + 1 and hasattr(args[position + 1], "__index__"):
+                return function(*args[:position], args[position:], **kwargs)
+            return function(*args, **kwargs)
+
+        return call
+
+    return decorate

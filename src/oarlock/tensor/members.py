@@ -1,0 +1,334 @@
+"""What a Tensor has besides the tensor functions: its constructor, conversions and Python's protocols."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import mutation
+from oarlock.core import primitives as P
+from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.state import call_user, local
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.core.views import detached, root_of, transposed, without_gradient
+from oarlock.device.places import CPUPlace, Place, as_place
+from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+from oarlock.tensor import creation, shaping
+from oarlock.tensor.keywords import spread
+
+_name_numbers = itertools.count()
+_CONVERSIONS = {
+    "bool": dtypes.bool_,
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "half": dtypes.float16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
+} | dtypes.BY_LABEL
+_CORE_STATE = set(Tensor.__annotations__) | {"_wants_grad", "_stamp"}
+
+
+def _restored(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
+    tensor = object.__new__(kind)
+    tensor._value = array
+    tensor.stop_gradient = stop_gradient
+    return tensor
+
+
+def _own_attributes(tensor: Tensor) -> dict[str, Any]:
+    return {key: item for key, item in vars(tensor).items() if key not in _CORE_STATE}
+
+
+def _in_layout_of(old: Array, new: Array) -> Array:
+    """`new`, with its axes in the order in which `old` keeps them in memory."""
+    if old.strides == new.strides or 0 in old.strides:
+        return new
+    result = np.empty_like(old)
+    result[...] = new
+    return result
+
+
+class Members:
+    """Everything defined here is copied to Tensor."""
+
+    persistable = False
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        """A tensor from data, as `to_tensor` makes it, or a float32 one of the sizes given."""
+        name, self.persistable = kwargs.pop("name", None), kwargs.pop("persistable", False)
+        as_place(kwargs.pop("device", None))
+        if "value" in kwargs or "data" in kwargs:
+            args = (kwargs.pop("value" if "value" in kwargs else "data"), *args)
+        if all(type(arg) is int for arg in args):
+            args = (P.filled(args or (0,), 0, dtypes.float32),)
+        elif isinstance(args[0], list | tuple):
+            kwargs.setdefault("dtype", dtypes.float32)
+        if len(args) == 2:
+            kwargs["place"] = args[1]
+        elif len(args) > 2:
+            raise TypeError("Tensor() takes data and a place, or sizes")
+        stop_gradient = kwargs.pop("stop_gradient", True)
+        self._value = creation.to_tensor(args[0], **kwargs)._value
+        if (recording := local.state.recording) is not None:
+            recording.track([self])
+        self.stop_gradient = stop_gradient
+        if name is not None:
+            self.name = name
+
+    @functools.cached_property
+    def name(self: Any) -> str:
+        """A name that can be set. One is made up when first asked for."""
+        return f"generated_tensor_{next(_name_numbers)}"
+
+    @property
+    def place(self: Any) -> Place:
+        """Where the data lives."""
+        return CPUPlace()
+
+    @property
+    def device(self: Any) -> str:
+        """The name of the place."""
+        return "cpu"
+
+    @property
+    def is_cpu(self: Any) -> bool:
+        """Whether the data lives on the CPU."""
+        return True
+
+    @property
+    def is_cuda(self: Any) -> bool:
+        """Whether the data lives on a GPU."""
+        return False
+
+    @property
+    def requires_grad(self: Any) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self: Any, wanted: bool) -> None:
+        self.stop_gradient = not wanted
+
+    def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
+        """Set `requires_grad`, and return the tensor."""
+        self.stop_gradient = not requires_grad
+        return self
+
+    @property
+    def T(self: Any) -> Tensor:
+        """A view with the axes in reverse order."""
+        return transposed(self, range(self.ndim - 1, -1, -1))
+
+    @property
+    def mT(self: Any) -> Tensor:
+        """A view with the last two axes exchanged."""
+        if self.ndim < 2:
+            raise ValueError(f"mT needs at least two axes, not shape {self.shape}")
+        return shaping.swapaxes(self, -2, -1)
+
+    @property
+    def data(self: Any) -> Tensor:
+        """A view without gradients. Assigning to it replaces the data, unseen by the tape."""
+        return detached(self)
+
+    @data.setter
+    def data(self: Any, value: Tensor) -> None:
+        if value._type == self._type:
+            mutation.store(self, value)
+        else:
+            stop_gradient = self.stop_gradient
+            self._hold(without_gradient(value)._value, None)
+            self._view = self._parked_edge = self._grad = None
+            self._wants_grad = False
+            self.stop_gradient = stop_gradient
+
+    @property
+    def inplace_version(self: Any) -> int:
+        """How many in-place operations have changed the data."""
+        return self._version_counter()[0]
+
+    def dim(self: Any) -> int:
+        """The number of axes."""
+        return self.ndim
+
+    ndimension = dim
+
+    def element_size(self: Any) -> int:
+        """The bytes that one element takes."""
+        return self.dtype.itemsize
+
+    itemsize = property(element_size)
+
+    @property
+    def strides(self: Any) -> list[Any]:
+        """For each axis, how many elements apart its neighbours are in row-major order."""
+        return list(itertools.accumulate(self.shape[:0:-1], lambda a, b: a * b, initial=1))[::-1][: self.ndim]
+
+    def get_strides(self: Any) -> list[Any]:
+        """`strides`."""
+        return self.strides
+
+    def stride(self: Any, dim: int | None = None) -> Any:
+        """`strides`, or that of one axis."""
+        return self.strides if dim is None else self.strides[dim]
+
+    def is_contiguous(self: Any) -> bool:
+        """True: a tensor's layout is the compiler's choice, and every operation accepts any."""
+        return True
+
+    def contiguous(self: Any) -> Tensor:
+        """The tensor itself, as every operation accepts any layout."""
+        return self
+
+    def astype(self: Any, dtype: DTypeLike) -> Tensor:
+        """The elements as another dtype. A tensor that already has it is returned itself."""
+        return astype(self, as_dtype(dtype))
+
+    def type_as(self: Any, other: Tensor) -> Tensor:
+        """The elements as the dtype of `other`."""
+        return astype(self, other.dtype)
+
+    def to(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """The tensor with a dtype, on a device, or with both as another tensor has them."""
+        if unknown := kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking", "copy"}:
+            raise TypeError(f"to() got unexpected keywords {sorted(unknown)}")
+        result, copies = self, kwargs.pop("copy", False)
+        for target in (*args, *kwargs.values()):
+            if isinstance(target, Tensor):
+                result = astype(self, target.dtype)
+            elif isinstance(target, Place) or (isinstance(target, str) and target.lower() not in dtypes.BY_LABEL):
+                as_place(target)
+            elif target is not None and not isinstance(target, bool):
+                result = astype(self, as_dtype(target.lower() if isinstance(target, str) else target))
+        return creation.clone(result) if copies else result
+
+    def cpu(self: Any) -> Tensor:
+        """The tensor itself, which is on the CPU."""
+        return self
+
+    def cuda(self: Any, device_id: Any = None, blocking: bool = True) -> Tensor:
+        """Raises ValueError, as tensors live on the CPU only."""
+        return self.to("gpu")
+
+    def pin_memory(self: Any, blocking: bool = True) -> Tensor:
+        """Raises ValueError, as page-locked memory serves GPUs only."""
+        return self.to("gpu_pinned")
+
+    def detach(self: Any) -> Tensor:
+        """A view that takes no part in gradients."""
+        return detached(self)
+
+    def detach_(self: Any) -> Tensor:
+        """Cut the tensor off from the operations that made it."""
+        self.stop_gradient = True
+        self._parked_edge = None
+        return self
+
+    def gradient(self: Any) -> Array | None:
+        """`grad` as an array."""
+        return None if self.grad is None else self.grad.numpy()
+
+    def set_value(self: Any, value: Any) -> None:
+        """Replace the data by an array or tensor of the same shape and dtype, unseen by the tape."""
+        if not isinstance(value, Tensor | np.ndarray):
+            raise TypeError(f"set_value takes a tensor or an array, not {type(value).__name__}")
+        new = as_tensor(value)
+        if new.dtype is not self.dtype or new.ndim != self.ndim:
+            raise ValueError(f"set_value: a {new._type} cannot replace the {self._type} of {self.name}")
+        if local.state.recording is None and new._type == self._type:
+            new = wrap(_in_layout_of(self._array(), new._array()))
+        mutation.store(self, new)
+
+    def copy_(self: Any, other: Any, blocking: bool = True, non_blocking: bool = False) -> Tensor:
+        """Replace the data by that of `other`, cast and broadcast to fit."""
+        return creation.assign(P.broadcast_to(as_tensor(other, self.dtype), self.shape), self)
+
+    def fill_(self: Any, value: Any) -> Tensor:
+        """Set every element to `value`."""
+        return creation.assign(creation.full_like(self, value), self)
+
+    def zero_(self: Any) -> Tensor:
+        """Set every element to zero."""
+        return self.fill_(0)
+
+    def apply(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
+        """`func(self)`, for a tensor that needs no gradient."""
+        if not self.stop_gradient:
+            raise RuntimeError("apply() takes only a tensor with stop_gradient=True")
+        return call_user(func, self)
+
+    def apply_(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
+        """Replace the data by `func(self)`, for a tensor that needs no gradient."""
+        return mutation.write(self, self.apply(func))
+
+    def repeat(self: Any, *repeats: Any) -> Tensor:
+        """`tile`."""
+        return shaping.tile(self, *repeats)
+
+    def new_full(self: Any, size: Any, fill_value: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+        """`full`, by default with this tensor's dtype."""
+        return creation.full(size, fill_value, dtype or self.dtype)
+
+    @spread(1)
+    def new_zeros(self: Any, size: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+        """`zeros`, by default with this tensor's dtype."""
+        return creation.zeros(size, dtype or self.dtype)
+
+    new_empty = new_zeros
+
+    @spread(1)
+    def new_ones(self: Any, size: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+        """`ones`, by default with this tensor's dtype."""
+        return creation.ones(size, dtype or self.dtype)
+
+    def _is_initialized(self: Any) -> bool:
+        return getattr(self, "_value", None) is not None
+
+    def _is_shared_buffer_with(self: Any, other: Tensor) -> bool:
+        return root_of(self) is root_of(other)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("a tensor cannot become an array without a copy")
+        return self.numpy() if dtype is None else np.array(self._array("gives a tensor to NumPy"), dtype, order="C")
+
+    def __format__(self: Any, spec: str) -> str:
+        return format(self.item(), spec) if spec or not self.ndim else str(self)
+
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+        array = np.array(self._array("pickles a tensor"))
+        return _restored, (type(self), array, self.stop_gradient), _own_attributes(self)
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Tensor:
+        result = memo[id(self)] = without_gradient(self)
+        result.__class__ = type(self)
+        result.stop_gradient = self.stop_gradient
+        vars(result).update(copy.deepcopy(_own_attributes(self), memo))
+        if "name" in vars(self):
+            result.name = f"{self.name}_deepcopy_{next(_name_numbers)}"
+        return result
+
+
+def _conversion(dtype: DType) -> Callable[[Tensor], Tensor]:
+    def convert(self: Tensor) -> Tensor:
+        return astype(self, dtype)
+
+    convert.__doc__ = f"The elements as {dtype.label}."
+    return convert
+
+
+def own_members() -> dict[str, Any]:
+    """The members by name."""
+    hidden = ("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__static_attributes__")
+    members = {name: member for name, member in vars(Members).items() if name not in hidden}
+    return members | {name: _conversion(dtype) for name, dtype in _CONVERSIONS.items()}

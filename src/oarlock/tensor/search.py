@@ -1,0 +1,88 @@
+"""Finding elements: extremes, conditions and insertion points."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.conversion import astype, promote
+from oarlock.core.primitive import Primitive
+from oarlock.core.shapes import expect_at_least, normalize_axis
+from oarlock.core.tensor import Tensor
+from oarlock.core.views import without_gradient
+from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+from oarlock.tensor.shaping import broadcast_tensors
+
+__all__ = ["argmax", "argmin", "argwhere", "masked_select", "nonzero", "where"]
+
+
+def index_dtype(dtype: DTypeLike) -> DType:
+    """The dtype asked for indices, which must be int32 or int64."""
+    found = as_dtype(dtype)
+    if found not in (dtypes.int32, dtypes.int64):
+        raise TypeError(f"indices are int32 or int64, not {found.label}")
+    return found
+
+
+def _extreme_position(reduce: Primitive, x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
+    x, shape = without_gradient(x), x._type.shape
+    along = 0 if axis is None else normalize_axis(axis, len(shape))
+    if axis is None or not shape:
+        x, kept, dropped = P.reshape(x, shape=(x._type.numel,)), (1,) * len(shape), ()
+    else:
+        kept, dropped = (*shape[:along], 1, *shape[along + 1 :]), (*shape[:along], *shape[along + 1 :])
+    expect_at_least(x.shape[along], 1, f"an empty axis of shape {list(shape)} has no largest or smallest element")
+    positions = P.first_position(x, reduce(x, axes=(along,)), along)
+    return astype(P.reshape(positions, shape=kept if keepdim else dropped), index_dtype(dtype))
+
+
+def argmax(
+    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
+) -> Tensor:
+    """Where the largest element first occurs along an axis, or in the flattened tensor."""
+    return _extreme_position(P.reduce_max, x, axis, keepdim, dtype)
+
+
+def argmin(
+    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
+) -> Tensor:
+    """Where the smallest element first occurs along an axis, or in the flattened tensor."""
+    return _extreme_position(P.reduce_min, x, axis, keepdim, dtype)
+
+
+def where(condition: Tensor, x: Any = None, y: Any = None, name: str | None = None) -> Any:
+    """`x` where the condition holds and `y` elsewhere. With neither, `nonzero(condition, as_tuple=True)`."""
+    if x is None and y is None:
+        return nonzero(condition, as_tuple=True)
+    if x is None or y is None:
+        raise ValueError("where: give both x and y, or neither")
+    return P.where(astype(condition, dtypes.bool_), *promote(x, y))
+
+
+def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
+    """The indices of the elements that are not zero: one row for each, or one vector for each axis."""
+    flat = P.true_positions(astype(x, dtypes.bool_))
+    columns: list[Tensor] = []
+    for size in x._type.shape[:0:-1]:
+        divisor = P.maximum(P.size_value(size=size), P.scalar(1, dtypes.int64))
+        columns.insert(0, P.remainder(flat, divisor))
+        flat = P.floor_divide(flat, divisor)
+    columns.insert(0, flat)
+    if as_tuple:
+        return tuple(columns)
+    if not x.ndim:
+        return P.filled((*flat._type.shape, 0), 0, dtypes.int64)
+    return P.concatenate(*[P.reshape(column, shape=(*flat._type.shape, 1)) for column in columns], axis=1)
+
+
+def argwhere(input: Tensor) -> Tensor:
+    """One row of indices for each element that is not zero."""
+    return nonzero(input)
+
+
+def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
+    """A vector of the elements at which `mask` is true. The two broadcast against each other."""
+    if mask.dtype is not dtypes.bool_:
+        raise TypeError(f"masked_select: the mask must be bool, not {mask.dtype.label}")
+    x, mask = broadcast_tensors([x, mask])
+    return P.gather(P.reshape(x, shape=(x._type.numel,)), P.true_positions(mask), axis=0)

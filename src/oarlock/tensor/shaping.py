@@ -1,0 +1,261 @@
+"""The same elements in another shape, order or dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.primitives.rules import broadcast_shape, replaced
+from oarlock.core.shapes import as_shape, as_size, expect_at_least, normalize_axis, size_max, sizes_equal
+from oarlock.core.symbolic import outward
+from oarlock.core.tensor import Tensor
+from oarlock.core.views import reshaped, transposed
+from oarlock.ir import DTypeLike, as_dtype
+from oarlock.tensor.arguments import distinct_axes, integers, is_literal, tensor_list
+from oarlock.tensor.keywords import spread
+
+__all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_tensors",
+    "broadcast_to",
+    "cast",
+    "expand",
+    "expand_as",
+    "flatten",
+    "flip",
+    "moveaxis",
+    "permute",
+    "ravel",
+    "reshape",
+    "reverse",
+    "roll",
+    "rot90",
+    "squeeze",
+    "swapaxes",
+    "swapdims",
+    "tile",
+    "transpose",
+    "unflatten",
+    "unsqueeze",
+]
+
+
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """The elements as another dtype. A tensor that already has it is returned itself."""
+    return astype(x, as_dtype(dtype))
+
+
+def _inferred(sizes: Sequence[Any], total: Any, own: Sequence[Any]) -> list[Any]:
+    """The sizes with a -1 replaced by whatever makes their product `total`."""
+    unknown = [axis for axis, size in enumerate(sizes) if is_literal(size, -1)]
+    if not unknown:
+        return list(sizes)
+    rest = math.prod(size for size in sizes if not is_literal(size, -1))
+    if len(unknown) > 1 or is_literal(rest, 0) or (type(rest) is type(total) is int and total % rest):
+        raise ValueError(f"reshape: shape {list(own)} cannot become {list(sizes)}")
+    return list(replaced(sizes, unknown[0], total // rest))
+
+
+@spread(1)
+def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+    """A view with another shape. One size may be -1, to be inferred; a 0 keeps the size of that axis."""
+    own, sizes = x.shape, as_shape(shape)
+    total = math.prod(own)
+    if not is_literal(total, 0):
+        if any(is_literal(size, 0) for size in sizes[len(own) :]):
+            raise ValueError(f"reshape: a 0 in {list(sizes)} keeps a size that shape {own} does not have")
+        sizes = tuple([own[axis] if is_literal(size, 0) else size for axis, size in enumerate(sizes)])
+    elif any(is_literal(size, -1) for size in sizes):
+        sizes = tuple([own[i] if is_literal(n, 0) and i < len(own) else n for i, n in enumerate(sizes)])
+    return reshaped(x, _inferred(sizes, total, own))
+
+
+def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
+    """A view with the axes from `start_axis` to `stop_axis` merged."""
+    shape = x.shape
+    first, last = normalize_axis(start_axis, len(shape)), normalize_axis(stop_axis, len(shape))
+    if first > last:
+        raise ValueError(f"flatten: start_axis {start_axis} comes after stop_axis {stop_axis}")
+    return reshaped(x, [*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]])
+
+
+def ravel(input: Tensor) -> Tensor:
+    """A view with one axis."""
+    return flatten(input)
+
+
+def unflatten(x: Tensor, axis: int, shape: Any, name: str | None = None) -> Tensor:
+    """A view with one axis split into `shape`, which may hold a -1."""
+    own, axis = x.shape, normalize_axis(axis, x.ndim)
+    return reshaped(x, [*own[:axis], *_inferred(as_shape(shape), own[axis], own[axis : axis + 1]), *own[axis + 1 :]])
+
+
+def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
+    """A view without the axes of size 1: all of them, or those among `axis`."""
+    shape = x.shape
+    named = [] if axis is None else [normalize_axis(item, len(shape)) for item in integers(axis)]
+
+    def is_dropped(position: int, size: Any) -> bool:
+        if named and position not in named:
+            return False
+        is_one = sizes_equal(size, 1)
+        return bool(named) if is_one is None else is_one  # an unknown size that was named must turn out to be 1
+
+    return reshaped(x, [size for position, size in enumerate(shape) if not is_dropped(position, size)])
+
+
+def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
+    """A view with an axis of size 1 inserted at each of `axis` in turn."""
+    shape = x.shape
+    for item in [axis] if type(axis) is int else integers(axis):
+        shape.insert(normalize_axis(item, len(shape) + 1), 1)
+    return reshaped(x, shape)
+
+
+def _at_least(inputs: Sequence[Any], rank: int) -> Any:
+    def padded(x: Tensor) -> Tensor:
+        shape = x.shape
+        if len(shape) >= rank:
+            return x
+        leading = [1] * (min(rank, 2) - len(shape)) + shape
+        return reshaped(x, leading + [1] * (rank - len(leading)))
+
+    if len(inputs) == 1 and isinstance(inputs[0], list | tuple) and any(isinstance(x, Tensor) for x in inputs[0]):
+        inputs = inputs[0]
+    results = [padded(as_tensor(item)) for item in inputs]
+    return results[0] if len(results) == 1 else results
+
+
+def atleast_1d(*inputs: Any, name: str | None = None) -> Any:
+    """Each input with at least one axis. Several inputs give a list."""
+    return _at_least(inputs, 1)
+
+
+def atleast_2d(*inputs: Any, name: str | None = None) -> Any:
+    """Each input with at least two axes; a vector becomes a row. Several inputs give a list."""
+    return _at_least(inputs, 2)
+
+
+def atleast_3d(*inputs: Any, name: str | None = None) -> Any:
+    """Each input with at least three axes; a matrix gains a last one. Several inputs give a list."""
+    return _at_least(inputs, 3)
+
+
+@spread(1)
+def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
+    """A view whose axes are those that `dims` lists."""
+    ndim = input.ndim
+    return transposed(input, [normalize_axis(axis, ndim) for axis in integers(dims)])
+
+
+def swapaxes(x: Tensor, axis0: int, axis1: int) -> Tensor:
+    """A view with two axes exchanged."""
+    a, b = normalize_axis(axis0, x.ndim), normalize_axis(axis1, x.ndim)
+    return transposed(x, [b if axis == a else a if axis == b else axis for axis in range(x.ndim)])
+
+
+swapdims = swapaxes
+
+
+def transpose(x: Tensor, perm: Any = None, name: Any = None, *, dim0: Any = None, dim1: Any = None) -> Tensor:
+    """A view whose axes are those that `perm` lists. Given two integers instead, it exchanges those axes."""
+    if isinstance(perm, int) or dim0 is not None:
+        return swapaxes(x, perm if dim0 is None else dim0, name if dim1 is None else dim1)
+    return permute(x, perm)
+
+
+def moveaxis(x: Tensor, source: Any, destination: Any, name: str | None = None) -> Tensor:
+    """A view with some axes moved, and the others in their old order."""
+    sources, destinations = distinct_axes(source, x.ndim), distinct_axes(destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError(f"moveaxis: {len(sources)} axes were given {len(destinations)} destinations")
+    perm = [axis for axis in range(x.ndim) if axis not in sources]
+    for position, axis in sorted(zip(destinations, sources)):
+        perm.insert(position, axis)
+    return transposed(x, perm if x.ndim else [])
+
+
+@spread(1)
+def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+    """`x` broadcast to `shape`, in which -1 keeps a size."""
+    own, sizes = x.shape, as_shape(shape)
+    extra = len(sizes) - len(own)
+    return P.broadcast_to(
+        x, [own[i - extra] if is_literal(n, -1) and i >= extra >= 0 else n for i, n in enumerate(sizes)]
+    )
+
+
+def broadcast_to(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+    """`x` broadcast to `shape`, in which -1 keeps a size."""
+    return expand(x, shape)
+
+
+def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`x` broadcast to the shape of `y`."""
+    return P.broadcast_to(x, y._type.shape)
+
+
+def joint_shape(tensors: Sequence[Tensor]) -> list[Any]:
+    """The shape to which all the tensors broadcast."""
+    return [outward(size) for size in broadcast_shape(*[tensor._type.shape for tensor in P.aligned(tensors)])]
+
+
+def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
+    """The tensors, broadcast to one shape."""
+    tensors = tensor_list(input, "broadcast_tensors")
+    shape = joint_shape(tensors)
+    return [P.broadcast_to(tensor, shape) for tensor in tensors]
+
+
+@spread(1)
+def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
+    """The whole of `x`, repeated along each of its last axes."""
+    own, counts = x.shape, list(as_shape(repeat_times))
+    for count in counts:
+        expect_at_least(count, 0, f"tile: repeat_times {counts} must not be negative")
+    pairs = list(zip([1] * (len(own) - len(counts)) + counts, [1] * (len(counts) - len(own)) + own))
+    spaced = P.reshape(x, shape=tuple(n for _, size in pairs for n in (1, size)))
+    repeated = P.broadcast(spaced, shape=tuple(n for pair in pairs for n in pair))
+    return P.reshape(repeated, shape=tuple(count * size for count, size in pairs))
+
+
+def flip(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
+    """The elements in reverse order along each of `axis`."""
+    return P.flip(x, [normalize_axis(item, x.ndim) for item in integers(axis)])
+
+
+reverse = flip
+
+
+def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None = None) -> Tensor:
+    """`x` turned by `k` right angles, from the first of two axes towards the second."""
+    if x.ndim < 2 or len(axes) != 2:
+        raise ValueError(f"rot90 needs two axes, but was given {list(axes)} of shape {x.shape}")
+    a, b = distinct_axes(axes, x.ndim)
+    flipped = P.flip(x, [(), (b,), (a, b), (a,)][k % 4])
+    return swapaxes(flipped, a, b)._alias() if k % 2 else flipped
+
+
+def _rolled(x: Tensor, shift: Any, axis: int) -> Tensor:
+    size = x.shape[axis]
+    period = size_max(size, 1)
+    tail = as_size(shift % period)
+    return P.concatenate(P.narrow(x, axis, size - tail, tail), P.narrow(x, axis, 0, size - tail), axis=axis)
+
+
+def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> Tensor:
+    """The elements moved along axes, with those that fall off the end coming first. No axis means all, in order."""
+    amounts = list(shifts) if isinstance(shifts, list | tuple) or getattr(shifts, "ndim", 0) else [shifts]
+    axes = [] if axis is None else integers(axis)
+    if len(amounts) != max(len(axes), 1):
+        raise ValueError(f"roll: {len(amounts)} shifts were given for {len(axes)} axes")
+    if not axes or not x.ndim:
+        return P.reshape(_rolled(flatten(x), amounts[0], 0), shape=x._type.shape)
+    for amount, item in zip(amounts, axes):
+        x = _rolled(x, amount, normalize_axis(item, x.ndim))
+    return x
