@@ -3,35 +3,53 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.conversion import as_tensor, astype, promote
+from oarlock.core.conversion import as_tensor, astype, inexact, number_category, promote
+from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import write
+from oarlock.core.primitive import primitive
+from oarlock.core.primitives.rules import FLOAT, INTEGER, elementwise_type
 from oarlock.core.shapes import expect_equal
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Array, Tensor
+from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
-from oarlock.tensor import elementary
+from oarlock.tensor.elementary import isnan, select, signbit, trunc
 from oarlock.tensor.spellings import torch_keywords
 
 __all__ = [
     "add",
     "add_n",
+    "atan2",
     "clamp",
     "clip",
+    "copysign",
     "div",
     "divide",
     "floor_divide",
     "floor_mod",
+    "fmax",
+    "fmin",
+    "gcd",
+    "heaviside",
+    "hypot",
     "increment",
+    "lcm",
+    "ldexp",
     "lerp",
+    "logaddexp",
     "maximum",
     "minimum",
     "mod",
     "mul",
     "multiply",
+    "nextafter",
     "pow",
     "remainder",
     "scale",
@@ -39,11 +57,6 @@ __all__ = [
     "subtract",
     "true_divide",
 ]
-
-
-def select(condition: Tensor, x: Any, y: Any) -> Tensor:
-    """`where`, with promotion. One of the two choices may be a number."""
-    return P.where(condition, *promote(x, y))
 
 
 def _times(y: Any, alpha: Any) -> Any:
@@ -79,7 +92,7 @@ def divide(x: Tensor, y: Any, name: str | None = None, *, rounding_mode: str | N
     if rounding_mode == "floor":
         return operators.floor_divide(x, y)
     if x.dtype.is_inexact:
-        return elementary.trunc(x / y)
+        return trunc(x / y)
     quotient = x // y
     return quotient + astype((quotient < 0) & (quotient * y != x), x.dtype)
 
@@ -128,7 +141,9 @@ def scale(
     """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`."""
     if act not in _ACTIVATIONS:
         raise NotImplementedError(f"scale: act={act!r} is not supported; apply the activation to the result")
-    factor = P.reshape(as_tensor(scale, x.dtype), shape=())
+    factor = as_tensor(scale, x.dtype)
+    if factor.ndim:
+        factor = P.reshape(factor, shape=())
     if type(bias) in (int, float) and bias == 0:
         return _ACTIVATIONS[act](x * factor)
     shift = as_tensor(bias, x.dtype)
@@ -136,7 +151,7 @@ def scale(
 
 
 def _bound(limit: Any, x: Tensor) -> Tensor:
-    if x.dtype.is_integer and type(limit) in (int, float):
+    if x.dtype.is_integer and type(limit) is int:
         lowest, highest = (dtypes.extreme(x.dtype, highest=flag) for flag in (False, True))
         limit = lowest if limit < lowest else highest if limit > highest else limit
     bound = as_tensor(limit, x.dtype)
@@ -148,7 +163,8 @@ def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -
     """Limit the elements to `[min, max]`. Either bound may be a number, a tensor or None."""
     if type(min) in (int, float) and type(max) in (int, float) and min > max:
         raise ValueError(f"clip: min ({min}) must not exceed max ({max})")
-    x = x._alias()
+    has_float_bound = dtypes.Category.FLOAT in (number_category(min), number_category(max))
+    x = (inexact(x) if has_float_bound else x)._alias()
     if min is not None:
         low = _bound(min, x)
         x = P.where(x < low, low, x)
@@ -177,6 +193,90 @@ def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     """Add `value` to a tensor of one element, in place."""
     expect_equal(x._type.numel, 1, f"increment takes a tensor of one element, not a {x._type}")
     return write(x, x + as_tensor(value, x.dtype))
+
+
+@torch_keywords
+def fmax(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The larger element of each pair, preferring any number to NaN."""
+    return select((x >= y) | isnan(y), x, y)
+
+
+@torch_keywords
+def fmin(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The smaller element of each pair, preferring any number to NaN."""
+    return select((x <= y) | isnan(y), x, y)
+
+
+@torch_keywords
+def atan2(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The angle whose tangent is `x / y`, in the right quadrant. Integers give float64."""
+    return P.atan2(*(t if t.dtype.is_inexact else astype(t, dtypes.float64) for t in promote(x, y)))
+
+
+@torch_keywords
+def hypot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`sqrt(x * x + y * y)`, without overflow."""
+    x, y = promote(inexact(x), inexact(y))
+    longest = without_gradient(P.maximum(P.absolute(x), P.absolute(y)))
+    unit = select((longest == 0) | (longest == math.inf), 1, longest)
+    return P.sqrt((x / unit) ** 2 + (y / unit) ** 2) * unit
+
+
+@torch_keywords
+def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`log(exp(x) + exp(y))`, without overflow."""
+    x, y = promote(inexact(x), inexact(y))
+    larger, smaller = select(x > y, x, y), select(x > y, y, x)
+    return larger + P.log1p(P.exp(select(P.absolute(larger) == math.inf, -math.inf, smaller - larger)))
+
+
+@torch_keywords
+def copysign(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+    """The magnitude of `x` with the sign of `y`."""
+    flips = signbit(x) != signbit(as_tensor(y))
+    return select(flips, x if x.dtype is dtypes.bool_ else -x, x)
+
+
+@torch_keywords
+def heaviside(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """1 where `x` is positive, `y` where it is zero, and 0 elsewhere."""
+    x, y = promote(x, y)
+    return select(x == 0, y, select(x > 0, P.sign(x), 0))
+
+
+@torch_keywords
+def ldexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`x * 2 ** y`."""
+    x = inexact(x)
+    return x * 2 ** (y if y.dtype.is_inexact else astype(y, x.dtype))
+
+
+@primitive(Kind.HOST, elementwise_type(FLOAT), broadcasts=True)
+def next_float(x: Array, y: Array) -> Any:
+    return np.nextafter(x, y)
+
+
+@torch_keywords
+def nextafter(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The number of this dtype that comes next after `x`, going towards `y`."""
+    return next_float(*promote(x, y))
+
+
+@primitive(Kind.HOST, elementwise_type(INTEGER), broadcasts=True)
+def common_divisor(x: Array, y: Array) -> Any:
+    return np.gcd(x, y)
+
+
+@torch_keywords
+def gcd(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The greatest common divisor."""
+    return common_divisor(*promote(x, y))
+
+
+@torch_keywords
+def lcm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """The least common multiple."""
+    return P.absolute(x // operators.maximum(gcd(x, y), 1) * y)
 
 
 clamp, div, true_divide, mul, sub = clip, divide, divide, multiply, subtract

@@ -4,69 +4,177 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.conversion import inexact
-from oarlock.core.tensor import Tensor
+from oarlock.core.conversion import astype, inexact, promote
+from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import Primitive, in_single_precision, primitive
+from oarlock.core.primitives.rules import FLOAT, INEXACT, Allowed, elementwise_type
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import dtypes
 from oarlock.tensor.spellings import torch_keywords
 
 __all__ = [
     "abs",
+    "acos",
+    "acosh",
+    "angle",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
     "ceil",
+    "conj",
     "cos",
+    "cosh",
+    "deg2rad",
     "erf",
     "exp",
     "expm1",
     "floor",
+    "frac",
+    "frexp",
+    "imag",
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
+    "isreal",
     "log",
     "log1p",
     "log2",
     "log10",
+    "logit",
+    "nan_to_num",
     "neg",
+    "negative",
+    "positive",
+    "rad2deg",
+    "real",
     "reciprocal",
     "round",
     "rsqrt",
+    "sgn",
     "sigmoid",
     "sign",
+    "signbit",
     "sin",
+    "sinc",
+    "sinh",
     "sqrt",
     "square",
+    "stanh",
     "tan",
     "tanh",
     "trunc",
 ]
 
+Formula = Callable[[Tensor], Tensor]
 
-def of_floats(label: str, doc: str, formula: Callable[[Tensor], Tensor]) -> Callable[..., Tensor]:
+
+def select(condition: Tensor, x: Any, y: Any) -> Tensor:
+    """`where`, with promotion. One of the two choices may be a number."""
+    return P.where(condition, *promote(x, y))
+
+
+def widened(x: Tensor) -> Tensor:
+    """A half-precision tensor as float32, so that a formula of several steps rounds only once."""
+    return astype(x, dtypes.float32) if x.dtype.is_half else x
+
+
+def of_floats(label: str, doc: str, formula: Formula) -> Callable[..., Tensor]:
     """The public function for a formula on floating-point or complex elements."""
+    is_one_step = isinstance(formula, Primitive)
 
     def function(x: Tensor, name: str | None = None) -> Tensor:
-        return formula(inexact(x))
+        x = inexact(x)
+        return formula(x) if is_one_step or not x.dtype.is_half else astype(formula(widened(x)), x.dtype)
 
     function.__name__ = function.__qualname__ = label
     function.__doc__ = doc
     return torch_keywords(function)
 
 
+def on_host(label: str, compute: Callable[[Array], Any], slope: Formula, allowed: Allowed = INEXACT) -> Primitive:
+    """A function of one element that no formula of primitives gives accurately, with its derivative."""
+
+    def reference(x: Array) -> Any:
+        return np.asarray(compute(x), x.dtype)
+
+    reference.__name__ = label
+    rules = {"x": lambda grad, x: grad * P.conjugate(slope(x))}
+    return primitive(Kind.HOST, elementwise_type(allowed), rules)(in_single_precision(reference))
+
+
+_log2 = on_host("log2", np.log2, lambda x: 1 / (x * math.log(2)))
+_log10 = on_host("log10", np.log10, lambda x: 1 / (x * math.log(10)))
+_asin = on_host("asin", np.arcsin, lambda x: 1 / P.sqrt((1 - x) * (1 + x)))
+_acos = on_host("acos", np.arccos, lambda x: -1 / P.sqrt((1 - x) * (1 + x)))
+_asinh = on_host("asinh", np.arcsinh, lambda x: 1 / P.sqrt(x * x + 1))
+_acosh = on_host("acosh", np.arccosh, lambda x: 1 / (P.sqrt(x - 1) * P.sqrt(x + 1)))
+_atanh = on_host("atanh", np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))
+_sinh: Primitive = on_host("sinh", np.sinh, lambda x: _cosh(x))
+_cosh: Primitive = on_host("cosh", np.cosh, lambda x: _sinh(x))
+
+
+def _atan(x: Tensor) -> Tensor:
+    return _atanh(x * 1j) * -1j if x.dtype.is_complex else P.atan2(x, P.scalar(1, x.dtype))
+
+
+def _sinc(x: Tensor) -> Tensor:
+    turned = x * math.pi
+    is_tiny = P.absolute(turned) < 1e-4  # where the series is exact, and unlike the quotient has derivatives
+    safe = select(is_tiny, 1, turned)
+    return select(is_tiny, 1 - turned * turned / 6, P.sin(safe) / safe)
+
+
 exp = of_floats("exp", "e to the power of each element.", P.exp)
 expm1 = of_floats("expm1", "`exp(x) - 1`, accurate near zero.", P.expm1)
 log = of_floats("log", "The natural logarithm.", P.log)
 log1p = of_floats("log1p", "`log(1 + x)`, accurate near zero.", P.log1p)
-log2 = of_floats("log2", "The logarithm to base 2.", lambda x: P.log(x) / math.log(2))
-log10 = of_floats("log10", "The logarithm to base 10.", lambda x: P.log(x) / math.log(10))
+log2 = of_floats("log2", "The logarithm to base 2.", _log2)
+log10 = of_floats("log10", "The logarithm to base 10.", _log10)
 sqrt = of_floats("sqrt", "The square root.", P.sqrt)
 rsqrt = of_floats("rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / P.sqrt(x))
 reciprocal = of_floats("reciprocal", "`1 / x`.", lambda x: 1 / x)
 sin = of_floats("sin", "The sine of angles in radians.", P.sin)
 cos = of_floats("cos", "The cosine of angles in radians.", P.cos)
 tan = of_floats("tan", "The tangent of angles in radians.", lambda x: P.sin(x) / P.cos(x))
+asin = of_floats("asin", "The inverse sine, in radians.", _asin)
+acos = of_floats("acos", "The inverse cosine, in radians.", _acos)
+atan = of_floats("atan", "The inverse tangent, in radians.", _atan)
+sinh = of_floats("sinh", "The hyperbolic sine.", _sinh)
+cosh = of_floats("cosh", "The hyperbolic cosine.", _cosh)
 tanh = of_floats("tanh", "The hyperbolic tangent.", P.tanh)
+asinh = of_floats("asinh", "The inverse hyperbolic sine.", _asinh)
+acosh = of_floats("acosh", "The inverse hyperbolic cosine.", _acosh)
+atanh = of_floats("atanh", "The inverse hyperbolic tangent.", _atanh)
+sinc = of_floats("sinc", "`sin(pi * x) / (pi * x)`, and 1 at zero.", _sinc)
 sigmoid = of_floats("sigmoid", "`1 / (1 + exp(-x))`.", P.logistic)
 erf = of_floats("erf", "The error function.", P.erf)
+deg2rad = of_floats("deg2rad", "Degrees as radians.", lambda x: x * (math.pi / 180))
+rad2deg = of_floats("rad2deg", "Radians as degrees.", lambda x: x * (180 / math.pi))
+
+
+def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None) -> Tensor:
+    """`scale_b * tanh(scale_a * x)`."""
+    return scale_b * P.tanh(scale_a * x)
+
+
+@torch_keywords
+def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, `x` is first limited to `[eps, 1 - eps]`."""
+    x = inexact(x)
+    chance = widened(x)
+    if eps:
+        chance = select(chance < eps, eps, select(chance > 1 - eps, 1 - eps, chance))
+    return astype(P.log(chance / (1 - chance)), x.dtype)
 
 
 @torch_keywords
@@ -81,6 +189,17 @@ def neg(x: Tensor, name: str | None = None) -> Tensor:
     return P.negative(x)
 
 
+negative = neg
+
+
+@torch_keywords
+def positive(x: Tensor, name: str | None = None) -> Tensor:
+    """`+x`, which is `x` itself."""
+    if x.dtype is dtypes.bool_:
+        raise TypeError("positive: bool is not supported")
+    return x
+
+
 @torch_keywords
 def square(x: Tensor, name: str | None = None) -> Tensor:
     """`x * x`."""
@@ -89,8 +208,22 @@ def square(x: Tensor, name: str | None = None) -> Tensor:
 
 @torch_keywords
 def sign(x: Tensor, name: str | None = None) -> Tensor:
-    """-1, 0 or 1."""
-    return P.sign(x)
+    """-1, 0 or 1; for a complex number, its direction."""
+    return x / select(x == 0, 1, abs(x)) if x.dtype.is_complex else P.sign(x)
+
+
+sgn = sign
+
+
+@primitive(Kind.HOST, elementwise_type(FLOAT, dtypes.bool_))
+def sign_bit(x: Array) -> Any:
+    return np.signbit(x)
+
+
+@torch_keywords
+def signbit(x: Tensor, name: str | None = None) -> Tensor:
+    """Which elements have their sign bit set, as -0.0 does."""
+    return sign_bit(widened(x)) if x.dtype.is_inexact else x < 0
 
 
 @torch_keywords
@@ -112,9 +245,38 @@ def trunc(input: Tensor, name: str | None = None) -> Tensor:
 
 
 @torch_keywords
+def frac(x: Tensor, name: str | None = None) -> Tensor:
+    """What `trunc` takes away."""
+    return x - trunc(x)
+
+
+@torch_keywords
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
-    """Round to a number of decimals. Halves go to the even neighbour."""
-    return P.round_even(x * 10.0**decimals) / 10.0**decimals if x.dtype.is_inexact else x._alias()
+    """Round to a number of decimals. Halves go to the even neighbour, and integers stay as they are."""
+    if x.dtype.is_complex:
+        return P.make_complex(round(P.real(x), decimals), round(P.imag(x), decimals))
+    if not x.dtype.is_inexact:
+        return x._alias()
+    if decimals < 0:
+        return astype(P.round_even(widened(x) / 10.0**-decimals) * 10.0**-decimals, x.dtype)
+    return astype(P.round_even(widened(x) * 10.0**decimals) / 10.0**decimals, x.dtype) if decimals else P.round_even(x)
+
+
+@primitive(
+    Kind.HOST,
+    lambda x: [elementwise_type(FLOAT)(x)] * 2,
+    {"x": lambda grad, out: grad / 2 ** out[1]},
+    result_count=2,
+    differentiable_results=1,
+)
+def split_exponent(x: Array) -> Any:
+    return tuple(part.astype(x.dtype) for part in np.frexp(x.astype(np.float64)))
+
+
+@torch_keywords
+def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """A mantissa of magnitude in [0.5, 1) and an exponent, such that `x == mantissa * 2 ** exponent`."""
+    return split_exponent(x)
 
 
 @torch_keywords
@@ -126,10 +288,67 @@ def isnan(x: Tensor, name: str | None = None) -> Tensor:
 @torch_keywords
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are infinite."""
-    return P.absolute(inexact(x)) == math.inf
+    return isinf(P.real(x)) | isinf(P.imag(x)) if x.dtype.is_complex else P.absolute(inexact(x)) == math.inf
 
 
 @torch_keywords
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are neither infinite nor NaN."""
-    return P.absolute(inexact(x)) < math.inf
+    return isfinite(P.real(x)) & isfinite(P.imag(x)) if x.dtype.is_complex else P.absolute(inexact(x)) < math.inf
+
+
+@torch_keywords
+def isposinf(x: Tensor, name: str | None = None) -> Tensor:
+    """Which elements are positive infinity."""
+    return x == math.inf
+
+
+@torch_keywords
+def isneginf(x: Tensor, name: str | None = None) -> Tensor:
+    """Which elements are negative infinity."""
+    return x == -math.inf
+
+
+@torch_keywords
+def nan_to_num(
+    x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None, name: str | None = None
+) -> Tensor:
+    """Replace NaN and the infinities, the latter by default with the extreme finite values."""
+    if x.dtype.is_complex:
+        return P.make_complex(*(nan_to_num(part(x), nan, posinf, neginf) for part in (P.real, P.imag)))
+    if not x.dtype.is_inexact:
+        return x._alias()
+    largest = float(ml_dtypes.finfo(x.dtype.numpy).max)
+    result = select(isposinf(x), largest if posinf is None else posinf, select(isnan(x), nan, x))
+    return select(isneginf(x), -largest if neginf is None else neginf, result)
+
+
+@torch_keywords
+def real(x: Tensor, name: str | None = None) -> Tensor:
+    """The real part."""
+    return P.real(x) if x.dtype.is_complex else x._alias()
+
+
+@torch_keywords
+def imag(x: Tensor, name: str | None = None) -> Tensor:
+    """The imaginary part."""
+    return P.imag(x) if x.dtype.is_complex else P.zeros_of(x._type)
+
+
+@torch_keywords
+def conj(x: Tensor, name: str | None = None) -> Tensor:
+    """The complex conjugate."""
+    return P.conjugate(x._alias())
+
+
+@torch_keywords
+def isreal(x: Tensor, name: str | None = None) -> Tensor:
+    """Which elements have no imaginary part."""
+    return imag(x) == 0
+
+
+@torch_keywords
+def angle(x: Tensor, name: str | None = None) -> Tensor:
+    """The argument of a complex number, in radians: pi for a negative real one."""
+    x = inexact(x)
+    return P.atan2(imag(x), select(x == 0, 1, real(x)))

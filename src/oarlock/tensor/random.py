@@ -2,34 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
+from oarlock.core import primitives as P
 from oarlock.core import random
-from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.conversion import as_tensor, astype, inexact
 from oarlock.core.dispatch import Kind
-from oarlock.core.mutation import store
+from oarlock.core.mutation import store, write
 from oarlock.core.primitive import primitive
-from oarlock.core.primitives.rules import same_type
+from oarlock.core.primitives.rules import broadcast_shape
 from oarlock.core.settings import settings
-from oarlock.core.shapes import as_shape, as_size
+from oarlock.core.shapes import as_shape, as_size, expect_at_least
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
+from oarlock.tensor.elementary import select, tan, widened
+from oarlock.tensor.lines import length, line_order
+from oarlock.tensor.spellings import torch_keywords
 
 __all__ = [
     "bernoulli",
+    "bernoulli_",
+    "binomial",
+    "cauchy_",
+    "exponential_",
+    "geometric_",
+    "get_cuda_rng_state",
     "get_rng_state",
+    "log_normal",
+    "log_normal_",
+    "manual_seed",
+    "multinomial",
     "normal",
     "normal_",
+    "poisson",
     "rand",
+    "rand_like",
     "randint",
+    "randint_like",
     "randn",
+    "randn_like",
+    "random_",
     "randperm",
     "seed",
+    "set_cuda_rng_state",
     "set_rng_state",
+    "standard_gamma",
     "standard_normal",
     "uniform",
     "uniform_",
@@ -41,75 +65,302 @@ def seed(seed: int) -> random.Generator:
     return random.generator.manual_seed(int(seed))
 
 
-def get_rng_state(device: str | None = None) -> list[Any]:
-    """The generator's state, for `set_rng_state`."""
+manual_seed = seed
+
+
+def get_rng_state(device: str | None = None) -> list[Tensor]:
+    """The generator's state, for `set_rng_state`. One generator serves every device."""
     return [without_gradient(random.generator.cell)]
 
 
 def set_rng_state(state_list: Sequence[Any], device: str | None = None) -> None:
     """Go back to a state that `get_rng_state` gave."""
+    if len(state_list) != 1:
+        raise ValueError(f"expected the list of one state that get_rng_state gives, not of {len(state_list)}")
     store(random.generator.cell, as_tensor(state_list[0], dtypes.int64))
 
 
-def _dtype(dtype: DTypeLike | None) -> DType:
-    return settings.default_dtype if dtype is None else as_dtype(dtype)
+def get_cuda_rng_state() -> list[Tensor]:
+    """The states of the CUDA generators, of which there are none."""
+    return []
 
 
-def rand(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Uniform in [0, 1)."""
-    return random.uniform(random.key_for(), shape=as_shape(shape), dtype=_dtype(dtype))
+def set_cuda_rng_state(state_list: Sequence[Any]) -> None:
+    """Accept the empty list that `get_cuda_rng_state` gives."""
+    if len(state_list):
+        raise ValueError("there are no CUDA generators, so the list of their states must be empty")
 
 
-def uniform(
-    shape: Any, dtype: Any = None, min: Any = -1.0, max: Any = 1.0, seed: int = 0, name: str | None = None
+def _draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
+    dtype = settings.default_dtype if dtype is None else as_dtype(dtype)
+    if dtype.is_complex:
+        return P.make_complex(*_draw(law, (2, *as_shape(shape)), dtypes.real_part_of(dtype), seed))
+    if not dtype.is_inexact:
+        raise TypeError(f"this distribution needs a floating-point dtype, not {dtype.label}")
+    return law(random.key_for(seed), shape=as_shape(shape), dtype=dtype)
+
+
+def _created(x: Tensor, device: Any, requires_grad: bool) -> Tensor:
+    if device is not None and "cpu" not in str(device).lower():
+        raise NotImplementedError(f"device={device!r} is not supported; tensors are created on the CPU")
+    if requires_grad:
+        x.stop_gradient = False
+    return x
+
+
+def _sizes_or_shape(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Accept `function(2, 3)` for `function([2, 3])`."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        return function(args, **kwargs) if len(args) > 1 and isinstance(args[1], int) else function(*args, **kwargs)
+
+    return torch_keywords(call)
+
+
+@_sizes_or_shape
+def rand(
+    shape: Any,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: Any = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    """Uniform in [min, max)."""
-    return random.uniform(random.key_for(seed), shape=as_shape(shape), dtype=_dtype(dtype)) * (max - min) + min
+    """Uniform in [0, 1)."""
+    return _created(_draw(random.uniform, shape, dtype), device, requires_grad)
 
 
-def randn(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    """Standard normal."""
-    return random.normal(random.key_for(), shape=as_shape(shape), dtype=_dtype(dtype))
+@_sizes_or_shape
+def randn(
+    shape: Any,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Normal, with mean 0 and variance 1."""
+    noise = _draw(random.normal, shape, dtype)
+    return _created(noise * math.sqrt(0.5) if noise.dtype.is_complex else noise, device, requires_grad)
 
 
 standard_normal = randn
 
 
-def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
-    """Normal."""
-    return randn((mean + std).shape if shape is None else shape) * std + mean
-
-
-def randint(
-    low: int = 0, high: int | None = None, shape: Any = (1,), dtype: Any = None, name: str | None = None
+@torch_keywords
+def rand_like(
+    input: Tensor,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    """Uniform integers."""
+    """`rand`, with another tensor's shape and dtype."""
+    return rand(input.shape, dtype or input.dtype, device=device, requires_grad=requires_grad)
+
+
+@torch_keywords
+def randn_like(
+    x: Tensor,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    *,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`randn`, with another tensor's shape and dtype."""
+    return randn(x.shape, dtype or x.dtype, device=device, requires_grad=requires_grad)
+
+
+@torch_keywords
+def uniform(
+    shape: Any,
+    dtype: DTypeLike | None = None,
+    min: Any = 0,
+    max: Any = 1.0,
+    seed: int = 0,
+    name: str | None = None,
+    *,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Uniform in `[min, max)`. A `seed` other than 0 gives the same numbers on every call."""
+    unit = _draw(random.uniform, shape, dtype, seed)
+    if unit.dtype.is_complex:
+        min, max = complex(min, min), complex(min, min) + (max - min)
+    return _created(astype(unit * (max - min) + min, unit.dtype), device, requires_grad)
+
+
+@torch_keywords
+def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
+    """Normal. If `mean` or `std` is a tensor, it gives the shape and dtype."""
+    if not isinstance(mean, Tensor) and not isinstance(std, Tensor):
+        if shape is None:
+            raise ValueError("normal: give a shape, or a tensor as the mean or the standard deviation")
+        return randn(shape, as_tensor(mean + 0.0).dtype if isinstance(mean, complex) else None) * std + mean
+    if isinstance(mean, Tensor) and isinstance(std, Tensor) and mean._type.numel == std._type.numel:
+        std = P.reshape(std, shape=mean._type.shape)
+    like = inexact(mean + std)
+    return randn(like.shape, like.dtype) * std + mean
+
+
+def log_normal(mean: Any = 1.0, std: Any = 2.0, shape: Any = None, name: str | None = None) -> Tensor:
+    """The exponential of `normal`."""
+    return P.exp(normal(mean, std, shape))
+
+
+@torch_keywords
+def randint(
+    low: Any = 0, high: Any = None, shape: Any = (1,), dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """Uniform integers in `[low, high)`, or in `[0, low)` without `high`."""
     low, high = (0, low) if high is None else (low, high)
+    if type(low) is type(high) is int and low >= high:
+        raise ValueError(f"randint: the range [{low}, {high}) is empty")
     return as_tensor(random.bits(random.key_for(), as_shape(shape)) % (high - low) + low, dtype)
 
 
-@primitive(Kind.HOST, same_type)
-def sorting_order(keys: Array) -> Array:
-    return np.argsort(keys, kind="stable")
+@torch_keywords
+def randint_like(
+    x: Tensor, low: int = 0, high: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """`randint`, with another tensor's shape and dtype."""
+    return randint(low, high, x.shape, dtype or x.dtype)
 
 
-def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
-    """A shuffle."""
-    return as_tensor(sorting_order(random.bits(random.key_for(), (as_size(n),))), dtype)
+@torch_keywords
+def randperm(
+    n: int, dtype: DTypeLike = "int64", name: str | None = None, *, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """0 to `n - 1` in a random order."""
+    return _created(as_tensor(line_order(random.bits(random.key_for(), (as_size(n),))), dtype), device, requires_grad)
 
 
-def bernoulli(x: Tensor, p: float | None = None, name: str | None = None) -> Tensor:
-    """Ones and zeros."""
-    return astype(rand(x.shape) < (x if p is None else p), x.dtype)
+def _checked(x: Tensor, holds: Tensor, problem: str) -> Tensor:
+    """`x`, whose users wait for a check of `holds`."""
+    passed = P.require(holds, holds, error="ValueError", problem=problem)
+    return select(passed, x, 0)
 
 
-def uniform_(x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
-    """Fill."""
-    store(x, uniform(x.shape, x.dtype, min, max, seed))
-    return x
+@torch_keywords
+def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
+    """1 with the probability in each element of `x`, or with probability `p`, and otherwise 0."""
+    chance = widened(inexact(x if p is None else p))
+    chance = _checked(chance, (chance >= 0) & (chance <= 1), "bernoulli: a probability must be in [0, 1]")
+    return astype(rand(x.shape, chance.dtype) < chance, x.dtype)
 
 
-def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
-    """Fill."""
-    store(x, randn(x.shape, x.dtype) * std + mean)
-    return x
+@primitive(Kind.HOST, lambda totals, points: points.with_dtype(dtypes.int64))
+def interval_of(totals: Array, points: Array) -> Any:
+    """In each row, how many of the ascending `totals` do not exceed each point."""
+    found = np.empty(points.shape, np.int64)
+    for row in np.ndindex(points.shape[:-1]):
+        found[row] = np.searchsorted(totals[row], points[row], side="right")
+    return found
+
+
+@torch_keywords
+def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None) -> Tensor:
+    """Positions along the last axis, drawn in proportion to the weights there."""
+    if x.ndim not in (1, 2):
+        raise ValueError(f"multinomial: expected a vector or a matrix of weights, not a {x._type}")
+    expect_at_least(count := as_size(num_samples), 1, "multinomial: num_samples must be positive")
+    last, weights = x.ndim - 1, astype(without_gradient(x), dtypes.float64)
+    weights = _checked(
+        weights, (weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative"
+    )
+    possible = P.reduce_sum(astype(weights > 0, dtypes.int64), axes=(last,))
+    weights = _checked(weights, possible >= (1 if replacement else count), "multinomial: too few weights are positive")
+    if replacement:
+        totals = P.cumulative_sum(weights, axis=last)
+        return interval_of(totals, rand([*x.shape[:-1], count], dtypes.float64) * totals[..., -1:])
+    expect_at_least(length(x), count, "multinomial: without replacement, num_samples must not exceed the categories")
+    arrivals = -P.log1p(-rand(x.shape, dtypes.float64)) / weights  # independent exponential clocks ring in this order
+    return P.narrow(line_order(arrivals), last, 0, count)
+
+
+def _drawn_type(key: TensorType, *parameters: TensorType, law: str) -> TensorType:
+    return TensorType(dtypes.float64, broadcast_shape(*[parameter.shape for parameter in parameters]))
+
+
+@primitive(Kind.HOST, _drawn_type, can_fail=True)
+def rejection_sample(key: Array, *parameters: Array, law: str) -> Any:
+    """Draws that take an unbounded number of tries, by a NumPy generator that the key seeds."""
+    try:
+        return np.asarray(getattr(np.random.default_rng(int(key) % 2**64), law)(*parameters), np.float64)
+    except ValueError as error:
+        raise ValueError(f"{law}: a parameter is out of range ({error})") from None
+
+
+def poisson(x: Tensor, name: str | None = None) -> Tensor:
+    """Poisson counts with these means."""
+    return astype(rejection_sample(random.key_for(), astype(x, dtypes.float64), law="poisson"), x.dtype)
+
+
+def standard_gamma(x: Tensor, name: str | None = None) -> Tensor:
+    """Gamma variates with these shape parameters, and scale 1."""
+    return astype(rejection_sample(random.key_for(), astype(x, dtypes.float64), law="standard_gamma"), x.dtype)
+
+
+def binomial(count: Tensor, prob: Tensor, name: str | None = None) -> Tensor:
+    """How many of `count` trials succeed, each with probability `prob`."""
+    parameters = P.aligned([astype(count, dtypes.int64), astype(prob, dtypes.float64)])
+    return astype(rejection_sample(random.key_for(), *parameters, law="binomial"), dtypes.int64)
+
+
+def _fill(x: Tensor, value: Tensor) -> Tensor:
+    return write(x, astype(value, x.dtype))
+
+
+def _unit_like(x: Tensor) -> Tensor:
+    return rand(x.shape, dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32)
+
+
+def uniform_(x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
+    """Fill `x` as `uniform` would."""
+    return _fill(x, uniform(x.shape, x.dtype, min, max, seed))
+
+
+def normal_(x: Tensor, mean: Any = 0.0, std: Any = 1.0, name: str | None = None) -> Tensor:
+    """Fill `x` as `normal` would."""
+    return _fill(x, randn_like(x) * std + mean)
+
+
+def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None = None) -> Tensor:
+    """Fill `x` as `log_normal` would."""
+    return _fill(x, P.exp(randn_like(x) * std + mean))
+
+
+def bernoulli_(x: Tensor, p: Any = 0.5, name: str | None = None) -> Tensor:
+    """Fill `x` as `bernoulli` would."""
+    return _fill(x, bernoulli(x, p))
+
+
+def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
+    """Fill `x` with exponential variates of rate `lam`."""
+    return _fill(x, -P.log1p(-_unit_like(x)) / lam)
+
+
+def cauchy_(x: Tensor, loc: Any = 0, scale: Any = 1, name: str | None = None) -> Tensor:
+    """Fill `x` with Cauchy variates."""
+    return _fill(x, tan((_unit_like(x) - 0.5) * math.pi) * scale + loc)
+
+
+def geometric_(x: Tensor, probs: Any, name: str | None = None) -> Tensor:
+    """Fill `x` with the numbers of trials up to a first success."""
+    unit = _unit_like(x)
+    return _fill(x, P.floor(P.log1p(-unit) / P.log1p(-as_tensor(probs, unit.dtype))) + 1)
+
+
+def random_(x: Tensor, from_: int = 0, to: int | None = None) -> Tensor:
+    """Fill `x` with uniform integers in `[from_, to)`; by default, up to the largest that its dtype counts to."""
+    if to is None:
+        top = (
+            2 ** (ml_dtypes.finfo(x.dtype.numpy).nmant + 1)
+            if x.dtype.is_inexact
+            else dtypes.extreme(x.dtype, highest=True)
+        )
+        from_, to = (0, from_) if from_ else (0, min(int(top) + 1, 2**63 - 1))
+    return _fill(x, randint(from_, to, x.shape))

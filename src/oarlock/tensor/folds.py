@@ -1,0 +1,194 @@
+"""Sums, extremes and moments along axes. An `axis` of None or `[]` means all of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.conversion import as_tensor, astype, inexact
+from oarlock.core.shapes import expect_at_least, normalize_axes
+from oarlock.core.symbolic import outward
+from oarlock.core.tensor import Tensor
+from oarlock.core.views import without_gradient
+from oarlock.ir import DTypeLike, dtypes, sizes
+from oarlock.tensor.arithmetic import divide
+from oarlock.tensor.elementary import isnan, real, select, widened
+from oarlock.tensor.lines import length, without_axes
+from oarlock.tensor.spellings import torch_keywords
+
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "count_nonzero",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "nanmean",
+    "nansum",
+    "prod",
+    "reduce_as",
+    "std",
+    "sum",
+    "var",
+]
+
+Axes = tuple[int, ...]
+
+
+def fold(function: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bool) -> Tensor:
+    """Apply `function(x, axes=...)`, which keeps the axes that it reduces."""
+    axes = normalize_axes(axis, x.ndim)
+    kept = function(x, axes=axes)
+    return kept if keepdim else without_axes(kept, axes)
+
+
+def _count(x: Tensor, axes: Axes) -> Tensor:
+    return P.scalar(outward(sizes.product(length(x, axis) for axis in axes)), dtypes.real_part_of(x.dtype))
+
+
+@torch_keywords
+def sum(
+    x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """The sum, after a cast to `dtype`. By default bool and int32 add up as int64."""
+    if isinstance(dtype, bool):  # PyTorch's order of arguments
+        dtype, keepdim = None, dtype
+    x = as_tensor(x, dtype)
+    if x.dtype is dtypes.bool_ and dtype is not None:
+        return any(x, axis, keepdim)
+    if dtype is None and x.dtype in (dtypes.bool_, dtypes.int32):
+        x = astype(x, dtypes.int64)
+    return fold(P.reduce_sum, x, axis, keepdim)
+
+
+def _mean(x: Tensor, axes: Axes) -> Tensor:
+    wide, rounding = (widened(x), None) if x.dtype.is_inexact else (astype(x, dtypes.int64), "trunc")
+    return astype(divide(P.reduce_sum(wide, axes=axes), _count(wide, axes), rounding_mode=rounding), x.dtype)
+
+
+@torch_keywords
+def mean(
+    x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """The mean, after a cast to `dtype`. That of integers is rounded towards zero."""
+    return fold(_mean, as_tensor(x, dtype), axis, keepdim)
+
+
+@torch_keywords
+def prod(
+    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """The product, after a cast to `dtype`."""
+    return fold(P.reduce_prod, as_tensor(x, dtype), axis, keepdim)
+
+
+def _extreme(reduction: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bool) -> Tensor:
+    x = as_tensor(x)
+    for position in normalize_axes(axis, x.ndim):
+        expect_at_least(length(x, position), 1, f"axis {position} is empty, so it has no extreme")
+    return fold(reduction, x, axis, keepdim)
+
+
+@torch_keywords
+def max(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """The largest element, or NaN if there is one. Ties share the gradient."""
+    return _extreme(P.reduce_max, x, axis, keepdim)
+
+
+@torch_keywords
+def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """The smallest element, or NaN if there is one. Ties share the gradient."""
+    return _extreme(P.reduce_min, x, axis, keepdim)
+
+
+amax, amin = max, min
+
+
+@torch_keywords
+def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """Whether no element is zero."""
+    return fold(P.reduce_min, as_tensor(x, dtypes.bool_), axis, keepdim)
+
+
+@torch_keywords
+def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """Whether some element is not zero."""
+    return fold(P.reduce_max, as_tensor(x, dtypes.bool_), axis, keepdim)
+
+
+@torch_keywords
+def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """How many elements are not zero."""
+    return sum(astype(x, dtypes.bool_), axis, None, keepdim)
+
+
+@torch_keywords
+def nansum(
+    x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """The sum of the elements that are not NaN."""
+    return sum(select(isnan(x), 0, x), axis, dtype, keepdim)
+
+
+@torch_keywords
+def nanmean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    wide = widened(x := inexact(x))
+    return astype(nansum(wide, axis, None, keepdim) / sum(~isnan(x), axis, wide.dtype, keepdim), x.dtype)
+
+
+def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
+    wide = widened(x)
+    peak = P.reduce_max(without_gradient(wide), axes=axes)
+    shift = select(P.absolute(peak) == math.inf, 0, peak)
+    return astype(P.log(P.reduce_sum(P.exp(wide - shift), axes=axes)) + shift, x.dtype)
+
+
+@torch_keywords
+def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """`log(sum(exp(x)))`, without overflow."""
+    return fold(_log_sum_exp, inexact(x), axis, keepdim)
+
+
+@torch_keywords
+def var(
+    x: Tensor,
+    axis: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    correction: float = 1,
+) -> Tensor:
+    """The squared deviations from the mean, summed and divided by `count - correction`.
+
+    `unbiased` is another way to choose a correction of 1 or 0.
+    """
+    if unbiased is not None and correction != 1:
+        raise ValueError("var: give either unbiased or correction, not both")
+    x = inexact(x)
+    wide, axes = widened(x), normalize_axes(axis, x.ndim)
+    deviation = wide - _mean(wide, axes)
+    freedom = P.positive_part(_count(wide, axes) - (correction if unbiased is None else int(unbiased)))
+    return astype(
+        sum(real(deviation * P.conjugate(deviation)), axes, None, keepdim) / freedom, dtypes.real_part_of(x.dtype)
+    )
+
+
+@torch_keywords
+def std(
+    x: Tensor, axis: Any = None, unbiased: bool | None = True, keepdim: bool = False, name: str | None = None
+) -> Tensor:
+    """The square root of `var`."""
+    return P.sqrt(var(x, axis, unbiased, keepdim))
+
+
+def reduce_as(x: Tensor, target: Tensor, name: str | None = None) -> Tensor:
+    """Sum `x` down to the shape of `target`, which must broadcast to it."""
+    P.broadcast_to(target, x.shape)  # raises if it does not
+    return P.sum_to(x._alias(), target._type.shape)
