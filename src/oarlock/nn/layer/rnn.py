@@ -1,0 +1,243 @@
+"""Recurrent networks: cells run along sequences."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.nn.functional.common import dropout
+from oarlock.nn.layer.container import LayerList
+from oarlock.nn.layer.layers import Layer
+
+from oarlock.core import primitives as P
+from oarlock.core.control.scan import scan
+from oarlock.core.conversion import as_tensor
+from oarlock.core.pytree import leaves, map_leaves
+from oarlock.core.state import observe
+from oarlock.core.tensor import Tensor
+from oarlock.nn.functional.loss_reduction import expect_rank, expect_shape, kept
+from oarlock.nn.layer.rnn_cells import GatedCell, GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
+
+__all__ = ["GRU", "LSTM", "RNN", "BiRNN", "GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNN", "SimpleRNNCell"]
+
+
+def _nested_like(nest: Any, tensors: list[Tensor]) -> Any:
+    remaining = iter(tensors)
+    return map_leaves(lambda _: next(remaining), nest)
+
+
+def _swap_batch_and_time(nest: Any) -> Any:
+    return map_leaves(lambda x: P.move_axis(x, 0, 1), nest)
+
+
+def _within_length(steps: int, sequence_length: Tensor) -> Tensor:
+    """`[steps, batch]`: which steps belong to each sequence."""
+    return P.positions((steps, 1), 0) < as_tensor(sequence_length, "int64")
+
+
+def _run(step: Callable[[Any, Any], Any], inputs: Any, states: Any, sequence_length: Any, reverse: bool) -> Any:
+    """Scan over time-major inputs. A sequence's states stand still outside its length."""
+    slices, last = list(leaves(inputs)), []
+    if sequence_length is not None:
+        expect_shape(as_tensor(sequence_length), slices[0].shape[1:2], "sequence_length")
+        slices.append(_within_length(slices[0].shape[0], sequence_length))
+
+    def flat_step(carries: list[Tensor], current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        last[:] = step(_nested_like(inputs, current), _nested_like(states, carries))
+        updated = list(leaves(last[1]))
+        if sequence_length is not None:
+            updated = [
+                P.where(P.reshape(current[-1], shape=(new.shape[0], *[1] * (new.ndim - 1))), new, old)
+                for new, old in zip(updated, carries, strict=True)
+            ]
+        return updated, list(leaves(last[0]))
+
+    finals, outputs = scan(flat_step, list(leaves(states)), slices, reverse=reverse)
+    return _nested_like(last[0], outputs), _nested_like(last[1], finals)
+
+
+def _is_plain(cell: Layer) -> bool:
+    """Whether nothing can tell if the cell is called at each step, or its arithmetic is run directly."""
+    is_built_in = type(cell) in (SimpleRNNCell, LSTMCell, GRUCell) and "forward" not in vars(cell)
+    return is_built_in and not cell._forward_pre_hooks and not cell._forward_post_hooks
+
+
+def _run_cell(
+    cell: Any, inputs: Any, states: Any, sequence_length: Any, time_major: bool, reverse: bool, kwargs: Any
+) -> Any:
+    if not time_major:
+        inputs = _swap_batch_and_time(inputs)
+    if states is None:
+        states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=1)
+    if _is_plain(cell) and not kwargs:
+        observe(cell)
+        step, inputs = cell.stepper(), cell.project(inputs)
+    else:
+        step = functools.partial(cell, **kwargs)
+    outputs, states = _run(step, inputs, states, sequence_length, reverse)
+    return outputs if time_major else _swap_batch_and_time(outputs), states
+
+
+class RNN(Layer):
+    """Runs any cell along a sequence, and gives its stacked outputs and final states."""
+
+    def __init__(self, cell: Any, is_reverse: bool = False, time_major: bool = False) -> None:
+        super().__init__()
+        self.cell, self.is_reverse, self.time_major = cell, is_reverse, time_major
+
+    def forward(self, inputs: Any, initial_states: Any = None, sequence_length: Any = None, **kwargs: Any) -> Any:
+        return _run_cell(self.cell, inputs, initial_states, sequence_length, self.time_major, self.is_reverse, kwargs)
+
+
+class BiRNN(Layer):
+    """Runs one cell forwards and another backwards, and joins their outputs on the last axis."""
+
+    def __init__(self, cell_fw: Any, cell_bw: Any, time_major: bool = False) -> None:
+        super().__init__()
+        if cell_fw.input_size != cell_bw.input_size:
+            raise ValueError(f"the cells' input sizes differ: {cell_fw.input_size} and {cell_bw.input_size}")
+        self.cell_fw, self.cell_bw, self.time_major = cell_fw, cell_bw, time_major
+
+    def forward(self, inputs: Any, initial_states: Any = None, sequence_length: Any = None, **kwargs: Any) -> Any:
+        if initial_states is not None and len(initial_states) != 2:
+            raise ValueError("initial_states must hold the states of the forward and the backward cell")
+        first, second = (None, None) if initial_states is None else initial_states
+        ahead, first = _run_cell(self.cell_fw, inputs, first, sequence_length, self.time_major, False, kwargs)
+        back, second = _run_cell(self.cell_bw, inputs, second, sequence_length, self.time_major, True, kwargs)
+        joined = [P.concatenate(a, b, axis=a.ndim - 1) for a, b in zip(leaves(ahead), leaves(back), strict=True)]
+        return _nested_like(ahead, joined), (first, second)
+
+
+class RNNBase(LayerList):
+    """A stack of recurrent layers. Its states are `[num_layers * directions, batch, size]`."""
+
+    def __init__(
+        self,
+        make_cell: Callable[[int], GatedCell],
+        input_size: int,
+        hidden_size: int,
+        num_layers: int,
+        direction: str,
+        time_major: bool,
+        dropout: float,
+        proj_size: int = 0,
+    ) -> None:
+        super().__init__()
+        if direction not in ("forward", "bidirect", "bidirectional"):
+            raise ValueError(f"direction must be 'forward', 'bidirect' or 'bidirectional', not {direction!r}")
+        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
+        self.time_major, self.dropout, self.proj_size = time_major, dropout, proj_size
+        self.num_directions = 1 if direction == "forward" else 2
+        for depth in range(num_layers):
+            width = self.num_directions * (proj_size or hidden_size) if depth else input_size
+            cells = [make_cell(width) for _ in range(self.num_directions)]
+            self.append(RNN(cells[0], False, time_major) if len(cells) == 1 else BiRNN(cells[0], cells[1], time_major))
+            for cell, suffix in zip(cells, ("", "_reverse")):
+                for role in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"):
+                    setattr(self, f"{role}_l{depth}{suffix}", getattr(cell, role))
+
+    def flatten_parameters(self) -> None:
+        """Nothing to do: the kernels lay out weights for themselves."""
+
+    def forward(self, inputs: Tensor, initial_states: Any = None, sequence_length: Any = None) -> tuple[Tensor, Any]:
+        expect_rank(inputs, 3, "the input of a recurrent layer")
+        count, time_axis = self.num_layers * self.num_directions, 0 if self.time_major else 1
+        states: list[Any] = [None] * count
+        if initial_states is not None:
+            for state in leaves(initial_states):
+                expect_shape(state, [count, inputs.shape[1 - time_axis], state.shape[-1]], "an initial state")
+            states = [map_leaves(operator.itemgetter(number), initial_states) for number in range(count)]
+        for depth, layer in enumerate(self):
+            if depth:
+                inputs = dropout(inputs, self.dropout, training=self.training)
+            if self.num_directions == 1:
+                inputs, states[depth] = layer(inputs, states[depth], sequence_length)
+            else:
+                pair = slice(2 * depth, 2 * depth + 2)
+                inputs, states[pair] = layer(inputs, states[pair], sequence_length)
+        if sequence_length is not None:
+            inside = _within_length(inputs.shape[time_axis], sequence_length)
+            inputs = kept(P.move_axis(inside[..., None], 0, time_axis), inputs)
+        stacked = [P.concatenate(*[state[None] for state in same], axis=0) for same in zip(*map(leaves, states))]
+        return inputs, _nested_like(states[0], stacked)
+
+    def extra_repr(self) -> str:
+        defaults = {"num_layers": 1, "time_major": False, "dropout": 0}
+        changed = [f"{key}={getattr(self, key)}" for key, default in defaults.items() if getattr(self, key) != default]
+        return ", ".join([f"{self.input_size}, {self.hidden_size}", *changed])
+
+
+class SimpleRNN(RNNBase):
+    """Stacked Elman networks."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        direction: str = "forward",
+        time_major: bool = False,
+        dropout: float = 0.0,
+        activation: str = "tanh",
+        weight_ih_attr: Any = None,
+        weight_hh_attr: Any = None,
+        bias_ih_attr: Any = None,
+        bias_hh_attr: Any = None,
+        name: str | None = None,
+    ) -> None:
+        def make_cell(width: int) -> GatedCell:
+            attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
+            return SimpleRNNCell(width, hidden_size, activation, *attrs)
+
+        super().__init__(make_cell, input_size, hidden_size, num_layers, direction, time_major, dropout)
+
+
+class LSTM(RNNBase):
+    """Stacked long short-term memory networks. The states are `(hidden, memory)`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        direction: str = "forward",
+        time_major: bool = False,
+        dropout: float = 0.0,
+        weight_ih_attr: Any = None,
+        weight_hh_attr: Any = None,
+        bias_ih_attr: Any = None,
+        bias_hh_attr: Any = None,
+        proj_size: int = 0,
+        name: str | None = None,
+    ) -> None:
+        def make_cell(width: int) -> GatedCell:
+            attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
+            return LSTMCell(width, hidden_size, *attrs, proj_size)
+
+        super().__init__(make_cell, input_size, hidden_size, num_layers, direction, time_major, dropout, proj_size)
+
+
+class GRU(RNNBase):
+    """Stacked gated recurrent units."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        direction: str = "forward",
+        time_major: bool = False,
+        dropout: float = 0.0,
+        weight_ih_attr: Any = None,
+        weight_hh_attr: Any = None,
+        bias_ih_attr: Any = None,
+        bias_hh_attr: Any = None,
+        name: str | None = None,
+    ) -> None:
+        def make_cell(width: int) -> GatedCell:
+            attrs = weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
+            return GRUCell(width, hidden_size, *attrs)
+
+        super().__init__(make_cell, input_size, hidden_size, num_layers, direction, time_major, dropout)

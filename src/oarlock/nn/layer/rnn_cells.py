@@ -1,0 +1,208 @@
+"""Single steps of recurrent networks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.nn.initializer import Constant, Uniform
+from oarlock.nn.layer.layers import Layer
+
+from oarlock.core import primitives as P
+from oarlock.core.tensor import Tensor
+from oarlock.ir import DTypeLike, as_dtype
+from oarlock.nn.functional.rnn import gru_gates, lstm_gates
+
+__all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
+
+
+def first_leaf(nest: Any) -> Any:
+    while isinstance(nest, list | tuple | dict):
+        nest = next(iter(nest.values() if isinstance(nest, dict) else nest))
+    return nest
+
+
+class RNNCellBase(Layer):
+    """The base of cells: layers that map `(inputs, states)` to `(outputs, new_states)`."""
+
+    def get_initial_states(
+        self,
+        batch_ref: Any,
+        shape: Any = None,
+        dtype: DTypeLike | None = None,
+        init_value: float = 0.0,
+        batch_dim_idx: int = 0,
+    ) -> Any:
+        """Constant states, nested like `state_shape`, for the batch of `batch_ref`."""
+        reference = first_leaf(batch_ref)
+        if dtype is None:
+            weights = self.parameters()
+            dtype = getattr(self, "state_dtype", None) or (weights[0].dtype if weights else "float32")
+
+        def fill(shape: Any, dtype: Any) -> Any:
+            if isinstance(shape, dict):
+                return {
+                    key: fill(item, dtype[key] if isinstance(dtype, dict) else dtype) for key, item in shape.items()
+                }
+            if all(isinstance(size, int) for size in shape):
+                sizes = shape[1:] if shape and shape[0] == -1 else shape
+                return P.filled((reference.shape[batch_dim_idx], *sizes), init_value, as_dtype(dtype))
+            each = dtype if isinstance(dtype, list | tuple) else [dtype] * len(shape)
+            return (list if isinstance(shape, list) else tuple)(map(fill, shape, each))
+
+        return fill(self.state_shape if shape is None else shape, dtype)
+
+    @property
+    def state_shape(self) -> Any:
+        """The shape of each state, without the batch."""
+        raise NotImplementedError(f"{type(self).__name__} must define state_shape, or be given its initial states")
+
+
+class GatedCell(RNNCellBase):
+    """A cell whose input enters through one affine map, which a whole sequence can share."""
+
+    def __init__(self, gates: int, input_size: int, hidden_size: int, output_size: int, *attrs: Any) -> None:
+        super().__init__()
+        if hidden_size <= 0:
+            raise ValueError(f"hidden_size must be positive, not {hidden_size}")
+        self.input_size, self.hidden_size = input_size, hidden_size
+        rows = gates * hidden_size
+        self.weight_ih = self._new_parameter([rows, input_size], attrs[0])
+        self.weight_hh = self._new_parameter([rows, output_size], attrs[1])
+        self.bias_ih = self._new_parameter([rows], attrs[2])
+        self.bias_hh = self._new_parameter([rows], attrs[3])
+
+    def _new_parameter(self, shape: list[int], attr: Any) -> Any:
+        is_bias, bound = len(shape) == 1, 1 / math.sqrt(self.hidden_size)
+        if attr is not False:
+            return self.create_parameter(shape, attr, is_bias=is_bias, default_initializer=Uniform(-bound, bound))
+        fixed = self.create_parameter(shape, is_bias=is_bias, default_initializer=Constant(0.0 if is_bias else 1.0))
+        fixed.stop_gradient = True  # Paddle keeps a disabled parameter, so that saved states have every key
+        return fixed
+
+    @property
+    def state_shape(self) -> Any:
+        return (self.hidden_size,)
+
+    def project(self, inputs: Tensor) -> Tensor:
+        """The part of the gates that does not depend on the state."""
+        return inputs @ P.swap_last(self.weight_ih) + (self.bias_ih + self.bias_hh)
+
+    def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
+        """A function from one step's projection and the states to the output and the next states."""
+        raise NotImplementedError
+
+    def forward(self, inputs: Tensor, states: Any = None) -> tuple[Tensor, Any]:
+        return self.stepper()(self.project(inputs), self.get_initial_states(inputs) if states is None else states)
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}"
+
+
+class SimpleRNNCell(GatedCell):
+    """Elman's cell, with a tanh or relu activation."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        activation: str = "tanh",
+        weight_ih_attr: Any = None,
+        weight_hh_attr: Any = None,
+        bias_ih_attr: Any = None,
+        bias_hh_attr: Any = None,
+        name: str | None = None,
+    ) -> None:
+        if activation not in ("tanh", "relu"):
+            raise ValueError(f"activation must be 'tanh' or 'relu', not {activation!r}")
+        super().__init__(
+            1, input_size, hidden_size, hidden_size, weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
+        )
+        self.activation = activation
+
+    def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
+        recurrent, activate = P.swap_last(self.weight_hh), P.tanh if self.activation == "tanh" else P.positive_part
+
+        def step(projected: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+            hidden = activate(projected + hidden @ recurrent)
+            return hidden, hidden
+
+        return step
+
+
+class LSTMCell(GatedCell):
+    """A long short-term memory cell. Its states are `(hidden, memory)`; `proj_size` narrows the hidden one."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        weight_ih_attr: Any = None,
+        weight_hh_attr: Any = None,
+        bias_ih_attr: Any = None,
+        bias_hh_attr: Any = None,
+        proj_size: int = 0,
+        name: str | None = None,
+    ) -> None:
+        if proj_size and not 0 < proj_size < hidden_size:
+            raise ValueError(f"proj_size must be 0, or positive and below hidden_size, not {proj_size}")
+        super().__init__(
+            4,
+            input_size,
+            hidden_size,
+            proj_size or hidden_size,
+            weight_ih_attr,
+            weight_hh_attr,
+            bias_ih_attr,
+            bias_hh_attr,
+        )
+        self.proj_size = proj_size
+        if proj_size:
+            self.weight_ho = self._new_parameter([hidden_size, proj_size], weight_hh_attr)
+
+    @property
+    def state_shape(self) -> Any:
+        return (self.proj_size or self.hidden_size,), (self.hidden_size,)
+
+    def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
+        recurrent = P.swap_last(self.weight_hh)
+
+        def step(projected: Tensor, states: Any) -> tuple[Tensor, Any]:
+            hidden, memory = states
+            hidden, memory = lstm_gates(projected, hidden @ recurrent, memory)
+            if self.proj_size:
+                hidden = hidden @ self.weight_ho
+            return hidden, (hidden, memory)
+
+        return step
+
+
+class GRUCell(GatedCell):
+    """A gated recurrent unit."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        weight_ih_attr: Any = None,
+        weight_hh_attr: Any = None,
+        bias_ih_attr: Any = None,
+        bias_hh_attr: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(
+            3, input_size, hidden_size, hidden_size, weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
+        )
+
+    def project(self, inputs: Tensor) -> Tensor:
+        return inputs @ P.swap_last(self.weight_ih) + self.bias_ih  # the reset gate scales the other bias
+
+    def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
+        recurrent = P.swap_last(self.weight_hh)
+
+        def step(projected: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+            hidden = gru_gates(projected, hidden @ recurrent + self.bias_hh, hidden)
+            return hidden, hidden
+
+        return step

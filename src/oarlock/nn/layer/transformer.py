@@ -1,0 +1,339 @@
+"""Multi-head attention and the Transformer (Vaswani et al., 2017)."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from oarlock.nn.functional.common import dropout
+from oarlock.nn.layer.common import Dropout, Linear
+from oarlock.nn.layer.container import LayerList
+from oarlock.nn.layer.layers import Layer
+from oarlock.nn.layer.norm import LayerNorm
+
+from oarlock.core import primitives as P
+from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.settings import settings
+from oarlock.core.shapes import as_size
+from oarlock.core.state import call_user
+from oarlock.core.tensor import Tensor
+from oarlock.nn.functional import activation as activations
+from oarlock.nn.functional.loss_reduction import expect_rank, kept
+from oarlock.tensor.linalg import matmul
+
+__all__ = [
+    "MultiHeadAttention",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+]
+
+
+def _masked(scores: Tensor, mask: Any) -> Tensor:
+    """A float mask is added. Any other says which scores to keep."""
+    mask = as_tensor(mask)
+    if mask.dtype.is_inexact:
+        return scores + astype(mask, scores.dtype)
+    return scores + kept(mask != 0, P.scalar(0, scores.dtype), -1e4 if scores.dtype.is_half else -1e9)
+
+
+def _attrs(given: Any, count: int) -> list[Any]:
+    """A parameter attribute for each part of a layer."""
+    if not isinstance(given, list | tuple):
+        return [_renamed(given, part) for part in range(count)]
+    if len(given) != count:
+        raise ValueError(f"expected one parameter attribute or a list of {count}, but got {len(given)}")
+    return list(given)
+
+
+def _renamed(attr: Any, part: int) -> Any:
+    if isinstance(attr, str):
+        return f"{attr}_{part}"
+    if getattr(attr, "name", None):
+        attr = copy.copy(attr)
+        attr.name = f"{attr.name}_{part}"
+    return attr
+
+
+class MultiHeadAttention(Layer):
+    """Attention with learned projections, over `[batch, length, features]`."""
+
+    class Cache(NamedTuple):
+        """The keys and values so far, which each call extends."""
+
+        k: Tensor
+        v: Tensor
+
+    class StaticCache(NamedTuple):
+        """Keys and values that are used as they are."""
+
+        k: Tensor
+        v: Tensor
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        need_weights: bool = False,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+    ) -> None:
+        super().__init__()
+        if min(embed_dim, num_heads) <= 0 or embed_dim % num_heads:
+            raise ValueError(f"embed_dim, {embed_dim}, must be a positive multiple of num_heads, {num_heads}")
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.kdim, self.vdim, self.dropout, self.need_weights = (
+            kdim or embed_dim,
+            vdim or embed_dim,
+            dropout,
+            need_weights,
+        )
+        self.q_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
+        self.k_proj = Linear(self.kdim, embed_dim, weight_attr, bias_attr)
+        self.v_proj = Linear(self.vdim, embed_dim, weight_attr, bias_attr)
+        self.out_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        expect_rank(x, 3, "an input of attention")
+        return P.move_axis(P.reshape(x, shape=(*x.shape[:2], self.num_heads, self.head_dim)), 1, 2)
+
+    def compute_kv(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """The projected keys and values, as `[batch, heads, length, size]`."""
+        return self._by_head(self.k_proj(key)), self._by_head(self.v_proj(value))
+
+    def gen_cache(self, key: Tensor, value: Tensor | None = None, type: Any = Cache) -> Any:
+        """A `StaticCache` of projections, a `Cache` of the given heads, or without `value` an empty `Cache`."""
+        if type is self.StaticCache:
+            return self.StaticCache(*self.compute_kv(key, key if value is None else value))
+        if value is None:
+            key, value = (P.filled((key.shape[0], self.num_heads, 0, self.head_dim), 0, key.dtype) for _ in "kv")
+        return self.Cache(key, value)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        value: Tensor | None = None,
+        attn_mask: Any = None,
+        cache: Any = None,
+    ) -> Any:
+        queries = self._by_head(self.q_proj(query))
+        if isinstance(cache, self.StaticCache):
+            keys, values = cache
+        else:
+            keys, values = self.compute_kv(query if key is None else key, query if value is None else value)
+        if isinstance(cache, self.Cache):
+            cache = self.Cache(
+                *[P.concatenate(astype(old, new.dtype), new, axis=2) for old, new in zip(cache, (keys, values))]
+            )
+            keys, values = cache
+        scores = matmul(queries * self.head_dim**-0.5, keys, transpose_y=True)
+        weights = activations.softmax(scores if attn_mask is None else _masked(scores, attn_mask))
+        if self.dropout:
+            weights = dropout(weights, self.dropout, training=self.training)
+        mixed = P.move_axis(matmul(weights, values), 1, 2)
+        out = self.out_proj(P.reshape(mixed, shape=(*mixed.shape[:2], self.embed_dim)))
+        extras = [weights] * bool(self.need_weights) + [cache] * (cache is not None)
+        return (out, *extras) if extras else out
+
+
+class _Block(Layer):
+    """Attention, then a feed-forward network, each with a norm and a residual connection."""
+
+    _attentions: tuple[str, ...]
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int,
+        dropout: float = 0.1,
+        activation: str = "relu",
+        attn_dropout: float | None = None,
+        act_dropout: float | None = None,
+        normalize_before: bool = False,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        layer_norm_eps: float = 1e-05,
+    ) -> None:
+        config = {key: item for key, item in locals().items() if key not in ("self", "__class__")}
+        super().__init__()
+        if dim_feedforward <= 0:
+            raise ValueError(f"dim_feedforward must be positive, not {dim_feedforward}")
+        if activation not in activations.__all__:
+            raise ValueError(f"there is no activation named {activation!r}")
+        self._config, self.normalize_before = config, normalize_before
+        parts = len(self._attentions) + 1
+        weights, biases = _attrs(weight_attr, parts), _attrs(bias_attr, parts)
+        attn_dropout = dropout if attn_dropout is None else attn_dropout
+        for role, weight, bias in zip(self._attentions, weights, biases):
+            setattr(self, role, MultiHeadAttention(d_model, nhead, attn_dropout, weight_attr=weight, bias_attr=bias))
+        self.linear1 = Linear(d_model, dim_feedforward, weights[-1], biases[-1])
+        self.dropout = Dropout(dropout if act_dropout is None else act_dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, weights[-1], biases[-1])
+        for part in range(1, parts + 1):
+            setattr(self, f"norm{part}", LayerNorm(d_model, layer_norm_eps))
+        for part in range(1, parts + 1):
+            setattr(self, f"dropout{part}", Dropout(dropout))
+        self.activation = getattr(activations, activation)
+
+    def _enter(self, x: Tensor, norm: Callable[[Tensor], Tensor]) -> Tensor:
+        return norm(x) if self.normalize_before else x
+
+    def _leave(self, x: Tensor, norm: Callable[[Tensor], Tensor]) -> Tensor:
+        return x if self.normalize_before else norm(x)
+
+    def _attend(self, x: Tensor, attention: Any, norm: Any, drop: Any, memory: Any, mask: Any, cache: Any) -> Any:
+        query = self._enter(x, norm)
+        memory = query if memory is None else memory
+        found = attention(query, memory, memory, mask, cache)
+        found, cache = (found, None) if cache is None else found
+        return self._leave(x + drop(found), norm), cache
+
+    def _feed_forward(self, x: Tensor, norm: Any, drop: Any) -> Tensor:
+        hidden = self.dropout(call_user(self.activation, self.linear1(self._enter(x, norm))))
+        return self._leave(x + drop(self.linear2(hidden)), norm)
+
+
+class TransformerEncoderLayer(_Block):
+    """Self-attention and a feed-forward network."""
+
+    _attentions = ("self_attn",)
+
+    def forward(self, src: Tensor, src_mask: Any = None, cache: Any = None) -> Any:
+        src, cache = self._attend(src, self.self_attn, self.norm1, self.dropout1, None, src_mask, cache)
+        src = self._feed_forward(src, self.norm2, self.dropout2)
+        return src if cache is None else (src, cache)
+
+    def gen_cache(self, src: Tensor) -> Any:
+        """An empty cache, for encoding step by step."""
+        return self.self_attn.gen_cache(src)
+
+
+class TransformerDecoderLayer(_Block):
+    """Self-attention, attention to the encoder's output, and a feed-forward network."""
+
+    _attentions = ("self_attn", "cross_attn")
+
+    def forward(
+        self, tgt: Tensor, memory: Tensor, tgt_mask: Any = None, memory_mask: Any = None, cache: Any = None
+    ) -> Any:
+        growing, fixed = cache or (None, None)
+        tgt, growing = self._attend(tgt, self.self_attn, self.norm1, self.dropout1, None, tgt_mask, growing)
+        tgt, fixed = self._attend(tgt, self.cross_attn, self.norm2, self.dropout2, memory, memory_mask, fixed)
+        tgt = self._feed_forward(tgt, self.norm3, self.dropout3)
+        return tgt if cache is None else (tgt, (growing, fixed))
+
+    def gen_cache(self, memory: Tensor) -> Any:
+        """An empty cache for self-attention, and the projections of `memory`."""
+        return self.self_attn.gen_cache(memory), self.cross_attn.gen_cache(memory, memory, self.cross_attn.StaticCache)
+
+
+class _Stack(Layer):
+    """One block, followed by more of its kind with weights of their own."""
+
+    def __init__(self, block: Any, num_layers: int, norm: Any) -> None:
+        super().__init__()
+        self.layers = LayerList([type(block)(**block._config) if depth else block for depth in range(num_layers)])
+        self.num_layers, self.norm = num_layers, norm
+
+    def _through(self, x: Tensor, cache: Any, *others: Any, **masks: Any) -> Any:
+        caches = []
+        for depth, block in enumerate(self.layers):
+            if cache is None:
+                x = block(x, *others, **masks)
+            else:
+                x, updated = block(x, *others, **masks, cache=cache[depth])
+                caches.append(updated)
+        x = x if self.norm is None else self.norm(x)
+        return x if cache is None else (x, caches)
+
+
+class TransformerEncoder(_Stack):
+    """A stack of encoder layers, and optionally a final norm."""
+
+    def __init__(self, encoder_layer: Any, num_layers: int, norm: Any = None) -> None:
+        super().__init__(encoder_layer, num_layers, norm)
+
+    def forward(self, src: Tensor, src_mask: Any = None, cache: Any = None) -> Any:
+        return self._through(src, cache, src_mask=src_mask)
+
+    def gen_cache(self, src: Tensor) -> list[Any]:
+        """Each layer's cache."""
+        return [block.gen_cache(src) for block in self.layers]
+
+
+class TransformerDecoder(_Stack):
+    """A stack of decoder layers, and optionally a final norm."""
+
+    def __init__(self, decoder_layer: Any, num_layers: int, norm: Any = None) -> None:
+        super().__init__(decoder_layer, num_layers, norm)
+
+    def forward(
+        self, tgt: Tensor, memory: Tensor, tgt_mask: Any = None, memory_mask: Any = None, cache: Any = None
+    ) -> Any:
+        return self._through(tgt, cache, memory, tgt_mask=tgt_mask, memory_mask=memory_mask)
+
+    def gen_cache(self, memory: Tensor, do_zip: bool = False) -> list[Any]:
+        """Each layer's pair of caches, or with `do_zip` a pair of tuples."""
+        caches = [block.gen_cache(memory) for block in self.layers]
+        return list(zip(*caches)) if do_zip else caches
+
+
+def _encoder_and_decoder_attrs(given: Any) -> tuple[Any, Any]:
+    """From attributes for all parts, for attention and feed-forward, or for self-, cross- and feed-forward."""
+    if not isinstance(given, list | tuple):
+        return given, given
+    if not 1 <= len(given) <= 3:
+        raise ValueError(f"expected a list of 1, 2 or 3 parameter attributes, but got {len(given)}")
+    return [given[0], given[-1]], [given[0], given[1 if len(given) == 3 else 0], given[-1]]
+
+
+class Transformer(Layer):
+    """An encoder and a decoder."""
+
+    def __init__(
+        self,
+        d_model: int = 512,
+        nhead: int = 8,
+        num_encoder_layers: int = 6,
+        num_decoder_layers: int = 6,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str = "relu",
+        attn_dropout: float | None = None,
+        act_dropout: float | None = None,
+        normalize_before: bool = False,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        custom_encoder: Any = None,
+        custom_decoder: Any = None,
+    ) -> None:
+        super().__init__()
+        self.d_model, self.nhead = d_model, nhead
+        weights, biases = _encoder_and_decoder_attrs(weight_attr), _encoder_and_decoder_attrs(bias_attr)
+        shared = d_model, nhead, dim_feedforward, dropout, activation, attn_dropout, act_dropout, normalize_before
+        if custom_encoder is None:
+            encoder_layer = TransformerEncoderLayer(*shared, weights[0], biases[0])
+            custom_encoder = TransformerEncoder(encoder_layer, num_encoder_layers, LayerNorm(d_model))
+        if custom_decoder is None:
+            decoder_layer = TransformerDecoderLayer(*shared, weights[1], biases[1])
+            custom_decoder = TransformerDecoder(decoder_layer, num_decoder_layers, LayerNorm(d_model))
+        self.encoder, self.decoder = custom_encoder, custom_decoder
+
+    def forward(
+        self, src: Tensor, tgt: Tensor, src_mask: Any = None, tgt_mask: Any = None, memory_mask: Any = None
+    ) -> Tensor:
+        return self.decoder(tgt, self.encoder(src, src_mask=src_mask), tgt_mask=tgt_mask, memory_mask=memory_mask)
+
+    def generate_square_subsequent_mask(self, length: Any) -> Tensor:
+        """The mask that keeps each position from seeing later ones."""
+        square = (as_size(length),) * 2
+        return kept(P.positions(square, 1) <= P.positions(square, 0), P.scalar(0, settings.default_dtype), -math.inf)
