@@ -1,0 +1,92 @@
+"""Turning the tape off and on."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any
+
+from oarlock.core.state import call_user, grad_mode, local
+
+__all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+
+
+def is_grad_enabled() -> bool:
+    """Whether operations on this thread go on the tape."""
+    return local.state.grad_enabled
+
+
+def _in_mode(function: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with grad_mode(enabled):
+            return call_user(function, *args, **kwargs)
+
+    def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        """The mode holds while the generator runs, but not while it is suspended."""
+        steps = call(*args, **kwargs)
+        resume, sent = steps.send, None
+        while True:
+            try:
+                with grad_mode(enabled):
+                    item = resume(sent)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, sent = steps.send, (yield item)
+            except BaseException as error:
+                resume, sent = steps.throw, error
+
+    return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+
+
+class _GradMode:
+    enabled: bool
+
+    def __new__(cls, func: Any = None) -> Any:
+        return super().__new__(cls) if func is None else _in_mode(func, cls.enabled)
+
+    def __init__(self) -> None:
+        self._before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._before.append(local.state.grad_enabled)
+        local.state.grad_enabled = self.enabled
+
+    def __exit__(self, *error: object) -> None:
+        local.state.grad_enabled = self._before.pop()
+
+    def __call__(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        return _in_mode(func, self.enabled)
+
+
+class no_grad(_GradMode):
+    """A context or decorator within which results need no gradient."""
+
+    enabled = False
+
+
+class enable_grad(_GradMode):
+    """A context or decorator that turns the tape back on inside `no_grad`."""
+
+    enabled = True
+
+
+class set_grad_enabled:
+    """Turn the tape on or off at once. As a context or decorator, it also restores the earlier mode."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled takes a bool, not {type(mode).__name__}")
+        self.mode, self._before = mode, local.state.grad_enabled
+        local.state.grad_enabled = mode
+
+    def __enter__(self) -> None:
+        local.state.grad_enabled = self.mode
+
+    def __exit__(self, *error: object) -> None:
+        local.state.grad_enabled = self._before
+
+    def __call__(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        return _in_mode(func, self.mode)

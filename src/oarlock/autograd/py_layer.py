@@ -1,0 +1,150 @@
+"""Operations whose forward and backward the user writes."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core import pytree
+from oarlock.core.autodiff.custom import attach_backward
+from oarlock.core.autodiff.tape import Gradients, Node
+from oarlock.core.conversion import astype
+from oarlock.core.shapes import expect_equal
+from oarlock.core.state import call_user, grad_mode
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.views import without_gradient
+
+__all__ = ["PyLayer", "PyLayerContext"]
+
+
+class PyLayerContext:
+    """Carries tensors, and any attribute, from a `PyLayer`'s forward to its backward."""
+
+    def __init__(self) -> None:
+        self.container: tuple[Any, ...] = ()
+        self.non_differentiable: tuple[Tensor, ...] = ()
+        self.materialize_grads = True
+        self.grad_in_dtype_consistent = True
+        self._output_edges: dict[int, tuple[weakref.ref[Node], int]] = {}
+        """By the id of a saved output. They are weak, as the node holds this context."""
+
+    def save_for_backward(self, *tensors: Any) -> None:
+        """Keep tensors for `saved_tensor`."""
+        self.container = tensors
+
+    def saved_tensor(self) -> tuple[Any, ...]:
+        """What `save_for_backward` was given."""
+
+        def restored(item: Any) -> Any:
+            reference, number = self._output_edges.get(id(item), (lambda: None, 0))
+            node = reference()
+            return item if node is None else wrap(item._current(), (node, number))
+
+        return pytree.map_leaves(restored, self.container)
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        """The same as `saved_tensor()`."""
+        return self.saved_tensor()
+
+    def mark_not_inplace(self, *args: Tensor) -> None:
+        """Say that inputs which forward returns are new tensors. Here they always are."""
+
+    def mark_non_differentiable(self, *args: Tensor) -> None:
+        """Say that these outputs need no gradient."""
+        self.non_differentiable = args
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Choose whether backward gets zeros or None for an output that no gradient reached."""
+        self.materialize_grads = value
+
+    def set_grad_in_dtype_consistent(self, flag: bool) -> None:
+        """Choose whether the gradients that backward gets have the outputs' dtypes. Here they always do."""
+        self.grad_in_dtype_consistent = flag
+
+
+def _tensors_in(item: Any) -> list[Tensor]:
+    """A tensor, or a list of nothing but tensors, takes one place in backward's arguments and results."""
+    parts = item if isinstance(item, list | tuple) else [item]
+    return list(parts) if all(isinstance(part, Tensor) for part in parts) else []
+
+
+def _regrouped(groups: Sequence[Any], flat: Sequence[Any]) -> list[Any]:
+    rest = iter(flat)
+
+    def refilled(group: Any) -> Any:
+        return pytree.map_leaves(lambda _: next(rest), group) if _tensors_in(group) else group
+
+    return [refilled(group) for group in groups]
+
+
+class PyLayer:
+    """Subclass it with static methods `forward(ctx, ...)` and `backward(ctx, *grads)`, and call `apply`."""
+
+    @staticmethod
+    def forward(ctx: PyLayerContext, *args: Any, **kwargs: Any) -> Any:
+        """Compute the outputs. The tape is off."""
+        raise NotImplementedError("a PyLayer must define forward")
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, *args: Any) -> Any:
+        """Given a gradient for each tensor output, return one for each tensor input."""
+        raise NotImplementedError("a PyLayer must define backward")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, and have its outputs' gradients go through `backward`."""
+        ctx = PyLayerContext()
+        groups = [item for item in (*args, *kwargs.values()) if _tensors_in(item)]
+        inputs = [tensor._alias() for group in groups for tensor in _tensors_in(group)]
+        with grad_mode(False):
+            returned = call_user(cls.forward, ctx, *args, **kwargs)
+        is_many = isinstance(returned, list | tuple)
+        parts = list(returned) if is_many else [returned]
+        originals = [tensor for part in parts for tensor in _tensors_in(part)]
+        if not originals:
+            raise ValueError(f"{cls.__name__}.forward must return at least one Tensor")
+        fresh = [without_gradient(t) if t._edge is not None else t._alias() for t in originals]
+        types = [tensor._type for tensor in fresh]
+        input_types = [None if tensor._edge is None else tensor._type for tensor in inputs]
+        output_groups = [part for part in parts if _tensors_in(part)]
+        counts = [len(_tensors_in(group)) for group in groups]
+
+        def backward(grads: Gradients) -> Gradients:
+            if ctx.materialize_grads:
+                grads = [P.zeros_of(type_) if grad is None else grad._alias() for grad, type_ in zip(grads, types)]
+            found = call_user(cls.backward, ctx, *_regrouped(output_groups, grads))
+            return _checked(cls.__name__, found, counts, input_types)
+
+        attach_backward(inputs, fresh, backward, uses=[cls.backward])
+        for original, tensor in zip(originals, fresh):
+            if any(original is marked for marked in ctx.non_differentiable):
+                tensor._edge = None
+            elif tensor._edge is not None and original._edge is None:
+                ctx._output_edges[id(original)] = weakref.ref(tensor._edge[0]), tensor._edge[1]
+        results = _regrouped(parts, fresh)
+        return pytree.rebuild(pytree.outline(returned), results) if is_many else results[0]
+
+
+def _checked(layer: str, found: Any, counts: Sequence[int], types: Sequence[Any]) -> Gradients:
+    """What a backward returned, as one gradient for each input tensor."""
+    parts = list(found) if isinstance(found, list | tuple) else [found]
+    flat = [g for part, count in zip(parts, counts) for g in ([None] * count if part is None else pytree.leaves(part))]
+    if len(counts) == 1 and len(parts) == counts[0] > 1:
+        parts, flat = [parts], parts
+    if len(parts) != len(counts) or len(flat) != len(types):
+        raise ValueError(f"{layer}.backward returns {len(parts)} gradients for {len(counts)} tensor inputs")
+    grads: list[Tensor | None] = []
+    for number, (grad, type_) in enumerate(zip(flat, types)):
+        if grad is not None and not isinstance(grad, Tensor):
+            raise TypeError(f"{layer}.backward must return tensors or None, not {type(grad).__name__}")
+        if grad is None or type_ is None:
+            grads.append(None)
+            continue
+        problem = f"{layer}.backward returns a {grad._type} as the gradient of input {number}, a {type_}"
+        for a, b in [(grad.ndim, type_.ndim), *zip(grad._type.shape, type_.shape)]:
+            expect_equal(a, b, problem)
+        grads.append(astype(grad, type_.dtype))
+    return grads
