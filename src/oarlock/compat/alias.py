@@ -22,7 +22,6 @@ MOVED = {
     "paddle.base.unique_name": "oarlock.utils.unique_name",
     "paddle.io.dataloader": "oarlock.io",
     "paddle.io.reader": "oarlock.io.loader",
-    "paddle.metric.metrics": "oarlock.metric",
 }
 """Paddle's modules whose contents we keep elsewhere."""
 

@@ -1,0 +1,8 @@
+"""Metrics that accumulate over batches, and top-k accuracy as an operation."""
+
+from oarlock.metric.metrics import Accuracy, Auc, Metric, Precision, Recall, accuracy
+from oarlock.utils.missing import module_getattr
+
+__all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall", "accuracy"]
+
+__getattr__ = module_getattr(__name__)

@@ -1,0 +1,401 @@
+"""The base of all optimizers: parameter groups, the learning rate, checkpoints and the step."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
+from oarlock.core.composite import Composite
+from oarlock.core.state import call_user, effect, grad_mode, local, observe
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import DTypeLike, as_dtype
+from oarlock.nn.clip import ClipGradBase
+from oarlock.optimizer.scheduler import LRScheduler, refresh
+from oarlock.optimizer.slots import Slot, Slots
+from oarlock.optimizer.update import Member, Update
+from oarlock.regularizer import L2Decay, WeightDecayRegularizer
+
+Rate: TypeAlias = float | LRScheduler
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | None
+Decay: TypeAlias = float | WeightDecayRegularizer | None
+Clip: TypeAlias = ClipGradBase | None
+Pairs: TypeAlias = list[tuple[Tensor, Tensor]]
+
+_MOST_UPDATES = 64
+
+
+def _open_program() -> Any:
+    recording = local.state.recording
+    return recording if recording is not None and not recording.ends else None
+
+
+def _as_regularizer(decay: Any) -> WeightDecayRegularizer | None:
+    if isinstance(decay, numbers.Real):
+        return L2Decay(float(decay)) if decay else None
+    if decay is not None and not isinstance(decay, WeightDecayRegularizer):
+        raise TypeError(f"weight_decay must be a number, L1Decay or L2Decay, not {type(decay).__name__}")
+    return decay
+
+
+def _checked_clip(clip: Any) -> Clip:
+    if clip is not None and not isinstance(clip, ClipGradBase):
+        raise TypeError(f"grad_clip must be one of nn's ClipGradBy... classes, not {type(clip).__name__}")
+    return clip
+
+
+def _is_fusible(clip: ClipGradBase) -> bool:
+    return type(clip)._dygraph_clip is ClipGradBase._dygraph_clip and type(clip).__call__ is ClipGradBase.__call__
+
+
+def _snapshot(item: Any) -> Any:
+    return item and (item, vars(item).copy())
+
+
+class Optimizer:
+    """Updates parameters from their gradients.
+
+    A built-in optimizer states its `_rule`, `_option_names` and `_slots_for`. Other subclasses override `step`, or
+    Paddle's `_create_accumulators` and `_append_optimize_op`.
+    """
+
+    _rule: ClassVar[Composite | None] = None
+    _option_names: ClassVar[tuple[str, ...]] = ()
+    """The rule's attributes. Each is kept as `self._<name>`, and a parameter group may override it."""
+    _revision = 0
+    _multi_precision = False
+    _rescale_grad = 1.0
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        parameters: Parameters = None,
+        weight_decay: Decay = None,
+        grad_clip: Clip = None,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(parameters, Tensor | dict):
+            raise TypeError(f"parameters must be a list of tensors or of dicts, not one {type(parameters).__name__}")
+        if parameters is None and _open_program() is None:
+            raise AttributeError("an optimizer needs `parameters`, except in a static program")
+        self._rate = wrap(np.zeros(()))
+        self._slots = Slots()
+        self._cache: dict[str, Any] = {}
+        self._learning_rate = learning_rate
+        self.regularization = _as_regularizer(weight_decay)
+        self._weight_decay: Any = weight_decay
+        self._grad_clip, self._name = _checked_clip(grad_clip), name
+        given: list[Any] = list(parameters or ())
+        self._parameter_list = self._param_groups = given
+        if given and isinstance(given[0], dict):
+            self._parameter_list = self._param_groups = []
+            for group in given:
+                self._add_param_group(dict(group))
+        elif strays := [item for item in given if not isinstance(item, Tensor)]:
+            raise TypeError(f"parameters must be tensors, not {type(strays[0]).__name__}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        fields = vars(self)
+        if name == "_learning_rate" and not isinstance(value, LRScheduler):
+            if not isinstance(value, numbers.Real):
+                raise TypeError(f"the learning rate must be a float or an LRScheduler, not {type(value).__name__}")
+            value, was_number = float(value), type(fields.get(name)) is float
+            refresh(self._rate, value)
+            if was_number:  # graphs read the cell, so they stay valid
+                fields[name] = value
+                return
+        super().__setattr__(name, value)
+        fields["_revision"] = self._revision + 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}
+
+    def _add_param_group(self, group: dict[str, Any]) -> None:
+        """As in Paddle, a group's rate multiplies the optimizer's, and both it and the decay replace ParamAttr's."""
+        if isinstance(group.get("params"), set | None):
+            raise TypeError("a parameter group needs 'params', in an ordered collection such as a list")
+        group["params"] = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+        if set(map(id, group["params"])) & set(map(id, self._all_parameters())):
+            raise ValueError("a parameter appears in more than one parameter group")
+        group.setdefault("weight_decay", self._weight_decay)
+        _checked_clip(group.setdefault("grad_clip", self._grad_clip))
+        for param in group["params"]:
+            if "weight_decay" not in self._option_names:
+                param.regularizer = _as_regularizer(group["weight_decay"])
+            param.optimize_attr = getattr(param, "optimize_attr", {}) | {
+                "learning_rate": group.get("learning_rate", 1.0)
+            }
+        self._param_groups.append(group)
+
+    def _groups(self) -> list[dict[str, Any]]:
+        groups = self._param_groups
+        return groups if groups and isinstance(groups[0], dict) else []
+
+    def _all_parameters(self) -> list[Tensor]:
+        groups = self._groups()
+        return [param for group in groups for param in group["params"]] if groups else self._param_groups
+
+    @property
+    def _fingerprint(self) -> Any:
+        """Everything in Python that a step depends on."""
+        return (
+            self._revision,
+            _snapshot(self._grad_clip),
+            _snapshot(self.regularization),
+            [(group.copy(), _snapshot(group.get("grad_clip"))) for group in self._groups()],
+            [
+                (
+                    id(param),
+                    getattr(param, "optimize_attr", _NO_ATTRIBUTES).get("learning_rate"),
+                    _snapshot(getattr(param, "regularizer", None)),
+                    getattr(param, "need_clip", True),
+                )
+                for param in self._all_parameters()
+            ],
+        )
+
+    def get_lr(self) -> float:
+        """The current learning rate."""
+        effect("reads the learning rate")
+        return self._learning_rate() if isinstance(self._learning_rate, LRScheduler) else self._learning_rate
+
+    def set_lr(self, value: float) -> None:
+        """Set a learning rate that no scheduler governs. Nothing is compiled again."""
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"set_lr takes a float, not {type(value).__name__}")
+        if isinstance(self._learning_rate, LRScheduler):
+            raise RuntimeError("set_lr cannot be used while a scheduler governs the learning rate")
+        effect("sets the learning rate")
+        self._learning_rate = value
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        """Hand the learning rate to a scheduler."""
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"set_lr_scheduler takes an LRScheduler, not {type(scheduler).__name__}")
+        effect("sets the learning rate")
+        self._learning_rate = scheduler
+
+    def _global_learning_rate(self) -> Tensor:
+        source = self._learning_rate
+        if not isinstance(source, LRScheduler):
+            return self._rate
+        if type(source).__call__ is LRScheduler.__call__:
+            return source._rate
+        refresh(self._rate, self.get_lr())
+        return self._rate
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient."""
+        observe(self)
+        self._apply(self._pairs(self._all_parameters()))
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Make the gradients zero, or None."""
+        observe(self)
+        for param in self._all_parameters():
+            clear_gradient(param, set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_grad`, with PyTorch's spelling and default."""
+        self.clear_grad(not set_to_none)
+
+    def backward(
+        self,
+        loss: Tensor,
+        startup_program: Any = None,
+        parameters: Sequence[Any] | None = None,
+        no_grad_set: Iterable[Any] | None = None,
+        callbacks: Any = None,
+    ) -> Pairs:
+        """The (parameter, gradient) pairs: appended to a static program, or else those that `loss.backward()` left."""
+        if not isinstance(loss, Tensor):
+            raise TypeError(f"the loss must be a Tensor, not {type(loss).__name__}")
+        if callbacks:
+            raise NotImplementedError("Optimizer.backward does not take callbacks")
+        observe(self)
+        chosen = list(parameters or self._all_parameters())
+        if (program := _open_program()) is not None:
+            return program.append_backward(loss, chosen or None, no_grad_set)
+        skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
+        return self._pairs([param for param in chosen if not (skipped and param.name in skipped)])
+
+    def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
+        """Clip, regularize and update, from these gradients."""
+        observe(self)
+        self._apply([(param, grad) for param, grad in params_grads if grad is not None])
+        return []
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: Any = None,
+        parameters: Sequence[Any] | None = None,
+        no_grad_set: Iterable[Any] | None = None,
+    ) -> tuple[list[Any], Pairs]:
+        """`backward`, then `apply_gradients`. Outside a static program, call `loss.backward()` first."""
+        pairs = self.backward(loss, startup_program, parameters, no_grad_set)
+        return self.apply_gradients(pairs), pairs
+
+    def state_dict(self) -> dict[str, Any]:
+        """The slots, master weights and scheduler state, under Paddle's keys."""
+        effect("reads an optimizer's state")
+        state = self._slots.state_dict()
+        if isinstance(self._learning_rate, LRScheduler):
+            state["LR_Scheduler"] = self._learning_rate.state_dict()
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned, here or in Paddle."""
+        effect("sets an optimizer's state")
+        state = dict(state_dict)
+        schedule, scheduler = state.pop("LR_Scheduler", None), self._learning_rate
+        if isinstance(scheduler, LRScheduler) and schedule is None:
+            raise KeyError("this optimizer has a scheduler, but the saved state has no 'LR_Scheduler'")
+        self._slots.load(state, self._all_parameters())
+        if isinstance(scheduler, LRScheduler):
+            scheduler.set_state_dict(schedule)
+
+    load_state_dict = set_dict = set_state_dict
+
+    @staticmethod
+    def _pairs(params: Sequence[Tensor]) -> Pairs:
+        return [
+            (param, grad) for param in params if not param.stop_gradient and (grad := gradient_of(param)) is not None
+        ]
+
+    def _apply(self, pairs: Pairs) -> None:
+        if not pairs:
+            return
+        if type(self)._append_optimize_op is not Optimizer._append_optimize_op:
+            return self._apply_one_by_one(pairs)
+        cache = self._current_cache()
+        if cache["has_custom_clip"]:
+            pairs = self._clipped(pairs, fusible=False)
+        self._run(cache["updates"], pairs, prepares=True)
+
+    def _current_cache(self) -> dict[str, Any]:
+        cache, fingerprint = self._cache, self._fingerprint
+        if cache.get("fingerprint") != fingerprint or len(cache["updates"]) > _MOST_UPDATES:
+            clips = [self._grad_clip, *[group.get("grad_clip") for group in self._groups()]]
+            has_custom_clip = any(clip is not None and not _is_fusible(clip) for clip in clips)
+            cache.update(fingerprint=fingerprint, updates={}, has_custom_clip=has_custom_clip)
+        return cache
+
+    def _run(self, updates: dict[Any, Any], pairs: Pairs, *, prepares: bool) -> None:
+        key = prepares, *[(id(param), grad._present is None) for param, grad in pairs]
+        if key not in updates:
+            kept = list({id(param): number for number, (param, _) in enumerate(pairs)}.values())  # shared ones, once
+            updates[key] = kept, self._new_update([pairs[number] for number in kept], prepares)
+        kept, update = updates[key]
+        update(self._global_learning_rate(), [pairs[number][1] for number in kept])
+
+    def _by_group(self, pairs: Pairs) -> list[tuple[dict[str, Any], list[int]]]:
+        """Each group with the positions of its pairs. Parameters outside all groups get an empty one."""
+        groups = [*self._groups(), {}]
+        owners = {id(param): number for number, group in enumerate(groups) for param in group.get("params", ())}
+        positions: list[list[int]] = [[] for _ in groups]
+        for position, (param, _) in enumerate(pairs):
+            positions[owners.get(id(param), -1)].append(position)
+        return [(group, found) for group, found in zip(groups, positions) if found]
+
+    def _new_update(self, pairs: Pairs, prepares: bool) -> Update:
+        """`prepares` says whether the update also clips and regularizes."""
+        if self._rule is None:
+            raise NotImplementedError(f"{type(self).__name__} must define step() or _append_optimize_op()")
+        members: dict[int, Member] = {}
+        clips = []
+        for group, positions in self._by_group(pairs):
+            members |= {n: self._member(*pairs[n], group, prepares) for n in positions}
+            clip = group.get("grad_clip", self._grad_clip)
+            covered = [n for n in positions if getattr(pairs[n][0], "need_clip", True)]
+            if prepares and covered and clip is not None and _is_fusible(clip):
+                clips.append((clip, covered))
+        return Update(self._rule, [members[position] for position in range(len(pairs))], clips)
+
+    def _member(self, param: Tensor, grad: Tensor, group: dict[str, Any], regularizes: bool) -> Member:
+        if grad._type.shape != param._type.shape:
+            raise ValueError(f"{param.name} is a {param._type}, but its gradient is a {grad._type}")
+        options = self._options_for(param, group)
+        masters = [self._slots.master_of(param)] if self._multi_precision and param.dtype.is_half else []
+        slots = [self._slots.cell_of(param, slot) for slot in self._slots_for(param, options)]
+        return Member(
+            cells=[param, *masters, *slots],
+            has_master=bool(masters),
+            may_be_absent=grad._present is not None,
+            rate_scale=self._rate_scale(param),
+            grad_scale=group.get("rescale_grad", self._rescale_grad),
+            regularizer=self._regularizer_for(param) if regularizes else None,
+            options=options,
+        )
+
+    def _options_for(self, param: Tensor, group: dict[str, Any]) -> dict[str, Any]:
+        options = {name: group.get(name, getattr(self, f"_{name}")) for name in self._option_names}
+        return {name: tuple(item) if isinstance(item, list) else item for name, item in options.items()}
+
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
+        return []
+
+    def _rate_scale(self, param: Tensor) -> float:
+        return float(getattr(param, "optimize_attr", _NO_ATTRIBUTES).get("learning_rate", 1.0))
+
+    def _regularizer_for(self, param: Tensor) -> Any:
+        default = None if self._groups() else self.regularization  # a group has put its own on its parameters
+        return getattr(param, "regularizer", None) or default
+
+    def _clipped(self, pairs: Pairs, *, fusible: bool) -> Pairs:
+        """Apply the user's own clipping classes and, if asked, the built-in ones."""
+        results = []
+        for group, positions in self._by_group(pairs):
+            clip, part = group.get("grad_clip", self._grad_clip), [pairs[position] for position in positions]
+            results += call_user(clip, part) if clip is not None and (fusible or not _is_fusible(clip)) else part
+        return [(param, grad) for param, grad in results if grad is not None]
+
+    # What follows is Paddle's protocol for subclasses, in which Python updates one parameter at a time.
+
+    def _apply_one_by_one(self, pairs: Pairs) -> None:
+        with grad_mode(False):
+            pairs = self._clipped([pair for pair in pairs if settled(pair[1]) is not None], fusible=True)
+            call_user(self._create_accumulators, None, [param for param, _ in pairs])
+            for param, grad in pairs:
+                regularizer = self._regularizer_for(param)
+                grad = grad if regularizer is None else grad + regularizer(param, grad, None)
+                call_user(self._append_optimize_op, None, (param, grad))
+            call_user(self._finish_update, None, pairs)
+
+    def _create_accumulators(self, block: None, parameters: Sequence[Tensor]) -> None:
+        """Called before each step, to call `_add_accumulator`."""
+
+    def _append_optimize_op(self, block: None, param_and_grad: tuple[Tensor, Tensor]) -> None:
+        """Update one parameter from its clipped and regularized gradient."""
+        self._run(self._current_cache()["updates"], [param_and_grad], prepares=False)
+
+    def _finish_update(self, block: None, parameters_and_grads: Pairs) -> None:
+        """Called after each step."""
+
+    def _add_accumulator(
+        self,
+        name: str,
+        param: Tensor,
+        dtype: DTypeLike | None = None,
+        fill_value: float = 0.0,
+        shape: Sequence[int] | None = None,
+    ) -> Tensor:
+        slot = Slot(name, fill_value, None if shape is None else tuple(shape), as_dtype(dtype or param.dtype))
+        return self._slots.cell_of(param, slot)
+
+    def _get_accumulator(self, name: str, param: Tensor) -> Tensor:
+        if (param, name) not in self._slots.cells:
+            raise KeyError(f"{param.name} has no accumulator {name!r}")
+        return self._slots.cells[param, name]
+
+    def _create_param_lr(self, param_and_grad: tuple[Tensor, Tensor]) -> Tensor:
+        param = param_and_grad[0]
+        return (self._global_learning_rate() * self._rate_scale(param)).astype(param.dtype)
+
+
+_NO_ATTRIBUTES: dict[str, Any] = {}

@@ -1,0 +1,90 @@
+"""One step for many parameters as a single pure function: clip, regularize, apply the rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from oarlock.core import primitives as P
+from oarlock.core.composite import Composite
+from oarlock.core.conversion import astype
+from oarlock.core.graph import FusedUpdate
+from oarlock.core.tensor import Tensor
+from oarlock.ir import DType, dtypes
+from oarlock.nn.clip import ClipGradBase
+
+
+def working_dtype(param: Tensor) -> DType:
+    """The precision of a parameter's update."""
+    return dtypes.float32 if param.dtype.is_half else param.dtype
+
+
+class Member(NamedTuple):
+    """One parameter's part in a step."""
+
+    cells: list[Tensor]
+    """The parameter, its master weight if it has one, then its slots."""
+    has_master: bool
+    may_be_absent: bool
+    """Whether its gradient carries a presence bit."""
+    rate_scale: float
+    grad_scale: float
+    regularizer: Callable[..., Tensor] | None
+    options: dict[str, Any]
+
+
+class Update:
+    """The step for one set of parameters under one configuration."""
+
+    def __init__(
+        self, rule: Composite, members: Sequence[Member], clips: Sequence[tuple[ClipGradBase, list[int]]]
+    ) -> None:
+        """`clips` gives each clipping with the members that it covers."""
+        self.rule, self.members, self.clips = rule, members, clips
+        self.cells = [cell for member in members for cell in member.cells]
+        options = {id(item): item for member in members for item in member.options.values()}
+        self.tensor_options = [item for item in options.values() if isinstance(item, Tensor)]
+        self.gated = [number for number, member in enumerate(members) if member.may_be_absent]
+        self._fused = FusedUpdate(self.optimizer_step)
+
+    def __call__(self, rate: Tensor, grads: Sequence[Tensor]) -> None:
+        presence: list[Any] = [grads[number]._present for number in self.gated]
+        self._fused(self.cells, [rate, *grads, *self.tensor_options, *presence])
+
+    def optimizer_step(self, cells: Sequence[Tensor], others: Sequence[Tensor]) -> list[Tensor]:
+        operands, olds = iter(others), iter(cells)
+        rate, grads = next(operands), _take(operands, len(self.members))
+        stand_ins = {id(option): next(operands) for option in self.tensor_options}
+        for clip, covered in self.clips:
+            for number, clipped in zip(covered, clip._clipped([grads[number] for number in covered])):
+                grads[number] = clipped
+        results = []
+        for member, grad in zip(self.members, grads):
+            old = _take(olds, len(member.cells))
+            options = {name: stand_ins.get(id(option), option) for name, option in member.options.items()}
+            new = self._updated(member, old, grad, rate, options)
+            if member.may_be_absent:
+                present = next(operands)
+                new = [P.where(present, after, before) for after, before in zip(new, old)]
+            results += new
+        return results
+
+    def _updated(
+        self, member: Member, old: list[Tensor], grad: Tensor, rate: Tensor, options: dict[str, Any]
+    ) -> list[Tensor]:
+        dtype = working_dtype(old[0])
+        param, *slots = [astype(cell, dtype) if cell.dtype.is_inexact else cell for cell in old[member.has_master :]]
+        grad = _scaled(astype(grad, dtype), member.grad_scale)
+        if member.regularizer is not None:
+            grad = grad + member.regularizer(param, grad, None)
+        rule = self.rule.function if self.tensor_options else self.rule  # a tensor cannot be an attribute
+        new = rule(param, grad, astype(_scaled(rate, member.rate_scale), dtype), *slots, **options)
+        return [astype(after, before.dtype) for after, before in zip([*new[: member.has_master], *new], old)]
+
+
+def _take(items: Iterator[Tensor], count: int) -> list[Tensor]:
+    return [next(items) for _ in range(count)]
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
