@@ -1,0 +1,166 @@
+"""A saved model: a program file and a weights file."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, TypeAlias
+
+from oarlock.core.tensor import Array
+from oarlock.formats import limits
+from oarlock.formats.atomic import write_files
+from oarlock.formats.errors import Damage, FormatError, quoted, reading, reject_impostor
+from oarlock.formats.legacy_reader import from_protobuf
+from oarlock.formats.pickles import read_pickle
+from oarlock.formats.pir_reader import from_json
+from oarlock.formats.pir_writer import to_json
+from oarlock.formats.program import StoredProgram, StoredTensor
+from oarlock.formats.records import read_records, write_records
+from oarlock.ir import dtypes
+
+PathLike: TypeAlias = str | os.PathLike[str]
+_PROGRAM_SUFFIXES = (".json", ".pdmodel")
+_WEIGHTS_SUFFIX = ".pdiparams"
+
+
+class StoredModel(NamedTuple):
+    program: StoredProgram
+    weights: dict[str, Array]
+    """By the weight's name."""
+
+
+class ModelFiles(NamedTuple):
+    program: Path
+    weights: Path
+
+
+class MissingModel(FileNotFoundError, ValueError):
+    """No model is at a path. Paddle raises ValueError for this, and scripts catch either."""
+
+
+def find_model(path: PathLike) -> ModelFiles:
+    """The files of the model that a prefix, either file's name or a folder stands for."""
+    given = Path(path)
+    if given.is_file() and given.suffix != _WEIGHTS_SUFFIX:
+        return ModelFiles(given, _weights_beside(given))
+    prefixes = [
+        str(given),
+        *([str(given.with_suffix(""))] if given.suffix in (*_PROGRAM_SUFFIXES, _WEIGHTS_SUFFIX) else []),
+    ]
+    for prefix, suffix in itertools.product(prefixes, _PROGRAM_SUFFIXES):
+        if os.path.isfile(prefix + suffix):
+            return ModelFiles(Path(prefix + suffix), Path(prefix + _WEIGHTS_SUFFIX))
+    if not given.is_dir():
+        raise MissingModel(
+            f"no saved model at {given}: there is neither {prefixes[-1]}.json nor {prefixes[-1]}.pdmodel"
+        )
+    found = {file.stem: file for file in sorted(given.iterdir(), reverse=True) if _is_program(file)}
+    if len(found) != 1:
+        problem = f"holds several models; name one of {', '.join(sorted(found))}" if found else "holds no saved model"
+        raise MissingModel(f"the folder {given} {problem}")
+    return find_model(*found.values())
+
+
+def _weights_beside(program: Path) -> Path:
+    return program.with_name("__params__") if program.name == "__model__" else program.with_suffix(_WEIGHTS_SUFFIX)
+
+
+def _is_program(file: Path) -> bool:
+    if not file.is_file() or file.name.startswith("."):
+        return False
+    if file.suffix != ".json" or _weights_beside(file).exists():
+        return file.suffix in _PROGRAM_SUFFIXES or file.name == "__model__"
+    with file.open("rb") as stream:  # models are often kept beside other JSON files
+        return b'"base_code"' in stream.read(256)
+
+
+def parse_program(data: bytes, source: str) -> StoredProgram:
+    """A program in either format, told apart by its contents."""
+    with reading(source):
+        reject_impostor(data)
+        _check_program_size(len(data))
+        start = data[:4096].lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
+        is_json = start.startswith(b"{") and (data[0] != 0x0A or start[1:].lstrip().startswith(b'"'))
+        if data.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04")):
+            raise Damage("the file is a checkpoint, not a program; read it with paddle.load")
+        if data.startswith(bytes(16)):
+            raise Damage("the file holds weights, not a program")
+        program = from_json(data) if is_json or source.endswith(".json") else from_protobuf(data)
+        for variable in [entry.variable for entry in (*program.inputs, *program.saved_weights())]:
+            program.tensor_type(variable)
+    program.source = source
+    return program
+
+
+def _check_program_size(size: int) -> None:
+    if size > limits.MOST_PROGRAM_BYTES:
+        raise Damage(f"the program takes {size} bytes, and the limit is {limits.MOST_PROGRAM_BYTES}")
+
+
+def read_program(path: Path) -> StoredProgram:
+    with reading(path):
+        _check_program_size(path.stat().st_size)
+    return parse_program(path.read_bytes(), str(path))
+
+
+def parse_weights(program: StoredProgram, stream: BinaryIO, source: str) -> dict[str, Array]:
+    """The program's weights by name, each checked against its declared type."""
+    weights, expected = {}, program.saved_weights()
+    mismatch = f"these are not the weights of {program.source}"
+    with reading(source):
+        records = read_records(stream)
+        for weight, array in zip(expected, records):
+            declared = program.tensor_type(weight.variable)
+            found = StoredTensor(dtypes.BY_NUMPY[array.dtype], array.shape)
+            if not _fits(found, declared):
+                raise Damage(f"{mismatch}: {quoted(weight.name)} should be {declared}, but is {found}")
+            weights[weight.name] = array
+        count = len(weights) + sum(1 for _ in records)
+        if count != len(expected):
+            raise Damage(f"the file is truncated, or {mismatch}: it holds {count} tensors instead of {len(expected)}")
+    return weights
+
+
+def _fits(found: StoredTensor, declared: StoredTensor) -> bool:
+    if found.dtype is not declared.dtype or len(found.shape) != len(declared.shape):
+        return found.dtype is declared.dtype and {found.shape, declared.shape} == {(), (1,)}
+    return all(wanted in (size, -1) for size, wanted in zip(found.shape, declared.shape))
+
+
+def read_model(path: PathLike, weights_path: PathLike | None = None) -> StoredModel:
+    files = find_model(path)
+    program, source = read_program(files.program), Path(weights_path or files.weights)
+    if not program.saved_weights():
+        return StoredModel(program, {})
+    if not source.is_file():
+        raise MissingModel(f"{program.source} needs {len(program.saved_weights())} weights, but {source} is missing")
+    with source.open("rb") as stream:
+        return StoredModel(program, parse_weights(program, stream, str(source)))
+
+
+def structured_names(files: ModelFiles) -> dict[str, str]:
+    """The state-dict key of each weight, where a legacy model kept them."""
+    path = Path(f"{files.weights}.info")
+    if not path.is_file():
+        return {}
+    with path.open("rb") as stream:
+        table = read_pickle(stream, str(path))
+    if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
+        raise FormatError(path, "the file is not a table of weights")
+    return {name: key for name, entry in table.items() if isinstance(key := entry.get("structured_name"), str)}
+
+
+def write_model(prefix: PathLike, program: StoredProgram, weights: Mapping[str, Array]) -> None:
+    """Replace the model at `prefix` atomically. `weights` has an array for the name of each persistable weight."""
+    text, arrays = to_json(program), [weights[weight.name] for weight in program.saved_weights()]
+    prefix = os.fspath(prefix)
+    write_files(
+        {
+            Path(f"{prefix}.json"): lambda stream: stream.write(text),
+            Path(f"{prefix}.pdmodel"): None,  # an older program would no longer match the weights
+            Path(f"{prefix}{_WEIGHTS_SUFFIX}"): (lambda stream: write_records(stream, arrays)) if arrays else None,
+            Path(f"{prefix}{_WEIGHTS_SUFFIX}.info"): None,
+        }
+    )
