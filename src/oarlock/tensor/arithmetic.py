@@ -21,7 +21,6 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
 from oarlock.tensor.elementary import isnan, select, signbit, trunc
-from oarlock.tensor.spellings import torch_keywords
 
 __all__ = [
     "add",
@@ -63,25 +62,21 @@ def _times(y: Any, alpha: Any) -> Any:
     return y if type(alpha) is int and alpha == 1 else y * alpha
 
 
-@torch_keywords
 def add(x: Tensor, y: Any, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """`x + alpha * y`."""
     return operators.add(x, _times(y, alpha))
 
 
-@torch_keywords
 def subtract(x: Tensor, y: Any, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """`x - alpha * y`."""
     return operators.subtract(x, _times(y, alpha))
 
 
-@torch_keywords
 def multiply(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """`x * y`."""
     return operators.multiply(x, y)
 
 
-@torch_keywords
 def divide(x: Tensor, y: Any, name: str | None = None, *, rounding_mode: str | None = None) -> Tensor:
     """`x / y`, rounded towards zero if `rounding_mode` is "trunc", or down if it is "floor"."""
     if rounding_mode is None:
@@ -97,31 +92,26 @@ def divide(x: Tensor, y: Any, name: str | None = None, *, rounding_mode: str | N
     return quotient + astype((quotient < 0) & (quotient * y != x), x.dtype)
 
 
-@torch_keywords
 def floor_divide(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """`x / y`, rounded down."""
     return operators.floor_divide(x, y)
 
 
-@torch_keywords
 def remainder(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """`x % y`, which has the sign of `y`."""
     return operators.remainder(x, y)
 
 
-@torch_keywords
 def pow(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """`x ** y`."""
     return operators.power(x, y)
 
 
-@torch_keywords
 def maximum(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """The larger element of each pair, or NaN if either is."""
     return operators.maximum(x, y)
 
 
-@torch_keywords
 def minimum(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """The smaller element of each pair, or NaN if either is."""
     return operators.minimum(x, y)
@@ -158,7 +148,6 @@ def _bound(limit: Any, x: Tensor) -> Tensor:
     return P.reshape(bound, shape=()) if bound._type.shape == (1,) else bound
 
 
-@torch_keywords
 def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -> Tensor:
     """Limit the elements to `[min, max]`. Either bound may be a number, a tensor or None."""
     if type(min) in (int, float) and type(max) in (int, float) and min > max:
@@ -174,7 +163,6 @@ def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -
     return x
 
 
-@torch_keywords
 def lerp(x: Tensor, y: Tensor, weight: Any, name: str | None = None) -> Tensor:
     """The point that lies `weight` of the way from `x` to `y`."""
     return x + weight * (y - x)
@@ -195,25 +183,21 @@ def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     return write(x, x + as_tensor(value, x.dtype))
 
 
-@torch_keywords
 def fmax(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The larger element of each pair, preferring any number to NaN."""
     return select((x >= y) | isnan(y), x, y)
 
 
-@torch_keywords
 def fmin(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The smaller element of each pair, preferring any number to NaN."""
     return select((x <= y) | isnan(y), x, y)
 
 
-@torch_keywords
 def atan2(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The angle whose tangent is `x / y`, in the right quadrant. Integers give float64."""
     return P.atan2(*(t if t.dtype.is_inexact else astype(t, dtypes.float64) for t in promote(x, y)))
 
 
-@torch_keywords
 def hypot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`sqrt(x * x + y * y)`, without overflow."""
     x, y = promote(inexact(x), inexact(y))
@@ -222,7 +206,6 @@ def hypot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return P.sqrt((x / unit) ** 2 + (y / unit) ** 2) * unit
 
 
-@torch_keywords
 def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`log(exp(x) + exp(y))`, without overflow."""
     x, y = promote(inexact(x), inexact(y))
@@ -230,21 +213,18 @@ def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return larger + P.log1p(P.exp(select(P.absolute(larger) == math.inf, -math.inf, smaller - larger)))
 
 
-@torch_keywords
 def copysign(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """The magnitude of `x` with the sign of `y`."""
     flips = signbit(x) != signbit(as_tensor(y))
     return select(flips, x if x.dtype is dtypes.bool_ else -x, x)
 
 
-@torch_keywords
 def heaviside(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """1 where `x` is positive, `y` where it is zero, and 0 elsewhere."""
     x, y = promote(x, y)
     return select(x == 0, y, select(x > 0, P.sign(x), 0))
 
 
-@torch_keywords
 def ldexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`x * 2 ** y`."""
     x = inexact(x)
@@ -256,7 +236,6 @@ def next_float(x: Array, y: Array) -> Any:
     return np.nextafter(x, y)
 
 
-@torch_keywords
 def nextafter(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The number of this dtype that comes next after `x`, going towards `y`."""
     return next_float(*promote(x, y))
@@ -267,13 +246,11 @@ def common_divisor(x: Array, y: Array) -> Any:
     return np.gcd(x, y)
 
 
-@torch_keywords
 def gcd(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The greatest common divisor."""
     return common_divisor(*promote(x, y))
 
 
-@torch_keywords
 def lcm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The least common multiple."""
     return P.absolute(x // operators.maximum(gcd(x, y), 1) * y)

@@ -17,7 +17,7 @@ from oarlock.core.primitive import Primitive, in_single_precision, primitive
 from oarlock.core.primitives.rules import FLOAT, INEXACT, Allowed, elementwise_type
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import dtypes
-from oarlock.tensor.spellings import torch_keywords
+from oarlock.tensor.attribute import imag, real
 
 __all__ = [
     "abs",
@@ -39,7 +39,6 @@ __all__ = [
     "floor",
     "frac",
     "frexp",
-    "imag",
     "isfinite",
     "isinf",
     "isnan",
@@ -56,7 +55,6 @@ __all__ = [
     "negative",
     "positive",
     "rad2deg",
-    "real",
     "reciprocal",
     "round",
     "rsqrt",
@@ -98,7 +96,7 @@ def of_floats(label: str, doc: str, formula: Formula) -> Callable[..., Tensor]:
 
     function.__name__ = function.__qualname__ = label
     function.__doc__ = doc
-    return torch_keywords(function)
+    return function
 
 
 def on_host(label: str, compute: Callable[[Array], Any], slope: Formula, allowed: Allowed = INEXACT) -> Primitive:
@@ -167,7 +165,6 @@ def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str |
     return scale_b * P.tanh(scale_a * x)
 
 
-@torch_keywords
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, `x` is first limited to `[eps, 1 - eps]`."""
     x = inexact(x)
@@ -177,13 +174,11 @@ def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tenso
     return astype(P.log(chance / (1 - chance)), x.dtype)
 
 
-@torch_keywords
 def abs(x: Tensor, name: str | None = None) -> Tensor:
     """The magnitude."""
     return operators.absolute(x)
 
 
-@torch_keywords
 def neg(x: Tensor, name: str | None = None) -> Tensor:
     """`-x`."""
     return P.negative(x)
@@ -192,7 +187,6 @@ def neg(x: Tensor, name: str | None = None) -> Tensor:
 negative = neg
 
 
-@torch_keywords
 def positive(x: Tensor, name: str | None = None) -> Tensor:
     """`+x`, which is `x` itself."""
     if x.dtype is dtypes.bool_:
@@ -200,13 +194,11 @@ def positive(x: Tensor, name: str | None = None) -> Tensor:
     return x
 
 
-@torch_keywords
 def square(x: Tensor, name: str | None = None) -> Tensor:
     """`x * x`."""
     return P.multiply(x, x)
 
 
-@torch_keywords
 def sign(x: Tensor, name: str | None = None) -> Tensor:
     """-1, 0 or 1; for a complex number, its direction."""
     return x / select(x == 0, 1, abs(x)) if x.dtype.is_complex else P.sign(x)
@@ -220,37 +212,31 @@ def sign_bit(x: Array) -> Any:
     return np.signbit(x)
 
 
-@torch_keywords
 def signbit(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements have their sign bit set, as -0.0 does."""
     return sign_bit(widened(x)) if x.dtype.is_inexact else x < 0
 
 
-@torch_keywords
 def floor(x: Tensor, name: str | None = None) -> Tensor:
     """Round down."""
     return P.floor(x) if x.dtype.is_inexact else x._alias()
 
 
-@torch_keywords
 def ceil(x: Tensor, name: str | None = None) -> Tensor:
     """Round up."""
     return -P.floor(-x) if x.dtype.is_inexact else x._alias()
 
 
-@torch_keywords
 def trunc(input: Tensor, name: str | None = None) -> Tensor:
     """Round towards zero."""
     return P.where(input < 0, ceil(input), floor(input))
 
 
-@torch_keywords
 def frac(x: Tensor, name: str | None = None) -> Tensor:
     """What `trunc` takes away."""
     return x - trunc(x)
 
 
-@torch_keywords
 def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     """Round to a number of decimals. Halves go to the even neighbour, and integers stay as they are."""
     if x.dtype.is_complex:
@@ -273,43 +259,36 @@ def split_exponent(x: Array) -> Any:
     return tuple(part.astype(x.dtype) for part in np.frexp(x.astype(np.float64)))
 
 
-@torch_keywords
 def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     """A mantissa of magnitude in [0.5, 1) and an exponent, such that `x == mantissa * 2 ** exponent`."""
     return split_exponent(x)
 
 
-@torch_keywords
 def isnan(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are NaN."""
     return x != x
 
 
-@torch_keywords
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are infinite."""
     return isinf(P.real(x)) | isinf(P.imag(x)) if x.dtype.is_complex else P.absolute(inexact(x)) == math.inf
 
 
-@torch_keywords
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are neither infinite nor NaN."""
     return isfinite(P.real(x)) & isfinite(P.imag(x)) if x.dtype.is_complex else P.absolute(inexact(x)) < math.inf
 
 
-@torch_keywords
 def isposinf(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are positive infinity."""
     return x == math.inf
 
 
-@torch_keywords
 def isneginf(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are negative infinity."""
     return x == -math.inf
 
 
-@torch_keywords
 def nan_to_num(
     x: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None, name: str | None = None
 ) -> Tensor:
@@ -323,31 +302,16 @@ def nan_to_num(
     return select(isneginf(x), -largest if neginf is None else neginf, result)
 
 
-@torch_keywords
-def real(x: Tensor, name: str | None = None) -> Tensor:
-    """The real part."""
-    return P.real(x) if x.dtype.is_complex else x._alias()
-
-
-@torch_keywords
-def imag(x: Tensor, name: str | None = None) -> Tensor:
-    """The imaginary part."""
-    return P.imag(x) if x.dtype.is_complex else P.zeros_of(x._type)
-
-
-@torch_keywords
 def conj(x: Tensor, name: str | None = None) -> Tensor:
     """The complex conjugate."""
     return P.conjugate(x._alias())
 
 
-@torch_keywords
 def isreal(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements have no imaginary part."""
     return imag(x) == 0
 
 
-@torch_keywords
 def angle(x: Tensor, name: str | None = None) -> Tensor:
     """The argument of a complex number, in radians: pi for a negative real one."""
     x = inexact(x)

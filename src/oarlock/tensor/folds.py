@@ -14,9 +14,9 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, dtypes, sizes
 from oarlock.tensor.arithmetic import divide
-from oarlock.tensor.elementary import isnan, real, select, widened
+from oarlock.tensor.attribute import real
+from oarlock.tensor.elementary import isnan, select, widened
 from oarlock.tensor.lines import length, without_axes
-from oarlock.tensor.spellings import torch_keywords
 
 __all__ = [
     "all",
@@ -51,7 +51,6 @@ def _count(x: Tensor, axes: Axes) -> Tensor:
     return P.scalar(outward(sizes.product(length(x, axis) for axis in axes)), dtypes.real_part_of(x.dtype))
 
 
-@torch_keywords
 def sum(
     x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -71,7 +70,6 @@ def _mean(x: Tensor, axes: Axes) -> Tensor:
     return astype(divide(P.reduce_sum(wide, axes=axes), _count(wide, axes), rounding_mode=rounding), x.dtype)
 
 
-@torch_keywords
 def mean(
     x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None, *, dtype: DTypeLike | None = None
 ) -> Tensor:
@@ -79,7 +77,6 @@ def mean(
     return fold(_mean, as_tensor(x, dtype), axis, keepdim)
 
 
-@torch_keywords
 def prod(
     x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -94,13 +91,11 @@ def _extreme(reduction: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bo
     return fold(reduction, x, axis, keepdim)
 
 
-@torch_keywords
 def max(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The largest element, or NaN if there is one. Ties share the gradient."""
     return _extreme(P.reduce_max, x, axis, keepdim)
 
 
-@torch_keywords
 def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The smallest element, or NaN if there is one. Ties share the gradient."""
     return _extreme(P.reduce_min, x, axis, keepdim)
@@ -109,25 +104,21 @@ def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = N
 amax, amin = max, min
 
 
-@torch_keywords
 def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether no element is zero."""
     return fold(P.reduce_min, as_tensor(x, dtypes.bool_), axis, keepdim)
 
 
-@torch_keywords
 def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether some element is not zero."""
     return fold(P.reduce_max, as_tensor(x, dtypes.bool_), axis, keepdim)
 
 
-@torch_keywords
 def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """How many elements are not zero."""
     return sum(astype(x, dtypes.bool_), axis, None, keepdim)
 
 
-@torch_keywords
 def nansum(
     x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -135,7 +126,6 @@ def nansum(
     return sum(select(isnan(x), 0, x), axis, dtype, keepdim)
 
 
-@torch_keywords
 def nanmean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
     wide = widened(x := inexact(x))
@@ -149,13 +139,11 @@ def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
     return astype(P.log(P.reduce_sum(P.exp(wide - shift), axes=axes)) + shift, x.dtype)
 
 
-@torch_keywords
 def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     return fold(_log_sum_exp, inexact(x), axis, keepdim)
 
 
-@torch_keywords
 def var(
     x: Tensor,
     axis: Any = None,
@@ -180,7 +168,6 @@ def var(
     )
 
 
-@torch_keywords
 def std(
     x: Tensor, axis: Any = None, unbiased: bool | None = True, keepdim: bool = False, name: str | None = None
 ) -> Tensor:

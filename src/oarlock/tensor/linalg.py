@@ -1,26 +1,52 @@
-"""Products and norms."""
+"""The linear algebra that the top-level package and Tensor's methods offer. `oarlock.linalg` has all of it."""
 
-from __future__ import annotations
+from oarlock.tensor import products
+from oarlock.tensor.factorizations import (
+    cholesky,
+    eig,
+    eigvals,
+    eigvalsh,
+    householder_product,
+    lu,
+    lu_unpack,
+    ormqr,
+    pca_lowrank,
+    qr,
+    svd_lowrank,
+)
+from oarlock.tensor.norms import cdist, cond, corrcoef, cov, dist, norm, pdist, renorm
+from oarlock.tensor.products import *  # noqa: F403
+from oarlock.tensor.solvers import cholesky_inverse, cholesky_solve, inverse, lstsq, matrix_power, pinv, slogdet, solve
+from oarlock.tensor.summation import einsum
 
-from oarlock.core import operators
-from oarlock.core import primitives as P
-from oarlock.core.tensor import Tensor
-from oarlock.tensor.reduction import sum
-
-__all__ = ["bmm", "dot", "matmul", "mm"]
-
-
-def matmul(
-    x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False, name: str | None = None
-) -> Tensor:
-    """The matrix product."""
-    x = P.swap_last(x) if transpose_x and x.ndim > 1 else x
-    return operators.matmul(x, P.swap_last(y) if transpose_y and y.ndim > 1 else y)
-
-
-def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
-    """The inner product."""
-    return sum(x * y, -1)
-
-
-mm = bmm = matmul
+__all__ = [
+    "cdist",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
+    "cond",
+    "corrcoef",
+    "cov",
+    "dist",
+    "eig",
+    "eigvals",
+    "eigvalsh",
+    "einsum",
+    "householder_product",
+    "inverse",
+    "lstsq",
+    "lu",
+    "lu_unpack",
+    "matrix_power",
+    "norm",
+    "ormqr",
+    "pca_lowrank",
+    "pdist",
+    "pinv",
+    "qr",
+    "renorm",
+    "slogdet",
+    "solve",
+    "svd_lowrank",
+]
+__all__ += products.__all__

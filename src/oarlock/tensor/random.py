@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,8 +22,8 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
 from oarlock.tensor.elementary import select, tan, widened
+from oarlock.tensor.keywords import spread
 from oarlock.tensor.lines import length, line_order
-from oarlock.tensor.spellings import torch_keywords
 
 __all__ = [
     "bernoulli",
@@ -100,100 +99,42 @@ def _draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed:
     return law(random.key_for(seed), shape=as_shape(shape), dtype=dtype)
 
 
-def _created(x: Tensor, device: Any, requires_grad: bool) -> Tensor:
-    if device is not None and "cpu" not in str(device).lower():
-        raise NotImplementedError(f"device={device!r} is not supported; tensors are created on the CPU")
-    if requires_grad:
-        x.stop_gradient = False
-    return x
-
-
-def _sizes_or_shape(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Accept `function(2, 3)` for `function([2, 3])`."""
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Tensor:
-        return function(args, **kwargs) if len(args) > 1 and isinstance(args[1], int) else function(*args, **kwargs)
-
-    return torch_keywords(call)
-
-
-@_sizes_or_shape
-def rand(
-    shape: Any,
-    dtype: DTypeLike | None = None,
-    name: str | None = None,
-    *,
-    device: Any = None,
-    requires_grad: bool = False,
-) -> Tensor:
+@spread(0)
+def rand(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Uniform in [0, 1)."""
-    return _created(_draw(random.uniform, shape, dtype), device, requires_grad)
+    return _draw(random.uniform, shape, dtype)
 
 
-@_sizes_or_shape
-def randn(
-    shape: Any,
-    dtype: DTypeLike | None = None,
-    name: str | None = None,
-    *,
-    device: Any = None,
-    requires_grad: bool = False,
-) -> Tensor:
+@spread(0)
+def randn(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Normal, with mean 0 and variance 1."""
     noise = _draw(random.normal, shape, dtype)
-    return _created(noise * math.sqrt(0.5) if noise.dtype.is_complex else noise, device, requires_grad)
+    return noise * math.sqrt(0.5) if noise.dtype.is_complex else noise
 
 
 standard_normal = randn
 
 
-@torch_keywords
-def rand_like(
-    input: Tensor,
-    name: str | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    device: Any = None,
-    requires_grad: bool = False,
-) -> Tensor:
+def rand_like(input: Tensor, name: str | None = None, *, dtype: DTypeLike | None = None) -> Tensor:
     """`rand`, with another tensor's shape and dtype."""
-    return rand(input.shape, dtype or input.dtype, device=device, requires_grad=requires_grad)
+    return rand(input.shape, dtype or input.dtype)
 
 
-@torch_keywords
-def randn_like(
-    x: Tensor,
-    dtype: DTypeLike | None = None,
-    name: str | None = None,
-    *,
-    device: Any = None,
-    requires_grad: bool = False,
-) -> Tensor:
+def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`randn`, with another tensor's shape and dtype."""
-    return randn(x.shape, dtype or x.dtype, device=device, requires_grad=requires_grad)
+    return randn(x.shape, dtype or x.dtype)
 
 
-@torch_keywords
 def uniform(
-    shape: Any,
-    dtype: DTypeLike | None = None,
-    min: Any = 0,
-    max: Any = 1.0,
-    seed: int = 0,
-    name: str | None = None,
-    *,
-    device: Any = None,
-    requires_grad: bool = False,
+    shape: Any, dtype: DTypeLike | None = None, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
     """Uniform in `[min, max)`. A `seed` other than 0 gives the same numbers on every call."""
     unit = _draw(random.uniform, shape, dtype, seed)
     if unit.dtype.is_complex:
         min, max = complex(min, min), complex(min, min) + (max - min)
-    return _created(astype(unit * (max - min) + min, unit.dtype), device, requires_grad)
+    return astype(unit * (max - min) + min, unit.dtype)
 
 
-@torch_keywords
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
     """Normal. If `mean` or `std` is a tensor, it gives the shape and dtype."""
     if not isinstance(mean, Tensor) and not isinstance(std, Tensor):
@@ -211,7 +152,6 @@ def log_normal(mean: Any = 1.0, std: Any = 2.0, shape: Any = None, name: str | N
     return P.exp(normal(mean, std, shape))
 
 
-@torch_keywords
 def randint(
     low: Any = 0, high: Any = None, shape: Any = (1,), dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -222,7 +162,6 @@ def randint(
     return as_tensor(random.bits(random.key_for(), as_shape(shape)) % (high - low) + low, dtype)
 
 
-@torch_keywords
 def randint_like(
     x: Tensor, low: int = 0, high: int | None = None, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -230,12 +169,9 @@ def randint_like(
     return randint(low, high, x.shape, dtype or x.dtype)
 
 
-@torch_keywords
-def randperm(
-    n: int, dtype: DTypeLike = "int64", name: str | None = None, *, device: Any = None, requires_grad: bool = False
-) -> Tensor:
+def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """0 to `n - 1` in a random order."""
-    return _created(as_tensor(line_order(random.bits(random.key_for(), (as_size(n),))), dtype), device, requires_grad)
+    return as_tensor(line_order(random.bits(random.key_for(), (as_size(n),))), dtype)
 
 
 def _checked(x: Tensor, holds: Tensor, problem: str) -> Tensor:
@@ -244,7 +180,6 @@ def _checked(x: Tensor, holds: Tensor, problem: str) -> Tensor:
     return select(passed, x, 0)
 
 
-@torch_keywords
 def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
     """1 with the probability in each element of `x`, or with probability `p`, and otherwise 0."""
     chance = widened(inexact(x if p is None else p))
@@ -261,7 +196,6 @@ def interval_of(totals: Array, points: Array) -> Any:
     return found
 
 
-@torch_keywords
 def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None) -> Tensor:
     """Positions along the last axis, drawn in proportion to the weights there."""
     if x.ndim not in (1, 2):

@@ -18,7 +18,6 @@ from oarlock.ir import DTypeLike, as_dtype, dtypes
 from oarlock.tensor.elementary import select
 from oarlock.tensor.folds import sum
 from oarlock.tensor.lines import flat, length, picked, shifted
-from oarlock.tensor.spellings import torch_keywords
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_trapezoid", "diff", "logcumsumexp", "trapezoid"]
 
@@ -33,7 +32,6 @@ def _along(scan: Callable[[Tensor], Tensor], x: Tensor, axis: Any) -> Tensor:
     return P.move_axis(scan(P.move_axis(x, axis, -1)), -1, axis)
 
 
-@torch_keywords
 def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """The running sum, after a cast to `dtype`. By default integers add up as int64."""
     x = as_tensor(x, dtype or (None if x.dtype.is_inexact else dtypes.int64))
@@ -76,7 +74,6 @@ def running_product(x: Array) -> Any:
     return np.cumprod(x, -1, x.dtype)
 
 
-@torch_keywords
 def cumprod(x: Tensor, dim: int | None = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """The running product, after a cast to `dtype`."""
     return _along(running_product, as_tensor(x, dtype), dim)
@@ -95,7 +92,6 @@ def running_log_sum(x: Array) -> Any:
     return np.logaddexp.accumulate(x, -1)
 
 
-@torch_keywords
 def logcumsumexp(x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`log(cumsum(exp(x)))`, without overflow."""
     return _along(running_log_sum, inexact(as_tensor(x, dtype)), axis)
@@ -116,7 +112,6 @@ def _running_extreme(x: Tensor, axis: int | None, dtype: DTypeLike, largest: boo
     return _along(lambda lines: picked(lines, by_line), x, axis), as_tensor(positions, dtype)
 
 
-@torch_keywords
 def cummax(
     x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -124,7 +119,6 @@ def cummax(
     return _running_extreme(x, axis, dtype, largest=True)
 
 
-@torch_keywords
 def cummin(
     x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -140,7 +134,6 @@ def _neighbours(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     return P.narrow(x, axis, 0, count), P.narrow(x, axis, size_min(length(x, axis), 1), count)
 
 
-@torch_keywords
 def diff(
     x: Tensor,
     n: int = 1,

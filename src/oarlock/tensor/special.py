@@ -15,7 +15,6 @@ from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import FLOAT, elementwise_type
 from oarlock.core.tensor import Array, Tensor
 from oarlock.tensor.elementary import of_floats, on_host
-from oarlock.tensor.spellings import torch_keywords
 
 __all__ = [
     "digamma",
@@ -179,7 +178,6 @@ i0e = of_floats("i0e", "`i0(x) * exp(-abs(x))`, without overflow.", lambda x: be
 i1e = of_floats("i1e", "`i1(x) * exp(-abs(x))`, without overflow.", lambda x: bessel_function(x, order=1, scaled=True))
 
 
-@torch_keywords
 def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
     if not isinstance(n, int):
@@ -189,7 +187,6 @@ def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
     return polygamma_function(inexact(x), order=n)
 
 
-@torch_keywords
 def multigammaln(x: Tensor, p: int, name: str | None = None) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
     if p < 1:
@@ -197,13 +194,11 @@ def multigammaln(x: Tensor, p: int, name: str | None = None) -> Tensor:
     return sum((lgamma(x - k / 2) for k in range(1, p)), lgamma(x)) + p * (p - 1) / 4 * math.log(math.pi)
 
 
-@torch_keywords
 def gammainc(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The regularized lower incomplete gamma function of shape `x`, integrated up to `y`."""
     return incomplete_gamma_function(*promote(inexact(x), inexact(y)), upper=False)
 
 
-@torch_keywords
 def gammaincc(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`1 - gammainc(x, y)`, accurate when it is small."""
     return incomplete_gamma_function(*promote(inexact(x), inexact(y)), upper=True)

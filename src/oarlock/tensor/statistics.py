@@ -21,7 +21,6 @@ from oarlock.tensor import folds
 from oarlock.tensor.elementary import ceil, isnan, select
 from oarlock.tensor.lines import as_lines, flat, length, line_order, picked
 from oarlock.tensor.scans import diff
-from oarlock.tensor.spellings import torch_keywords
 
 __all__ = [
     "bincount",
@@ -70,7 +69,6 @@ def _median(x: Tensor, axis: Any, keepdim: bool, mode: str, skips_nan: bool) -> 
     return value, P.reshape(position, shape=ranking.shape)
 
 
-@torch_keywords
 def median(
     x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg", name: str | None = None
 ) -> Any:
@@ -78,7 +76,6 @@ def median(
     return _median(x, axis, keepdim, mode, skips_nan=False)
 
 
-@torch_keywords
 def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg", name: str | None = None) -> Any:
     """The `median` of the elements that are not NaN."""
     return _median(x, axis, keepdim, mode, skips_nan=True)
@@ -110,7 +107,6 @@ def _quantile(x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str, s
     return P.reshape(P.move_axis(result, -1, 0), shape=leading + ranking.shape)
 
 
-@torch_keywords
 def quantile(
     x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear", name: str | None = None
 ) -> Tensor:
@@ -118,7 +114,6 @@ def quantile(
     return _quantile(x, q, axis, keepdim, interpolation, skips_nan=False)
 
 
-@torch_keywords
 def nanquantile(x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear") -> Tensor:
     """The `quantile` of the elements that are not NaN."""
     return _quantile(x, q, axis, keepdim, interpolation, skips_nan=True)
@@ -132,7 +127,6 @@ def _tally(bins: Tensor, count: Any, weights: Tensor | None, dtype: DType) -> Te
     return P.scatter(P.filled((count,), 0, dtype), bins, astype(flat(weights), dtype), axis=0, accumulate=True)
 
 
-@torch_keywords
 def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0, name: str | None = None) -> Tensor:
     """How often each of 0, 1, 2, ... occurs in a vector, or the total weight of its occurrences."""
     if not x.dtype.is_integer:
