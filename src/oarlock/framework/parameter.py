@@ -1,0 +1,185 @@
+"""Parameter: a tensor that a layer owns and an optimizer updates."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.autodiff.tape import Leaf
+from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.settings import settings
+from oarlock.core.state import effect, grad_mode, initialize
+from oarlock.core.tensor import Array, Tensor
+from oarlock.framework.initializers import Constant, Initializer, XavierUniform, global_initializers
+from oarlock.framework.param_attr import ParamAttr
+from oarlock.ir import DTypeLike, as_dtype, dtypes
+from oarlock.utils import unique_name
+
+__all__ = ["EagerParamBase", "LazyGuard", "Parameter", "create_parameter"]
+
+
+class _Laziness(threading.local):
+    depth = 0
+
+
+_laziness = _Laziness()
+
+
+class LazyGuard:
+    """Parameters created inside this `with` hold zeros, and no memory, until their `initialize()` is called."""
+
+    def __enter__(self) -> None:
+        _laziness.depth += 1
+
+    def __exit__(self, *error: object) -> None:
+        _laziness.depth -= 1
+
+
+class Parameter(Tensor):
+    """A persistent leaf tensor. Make one from data, `Parameter(tensor)`, or with `create_parameter`."""
+
+    persistable = True
+    name: str
+    optimize_attr: dict[str, Any]
+    regularizer: Any = None
+    do_model_average: bool | None = True
+    need_clip = True
+    is_distributed = False
+    _pending_initializer: Any = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Parameter:
+        return object.__new__(cls)
+
+    def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
+        effect("creates a parameter")
+        source = as_tensor([] if data is None else data)
+        self._set_up(source._array("makes a parameter from a tensor"), None, requires_grad)
+
+    def _set_up(self, array: Array, name: str | None, trainable: bool) -> Parameter:
+        self._value = array
+        self.name = name or unique_name.generate("_eager_param_base")
+        self.optimize_attr = {"learning_rate": 1.0}
+        if trainable and dtypes.BY_NUMPY[array.dtype].is_inexact:
+            self._edge = Leaf(self), 0
+        else:
+            self._wants_grad = bool(trainable)
+        return self
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, name: str | None = None, trainable: bool = True) -> Parameter:
+        """A parameter with a tensor's value."""
+        return cls.__new__(cls)._set_up(tensor._array("makes a parameter from a tensor"), name, trainable)
+
+    @property
+    def trainable(self) -> bool:
+        return not self.stop_gradient
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        if not isinstance(trainable, bool):
+            raise ValueError(f"trainable must be a bool, not {type(trainable).__name__}")
+        self.stop_gradient = not trainable
+
+    def initialize(self) -> None:
+        """Run the initializer that a `LazyGuard` held back."""
+        if self._pending_initializer is None:
+            raise RuntimeError(f"{self.name} has no initializer waiting; it was not created under a LazyGuard")
+        initializer, self._pending_initializer = self._pending_initializer, None
+        self._take_first_value(initializer)
+
+    def _is_initialized(self) -> bool:
+        return self._pending_initializer is None
+
+    def _take_first_value(self, initializer: Any) -> None:
+        shape, dtype = self._value.shape, dtypes.BY_NUMPY[self._value.dtype]
+
+        def make() -> Tensor:
+            if isinstance(initializer, Initializer) and type(initializer).sample is not Initializer.sample:
+                return astype(initializer.sample(shape, dtype), dtype)
+            scratch = as_tensor(np.zeros(shape, dtype.numpy))
+            with grad_mode(False):
+                initializer(scratch, None)
+            return scratch
+
+        initialize(self, make, draws=True)
+        if type(self._value) is np.ndarray and not (self._value.flags.c_contiguous and self._value.flags.writeable):
+            self._value = self._value.copy()  # a fill has no memory of its own, which updates in place need
+
+    def _own_fields(self) -> dict[str, Any]:
+        """What layers, optimizers and users have attached, without the cell's value and place on the tape."""
+        return {key: item for key, item in vars(self).items() if key not in _CELL_FIELDS}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+        twin = memo[id(self)] = type(self).from_tensor(self, self.name, self.trainable)
+        vars(twin).update(copy.deepcopy(self._own_fields(), memo))
+        twin.name = self.name + unique_name.generate("_deepcopy")
+        return twin
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _rebuild, (type(self), self._array(), self.name, self.trainable, self._own_fields())
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"
+
+    __str__ = __repr__
+
+
+EagerParamBase = Parameter
+_CELL_FIELDS = frozenset(
+    ["_value", "_edge", "_parked_edge", "_wants_grad", "_view", "_stamp", "_version", "_grad", "_possible_aliases"]
+)
+
+
+def _rebuild(cls: type[Parameter], array: Array, name: str, trainable: bool, fields: dict[str, Any]) -> Parameter:
+    parameter = cls.__new__(cls)._set_up(array, name, trainable)
+    vars(parameter).update(fields)
+    return parameter
+
+
+def parameter_in_scope(
+    scope: str, shape: Sequence[Any], attr: Any, dtype: DTypeLike | None, is_bias: bool, default_initializer: Any
+) -> Any:
+    """A parameter named like `scope.w_0` unless `attr` names it. None if `attr` is False."""
+    attr = ParamAttr._to_attr(attr)
+    if attr is False:
+        return None
+    effect("creates a parameter")
+    sizes = tuple(map(operator.index, shape))
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"a parameter's sizes must not be negative, but its shape is {list(sizes)}")
+    element = settings.default_dtype if dtype is None else as_dtype(dtype)
+    name = attr.name or unique_name.generate(f"{scope}.{'b' if is_bias else 'w'}")
+    parameter = Parameter.__new__(Parameter)._set_up(np.zeros(sizes, element.numpy), name, attr.trainable)
+    parameter.optimize_attr["learning_rate"] = attr.learning_rate
+    parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
+    parameter.do_model_average = attr.do_model_average
+    initializer = attr.initializer
+    if initializer is None and element.is_floating_point:
+        initializer = global_initializers["bias" if is_bias else "weight"]
+    initializer = initializer or default_initializer
+    if initializer is None:
+        initializer = XavierUniform() if element.is_floating_point and not is_bias else Constant()
+    if _laziness.depth:
+        parameter._pending_initializer = initializer
+    else:
+        parameter._take_first_value(initializer)
+    return parameter
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    name: str | None = None,
+    attr: Any = None,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Parameter:
+    """A new parameter outside any layer: Xavier-uniform by default, or zeros for a bias."""
+    scope = name or unique_name.generate("create_parameter")
+    attr = ParamAttr(name=name) if attr is None else attr
+    return parameter_in_scope(scope, shape, attr, dtype, is_bias, default_initializer)

@@ -1,0 +1,17 @@
+"""Neural-network operations as functions."""
+# ruff: noqa: F403
+
+from oarlock.nn.functional.activation import *
+from oarlock.nn.functional.adaptive_pooling import *
+from oarlock.nn.functional.attention import *
+from oarlock.nn.functional.common import *
+from oarlock.nn.functional.conv import *
+from oarlock.nn.functional.dropouts import *
+from oarlock.nn.functional.loss import *
+from oarlock.nn.functional.norm import *
+from oarlock.nn.functional.padding import *
+from oarlock.nn.functional.pooling import *
+from oarlock.nn.functional.rnn import *
+from oarlock.nn.functional.vision import *
+
+__all__ = sorted(name for name, item in globals().items() if callable(item) and not name.startswith("_"))

@@ -1,0 +1,336 @@
+"""Normalization: over the batch, a layer, an instance, a group of channels, or a vector's length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from oarlock.amp.policy import autocast
+from oarlock.core import primitives as P
+from oarlock.core.composite import composite, when_large
+from oarlock.core.conversion import astype
+from oarlock.core.mutation import store, write
+from oarlock.core.shapes import as_shape, expect_equal, normalize_axes
+from oarlock.core.state import grad_mode
+from oarlock.core.tensor import Tensor
+from oarlock.ir import TensorType
+from oarlock.nn.functional.arguments import expect_float, is_channels_last, widened
+
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm"]
+
+Axes = tuple[int, ...]
+
+
+class _Moments(NamedTuple):
+    standardized: Tensor
+    mean: Tensor
+    variance: Tensor
+    inverse_deviation: Tensor
+
+
+def _mean(x: Tensor, axes: Axes) -> Tensor:
+    shape = x.shape
+    return P.reduce_sum(x, axes=axes) / math.prod(shape[axis] for axis in axes)
+
+
+def _moments(x: Tensor, axes: Axes, epsilon: float) -> _Moments:
+    """The VJPs call this again: a compiler merges the duplicates, and higher derivatives come out right."""
+    wide = widened(x)
+    mean = _mean(wide, axes)
+    centered = wide - mean
+    variance = _mean(centered * centered, axes)
+    inverse = 1 / P.sqrt(variance + epsilon)
+    return _Moments(centered * inverse, mean, variance, inverse)
+
+
+def _projected(grad: Tensor, standardized: Tensor, axes: Axes) -> Tensor:
+    """The part of a gradient that changes neither the mean nor the variance."""
+    return grad - _mean(grad, axes) - standardized * _mean(grad * standardized, axes)
+
+
+def _along(vector: Tensor, like: Tensor, axis: int) -> Tensor:
+    """One value per channel, ready to broadcast against `like`."""
+    return P.reshape(astype(vector, like.dtype), shape=(vector.size, *[1] * (like.ndim - axis - 1)))
+
+
+def _summed_to(grad: Tensor, axes: Axes, operand: TensorType) -> Tensor:
+    return astype(P.reshape(P.reduce_sum(grad, axes=axes), shape=operand.shape), operand.dtype)
+
+
+def _all_but(x: Tensor, axis: int) -> Axes:
+    return tuple(other for other in range(x.ndim) if other != axis)
+
+
+def _scaled(y: Tensor, weight: Tensor | None, bias: Tensor | None, axis: int) -> Tensor:
+    y = y if weight is None else y * _along(weight, y, axis)
+    return y if bias is None else y + _along(bias, y, axis)
+
+
+def _batch_norm_input_vjp(grad: Tensor, x: Tensor, weight: Tensor | None, axis: int, epsilon: float) -> Tensor:
+    axes = _all_but(x, axis)
+    moments = _moments(x, axes, epsilon)
+    factor = _scaled(moments.inverse_deviation, weight, None, axis)
+    return astype(_projected(widened(grad), moments.standardized, axes) * factor, x.dtype)
+
+
+def _batch_norm_weight_vjp(grad: Tensor, x: Tensor, weight_type: TensorType, axis: int, epsilon: float) -> Tensor:
+    axes = _all_but(x, axis)
+    return _summed_to(widened(grad) * _moments(x, axes, epsilon).standardized, axes, weight_type)
+
+
+@composite(
+    {
+        "x": _batch_norm_input_vjp,
+        "weight": _batch_norm_weight_vjp,
+        "bias": lambda grad, bias_type, axis: _summed_to(widened(grad), _all_but(grad, axis), bias_type),
+    },
+    fuses=when_large,
+    result_count=3,
+    differentiable_results=1,
+)
+def _batch_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, axis: int, epsilon: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result, and the batch's mean and biased variance."""
+    moments, channels = _moments(x, _all_but(x, axis), epsilon), (x.shape[axis],)
+    y = astype(_scaled(moments.standardized, weight, bias, axis), x.dtype)
+    return y, P.reshape(moments.mean, shape=channels), P.reshape(moments.variance, shape=channels)
+
+
+@composite(fuses=when_large)
+def _batch_norm_inference(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+) -> Tensor:
+    wide = widened(x)
+    factor = 1 / P.sqrt(astype(variance, wide.dtype) + epsilon)
+    factor = factor if weight is None else factor * astype(weight, wide.dtype)
+    return astype(_scaled(wide - _along(mean, wide, axis), factor, bias, axis), x.dtype)
+
+
+def _channel_axis(operation: str, x: Tensor, data_format: str, *vectors: Tensor | None) -> int:
+    expect_float(x, operation)
+    if x.ndim < 2:
+        raise ValueError(f"{operation} needs a batch axis and a channel axis, but the input's shape is {x.shape}")
+    axis = x.ndim - 1 if is_channels_last(data_format) else 1
+    _expect_sizes(operation, x, x.shape[axis], vectors)
+    return axis
+
+
+def _expect_sizes(operation: str, x: Tensor, size: Any, operands: Sequence[Tensor | None]) -> None:
+    for operand in operands:
+        if operand is not None and not (type(found := operand.size) is type(size) is int and found == size):
+            problem = f"{operation}: an input of shape {x.shape} needs parameters of {size} elements"
+            expect_equal(operand.size, size, f"{problem}, not of shape {operand.shape}")
+
+
+def _affine(weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """Only trailing operands may be absent, so a lone bias gets a weight of ones."""
+    return P.filled(tuple(bias.shape), 1, bias.dtype) if weight is None and bias is not None else weight, bias
+
+
+def batch_norm(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Standardize each channel by the batch's statistics, updating the running ones, or else by the running ones."""
+    axis = _channel_axis("batch_norm", x, data_format, running_mean, running_var, weight, bias)
+    (x,) = autocast("batch_norm", x)
+    affine, attrs = _affine(weight, bias), {"axis": axis, "epsilon": float(epsilon)}
+    if (not training) if use_global_stats is None else use_global_stats:
+        return _batch_norm_inference(x, running_mean, running_var, *affine, **attrs)
+    y, *statistics = _batch_norm(x, *affine, **attrs)
+    with grad_mode(False):
+        for running, current in zip((running_mean, running_var), statistics):
+            store(running, running * momentum + astype(current, running.dtype) * (1 - momentum))
+    return y
+
+
+def _trailing(x: Tensor, begin_axis: int) -> Axes:
+    return tuple(range(begin_axis, x.ndim))
+
+
+def _over_trailing(parameter: Tensor, like: Tensor, begin_axis: int) -> Tensor:
+    return P.reshape(astype(parameter, like.dtype), shape=tuple(like.shape[begin_axis:]))
+
+
+def _layer_norm_input_vjp(grad: Tensor, x: Tensor, weight: Tensor | None, begin_axis: int, epsilon: float) -> Tensor:
+    axes, grad = _trailing(x, begin_axis), widened(grad)
+    moments = _moments(x, axes, epsilon)
+    grad = grad if weight is None else grad * _over_trailing(weight, grad, begin_axis)
+    return astype(_projected(grad, moments.standardized, axes) * moments.inverse_deviation, x.dtype)
+
+
+def _layer_norm_weight_vjp(grad: Tensor, x: Tensor, weight_type: TensorType, begin_axis: int, epsilon: float) -> Tensor:
+    standardized = _moments(x, _trailing(x, begin_axis), epsilon).standardized
+    return _summed_to(widened(grad) * standardized, tuple(range(begin_axis)), weight_type)
+
+
+@composite(
+    {
+        "x": _layer_norm_input_vjp,
+        "weight": _layer_norm_weight_vjp,
+        "bias": lambda grad, bias_type, begin_axis: _summed_to(widened(grad), tuple(range(begin_axis)), bias_type),
+    },
+    fuses=when_large,
+)
+def _layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, begin_axis: int, epsilon: float
+) -> Tensor:
+    y = _moments(x, _trailing(x, begin_axis), epsilon).standardized
+    y = y if weight is None else y * _over_trailing(weight, y, begin_axis)
+    return astype(y if bias is None else y + _over_trailing(bias, y, begin_axis), x.dtype)
+
+
+def _first_normalized_axis(operation: str, x: Tensor, normalized_shape: Any, *parameters: Tensor | None) -> int:
+    wanted, shape = as_shape(normalized_shape), expect_float(x, operation).shape
+    problem = f"{operation}: an input of shape {shape} does not end in normalized_shape {list(wanted)}"
+    if not 0 < len(wanted) <= len(shape):
+        raise ValueError(problem)
+    for a, b in zip(shape[-len(wanted) :], wanted):
+        expect_equal(a, b, problem)
+    _expect_sizes(operation, x, math.prod(wanted), parameters)
+    return len(shape) - len(wanted)
+
+
+def layer_norm(
+    x: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+    name: str | None = None,
+) -> Tensor:
+    """Standardize over the trailing axes, whose sizes are `normalized_shape`."""
+    begin_axis = _first_normalized_axis("layer_norm", x, normalized_shape, weight, bias)
+    (x,) = autocast("layer_norm", x)
+    return _layer_norm(x, *_affine(weight, bias), begin_axis=begin_axis, epsilon=float(epsilon))
+
+
+@composite(fuses=when_large)
+def _rms_norm(x: Tensor, weight: Tensor | None = None, *, begin_axis: int, epsilon: float) -> Tensor:
+    wide = widened(x)
+    y = wide * (1 / P.sqrt(_mean(wide * wide, _trailing(x, begin_axis)) + epsilon))
+    return astype(y if weight is None else y * _over_trailing(weight, y, begin_axis), x.dtype)
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    eps: float = 1e-5,
+    name: str | None = None,
+) -> Tensor:
+    """Divide by the root mean square over the trailing axes."""
+    begin_axis = _first_normalized_axis("rms_norm", input, normalized_shape, weight)
+    return _rms_norm(input, weight, begin_axis=begin_axis, epsilon=float(eps))
+
+
+@composite(fuses=when_large)
+def _group_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, groups: Any, axis: int, epsilon: float
+) -> Tensor:
+    shape = x.shape
+    grouped = P.reshape(x, shape=(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))
+    y = _moments(grouped, _all_but(grouped, axis)[1:], epsilon).standardized
+    return astype(_scaled(P.reshape(y, shape=tuple(shape)), weight, bias, axis), x.dtype)
+
+
+def group_norm(
+    x: Tensor,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Standardize each sample over each group of consecutive channels."""
+    axis = _channel_axis("group_norm", x, data_format, weight, bias)
+    problem = f"group_norm: {x.shape[axis]} channels do not divide into {num_groups} groups"
+    expect_equal(x.shape[axis] % num_groups if num_groups > 0 else 1, 0, problem)
+    (x,) = autocast("group_norm", x)
+    return _group_norm(x, *_affine(weight, bias), groups=int(num_groups), axis=axis, epsilon=float(epsilon))
+
+
+@composite(fuses=when_large)
+def _instance_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, axis: int, epsilon: float
+) -> Tensor:
+    return astype(_scaled(_moments(x, _all_but(x, axis)[1:], epsilon).standardized, weight, bias, axis), x.dtype)
+
+
+def instance_norm(
+    x: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Standardize each channel of each sample. As in Paddle, it keeps no running statistics."""
+    if not use_input_stats:
+        raise NotImplementedError("instance_norm always uses the input's statistics; use batch_norm for running ones")
+    axis = _channel_axis("instance_norm", x, data_format, weight, bias)
+    (x,) = autocast("instance_norm", x)
+    return _instance_norm(x, *_affine(weight, bias), axis=axis, epsilon=float(eps))
+
+
+def local_response_norm(
+    x: Tensor,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """`x / (k + alpha * m) ** beta`, where `m` is the mean square over `size` neighbouring channels."""
+    axis = _channel_axis("local_response_norm", x, data_format)
+    if x.ndim < 3 or size < 1:
+        raise ValueError(f"local_response_norm needs 3 or more dimensions and a positive size, not {x.shape}, {size}")
+    widths = [(size // 2, (size - 1) // 2) if other == axis else (0, 0) for other in range(x.ndim)]
+    squares = P.pad(x * x, widths)
+    total = sum(P.narrow(squares, axis, start, x.shape[axis]) for start in range(size))
+    return x / (total * (alpha / size) + k) ** beta
+
+
+def vector_norm(x: Tensor, p: float, axes: Axes) -> Tensor:
+    """The p-norm, keeping the axes. Its gradient at zero is zero."""
+    if p == 0:
+        return P.reduce_sum(astype(x != 0, x.dtype), axes=axes)
+    if math.isinf(p):
+        return (P.reduce_max if p > 0 else P.reduce_min)(abs(x), axes=axes)
+    total = P.reduce_sum(x * x if p == 2 else abs(x) ** p, axes=axes)
+    is_zero = total == 0
+    return P.where(is_zero, total, P.where(is_zero, P.scalar(1, total.dtype), total) ** (1 / p))
+
+
+def normalize(
+    x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
+    """Divide by the p-norm along `axis`, or by `epsilon` where that is larger."""
+    wide = widened(expect_float(x, "normalize"))
+    norm = vector_norm(wide, p, normalize_axes(axis, x.ndim))
+    result = astype(wide / P.maximum(norm, P.scalar(epsilon, norm.dtype)), x.dtype)
+    return result if out is None else write(out, result)

@@ -1,0 +1,70 @@
+"""Writing a layer's tensors from outside: loading a state dict, and changing dtypes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
+from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.mutation import store
+from oarlock.core.state import effect, grad_mode, initialize, local
+from oarlock.core.tensor import Tensor
+from oarlock.core.views import detached, without_gradient
+from oarlock.framework.mode import in_static_program
+from oarlock.ir import DType
+
+
+def load(targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warn: bool = True) -> tuple[list[str], list[str]]:
+    """Copy what fits. Returns the targets that got nothing, and the keys of `source` that went unused."""
+    if local.state.recording is not None and not in_static_program():
+        raise RuntimeError("a state dict cannot be loaded inside a to_static function; load it before the call")
+    if not isinstance(source, Mapping):
+        raise TypeError(f"a state dict must be a dict, not {type(source).__name__}")
+    fitting, missing = {}, []
+    for key, target in targets.items():
+        value = source.get(key)
+        if value is not None and not isinstance(value, Tensor):
+            value = np.asarray(value)
+        if value is not None and list(value.shape) == target.shape:
+            fitting[key] = value
+            continue
+        missing.append(key)
+        if warn:
+            found = "is not in the state dict" if value is None else f"has shape {list(value.shape)} in the state dict"
+            warnings.warn(f"Skip loading for {key}: it {found}; the layer has {target.shape}", stacklevel=3)
+    for key, value in fitting.items():
+        _overwrite(targets[key], value)
+    return missing, [key for key in source if key not in fitting]
+
+
+def _overwrite(target: Tensor, value: Any) -> None:
+    dtype = target.dtype
+    if in_static_program():
+        initialize(target, lambda: as_tensor(value, dtype))
+    else:
+        store(target, as_tensor(value, dtype))
+    vars(target).pop("_pending_initializer", None)
+
+
+def convert(tensor: Tensor, dtype: DType) -> None:
+    """Change the dtype of a tensor and of its gradient, keeping its identity."""
+    if tensor.dtype is dtype:
+        return
+    effect("changes the dtype of a layer")
+    stopped, grad = tensor.stop_gradient, stored_gradient(tensor)
+    with grad_mode(False):
+        value = astype(without_gradient(tensor), dtype)._current()
+        tensor._hold(value, tensor._edge if dtype.is_inexact else None)
+        tensor._view, tensor._wants_grad = None, False
+        tensor.stop_gradient = stopped
+        if isinstance(grad, Tensor):
+            set_gradient(tensor, astype(grad, dtype))
+
+
+def detached_values(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    state.update({key: detached(tensor) for key, tensor in state.items()})
+    return state
