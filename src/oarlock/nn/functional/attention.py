@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from oarlock.nn.functional.activation import softmax
-from oarlock.nn.functional.common import dropout
-
 from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.shapes import expect_equal, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
+from oarlock.nn.functional.activation import softmax
+from oarlock.nn.functional.dropouts import dropout
 from oarlock.nn.functional.loss_reduction import kept
 
 __all__ = ["scaled_dot_product_attention"]

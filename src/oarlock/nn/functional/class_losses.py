@@ -15,23 +15,14 @@ from oarlock.core.shapes import expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
-from oarlock.nn.functional.loss_reduction import (
-    check_reduction,
-    expect_rank,
-    expect_shape,
-    kept,
-    reduced,
-    sum_last,
-    total,
-    widened,
-)
+from oarlock.nn.functional.arguments import expect_rank, widened
+from oarlock.nn.functional.loss_reduction import check_reduction, expect_shape, kept, reduced, sum_last, total
 
 __all__ = [
     "adaptive_log_softmax_with_loss",
     "cross_entropy",
     "dice_loss",
     "hsigmoid_loss",
-    "label_smooth",
     "margin_cross_entropy",
     "multi_label_margin_loss",
     "multi_margin_loss",
@@ -200,16 +191,6 @@ def nll_loss(
         weights = kept(counted, looked_up(_class_weights(weight, input, 1), label))
         losses = losses * weights
     return reduced(P.reshape(kept(counted, losses), shape=(input.shape[0], *input.shape[2:])), reduction, weights)
-
-
-def label_smooth(
-    label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: str | None = None
-) -> Tensor:
-    """Move a share `epsilon` of each distribution to `prior_dist`, which is uniform by default."""
-    if not 0 <= epsilon <= 1:
-        raise ValueError(f"epsilon must be between 0 and 1, not {epsilon}")
-    prior = 1 / label.shape[-1] if prior_dist is None else P.reshape(prior_dist, shape=(label.shape[-1],))
-    return (1 - epsilon) * label + epsilon * prior
 
 
 def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-05, name: str | None = None) -> Tensor:

@@ -8,7 +8,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Tensor
-from oarlock.ir import dtypes
+from oarlock.nn.functional.arguments import widened
 
 
 def check_reduction(reduction: str, *extra: str) -> None:
@@ -20,16 +20,6 @@ def expect_shape(tensor: Tensor, shape: list[int], what: str) -> None:
     problem = f"{what} must have shape {list(shape)}, not {list(tensor.shape)}"
     for given, wanted in [(tensor.ndim, len(shape)), *zip(tensor.shape, shape)]:
         expect_equal(given, wanted, problem)
-
-
-def expect_rank(tensor: Tensor, rank: int, what: str) -> None:
-    if tensor.ndim != rank:
-        raise ValueError(f"{what} must have {rank} dimensions, but its shape is {list(tensor.shape)}")
-
-
-def widened(x: Tensor) -> Tensor:
-    """Half precision as float32, in which long sums neither overflow nor stall."""
-    return astype(x, dtypes.float32) if x.dtype.is_half else x
 
 
 def kept(condition: Tensor, x: Tensor, otherwise: float = 0) -> Tensor:

@@ -15,6 +15,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
 from oarlock.nn.functional.class_losses import logistic_loss
+from oarlock.nn.functional.common import pairwise_distance
 from oarlock.nn.functional.loss_reduction import check_reduction, expect_shape, kept, reduced, sum_last, total
 
 __all__ = [
@@ -218,17 +219,6 @@ def cosine_embedding_loss(
     return reduced(kept(label == 1, 1 - cosine) + kept(label == -1, P.positive_part(cosine - margin)), reduction)
 
 
-def _distance(x: Tensor, y: Tensor, p: float, epsilon: float) -> Tensor:
-    gaps = abs(x - y + epsilon)
-    if math.isinf(p):
-        extreme = P.reduce_max if p > 0 else P.reduce_min
-        return P.reshape(extreme(gaps, axes=(gaps.ndim - 1,)), shape=tuple(gaps.shape[:-1]))
-    if p == 0:
-        return sum_last(astype(gaps != 0, gaps.dtype))
-    powers = sum_last(gaps**p)
-    return kept(powers != 0, kept(powers != 0, powers, 1) ** (1 / p))
-
-
 def triplet_margin_with_distance_loss(
     input: Tensor,
     positive: Tensor,
@@ -247,7 +237,7 @@ def triplet_margin_with_distance_loss(
 
     def distance(x: Tensor, y: Tensor) -> Tensor:
         if distance_function is None:
-            return _distance(x, y, 2, 1e-6)
+            return pairwise_distance(x, y)
         found = call_user(distance_function, x, y)
         return _checked(found, ~(found < 0), "distance_function gave a negative distance")
 
@@ -269,7 +259,7 @@ def triplet_margin_loss(
     name: str | None = None,
 ) -> Tensor:
     """A hinge that wants `negative` further from `input` than `positive` is, by the `p`-norm."""
-    distance = functools.partial(_distance, p=p, epsilon=epsilon)
+    distance = functools.partial(pairwise_distance, p=p, epsilon=epsilon)
     return triplet_margin_with_distance_loss(input, positive, negative, distance, margin, swap, reduction)
 
 

@@ -9,19 +9,18 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.shapes import as_shape, expect_equal
 from oarlock.core.tensor import Tensor
-from oarlock.nn.functional.loss_reduction import expect_rank
-from oarlock.nn.functional.resizing import is_channels_last
+from oarlock.nn.functional.arguments import expect_rank, is_channels_last
 
 __all__ = ["channel_shuffle", "fold", "pixel_shuffle", "pixel_unshuffle", "temporal_shift", "unfold"]
 
 
 def _channels_first(x: Tensor, data_format: str) -> Tensor:
     expect_rank(x, 4, "the input")
-    return P.move_axis(x, 3, 1) if is_channels_last(data_format, 4) else x
+    return P.move_axis(x, 3, 1) if is_channels_last(data_format, 2) else x
 
 
 def _in_format(x: Tensor, data_format: str) -> Tensor:
-    return P.move_axis(x, 1, 3) if is_channels_last(data_format, 4) else x
+    return P.move_axis(x, 1, 3) if is_channels_last(data_format, 2) else x
 
 
 def _rearranged(x: Tensor, split: Sequence[Any], perm: tuple[int, ...], merged: Sequence[Any]) -> Tensor:

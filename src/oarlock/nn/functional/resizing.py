@@ -15,8 +15,9 @@ from oarlock.core.primitives.rules import replaced
 from oarlock.core.shapes import as_shape, as_size, expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
-from oarlock.nn.functional import pooling
-from oarlock.nn.functional.loss_reduction import kept, widened
+from oarlock.nn.functional import adaptive_pooling
+from oarlock.nn.functional.arguments import widened
+from oarlock.nn.functional.loss_reduction import kept
 
 __all__ = ["interpolate", "upsample"]
 
@@ -24,7 +25,7 @@ _RANKS = {"nearest": (4, 5), "linear": (3,), "bilinear": (4,), "bicubic": (4,), 
 _FORMATS = {3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
 
-def is_channels_last(data_format: str | None, rank: int) -> bool:
+def _is_channels_last(data_format: str | None, rank: int) -> bool:
     if data_format is not None and data_format.upper() not in _FORMATS[rank]:
         raise ValueError(f"data_format must be one of {_FORMATS[rank]} for {rank} dimensions, not {data_format!r}")
     return data_format is not None and data_format.upper()[-1] == "C"
@@ -155,7 +156,7 @@ def interpolate(
         raise ValueError("antialias needs mode 'bilinear' or 'bicubic'")
     if (size is None) == (scale_factor is None):
         raise ValueError("give exactly one of size and scale_factor")
-    first_axis, count = 1 if is_channels_last(data_format, x.ndim) else 2, x.ndim - 2
+    first_axis, count = 1 if _is_channels_last(data_format, x.ndim) else 2, x.ndim - 2
     spatial, scales = x.shape[first_axis : first_axis + count], [None] * count
     if size is not None:
         if recompute_scale_factor:
@@ -171,7 +172,7 @@ def interpolate(
     for extent in (*spatial, *sizes):
         expect_at_least(extent, 1, f"cannot resize {list(spatial)} to {list(sizes)}: every size must be positive")
     if mode == "area":
-        average = getattr(pooling, f"adaptive_avg_pool{count}d")
+        average = getattr(adaptive_pooling, f"adaptive_avg_pool{count}d")
         return P.move_axis(average(P.move_axis(x, -1, 1), sizes), 1, -1) if first_axis == 1 else average(x, sizes)
     options = {"mode": mode, "align_corners": bool(align_corners), "align_mode": align_mode, "antialias": antialias}
     return _resized(x, first_axis=first_axis, sizes=sizes, scales=tuple(scales), **options)

@@ -1,12 +1,16 @@
-"""The arithmetic of one recurrent step, after its matrix products."""
+"""The arithmetic of recurrent steps, and of reading back a beam search."""
 
 from __future__ import annotations
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
+from oarlock.core.control.scan import scan
 from oarlock.core.tensor import Tensor
+from oarlock.nn.functional.arguments import expect_rank
+from oarlock.nn.functional.class_losses import picked
+from oarlock.nn.functional.loss_reduction import expect_shape
 
-__all__: list[str] = []
+__all__ = ["gather_tree"]
 
 
 def _gates(x: Tensor, count: int) -> list[Tensor]:
@@ -28,3 +32,16 @@ def gru_gates(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor
     (x_reset, x_keep, x_candidate), (h_reset, h_keep, h_candidate) = _gates(from_input, 3), _gates(from_hidden, 3)
     candidate = P.tanh(x_candidate + P.logistic(x_reset + h_reset) * h_candidate)
     return (hidden - candidate) * P.logistic(x_keep + h_keep) + candidate
+
+
+def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
+    """Whole sequences from a beam search's `[time, batch, beam]` tokens, and the beam that each one continued."""
+    expect_rank(ids, 3, "ids")
+    expect_shape(parents, ids.shape, "parents, like ids,")
+    parents = P.checked_index(parents, ids.shape[2], wrap_negative=False, what="parent")
+
+    def step(beams: list[Tensor], current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return [picked(current[1], beams[0], 1)], [picked(current[0], beams[0], 1)]
+
+    last = P.broadcast(P.iota(size=ids.shape[2]), shape=tuple(ids.shape[1:]))
+    return scan(step, [last], [ids, parents], reverse=True)[1][0]

@@ -11,8 +11,9 @@ from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.shapes import expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
+from oarlock.nn.functional.arguments import expect_rank, widened
 from oarlock.nn.functional.class_losses import checked_labels, log_probabilities, looked_up, picked
-from oarlock.nn.functional.loss_reduction import expect_rank, expect_shape, kept, reduced, widened
+from oarlock.nn.functional.loss_reduction import expect_shape, kept, reduced
 
 __all__ = ["ctc_loss", "rnnt_loss"]
 

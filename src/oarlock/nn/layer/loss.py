@@ -6,14 +6,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oarlock.nn.layer.layers import Layer
-
 from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional import loss as F
 from oarlock.nn.functional.class_losses import adaptive_log_probabilities
 from oarlock.nn.functional.loss_reduction import check_reduction
-from oarlock.nn.layer.configured import Configured
+from oarlock.nn.layer.function_layer import FunctionLayer
+from oarlock.nn.layer.layers import Layer
 
 __all__ = [
     "AdaptiveLogSoftmaxWithLoss",
@@ -42,15 +41,20 @@ __all__ = [
 ]
 
 
-class _Loss(Configured):
+class _Loss(FunctionLayer):
+    """`forward` takes the function's tensors, and adds the layer's options."""
+
     _extra_reductions: tuple[str, ...] = ()
 
-    def __init__(self, reduction: str, **options: Any) -> None:
+    def _remember(self, name: str | None, reduction: str, **options: Any) -> None:
         check_reduction(reduction, *self._extra_reductions)
-        super().__init__(reduction=reduction, **options)
+        self._configure(name, reduction=reduction, **options)
+
+    def forward(self, *tensors: Any, **named: Any) -> Any:
+        return type(self)._function(*tensors, **named, **dict(zip(self._arguments, self._values())))
 
 
-class CrossEntropyLoss(_Loss):
+class CrossEntropyLoss(_Loss, function=F.cross_entropy):
     """`cross_entropy` as a layer."""
 
     def __init__(
@@ -64,7 +68,8 @@ class CrossEntropyLoss(_Loss):
         label_smoothing: float = 0.0,
         name: str | None = None,
     ) -> None:
-        super().__init__(
+        self._remember(
+            name,
             reduction,
             weight=weight,
             ignore_index=ignore_index,
@@ -74,65 +79,47 @@ class CrossEntropyLoss(_Loss):
             label_smoothing=label_smoothing,
         )
 
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.cross_entropy(input, label, **self._options())
 
-
-class NLLLoss(_Loss):
+class NLLLoss(_Loss, function=F.nll_loss):
     """`nll_loss` as a layer."""
 
     def __init__(
         self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean", name: str | None = None
     ) -> None:
-        super().__init__(reduction, weight=weight, ignore_index=ignore_index)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.nll_loss(input, label, **self._options())
+        self._remember(name, reduction, weight=weight, ignore_index=ignore_index)
 
 
-class MSELoss(_Loss):
+class MSELoss(_Loss, function=F.mse_loss):
     """`mse_loss` as a layer."""
 
     def __init__(self, reduction: str = "mean") -> None:
-        super().__init__(reduction)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.mse_loss(input, label, **self._options())
+        self._remember(None, reduction)
 
 
-class L1Loss(_Loss):
+class L1Loss(_Loss, function=F.l1_loss):
     """`l1_loss` as a layer."""
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(reduction)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.l1_loss(input, label, **self._options())
+        self._remember(name, reduction)
 
 
-class SmoothL1Loss(_Loss):
+class SmoothL1Loss(_Loss, function=F.smooth_l1_loss):
     """`smooth_l1_loss` as a layer."""
 
     def __init__(
         self, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True, name: str | None = None
     ) -> None:
-        super().__init__(reduction, delta=delta, is_huber=is_huber)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.smooth_l1_loss(input, label, **self._options())
+        self._remember(name, reduction, delta=delta, is_huber=is_huber)
 
 
-class BCELoss(_Loss):
+class BCELoss(_Loss, function=F.binary_cross_entropy):
     """`binary_cross_entropy` as a layer."""
 
     def __init__(self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(reduction, weight=weight)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.binary_cross_entropy(input, label, **self._options())
+        self._remember(name, reduction, weight=weight)
 
 
-class BCEWithLogitsLoss(_Loss):
+class BCEWithLogitsLoss(_Loss, function=F.binary_cross_entropy_with_logits):
     """`binary_cross_entropy_with_logits` as a layer."""
 
     def __init__(
@@ -142,25 +129,19 @@ class BCEWithLogitsLoss(_Loss):
         pos_weight: Tensor | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(reduction, weight=weight, pos_weight=pos_weight)
-
-    def forward(self, logit: Tensor, label: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(logit, label, **self._options())
+        self._remember(name, reduction, weight=weight, pos_weight=pos_weight)
 
 
-class KLDivLoss(_Loss):
+class KLDivLoss(_Loss, function=F.kl_div):
     """`kl_div` as a layer."""
 
     _extra_reductions = ("batchmean",)
 
     def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
-        super().__init__(reduction, log_target=log_target)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.kl_div(input, label, **self._options())
+        self._remember(None, reduction, log_target=log_target)
 
 
-class PoissonNLLLoss(_Loss):
+class PoissonNLLLoss(_Loss, function=F.poisson_nll_loss):
     """`poisson_nll_loss` as a layer."""
 
     def __init__(
@@ -171,75 +152,54 @@ class PoissonNLLLoss(_Loss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(reduction, log_input=log_input, full=full, epsilon=epsilon)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.poisson_nll_loss(input, label, **self._options())
+        self._remember(name, reduction, log_input=log_input, full=full, epsilon=epsilon)
 
 
-class GaussianNLLLoss(_Loss):
+class GaussianNLLLoss(_Loss, function=F.gaussian_nll_loss):
     """`gaussian_nll_loss` as a layer."""
 
     def __init__(
         self, full: bool = False, epsilon: float = 1e-06, reduction: str = "mean", name: str | None = None
     ) -> None:
-        super().__init__(reduction, full=full, epsilon=epsilon)
-
-    def forward(self, input: Tensor, label: Tensor, variance: Tensor) -> Tensor:
-        return F.gaussian_nll_loss(input, label, variance, **self._options())
+        self._remember(name, reduction, full=full, epsilon=epsilon)
 
 
-class MarginRankingLoss(_Loss):
+class MarginRankingLoss(_Loss, function=F.margin_ranking_loss):
     """`margin_ranking_loss` as a layer."""
 
     def __init__(self, margin: float = 0.0, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(reduction, margin=margin)
-
-    def forward(self, input: Tensor, other: Tensor, label: Tensor) -> Tensor:
-        return F.margin_ranking_loss(input, other, label, **self._options())
+        self._remember(name, reduction, margin=margin)
 
 
-class HingeEmbeddingLoss(_Loss):
+class HingeEmbeddingLoss(_Loss, function=F.hinge_embedding_loss):
     """`hinge_embedding_loss` as a layer."""
 
     def __init__(self, margin: float = 1.0, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(reduction, margin=margin)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.hinge_embedding_loss(input, label, **self._options())
+        self._remember(name, reduction, margin=margin)
 
 
-class CosineEmbeddingLoss(_Loss):
+class CosineEmbeddingLoss(_Loss, function=F.cosine_embedding_loss):
     """`cosine_embedding_loss` as a layer."""
 
     def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(reduction, margin=margin)
-
-    def forward(self, input1: Tensor, input2: Tensor, label: Tensor) -> Tensor:
-        return F.cosine_embedding_loss(input1, input2, label, **self._options())
+        self._remember(name, reduction, margin=margin)
 
 
-class SoftMarginLoss(_Loss):
+class SoftMarginLoss(_Loss, function=F.soft_margin_loss):
     """`soft_margin_loss` as a layer."""
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(reduction)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.soft_margin_loss(input, label, **self._options())
+        self._remember(name, reduction)
 
 
-class MultiLabelSoftMarginLoss(_Loss):
+class MultiLabelSoftMarginLoss(_Loss, function=F.multi_label_soft_margin_loss):
     """`multi_label_soft_margin_loss` as a layer."""
 
     def __init__(self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(reduction, weight=weight)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.multi_label_soft_margin_loss(input, label, **self._options())
+        self._remember(name, reduction, weight=weight)
 
 
-class MultiMarginLoss(_Loss):
+class MultiMarginLoss(_Loss, function=F.multi_margin_loss):
     """`multi_margin_loss` as a layer."""
 
     def __init__(
@@ -250,23 +210,17 @@ class MultiMarginLoss(_Loss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(reduction, p=p, margin=margin, weight=weight)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.multi_margin_loss(input, label, **self._options())
+        self._remember(name, reduction, p=p, margin=margin, weight=weight)
 
 
-class MultiLabelMarginLoss(_Loss):
+class MultiLabelMarginLoss(_Loss, function=F.multi_label_margin_loss):
     """`multi_label_margin_loss` as a layer."""
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(reduction)
-
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return F.multi_label_margin_loss(input, label, **self._options())
+        self._remember(name, reduction)
 
 
-class TripletMarginLoss(_Loss):
+class TripletMarginLoss(_Loss, function=F.triplet_margin_loss):
     """`triplet_margin_loss` as a layer."""
 
     def __init__(
@@ -278,13 +232,10 @@ class TripletMarginLoss(_Loss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(reduction, margin=margin, p=p, epsilon=epsilon, swap=swap)
-
-    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        return F.triplet_margin_loss(input, positive, negative, **self._options())
+        self._remember(name, reduction, margin=margin, p=p, epsilon=epsilon, swap=swap)
 
 
-class TripletMarginWithDistanceLoss(_Loss):
+class TripletMarginWithDistanceLoss(_Loss, function=F.triplet_margin_with_distance_loss):
     """`triplet_margin_with_distance_loss` as a layer."""
 
     def __init__(
@@ -295,29 +246,23 @@ class TripletMarginWithDistanceLoss(_Loss):
         reduction: str = "mean",
         name: str | None = None,
     ) -> None:
-        super().__init__(reduction, distance_function=distance_function, margin=margin, swap=swap)
-
-    def forward(self, input: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-        return F.triplet_margin_with_distance_loss(input, positive, negative, **self._options())
+        self._remember(name, reduction, distance_function=distance_function, margin=margin, swap=swap)
 
 
-class RNNTLoss(_Loss):
+class RNNTLoss(_Loss, function=F.rnnt_loss):
     """`rnnt_loss` as a layer."""
 
     def __init__(
         self, blank: int = 0, fastemit_lambda: float = 0.001, reduction: str = "mean", name: str | None = None
     ) -> None:
-        super().__init__(reduction, blank=blank, fastemit_lambda=fastemit_lambda)
-
-    def forward(self, input: Tensor, label: Tensor, input_lengths: Tensor, label_lengths: Tensor) -> Tensor:
-        return F.rnnt_loss(input, label, input_lengths, label_lengths, **self._options())
+        self._remember(name, reduction, blank=blank, fastemit_lambda=fastemit_lambda)
 
 
-class CTCLoss(_Loss):
+class CTCLoss(_Loss, function=F.ctc_loss):
     """`ctc_loss` as a layer."""
 
     def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
-        super().__init__(reduction, blank=blank, zero_infinity=zero_infinity)
+        self._remember(None, reduction, blank=blank, zero_infinity=zero_infinity)
 
     def forward(
         self,
@@ -326,10 +271,8 @@ class CTCLoss(_Loss):
         input_lengths: Tensor,
         label_lengths: Tensor,
         norm_by_times: bool = False,
-    ) -> Tensor:
-        return F.ctc_loss(
-            log_probs, labels, input_lengths, label_lengths, norm_by_times=norm_by_times, **self._options()
-        )
+    ) -> Any:  # type: ignore[override]
+        return super().forward(log_probs, labels, input_lengths, label_lengths, norm_by_times=norm_by_times)
 
 
 class HSigmoidLoss(Layer):

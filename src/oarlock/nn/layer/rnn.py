@@ -7,29 +7,42 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.nn.functional.common import dropout
-from oarlock.nn.layer.container import LayerList
-from oarlock.nn.layer.layers import Layer
-
 from oarlock.core import primitives as P
 from oarlock.core.control.scan import scan
 from oarlock.core.conversion import as_tensor
 from oarlock.core.pytree import leaves, map_leaves
 from oarlock.core.state import observe
 from oarlock.core.tensor import Tensor
-from oarlock.nn.functional.loss_reduction import expect_rank, expect_shape, kept
-from oarlock.nn.layer.rnn_cells import GatedCell, GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
+from oarlock.nn.functional.arguments import expect_rank
+from oarlock.nn.functional.dropouts import dropout
+from oarlock.nn.functional.loss_reduction import expect_shape, kept
+from oarlock.nn.layer.container import LayerList
+from oarlock.nn.layer.decoding import BeamSearchDecoder, dynamic_decode
+from oarlock.nn.layer.layers import Layer
+from oarlock.nn.layer.rnn_cells import (
+    GatedCell,
+    GRUCell,
+    LSTMCell,
+    RNNCellBase,
+    SimpleRNNCell,
+    nested_like,
+    swap_batch_and_time,
+    where_rows,
+)
 
-__all__ = ["GRU", "LSTM", "RNN", "BiRNN", "GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNN", "SimpleRNNCell"]
-
-
-def _nested_like(nest: Any, tensors: list[Tensor]) -> Any:
-    remaining = iter(tensors)
-    return map_leaves(lambda _: next(remaining), nest)
-
-
-def _swap_batch_and_time(nest: Any) -> Any:
-    return map_leaves(lambda x: P.move_axis(x, 0, 1), nest)
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "BeamSearchDecoder",
+    "BiRNN",
+    "GRUCell",
+    "LSTMCell",
+    "RNNCellBase",
+    "SimpleRNN",
+    "SimpleRNNCell",
+    "dynamic_decode",
+]
 
 
 def _within_length(steps: int, sequence_length: Tensor) -> Tensor:
@@ -45,17 +58,14 @@ def _run(step: Callable[[Any, Any], Any], inputs: Any, states: Any, sequence_len
         slices.append(_within_length(slices[0].shape[0], sequence_length))
 
     def flat_step(carries: list[Tensor], current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        last[:] = step(_nested_like(inputs, current), _nested_like(states, carries))
+        last[:] = step(nested_like(inputs, current), nested_like(states, carries))
         updated = list(leaves(last[1]))
         if sequence_length is not None:
-            updated = [
-                P.where(P.reshape(current[-1], shape=(new.shape[0], *[1] * (new.ndim - 1))), new, old)
-                for new, old in zip(updated, carries, strict=True)
-            ]
+            updated = where_rows(current[-1], updated, carries)
         return updated, list(leaves(last[0]))
 
     finals, outputs = scan(flat_step, list(leaves(states)), slices, reverse=reverse)
-    return _nested_like(last[0], outputs), _nested_like(last[1], finals)
+    return nested_like(last[0], outputs), nested_like(last[1], finals)
 
 
 def _is_plain(cell: Layer) -> bool:
@@ -68,7 +78,7 @@ def _run_cell(
     cell: Any, inputs: Any, states: Any, sequence_length: Any, time_major: bool, reverse: bool, kwargs: Any
 ) -> Any:
     if not time_major:
-        inputs = _swap_batch_and_time(inputs)
+        inputs = swap_batch_and_time(inputs)
     if states is None:
         states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=1)
     if _is_plain(cell) and not kwargs:
@@ -77,7 +87,7 @@ def _run_cell(
     else:
         step = functools.partial(cell, **kwargs)
     outputs, states = _run(step, inputs, states, sequence_length, reverse)
-    return outputs if time_major else _swap_batch_and_time(outputs), states
+    return outputs if time_major else swap_batch_and_time(outputs), states
 
 
 class RNN(Layer):
@@ -107,7 +117,7 @@ class BiRNN(Layer):
         ahead, first = _run_cell(self.cell_fw, inputs, first, sequence_length, self.time_major, False, kwargs)
         back, second = _run_cell(self.cell_bw, inputs, second, sequence_length, self.time_major, True, kwargs)
         joined = [P.concatenate(a, b, axis=a.ndim - 1) for a, b in zip(leaves(ahead), leaves(back), strict=True)]
-        return _nested_like(ahead, joined), (first, second)
+        return nested_like(ahead, joined), (first, second)
 
 
 class RNNBase(LayerList):
@@ -161,7 +171,7 @@ class RNNBase(LayerList):
             inside = _within_length(inputs.shape[time_axis], sequence_length)
             inputs = kept(P.move_axis(inside[..., None], 0, time_axis), inputs)
         stacked = [P.concatenate(*[state[None] for state in same], axis=0) for same in zip(*map(leaves, states))]
-        return inputs, _nested_like(states[0], stacked)
+        return inputs, nested_like(states[0], stacked)
 
     def extra_repr(self) -> str:
         defaults = {"num_layers": 1, "time_major": False, "dropout": 0}

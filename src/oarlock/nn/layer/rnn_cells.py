@@ -6,21 +6,30 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.nn.initializer import Constant, Uniform
-from oarlock.nn.layer.layers import Layer
-
 from oarlock.core import primitives as P
+from oarlock.core.pytree import leaves, map_leaves
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.functional.rnn import gru_gates, lstm_gates
+from oarlock.nn.initializer import Constant, Uniform
+from oarlock.nn.layer.layers import Layer
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
 
 
-def first_leaf(nest: Any) -> Any:
-    while isinstance(nest, list | tuple | dict):
-        nest = next(iter(nest.values() if isinstance(nest, dict) else nest))
-    return nest
+def nested_like(nest: Any, tensors: list[Tensor]) -> Any:
+    remaining = iter(tensors)
+    return map_leaves(lambda _: next(remaining), nest)
+
+
+def swap_batch_and_time(nest: Any) -> Any:
+    return map_leaves(lambda x: P.move_axis(x, 0, 1), nest)
+
+
+def where_rows(condition: Tensor, chosen: Any, others: Any) -> Any:
+    """`where` over two nests of tensors, with a condition on their leading axes."""
+    pairs = zip(leaves(chosen), leaves(others), strict=True)
+    return nested_like(chosen, [P.where(condition[(..., *[None] * (a.ndim - condition.ndim))], a, b) for a, b in pairs])
 
 
 class RNNCellBase(Layer):
@@ -35,7 +44,7 @@ class RNNCellBase(Layer):
         batch_dim_idx: int = 0,
     ) -> Any:
         """Constant states, nested like `state_shape`, for the batch of `batch_ref`."""
-        reference = first_leaf(batch_ref)
+        reference = next(leaves(batch_ref))
         if dtype is None:
             weights = self.parameters()
             dtype = getattr(self, "state_dtype", None) or (weights[0].dtype if weights else "float32")

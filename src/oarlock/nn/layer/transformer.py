@@ -7,12 +7,6 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from oarlock.nn.functional.common import dropout
-from oarlock.nn.layer.common import Dropout, Linear
-from oarlock.nn.layer.container import LayerList
-from oarlock.nn.layer.layers import Layer
-from oarlock.nn.layer.norm import LayerNorm
-
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.settings import settings
@@ -20,7 +14,13 @@ from oarlock.core.shapes import as_size
 from oarlock.core.state import call_user
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional import activation as activations
-from oarlock.nn.functional.loss_reduction import expect_rank, kept
+from oarlock.nn.functional.arguments import expect_rank
+from oarlock.nn.functional.dropouts import dropout
+from oarlock.nn.functional.loss_reduction import kept
+from oarlock.nn.layer.common import Dropout, Linear
+from oarlock.nn.layer.container import LayerList
+from oarlock.nn.layer.layers import Layer
+from oarlock.nn.layer.norm import LayerNorm
 from oarlock.tensor.linalg import matmul
 
 __all__ = [

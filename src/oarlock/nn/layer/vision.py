@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from oarlock.core.tensor import Tensor
 from oarlock.nn.functional import vision as F
-from oarlock.nn.layer.configured import Configured
+from oarlock.nn.layer.function_layer import FunctionLayer
 
 __all__ = [
     "ChannelShuffle",
@@ -20,7 +19,7 @@ __all__ = [
 ]
 
 
-class Upsample(Configured):
+class Upsample(FunctionLayer, function=F.interpolate):
     """`interpolate` as a layer."""
 
     def __init__(
@@ -34,7 +33,8 @@ class Upsample(Configured):
         recompute_scale_factor: bool | None = None,
         name: str | None = None,
     ) -> None:
-        super().__init__(
+        self._configure(
+            name,
             size=size,
             scale_factor=scale_factor,
             mode=mode,
@@ -44,77 +44,72 @@ class Upsample(Configured):
             recompute_scale_factor=recompute_scale_factor,
         )
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.interpolate(x, **self._options())
 
-
-class UpsamplingNearest2D(Configured):
+class UpsamplingNearest2D(FunctionLayer, function=F.interpolate):
     """Resizes images by repeating pixels."""
 
     def __init__(
         self, size: Any = None, scale_factor: Any = None, data_format: str = "NCHW", name: str | None = None
     ) -> None:
-        super().__init__(size=size, scale_factor=scale_factor, data_format=data_format)
+        self._configure(
+            name,
+            size=size,
+            scale_factor=scale_factor,
+            mode="nearest",
+            align_corners=False,
+            align_mode=0,
+            data_format=data_format,
+        )
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.interpolate(x, mode="nearest", **self._options())
 
-
-class UpsamplingBilinear2D(Configured):
+class UpsamplingBilinear2D(FunctionLayer, function=F.interpolate):
     """Resizes images bilinearly, keeping their corners in place."""
 
     def __init__(
         self, size: Any = None, scale_factor: Any = None, data_format: str = "NCHW", name: str | None = None
     ) -> None:
-        super().__init__(size=size, scale_factor=scale_factor, data_format=data_format)
+        self._configure(
+            name,
+            size=size,
+            scale_factor=scale_factor,
+            mode="bilinear",
+            align_corners=True,
+            align_mode=0,
+            data_format=data_format,
+        )
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.interpolate(x, mode="bilinear", align_corners=True, **self._options())
 
-
-class PixelShuffle(Configured):
+class PixelShuffle(FunctionLayer, function=F.pixel_shuffle):
     """`pixel_shuffle` as a layer."""
 
     def __init__(self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(upscale_factor=upscale_factor, data_format=data_format)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.pixel_shuffle(x, **self._options())
+        self._configure(name, upscale_factor=upscale_factor, data_format=data_format)
 
 
-class PixelUnshuffle(Configured):
+class PixelUnshuffle(FunctionLayer, function=F.pixel_unshuffle):
     """`pixel_unshuffle` as a layer."""
 
     def __init__(self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(downscale_factor=downscale_factor, data_format=data_format)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.pixel_unshuffle(x, **self._options())
+        self._configure(name, downscale_factor=downscale_factor, data_format=data_format)
 
 
-class ChannelShuffle(Configured):
+class ChannelShuffle(FunctionLayer, function=F.channel_shuffle):
     """`channel_shuffle` as a layer."""
 
     def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
-        super().__init__(groups=groups, data_format=data_format)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.channel_shuffle(x, **self._options())
+        self._configure(name, groups=groups, data_format=data_format)
 
 
-class Unfold(Configured):
+class Unfold(FunctionLayer, function=F.unfold):
     """`unfold` as a layer."""
 
     def __init__(
         self, kernel_sizes: Any, dilations: Any = 1, paddings: Any = 0, strides: Any = 1, name: str | None = None
     ) -> None:
-        super().__init__(kernel_sizes=kernel_sizes, dilations=dilations, paddings=paddings, strides=strides)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.unfold(input, **self._options())
+        self._configure(name, kernel_sizes=kernel_sizes, strides=strides, paddings=paddings, dilations=dilations)
 
 
-class Fold(Configured):
+class Fold(FunctionLayer, function=F.fold):
     """`fold` as a layer."""
 
     def __init__(
@@ -126,13 +121,11 @@ class Fold(Configured):
         strides: Any = 1,
         name: str | None = None,
     ) -> None:
-        super().__init__(
+        self._configure(
+            name,
             output_sizes=output_sizes,
             kernel_sizes=kernel_sizes,
-            dilations=dilations,
-            paddings=paddings,
             strides=strides,
+            paddings=paddings,
+            dilations=dilations,
         )
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.fold(input, **self._options())
