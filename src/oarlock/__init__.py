@@ -44,7 +44,7 @@ from oarlock.ir.dtypes import (
     uint8,
 )
 from oarlock.ir.dtypes import bool_ as bool
-from oarlock.tensor.attribute import finfo, iinfo
+from oarlock.tensor.attribute import Size, finfo, iinfo
 
 if _typing.TYPE_CHECKING:
     from oarlock import (

@@ -1,19 +1,46 @@
 """Every function of tensors. The top-level package exports them all, and most are also methods."""
 
-from oarlock.tensor import attribute, creation, linalg, logic, manipulation, math, methods, random, reduction, search
+import sys
+import types
+
+from oarlock.tensor import (
+    attribute,
+    creation,
+    interchange,
+    linalg,
+    logic,
+    manipulation,
+    math,
+    methods,
+    printing,
+    random,
+    reduction,
+    search,
+)
 from oarlock.tensor.attribute import *  # noqa: F403
 from oarlock.tensor.creation import *  # noqa: F403
+from oarlock.tensor.interchange import *  # noqa: F403
 from oarlock.tensor.linalg import *  # noqa: F403
 from oarlock.tensor.logic import *  # noqa: F403
 from oarlock.tensor.manipulation import *  # noqa: F403
 from oarlock.tensor.math import *  # noqa: F403
+from oarlock.tensor.printing import *  # noqa: F403
 from oarlock.tensor.random import *  # noqa: F403
 from oarlock.tensor.reduction import *  # noqa: F403
 from oarlock.tensor.search import *  # noqa: F403
 
-_MODULES = (attribute, creation, linalg, logic, manipulation, math, random, reduction, search)
+_MODULES = (attribute, creation, interchange, linalg, logic, manipulation, math, printing, random, reduction, search)
 FUNCTIONS = methods.public_functions({name: getattr(module, name) for module in _MODULES for name in module.__all__})
 """The public functions by name. They replace the plain ones imported above, which are there for editors."""
 
 globals().update(FUNCTIONS)
 methods.attach(FUNCTIONS)
+
+
+class _CallableModule(types.ModuleType):
+    """In Paddle, `tensor` is both this package and a function that makes a tensor."""
+
+    __call__ = staticmethod(creation.as_tensor)
+
+
+sys.modules[__name__].__class__ = _CallableModule

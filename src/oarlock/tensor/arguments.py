@@ -12,6 +12,7 @@ from oarlock.core.shapes import normalize_axis
 from oarlock.core.state import local
 from oarlock.core.symbolic import outward
 from oarlock.core.tensor import Tensor
+from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 
 
 def is_literal(size: Any, number: int) -> bool:
@@ -55,6 +56,14 @@ def with_common_dtype(tensors: Sequence[Tensor], function: str) -> list[Tensor]:
                 )
             dtype = wider_dtype(dtype, tensor.dtype)
     return [astype(tensor, dtype) for tensor in tensors]
+
+
+def index_dtype(dtype: DTypeLike) -> DType:
+    """The dtype asked for indices, which must be int32 or int64."""
+    found = as_dtype(dtype)
+    if found not in (dtypes.int32, dtypes.int64):
+        raise TypeError(f"indices are int32 or int64, not {found.label}")
+    return found
 
 
 def building_static_program() -> bool:

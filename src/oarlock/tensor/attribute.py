@@ -12,7 +12,7 @@ from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 
-__all__ = ["imag", "is_complex", "is_floating_point", "is_integer", "numel", "rank", "real", "shape"]
+__all__ = ["imag", "is_complex", "is_floating_point", "is_integer", "numel", "rank", "real", "shape", "tolist"]
 
 
 def shape(input: Tensor) -> Tensor:
@@ -31,6 +31,19 @@ def rank(input: Tensor) -> Tensor:
 def numel(x: Tensor, name: str | None = None) -> Tensor:
     """The number of elements, as a 0-d tensor."""
     return P.size_value(size=x._type.numel)
+
+
+def tolist(x: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return x.tolist()
+
+
+class Size(list[int]):
+    """A shape."""
+
+    def numel(self) -> int:
+        """The number of elements in a tensor of this shape."""
+        return math.prod(self)
 
 
 def _dtype_of(x: Any) -> DType:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from oarlock.core import mutation
+from oarlock.core import conversion, mutation, pytree
 from oarlock.core import primitives as P
-from oarlock.core.conversion import as_tensor, astype, default_dtype_of, number_category
+from oarlock.core.conversion import astype, default_dtype_of, number_category
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, size_max
 from oarlock.core.symbolic import Number, SymbolicInt
@@ -22,7 +23,18 @@ from oarlock.tensor.arguments import building_static_program, known_size, tensor
 from oarlock.tensor.keywords import spread
 
 __all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
     "arange",
+    "as_tensor",
     "asarray",
     "assign",
     "clone",
@@ -53,10 +65,44 @@ def _dtype_or(dtype: DTypeLike | None, default: DType | None = None) -> DType:
 def to_tensor(data: Any, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
     """A new leaf tensor with a copy of a number, a nested list, an array or a tensor."""
     as_place(place)
-    tensor = without_gradient(as_tensor(data, dtype))
+    tensor = without_gradient(conversion.as_tensor(data, dtype))
     if not stop_gradient:
         tensor.stop_gradient = False
     return tensor
+
+
+def as_tensor(
+    data: Any, dtype: DTypeLike | None = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
+) -> Tensor:
+    """`to_tensor` with PyTorch's names for its parameters."""
+    return to_tensor(data, dtype, "gpu_pinned" if pin_memory else device, not requires_grad)
+
+
+def _typed_constructor(title: str, dtype: DType) -> Callable[..., Tensor]:
+    """A function such as `FloatTensor`."""
+
+    def construct(*args: Any) -> Tensor:
+        return (
+            zeros(args or [0], dtype)
+            if all(isinstance(arg, int) for arg in args)
+            else to_tensor(args[0], dtype, *args[1:])
+        )
+
+    construct.__name__ = construct.__qualname__ = title
+    construct.__doc__ = f"A {dtype.label} tensor from data, or of the sizes given."
+    return construct
+
+
+BoolTensor = _typed_constructor("BoolTensor", dtypes.bool_)
+ByteTensor = _typed_constructor("ByteTensor", dtypes.uint8)
+CharTensor = _typed_constructor("CharTensor", dtypes.int8)
+ShortTensor = _typed_constructor("ShortTensor", dtypes.int16)
+IntTensor = _typed_constructor("IntTensor", dtypes.int32)
+LongTensor = _typed_constructor("LongTensor", dtypes.int64)
+HalfTensor = _typed_constructor("HalfTensor", dtypes.float16)
+BFloat16Tensor = _typed_constructor("BFloat16Tensor", dtypes.bfloat16)
+FloatTensor = _typed_constructor("FloatTensor", dtypes.float32)
+DoubleTensor = _typed_constructor("DoubleTensor", dtypes.float64)
 
 
 def asarray(
@@ -87,7 +133,7 @@ def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
 
 def as_scalar(value: Any, dtype: DType, what: str = "the value") -> Tensor:
     """A number, or a tensor of one element, as a 0-d tensor."""
-    tensor = as_tensor(float(value) if isinstance(value, str) else value, dtype)
+    tensor = conversion.as_tensor(float(value) if isinstance(value, str) else value, dtype)
     if not tensor.ndim:
         return tensor
     expect_equal(tensor._type.numel, 1, f"{what} must be one number, not a {tensor._type}")
@@ -172,11 +218,13 @@ def _progression(start: Any, end: Any, step: Any, dtype: DType | None, *, closed
         span = end - start if step > 0 else start - end
         count = size_max((span + abs(step) - (not closed)) // abs(step), 0)
     elif any(isinstance(number, Tensor) or type(number) in (Number, SymbolicInt) for number in bounds):
-        stride = P.require(stride, stride != 0, error="ValueError", problem="a range's step cannot be zero")
         span = without_gradient(as_scalar(end, exact, "a bound")) - first
         signed = span if closed else -span
         whole = P.floor(signed / stride) if is_fractional else P.floor_divide(signed, stride)
-        count = as_size(P.positive_part(astype(whole + 1 if closed else -whole, dtypes.int64)))
+        length = P.positive_part(astype(whole + 1 if closed else -whole, dtypes.int64))
+        if type(step) not in (int, float):
+            length = P.require(length, stride != 0, error="ValueError", problem="a range's step cannot be zero")
+        count = as_size(length)
     elif not math.isfinite(ratio := (end - start) / step):
         raise ValueError(f"the range from {start} to {end} in steps of {step} has no finite length")
     else:
@@ -261,7 +309,12 @@ def meshgrid(*args: Any, indexing: str | None = None, name: str | None = None) -
 
 def assign(x: Any, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor or of other data. If `output` is given, it becomes that copy."""
-    value = as_tensor(x)._alias()
+    if number_category(x) is not None:
+        x = [x]
+    is_plain_list = isinstance(x, list | tuple) and all(type(leaf) in (bool, int, float) for leaf in pytree.leaves(x))
+    value = conversion.as_tensor(
+        np.array(x) if is_plain_list else x
+    )._alias()  # Python's floats stay float64, as in Paddle
     if output is None:
         return value
     if output._type != value._type:
@@ -274,7 +327,7 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
 
 def clone(x: Tensor, name: str | None = None) -> Tensor:
     """A copy through which gradients flow."""
-    return P.cast(x, dtype=x.dtype)._alias() if x._edge is not None else x._alias()
+    return x._alias() if x._edge is None else P.reshape(x, shape=x._type.shape)  # an operation, so not a leaf
 
 
 def complex(real: Tensor, imag: Tensor, name: str | None = None) -> Tensor:

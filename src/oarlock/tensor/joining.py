@@ -27,6 +27,7 @@ __all__ = [
     "hstack",
     "row_stack",
     "split",
+    "split_with_sizes",
     "stack",
     "tensor_split",
     "unbind",
@@ -121,6 +122,11 @@ def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: str | None = Non
         expect_equal(size % count, 0, problem)
         sections = [size // count] * count
     return list(_split(x, axis=axis, sections=tuple(sections)))
+
+
+def split_with_sizes(x: Tensor, split_sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
+    """`x` cut into parts of listed sizes."""
+    return split(x, list(split_sizes), dim)
 
 
 def chunk(x: Tensor, chunks: int, axis: Any = 0, name: str | None = None) -> list[Tensor]:

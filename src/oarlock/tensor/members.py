@@ -18,7 +18,7 @@ from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.core.views import detached, root_of, transposed, without_gradient
 from oarlock.device.places import CPUPlace, Place, as_place
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
-from oarlock.tensor import creation, shaping
+from oarlock.tensor import creation, interchange, printing, shaping
 from oarlock.tensor.keywords import spread
 
 _name_numbers = itertools.count()
@@ -301,6 +301,12 @@ class Members:
         if copy is False:
             raise ValueError("a tensor cannot become an array without a copy")
         return self.numpy() if dtype is None else np.array(self._array("gives a tensor to NumPy"), dtype, order="C")
+
+    __dlpack__ = interchange.export
+    __repr__ = printing.describe
+
+    def __dlpack_device__(self: Any) -> tuple[int, int]:
+        return interchange.CPU_DEVICE
 
     def __format__(self: Any, spec: str) -> str:
         return format(self.item(), spec) if spec or not self.ndim else str(self)

@@ -9,8 +9,8 @@ from typing import Any
 
 from oarlock.core import mutation
 from oarlock.core.conversion import astype
+from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Tensor
-from oarlock.ir import dtypes
 from oarlock.tensor.keywords import with_extra_keywords
 from oarlock.tensor.members import own_members
 
@@ -25,7 +25,7 @@ _WRITING = """
     multigammaln multiply nan_to_num neg not_equal polygamma pow put_along_axis reciprocal remainder renorm round rsqrt
     scale scatter scatter_add sigmoid sign sin sinc sinh sqrt square sub subtract tan tanh tril triu trunc
 """.split()  # noqa: SIM905
-"""Their in-place forms keep the tensor's shape and dtype."""
+"""Their in-place forms keep the tensor's shape."""
 _REBINDING = ("cast", "flatten", "reshape", "squeeze", "t", "transpose", "unsqueeze")
 """Their in-place forms give the tensor the result's shape and dtype."""
 _RECEIVERS = {"x", "input", "inputs", "arr", "condition", "abs", "sorted_sequence", "index"}
@@ -33,8 +33,11 @@ _RECEIVERS = {"x", "input", "inputs", "arr", "condition", "abs", "sorted_sequenc
 
 
 def _written(x: Tensor, result: Tensor) -> Tensor:
-    keeps_dtype = result.dtype is dtypes.bool_ or result.dtype.category is x.dtype.category
-    return mutation.write(x, astype(result, x.dtype) if keeps_dtype else result)
+    if result.dtype.category is x.dtype.category:
+        return mutation.write(x, astype(result, x.dtype))
+    for old, new in [(x.ndim, result.ndim), *zip(x.shape, result.shape)]:
+        expect_equal(old, new, f"a {result._type} cannot be written in place to a {x._type}")
+    return mutation.rebind(x, result._alias())  # as in Paddle, `equal_` makes the tensor bool
 
 
 def _in_place(name: str, function: Function) -> Function:

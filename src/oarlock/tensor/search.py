@@ -1,27 +1,24 @@
-"""Finding elements: extremes, conditions and insertion points."""
+"""Finding elements: extremes and conditions. As in Paddle, sorting is found here too."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from oarlock.core import mutation
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, promote
 from oarlock.core.primitive import Primitive
 from oarlock.core.shapes import expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+from oarlock.ir import DTypeLike, dtypes
+from oarlock.tensor import sorting
+from oarlock.tensor.arguments import index_dtype
 from oarlock.tensor.shaping import broadcast_tensors
+from oarlock.tensor.sorting import *  # noqa: F403
 
-__all__ = ["argmax", "argmin", "argwhere", "masked_select", "nonzero", "where"]
-
-
-def index_dtype(dtype: DTypeLike) -> DType:
-    """The dtype asked for indices, which must be int32 or int64."""
-    found = as_dtype(dtype)
-    if found not in (dtypes.int32, dtypes.int64):
-        raise TypeError(f"indices are int32 or int64, not {found.label}")
-    return found
+__all__ = ["argmax", "argmin", "argwhere", "masked_select", "nonzero", "where", "where_"]
+__all__ += sorting.__all__
 
 
 def _extreme_position(reduce: Primitive, x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
@@ -57,6 +54,11 @@ def where(condition: Tensor, x: Any = None, y: Any = None, name: str | None = No
     if x is None or y is None:
         raise ValueError("where: give both x and y, or neither")
     return P.where(astype(condition, dtypes.bool_), *promote(x, y))
+
+
+def where_(condition: Tensor, x: Tensor, y: Any, name: str | None = None) -> Tensor:
+    """`where`, with the result stored in `x`."""
+    return mutation.write(x, where(condition, x._alias(), y))
 
 
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:

@@ -1,0 +1,374 @@
+"""Reading and writing the elements that index tensors and masks name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import primitive
+from oarlock.core.primitives.rules import replaced
+from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import Dim, TensorType, dtypes
+from oarlock.ir.sizes import fresh_symbol
+from oarlock.tensor.creation import as_scalar, zeros
+from oarlock.tensor.shaping import broadcast_tensors, joint_shape
+from oarlock.tensor.slicing import assigned
+
+__all__ = [
+    "gather",
+    "gather_nd",
+    "index_add",
+    "index_fill",
+    "index_put",
+    "index_sample",
+    "index_select",
+    "masked_fill",
+    "masked_scatter",
+    "put_along_axis",
+    "repeat_interleave",
+    "scatter",
+    "scatter_add",
+    "scatter_nd",
+    "scatter_nd_add",
+    "scatter_reduce",
+    "shard_index",
+    "take_along_axis",
+    "take_along_dim",
+]
+
+
+def _flat(x: Tensor) -> Tensor:
+    return P.reshape(x, shape=(x._type.numel,))
+
+
+def _positions(index: Tensor, x: Tensor, axis: int, function: str) -> Tensor:
+    """A 0-d, vector or column index as a checked vector of positions along an axis."""
+    if not isinstance(index, Tensor):
+        raise TypeError(f"{function}: the index must be a tensor, not {type(index).__name__}")
+    if not x.ndim:
+        raise ValueError(f"{function}: a 0-d tensor has no axis to index")
+    if index.ndim > 2 or index._type.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{function}: the index must be a vector or a column, not of shape {index.shape}")
+    return P.checked_index(_flat(index), x._type.shape[axis])
+
+
+def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, dim: int | None = None) -> Tensor:
+    """The slices at `index` along an axis. Called as `gather(x, dim, index)`, it picks single elements instead."""
+    if isinstance(index, int) and isinstance(axis, Tensor):
+        dim, index = index, axis
+    if dim is not None:
+        return take_along_axis(x, index, dim, broadcast=False)
+    axis = normalize_axis(0 if axis is None else axis, x.ndim)
+    picked, shape = P.gather(x, _positions(index, x, axis, "gather"), axis=axis), x._type.shape
+    return picked if index.ndim else P.reshape(picked, shape=(*shape[:axis], *shape[axis + 1 :]))
+
+
+def index_select(x: Tensor, index: Any, axis: Any = 0, name: str | None = None) -> Tensor:
+    """The slices at `index` along an axis. The axis may also come before the index."""
+    if isinstance(index, int):
+        axis, index = index, axis
+    axis = normalize_axis(axis, x.ndim)
+    return P.gather(x, _positions(index, x, axis, "index_select"), axis=axis)
+
+
+def _linear_nd(x: Tensor, index: Tensor, function: str) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
+    """`x` with the indexed axes merged, positions along that axis, and the shape of what they name."""
+    if not index.ndim or int(index.shape[-1]) > x.ndim:
+        raise ValueError(f"{function}: an index of shape {index.shape} does not fit shape {x.shape}")
+    own, leading, depth = x.shape, index.shape[:-1], int(index.shape[-1])
+    rows = P.reshape(index, shape=(math.prod(leading), depth))
+    linear = P.filled((math.prod(leading),), 0, dtypes.int64)
+    for axis in range(depth):
+        positions = P.checked_index(_flat(P.narrow(rows, 1, axis, 1)), x._type.shape[axis])
+        linear = linear * own[axis] + positions if axis else positions
+    return P.reshape(x, shape=(math.prod(own[:depth]), *own[depth:])), linear, (*leading, *own[depth:])
+
+
+def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
+    """The slices of `x` whose leading indices are the last axis of `index`."""
+    merged, linear, shape = _linear_nd(x, index, "gather_nd")
+    return P.reshape(P.gather(merged, linear, axis=0), shape=shape)
+
+
+def _expect_shape(updates: Tensor, shape: Sequence[Any], function: str) -> None:
+    problem = f"{function}: the updates must have shape {list(shape)}, not {updates.shape}"
+    for given, wanted in [(updates.ndim, len(shape)), *zip(updates.shape, shape)]:
+        expect_equal(given, wanted, problem)
+
+
+def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None = None) -> Tensor:
+    """`x` with `updates` added to the slices that `gather_nd` would read."""
+    merged, linear, shape = _linear_nd(x, index, "scatter_nd_add")
+    _expect_shape(updates, shape, "scatter_nd_add")
+    rows = P.reshape(updates, shape=(*linear._type.shape, *merged._type.shape[1:]))
+    return P.reshape(P.scatter(merged, linear, rows, axis=0, accumulate=True), shape=x._type.shape)
+
+
+def scatter_nd(index: Tensor, updates: Tensor, shape: Any, name: str | None = None) -> Tensor:
+    """`scatter_nd_add` on zeros of `shape`."""
+    return scatter_nd_add(zeros(shape, updates.dtype), index, updates)
+
+
+def scatter(
+    x: Tensor,
+    index: Any = None,
+    updates: Any = None,
+    overwrite: Any = True,
+    name: str | None = None,
+    *,
+    dim: int | None = None,
+    src: Any = None,
+    value: Any = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """`x` with the rows at `index` replaced: by the last update for each, or without `overwrite` by their sum.
+
+    Called as `scatter(x, dim, index, src)`, it replaces single elements instead, as `put_along_axis` does.
+    """
+    source = value if src is None else src
+    if isinstance(index, int):
+        dim, index, source = index, updates, overwrite if source is None else source
+    if dim is not None:
+        return put_along_axis(x, index, source, dim, reduce or "assign", broadcast=False)
+    positions = _positions(index, x, 0, "scatter")
+    if updates.ndim < x.ndim and not index.ndim:
+        updates = P.reshape(updates, shape=(1, *updates._type.shape))
+    count = positions.shape[0]
+    expect_at_least(updates.shape[0] if updates.ndim else -1, count, "scatter: there are fewer updates than indices")
+    updates = P.narrow(updates, 0, 0, count)
+    if not overwrite:
+        x = P.scatter(x, positions, P.zeros_of(updates._type), axis=0, accumulate=False)
+    return P.scatter(x, positions, updates, axis=0, accumulate=not overwrite)
+
+
+def index_add(x: Tensor, index: Any, axis: Any, value: Tensor, alpha: Any = 1, name: str | None = None) -> Tensor:
+    """`x` with `alpha * value` added to the slices at `index`. The axis may also come before the index."""
+    if isinstance(index, int):
+        axis, index = index, axis
+    axis = normalize_axis(axis, x.ndim)
+    scaled = value if type(alpha) is int and alpha == 1 else value * alpha
+    return P.scatter(x, _positions(index, x, axis, "index_add"), scaled, axis=axis, accumulate=True)
+
+
+def index_fill(x: Tensor, index: Tensor, axis: int, value: Any, name: str | None = None) -> Tensor:
+    """`x` with the slices at `index` along an axis set to one value."""
+    axis = normalize_axis(axis, x.ndim)
+    positions = _positions(index, x, axis, "index_fill")
+    filling = P.broadcast(as_scalar(value, x.dtype), shape=replaced(x._type.shape, axis, positions._type.numel))
+    return P.scatter(x, positions, filling, axis=axis, accumulate=False)
+
+
+def index_put(
+    x: Tensor, indices: Sequence[Tensor], value: Tensor, accumulate: bool = False, name: str | None = None
+) -> Tensor:
+    """What `x` would be after `x[indices] = value`, or with `accumulate` after adding there."""
+    return assigned(x, tuple(indices), value, accumulate=accumulate)
+
+
+def _linear_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """For each element of `index`, the flat position in `x` that it names along `axis`."""
+    own, shape = x.shape, index._type.shape
+    linear = P.checked_index(index, x._type.shape[axis])
+    if axis < x.ndim - 1:
+        linear = linear * math.prod(own[axis + 1 :])
+    for other in range(x.ndim):
+        if other != axis and shape[other] != 1:
+            linear = linear + P.positions(shape, other) * math.prod(own[other + 1 :])
+    return _flat(linear)
+
+
+def picked_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """`take_along_axis` for shapes that are known to fit."""
+    return P.reshape(P.gather(_flat(x), _linear_along(x, index, axis), axis=0), shape=index._type.shape)
+
+
+def _check_rank(x: Tensor, index: Tensor, axis: int, function: str) -> int:
+    if index.ndim != x.ndim or not x.ndim:
+        raise ValueError(f"{function}: shapes {x.shape} and {index.shape} need the same, positive number of axes")
+    return normalize_axis(axis, x.ndim)
+
+
+def _expect_within(index: Tensor, whole: Tensor, axis: int | None, function: str) -> None:
+    problem = f"{function}: an index of shape {index.shape} reaches beyond shape {whole.shape}"
+    expect_equal(whole.ndim, index.ndim, problem)
+    for other, (limit, size) in enumerate(zip(whole.shape, index.shape)):
+        if other != axis:
+            expect_at_least(limit, size, problem)
+
+
+def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
+    """For each index, the element that it names along `axis`, at the index's own place along the other axes."""
+    axis = _check_rank(arr, indices, axis, "take_along_axis")
+    if broadcast:
+        outlines = [P.filled(replaced(t._type.shape, axis, 1), 0, dtypes.bool_) for t in (arr, indices)]
+        shape = joint_shape(outlines)
+        arr, indices = (P.broadcast_to(t, replaced(shape, axis, t.shape[axis])) for t in (arr, indices))
+    else:
+        _expect_within(indices, arr, axis, "take_along_axis")
+    return picked_along(arr, indices, axis)
+
+
+take_along_dim = take_along_axis
+
+
+def index_sample(x: Tensor, index: Tensor) -> Tensor:
+    """From each row of a matrix, the elements that the same row of `index` names."""
+    problem = f"index_sample takes two matrices with as many rows, not shapes {x.shape} and {index.shape}"
+    if not x.ndim == index.ndim == 2:
+        raise ValueError(problem)
+    expect_equal(x.shape[0], index.shape[0], problem)
+    return picked_along(x, P.checked_index(index, x._type.shape[1], wrap_negative=False), 1)
+
+
+def _group_totals(values: Tensor, groups: Tensor, size: Dim) -> Tensor:
+    """For each value, the sum of its group."""
+    totals = P.scatter(P.filled((size,), 0, values.dtype), groups, values, axis=0, accumulate=True)
+    return P.gather(totals, groups, axis=0)
+
+
+def _fold_vjp(grad: Tensor, out: Tensor, values: Tensor, groups: Tensor, size: Dim, how: str) -> Tensor:
+    grad, zero, one = P.gather(grad, groups, axis=0), P.scalar(0, grad.dtype), P.scalar(1, grad.dtype)
+    if how != "multiply":
+        reached = astype(values == P.gather(out, groups, axis=0), grad.dtype)
+        return grad * reached / P.maximum(_group_totals(reached, groups, size), one)
+    # The product of the others, which dividing would get wrong at zeros.
+    is_zero = values == 0
+    safe, zeroed, counted = P.where(is_zero, one, values), P.where(is_zero, values, zero), astype(is_zero, dtypes.int64)
+    other_zeros = _group_totals(counted, groups, size) - counted
+    factor = P.where(
+        other_zeros == 0, one, P.where(other_zeros == 1, _group_totals(zeroed, groups, size) - zeroed, zero)
+    )
+    product = P.gather(fold_groups(safe, groups, size=size, how=how), groups, axis=0)
+    return grad * P.conjugate(product / safe * factor)
+
+
+@primitive(Kind.HOST, lambda values, groups, *, size, how: values.with_shape((size,)), {"values": _fold_vjp})
+def fold_groups(values: Array, groups: Array, *, size: int, how: str) -> Array:
+    """The product, maximum or minimum of each group. The first `size` values are one from each, in order."""
+    out = values[:size].copy()
+    getattr(np, how).at(out, groups[size:], values[size:])
+    return out
+
+
+_FOLDS = {"mul": "multiply", "multiply": "multiply", "prod": "multiply", "amax": "maximum", "amin": "minimum"}
+_SUMS = ("add", "sum", "mean")
+
+
+def _reduced_at(x: Tensor, linear: Tensor, updates: Tensor, reduce: str, include_self: bool) -> Tensor:
+    how, size = _FOLDS.get(reduce), x._type.numel
+    if not include_self:
+        neutral = dtypes.extreme(x.dtype, highest=how == "minimum") if reduce in ("amax", "amin") else bool(how)
+        x = P.scatter(x, linear, P.filled(updates._type.shape, neutral, x.dtype), axis=0, accumulate=False)
+    if how is not None:
+        groups = P.concatenate(P.iota(size=size), linear, axis=0)
+        return fold_groups(P.concatenate(x, updates, axis=0), groups, size=size, how=how)
+    total = P.scatter(x, linear, updates, axis=0, accumulate=True)
+    if reduce != "mean":
+        return total
+    ones = P.filled(updates._type.shape, 1, dtypes.int64)
+    counts = P.scatter(P.filled((size,), include_self, dtypes.int64), linear, ones, axis=0, accumulate=True)
+    divisor = astype(P.maximum(counts, P.scalar(1, dtypes.int64)), x.dtype)
+    return P.divide(total, divisor) if x.dtype.is_inexact else P.floor_divide(total, divisor)
+
+
+def put_along_axis(
+    arr: Tensor,
+    indices: Tensor,
+    values: Any,
+    axis: int,
+    reduce: str = "assign",
+    include_self: bool = True,
+    broadcast: bool = True,
+) -> Tensor:
+    """`arr` with the elements that `take_along_axis` would read replaced by, or combined with, `values`."""
+    if reduce not in ("assign", *_SUMS, *_FOLDS):
+        raise ValueError(f"put_along_axis: reduce must be assign, add, mul, mean, amax or amin, not {reduce!r}")
+    axis, values = _check_rank(arr, indices, axis, "put_along_axis"), as_tensor(values, arr.dtype)
+    if broadcast:
+        indices = P.broadcast_to(indices, replaced(arr.shape, axis, indices.shape[axis]))
+    else:
+        _expect_within(indices, arr, axis, "put_along_axis")
+    if broadcast or values._type.numel == 1:
+        values = P.broadcast_to(values, indices.shape)
+    else:
+        _expect_within(indices, values, None, "put_along_axis")
+        values = P.strided_slice(values, starts=(0,) * arr.ndim, shape=indices._type.shape, steps=(1,) * arr.ndim)
+    flat, linear, updates = _flat(arr), _linear_along(arr, indices, axis), _flat(values)
+    if reduce == "assign":
+        return P.reshape(P.scatter(flat, linear, updates, axis=0, accumulate=False), shape=arr._type.shape)
+    return P.reshape(_reduced_at(flat, linear, updates, reduce, include_self), shape=arr._type.shape)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`input` with each element of `src` added at the place that `index` names along `dim`."""
+    return put_along_axis(input, index, src, dim, "add", broadcast=False)
+
+
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_add` with a choice of reduction: sum, prod, mean, amax or amin."""
+    return put_along_axis(input, index, src, dim, reduce, include_self, broadcast=False)
+
+
+def masked_fill(x: Tensor, mask: Tensor, value: Any, name: str | None = None) -> Tensor:
+    """`x` with `value` wherever `mask` is true."""
+    return P.where(astype(mask, dtypes.bool_), as_tensor(value, x.dtype), x)
+
+
+def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = None) -> Tensor:
+    """`x` with the elements of `value`, in order, wherever `mask` is true."""
+    if mask.dtype is not dtypes.bool_ or value.dtype is not x.dtype:
+        raise TypeError(f"masked_scatter: a {x._type} needs a bool mask and values of its own dtype")
+    x, mask = broadcast_tensors([x, mask])
+    taken = P.cumulative_sum(astype(_flat(mask), dtypes.int64), axis=0)
+    problem = "masked_scatter: the mask has more true elements than there are values"
+    taken = P.require(taken, taken <= value.size, error="ValueError", problem=problem)
+    filling = P.gather(_flat(value), P.positive_part(taken - 1), axis=0)
+    return P.where(mask, P.reshape(filling, shape=x._type.shape), x)
+
+
+@primitive(Kind.HOST, lambda counts: TensorType(dtypes.int64, (fresh_symbol(),)), defines_sizes=True)
+def repeated_positions(counts: Array) -> Array:
+    """Each position, as many times as its count says."""
+    return np.repeat(np.arange(len(counts), dtype=np.int64), counts)
+
+
+def repeat_interleave(
+    x: Tensor, repeats: Any, axis: int | None = None, name: str | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Each slice along an axis repeated in place: all equally often, or as often as a vector says."""
+    if axis is None or not x.ndim:
+        x, axis = _flat(x), 0
+    axis, shape = normalize_axis(axis, x.ndim), x.shape
+    problem = "repeat_interleave: repeats must not be negative"
+    if isinstance(repeats, Tensor) and repeats.ndim:
+        if not repeats.dtype.is_integer or repeats.ndim != 1:
+            raise TypeError(f"repeat_interleave: repeats must be a vector of integers, not a {repeats._type}")
+        expect_equal(repeats.size, shape[axis], f"repeat_interleave: axis {axis} of {shape} needs one count per slice")
+        counts = P.require(repeats, repeats >= 0, error="ValueError", problem=problem)
+        result = P.gather(x, repeated_positions(counts), axis=axis)
+    else:
+        count, before, after = as_size(repeats), shape[: axis + 1], shape[axis + 1 :]
+        expect_at_least(count, 0, problem)
+        copies = P.broadcast(P.reshape(x, shape=(*before, 1, *after)), shape=(*before, count, *after))
+        result = P.reshape(copies, shape=replaced(shape, axis, shape[axis] * count))
+    if output_size is not None:
+        expect_equal(result.shape[axis], output_size, f"repeat_interleave: the output's size is not {output_size}")
+    return result
+
+
+def shard_index(input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Tensor:
+    """Indices counted from the start of one of `nshards` equal shards; `ignore_value` for those outside it."""
+    if not 0 <= shard_id < nshards:
+        raise ValueError(f"shard_index: shard {shard_id} is not one of {nshards}")
+    width = -(-index_num // nshards)
+    index = astype(P.checked_index(input, index_num, wrap_negative=False), input.dtype)
+    return P.where(index // width == shard_id, index % width, P.scalar(ignore_value, input.dtype))
