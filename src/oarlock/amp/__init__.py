@@ -1,1 +1,24 @@
 """Automatic mixed precision."""
+
+from oarlock.amp.casting import (
+    auto_cast,
+    decorate,
+    get_autocast_dtype,
+    is_autocast_enabled,
+    is_bfloat16_supported,
+    is_float16_supported,
+)
+from oarlock.amp.grad_scaler import GradScaler
+from oarlock.utils.missing import module_getattr
+
+__all__ = [
+    "GradScaler",
+    "auto_cast",
+    "decorate",
+    "get_autocast_dtype",
+    "is_autocast_enabled",
+    "is_bfloat16_supported",
+    "is_float16_supported",
+]
+
+__getattr__ = module_getattr(__name__)

@@ -8,10 +8,12 @@ import importlib.metadata
 import sys
 from collections.abc import Sequence
 
-from oarlock.utils.helpers import API_LEVEL
+from oarlock.version import full_version
 
 COMMANDS = {
     "run": "run a Paddle script, with `import paddle` giving oarlock",
+    "demo": "train a small CNN on real MNIST digits",
+    "check": "list the Paddle names in a project that oarlock lacks, without running it",
 }
 
 _INTERRUPTED = 130
@@ -33,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             command.set_defaults(main=module.main, parser=command)
     options = parser.parse_args(arguments)
     if options.version:
-        print(f"oarlock {importlib.metadata.version('oarlock')} (Paddle API {API_LEVEL})")
+        print(f"oarlock {importlib.metadata.version('oarlock')} (Paddle API {full_version})")
         return 0
     if options.command is None:
         parser.error("choose a command: " + ", ".join(COMMANDS))

@@ -10,10 +10,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-__all__ = ["API_LEVEL", "deprecated", "require_version", "run_check", "try_import"]
+from oarlock.version import full_version
 
-API_LEVEL = "3.3.1"
-"""The release of Paddle whose API oarlock follows."""
+__all__ = ["deprecated", "require_version", "run_check", "try_import"]
 
 _DISTRIBUTIONS = {"cv2": "opencv-python", "PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
 
@@ -65,10 +64,10 @@ def _release(version: str) -> list[int]:
 
 def require_version(min_version: str, max_version: str | None = None) -> None:
     """Raise unless the API level lies between these versions."""
-    level = _release(API_LEVEL)
+    level = _release(full_version)
     if level < _release(min_version) or (max_version is not None and level > _release(max_version)):
         wanted = f"{min_version} to {max_version}" if max_version else f"{min_version} or later"
-        raise RuntimeError(f"Paddle {wanted} is required, but oarlock has the API of {API_LEVEL}")
+        raise RuntimeError(f"Paddle {wanted} is required, but oarlock has the API of {full_version}")
 
 
 def run_check() -> None:

@@ -19,13 +19,13 @@ def _public_names(module_name: str) -> list[str]:
 
 
 def nearest_name(module_name: str, name: str) -> str | None:
-    """The full name that we have which is most like `module_name.name`."""
+    """The name that we have which is most like `module_name.name`, as Paddle spells it."""
     for home in _COMMON_HOMES:
         if home != module_name and name in _public_names(home):
-            return f"{home}.{name}"
+            return f"{_as_paddle(home)}.{name}"
     names = {known.lower(): known for known in _public_names(module_name)}
     close = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
-    return f"{module_name}.{names[close[0]]}" if close else None
+    return f"{_as_paddle(module_name)}.{names[close[0]]}" if close else None
 
 
 def missing_name(module_name: str, name: str) -> AttributeError:
@@ -34,7 +34,7 @@ def missing_name(module_name: str, name: str) -> AttributeError:
         return AttributeError(f"module {module_name!r} has no attribute {name!r}")
     message = f"oarlock does not have {_as_paddle(module_name)}.{name}"
     if nearest := nearest_name(module_name, name):
-        message += f"; the nearest name that it has is {_as_paddle(nearest)}"
+        message += f"; the nearest name that it has is {nearest}"
     return AttributeError(message, name=name)
 
 

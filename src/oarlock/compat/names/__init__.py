@@ -8,7 +8,6 @@ import pkgutil
 
 import oarlock
 from oarlock.compat.names.base import core
-from oarlock.utils.helpers import API_LEVEL
 
 
 def attach() -> None:
@@ -16,5 +15,5 @@ def attach() -> None:
     for found in pkgutil.iter_modules(__path__):
         if importlib.util.find_spec(f"oarlock.{found.name}") is None:
             setattr(oarlock, found.name, importlib.import_module(f"{__name__}.{found.name}"))
-    vars(oarlock).update(paddle=oarlock, __version__=API_LEVEL)
+    vars(oarlock).update(paddle=oarlock)
     vars(importlib.import_module("oarlock.framework")).update(core=core)

@@ -1,0 +1,139 @@
+"""`auto_cast` and `decorate`. Unlike Paddle's, they take effect on a CPU too."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+from oarlock.amp.policy import FULL_OPS, HALF_OPS, KERNEL_NAMES, Policy
+from oarlock.core.conversion import astype
+from oarlock.core.mutation import rebind
+from oarlock.core.state import effect, grad_mode, local
+from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+
+
+def _half_dtype(dtype: DTypeLike) -> DType:
+    found = dtypes.BY_LABEL.get(dtype.lower()) if isinstance(dtype, str) else as_dtype(dtype)
+    if found is None or not found.is_half:
+        raise ValueError(f"mixed precision uses 'float16' or 'bfloat16', not {dtype!r}")
+    return found
+
+
+def _level(level: str, *allowed: str) -> str:
+    if level.upper() not in allowed:
+        raise ValueError(f"level must be one of {allowed}, not {level!r}")
+    return level.upper()
+
+
+def _op_names(names: Iterable[str] | None) -> frozenset[str]:
+    return frozenset(op for name in names or () for op in KERNEL_NAMES.get(name, (name,)))
+
+
+class auto_cast(contextlib.ContextDecorator):
+    """Within it, contractions run in half precision, and losses and normalizations in float32."""
+
+    def __init__(
+        self,
+        enable: bool = True,
+        custom_white_list: Iterable[str] | None = None,
+        custom_black_list: Iterable[str] | None = None,
+        level: str = "O1",
+        dtype: DTypeLike = "float16",
+        use_promote: bool = True,
+    ) -> None:
+        level, half, full = (
+            _level(level, "O0", "OD", "O1", "O2"),
+            _op_names(custom_white_list),
+            _op_names(custom_black_list),
+        )
+        if half & full:
+            raise ValueError(f"{sorted(half & full)} are on both the white list and the black list")
+        self._policy = None
+        if enable and level != "O0":
+            self._policy = Policy(
+                _half_dtype(dtype), level, HALF_OPS - full | half, FULL_OPS - half | full, use_promote
+            )
+        self._outer: list[Any] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(local.state.autocast)
+        local.state.autocast = self._policy
+
+    def __exit__(self, *error: object) -> None:
+        local.state.autocast = self._outer.pop()
+
+
+def is_autocast_enabled(device_type: str | None = None) -> bool:
+    """Whether this code runs under `auto_cast`."""
+    return local.state.autocast is not None
+
+
+def get_autocast_dtype(device_type: str | None = None) -> str:
+    """The half precision in force, or the default one."""
+    policy: Any = local.state.autocast
+    return "float16" if policy is None else policy.dtype.label
+
+
+def is_float16_supported(device: Any = None) -> bool:
+    """True: both half precisions are storage types, computed in float32."""
+    return True
+
+
+is_bfloat16_supported = is_float16_supported
+
+
+def _as_list(items: Any) -> list[Any]:
+    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _halve_parameters(model: Any, dtype: DType, excluded: list[Any]) -> None:
+    layers = model.sublayers(include_self=True)
+    kinds = tuple(item for item in excluded if isinstance(item, type))
+    roots = [layer for layer in layers if isinstance(layer, kinds) or any(layer is item for item in excluded)]
+    kept = {id(layer) for root in roots for layer in root.sublayers(include_self=True)}
+    for layer in layers:
+        is_norm = any(norm in kind.__name__ for kind in type(layer).__mro__ for norm in _FULL_PRECISION_LAYERS)
+        for param in () if is_norm or id(layer) in kept else layer.parameters(include_sublayers=False):
+            if param.dtype is dtypes.float32:
+                with grad_mode(False):
+                    rebind(param, astype(param, dtype))
+
+
+_FULL_PRECISION_LAYERS = ("BatchNorm", "InstanceNorm", "LayerNorm")
+
+
+def decorate(
+    models: Any,
+    optimizers: Any = None,
+    level: str = "O1",
+    dtype: DTypeLike = "float16",
+    master_weight: bool | None = None,
+    save_dtype: DTypeLike | None = None,
+    master_grad: bool = False,
+    excluded_layers: Any = None,
+) -> Any:
+    """At level O2, store parameters in half precision, except those of norms, and give optimizers master weights."""
+    if _level(level, "O1", "O2") == "O2":
+        if master_grad:
+            raise NotImplementedError("master_grad: gradients accumulate in their parameter's precision")
+        effect("changes the precision of parameters")
+        for model in _as_list(models):
+            _halve_parameters(model, _half_dtype(dtype), _as_list(excluded_layers))
+            if save_dtype is not None:
+                model.register_state_dict_hook(_SavedAs(as_dtype(save_dtype)))
+        for optimizer in _as_list(optimizers):
+            optimizer._multi_precision = master_weight is not False
+    return models if optimizers is None else (models, optimizers)
+
+
+class _SavedAs:
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+
+    def __call__(self, state: dict[str, Any]) -> None:
+        for key, tensor in state.items():
+            if tensor.dtype.is_floating_point and tensor.dtype is not self.dtype:
+                with grad_mode(False):
+                    state[key] = astype(tensor, self.dtype)
+                state[key].name = tensor.name

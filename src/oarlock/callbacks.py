@@ -1,0 +1,15 @@
+"""Callbacks for `Model.fit`."""
+
+from oarlock.hapi.callbacks import (
+    Callback,
+    EarlyStopping,
+    LRScheduler,
+    ModelCheckpoint,
+    ProgBarLogger,
+    ReduceLROnPlateau,
+)
+from oarlock.utils.missing import module_getattr
+
+__all__ = ["Callback", "EarlyStopping", "LRScheduler", "ModelCheckpoint", "ProgBarLogger", "ReduceLROnPlateau"]
+
+__getattr__ = module_getattr(__name__)

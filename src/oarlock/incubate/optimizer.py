@@ -1,0 +1,102 @@
+"""Optimizers that work on the weights which another optimizer produces."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.conversion import astype
+from oarlock.core.graph import FusedUpdate
+from oarlock.core.mutation import store
+from oarlock.core.state import effect, observe
+from oarlock.core.tensor import Tensor
+from oarlock.core.views import without_gradient
+from oarlock.ir import dtypes
+from oarlock.optimizer.optimizer import Optimizer, Parameters
+from oarlock.optimizer.slots import Slot
+
+__all__ = ["ModelAverage"]
+
+_SUMS = [Slot(f"sum_{number}") for number in (1, 2, 3)]
+_COUNTS = [Slot(name, 0, (1,), dtypes.int64) for name in ("num_accumulates", "old_num_accumulates", "num_updates")]
+_SPILL_EVERY = 16384
+"""Steps after which the running sum is set aside, so that float32 does not lose the next terms."""
+
+
+@FusedUpdate
+def _accumulate(
+    cells: Sequence[Tensor], others: Sequence[Tensor], *, rate: float, least: int, most: int
+) -> list[Tensor]:
+    recent, spilled, previous = cells[:3]
+    count, old_count, updates = (P.reshape(cell, shape=()) for cell in cells[3:])
+    recent, count, updates = recent + astype(others[0], recent.dtype), count + 1, updates + 1
+    zero, spills = P.scalar(0, recent.dtype), updates % _SPILL_EVERY == 0
+    is_full = (count >= least) & (
+        (count >= most) | (astype(count, dtypes.float64) >= astype(updates, dtypes.float64) * rate)
+    )
+    total = recent + spilled
+    sums = [
+        P.where(is_full | spills, zero, recent),
+        P.where(is_full, zero, P.where(spills, total, spilled)),
+        P.where(is_full, total, previous),
+    ]
+    counts = [P.where(is_full, P.scalar(0, count.dtype), count), P.where(is_full, count, old_count), updates]
+    return sums + [P.reshape(value, shape=(1,)) for value in counts]
+
+
+class ModelAverage(Optimizer):
+    """Keeps each parameter's average over a recent window of steps. Call `step` after the real optimizer's."""
+
+    def __init__(
+        self,
+        average_window_rate: float,
+        parameters: Parameters = None,
+        min_average_window: int = 10000,
+        max_average_window: int = 10000,
+        name: str | None = None,
+    ) -> None:
+        if parameters is None:
+            raise ValueError("ModelAverage needs the parameters to average")
+        super().__init__(0.0, parameters, name=name)
+        self.average_window = average_window_rate
+        self.min_average_window, self.max_average_window = min_average_window, max_average_window
+        self._originals: list[tuple[Tensor, Tensor]] = []
+
+    def _averaged(self) -> Iterator[tuple[Tensor, list[Tensor]]]:
+        for param in self._all_parameters():
+            if not param.stop_gradient:
+                yield param, [self._slots.cell_of(param, slot) for slot in _SUMS + _COUNTS]
+
+    def step(self) -> None:
+        """Add the parameters' current values to the averages."""
+        observe(self)
+        window = {"rate": self.average_window, "least": self.min_average_window, "most": self.max_average_window}
+        for param, cells in self._averaged():
+            _accumulate(cells, [without_gradient(param)], **window)
+
+    def minimize(self, loss: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """The same as `step`."""
+        self.step()
+
+    @contextlib.contextmanager
+    def apply(self, executor: Any = None, need_restore: bool = True) -> Iterator[None]:
+        """Give the parameters their averages for the length of a `with`, or until `restore`."""
+        effect("applies averaged weights")
+        self._originals = self._originals or [(param, without_gradient(param)) for param, _ in self._averaged()]
+        for param, (recent, spilled, previous, count, old_count, _) in self._averaged():
+            if steps := int(count + old_count):
+                store(param, astype((recent + spilled + previous) / steps, param.dtype))
+        try:
+            yield
+        finally:
+            if need_restore:
+                self.restore()
+
+    def restore(self, executor: Any = None) -> None:
+        """Undo `apply`."""
+        effect("restores weights")
+        for param, value in self._originals:
+            store(param, value)
+        self._originals = []
