@@ -33,6 +33,14 @@ def store(target: Tensor, value: Tensor) -> None:
         _modify(target, (), lambda part: value)
 
 
+def load(target: Tensor, value: Tensor) -> None:
+    """`store`, for data from outside the model. A static program's variable gets it once, not on each run."""
+    _check_same_type(target, value)
+    recording = local.state.recording
+    if recording is None or not recording.load_now(target, value):
+        store(target, value)
+
+
 def rebind(target: Tensor, value: Tensor) -> Tensor:
     """Make `target` another tensor, of any type, as `reshape_` does. It stays a view if `value` is one."""
     view, current = value._view, value._current()

@@ -13,7 +13,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.composite import FUSE_FROM, composite
 from oarlock.core.mutation import store
-from oarlock.core.state import local
+from oarlock.core.state import local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DType, dtypes
 
@@ -33,7 +33,9 @@ class Generator:
         return self.state if recording is None else recording.stand_in(self.state)
 
     def manual_seed(self, seed: int) -> Generator:
-        store(self.cell, P.scramble(P.scalar(seed if -(2**63) <= seed < 2**63 else seed % 2**63, dtypes.int64)))
+        recording = local.state.recording
+        with thread_setting("recording", recording if recording and recording.ends else None):  # not on each static run
+            store(self.cell, P.scramble(P.scalar(seed if -(2**63) <= seed < 2**63 else seed % 2**63, dtypes.int64)))
         return self
 
     def next_key(self) -> Tensor:

@@ -287,6 +287,14 @@ class Recording:
         with unrecorded():
             initialize(cell, make)
 
+    def load_now(self, cell: Tensor, value: Tensor) -> bool:
+        """See `mutation.load`. False if the write should be recorded instead."""
+        return False
+
+    def unless_testing(self, result: Tensor, alternative: Callable[[], Tensor]) -> Tensor:
+        """See `state.unless_testing`."""
+        return result
+
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """See `state.call_user`."""
         return function(*args, **kwargs)

@@ -91,6 +91,12 @@ def repeatable(action: Callable[[], None], cell: Any) -> None:
         recording.repeatable(action, cell)
 
 
+def unless_testing(result: Any, alternative: Callable[[], Any]) -> Any:
+    """`result`, a tensor computed for training. A static program cloned for testing has `alternative()` instead."""
+    recording = local.state.recording
+    return result if recording is None else recording.unless_testing(result, alternative)
+
+
 def initialize(cell: Any, make: Callable[[], Any], *, draws: bool = False) -> None:
     """Give long-lived state (a parameter, an optimizer's slot) its first value, the tensor that `make` returns.
 

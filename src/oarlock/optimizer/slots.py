@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock.core import mutation
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
-from oarlock.core.mutation import store
 from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DType, dtypes
@@ -49,7 +49,7 @@ def _load(cell: Tensor, saved: Any) -> None:
     value = astype(as_tensor(saved), cell.dtype)
     if value.shape != cell.shape:
         raise ValueError(f"{cell.name} has shape {cell.shape}, but the saved one has {value.shape}")
-    store(cell, value)
+    mutation.load(cell, value)
 
 
 class Slots:

@@ -88,7 +88,10 @@ class Members:
     @functools.cached_property
     def name(self: Any) -> str:
         """A name that can be set. One is made up when first asked for."""
-        return f"generated_tensor_{next(_name_numbers)}"
+        name, recording = f"generated_tensor_{next(_name_numbers)}", local.state.recording
+        if recording is not None and not recording.ends:
+            recording.named[name] = self  # type: ignore[attr-defined]  # so that it can be fetched by that name
+        return name
 
     @property
     def place(self: Any) -> Place:
@@ -247,7 +250,7 @@ class Members:
             raise ValueError(f"set_value: a {new._type} cannot replace the {self._type} of {self.name}")
         if local.state.recording is None and new._type == self._type:
             new = wrap(_in_layout_of(self._array(), new._array()))
-        mutation.store(self, new)
+        mutation.load(self, new)
 
     def copy_(self: Any, other: Any, blocking: bool = True, non_blocking: bool = False) -> Tensor:
         """Replace the data by that of `other`, cast and broadcast to fit."""

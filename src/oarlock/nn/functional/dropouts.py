@@ -12,6 +12,7 @@ from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import write
 from oarlock.core.shapes import normalize_axes
+from oarlock.core.state import unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last
@@ -61,13 +62,18 @@ def dropout(
     if type(rate) is float and rate == 0:
         return x
     source, axes = expect_float(x, "dropout")._alias(), normalize_axes(axis, x.ndim)
+
+    def in_eval_mode() -> Tensor:
+        return source if upscale else source * (1 - rate)
+
     if not training:
-        result = source if upscale else source * (1 - rate)
+        result = in_eval_mode()
     elif type(rate) is float:
         result = _dropout(source, random.key_for(), p=rate, axes=axes, upscale=upscale)
     else:
         kept = astype(_survivors(x, random.key_for(), rate, axes), x.dtype)
         result = source * (P.where(rate < 1, kept / (1 - rate), kept) if upscale else kept)
+    result = unless_testing(result, in_eval_mode) if training else result
     return write(x, result) if inplace and (training or not upscale) else result
 
 
@@ -102,10 +108,10 @@ def _alpha_dropout(x: Tensor, p: float, training: bool, axes: Sequence[int]) -> 
     if not training:
         return x
     if p == 1:
-        return x * 0
+        return unless_testing(x * 0, x._alias)
     scale = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
     kept = _survivors(expect_float(x, "alpha_dropout"), random.key_for(), p, axes)
-    return (P.where(kept, x, P.scalar(_SELU_FLOOR, x.dtype)) - _SELU_FLOOR * p) * scale
+    return unless_testing((P.where(kept, x, P.scalar(_SELU_FLOOR, x.dtype)) - _SELU_FLOOR * p) * scale, x._alias)
 
 
 def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store, write
 from oarlock.core.shapes import as_shape, expect_equal, normalize_axes
-from oarlock.core.state import grad_mode
+from oarlock.core.state import grad_mode, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.ir import TensorType
 from oarlock.nn.functional.arguments import expect_float, is_channels_last, widened
@@ -156,9 +156,11 @@ def batch_norm(
     if (not training) if use_global_stats is None else use_global_stats:
         return _batch_norm_inference(x, running_mean, running_var, *affine, **attrs)
     y, *statistics = _batch_norm(x, *affine, **attrs)
+    y = unless_testing(y, lambda: _batch_norm_inference(x, running_mean, running_var, *affine, **attrs))
     with grad_mode(False):
         for running, current in zip((running_mean, running_var), statistics):
-            store(running, running * momentum + astype(current, running.dtype) * (1 - momentum))
+            updated = running * momentum + astype(current, running.dtype) * (1 - momentum)
+            store(running, unless_testing(updated, running._alias))
     return y
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core import mutation
 from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.conversion import as_tensor, astype
-from oarlock.core.mutation import store
-from oarlock.core.state import effect, grad_mode, initialize, local
+from oarlock.core.state import effect, grad_mode, local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import detached, without_gradient
 from oarlock.framework.mode import in_static_program
@@ -42,11 +42,7 @@ def load(targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warn: bool
 
 
 def _overwrite(target: Tensor, value: Any) -> None:
-    dtype = target.dtype
-    if in_static_program():
-        initialize(target, lambda: as_tensor(value, dtype))
-    else:
-        store(target, as_tensor(value, dtype))
+    mutation.load(target, as_tensor(value, target.dtype))
     vars(target).pop("_pending_initializer", None)
 
 
