@@ -1,5 +1,65 @@
 """Static programs: build a graph first, then run it with an Executor."""
 
+from oarlock.core.tensor import Tensor as Variable
+from oarlock.framework.parameter import Parameter, create_parameter
+from oarlock.static.building import (
+    append_backward,
+    cpu_places,
+    create_global_var,
+    data,
+    device_guard,
+    gradients,
+    name_scope,
+)
+from oarlock.static.callbacks import Print, py_func
+from oarlock.static.executor import BuildStrategy, CompiledProgram, Executor
 from oarlock.static.input_spec import InputSpec
+from oarlock.static.program import (
+    Program,
+    default_main_program,
+    default_startup_program,
+    disable_static,
+    enable_static,
+    program_guard,
+)
+from oarlock.static.scope import Scope, global_scope, scope_guard
+from oarlock.static.statistics import ExponentialMovingAverage, auc
+from oarlock.utils.missing import module_getattr
 
-__all__ = ["InputSpec"]
+__all__ = [
+    "BuildStrategy",
+    "CompiledProgram",
+    "Executor",
+    "ExponentialMovingAverage",
+    "InputSpec",
+    "Parameter",
+    "Print",
+    "Program",
+    "Scope",
+    "Variable",
+    "append_backward",
+    "auc",
+    "cpu_places",
+    "create_global_var",
+    "create_parameter",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "device_guard",
+    "disable_static",
+    "enable_static",
+    "global_scope",
+    "gradients",
+    "name_scope",
+    "program_guard",
+    "py_func",
+    "scope_guard",
+]
+
+_SAVING = (
+    "save load save_inference_model load_inference_model load_program_state set_program_state normalize_program"
+    " serialize_program serialize_persistables deserialize_program deserialize_persistables save_to_file load_from_file"
+)
+__getattr__ = module_getattr(
+    __name__, dict.fromkeys(_SAVING.split(), "oarlock.static.io") | {"accuracy": "oarlock.metric"}
+)

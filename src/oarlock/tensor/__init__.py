@@ -17,6 +17,7 @@ from oarlock.tensor import (
     reduction,
     search,
 )
+from oarlock.tensor.array import *  # noqa: F403
 from oarlock.tensor.attribute import *  # noqa: F403
 from oarlock.tensor.creation import *  # noqa: F403
 from oarlock.tensor.interchange import *  # noqa: F403

@@ -8,6 +8,8 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite
+from oarlock.core.control import arrays
+from oarlock.core.control.joining import sequence_in
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped
@@ -39,6 +41,8 @@ __all__ = [
 
 def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
+    if (sequence := sequence_in(x)) is not None:
+        return arrays.joined(sequence, axis, stack=False)
     parts = with_common_dtype(tensor_list(x, "concat"), "concat")
     parts = [part for part in parts if part._type.shape != (0,)] or parts  # an empty vector joins anything
     if not parts[0].ndim:
@@ -51,6 +55,8 @@ cat = concatenate = concat
 
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
+    if (sequence := sequence_in(x)) is not None:
+        return arrays.joined(sequence, axis, stack=True)
     parts = with_common_dtype(tensor_list(x, "stack"), "stack")
     axis = normalize_axis(axis, parts[0].ndim + 1)
     shapes = [part._type.shape for part in parts]

@@ -1,0 +1,113 @@
+"""Operations that call Python each time the graph runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.autograd.derivatives import tensor_list
+from oarlock.core.autodiff.custom import attach_backward
+from oarlock.core.autodiff.tape import Gradients
+from oarlock.core.dispatch import Kind
+from oarlock.core.mutation import rebind
+from oarlock.core.primitive import primitive
+from oarlock.core.state import unrecorded
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import TensorType, dtypes
+
+__all__ = ["Print", "py_func"]
+
+
+@primitive(Kind.HOST, lambda *operands, function, types: list(types), can_fail=True, result_count=None)
+def call_python(*operands: Array, function: Callable[..., Any], types: tuple[TensorType, ...]) -> tuple[Array, ...]:
+    """Calls `function` on copies of the arrays. Since it may have effects, it is never dropped or merged."""
+    with unrecorded():
+        returned = function(*[np.array(array) for array in operands])
+        parts = returned if isinstance(returned, list | tuple) else [returned] * (returned is not None)
+        results = tuple(np.array(part, type_.dtype.numpy) for part, type_ in zip(parts, types))
+    if types and [array.shape for array in results] != [type_.shape for type_ in types]:
+        raise ValueError(f"py_func expects {list(types)}, but got shapes {[list(np.shape(part)) for part in parts]}")
+    return results
+
+
+def py_func(
+    func: Callable[..., Any],
+    x: Tensor | Sequence[Tensor] | None,
+    out: Tensor | Sequence[Tensor] | None,
+    backward_func: Callable[..., Any] | None = None,
+    skip_vars_in_backward_input: Tensor | Sequence[Tensor] | None = None,
+) -> Any:
+    """Make `out` hold what `func` returns for the arrays of `x`. It must already have the right shapes and dtypes.
+
+    `backward_func` gets the arrays of `x` and `out` that are not skipped, then the gradients of `out`.
+    """
+    inputs, outputs, skipped = (
+        [] if items is None else tensor_list(items, "x, out and the skipped variables")
+        for items in (x, out, skip_vars_in_backward_input)
+    )
+    results = call_python(*inputs, function=func, types=tuple(tensor._type for tensor in outputs))
+    if backward_func is not None:
+        pairs = zip([*inputs, *outputs], [*inputs, *results])
+        kept = [tensor._alias() for named, tensor in pairs if not any(named is other for other in skipped)]
+        types = tuple(tensor._type for tensor in inputs)
+
+        def backward(grads: Gradients) -> Gradients:
+            return call_python(*kept, *grads, function=backward_func, types=types)
+
+        attach_backward(inputs, results, backward)
+    for output, result in zip(outputs, results):
+        rebind(output, result)
+    return out
+
+
+class _Report:
+    def __init__(self, heading: list[str], first_n: int, summarize: int, shows_type: bool, shows_shape: bool) -> None:
+        self.heading, self.remaining, self.summarize = heading, first_n, summarize
+        self.shows_type, self.shows_shape = shows_type, shows_shape
+
+    def __call__(self, array: Array) -> None:
+        if self.remaining:
+            self.remaining -= 1
+            lines = [f"shape: {list(array.shape)}"] * self.shows_shape
+            lines += [f"dtype: {dtypes.BY_NUMPY[array.dtype].label}"] * self.shows_type
+            lines.append(f"data: {array.ravel()[: None if self.summarize < 0 else self.summarize]}")
+            print(*self.heading, *[f"  - {line}" for line in lines], sep="\n")
+
+    def __repr__(self) -> str:
+        return "print"
+
+
+def Print(
+    input: Tensor,
+    first_n: int = -1,
+    message: str | None = None,
+    summarize: int = 20,
+    print_tensor_name: bool = True,
+    print_tensor_type: bool = True,
+    print_tensor_shape: bool = True,
+    print_tensor_layout: bool = True,
+    print_tensor_lod: bool = True,
+    print_phase: str = "both",
+) -> Tensor:
+    """Pass a tensor on, printing it, its gradient or "both" on each of the `first_n` runs."""
+    if (phase := print_phase.lower()) not in ("forward", "backward", "both"):
+        raise ValueError(f"print_phase must be 'forward', 'backward' or 'both', not {print_phase!r}")
+
+    def report(suffix: str) -> _Report:
+        heading = [f"Variable: {input.name}{suffix}"] * print_tensor_name + ([message] if message else [])
+        return _Report(heading, first_n or -1, summarize, print_tensor_type, print_tensor_shape)
+
+    if phase != "backward":
+        call_python(input, function=report(""), types=())
+    if phase == "forward" or input.stop_gradient:
+        return input._alias()
+    result, report_gradient = input.detach()._alias(), report("@GRAD")
+
+    def backward(grads: Gradients) -> Gradients:
+        call_python(*grads, function=report_gradient, types=())
+        return grads
+
+    attach_backward([input], [result], backward)
+    return result

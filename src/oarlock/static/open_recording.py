@@ -1,0 +1,299 @@
+"""The recording behind a Program, which never ends.
+
+A *variable* is a cell that outlives a run: a parameter, an optimizer's slot, the random state, or any eager
+tensor that the program uses. One that `initialize` declared has no data of its own, as that is in a scope.
+A program holds a variable only while it is being built: `settle` notes what was written and gives the cell
+back as it was, so that no other program and no eager code meets this one's values.
+"""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.gradients import gradients
+from oarlock.core.autodiff.tape import Edge
+from oarlock.core.errors import CaptureError, GraphBreak
+from oarlock.core.recording import Frame, Recording
+from oarlock.core.state import grad_mode, local, unrecorded
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.ir import Block, Location, TensorType, Type, Value
+from oarlock.ir.location import located, user_location
+from oarlock.static.for_test import training_choice
+from oarlock.static.scope import Scope, global_scope
+
+_HELD_FIELDS = ("_value", "_stamp", "_edge")
+_declared: weakref.WeakValueDictionary[Value, Tensor] = weakref.WeakValueDictionary()
+"""Each variable without data, by the value that only gives its type."""
+
+
+class Feed(NamedTuple):
+    cell: Tensor
+    argument: Value
+    location: Location | None
+
+
+class Write(NamedTuple):
+    variable: Tensor
+    value: Value
+
+
+class Training(NamedTuple):
+    """Where a program's forward part ends."""
+
+    backward_spans: tuple[range, ...]
+    forward_writes: dict[int, Write]
+
+
+def has_data(cell: Tensor) -> bool:
+    return type(cell._value) is np.ndarray
+
+
+def is_variable(cell: Tensor) -> bool:
+    return has_data(cell) or _declared.get(cell._value) is cell
+
+
+def _declare(cell: Tensor, type_: Type) -> Tensor:
+    cell._value = Value(type_)
+    _declared[cell._value] = cell
+    return cell
+
+
+class OpenRecording(Recording):
+    ends = False
+    checks_writes = False
+    is_test = False
+    """Layers such as dropout act as in eval mode."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.startup = self
+        """Where initializers go. Whoever installs the recording sets it."""
+        self.feeds: dict[str, Feed] = {}
+        self.writes: dict[int, Write] = {}
+        """The last value of each variable that was written, as of the last `settle`."""
+        self.declared_at: dict[int, tuple[Tensor, Location | None]] = {}
+        self.named: dict[str, Tensor] = {}
+        self.shared_cells: dict[int, Tensor] = {}
+        """What each stand-in stands for, by its id."""
+        self.training: Training | None = None
+        self.write_count = 0
+        self._stand_ins: dict[int, Tensor] = {}
+        self._held: dict[int, tuple[Tensor, list[Any], Any]] = {}
+        self._first_edges: dict[int, tuple[Tensor, Edge]] = {}
+
+    @property
+    def block(self) -> Block:
+        return self.frames[0].block
+
+    def copy(self) -> OpenRecording:
+        """A recording with the same operations and values, which goes on separately."""
+        self.settle()
+        twin, frame = copy.copy(self), Frame()
+        vars(twin).update({name: dict(field) for name, field in vars(self).items() if type(field) is dict})
+        vars(frame).update({name: copy.copy(field) for name, field in vars(self.frames[0]).items()})
+        frame.block = Block(self.block.arguments, self.block.ops)
+        twin.frames, twin.startup = [frame], twin
+        return twin
+
+    def add_feed(self, name: str, type_: TensorType) -> Tensor:
+        cell = self.frames[0].argument(type_)
+        cell.name = name  # type: ignore[attr-defined]
+        self.feeds[name] = Feed(cell, cell._value, user_location())
+        return cell
+
+    def variables(self) -> list[Tensor]:
+        """The variables that were declared, read or written here."""
+        self.settle()
+        found = [cell for cell, _ in (*self.declared_at.values(), *self.writes.values())]
+        found += [entry.tensor for entry in self.frames[0].imports.values()]
+        return list({id(cell): cell for cell in found if id(cell) not in self.shared_cells}.values())
+
+    def value_of(self, tensor: Tensor, depth: int = -1) -> Value:
+        key = id(tensor)
+        if key in self.writes and self.frames[depth] is self.frames[0] and is_variable(tensor):
+            return self.writes[key].value
+        return super().value_of(tensor, depth)
+
+    def input_type(self, tensor: Tensor) -> Type:
+        if not is_variable(tensor):
+            raise CaptureError(
+                f"a {tensor._value.type} is used outside the program or the branch that made it",
+                user_location(),
+                "build under the right program_guard, and return what a branch or loop body computes",
+            )
+        return super().input_type(tensor) if has_data(tensor) else tensor._value.type
+
+    def before_write(self, tensor: Tensor) -> None:
+        if self.is_speculative:
+            super().before_write(tensor)
+            return
+        key = id(tensor)
+        if tensor._edge is not None:
+            self._first_edges.setdefault(key, (tensor, tensor._edge))
+        if is_variable(tensor):
+            grad = self._held[key][2] if key in self._held else tensor._grad
+            self._held[key] = tensor, [getattr(tensor, name) for name in _HELD_FIELDS], grad
+
+    def settle(self) -> None:
+        """Give back the variables that were written, keeping their last values in `writes`."""
+        if self.is_speculative:
+            return
+        while self._held:
+            cell, fields, cell._grad = self._held.pop(next(iter(self._held)))
+            if cell._value is not fields[0] and not has_data(cell):
+                self.writes[id(cell)] = Write(cell, cell._value)
+                self.write_count += 1
+                vars(cell).update(zip(_HELD_FIELDS, fields))
+
+    def started_gradient(self, tensor: Tensor) -> None:
+        if not is_variable(tensor):
+            super().started_gradient(tensor)
+
+    def stand_in(self, cell: Tensor) -> Tensor:
+        if id(cell) not in self._stand_ins:
+            stand_in = self._stand_ins[id(cell)] = _declare(wrap(None), super().input_type(cell))
+            self.shared_cells[id(stand_in)] = cell
+        return self._stand_ins[id(cell)]
+
+    def initialize(self, cell: Tensor, make: Callable[[], Tensor], *, draws: bool) -> None:
+        self.settle()
+        startup = self.startup
+        with startup.active(), grad_mode(False):
+            first = startup.operand(make())
+        old = getattr(cell, "_value", None)
+        if type(old) is not Value or old not in _declared or old.type != first.type:
+            _declare(cell, first.type)
+        cell.persistable = True  # type: ignore[attr-defined]
+        startup.writes[id(cell)] = Write(cell, first)
+        startup.write_count += 1
+        startup.settle()
+        self.declared_at[id(cell)] = cell, user_location()
+
+    def unless_testing(self, result: Tensor, alternative: Callable[[], Tensor]) -> Tensor:
+        return training_choice(result, alternative())
+
+    def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
+        self.settle()
+        super().repeatable(action, cell)
+
+    def identity_of(self, cell: Tensor) -> Any:
+        """Equal for cells that share their data, as declared variables of one name do."""
+        is_named = is_variable(cell) and not has_data(cell) and id(cell) not in self.shared_cells
+        return cell.name if is_named else id(cell)
+
+    def data_of(self, variable: Tensor, scope: Scope) -> Tensor:
+        """The cell with a variable's data, which must have some of the right type."""
+        home = scope.home_of(self.shared_cells.get(id(variable), variable))
+        data = home._value
+        if data is None:
+            _, location = self.declared_at.get(id(variable), (None, user_location()))
+            problem = f"{variable.name} has no value yet: run the startup program, or load the parameters, first"
+            raise RuntimeError(located(problem, location))
+        if not has_data(variable) and (data.shape, data.dtype) != ((t := variable._value.type).shape, t.dtype.numpy):
+            raise ValueError(f"{variable.name} is a {t}, but the scope holds a {data.dtype}{list(data.shape)}")
+        return home
+
+    def _data_at_hand(self, tensor: Tensor) -> Array | None:
+        self.settle()
+        if tensor._view is not None and not tensor._view.steps and tensor._view.parent is not None:
+            return self._data_at_hand(tensor._view.parent)
+        if is_variable(tensor):
+            return self.data_of(tensor, global_scope())._value
+        op = tensor._value.op
+        return op.attrs["value"] if op is not None and op.definition is P.constant else None
+
+    def read(self, tensor: Tensor, reason: str) -> Array:
+        data = self._data_at_hand(tensor)
+        return super().read(tensor, reason) if data is None else data
+
+    def load_now(self, cell: Tensor, value: Tensor) -> bool:
+        self.settle()
+        data = self._data_at_hand(value) if is_variable(cell) else None
+        if data is not None:
+            home = global_scope().home_of(cell)
+            with unrecorded():
+                home._hold(np.array(data), home._edge)
+        return data is not None
+
+    def interrupt(self, cause: GraphBreak) -> None:
+        cause.reason = f"a static program has no data while it is built, but this line {cause.reason}"
+        cause.hint = "use static.nn.cond or static.nn.while_loop to decide, and Executor.run to get values"
+        super().interrupt(cause)
+
+    def gradients(
+        self,
+        targets: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        seeds: Sequence[Tensor | None] | None,
+        no_grad_set: Iterable[Tensor | str] | None,
+        *,
+        create_graph: bool,
+    ) -> list[Tensor | None]:
+        """The gradient for the first value of each input. Where a condition cuts it off, it is zeros."""
+        blocked = [self.cell_named(item) if isinstance(item, str) else item for item in no_grad_set or ()]
+        edges = [
+            None if any(cell is other for other in blocked) else self._first_edges.get(id(cell), (cell, cell))[1]
+            for cell in inputs
+        ]
+        edges = [None if cell._parked_edge else edge for cell, edge in zip(inputs, edges)]  # type: ignore[misc]
+        found = gradients(targets, edges, seeds, create_graph=create_graph, blocked=blocked)
+        return [None if grad is None else grad._alias() for grad in found]
+
+    def append_backward(
+        self,
+        loss: Tensor,
+        parameters: Iterable[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Each parameter that `loss` depends on, with its gradient. By default all trainable ones are tried."""
+        if not isinstance(loss, Tensor):
+            raise TypeError(f"the loss must be a Tensor, not {type(loss).__name__}")
+        variables = self.variables()
+        if parameters is None:
+            parameters = [cell for cell in variables if cell.persistable and cell._edge is not None]
+        cells = [self.cell_named(item) if isinstance(item, str) else item for item in parameters]
+        start, shared = len(self.block.ops), dict(self.frame.shared)
+        cells = list({id(cell): cell for cell in cells}.values())
+        grads = self.gradients([loss], cells, None, no_grad_set, create_graph=False)
+        totals: dict[Any, tuple[Tensor, Tensor]] = {}
+        for cell, grad in zip(cells, grads):
+            if grad is not None:
+                first, earlier = totals.get(key := self.identity_of(cell), (cell, None))
+                totals[key] = first, grad if earlier is None else earlier + grad
+        pairs = list(totals.values())
+        self.frame.shared = shared  # so that nothing later leans on an operation of the backward part
+        spans, writes = self.training or ((), dict(self.writes))
+        self.training = Training((*spans, range(start, len(self.block.ops))), writes)
+        for cell, grad in pairs:
+            grad.name = f"{cell.name}@GRAD"  # type: ignore[attr-defined]
+            self.named[grad.name] = grad
+        return pairs
+
+    def cell_named(self, name: str) -> Tensor:
+        if name in self.feeds:
+            return self.feeds[name].cell
+        found = self.named.get(name)
+        if found is None:
+            found = next((cell for cell in self.variables() if cell.name == name), None)
+        if found is None:
+            raise ValueError(f"the program has no variable named {name!r}; pass the tensor itself")
+        return found
+
+
+def open_recording(function: str) -> OpenRecording:
+    """The static program that is being built, for a function that needs one."""
+    recording = local.state.recording
+    if not isinstance(recording, OpenRecording):
+        raise RuntimeError(f"{function} builds a static program; call enable_static() first")
+    return recording
+
+
+def settle_active() -> None:
+    if isinstance(recording := local.state.recording, OpenRecording):
+        recording.settle()

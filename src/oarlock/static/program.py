@@ -1,0 +1,205 @@
+"""Programs, and which one is being built."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.control.joining import sequence_in, tensor_in
+from oarlock.core.state import local
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Block, Value, to_text
+from oarlock.static.extraction import Extract, drop_training, extract
+from oarlock.static.inspection import BlockView
+from oarlock.static.open_recording import OpenRecording, is_variable, settle_active
+from oarlock.static.scope import Scope, global_scope
+
+__all__ = [
+    "Program",
+    "default_main_program",
+    "default_startup_program",
+    "disable_static",
+    "enable_static",
+    "program_guard",
+]
+
+
+def _flat(fetches: Any) -> Iterator[Any]:
+    if isinstance(fetches, list | tuple) and sequence_in(fetches) is None:
+        for item in fetches:
+            yield from _flat(item)
+    else:
+        yield tensor_in(fetches)
+
+
+class Program:
+    """A graph under construction, with named inputs and variables that keep their values between runs."""
+
+    def __init__(self) -> None:
+        self.recording = OpenRecording()
+        self._plans: tuple[Any, dict[Any, Any]] = None, {}
+
+    def plans(self) -> dict[Any, Any]:
+        """The executor's cache, which is emptied whenever the program changes."""
+        version = len(self.recording.block.ops), self.recording.write_count
+        if self._plans[0] != version:
+            self._plans = version, {}
+        return self._plans[1]
+
+    def values_of(self, fetches: Any) -> list[Value]:
+        """The IR values of tensors, tensor arrays and names, in lists of any depth."""
+        recording, values = self.recording, []
+        settle_active()
+        for item in () if fetches is None else _flat(fetches):
+            cell = recording.cell_named(item) if isinstance(item, str) else item
+            if not isinstance(cell, Tensor):
+                raise TypeError(f"only tensors, tensor arrays and names can be fetched, not a {type(cell).__name__}")
+            if not is_variable(cell) and cell._value not in recording.frames[0].carries_gradient:
+                raise ValueError(f"a fetched {cell._type} is not part of this program")
+            with recording.active():
+                values.append(cell._current())
+        return values
+
+    def extract(
+        self, feeds: Sequence[Tensor | str], fetches: Any, *, trains: bool = False, writes: bool = True
+    ) -> Extract:
+        """The block that computes `fetches` from `feeds`, for running or saving.
+
+        It includes the program's updates of variables if `writes`, and the optimizer's too if `trains`.
+        """
+        recording, values = self.recording, self.values_of(fetches)
+        names = [feed if isinstance(feed, str) else feed.name for feed in feeds]
+        if unknown := [name for name in names if name not in recording.feeds]:
+            raise ValueError(
+                f"{unknown[0]!r} is not an input of this program, whose inputs are {list(recording.feeds)}"
+            )
+        kept = recording.writes if trains or recording.training is None else recording.training.forward_writes
+        return extract(recording, names, values, list(kept.values()) if writes else [])
+
+    def clone(self, for_test: bool = False) -> Program:
+        """A copy that shares this one's variables. One `for_test` does not train, and its layers are in eval mode."""
+        twin = Program()
+        twin.recording = self.recording.copy()
+        if for_test:
+            drop_training(twin.recording)
+            twin.recording.is_test = True
+        return twin
+
+    def global_block(self) -> BlockView:
+        """The outermost block."""
+        return BlockView(self.recording.block, self)
+
+    @property
+    def blocks(self) -> list[BlockView]:
+        """The outermost block, then those of branches and loops."""
+        return list(self.global_block().walk())
+
+    @property
+    def num_blocks(self) -> int:
+        return len(self.blocks)
+
+    def block(self, index: int) -> BlockView:
+        return self.blocks[index]
+
+    def num_ops(self) -> int:
+        return sum(len(block.ops) for block in self.blocks)
+
+    def persistables(self) -> list[Tensor]:
+        """The parameters, buffers and optimizer slots that the program declares or uses."""
+        return [cell for cell in self.recording.variables() if cell.persistable]
+
+    def all_parameters(self) -> list[Tensor]:
+        """The parameters that the program declares or uses."""
+        return [cell for cell in self.persistables() if hasattr(cell, "trainable")]
+
+    def list_vars(self) -> list[Tensor]:
+        """The inputs and the persistable variables."""
+        return [feed.cell for feed in self.recording.feeds.values()] + self.persistables()
+
+    def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
+        """A copy of the data of the parameters ("param"), of the other variables ("opt"), or of "all", by name."""
+        if mode not in ("all", "param", "opt"):
+            raise ValueError(f"mode must be 'all', 'param' or 'opt', not {mode!r}")
+        parameters, state = set(map(id, self.all_parameters())), {}
+        for cell in self.persistables():
+            if mode == "all" or (id(cell) in parameters) == (mode == "param"):
+                state[cell.name] = wrap(self.recording.data_of(cell, scope or global_scope())._value)
+                state[cell.name].name = cell.name  # type: ignore[attr-defined]
+        return state
+
+    def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
+        """Give the variables that `state_dict` names its data."""
+        settle_active()
+        for cell in self.persistables():
+            if cell.name in state_dict:
+                given, type_ = state_dict[cell.name], cell._type
+                array = np.array(given._array() if isinstance(given, Tensor) else given)
+                if (array.shape, array.dtype) != (type_.shape, type_.dtype.numpy):
+                    raise ValueError(f"{cell.name} is a {type_}, but is given a {array.dtype}{list(array.shape)}")
+                (scope or global_scope()).home_of(cell)._value = array
+
+    def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
+        """The program as IR text that returns the variables' new values. The details are the user's lines."""
+        recording = self.recording
+        recording.settle()
+        names = {feed.argument: name for name, feed in recording.feeds.items()}
+        for entry in recording.frames[0].imports.values():
+            names[entry.argument] = "random state" if id(entry.tensor) in recording.shared_cells else entry.tensor.name
+        used = {value for op in recording.block.ops for value in op.operands}
+        fed = {feed.argument for feed in recording.feeds.values()}
+        results = [write.value for write in recording.writes.values()]
+        arguments = [value for value in recording.block.arguments if value in used or value in fed or value in results]
+        legend = "".join(f"# v{number}: {names.get(value, 'an input')}\n" for number, value in enumerate(arguments))
+        return legend + to_text(Block(arguments, recording.block.ops, results), locations=with_details, brief=True)
+
+    __str__ = __repr__ = to_string
+
+
+class _Defaults:
+    main, startup = Program(), Program()
+
+
+def default_main_program() -> Program:
+    """The program that operations are added to."""
+    return _Defaults.main
+
+
+def default_startup_program() -> Program:
+    """The program that gives variables their first values."""
+    return _Defaults.startup
+
+
+def enable_static() -> None:
+    """Make operations build the default main program instead of running."""
+    settle_active()
+    _Defaults.main.recording.startup = _Defaults.startup.recording
+    local.state.recording = _Defaults.main.recording
+
+
+def disable_static(place: Any = None) -> None:
+    """Make operations run at once again."""
+    if isinstance(local.state.recording, OpenRecording):
+        settle_active()
+        local.state.recording = None
+
+
+@contextlib.contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Build these programs for the length of a `with`."""
+    startup_program = _Defaults.startup if startup_program is None else startup_program
+    for program in (main_program, startup_program):
+        if not isinstance(program, Program):
+            raise TypeError(f"program_guard takes Programs, not a {type(program).__name__}")
+    defaults, outer = (_Defaults.main, _Defaults.startup), local.state.recording
+    _Defaults.main, _Defaults.startup = main_program, startup_program
+    enable_static()
+    try:
+        yield
+    finally:
+        settle_active()
+        _Defaults.main, _Defaults.startup = defaults
+        _Defaults.main.recording.startup = _Defaults.startup.recording
+        local.state.recording = outer

@@ -1,0 +1,76 @@
+"""Tensor arrays: lists of tensors that a tensor may index and a recorded loop may extend."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.control import arrays
+from oarlock.core.control.joining import sequence_in
+from oarlock.core.state import grad_mode
+from oarlock.core.tensor import Tensor
+from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
+from oarlock.tensor.arguments import building_static_program
+
+__all__ = ["array_length", "array_read", "array_write", "create_array"]
+
+
+class TensorArray(list[Any]):
+    """A list that knows its dtype. In a static program it holds one cell, with a sequence in it."""
+
+    stop_gradient = False
+    zero_type: TensorType | None = None
+    """For a gradient: the type of the zeros that its unwritten slots read as."""
+
+    def __init__(self, dtype: DTypeLike, items: Sequence[Tensor] = ()) -> None:
+        super().__init__(items)
+        self.dtype = as_dtype(dtype)
+
+
+def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = None) -> TensorArray:
+    """A tensor array, empty or with these tensors."""
+    items = [] if initialized_list is None else initialized_list
+    if not isinstance(items, list | tuple) or not all(isinstance(item, Tensor) for item in items):
+        raise TypeError("initialized_list must be a list or tuple of tensors")
+    array = TensorArray(dtype)
+    if building_static_program():  # so that gradients can be asked for the array as it is now
+        arrays.as_recorded(array, array.dtype).stop_gradient = False
+    for item in items:
+        arrays.append(array, item._alias())
+    return array
+
+
+def _checked(array: Any, index: Any = None) -> list[Any]:
+    if not isinstance(array, list):
+        raise TypeError(f"a tensor array is a list, not a {type(array).__name__}")
+    if isinstance(index, Tensor) and index._type.numel != 1:
+        raise ValueError(f"a tensor array's index must be one integer, not a {index._type}")
+    return array
+
+
+def array_write(x: Tensor, i: Tensor | int, array: list[Any] | None = None) -> list[Any]:
+    """Put `x` at position `i`, which may be just past the end, and return the array."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"a tensor array holds tensors, not a {type(x).__name__}")
+    array = _checked(create_array(x.dtype) if array is None else array, i)
+    arrays.write(array, i, x._alias())
+    return array
+
+
+def array_read(array: list[Any], i: Tensor | int) -> Tensor:
+    """The tensor at position `i`."""
+    zero_type = getattr(_checked(array, i), "zero_type", None)
+    if zero_type is not None:
+        position = P.cast(P.reshape(i, shape=()), dtype=dtypes.int64) if isinstance(i, Tensor) else P.size_value(size=i)
+        return P.sequence_read_gradient(array[0], position, type=zero_type)
+    with grad_mode(True):  # as with a Python list, taking a tensor out never stops its gradient
+        return arrays.read(array, i)._alias()
+
+
+def array_length(array: list[Any]) -> Any:
+    """The number of tensors: an int, but in a static program an int64 tensor of shape [1]."""
+    sequence = sequence_in(_checked(array))
+    if sequence is not None and building_static_program():
+        return P.reshape(P.sequence_length(sequence), shape=(1,))
+    return arrays.length(array)
