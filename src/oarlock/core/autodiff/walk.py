@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import heapq
+import math
 from collections.abc import Callable, Sequence
 
 from oarlock.core import primitives as P
@@ -54,11 +55,12 @@ def walk(
     retain_graph: bool,
     deliver: Callable[[Tensor, Tensor], None] | None = None,
     blocked: Sequence[Edge] = (),
+    floor: float = -math.inf,
 ) -> list[Tensor | None]:
     """Send `seeds` back from `roots`, and return what reaches each target.
 
     With targets, only the paths to them are computed. Without, `deliver` gets each leaf and its gradient.
-    Nothing passes through a `blocked` edge.
+    Nothing passes through a `blocked` edge. Nodes numbered up to `floor` are left to an enclosing walk, hooks and all.
     """
     goals = set(targets or ())
     useful = None if targets is None else _leading_to(goals, roots)
@@ -79,13 +81,13 @@ def walk(
         while queue:
             node = heapq.heappop(queue)[2]
             grads = pending.pop(node)
-            if node.hooks:
+            if node.hooks and node.number > floor:
                 _run_hooks(node, grads)
             if goals:
                 found.update(((node, output), grad) for output, grad in enumerate(grads) if (node, output) in goals)
             if deliver is not None and (node.retainers or isinstance(node, Leaf)):
                 _deliver(node, grads, deliver)
-            if isinstance(node, Leaf) or (useful is not None and node not in useful):
+            if isinstance(node, Leaf) or node.number <= floor or (useful is not None and node not in useful):
                 continue
             wanted = [
                 edge is not None and edge not in blocked and (useful is None or edge in goals or edge[0] in useful)

@@ -1,0 +1,14 @@
+"""Derivatives of functions, rather than of tensors that were already computed."""
+
+from oarlock.incubate.autograd.functional import (
+    Hessian,
+    Jacobian,
+    disable_prim,
+    enable_prim,
+    grad,
+    jvp,
+    prim_enabled,
+    vjp,
+)
+
+__all__ = ["Hessian", "Jacobian", "disable_prim", "enable_prim", "grad", "jvp", "prim_enabled", "vjp"]
