@@ -1,5 +1,5 @@
 """A deep-learning framework and optimizing compiler with PaddlePaddle's programming model."""
-# ruff: noqa: F401
+# ruff: noqa: F401, F811
 
 import importlib as _importlib
 import importlib.util as _util
@@ -80,8 +80,20 @@ if _typing.TYPE_CHECKING:
     from oarlock.framework import LazyGuard, ParamAttr, create_parameter, in_dynamic_mode
     from oarlock.framework.io import load, save
     from oarlock.hapi import Model, flops, summary
+    from oarlock.nn.functional import adaptive_avg_pool1d, conv1d, conv2d, conv3d, group_norm, layer_norm
+    from oarlock.reader import batch
     from oarlock.static import disable_static, enable_static
-    from oarlock.tensor import *  # noqa: F403
+    from oarlock.tensor.attribute import *  # noqa: F403
+    from oarlock.tensor.creation import *  # noqa: F403
+    from oarlock.tensor.interchange import *  # noqa: F403
+    from oarlock.tensor.linalg import *  # noqa: F403
+    from oarlock.tensor.logic import *  # noqa: F403
+    from oarlock.tensor.manipulation import *  # noqa: F403
+    from oarlock.tensor.math import *  # noqa: F403
+    from oarlock.tensor.printing import *  # noqa: F403
+    from oarlock.tensor.random import *  # noqa: F403
+    from oarlock.tensor.reduction import *  # noqa: F403
+    from oarlock.tensor.search import *  # noqa: F403
 
 __version__ = version.full_version
 
@@ -99,9 +111,20 @@ _NAMES_BY_MODULE = {
     "framework": ("LazyGuard", "ParamAttr", "create_parameter", "in_dynamic_mode"),
     "framework.io": ("load", "save"),
     "hapi": ("Model", "flops", "summary"),
+    "nn.functional": ("adaptive_avg_pool1d", "conv1d", "conv2d", "conv3d", "group_norm", "layer_norm"),
+    "reader": ("batch",),
     "static": ("disable_static", "enable_static"),
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+
+
+def softmax(input: Tensor, dim: int | None = None, dtype: _typing.Any = None) -> Tensor:
+    """`nn.functional.softmax` with PyTorch's parameters. With no `dim`, the rank decides between 0 and 1."""
+    return input.softmax((0 if input.ndim in (0, 1, 3) else 1) if dim is None else dim, dtype)
+
+
+def disable_signal_handler() -> None:
+    """Leave signals to other libraries, as is always done: no handler is ever installed."""
 
 
 def __getattr__(name: str) -> _typing.Any:

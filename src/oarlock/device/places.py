@@ -10,7 +10,7 @@ class Place:
 
     def __init__(self, *args: Any) -> None:
         if type(self) not in (Place, CPUPlace):
-            raise _no_device(type(self).__name__)
+            raise no_such_device(type(self).__name__)
 
     def is_cpu_place(self) -> bool:
         return True
@@ -52,7 +52,7 @@ class CustomPlace(Place):
     """A plug-in device. It exists for `isinstance`; making one raises ValueError."""
 
 
-def _no_device(device: str) -> ValueError:
+def no_such_device(device: str) -> ValueError:
     return ValueError(f"{device} is not available: tensors live on the CPU only, so use 'cpu' or CPUPlace()")
 
 
@@ -63,5 +63,5 @@ def as_place(device: Any) -> CPUPlace:
     if not isinstance(device, str):
         raise TypeError(f"a device must be a name or a place, not {type(device).__name__}")
     if device.lower() not in ("cpu", "cpu:0"):
-        raise _no_device(f"the device {device!r}")
+        raise no_such_device(f"the device {device!r}")
     return CPUPlace()

@@ -20,12 +20,16 @@ def is_literal(size: Any, number: int) -> bool:
     return type(size) is int and size == number
 
 
+def is_several(items: Any) -> bool:
+    """Whether an argument lists values, rather than being one number or a 0-d tensor."""
+    return isinstance(items, Iterable) and getattr(items, "ndim", None) != 0
+
+
 def integers(items: Any) -> list[int]:
     """One integer or several, in a list or a tensor, as Python integers."""
     if isinstance(items, Tensor):
         items = items.tolist()
-    is_list = isinstance(items, Iterable) and getattr(items, "ndim", 1)
-    return [operator.index(item) for item in (items if is_list else [items])]
+    return [operator.index(item) for item in (items if is_several(items) else [items])]
 
 
 def distinct_axes(axes: Any, ndim: int) -> list[int]:

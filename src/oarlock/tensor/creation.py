@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.core import conversion, mutation, pytree
 from oarlock.core import primitives as P
-from oarlock.core.conversion import astype, default_dtype_of, number_category
+from oarlock.core.conversion import astype, number_category
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, size_max
 from oarlock.core.symbolic import Number, SymbolicInt
@@ -56,6 +56,10 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+_FILL_DTYPES: dict[Any, DType] = {dtypes.Category.BOOL: dtypes.bool_, dtypes.Category.COMPLEX: dtypes.complex128}
+_COUNT_DTYPES = {"linspace": (dtypes.int32, dtypes.int64), "logspace": (dtypes.int32,)}
 
 
 def _dtype_or(dtype: DTypeLike | None, default: DType | None = None) -> DType:
@@ -143,9 +147,7 @@ def as_scalar(value: Any, dtype: DType, what: str = "the value") -> Tensor:
 def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor whose elements all are `fill_value`."""
     category = number_category(fill_value)
-    is_special = category in (dtypes.Category.BOOL, dtypes.Category.COMPLEX)
-    found = _dtype_or(dtype, default_dtype_of(category) if category is not None and is_special else None)
-    value = as_scalar(fill_value, found, "fill_value")
+    value = as_scalar(fill_value, _dtype_or(dtype, _FILL_DTYPES.get(category)), "fill_value")
     return P.broadcast(without_gradient(value) if category is None else value, shape=as_shape(shape))
 
 
@@ -260,9 +262,6 @@ def _check_grid_dtypes(function: str, dtype: DType, num: Any, **bounds: Any) -> 
             raise ValueError(f"{function}: {what} is {bound.dtype.label}, which a result of {dtype.label} may not hold")
 
 
-_COUNT_DTYPES = {"linspace": (dtypes.int32, dtypes.int64), "logspace": (dtypes.int32,)}
-
-
 def _grid(start: Any, stop: Any, num: Any, dtype: DType) -> Tensor:
     """Evenly spaced float64 numbers between bounds that are first rounded to `dtype`."""
     first, last = (astype(without_gradient(as_scalar(n, dtype, "a bound")), dtypes.float64) for n in (start, stop))
@@ -312,9 +311,8 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     if number_category(x) is not None:
         x = [x]
     is_plain_list = isinstance(x, list | tuple) and all(type(leaf) in (bool, int, float) for leaf in pytree.leaves(x))
-    value = conversion.as_tensor(
-        np.array(x) if is_plain_list else x
-    )._alias()  # Python's floats stay float64, as in Paddle
+    data = np.array(x) if is_plain_list else x  # so that Python's floats stay float64, as in Paddle
+    value = clone(conversion.as_tensor(data))
     if output is None:
         return value
     if output._type != value._type:

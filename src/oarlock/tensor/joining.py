@@ -13,7 +13,7 @@ from oarlock.core.control.joining import sequence_in
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped
-from oarlock.tensor.arguments import is_literal, tensor_list, with_common_dtype
+from oarlock.tensor.arguments import is_literal, is_several, tensor_list, with_common_dtype
 from oarlock.tensor.shaping import atleast_1d, atleast_2d, atleast_3d
 
 __all__ = [
@@ -112,7 +112,7 @@ def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: str | None = Non
     """`x` cut into a number of equal parts, or into parts of listed sizes, of which one may be -1."""
     axis = _sliced_axis(x, axis, "split")
     size = x.shape[axis]
-    if isinstance(num_or_sections, list | tuple) or getattr(num_or_sections, "ndim", 0):
+    if is_several(num_or_sections):
         sections = list(as_shape(num_or_sections))
         problem = f"split: sections {sections} do not add up to axis {axis} of shape {x.shape}"
         rest = size - sum(n for n in sections if not is_literal(n, -1))

@@ -79,8 +79,6 @@ class Members:
             raise TypeError("Tensor() takes data and a place, or sizes")
         stop_gradient = kwargs.pop("stop_gradient", True)
         self._value = creation.to_tensor(args[0], **kwargs)._value
-        if (recording := local.state.recording) is not None:
-            recording.track([self])
         self.stop_gradient = stop_gradient
         if name is not None:
             self.name = name
@@ -112,6 +110,36 @@ class Members:
     def is_cuda(self: Any) -> bool:
         """Whether the data lives on a GPU."""
         return False
+
+    def is_dense(self: Any) -> bool:
+        """Whether every element is stored."""
+        return not self.is_sparse()
+
+    def is_sparse(self: Any) -> bool:
+        """Whether only some elements are stored."""
+        return self.is_sparse_coo() or self.is_sparse_csr()
+
+    def is_sparse_coo(self: Any) -> bool:
+        """Whether it is a list of coordinates and values."""
+        return False
+
+    def is_sparse_csr(self: Any) -> bool:
+        """Whether it is in compressed rows."""
+        return False
+
+    def to_dense(self: Any) -> Tensor:
+        """The tensor with every element stored."""
+        return self
+
+    def to_sparse_coo(self: Any, sparse_dim: int | None = None) -> Tensor:
+        """The slices that are not all zero, with their coordinates along the first `sparse_dim` axes."""
+        from oarlock.sparse.storage import from_dense
+
+        return from_dense(self, self.ndim if sparse_dim is None else sparse_dim)
+
+    def to_sparse_csr(self: Any) -> Tensor:
+        """A matrix, or a batch of them, in compressed rows."""
+        return self.to_sparse_coo().to_sparse_csr()
 
     @property
     def requires_grad(self: Any) -> bool:
@@ -159,6 +187,19 @@ class Members:
     def inplace_version(self: Any) -> int:
         """How many in-place operations have changed the data."""
         return self._version_counter()[0]
+
+    @property
+    def grad_fn(self: Any) -> Any:
+        """The tape's record of the operation that made the tensor. A leaf has none."""
+        return None if self.is_leaf or self._edge is None else self._edge[0]
+
+    def get_device(self: Any) -> int:
+        """The number of the GPU that holds the data: -1, for the CPU."""
+        return -1
+
+    def is_same_shape(self: Any, y: Tensor) -> bool:
+        """Whether `y` has this tensor's shape."""
+        return self.shape == y.shape
 
     def dim(self: Any) -> int:
         """The number of axes."""

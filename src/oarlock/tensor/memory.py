@@ -43,9 +43,11 @@ def _reinterpreted_type(x: TensorType, *, dtype: DType) -> TensorType:
     return TensorType(dtype, (*x.shape[:-1], size // dtype.itemsize))
 
 
-@primitive(
-    Kind.HOST, _reinterpreted_type, write_back=lambda whole, part, *, dtype: reinterpret(part, dtype=whole.dtype)
-)
+def _written_back(whole: Tensor, part: Tensor, *, dtype: DType) -> Tensor:
+    return reinterpret(part, dtype=whole.dtype)
+
+
+@primitive(Kind.HOST, _reinterpreted_type, write_back=_written_back)
 def reinterpret(x: Array, *, dtype: DType) -> Array:
     """The same bytes as another dtype."""
     data = np.array(x, order="C")

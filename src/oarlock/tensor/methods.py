@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -26,10 +27,12 @@ _WRITING = """
     scale scatter scatter_add sigmoid sign sin sinc sinh sqrt square sub subtract tan tanh tril triu trunc
 """.split()  # noqa: SIM905
 """Their in-place forms keep the tensor's shape."""
-_REBINDING = ("cast", "flatten", "reshape", "squeeze", "t", "transpose", "unsqueeze")
+REBINDING = ("cast", "flatten", "reshape", "squeeze", "t", "transpose", "unsqueeze")
 """Their in-place forms give the tensor the result's shape and dtype."""
 _RECEIVERS = {"x", "input", "inputs", "arr", "condition", "abs", "sorted_sequence", "index"}
 """A function whose first parameter has one of these names is also a method."""
+_FROM_OTHER_PACKAGES = {"softmax": "nn.functional", "stft": "signal", "istft": "signal"}
+"""Methods whose packages are imported at their first call."""
 
 
 def _written(x: Tensor, result: Tensor) -> Tensor:
@@ -46,7 +49,7 @@ def _in_place(name: str, function: Function) -> Function:
     @functools.wraps(function)
     def in_place(*args: Any, **kwargs: Any) -> Tensor:
         x, *rest = args or (kwargs.pop(first),)
-        if name in _REBINDING:
+        if name in REBINDING:
             result = function(x, *rest, **kwargs)
             return x if result is x else mutation.rebind(x, result)
         # Through aliases, so that the gradient reads the old value rather than objecting to the write.
@@ -57,9 +60,23 @@ def _in_place(name: str, function: Function) -> Function:
     return in_place
 
 
+def _deferred(name: str, package: str) -> Function:
+    def method(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return _imported(name, package)(x, *args, **kwargs)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"`{package}.{name}` of this tensor."
+    return method
+
+
+@functools.cache
+def _imported(name: str, package: str) -> Function:
+    return with_extra_keywords(getattr(importlib.import_module(f"oarlock.{package}"), name))
+
+
 def public_functions(defined: Mapping[str, Any]) -> dict[str, Any]:
     """The functions as users call them, and their in-place forms."""
-    names = [name for name in (*_WRITING, *_REBINDING) if name in defined]
+    names = [name for name in (*_WRITING, *REBINDING) if name in defined]
     functions = {f"{name}_": _in_place(name, defined[name]) for name in names} | dict(defined)
     return {name: with_extra_keywords(f) if inspect.isfunction(f) else f for name, f in functions.items()}
 
@@ -69,6 +86,8 @@ def attach(functions: Mapping[str, Any]) -> None:
     for name, member in own_members().items():
         takes_keywords = inspect.isfunction(member) and name.startswith("new_")
         setattr(Tensor, name, with_extra_keywords(member) if takes_keywords else member)
+    for name, package in _FROM_OTHER_PACKAGES.items():
+        setattr(Tensor, name, _deferred(name, package))
     for name, function in functions.items():
         first = next(iter(inspect.signature(function).parameters), None) if callable(function) else None
         if first in _RECEIVERS and not hasattr(Tensor, name):

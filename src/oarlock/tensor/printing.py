@@ -53,12 +53,11 @@ def _elements(array: Array) -> str:
         return shown[-1]
 
     np.array2string(array, formatter={"all": remember}, **layout)
-    sign = " " if any(text.startswith("-") for text in shown) else ""
-    width = len(sign) + max((len(text.lstrip("-")) for text in shown), default=0)
+    width, has_signs = max(map(len, shown), default=0), any(text.startswith("-") for text in shown)
 
     def padded(item: Any) -> str:
         text = _number(item.item())
-        return (text if text.startswith("-") else sign + text).ljust(width)
+        return (f" {text}" if has_signs and len(text) < width and not text.startswith("-") else text).ljust(width)
 
     return np.array2string(array, formatter={"all": padded}, **layout)
 

@@ -14,7 +14,7 @@ from oarlock.core.symbolic import outward
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped, transposed
 from oarlock.ir import DTypeLike, as_dtype
-from oarlock.tensor.arguments import distinct_axes, integers, is_literal, tensor_list
+from oarlock.tensor.arguments import distinct_axes, integers, is_literal, is_several, tensor_list
 from oarlock.tensor.keywords import spread
 
 __all__ = [
@@ -250,7 +250,7 @@ def _rolled(x: Tensor, shift: Any, axis: int) -> Tensor:
 
 def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> Tensor:
     """The elements moved along axes, with those that fall off the end coming first. No axis means all, in order."""
-    amounts = list(shifts) if isinstance(shifts, list | tuple) or getattr(shifts, "ndim", 0) else [shifts]
+    amounts = list(shifts) if is_several(shifts) else [shifts]
     axes = [] if axis is None else integers(axis)
     if len(amounts) != max(len(axes), 1):
         raise ValueError(f"roll: {len(amounts)} shifts were given for {len(axes)} axes")

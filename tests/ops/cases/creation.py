@@ -5,7 +5,7 @@ import oarlock as paddle
 
 
 def _full(shape, fill_value, dtype=None):
-    default = {bool: "bool", complex: "complex64"}.get(type(fill_value), "float32")
+    default = {bool: "bool", complex: "complex128"}.get(type(fill_value), "float32")
     return np.full(shape, np.reshape(fill_value, ()), dtype or default)
 
 
@@ -50,7 +50,13 @@ CASES = [
     OpCase(
         paddle.full,
         expected=_full,
-        samples=[Call([2, 3], floats(1)), Call([2], 3), Call([2], True), Call([], 1j), Call([1], 2**40 + 1, "int64")],
+        samples=[
+            Call([2, 3], floats(1)),
+            Call([2], 3),
+            Call([2], True),
+            Call([], 1j, dtype="complex128"),
+            Call([1], 2**40 + 1, "int64"),
+        ],
         rejects=[(Call([2], floats(2)), ValueError, "one number")],
         gradients=0,
     ),

@@ -19,7 +19,7 @@ CASES = [
             getattr(paddle, name),
             expected,
             samples=[Call(SPECIAL[:, None], SPECIAL), Call(ints(3, 4, high=3), ints(4, high=3)), Call(ints(5), 4.5)],
-            rejects=[(Call(floats(2), floats(3)), ValueError, "do not broadcast")],
+            rejects=[(Call(floats(2), floats(3)), ValueError, "not broadcast")],
         )
         for name, expected in COMPARISONS.items()
     ],
