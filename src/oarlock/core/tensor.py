@@ -17,7 +17,10 @@ from oarlock.core.state import local
 from oarlock.ir import DType, TensorType, Value, dtypes
 
 if TYPE_CHECKING:
+    from oarlock.core.tensor_members import TensorMembers
     from oarlock.core.views import View
+else:
+    TensorMembers = object
 
 Array: TypeAlias = NDArray[Any]
 
@@ -39,7 +42,7 @@ def wrap(value: Any, edge: Edge | None = None) -> Tensor:
     return tensor
 
 
-class Tensor:
+class Tensor(TensorMembers):
     """An n-dimensional array that can record gradients."""
 
     _value: Any
