@@ -42,6 +42,10 @@ _SYNONYMS = {
     "n": ("num_rows",),
     "m": ("num_columns",),
     "device": ("place",),
+    "eps": ("epsilon",),
+    "lambd": ("threshold",),
+    "return_indices": ("return_mask",),
+    "modules": ("sublayers",),
 }
 """Each extra keyword, and the parameters that it may stand for. The first that a function has is meant."""
 
