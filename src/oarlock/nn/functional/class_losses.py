@@ -86,12 +86,14 @@ def checked_labels(label: Tensor, classes: int) -> Tensor:
 
 def _class_positions(scores: Tensor, label: Tensor, axis: int, ignore_index: int) -> tuple[Tensor, Tensor]:
     """Checked labels with `axis` kept, and which of them count."""
-    if not label.dtype.is_integer:
-        raise TypeError(f"class labels must be integers, not {label.dtype.label}; distributions need soft_label=True")
     shape: Any = replaced(scores.shape, axis, 1)
     wanted = shape if label.ndim == scores.ndim else shape[:axis] + shape[axis + 1 :]
-    expect_shape(label, wanted, f"the label of an input of shape {list(scores.shape)}")
-    label = astype(P.reshape(label, shape=shape), dtypes.int64)
+    expect_shape(label, wanted, f"without soft_label, the label of an input of shape {list(scores.shape)}")
+    given = P.reshape(label, shape=shape)
+    label = astype(given, dtypes.int64)
+    if given.dtype.is_inexact:
+        is_whole = P.floor(given) == given
+        label = P.require(label, is_whole, error="ValueError", problem="class labels must be whole numbers")
     counted = label != ignore_index
     return checked_labels(kept(counted, label), scores.shape[axis]), counted
 
@@ -114,7 +116,10 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     name: str | None = None,
 ) -> Tensor:
-    """Cross entropy of logits (or, without `use_softmax`, probabilities) with class numbers or distributions."""
+    """Cross entropy of logits (or, without `use_softmax`, probabilities) with class numbers or distributions.
+
+    As in Paddle, an unweighted mean leaves ignored labels out of its count only if `ignore_index` is not negative.
+    """
     check_reduction(reduction)
     if not input.ndim:
         raise ValueError("cross_entropy needs an input with an axis of classes")
@@ -122,7 +127,7 @@ def cross_entropy(
         raise ValueError("ignore_index cannot be used with soft_label=True")
     (input,) = autocast("cross_entropy", input)
     axis, label = normalize_axis(axis, input.ndim), as_tensor(label)
-    drops_axis = label.ndim < input.ndim
+    label_drops_axis = label.ndim < input.ndim
     weight = None if weight is None else _class_weights(weight, input, axis)
     counted = None
     if not soft_label and not (label_smoothing and label.dtype.is_inexact):
@@ -144,8 +149,9 @@ def cross_entropy(
     if weights is not None:
         losses = losses * weights
     if counted is not None:
-        losses, weights = kept(counted, losses), counted if weights is None else kept(counted, weights)
-    if drops_axis and reduction == "none":
+        losses = kept(counted, losses)
+        weights = kept(counted, weights) if weights is not None else counted if ignore_index >= 0 else None
+    if label_drops_axis and not label_smoothing and reduction == "none":
         losses = P.reshape(losses, shape=(*input.shape[:axis], *input.shape[axis + 1 :]))
     return reduced(losses, reduction, weights)
 
@@ -253,7 +259,7 @@ def multi_margin_loss(
     hinges = kept(P.positions(input.shape, 1) != label, P.positive_part(margin - picked(input, label, 1) + input) ** p)
     if weight is not None:
         hinges = hinges * looked_up(_class_weights(weight, input, 1), label)
-    return reduced(P.reduce_sum(hinges, axes=(1,)) / input.shape[1], reduction)
+    return reduced(sum_last(hinges) / input.shape[1], reduction)
 
 
 def multi_label_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:

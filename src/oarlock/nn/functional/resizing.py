@@ -12,7 +12,7 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.shapes import as_shape, as_size, expect_at_least
+from oarlock.core.shapes import as_shape, as_size, expect_at_least, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional import adaptive_pooling
@@ -171,6 +171,8 @@ def interpolate(
         sizes, scales = tuple(map(_scaled_size, spatial, factors)), scales if recompute_scale_factor else factors
     for extent in (*spatial, *sizes):
         expect_at_least(extent, 1, f"cannot resize {list(spatial)} to {list(sizes)}: every size must be positive")
+    if all(map(sizes_equal, spatial, sizes)):
+        return x._alias()
     if mode == "area":
         average = getattr(adaptive_pooling, f"adaptive_avg_pool{count}d")
         return P.move_axis(average(P.move_axis(x, -1, 1), sizes), 1, -1) if first_axis == 1 else average(x, sizes)

@@ -64,7 +64,7 @@ def ctc_loss(
 ) -> Tensor:
     """Connectionist temporal classification of `[time, batch, classes]` logits, which it normalizes itself.
 
-    A label too long for its input costs infinity, or nothing with `zero_infinity`, and has no gradient.
+    As in Paddle, a label too long for its input costs nothing. So, with `zero_infinity`, does one of no probability.
     `norm_by_times` divides each sequence's gradient, but not its loss, by its length.
     """
     expect_rank(log_probs, 3, "log_probs")
@@ -90,6 +90,9 @@ def ctc_loss(
     if norm_by_times:
         losses = _with_scaled_gradient(losses, 1 / astype(kept(input_lengths > 0, input_lengths, 1), losses.dtype))
     losses = kept(~(losses > -_IMPOSSIBLE / 2), losses, 0 if zero_infinity else math.inf)
+    must_part = ((slots & 1) == 1) & (slots > 1) & (slots < 2 * label_lengths) & ~may_skip
+    shortest = label_lengths + P.reduce_sum(astype(must_part, label_lengths.dtype), axes=(1,))
+    losses = kept(shortest <= input_lengths, losses)
     if reduction == "mean":
         losses = losses / astype(kept(label_lengths > 0, label_lengths, 1), losses.dtype)
     return astype(reduced(P.reshape(losses, shape=(batch,)), reduction), log_probs.dtype)

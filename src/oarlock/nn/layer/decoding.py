@@ -41,7 +41,15 @@ class BeamSearchDecoder:
         finished: Tensor
         lengths: Tensor
 
-    def __init__(self, cell: Any, start_token: int, end_token: int, beam_size: int, embedding_fn: Callable[..., Any] | None = None, output_fn: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self,
+        cell: Any,
+        start_token: int,
+        end_token: int,
+        beam_size: int,
+        embedding_fn: Callable[..., Any] | None = None,
+        output_fn: Callable[..., Any] | None = None,
+    ) -> None:
         if beam_size < 1:
             raise ValueError(f"beam_size must be positive, not {beam_size}")
         self.cell, self.start_token, self.end_token, self.beam_size = cell, start_token, end_token, beam_size
@@ -59,8 +67,13 @@ class BeamSearchDecoder:
         """The first inputs and states, and which beams have finished."""
         shape = (next(leaves(initial_cell_states)).shape[0], self.beam_size)
         states = map_leaves(functools.partial(_for_each_beam, beam_size=self.beam_size), initial_cell_states)
-        scores = kept(P.positions(shape, 1) == 0, P.filled(shape, 0, settings.default_dtype), _HOPELESS)  # all are alike
-        finished, inputs = P.filled(shape, False, dtypes.bool_), self._embedded(P.filled(shape, self.start_token, dtypes.int64))
+        scores = kept(
+            P.positions(shape, 1) == 0, P.filled(shape, 0, settings.default_dtype), _HOPELESS
+        )  # all are alike
+        finished, inputs = (
+            P.filled(shape, False, dtypes.bool_),
+            self._embedded(P.filled(shape, self.start_token, dtypes.int64)),
+        )
         return inputs, self.StateWrapper(states, scores, finished, P.filled(shape, 0, dtypes.int64)), finished
 
     def step(self, time: Tensor, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any, Any, Tensor]:
@@ -93,7 +106,16 @@ def _merged(x: Tensor) -> Tensor:
     return P.reshape(x, shape=(x.shape[0] * x.shape[1], *x.shape[2:]))
 
 
-def dynamic_decode(decoder: Any, inits: Any = None, max_step_num: int | None = None, output_time_major: bool = False, impute_finished: bool = False, is_test: bool = False, return_length: bool = False, **kwargs: Any) -> Any:
+def dynamic_decode(
+    decoder: Any,
+    inits: Any = None,
+    max_step_num: int | None = None,
+    output_time_major: bool = False,
+    impute_finished: bool = False,
+    is_test: bool = False,
+    return_length: bool = False,
+    **kwargs: Any,
+) -> Any:
     """Step a decoder until every sequence has finished, or through step number `max_step_num`, counted from 0.
 
     `is_test` only promises that no gradient is wanted, which needs no promise here.
@@ -117,7 +139,9 @@ def dynamic_decode(decoder: Any, inits: Any = None, max_step_num: int | None = N
 
     inputs, states, finished = call_user(decoder.initialize, inits)
     time, lengths = P.filled((1,), 0, dtypes.int64), P.filled(tuple(finished.shape), 0, dtypes.int64)
-    _, _, lengths, _, states, outputs = carry(is_running, advance, advance(time, finished, lengths, inputs, states, None))
+    _, _, lengths, _, states, outputs = carry(
+        is_running, advance, advance(time, finished, lengths, inputs, states, None)
+    )
     if hasattr(decoder, "finalize"):
         outputs, states = call_user(decoder.finalize, outputs, states, lengths)
     outputs = outputs if output_time_major else swap_batch_and_time(outputs)

@@ -131,13 +131,14 @@ class Transpose(BaseTransform):
 
 
 class Normalize(BaseTransform):
-    """See `normalize`."""
+    """See `normalize`. As in Paddle, a single number stands for three channels, even of a gray image."""
 
     def __init__(
         self, mean: Any = 0.0, std: Any = 1.0, data_format: str = "CHW", to_rgb: bool = False, keys: Keys = None
     ) -> None:
         super().__init__(keys)
-        self.mean, self.std, self.data_format, self.to_rgb = mean, std, data_format, to_rgb
+        self.mean, self.std = (item if np.ndim(item) else [item] * 3 for item in (mean, std))
+        self.data_format, self.to_rgb = data_format, to_rgb
 
     def _apply_image(self, img: Any) -> Any:
         return F.normalize(img, self.mean, self.std, self.data_format, self.to_rgb)

@@ -53,8 +53,8 @@ def normalize(img: Any, mean: Any, std: Any, data_format: str = "CHW", to_rgb: b
     is_first = _is_channels_first(data_format)
     if is_pil(img):
         img = np.asarray(img, np.float32)
-        img = np.atleast_3d(img).transpose(2, 0, 1) if is_first else np.atleast_3d(img)
-    mean, std = (np.asarray(item, np.float32).reshape((-1, 1, 1) if is_first else -1) for item in (mean, std))
+        img = img.transpose(2, 0, 1) if is_first and img.ndim == 3 else img
+    mean, std = (np.asarray(item, np.float32).reshape((-1, 1, 1) if is_first else (1, 1, -1)) for item in (mean, std))
     if to_rgb:
         img = img[..., ::-1, :, :] if is_first else img[..., ::-1]
     if isinstance(img, Tensor):
