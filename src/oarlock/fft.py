@@ -24,6 +24,7 @@ from oarlock.ir import Dim, DTypeLike, TensorType, dtypes
 from oarlock.tensor.arguments import distinct_axes
 from oarlock.tensor.elementary import select, widened
 from oarlock.tensor.keywords import with_extra_keywords
+from oarlock.utils.missing import module_getattr
 
 __all__ = [
     "fft",
@@ -198,3 +199,6 @@ def fftshift(x: Tensor, axes: Any = None, name: str | None = None) -> Tensor:
 def ifftshift(x: Tensor, axes: Any = None, name: str | None = None) -> Tensor:
     """Undo `fftshift`."""
     return _halves_exchanged(x, axes, odd_one_first=False)
+
+
+__getattr__ = module_getattr(__name__)

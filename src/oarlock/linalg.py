@@ -36,6 +36,7 @@ from oarlock.tensor.solvers import (
     triangular_solve,
 )
 from oarlock.tensor.solvers import inverse as inv
+from oarlock.utils.missing import module_getattr
 
 __all__ = [
     "cholesky",
@@ -80,3 +81,6 @@ __all__ = [
 ]
 
 globals().update({name: _FUNCTIONS.get(name) or _with_extra_keywords(globals()[name]) for name in __all__})
+
+
+__getattr__ = module_getattr(__name__)

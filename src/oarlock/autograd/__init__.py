@@ -4,6 +4,7 @@ from oarlock.autograd.derivatives import backward, grad
 from oarlock.autograd.matrices import hessian, jacobian
 from oarlock.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from oarlock.autograd.py_layer import PyLayer, PyLayerContext
+from oarlock.utils.missing import module_getattr
 
 Function = PyLayer
 
@@ -20,3 +21,6 @@ __all__ = [
     "no_grad",
     "set_grad_enabled",
 ]
+
+
+__getattr__ = module_getattr(__name__)

@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock.device import cuda
 from oarlock.device.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, CustomPlace, Place, XPUPlace, as_place
+from oarlock.utils.missing import module_getattr
 
 __all__ = [
     "CPUPlace",
@@ -81,3 +82,6 @@ def is_compiled_with_distribute() -> bool:
 def is_compiled_with_custom_device(device_type: str) -> bool:
     """Whether a plug-in device of this type exists."""
     return device_type in get_all_custom_device_type()
+
+
+__getattr__ = module_getattr(__name__)

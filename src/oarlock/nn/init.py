@@ -7,6 +7,7 @@ import numpy as np
 from oarlock.core.tensor import Tensor
 from oarlock.framework import initializers
 from oarlock.framework.initializers import calculate_gain
+from oarlock.utils.missing import module_getattr
 
 __all__ = [
     "calculate_gain",
@@ -100,3 +101,6 @@ def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """Fill as `Dirac` does."""
     return _filled(tensor, initializers.Dirac(groups))
+
+
+__getattr__ = module_getattr(__name__)

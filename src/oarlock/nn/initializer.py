@@ -2,3 +2,6 @@
 
 from oarlock.framework.initializers import *  # noqa: F403
 from oarlock.framework.initializers import __all__ as __all__
+from oarlock.utils.missing import module_getattr
+
+__getattr__ = module_getattr(__name__)

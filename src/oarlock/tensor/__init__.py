@@ -29,6 +29,7 @@ from oarlock.tensor.printing import *  # noqa: F403
 from oarlock.tensor.random import *  # noqa: F403
 from oarlock.tensor.reduction import *  # noqa: F403
 from oarlock.tensor.search import *  # noqa: F403
+from oarlock.utils.missing import module_getattr
 
 _MODULES = (attribute, creation, interchange, linalg, logic, manipulation, math, printing, random, reduction, search)
 FUNCTIONS = methods.public_functions({name: getattr(module, name) for module in _MODULES for name in module.__all__})
@@ -45,3 +46,6 @@ class _CallableModule(types.ModuleType):
 
 
 sys.modules[__name__].__class__ = _CallableModule
+
+
+__getattr__ = module_getattr(__name__)

@@ -17,6 +17,7 @@ from oarlock.core.settings import settings
 from oarlock.core.tensor import Array
 from oarlock.io import Dataset
 from oarlock.utils.download import get_path_from_url
+from oarlock.utils.missing import module_getattr
 from oarlock.vision.image import chosen_backend, from_pixels, get_image_backend, image_load
 
 __all__ = ["MNIST", "Cifar10", "Cifar100", "DatasetFolder", "FashionMNIST", "ImageFolder"]
@@ -219,3 +220,6 @@ class DatasetFolder(_Folder):
     def __getitem__(self, index: int) -> tuple[Any, int]:
         path, target = self.samples[index]
         return self._load(path), target
+
+
+__getattr__ = module_getattr(__name__)

@@ -25,6 +25,7 @@ from oarlock.nn.functional.resizing import clamped
 from oarlock.nn.functional.sampling import sampled
 from oarlock.nn.initializer import Normal
 from oarlock.nn.layer.layers import Layer
+from oarlock.utils.missing import module_getattr
 
 __all__ = ["DeformConv2D", "RoIAlign", "deform_conv2d", "nms", "roi_align", "yolo_box"]
 
@@ -264,3 +265,6 @@ def yolo_box(
         for item in (P.concatenate(low, high, axis=4), confidence * P.logistic(head[..., 5:]))
     )
     return boxes, scores
+
+
+__getattr__ = module_getattr(__name__)

@@ -10,5 +10,9 @@ from oarlock.incubate.autograd.functional import (
     prim_enabled,
     vjp,
 )
+from oarlock.utils.missing import module_getattr
 
 __all__ = ["Hessian", "Jacobian", "disable_prim", "enable_prim", "grad", "jvp", "prim_enabled", "vjp"]
+
+
+__getattr__ = module_getattr(__name__)
