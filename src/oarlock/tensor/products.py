@@ -6,15 +6,16 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.amp.policy import autocast
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.shapes import expect_equal, normalize_axis, size_min
+from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import transposed
 from oarlock.tensor import folds
 from oarlock.tensor.arguments import distinct_axes, integers, is_literal
+from oarlock.tensor.diagonals import diagonal
 from oarlock.tensor.lines import flat, grouped, length, with_axis
-from oarlock.tensor.matrices import diagonal_of
 from oarlock.tensor.scans import cumprod
 
 __all__ = [
@@ -66,19 +67,19 @@ def matmul(
 ) -> Tensor:
     """The matrix product over the last two axes; the others broadcast. A vector acts as a row or a column."""
     x = P.swap_last(x) if transpose_x and x.ndim > 1 else x
-    return operators.matmul(x, P.swap_last(y) if transpose_y and y.ndim > 1 else y)
+    return operators.matmul(*autocast("matmul", x, P.swap_last(y) if transpose_y and y.ndim > 1 else y))
 
 
 def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
     """`input @ mat2`."""
-    return operators.matmul(input, mat2)
+    return operators.matmul(*autocast("mm", input, mat2))
 
 
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The products of two equally long batches of matrices."""
     _expect_ranks("bmm", (x, y), (3, 3))
     expect_equal(length(x, 0), length(y, 0), f"bmm: the batches of a {x._type} and a {y._type} differ")
-    return operators.matmul(x, y)
+    return operators.matmul(*autocast("bmm", x, y))
 
 
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
@@ -193,14 +194,7 @@ def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_OF_THREE, name: str | 
 
 def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
     """The sum along a diagonal, `offset` above the main one, of two axes."""
-    if x.ndim < 2:
-        raise ValueError(f"trace: expected at least 2 dimensions, not {x.ndim}")
-    axes = distinct_axes([axis1, axis2], x.ndim)
-    skipped_axis = axes[offset > 0]
-    skipped = size_min(abs(offset), x.shape[skipped_axis])
-    x = P.narrow(x, skipped_axis, skipped, x.shape[skipped_axis] - skipped)
-    x = P.transpose(x, perm=(*(axis for axis in range(x.ndim) if axis not in axes), *axes))
-    return folds.fold(P.reduce_sum, diagonal_of(x), -1, keepdim=False)
+    return folds.fold(P.reduce_sum, diagonal(x, offset, axis1, axis2), -1, keepdim=False)
 
 
 def vander(x: Tensor, n: int | None = None, increasing: bool = False, name: str | None = None) -> Tensor:
