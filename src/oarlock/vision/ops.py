@@ -74,7 +74,7 @@ def deform_conv2d(
     expect_rank(x, 4, "the input")
     expect_rank(weight, 4, "the weight")
     (batch, channels, *spatial), (filters, each, *window) = x.shape, weight.shape
-    expect_equal(channels, each * groups, f"the input has {channels} channels but the weight takes {each * groups}")
+    expect_equal(channels, each * groups, f"a {weight._type} weight in {groups} groups does not fit a {x._type} input")
     expect_equal(channels % deformable_groups + filters % groups, 0, "the channels do not divide into the groups")
     stride, padding, dilation = as_pair(stride, "stride"), as_pair(padding, "padding", 0), as_pair(dilation, "dilation")
     padded = [size + 2 * margin for size, margin in zip(spatial, padding)]
@@ -173,7 +173,7 @@ def roi_align(
     starts, extents = corners[:, 2:], corners[:, :2] - corners[:, 2:]
     steps = (extents if aligned else P.maximum(extents, P.scalar(1, extents.dtype))) / as_tensor(bins, extents.dtype)
     if sampling_ratio > 0:
-        counts, most = P.filled(steps.shape, sampling_ratio, steps.dtype), (sampling_ratio, sampling_ratio)
+        counts, most = P.filled(steps._type.shape, sampling_ratio, steps.dtype), (sampling_ratio, sampling_ratio)
     else:
         counts = -P.floor(-steps)
         largest = P.maximum(P.reduce_max(astype(counts, dtypes.int64), axes=(0,)), P.scalar(1, dtypes.int64))

@@ -164,6 +164,7 @@ def gather_tree(ids, parents):
     return out
 
 
+TESTED_ELSEWHERE = [F.class_center_sample]
 A = np.array
 CASES = [
     OpCase(

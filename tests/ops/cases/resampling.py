@@ -148,7 +148,7 @@ def yolo_box(x, image_sizes, anchors, classes, threshold, stride):
     boxes, scores, grid = [], [], np.array(x.shape[:1:-1])
     for n, anchor, row, column in np.ndindex(*head.shape[:2], *x.shape[2:]):
         entry, image = head[n, anchor, :, row, column], image_sizes[n, ::-1]
-        center, confidence = (special.expit(entry[:2]) + [column, row]) / grid, special.expit(entry[4])
+        center, confidence = np.add(special.expit(entry[:2]), [column, row]) / grid, special.expit(entry[4])
         half = np.exp(entry[2:4]) * anchors[2 * anchor : 2 * anchor + 2] / (grid * stride) / 2
         box = np.r_[np.maximum((center - half) * image, 0), np.minimum((center + half) * image, image - 1)]
         boxes.append(box * (confidence >= threshold))

@@ -23,7 +23,7 @@ def _shared_heads(x: Tensor, heads: Any) -> Tensor:
     batch, own, length, size = x.shape
     if sizes_equal(own, heads):
         return x
-    expect_equal(heads % own, 0, f"{heads} query heads cannot share {own} key and value heads")
+    expect_equal(heads % own, 0, f"the query's heads cannot share {x._type.shape[1]} key and value heads")
     grouped = P.broadcast(x[:, :, None], shape=(batch, own, heads // own, length, size))
     return P.reshape(grouped, shape=(batch, heads, length, size))
 
@@ -57,7 +57,7 @@ def scaled_dot_product_attention(
     k, v = _shared_heads(k, q.shape[1]), _shared_heads(v, q.shape[1])
     scores = (q * (1 / P.sqrt(P.scalar(q.shape[3], q.dtype)) if scale is None else scale)) @ P.swap_last(k)
     if is_causal:
-        scores = kept(P.positions(scores.shape, 3) <= P.positions(scores.shape, 2), scores, -math.inf)
+        scores = kept(P.positions(scores._type.shape, 3) <= P.positions(scores._type.shape, 2), scores, -math.inf)
     if attn_mask is None:
         weights = softmax(scores)
     else:

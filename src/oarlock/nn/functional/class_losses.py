@@ -11,15 +11,18 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.shapes import expect_at_least, normalize_axis
+from oarlock.core.random import key_for, uniform
+from oarlock.core.shapes import as_size, expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
 from oarlock.nn.functional.arguments import expect_rank, widened
 from oarlock.nn.functional.loss_reduction import check_reduction, expect_shape, kept, reduced, sum_last, total
+from oarlock.tensor.sorting import argsort
 
 __all__ = [
     "adaptive_log_softmax_with_loss",
+    "class_center_sample",
     "cross_entropy",
     "dice_loss",
     "hsigmoid_loss",
@@ -63,7 +66,7 @@ def picked(x: Tensor, positions: Tensor, axis: int) -> Tensor:
 
 def _hard_cross_entropy_vjp(grad: Tensor, logits: Tensor, label: Tensor, axis: int) -> Tensor:
     wide, peak, log_sum = _softmax_terms(logits, axis)
-    is_label = P.equal(P.positions(logits.shape, axis), label)
+    is_label = P.equal(P.positions(logits._type.shape, axis), label)
     return astype((P.exp(wide - peak - log_sum) - P.cast(is_label, dtype=wide.dtype)) * widened(grad), logits.dtype)
 
 
@@ -136,7 +139,7 @@ def cross_entropy(
         losses = _hard_cross_entropy(input, label, axis=axis) if use_softmax else -_safe_log(picked(input, label, axis))
         weights = None if weight is None else looked_up(weight, label)
     else:
-        label = astype(label if counted is None else P.positions(input.shape, axis) == label, input.dtype)
+        label = astype(label if counted is None else P.positions(input._type.shape, axis) == label, input.dtype)
         expect_shape(label, input.shape, "a soft label")
         if label_smoothing:
             label = (1 - label_smoothing) * label + label_smoothing / input.shape[axis]
@@ -239,9 +242,24 @@ def margin_cross_entropy(
     cosine = picked(logits, label, 1)
     angle = P.atan2(P.sqrt(1 - cosine * cosine), cosine)
     penalized = P.cos(margin1 * angle + margin2) - margin3
-    logits = scale * P.where(P.positions(logits.shape, 1) == label, penalized, logits)
+    logits = scale * P.where(P.positions(logits._type.shape, 1) == label, penalized, logits)
     loss = reduced(_hard_cross_entropy(logits, label, axis=1), reduction or "none")
     return (loss, P.exp(log_probabilities(logits, 1))) if return_softmax else loss
+
+
+def class_center_sample(label: Tensor, num_classes: int, num_samples: int, group: Any = None) -> tuple[Tensor, Tensor]:
+    """The labels renumbered, and the classes that they number: those present, then random ones up to `num_samples`."""
+    if group not in (None, False):
+        raise NotImplementedError("class_center_sample does not split classes across a group of processes")
+    if not 0 < num_samples <= num_classes:
+        raise ValueError(f"num_samples must be between 1 and {num_classes}, not {num_samples}")
+    expect_rank(label, 1, "the label")
+    classes, absent = checked_labels(label, num_classes), P.filled((num_classes,), 0, dtypes.int64)
+    present = P.scatter(absent, classes, P.filled(label._type.shape, 1, dtypes.int64), axis=0, accumulate=False)
+    draws = uniform(key_for(), shape=(num_classes,), dtype=dtypes.float32)
+    count = as_size(P.maximum(total(present), P.scalar(num_samples, dtypes.int64)))
+    chosen = argsort(kept(present == 0, draws, -1), stable=True)[:count]
+    return astype(looked_up(P.cumulative_sum(present, axis=0) - 1, classes), label.dtype), astype(chosen, label.dtype)
 
 
 def multi_margin_loss(
@@ -256,7 +274,9 @@ def multi_margin_loss(
     """The hinge loss of the label's score against each other class, to the power `p`."""
     expect_rank(input, 2, "the input")
     label = checked_labels(P.reshape(label, shape=(input.shape[0], 1)), input.shape[1])
-    hinges = kept(P.positions(input.shape, 1) != label, P.positive_part(margin - picked(input, label, 1) + input) ** p)
+    hinges = kept(
+        P.positions(input._type.shape, 1) != label, P.positive_part(margin - picked(input, label, 1) + input) ** p
+    )
     if weight is not None:
         hinges = hinges * looked_up(_class_weights(weight, input, 1), label)
     return reduced(sum_last(hinges) / input.shape[1], reduction)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
@@ -16,7 +18,7 @@ def check_reduction(reduction: str, *extra: str) -> None:
         raise ValueError(f"reduction must be one of {allowed}, not {reduction!r}")
 
 
-def expect_shape(tensor: Tensor, shape: list[int], what: str) -> None:
+def expect_shape(tensor: Tensor, shape: Sequence[Any], what: str) -> None:
     problem = f"{what} must have shape {list(shape)}, not {list(tensor.shape)}"
     for given, wanted in [(tensor.ndim, len(shape)), *zip(tensor.shape, shape)]:
         expect_equal(given, wanted, problem)

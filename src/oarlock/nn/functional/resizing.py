@@ -124,7 +124,7 @@ def _scaled_size(size: Any, scale: float) -> Any:
 
 
 def _for_each_axis(given: Any, count: int, what: str) -> list[Any]:
-    items = list(given) if isinstance(given, list | tuple) or getattr(given, "ndim", 0) else [given] * count
+    items = list(given) if isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0 else [given] * count
     if len(items) != count:
         raise ValueError(f"{what} needs one entry for each of the {count} spatial axes, but has {len(items)}")
     return items

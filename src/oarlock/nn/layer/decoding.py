@@ -82,7 +82,7 @@ class BeamSearchDecoder:
         logits, cell_states = call_user(self.cell, *map_leaves(_merged, (inputs, states.cell_states)), **kwargs)
         logits = P.reshape(logits, shape=(batch, beams, *logits.shape[1:]))
         logs = log_probabilities(logits if self.output_fn is None else call_user(self.output_fn, logits), 2)
-        only_end = kept(P.positions(logs.shape, 2) == self.end_token, P.scalar(0, logs.dtype), _HOPELESS)
+        only_end = kept(P.positions(logs._type.shape, 2) == self.end_token, P.scalar(0, logs.dtype), _HOPELESS)
         totals, words = states.log_probs[..., None] + where_rows(states.finished, only_end, logs), logs.shape[2]
         scores, best = topk(P.reshape(totals, shape=(batch, beams * words)), beams)
         parents, tokens = best // words, best % words

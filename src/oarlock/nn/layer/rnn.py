@@ -52,7 +52,8 @@ def _within_length(steps: int, sequence_length: Tensor) -> Tensor:
 
 def _run(step: Callable[[Any, Any], Any], inputs: Any, states: Any, sequence_length: Any, reverse: bool) -> Any:
     """Scan over time-major inputs. A sequence's states stand still outside its length."""
-    slices, last = list(leaves(inputs)), []
+    slices = list(leaves(inputs))
+    last: list[Any] = []  # the latest step's results, whose nesting the scan's results get
     if sequence_length is not None:
         expect_shape(as_tensor(sequence_length), slices[0].shape[1:2], "sequence_length")
         slices.append(_within_length(slices[0].shape[0], sequence_length))
@@ -79,13 +80,15 @@ def _run_cell(
 ) -> Any:
     if not time_major:
         inputs = swap_batch_and_time(inputs)
-    if states is None:
-        states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=1)
     if _is_plain(cell) and not kwargs:
         observe(cell)
         step, inputs = cell.stepper(), cell.project(inputs)
+        if states is not None:  # in mixed precision they may be narrower than what a step makes of them
+            states = map_leaves(lambda state: as_tensor(state, inputs.dtype), states)
     else:
         step = functools.partial(cell, **kwargs)
+    if states is None:
+        states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=1)
     outputs, states = _run(step, inputs, states, sequence_length, reverse)
     return outputs if time_major else swap_batch_and_time(outputs), states
 

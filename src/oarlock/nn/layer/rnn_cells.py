@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.pytree import leaves, map_leaves
+from oarlock.core.settings import settings
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.functional.rnn import gru_gates, lstm_gates
@@ -46,8 +47,9 @@ class RNNCellBase(Layer):
         """Constant states, nested like `state_shape`, for the batch of `batch_ref`."""
         reference = next(leaves(batch_ref))
         if dtype is None:
-            weights = self.parameters()
-            dtype = getattr(self, "state_dtype", None) or (weights[0].dtype if weights else "float32")
+            dtype = getattr(
+                self, "state_dtype", reference.dtype if reference.dtype.is_inexact else settings.default_dtype
+            )
 
         def fill(shape: Any, dtype: Any) -> Any:
             if isinstance(shape, dict):
