@@ -91,7 +91,7 @@ def _class_positions(scores: Tensor, label: Tensor, axis: int, ignore_index: int
     """Checked labels with `axis` kept, and which of them count."""
     shape: Any = replaced(scores.shape, axis, 1)
     wanted = shape if label.ndim == scores.ndim else shape[:axis] + shape[axis + 1 :]
-    expect_shape(label, wanted, f"without soft_label, the label of an input of shape {list(scores.shape)}")
+    expect_shape(label, wanted, f"without soft_label, the label of an input of shape {list(scores._type.shape)}")
     given = P.reshape(label, shape=shape)
     label = astype(given, dtypes.int64)
     if given.dtype.is_inexact:

@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
+from oarlock.core.recording import inward
 from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.arguments import widened
@@ -19,7 +20,7 @@ def check_reduction(reduction: str, *extra: str) -> None:
 
 
 def expect_shape(tensor: Tensor, shape: Sequence[Any], what: str) -> None:
-    problem = f"{what} must have shape {list(shape)}, not {list(tensor.shape)}"
+    problem = f"{what} must have shape {list(inward(tuple(shape)))}, not {list(tensor._type.shape)}"
     for given, wanted in [(tensor.ndim, len(shape)), *zip(tensor.shape, shape)]:
         expect_equal(given, wanted, problem)
 

@@ -170,7 +170,7 @@ def interpolate(
             raise ValueError(f"scale_factor must be positive, not {factors}")
         sizes, scales = tuple(map(_scaled_size, spatial, factors)), scales if recompute_scale_factor else factors
     for extent in (*spatial, *sizes):
-        expect_at_least(extent, 1, f"cannot resize {list(spatial)} to {list(sizes)}: every size must be positive")
+        expect_at_least(extent, 1, "interpolate: the old and the new sizes must be positive")
     if all(map(sizes_equal, spatial, sizes)):
         return x._alias()
     if mode == "area":

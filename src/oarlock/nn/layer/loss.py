@@ -264,15 +264,10 @@ class CTCLoss(_Loss, function=F.ctc_loss):
     def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
         self._remember(None, reduction, blank=blank, zero_infinity=zero_infinity)
 
-    def forward(
-        self,
-        log_probs: Tensor,
-        labels: Tensor,
-        input_lengths: Tensor,
-        label_lengths: Tensor,
-        norm_by_times: bool = False,
-    ) -> Any:  # type: ignore[override]
-        return super().forward(log_probs, labels, input_lengths, label_lengths, norm_by_times=norm_by_times)
+    def forward(self, *tensors: Any, **named: Any) -> Any:
+        if len(tensors) == 5:  # the function takes it after the options
+            tensors, named["norm_by_times"] = tensors[:4], tensors[4]
+        return super().forward(*tensors, **named)
 
 
 class HSigmoidLoss(Layer):
