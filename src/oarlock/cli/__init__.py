@@ -12,6 +12,7 @@ from oarlock.version import full_version
 
 COMMANDS = {
     "run": "run a Paddle script, with `import paddle` giving oarlock",
+    "inspect": "describe a saved model: its inputs, outputs, size and operations",
     "demo": "train a small CNN on real MNIST digits",
     "check": "list the Paddle names in a project that oarlock lacks, without running it",
 }

@@ -46,11 +46,13 @@ def _is_state_dict(item: Any) -> bool:
     )
 
 
-def write_checkpoint(stream: BinaryIO, item: Any, protocol: int) -> None:
+def write_checkpoint(stream: BinaryIO, item: Any, protocol: int, *, with_names: bool = True) -> None:
+    """A static program's variables are saved under their own names, and need no table of them."""
     if _is_state_dict(item):
         tensors = {key: value for key, value in item.items() if isinstance(value, Tensor)}
         item = {**item, **{key: _as_stored(tensor._array("saves a tensor")) for key, tensor in tensors.items()}}
-        item[NAME_TABLE] = {key: tensor.name for key, tensor in tensors.items()}
+        if with_names:
+            item[NAME_TABLE] = {key: tensor.name for key, tensor in tensors.items()}
         if protocol < 4:
             _cut_large_arrays(item)
     _Pickler(stream, protocol).dump(item)

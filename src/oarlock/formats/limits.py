@@ -6,5 +6,5 @@ MOST_BLOCK_DEPTH = 32
 MOST_OBJECT_DEPTH = 100
 MOST_DIMENSIONS = 16
 MOST_ELEMENTS = 2**40
-MOST_COMPUTED_BYTES = 2**32
-"""Of one tensor whose size a stored program decides, unless the program's inputs or weights are as large."""
+MOST_COMPUTED_BYTES = 2**35
+"""Of one tensor that a stored program computes."""

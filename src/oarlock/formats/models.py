@@ -108,6 +108,8 @@ def read_program(path: Path) -> StoredProgram:
 def parse_weights(program: StoredProgram, stream: BinaryIO, source: str) -> dict[str, Array]:
     """The program's weights by name, each checked against its declared type."""
     weights, expected = {}, program.saved_weights()
+    if not expected:
+        return {}
     mismatch = f"these are not the weights of {program.source}"
     with reading(source):
         records = read_records(stream)

@@ -34,14 +34,18 @@ def _check_options(action: str, options: dict[str, Any], *known: str) -> None:
         raise ValueError(f"{action} has no option {min(unknown)!r}; it takes {', '.join(known)}")
 
 
+def checked_protocol(protocol: Any) -> int:
+    if type(protocol) is not int or not 2 <= protocol <= 4:
+        raise ValueError(f"the pickle protocol must be 2, 3 or 4, not {protocol!r}")
+    return protocol
+
+
 def save(obj: Any, path: Any, protocol: int = 4, **configs: Any) -> None:
     """Write a state dict, a tensor or nested objects to a file, atomically, or to a binary stream."""
     from oarlock.nn.layer.layers import Layer
 
     _check_options("save", configs, "use_binary_format", "pickle_protocol")
-    protocol, target = configs.get("pickle_protocol") or protocol, _checked_target(path, "save")
-    if type(protocol) is not int or not 2 <= protocol <= 4:
-        raise ValueError(f"the pickle protocol must be 2, 3 or 4, not {protocol!r}")
+    protocol, target = checked_protocol(configs.get("pickle_protocol") or protocol), _checked_target(path, "save")
     if isinstance(target, str) and not os.path.basename(target):
         raise ValueError(f"{target!r} has no file name; save to a path such as 'folder/model.pdparams'")
     if any(isinstance(item, Layer) for item in (obj.values() if isinstance(obj, dict) else [obj])):

@@ -1,0 +1,144 @@
+"""What a predictor is made from."""
+
+from __future__ import annotations
+
+import enum
+import io
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.formats.models import PathLike, StoredModel, parse_program, parse_weights, read_model
+
+__all__ = ["Config", "PlaceType", "PrecisionType"]
+
+
+class PrecisionType(enum.Enum):
+    """The precisions that Paddle's accelerator options name."""
+
+    Float32 = 0
+    Int8 = 1
+    Half = 2
+    Bfloat16 = 3
+
+
+class PlaceType(enum.Enum):
+    """The kinds of device."""
+
+    UNK = -1
+    CPU = 0
+    GPU = 1
+    XPU = 2
+    CUSTOM = 4
+
+
+def _switch(name: str, value: bool | None = None) -> Callable[..., None]:
+    def change(self: Config, x: bool = True) -> None:
+        """Set a switch that can be read back. The compiler does the same whatever it says."""
+        self._switches[name] = bool(x) if value is None else value
+
+    return change
+
+
+def _reading(name: str, default: bool = False) -> Callable[..., bool]:
+    return lambda self: self._switches.get(name, default)
+
+
+def _hint(self: Config, *args: Any, **kwargs: Any) -> None:
+    """Advice for Paddle's own passes and caches, which have no counterpart here."""
+
+
+def _unavailable(what: str) -> Callable[..., None]:
+    def refuse(self: Config, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(f"the predictor runs generated code on the CPU, and has no {what}")
+
+    return refuse
+
+
+class Config:
+    """Names a saved model: by its two files, by its folder and prefix, or by one path of any kind."""
+
+    Precision = PrecisionType
+
+    def __init__(self, model: PathLike | Config | None = None, params_file: PathLike | None = None) -> None:
+        self._program = self._weights = ""
+        self._buffers: tuple[bytes, bytes] | None = None
+        self._switches: dict[str, bool] = {}
+        self._threads: int | None = None
+        if isinstance(model, Config):
+            vars(self).update(vars(model), _switches=dict(model._switches))
+        elif model is not None:
+            self.set_model(model, params_file)
+
+    def set_model(self, model: PathLike, params_file: PathLike | None = None) -> None:
+        self._program, self._weights, self._buffers = os.fspath(model), os.fspath(params_file or ""), None
+        if self._weights and os.path.isdir(self._program) and not os.path.isfile(self._weights):
+            self._program, self._weights = os.path.join(self._program, self._weights), ""
+
+    def set_prog_file(self, path: PathLike) -> None:
+        self._program = os.fspath(path)
+
+    def set_params_file(self, path: PathLike) -> None:
+        self._weights = os.fspath(path)
+
+    def set_model_buffer(self, program: bytes, program_size: int, params: bytes, params_size: int) -> None:
+        """Take the contents of the two files from memory."""
+        first, second = (part.encode() if isinstance(part, str) else bytes(part) for part in (program, params))
+        self._buffers = first[:program_size], second[:params_size]
+
+    def prog_file(self) -> str:
+        return "" if self.model_dir() else self._program
+
+    def params_file(self) -> str:
+        return self._weights
+
+    def model_dir(self) -> str:
+        return self._program if os.path.isdir(self._program) else ""
+
+    def model_from_memory(self) -> bool:
+        return self._buffers is not None
+
+    def set_cpu_math_library_num_threads(self, count: int) -> None:
+        """The most threads that one run may use."""
+        if count < 1:
+            raise ValueError(f"the number of threads must be positive, not {count}")
+        self._threads = int(count)
+
+    def cpu_math_library_num_threads(self) -> int:
+        return self._threads or 1
+
+    def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: Any = None) -> None:
+        """Like a CPU build of Paddle, this says that it cannot, and goes on."""
+        warnings.warn("the predictor runs on the CPU only", stacklevel=2)
+
+    def summary(self) -> str:
+        """The settings, one on each line."""
+        rows = {"model": self._program, "weights": self._weights, "threads": self._threads or "all", **self._switches}
+        return "\n".join(f"{name:<24}{value}" for name, value in rows.items())
+
+    def _read(self) -> StoredModel:
+        if self._buffers is not None:
+            program = parse_program(self._buffers[0], "the program in memory")
+            return StoredModel(program, parse_weights(program, io.BytesIO(self._buffers[1]), "the weights in memory"))
+        if not self._program:
+            raise ValueError("the Config names no model; pass its files to Config, or call set_model")
+        return read_model(self._program, self._weights or None)
+
+    switch_ir_optim, ir_optim = _switch("ir_optim"), _reading("ir_optim", True)
+    enable_onednn = enable_mkldnn = _switch("onednn", True)
+    disable_onednn = disable_mkldnn = _switch("onednn", False)
+    onednn_enabled = mkldnn_enabled = _reading("onednn", True)
+    disable_glog_info, glog_info_disabled = _switch("quiet", True), _reading("quiet")
+    enable_new_ir, new_ir_enabled = _switch("new_ir"), _reading("new_ir", True)
+    enable_memory_optim, enable_new_executor = _switch("memory_optim"), _switch("new_executor")
+    switch_use_feed_fetch_ops, use_feed_fetch_ops_enabled = _switch("feed_fetch_ops"), _reading("feed_fetch_ops")
+    switch_specify_input_names, specify_input_name = _switch("input_names"), _reading("input_names")
+    use_gpu = use_xpu = tensorrt_engine_enabled = onnxruntime_enabled = _reading("accelerator")
+    disable_gpu = disable_onnxruntime = delete_pass = set_optimization_level = set_optim_cache_dir = _hint
+    set_mkldnn_cache_capacity = set_onednn_cache_capacity = set_mkldnn_op = set_onednn_op = enable_cinn = _hint
+    disable_mkldnn_fc_passes = disable_onednn_fc_passes = _hint
+    enable_tensorrt_engine, enable_onnxruntime = _unavailable("TensorRT engine"), _unavailable("ONNX Runtime engine")
+    enable_xpu = enable_custom_device = _unavailable("support for other devices")
+    enable_mkldnn_bfloat16 = enable_onednn_bfloat16 = _unavailable("bfloat16 mode")
+    enable_mkldnn_int8 = enable_onednn_int8 = _unavailable("int8 mode")

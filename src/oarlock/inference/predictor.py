@@ -1,0 +1,171 @@
+"""Runs a saved model with frozen weights."""
+
+from __future__ import annotations
+
+import copy
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.conversion import as_tensor
+from oarlock.core.state import effect, grad_mode, unrecorded
+from oarlock.core.tensor import Array, Tensor
+from oarlock.formats.program import StoredTensor
+from oarlock.inference.config import Config
+from oarlock.inference.freezing import frozen
+from oarlock.inference.runner import Runner, check_inputs
+from oarlock.inference.translation import Translator
+from oarlock.ir import as_dtype
+
+__all__ = ["DataType", "Handle", "Predictor", "PredictorPool", "create_predictor", "get_num_bytes_of_data_type"]
+
+
+class DataType(enum.Enum):
+    """The element types of inputs and outputs."""
+
+    FLOAT32 = 0
+    INT64 = 1
+    INT32 = 2
+    UINT8 = 3
+    INT8 = 4
+    FLOAT16 = 5
+    BOOL = 6
+    FLOAT64 = 7
+    BFLOAT16 = 8
+
+
+def get_num_bytes_of_data_type(dtype: DataType) -> int:
+    """The size of one element."""
+    return as_dtype(dtype.name.lower()).itemsize
+
+
+class Handle:
+    """One input or output of a predictor."""
+
+    def __init__(self, name: str, declared: Any) -> None:
+        self._name = name
+        self._declared: StoredTensor = declared
+        self._tensor: Tensor | None = None
+
+    def reshape(self, shape: Sequence[int]) -> None:
+        """Announce the shape of the next data. That is optional, as the data brings its own."""
+        self._declared, self._tensor = self._declared._replace(shape=tuple(shape)), None
+
+    def copy_from_cpu(self, data: Array) -> None:
+        """Set the data to a copy of an array."""
+        if not isinstance(data, np.ndarray):
+            raise TypeError(f"copy_from_cpu takes a NumPy array, not {type(data).__name__}")
+        with unrecorded():
+            self._tensor = as_tensor(data)
+
+    def share_external_data(self, data: Tensor) -> None:
+        """Set the data to a tensor's, without a copy."""
+        if not isinstance(data, Tensor):
+            raise TypeError(f"share_external_data takes a Tensor, not {type(data).__name__}")
+        self._tensor = data
+
+    def copy_to_cpu(self) -> Array:
+        """A copy of the data."""
+        with unrecorded():
+            return self._data("run the predictor first").numpy()
+
+    def shape(self) -> list[int]:
+        return list(self._declared.shape if self._tensor is None else self._tensor._value.shape)
+
+    def type(self) -> DataType:
+        return DataType[(self._declared.dtype if self._tensor is None else as_dtype(self._tensor._value.dtype)).name]
+
+    def _data(self, advice: str) -> Tensor:
+        if self._tensor is None:
+            raise ValueError(f"{self._name!r} has no data yet; {advice}")
+        return self._tensor
+
+
+class Predictor:
+    """A compiled model with its own inputs and outputs. Give each thread a `clone`."""
+
+    def __init__(self, config: Config) -> None:
+        if not isinstance(config, Config):
+            raise TypeError(f"a predictor is made from a Config, not a {type(config).__name__}")
+        program, arrays = frozen(config._read())
+        translate = Translator(program)
+
+        def model(*inputs: Tensor) -> list[Tensor]:
+            check_inputs(program, inputs)
+            return translate(inputs, {name: P.from_array(array) for name, array in arrays.items()})
+
+        self._program, self._runner, self._threads = program, Runner(model, "predictor"), config._threads
+        self._make_handles()
+
+    def _make_handles(self) -> None:
+        self._inputs, self._outputs = (
+            [Handle(name, self._program.types.get(variable)) for name, variable in ports]
+            for ports in (self._program.inputs, self._program.outputs)
+        )
+
+    def get_input_names(self) -> list[str]:
+        return [handle._name for handle in self._inputs]
+
+    def get_output_names(self) -> list[str]:
+        return [handle._name for handle in self._outputs]
+
+    def get_input_handle(self, name: str) -> Handle:
+        return _named(self._inputs, name, "input")
+
+    def get_output_handle(self, name: str) -> Handle:
+        return _named(self._outputs, name, "output")
+
+    def run(self, inputs: Sequence[Tensor] | None = None) -> Any:
+        """Run on the input handles' data; or on a list of tensors, which gives a list of tensors."""
+        effect("runs a predictor")
+        with unrecorded(), grad_mode(False):
+            if inputs is None:
+                tensors = [handle._data("give its handle some with copy_from_cpu") for handle in self._inputs]
+            else:
+                tensors = [as_tensor(item) for item in inputs]
+                check_inputs(self._program, tensors)
+            outputs = self._runner(tensors)
+        for handle, output in zip(self._outputs, outputs):
+            handle._tensor = output
+        return True if inputs is None else outputs
+
+    def clone(self) -> Predictor:
+        """A predictor with its own handles, which shares this one's weights and compiled code."""
+        twin = copy.copy(self)
+        twin._make_handles()
+        return twin
+
+    def clear_intermediate_tensor(self) -> None:
+        """Nothing to do: no intermediate result outlives a run."""
+
+    def try_shrink_memory(self) -> int:
+        """The number of bytes that were freed, which is 0 for the same reason."""
+        return 0
+
+
+def _named(handles: list[Handle], name: str, role: str) -> Handle:
+    for handle in handles:
+        if handle._name == name:
+            return handle
+    raise ValueError(f"the model has no {role} named {name!r}; its {role}s are {[h._name for h in handles]}")
+
+
+def create_predictor(config: Config) -> Predictor:
+    """Load the model that `config` names. It is compiled when it first runs."""
+    return Predictor(config)
+
+
+class PredictorPool:
+    """Clones of one predictor, for as many threads."""
+
+    def __init__(self, config: Config, size: int = 1) -> None:
+        if size < 1:
+            raise ValueError(f"a pool needs at least one predictor, not {size}")
+        first = Predictor(config)
+        self._predictors = [first, *[first.clone() for _ in range(size - 1)]]
+
+    def retrieve(self, index: int) -> Predictor:
+        return self._predictors[index]

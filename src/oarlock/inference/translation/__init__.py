@@ -1,0 +1,14 @@
+"""Turns a stored program into calls of the API. Importing a module of rules adds them to the table."""
+
+from oarlock.inference.translation import (  # noqa: F401
+    arithmetic,
+    control,
+    creation,
+    detection,
+    movement,
+    networks,
+    recurrent,
+)
+from oarlock.inference.translation.translator import Translator, unsupported_operations
+
+__all__ = ["Translator", "unsupported_operations"]

@@ -1,0 +1,166 @@
+"""Saving and loading the variables of static programs, and loading saved models as programs."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from oarlock.core.conversion import as_tensor
+from oarlock.core.state import unrecorded
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.formats.atomic import write_files
+from oarlock.formats.checkpoints import write_checkpoint
+from oarlock.formats.errors import FormatError
+from oarlock.formats.models import MissingModel, PathLike, StoredModel, parse_program, parse_weights, read_model
+from oarlock.formats.program import StoredProgram
+from oarlock.framework import io as checkpoints
+from oarlock.framework.parameter import Parameter
+from oarlock.ir import TensorType
+from oarlock.ir.sizes import fresh_symbol
+from oarlock.static.program import Program, program_guard
+
+__all__ = [
+    "load",
+    "load_from_file",
+    "load_inference_model",
+    "load_program_state",
+    "save",
+    "save_to_file",
+    "set_program_state",
+]
+
+
+def _prefix(model_path: PathLike) -> str:
+    path = os.fspath(model_path)
+    if not os.path.basename(path):
+        raise ValueError(f"{path!r} has no file name; give a prefix such as 'folder/model'")
+    stem, suffix = os.path.splitext(path)
+    return stem if suffix in (".pdparams", ".pdopt", ".pdmodel", ".json") else path
+
+
+def _check_program(program: Any) -> None:
+    if not isinstance(program, Program):
+        raise TypeError(f"expected a Program, not {type(program).__name__}")
+
+
+def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:
+    """Write the parameters to `model_path.pdparams`, and the other persistable variables to `model_path.pdopt`."""
+    _check_program(program)
+    protocol = checkpoints.checked_protocol(configs.pop("pickle_protocol", protocol))
+    if configs:
+        raise ValueError(f"static.save has no option {min(configs)!r}")
+    writers = {}
+    for suffix, mode in ((".pdparams", "param"), (".pdopt", "opt")):
+        state = program.state_dict(mode)
+        writers[Path(_prefix(model_path) + suffix)] = functools.partial(
+            write_checkpoint, item=state, protocol=protocol, with_names=False
+        )
+    with unrecorded():
+        write_files(writers)
+
+
+def load_program_state(model_path: PathLike, var_list: Sequence[Tensor] | None = None) -> dict[str, Array]:
+    """The arrays that `save` wrote, or a saved model's weights, by name. `var_list` picks some of them."""
+    prefix = _prefix(model_path)
+    files = [path for path in (f"{prefix}.pdparams", f"{prefix}.pdopt") if os.path.isfile(path)]
+    state: dict[str, Array] = {}
+    for path in files:
+        found = checkpoints.load(path, return_numpy=True)
+        if not isinstance(found, dict):
+            raise FormatError(path, "the file does not hold variables by name")
+        state |= found
+    if not files:
+        try:
+            state = read_model(model_path).weights
+        except MissingModel:
+            raise MissingModel(f"there is neither {prefix}.pdparams nor a saved model at {prefix}") from None
+    if var_list is None:
+        return state
+    _check_complete(state, var_list, model_path)
+    return {variable.name: state[variable.name] for variable in var_list}
+
+
+def _check_complete(state: Mapping[str, Any], variables: Sequence[Tensor], source: PathLike) -> None:
+    if missing := [variable.name for variable in variables if variable.name not in state]:
+        raise FormatError(source, f"the checkpoint lacks the variables {', '.join(missing)}")
+
+
+def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
+    """Give the program's variables the arrays of the same names."""
+    _check_program(program)
+    with unrecorded():
+        program.set_state_dict(
+            {name: as_tensor(item) for name, item in state_dict.items() if not isinstance(item, dict)}
+        )
+
+
+def load(
+    program: Program, model_path: PathLike, executor: Any = None, var_list: Sequence[Tensor] | None = None
+) -> None:
+    """Give the program's persistable variables, or those in `var_list`, the data that `save` wrote."""
+    _check_program(program)
+    state = load_program_state(model_path, var_list)
+    if var_list is None:
+        has_optimizer_state = os.path.isfile(f"{_prefix(model_path)}.pdopt")
+        _check_complete(state, program.persistables() if has_optimizer_state else program.all_parameters(), model_path)
+    set_program_state(program, state)
+
+
+def program_of(stored: StoredProgram, weights: Mapping[str, Tensor]) -> tuple[Program, list[Tensor]]:
+    """A stored program as a static one, with its outputs."""
+    from oarlock.inference.translation import Translator
+
+    program, translate = Program(), Translator(stored)
+    with program_guard(program, Program()):
+        inputs = []
+        for name, variable in stored.inputs:
+            dtype, shape = stored.tensor_type(variable)
+            type_ = TensorType(dtype, tuple(fresh_symbol() if size < 0 else size for size in shape))
+            inputs.append(program.recording.add_feed(name, type_))
+        outputs: list[Any] = translate(inputs, weights)
+        for port, output in zip(stored.outputs, outputs):
+            output.name, program.recording.named[port.name] = port.name, output
+    return program, outputs
+
+
+def load_inference_model(path_prefix: PathLike | None, executor: Any, **kwargs: Any) -> list[Any]:
+    """A saved model's program, the names of its inputs, and its outputs.
+
+    With no prefix, `model_filename` and `params_filename` are the contents of the two files.
+    """
+    if unknown := kwargs.keys() - {"model_filename", "params_filename"}:
+        raise ValueError(f"load_inference_model has no option {min(unknown)!r}")
+    source, weights_source = kwargs.get("model_filename"), kwargs.get("params_filename")
+    if path_prefix is not None:
+        folder = path_prefix if os.path.isdir(path_prefix) else os.path.dirname(path_prefix)
+        paths = [name and os.path.join(folder, name) for name in (source, weights_source)]
+        model = read_model(paths[0] or path_prefix, paths[1])
+    elif isinstance(source, bytes):
+        stored = parse_program(source, "the program in memory")
+        data = io.BytesIO(weights_source or b"")
+        model = StoredModel(stored, parse_weights(stored, data, "the weights in memory"))
+    else:
+        raise ValueError("without a path, model_filename must be the bytes of a program")
+    with unrecorded():
+        weights = {
+            weight.name: Parameter.from_tensor(wrap(model.weights[weight.name]), weight.name, weight.trainable)
+            for weight in model.program.saved_weights()
+        }
+    program, outputs = program_of(model.program, weights)
+    return [program, [port.name for port in model.program.inputs], outputs]
+
+
+def save_to_file(path: PathLike, content: bytes) -> None:
+    """Write bytes to a file, atomically."""
+    if not isinstance(content, bytes):
+        raise ValueError(f"the content must be bytes, not {type(content).__name__}")
+    write_files({Path(path): lambda stream: stream.write(content)})
+
+
+def load_from_file(path: PathLike) -> bytes:
+    """A file's bytes."""
+    return Path(path).read_bytes()
