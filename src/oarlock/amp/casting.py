@@ -31,7 +31,11 @@ def _op_names(names: Iterable[str] | None) -> frozenset[str]:
 
 
 class auto_cast(contextlib.ContextDecorator):
-    """Within it, contractions run in half precision, and losses and normalizations in float32."""
+    """Within it, contractions run in half precision, and softmax, losses and layer norm in float32.
+
+    The custom lists move those operations, and the other norms. Everything else, the `@` operator included, follows
+    its widest operand.
+    """
 
     def __init__(
         self,

@@ -127,7 +127,7 @@ class GradScaler:
         else:
             self._unscale(optimizer)
         pairs = _gradients(optimizer)
-        overflowed = functools.reduce(Tensor.__or__, (_has_overflow(grad) for _, grad in pairs), as_tensor(False))
+        overflowed = functools.reduce(P.bitwise_or, (_has_overflow(grad) for _, grad in pairs), as_tensor(False))
         store(self._found_inf, self._found_inf | overflowed)
         for param, grad in pairs:
             set_gradient(

@@ -10,28 +10,21 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, dtypes
 
 HALF_OPS = frozenset(
-    {"matmul", "linear", "bmm", "mm", "einsum", "scaled_dot_product_attention"}
+    {"matmul", "linear", "bmm", "mm", "scaled_dot_product_attention"}
     | {f"conv{rank}d{suffix}" for rank in (1, 2, 3) for suffix in ("", "_transpose")}
 )
 """Contractions, which tolerate half precision."""
 
 FULL_OPS = frozenset(
-    {"softmax", "log_softmax", "cross_entropy", "softmax_with_cross_entropy", "nll_loss", "kl_div", "cumsum"}
-    | {"binary_cross_entropy", "binary_cross_entropy_with_logits", "exp", "log", "square", "pow", "mean", "sum"}
-    | {"layer_norm", "cosine_similarity", "norm", "logsumexp"}
+    {"softmax", "log_softmax", "cross_entropy", "nll_loss", "kl_div", "layer_norm"}
+    | {"binary_cross_entropy", "binary_cross_entropy_with_logits"}
 )
 """Operations whose range or accumulation needs float32."""
 
 KERNEL_NAMES = {
     "matmul_v2": ("matmul", "linear", "bmm", "mm"),
     "matmul": ("matmul", "linear", "bmm", "mm"),
-    "reduce_sum": ("sum",),
-    "reduce_mean": ("mean",),
-    "elementwise_add": ("add",),
-    "elementwise_sub": ("subtract",),
-    "elementwise_mul": ("multiply",),
-    "elementwise_div": ("divide",),
-    "lookup_table_v2": ("embedding",),
+    "softmax_with_cross_entropy": ("cross_entropy",),
     "sigmoid_cross_entropy_with_logits": ("binary_cross_entropy_with_logits",),
 }
 """Paddle's lists name its kernels, some of which serve several functions."""

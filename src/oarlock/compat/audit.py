@@ -18,6 +18,13 @@ class Gap(NamedTuple):
     nearest: str | None
 
 
+def _has(owner: Any, name: str) -> bool:
+    try:
+        return hasattr(owner, name)
+    except ModuleNotFoundError:  # a package that is imported on first use
+        return False
+
+
 @functools.cache
 def gap_in(name: str) -> Gap | None:
     """What is missing of a dotted name that starts with `paddle`. Only modules and classes are looked into."""
@@ -27,7 +34,7 @@ def gap_in(name: str) -> Gap | None:
         if not isinstance(found, ModuleType | type):
             break
         path = f"{path}.{part}"
-        if hasattr(found, part):
+        if _has(found, part):
             found = getattr(found, part)
         elif isinstance(found, ModuleType) and (target := target_of(path)):
             found = importlib.import_module(target)

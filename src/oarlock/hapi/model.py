@@ -78,7 +78,9 @@ class Model:
         if strays := [metric for metric in _listed(metrics) if not isinstance(metric, Metric)]:
             raise TypeError(f"metrics must be instances of Metric, not {strays[0]!r}")
         self._optimizer, self._loss, self._metrics = optimizer, loss, _listed(metrics)
-        options = {"level": amp_configs or "O0"} if not isinstance(amp_configs, dict) else {"level": "O1"} | amp_configs
+        options: Any = (
+            {"level": amp_configs or "O0"} if not isinstance(amp_configs, dict) else {"level": "O1"} | amp_configs
+        )
         casting = {name: options.pop(name) for name in inspect.signature(auto_cast).parameters if name in options}
         self._auto_cast = auto_cast(**casting)
         self._scaler = GradScaler(casting["level"] != "O0", **options)
@@ -210,7 +212,8 @@ class Model:
             update = (step + 1) % accumulate_grad_batches == 0 or step + 1 == steps or self.stop_training
             return self.train_batch(inputs, labels, update)
 
-        self.stop_training, logs = False, {}
+        self.stop_training = False
+        logs: dict[str, Any] = {}
         events.send("on_train_begin", logs)
         for epoch in range(epochs):
             events.send("on_epoch_begin", epoch, {})

@@ -34,7 +34,7 @@ def _accumulate(
     recent, count, updates = recent + astype(others[0], recent.dtype), count + 1, updates + 1
     zero, spills = P.scalar(0, recent.dtype), updates % _SPILL_EVERY == 0
     is_full = (count >= least) & (
-        (count >= most) | (astype(count, dtypes.float64) >= astype(updates, dtypes.float64) * rate)
+        (count >= most) | (count >= astype(astype(updates, dtypes.float64) * rate, count.dtype))
     )
     total = recent + spilled
     sums = [

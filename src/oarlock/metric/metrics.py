@@ -92,6 +92,9 @@ class Metric(abc.ABC):
 class Accuracy(Metric):
     """Top-k accuracy, for each k in `topk`."""
 
+    total: list[float]
+    count: list[int]
+
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
         self.topk, self.maxk, stem = topk, max(topk), name or "acc"
         self._name = [stem] if self.maxk == 1 else [f"{stem}_top{k}" for k in topk]
@@ -113,8 +116,8 @@ class Accuracy(Metric):
 
     def reset(self) -> None:
         effect("resets a metric")
-        self.total: list[float] = [0.0] * len(self.topk)
-        self.count: list[int] = [0] * len(self.topk)
+        self.total = [0.0] * len(self.topk)
+        self.count = [0] * len(self.topk)
 
     def accumulate(self) -> Any:
         effect("reads a metric")
@@ -204,7 +207,7 @@ class Auc(Metric):
         effect("reads a metric")
         negatives, positives = self._histogram
         ordered_pairs = positives @ (np.cumsum(negatives) - negatives / 2)
-        return float(_fractions([ordered_pairs], [positives.sum() * negatives.sum()]))
+        return float(_fractions([float(ordered_pairs)], [positives.sum() * negatives.sum()]))
 
     def name(self) -> str:
         return self._name

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
@@ -84,7 +84,7 @@ class Adam(_BuiltIn):
     """Adam (Kingma and Ba, 2015), or with `amsgrad` its variant that keeps the highest second moment."""
 
     _rule = rules.adam
-    _option_names: tuple[str, ...] = ("beta1", "beta2", "epsilon")  # type: ignore[misc]
+    _option_names: ClassVar[tuple[str, ...]] = ("beta1", "beta2", "epsilon")
     _amsgrad: bool
     _use_lowprecision_moment = False
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -31,6 +32,19 @@ _MOST_UPDATES = 64
 def _open_program() -> Any:
     recording = local.state.recording
     return recording if recording is not None and not recording.ends else None
+
+
+@contextlib.contextmanager
+def _initializing_in(startup_program: Any) -> Iterator[None]:
+    """Give new slots their first values in this program rather than the default one."""
+    if startup_program is None or (program := _open_program()) is None:
+        yield
+        return
+    default, program.startup = program.startup, startup_program.recording
+    try:
+        yield
+    finally:
+        program.startup = default
 
 
 def _as_regularizer(decay: Any) -> WeightDecayRegularizer | None:
@@ -239,7 +253,8 @@ class Optimizer:
     ) -> tuple[list[Any], Pairs]:
         """`backward`, then `apply_gradients`. Outside a static program, call `loss.backward()` first."""
         pairs = self.backward(loss, startup_program, parameters, no_grad_set)
-        return self.apply_gradients(pairs), pairs
+        with _initializing_in(startup_program):
+            return self.apply_gradients(pairs), pairs
 
     def state_dict(self) -> dict[str, Any]:
         """The slots, master weights and scheduler state, under Paddle's keys."""
@@ -349,7 +364,7 @@ class Optimizer:
 
     def _clipped(self, pairs: Pairs, *, fusible: bool) -> Pairs:
         """Apply the user's own clipping classes and, if asked, the built-in ones."""
-        results = []
+        results: Pairs = []
         for group, positions in self._by_group(pairs):
             clip, part = group.get("grad_clip", self._grad_clip), [pairs[position] for position in positions]
             results += call_user(clip, part) if clip is not None and (fusible or not _is_fusible(clip)) else part

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import pkgutil
 
 import oarlock
@@ -13,7 +12,6 @@ from oarlock.compat.names.base import core
 def attach() -> None:
     """Give the package the attributes that it has only when it is imported as `paddle`."""
     for found in pkgutil.iter_modules(__path__):
-        if importlib.util.find_spec(f"oarlock.{found.name}") is None:
-            setattr(oarlock, found.name, importlib.import_module(f"{__name__}.{found.name}"))
+        setattr(oarlock, found.name, importlib.import_module(f"{__name__}.{found.name}"))
     vars(oarlock).update(paddle=oarlock)
     vars(importlib.import_module("oarlock.framework")).update(core=core)

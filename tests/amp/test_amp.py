@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import oarlock as paddle
+from oarlock import amp, nn
+from oarlock.nn import functional as F
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_contractions_are_half_and_losses_and_gradients_are_full(dtype):
+    line, x = nn.Linear(3, 2), paddle.ones([4, 3])
+    with amp.auto_cast(dtype=dtype):
+        scores = line(x)
+        loss = F.cross_entropy(scores, paddle.zeros([4], "int64"))
+        assert paddle.matmul(x, line.weight).dtype is scores.dtype is getattr(paddle, dtype)
+        with amp.auto_cast(False):
+            assert line(x).dtype is paddle.float32
+    loss.backward()
+    assert loss.dtype is line.weight.grad.dtype is line(x).dtype is paddle.float32
+    assert_allclose(scores.astype("float32").numpy(), line(x).numpy(), atol=0.03)
+
+
+def test_the_black_list_takes_kernel_names():
+    with amp.auto_cast(custom_black_list={"matmul_v2"}):
+        assert nn.Linear(1, 1)(paddle.ones([1, 1])).dtype is paddle.float32
+    with pytest.raises(ValueError, match="both"):
+        amp.auto_cast(custom_white_list=["exp"], custom_black_list=["exp"])
+
+
+def test_level_o2_trains_half_parameters_with_full_norms():
+    paddle.seed(0)
+    net = nn.Sequential(
+        nn.Conv2D(1, 2, 1), nn.BatchNorm2D(2), nn.ReLU(), nn.Flatten(), nn.LayerNorm(8), nn.Linear(8, 2)
+    )
+    net, optimizer = amp.decorate(net, paddle.optimizer.SGD(0.1, net.parameters()), "O2", save_dtype="float32")
+    assert [net[n].weight.dtype for n in (0, 1, 4)] == [paddle.float16, paddle.float32, paddle.float32]
+    assert {value.dtype for value in net.state_dict().values()} == {paddle.float32}
+    x, labels, scaler, losses = paddle.randn([6, 1, 2, 2]), paddle.arange(6) % 2, amp.GradScaler(True, 128), []
+    for _ in range(10):
+        with amp.auto_cast(level="O2"):
+            loss = F.cross_entropy(net(x), labels)
+        scaler.scale(loss).backward()
+        scaler.minimize(optimizer, loss)
+        optimizer.clear_grad()
+        losses.append(float(loss))
+    assert losses[-1] < 0.8 * losses[0]
+    assert len(optimizer.state_dict()["master_weights"]) == 4
+
+
+def test_an_overflow_skips_the_step_and_the_scale_follows():
+    param = paddle.create_parameter([1], "float32", is_bias=True)
+    optimizer, scaler = paddle.optimizer.Momentum(1.0, 0.5, [param]), amp.GradScaler(True, 8, incr_every_n_steps=2)
+    seen = []
+    for slope in (1.0, np.inf, 1.0, 1.0, np.nan):
+        scaler.scale((param * slope).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.clear_grad()
+        seen.append((param.item(), scaler.state_dict()["scale"].item()))
+    assert seen == [(-1, 8), (-1, 4), (-2.5, 4), (-4.25, 8), (-4.25, 4)]
+    restored = amp.GradScaler()
+    restored.load_state_dict(scaler.state_dict())
+    assert (restored.scale(paddle.ones([])).item(), restored.get_incr_every_n_steps()) == (4, 2)
+
+
+def test_gradients_are_unscaled_once():
+    param = paddle.create_parameter([1], "float32", is_bias=True)
+    optimizer, scaler = paddle.optimizer.SGD(1.0, [param]), amp.GradScaler()
+    scaler.scale(3 * param.sum()).backward()
+    scaler.unscale_(optimizer)
+    assert param.grad.item() == 3
+    with pytest.raises(RuntimeError, match="already"):
+        scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    assert param.item() == -3

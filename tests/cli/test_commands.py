@@ -1,0 +1,54 @@
+import re
+
+import pytest
+
+from oarlock.cli import demo, main
+
+PROJECT = """
+import paddle as pd
+import paddle.nn.functional as F
+from paddle import nn
+from paddle.base import core
+from paddle.quantum import Gate
+from . import paddle
+
+pd.patched = 1
+
+def f(x, nn):
+    return F.rellu(x) + nn.anything + pd.patched + pd.zeros([1]).whatever + paddle.local
+
+nn.Linear, core._set_prim_all_enabled, pd.framework.core, pd.float32.name
+raise SystemExit("was run")
+"""
+
+
+def test_check_lists_what_is_missing(tmp_path, capsys):
+    (tmp_path / "model.py").write_text(PROJECT)
+    (tmp_path / "broken.py").write_text("def (")
+    (tmp_path / "env").mkdir()
+    for name in ("pyvenv.cfg", "other.py"):
+        (tmp_path / "env" / name).write_text("import paddle.elsewhere")
+    assert main(["check", str(tmp_path)]) == 1
+    out, err = capsys.readouterr()
+    assert re.findall(r"model.py:(\d+): (\S+)", out) == [("12", "paddle.nn.functional.rellu"), ("6", "paddle.quantum")]
+    assert "nearest: paddle.nn.functional.relu" in out
+    assert "lacks 2 of" in out
+    assert "broken.py: not checked" in err
+
+
+def test_check_passes_a_covered_file(tmp_path):
+    (tmp_path / "model.py").write_text("import paddle\npaddle.nn.Linear(1, 1)")
+    assert main(["check", str(tmp_path / "model.py")]) == 0
+
+
+@pytest.mark.parametrize("arguments", [[], ["run"], ["check", "no/such/path"], ["demo", "--epochs", "0"]])
+def test_misuse_is_explained(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert "error: " in capsys.readouterr().err
+
+
+def test_the_demo_holds_out_other_digits_than_it_trains_on():
+    (train, _), (test, labels) = demo.load_digits()
+    assert (len(train), len(test), len(set(labels))) == (4000, 1000, 10)
+    assert not {image.tobytes() for image in train} & {image.tobytes() for image in test}

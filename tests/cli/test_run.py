@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+@pytest.fixture
+def run(tmp_path):
+    def call(*arguments, env=(), **files):
+        for name, source in files.items():
+            (tmp_path / f"{name}.py").write_text(textwrap.dedent(source))
+        command = [sys.executable, "-m", "oarlock", "run", *arguments]
+        return subprocess.run(
+            command, cwd=tmp_path, env=os.environ | dict(env), capture_output=True, text=True, timeout=120
+        )
+
+    return call
+
+
+def test_paddle_is_oarlock_here_and_in_children(run):
+    script = """
+        import multiprocessing, subprocess, sys
+        assert "numpy" not in sys.modules
+        import oarlock, paddle, paddle.nn.functional as F, paddle.optimizer.lr, paddle.framework.core
+        from paddle.base import core
+        from paddle.common_ops_import import Variable
+
+        def child():
+            print(paddle.__name__, flush=True)
+
+        if __name__ == "__main__":
+            assert paddle is oarlock is paddle.paddle and F is oarlock.nn.functional and core is paddle.framework.core
+            assert sys.modules["paddle.optimizer.lr"] is sys.modules["oarlock.optimizer.lr"]
+            assert F.__name__ == F.__spec__.name == "oarlock.nn.functional" and Variable is paddle.Tensor
+            print(paddle.__version__, paddle.version.major, flush=True)
+            process = multiprocessing.get_context("spawn").Process(target=child)
+            process.start()
+            process.join()
+            subprocess.run([sys.executable, "-c", "import paddle; print(paddle.__name__)"])
+    """
+    result = run("script.py", script=script)
+    assert result.stdout.split() == ["3.3.1", "3", "oarlock", "oarlock"], result.stderr
+
+
+def test_a_module_gets_its_arguments_and_sets_the_status(run):
+    result = run("-m", "tool", "-m", "--help", "--", "x", tool="import sys; print(__name__, sys.argv[1:]); sys.exit(7)")
+    assert (result.returncode, result.stdout) == (7, "__main__ ['-m', '--help', '--', 'x']\n")
+
+
+def test_a_traceback_has_only_the_scripts_frames(run):
+    result = run("script.py", script="import paddle.no_such_module")
+    assert result.returncode == 1
+    assert result.stderr.count("File ") == 1
+    assert result.stderr.endswith("No module named 'paddle.no_such_module'\n")
+
+
+def test_an_existing_sitecustomize_and_an_installed_paddle(run, tmp_path):
+    files = {"sitecustomize": "import sys; sys.customized = True", "paddle": "raise SystemExit('the other paddle')"}
+    result = run("-c", "import sys, paddle; print(sys.customized)", env={"PYTHONPATH": str(tmp_path)}, **files)
+    assert result.stdout == "True\n", result.stderr

@@ -1,0 +1,53 @@
+import functools
+import hashlib
+import http.server
+import threading
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from oarlock import utils
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A folder, and the loopback address at which this test serves it."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    folder = tmp_path / "served"
+    folder.mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield folder, f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_download_is_verified_and_cached(served, tmp_path):
+    folder, address = served
+    (folder / "w.pdparams").write_bytes(b"weights")
+    fetch = functools.partial(utils.download.get_path_from_url, f"{address}/w.pdparams", str(tmp_path / "cache"))
+    with pytest.raises(RuntimeError, match="MD5"):
+        fetch("0" * 32)
+    assert list((tmp_path / "cache").iterdir()) == []
+    assert Path(fetch(hashlib.md5(b"weights").hexdigest())).read_bytes() == b"weights"
+    (folder / "w.pdparams").unlink()
+    assert Path(fetch()).read_bytes() == b"weights"
+    with pytest.raises(RuntimeError, match="cannot download"):
+        fetch(check_exist=False)
+
+
+def test_an_archive_is_unpacked(served, tmp_path):
+    with zipfile.ZipFile(served[0] / "data.zip", "w") as archive:
+        archive.writestr("top/a.txt", "a")
+    assert Path(utils.download.get_path_from_url(f"{served[1]}/data.zip", str(tmp_path)), "a.txt").read_text() == "a"
+
+
+def test_small_helpers():
+    with pytest.raises(ImportError, match="pip install no_such_package"):
+        utils.try_import("no_such_package.part")
+    with pytest.warns(DeprecationWarning, match="use g instead"):
+        assert utils.deprecated("g", level=1)(abs)(-1) == 1
+    utils.require_version("2.6", "3.4.0")
+    with pytest.raises(RuntimeError, match="4 or later"):
+        utils.require_version("4")
