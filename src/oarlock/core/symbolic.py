@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from oarlock.core.recording import Recording, inward
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, Size, dtypes, sizes
+from oarlock.ir.location import is_library_file
 
 PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
@@ -143,6 +145,21 @@ class SymbolicInt(Placeholder):
     def __repr__(self) -> str:
         return repr(self.value()) if self.is_decidable else "-1"
 
+    def _reads_as_minus_one(self) -> bool:
+        """A static program's unknown size is -1 to the user's code, as in Paddle, but never to the library's."""
+        recording = local.state.recording
+        is_static = (recording is None or not recording.ends) and not self.is_decidable
+        return is_static and not is_library_file(sys._getframe(2).f_code.co_filename)
+
+    def __int__(self) -> int:
+        return -1 if self._reads_as_minus_one() else self.value()
+
+    def __str__(self) -> str:
+        return "-1" if self._reads_as_minus_one() else str(self.value())
+
+    def __format__(self, spec: str) -> str:
+        return format(-1 if self._reads_as_minus_one() else self.value(), spec)
+
 
 class Number(Placeholder):
     """A Python number held in a 0-d tensor. Like any Python number, it takes the dtype of a tensor it meets."""
@@ -233,9 +250,18 @@ def _on_sizes(recording: Recording, name: str, a: Any, b: Any) -> Any:
     return recording.decide(margins[name](), ">=") if name in margins else None
 
 
+def _comparison(name: str) -> Callable[[SymbolicInt, Any], Any]:
+    def compare(size: SymbolicInt, other: Any) -> Any:
+        return combine(name, -1 if type(other) is int and size._reads_as_minus_one() else size, other)
+
+    return compare
+
+
 def _add_operators() -> None:
     for name in (*_ARITHMETIC, *_COMPARISONS):
         setattr(Placeholder, f"__{name}__", lambda self, other, name=name: combine(name, self, other))
+    for name in _COMPARISONS:
+        setattr(SymbolicInt, f"__{name}__", _comparison(name))
     for name in _ARITHMETIC:
         setattr(Placeholder, f"__r{name}__", lambda self, other, name=name: combine(name, other, self))
 
