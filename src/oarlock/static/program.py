@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.core.control.joining import sequence_in, tensor_in
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, Value, to_text
+from oarlock.ir import Block, Pass, PassManager, Value, to_text
 from oarlock.static.extraction import Extract, drop_training, extract
 from oarlock.static.inspection import BlockView
 from oarlock.static.open_recording import OpenRecording, is_variable, settle_active
@@ -40,11 +40,13 @@ class Program:
 
     def __init__(self) -> None:
         self.recording = OpenRecording()
+        self.passes: list[Pass] = []
+        """What a `pir.PassManager` ran. They apply to each extract, as only then are the results known."""
         self._plans: tuple[Any, dict[Any, Any]] = None, {}
 
     def plans(self) -> dict[Any, Any]:
         """The executor's cache, which is emptied whenever the program changes."""
-        version = len(self.recording.block.ops), self.recording.write_count
+        version = len(self.recording.block.ops), self.recording.write_count, len(self.passes)
         if self._plans[0] != version:
             self._plans = version, {}
         return self._plans[1]
@@ -77,12 +79,13 @@ class Program:
                 f"{unknown[0]!r} is not an input of this program, whose inputs are {list(recording.feeds)}"
             )
         kept = recording.writes if trains or recording.training is None else recording.training.forward_writes
-        return extract(recording, names, values, list(kept.values()) if writes else [])
+        found = extract(recording, names, values, list(kept.values()) if writes else [])
+        return found._replace(block=PassManager(self.passes).run(found.block))
 
     def clone(self, for_test: bool = False) -> Program:
         """A copy that shares this one's variables. One `for_test` does not train, and its layers are in eval mode."""
         twin = Program()
-        twin.recording = self.recording.copy()
+        twin.recording, twin.passes = self.recording.copy(), list(self.passes)
         if for_test:
             drop_training(twin.recording)
             twin.recording.is_test = True
@@ -90,7 +93,7 @@ class Program:
 
     def global_block(self) -> BlockView:
         """The outermost block."""
-        return BlockView(self.recording.block, self)
+        return BlockView(self.shown_block(), self)
 
     @property
     def blocks(self) -> list[BlockView]:
@@ -141,19 +144,32 @@ class Program:
                     raise ValueError(f"{cell.name} is a {type_}, but is given a {array.dtype}{list(array.shape)}")
                 (scope or global_scope()).home_of(cell)._value = array
 
-    def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
-        """The program as IR text that returns the variables' new values. The details are the user's lines."""
+    def _inputs(self) -> dict[Value, str]:
+        """The name of each argument that is fed or used."""
         recording = self.recording
         recording.settle()
-        names = {feed.argument: name for name, feed in recording.feeds.items()}
-        for entry in recording.frames[0].imports.values():
-            names[entry.argument] = "random state" if id(entry.tensor) in recording.shared_cells else entry.tensor.name
         used = {value for op in recording.block.ops for value in op.operands}
-        fed = {feed.argument for feed in recording.feeds.values()}
-        results = [write.value for write in recording.writes.values()]
-        arguments = [value for value in recording.block.arguments if value in used or value in fed or value in results]
-        legend = "".join(f"# v{number}: {names.get(value, 'an input')}\n" for number, value in enumerate(arguments))
-        return legend + to_text(Block(arguments, recording.block.ops, results), locations=with_details, brief=True)
+        used.update(write.value for write in recording.writes.values())
+        names = {feed.argument: name for name, feed in recording.feeds.items()}
+        for argument, cell, *_ in recording.frames[0].imports.values():
+            if argument in used:
+                names[argument] = "the random state" if id(cell) in recording.shared_cells else cell.name
+        for value in used.intersection(recording.block.arguments):
+            names.setdefault(value, "an input whose name was taken again")
+        return names
+
+    def shown_block(self) -> Block:
+        """The whole program. It returns the variables' new values, then whatever else nothing uses."""
+        arguments, ops = list(self._inputs()), self.recording.block.ops
+        results = [write.value for write in self.recording.writes.values()]
+        used = {*results, *[value for op in ops for value in op.operands]}
+        results += [value for op in ops if used.isdisjoint(op.results) for value in op.results]
+        return PassManager(self.passes).run(Block(arguments, ops, results))
+
+    def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
+        """The program as IR text, after the names of its arguments. The details are the user's lines."""
+        legend = "".join(f"# v{number}: {name}\n" for number, name in enumerate(self._inputs().values()))
+        return legend + to_text(self.shown_block(), locations=with_details, brief=True)
 
     __str__ = __repr__ = to_string
 

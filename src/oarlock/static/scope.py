@@ -37,6 +37,9 @@ class ScopeEntry:
             raise RuntimeError(f"{self.name} has no data yet")
         return np.array(self.cell._value, dtype, order="C")
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.array(self).__reduce_ex__(protocol)
+
 
 class Scope:
     """Variables by name. Those that it lacks are looked up in the scope that made it."""
