@@ -291,6 +291,10 @@ class Recording:
         """See `mutation.load`. False if the write should be recorded instead."""
         return False
 
+    def create_once(self, make: Callable[[], Any]) -> Any:
+        """See `state.create_once`."""
+        return make()
+
     def unless_testing(self, result: Tensor, alternative: Callable[[], Tensor]) -> Tensor:
         """See `state.unless_testing`."""
         return result

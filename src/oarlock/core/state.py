@@ -91,6 +91,12 @@ def repeatable(action: Callable[[], None], cell: Any) -> None:
         recording.repeatable(action, cell)
 
 
+def create_once(make: Callable[[], Any]) -> Any:
+    """`make()`, a new parameter. In a static loop's body, each recording of the body gets the same one."""
+    recording = local.state.recording
+    return make() if recording is None else recording.create_once(make)
+
+
 def unless_testing(result: Any, alternative: Callable[[], Any]) -> Any:
     """`result`, a tensor computed for training. A static program cloned for testing has `alternative()` instead."""
     recording = local.state.recording

@@ -53,7 +53,7 @@ def py_func(
         kept = [tensor._alias() for named, tensor in pairs if not any(named is other for other in skipped)]
         types = tuple(tensor._type for tensor in inputs)
 
-        def backward(grads: Gradients) -> Gradients:
+        def backward(grads: Any) -> Gradients:
             return call_python(*kept, *grads, function=backward_func, types=types)
 
         attach_backward(inputs, results, backward)
@@ -105,7 +105,7 @@ def Print(
         return input._alias()
     result, report_gradient = input.detach()._alias(), report("@GRAD")
 
-    def backward(grads: Gradients) -> Gradients:
+    def backward(grads: Any) -> Gradients:
         call_python(*grads, function=report_gradient, types=())
         return grads
 

@@ -8,9 +8,10 @@ back as it was, so that no other program and no eager code meets this one's valu
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Block, Location, TensorType, Type, Value
 from oarlock.ir.location import located, user_location
 from oarlock.static.for_test import training_choice
+from oarlock.static.loop_parameters import LoopParameters
 from oarlock.static.scope import Scope, global_scope
 
 _HELD_FIELDS = ("_value", "_stamp", "_edge")
@@ -83,6 +85,7 @@ class OpenRecording(Recording):
         """What each stand-in stands for, by its id."""
         self.training: Training | None = None
         self.write_count = 0
+        self._loop_parameters: LoopParameters | None = None
         self._stand_ins: dict[int, Tensor] = {}
         self._held: dict[int, tuple[Tensor, list[Any], Any]] = {}
         self._first_edges: dict[int, tuple[Tensor, Edge]] = {}
@@ -145,7 +148,8 @@ class OpenRecording(Recording):
         if self.is_speculative:
             return
         while self._held:
-            cell, fields, cell._grad = self._held.pop(next(iter(self._held)))
+            cell, fields, grad = self._held.pop(next(iter(self._held)))
+            cell._grad = grad
             if cell._value is not fields[0] and not has_data(cell):
                 self.writes[id(cell)] = Write(cell, cell._value)
                 self.write_count += 1
@@ -174,6 +178,25 @@ class OpenRecording(Recording):
         startup.write_count += 1
         startup.settle()
         self.declared_at[id(cell)] = cell, user_location()
+
+    def create_once(self, make: Callable[[], Any]) -> Any:
+        return make() if self._loop_parameters is None else self._loop_parameters.get(make)
+
+    @contextlib.contextmanager
+    def sharing_parameters(self, trip: Callable[[], None]) -> Iterator[Callable[[], None]]:
+        """Gives a loop's `trip` in a form that creates the same parameters each time it is called."""
+        outer = self._loop_parameters
+        parameters = self._loop_parameters = outer or LoopParameters()
+        counts = parameters.counts.copy()
+
+        def same_trip() -> None:
+            parameters.counts = counts.copy()
+            trip()
+
+        try:
+            yield same_trip
+        finally:
+            self._loop_parameters = outer
 
     def unless_testing(self, result: Tensor, alternative: Callable[[], Tensor]) -> Tensor:
         return training_choice(result, alternative())

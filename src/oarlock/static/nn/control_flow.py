@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from oarlock.core.control.loop import loop
 from oarlock.core.state import call_user, grad_mode, local
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor
+from oarlock.static.open_recording import OpenRecording
 from oarlock.tensor.arguments import building_static_program
 from oarlock.tensor.array import TensorArray
 
@@ -117,7 +119,8 @@ def while_loop(
         raise TypeError(f"loop_vars must be a list or tuple, not {type(loop_vars).__name__}")
     if not loop_vars:
         raise ValueError("loop_vars is empty")
-    if local.state.recording is not None:
+    recording: Any = local.state.recording
+    if recording is not None:
         for leaf in pytree.leaves(list(loop_vars)):
             if isinstance(leaf, TensorArray):  # a region undoes and carries writes to a cell, but not to a list
                 arrays.as_recorded(leaf, leaf.dtype)
@@ -132,7 +135,9 @@ def while_loop(
         for box, result in zip(boxes, results):
             box.value = result
 
-    loop(lambda: call_user(cond, *[box.value for box in boxes]), trip, lambda: [*boxes, *_slots_of(cond, body)])
+    is_static = isinstance(recording, OpenRecording)
+    with recording.sharing_parameters(trip) if is_static else contextlib.nullcontext(trip) as step:
+        loop(lambda: call_user(cond, *[box.value for box in boxes]), step, lambda: [*boxes, *_slots_of(cond, body)])
     return [_fetchable(box.value) for box in boxes]
 
 
@@ -147,8 +152,10 @@ def static_pylayer(
         with grad_mode(False):
             return call_user(forward_fn, *inputs)
 
+    derive = backward_fn
+
     class Given(PyLayer):
         forward = staticmethod(lambda ctx, *args: call_user(forward_fn, *args))
-        backward = staticmethod(lambda ctx, *grads: call_user(backward_fn, *grads))
+        backward = staticmethod(lambda ctx, *grads: call_user(derive, *grads))
 
     return Given.apply(*inputs)

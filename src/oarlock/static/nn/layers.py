@@ -38,7 +38,7 @@ class _Call:
     def __init__(self, kind: str, name: str | None, dtype: Any) -> None:
         self.kind, self.prefix, self.dtype = kind, name or unique_name.generate(kind), dtype
 
-    def known(self, sizes: Sequence[Any]) -> list[int]:
+    def known(self, sizes: Sequence[Any]) -> list[Any]:
         if not all(type(size) is int for size in sizes):
             raise ValueError(f"{self.kind} needs known sizes to create its parameters, but is given {list(sizes)}")
         return list(sizes)
@@ -73,7 +73,7 @@ def fc(
     name: str | None = None,
 ) -> Tensor:
     """A dense layer over all axes from `num_flatten_dims` on. Several inputs each get a weight, and are summed."""
-    inputs = list(x) if isinstance(x, list | tuple) else [x]
+    inputs: list[Any] = list(x) if isinstance(x, list | tuple) else [x]
     attrs = weight_attr if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
     call, products = _Call("fc", name, inputs[0].dtype), []
     for tensor, attr in zip(inputs, attrs, strict=True):
