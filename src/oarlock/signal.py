@@ -8,7 +8,7 @@ from oarlock.core.shapes import expect_at_least, expect_equal, size_min
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, dtypes, sizes
 from oarlock.tensor.attribute import real
-from oarlock.tensor.elementary import select
+from oarlock.tensor.elementary import checked
 from oarlock.tensor.lines import length, with_axis
 
 __all__ = ["frame", "istft", "overlap_add", "stft"]
@@ -124,6 +124,4 @@ def istft(
     start = n_fft // 2 if center else 0
     size = signal.shape[-1] - 2 * start if length is None else size_min(length, signal.shape[-1] - start)
     signal, envelope = (P.narrow(each, each.ndim - 1, start, size) for each in (signal, envelope))
-    is_covered = abs(envelope) >= 1e-11
-    is_covered = P.require(is_covered, is_covered, error="ValueError", problem="istft: the windows leave gaps")
-    return signal / select(is_covered, envelope, 1)
+    return signal / checked(envelope, abs(envelope) >= 1e-11, "istft: the windows leave gaps")

@@ -81,6 +81,11 @@ def select(condition: Tensor, x: Any, y: Any) -> Tensor:
     return P.where(condition, *promote(x, y))
 
 
+def checked(x: Tensor, holds: Tensor, problem: str) -> Tensor:
+    """`x`, once `holds` is found true everywhere. Otherwise raises ValueError, in every mode."""
+    return select(P.require(holds, holds, error="ValueError", problem=problem), x, 0)
+
+
 def widened(x: Tensor) -> Tensor:
     """A half-precision tensor as float32, so that a formula of several steps rounds only once."""
     return astype(x, dtypes.float32) if x.dtype.is_half else x

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
-from oarlock.core.primitive import primitive
-from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, dtypes, sizes
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Dim, sizes
+from oarlock.tensor.gathering import picked_along
+from oarlock.tensor.sorting import argsort
 
 
 def length(x: Tensor, axis: int = -1) -> Dim:
@@ -46,10 +44,7 @@ def as_lines(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def picked(x: Tensor, index: Tensor) -> Tensor:
     """From each line, the elements at that line's own positions, which must be in range."""
-    batch = x._type.shape[:-1]
-    starts = P.reshape(P.iota(size=sizes.product(batch)), shape=(*batch, 1)) * P.size_value(size=length(x))
-    positions = starts + index
-    return P.reshape(P.gather(flat(x), flat(positions), axis=0), shape=positions._type.shape)
+    return picked_along(x, index, x.ndim - 1)
 
 
 def shifted(x: Tensor, offset: int, fill: Any) -> Tensor:
@@ -58,7 +53,6 @@ def shifted(x: Tensor, offset: int, fill: Any) -> Tensor:
     return P.narrow(padded, x.ndim - 1, int(offset < 0), length(x))
 
 
-@primitive(Kind.HOST, lambda keys: keys.with_dtype(dtypes.int64))
-def line_order(keys: Array) -> Array:
+def line_order(keys: Tensor) -> Tensor:
     """The positions that sort each line, stably and with NaN last."""
-    return np.argsort(keys.astype(np.float32) if keys.dtype == dtypes.bfloat16.numpy else keys, kind="stable")
+    return argsort(keys, stable=True)

@@ -18,7 +18,7 @@ from oarlock.tensor import folds
 from oarlock.tensor.arguments import distinct_axes, integers
 from oarlock.tensor.arithmetic import clip
 from oarlock.tensor.attribute import real
-from oarlock.tensor.elementary import select, widened
+from oarlock.tensor.elementary import checked, select, widened
 from oarlock.tensor.factorizations import svdvals
 from oarlock.tensor.lines import length, with_axis, without_axes
 from oarlock.tensor.matrices import adjoint, check_matrices, diagonal_of
@@ -64,7 +64,7 @@ def vector_norm(
 def matrix_norm(
     x: Tensor, p: Any = "fro", axis: Sequence[int] = (-2, -1), keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """The norm of the matrices in two axes: "fro", "nuc", or the operator norm of order 1, 2, inf or their negatives."""
+    """A norm of the matrices in two axes: "fro", "nuc", or that of order 1, 2, inf or their negatives."""
     if x.ndim < 2 or len(axes := distinct_axes(axis, x.ndim)) != 2:
         raise ValueError(f"a matrix norm needs two axes, not {axis} of a {x._type}")
     if p == "fro":
@@ -170,7 +170,7 @@ def cov(
             expect_equal(a, b, f"cov: expected one weight for each of {length(x)} observations, not a {each._type}")
     is_valid = (counts >= 0) & (counts == P.floor(counts)) & (trust >= 0)
     problem = "cov: weights must not be negative, and fweights must be whole numbers"
-    weights = select(P.require(is_valid, is_valid, error="ValueError", problem=problem), counts * trust, 0)
+    weights = checked(counts * trust, is_valid, problem)
     total = folds.sum(weights)
     centered = x - folds.sum(x * weights, 1, keepdim=True) / total
     freedom = P.positive_part(total - int(ddof) * folds.sum(weights * trust) / total)

@@ -21,9 +21,10 @@ from oarlock.core.shapes import as_shape, as_size, expect_at_least
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
-from oarlock.tensor.elementary import select, tan, widened
+from oarlock.tensor.elementary import checked, tan, widened
 from oarlock.tensor.keywords import spread
 from oarlock.tensor.lines import length, line_order
+from oarlock.tensor.sorting import searchsorted
 
 __all__ = [
     "bernoulli",
@@ -90,10 +91,10 @@ def set_cuda_rng_state(state_list: Sequence[Any]) -> None:
         raise ValueError("there are no CUDA generators, so the list of their states must be empty")
 
 
-def _draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
+def draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
     dtype = settings.default_dtype if dtype is None else as_dtype(dtype)
     if dtype.is_complex:
-        return P.make_complex(*_draw(law, (2, *as_shape(shape)), dtypes.real_part_of(dtype), seed))
+        return P.make_complex(*draw(law, (2, *as_shape(shape)), dtypes.real_part_of(dtype), seed))
     if not dtype.is_inexact:
         raise TypeError(f"this distribution needs a floating-point dtype, not {dtype.label}")
     return law(random.key_for(seed), shape=as_shape(shape), dtype=dtype)
@@ -102,13 +103,13 @@ def _draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed:
 @spread(0)
 def rand(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Uniform in [0, 1)."""
-    return _draw(random.uniform, shape, dtype)
+    return draw(random.uniform, shape, dtype)
 
 
 @spread(0)
 def randn(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Normal, with mean 0 and variance 1."""
-    noise = _draw(random.normal, shape, dtype)
+    noise = draw(random.normal, shape, dtype)
     return noise * math.sqrt(0.5) if noise.dtype.is_complex else noise
 
 
@@ -129,7 +130,7 @@ def uniform(
     shape: Any, dtype: DTypeLike | None = None, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
     """Uniform in `[min, max)`. A `seed` other than 0 gives the same numbers on every call."""
-    unit = _draw(random.uniform, shape, dtype, seed)
+    unit = draw(random.uniform, shape, dtype, seed)
     if unit.dtype.is_complex:
         min, max = complex(min, min), complex(min, min) + (max - min)
     return astype(unit * (max - min) + min, unit.dtype)
@@ -174,26 +175,11 @@ def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Ten
     return as_tensor(line_order(random.bits(random.key_for(), (as_size(n),))), dtype)
 
 
-def _checked(x: Tensor, holds: Tensor, problem: str) -> Tensor:
-    """`x`, whose users wait for a check of `holds`."""
-    passed = P.require(holds, holds, error="ValueError", problem=problem)
-    return select(passed, x, 0)
-
-
 def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
     """1 with the probability in each element of `x`, or with probability `p`, and otherwise 0."""
     chance = widened(inexact(x if p is None else p))
-    chance = _checked(chance, (chance >= 0) & (chance <= 1), "bernoulli: a probability must be in [0, 1]")
+    chance = checked(chance, (chance >= 0) & (chance <= 1), "bernoulli: a probability must be in [0, 1]")
     return astype(rand(x.shape, chance.dtype) < chance, x.dtype)
-
-
-@primitive(Kind.HOST, lambda totals, points: points.with_dtype(dtypes.int64))
-def interval_of(totals: Array, points: Array) -> Any:
-    """In each row, how many of the ascending `totals` do not exceed each point."""
-    found = np.empty(points.shape, np.int64)
-    for row in np.ndindex(points.shape[:-1]):
-        found[row] = np.searchsorted(totals[row], points[row], side="right")
-    return found
 
 
 def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None) -> Tensor:
@@ -202,14 +188,14 @@ def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False, name
         raise ValueError(f"multinomial: expected a vector or a matrix of weights, not a {x._type}")
     expect_at_least(count := as_size(num_samples), 1, "multinomial: num_samples must be positive")
     last, weights = x.ndim - 1, astype(without_gradient(x), dtypes.float64)
-    weights = _checked(
+    weights = checked(
         weights, (weights >= 0) & (weights < math.inf), "multinomial: weights must be finite and not negative"
     )
     possible = P.reduce_sum(astype(weights > 0, dtypes.int64), axes=(last,))
-    weights = _checked(weights, possible >= (1 if replacement else count), "multinomial: too few weights are positive")
+    weights = checked(weights, possible >= (1 if replacement else count), "multinomial: too few weights are positive")
     if replacement:
         totals = P.cumulative_sum(weights, axis=last)
-        return interval_of(totals, rand([*x.shape[:-1], count], dtypes.float64) * totals[..., -1:])
+        return searchsorted(totals, rand([*x.shape[:-1], count], dtypes.float64) * totals[..., -1:], right=True)
     expect_at_least(length(x), count, "multinomial: without replacement, num_samples must not exceed the categories")
     arrivals = -P.log1p(-rand(x.shape, dtypes.float64)) / weights  # independent exponential clocks ring in this order
     return P.narrow(line_order(arrivals), last, 0, count)

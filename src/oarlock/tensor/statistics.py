@@ -169,6 +169,7 @@ def _histogram(
     cells: Any = 0
     for column, edge, size in zip(columns, edges, shape):
         cells = cells * P.size_value(size=size) + bin_of(column, astype(edge, column.dtype))
+    weights = weights if weights is None else without_gradient(weights)
     counts = P.reshape(_tally(cells, sizes.product(shape), weights, dtype), shape=shape)
     for axis, size in enumerate(shape):
         counts = P.narrow(counts, axis, 1, size - 2)

@@ -1,0 +1,14 @@
+"""Probability distributions, their divergences, and changes of variables."""
+
+from oarlock.distribution import continuous, discrete, multivariate, transform
+from oarlock.distribution.base import Distribution, Independent, kl_divergence, register_kl
+from oarlock.distribution.continuous import *  # noqa: F403
+from oarlock.distribution.discrete import *  # noqa: F403
+from oarlock.distribution.multivariate import *  # noqa: F403
+from oarlock.distribution.transform import *  # noqa: F403
+
+__all__ = ["Distribution", "Independent", "kl_divergence", "register_kl"]
+__all__ += continuous.__all__
+__all__ += discrete.__all__
+__all__ += multivariate.__all__
+__all__ += transform.__all__

@@ -1,0 +1,8 @@
+"""Sparse tensors, as coordinates with values (COO) or in compressed rows (CSR)."""
+
+from oarlock.sparse import nn, ops
+from oarlock.sparse.ops import *  # noqa: F403
+from oarlock.sparse.storage import sparse_coo_tensor, sparse_csr_tensor
+
+__all__ = ["nn", "sparse_coo_tensor", "sparse_csr_tensor"]
+__all__ += ops.__all__

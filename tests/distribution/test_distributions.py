@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import oarlock as paddle
+from oarlock import distribution as D
+
+DRAWS = 20_000
+
+
+def double(value):
+    return paddle.to_tensor(value, "float64")
+
+
+def close(tensor, expected, tolerance=1e-7):
+    np.testing.assert_allclose(tensor.numpy(), expected, rtol=tolerance, atol=tolerance)
+
+
+SCALAR = {
+    D.Normal: (stats.norm, (1, 2), (0, 3)),
+    D.LogNormal: (lambda loc, scale: stats.lognorm(scale, scale=np.exp(loc)), (0.2, 0.5), (0, 1)),
+    D.Laplace: (stats.laplace, (1, 2), (0, 3)),
+    D.Cauchy: (stats.cauchy, (1, 2), (0, 3)),
+    D.Gumbel: (stats.gumbel_r, (1, 2), None),
+    D.StudentT: (stats.t, (5, 1, 2), None),
+    D.Uniform: (lambda low, high: stats.uniform(low, high - low), (1, 3), (0, 5)),
+    D.Gamma: (lambda shape, rate: stats.gamma(shape, scale=1 / rate), (2.5, 2), (2, 1)),
+    D.Chi2: (stats.chi2, (3,), (4,)),
+    D.Exponential: (lambda rate: stats.expon(scale=1 / rate), (2,), (1,)),
+    D.Beta: (stats.beta, (2, 3), (1.5, 1)),
+    D.Bernoulli: (stats.bernoulli, (0.3,), (0.6,)),
+    D.Geometric: (lambda p: stats.geom(p, loc=-1), (0.3,), (0.6,)),
+    D.Binomial: (stats.binom, (7, 0.3), (7, 0.6)),
+    D.Poisson: (stats.poisson, (3.5,), (2,)),
+}
+
+
+def log_density(law):
+    return getattr(law, "logpdf", None) or law.logpmf
+
+
+@pytest.mark.parametrize("kind", SCALAR, ids=lambda kind: kind.__name__)
+def test_agrees_with_scipy(kind):
+    reference, own, other = SCALAR[kind]
+    ours, law = kind(*map(double, own)), reference(*own)
+    points = law.ppf([0.1, 0.5, 0.9])
+    close(ours.log_prob(double(points)), log_density(law)(points))
+    close(ours.entropy(), law.entropy())
+    if kind is not D.Cauchy:
+        close(ours.mean, law.mean())
+        close(ours.stddev, law.std())
+    if kind.cdf is not D.Distribution.cdf:
+        close(ours.cdf(double(points)), law.cdf(points))
+    if other:
+        limits = {"lb": -99, "ub": 99} if kind is D.Laplace else {}  # SciPy's density underflows further out
+        divergence = law.expect(lambda x: log_density(law)(x) - log_density(reference(*other))(x), **limits)
+        close(D.kl_divergence(ours, kind(*map(double, other))), divergence, 1e-5)
+    paddle.seed(0)
+    drawn = ours.sample([DRAWS]).numpy()
+    np.testing.assert_allclose((drawn[:, None] <= points).mean(0), law.cdf(points), atol=0.015)
+
+
+def test_parameters_broadcast_and_only_rsample_has_a_gradient():
+    scale = paddle.to_tensor([1.0, 2.0, 3.0], stop_gradient=False)
+    normal = D.Normal([[0.0], [1.0]], scale)
+    assert (normal.batch_shape, normal.sample([4]).shape) == ((2, 3), [4, 2, 3])
+    assert normal.sample().stop_gradient
+    drawn = normal.rsample()
+    drawn.sum().backward()
+    close(scale.grad, ((drawn - normal.loc) / scale).numpy().sum(0), 1e-5)
+
+
+def test_categorical():
+    logits = np.array([[1.0, 3.0, 2.0], [1.0, 1.0, 2.0]])
+    ours, shares = D.Categorical(logits), special.softmax(logits, -1)
+    close(ours.entropy(), stats.entropy(shares, axis=-1))
+    close(ours.kl_divergence(D.Categorical(logits[::-1])), stats.entropy(shares, shares[::-1], axis=-1)[:, None])
+    close(ours.probs(paddle.to_tensor([2, 0])), [[2 / 6, 1 / 6], [2 / 4, 1 / 4]])
+    close(ours.log_prob(paddle.to_tensor([[1], [2]])), np.log([[0.5], [0.5]]))
+    paddle.seed(0)
+    np.testing.assert_allclose(np.eye(3)[ours.sample([DRAWS]).numpy()].mean(0), shares, atol=0.015)
+
+
+COVARIANCE = np.array([[2.0, 0.6], [0.6, 1.0]])
+VECTOR = {
+    "dirichlet": (lambda: D.Dirichlet(double([2, 3])), stats.dirichlet([2, 3]), [0.3, 0.7], [0.4, 0.6]),
+    "multinomial": (lambda: D.Multinomial(4, double([1, 3])), stats.multinomial(4, [0.25, 0.75]), [1, 3], [1, 3]),
+    "normal": (
+        lambda: D.MultivariateNormal(double([1, 2]), precision_matrix=double(np.linalg.inv(COVARIANCE))),
+        stats.multivariate_normal([1, 2], COVARIANCE),
+        [0, 1],
+        [1, 2],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", VECTOR)
+def test_vectors_agree_with_scipy(name):
+    make, law, point, mean = VECTOR[name]
+    ours = make()
+    close(ours.log_prob(double(point)), log_density(law)(point))
+    close(ours.entropy(), law.entropy())
+    close(ours.mean, mean)
+    paddle.seed(0)
+    drawn = ours.sample([DRAWS])
+    close(drawn.mean(0), mean, 0.03)
+    close(ours.variance, drawn.numpy().var(0), 0.03)
+
+
+def test_diagonal_covariance_is_independent_normals():
+    pairs = [(double([0, 1]), double([1, 2])), (double([2, 1]), double([3, 0.5]))]
+    expected = np.log(3 / 1) + (1 + 4) / 18 + np.log(0.5 / 2) + 4 / 0.5 - 1
+    close(D.kl_divergence(*[D.MultivariateNormal(loc, scale_tril=paddle.diag(s)) for loc, s in pairs]), expected)
+    close(D.kl_divergence(*[D.Independent(D.Normal(*pair), 1) for pair in pairs]), expected)
+
+
+TRANSFORMS = [
+    D.ExpTransform(),
+    D.SigmoidTransform(),
+    D.TanhTransform(),
+    D.StickBreakingTransform(),
+    D.PowerTransform(double(3)),
+    D.ReshapeTransform([3], [1, 3]),
+    D.StackTransform([D.ExpTransform(), D.TanhTransform(), D.AffineTransform(double(1), double(2))]),
+    D.ChainTransform([D.AffineTransform(double(1), double(-2)), D.StickBreakingTransform()]),
+    D.IndependentTransform(D.ExpTransform(), 1),
+]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS, ids=lambda each: type(each).__name__)
+def test_transforms_invert_and_know_their_jacobians(transform):
+    x = np.array([0.3, 1.2, 0.7])
+    y = transform(double(x))
+    assert tuple(y.shape) == transform.forward_shape([3])
+    close(transform.inverse(y), x)
+    jacobian = [(transform(double(x + step)) - y).numpy().ravel()[:3] / 1e-7 for step in np.eye(3) * 1e-7]
+    close(transform.forward_log_det_jacobian(double(x)).sum(), np.linalg.slogdet(jacobian)[1], 1e-5)
+
+
+def test_transformed_distribution():
+    ours = D.TransformedDistribution(
+        D.Normal(double(0), 1), [D.AffineTransform(double(1), double(2)), D.ExpTransform()]
+    )
+    close(ours.log_prob(double([0.5, 4])), stats.lognorm(2, scale=np.e).logpdf([0.5, 4]))
+
+
+def test_rejections():
+    with pytest.raises(NotImplementedError, match="register_kl"):
+        D.kl_divergence(D.Normal(0, 1), D.Uniform(0, 1))
+    with pytest.raises(ValueError, match=r"in \[0, 1\]"):
+        D.Bernoulli(1.5)
