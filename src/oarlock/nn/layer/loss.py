@@ -266,7 +266,7 @@ class CTCLoss(_Loss, function=F.ctc_loss):
 
     def forward(self, *tensors: Any, **named: Any) -> Any:
         if len(tensors) == 5:  # the function takes it after the options
-            tensors, named["norm_by_times"] = tensors[:4], tensors[4]
+            return super().forward(*tensors[:4], norm_by_times=tensors[4], **named)
         return super().forward(*tensors, **named)
 
 
