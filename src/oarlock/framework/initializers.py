@@ -98,6 +98,15 @@ class Initializer:
         return _fans(var.shape)
 
 
+def only_samples(initializer: Any) -> bool:
+    """Whether `sample` is all that calling it does, so that it needs no tensor to write to."""
+    kind = type(initializer)
+    return issubclass(kind, Initializer) and (kind.__call__, kind.forward) == (
+        Initializer.__call__,
+        Initializer.forward,
+    )
+
+
 class Constant(Initializer):
     """One value everywhere."""
 
@@ -274,8 +283,9 @@ class Dirac(Initializer):
             raise ValueError(f"Dirac needs a kernel whose filters divide into {self._groups} groups, not {list(shape)}")
         kernel, per_group = np.zeros(shape), shape[0] // self._groups
         channels = np.arange(min(per_group, shape[1]))
+        center: Any = [size // 2 for size in shape[2:]]
         for group in range(self._groups):
-            kernel[(group * per_group + channels, channels, *(size // 2 for size in shape[2:]))] = 1
+            kernel[(group * per_group + channels, channels, *center)] = 1
         return as_tensor(kernel, dtype)
 
 

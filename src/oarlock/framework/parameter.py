@@ -13,11 +13,18 @@ import numpy as np
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.settings import settings
-from oarlock.core.state import effect, grad_mode, initialize
+from oarlock.core.state import create_once, effect, grad_mode, initialize
 from oarlock.core.tensor import Array, Tensor
-from oarlock.framework.initializers import Constant, Initializer, XavierUniform, global_initializers
+from oarlock.framework.initializers import (
+    Assign,
+    Constant,
+    Initializer,
+    XavierUniform,
+    global_initializers,
+    only_samples,
+)
 from oarlock.framework.param_attr import ParamAttr
-from oarlock.ir import DTypeLike, as_dtype, dtypes
+from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 from oarlock.utils import unique_name
 
 __all__ = ["EagerParamBase", "LazyGuard", "Parameter", "create_parameter"]
@@ -99,7 +106,7 @@ class Parameter(Tensor):
         shape, dtype = self._value.shape, dtypes.BY_NUMPY[self._value.dtype]
 
         def make() -> Tensor:
-            if isinstance(initializer, Initializer) and type(initializer).sample is not Initializer.sample:
+            if only_samples(initializer):
                 return astype(initializer.sample(shape, dtype), dtype)
             scratch = as_tensor(np.zeros(shape, dtype.numpy))
             with grad_mode(False):
@@ -141,6 +148,12 @@ def _rebuild(cls: type[Parameter], array: Array, name: str, trainable: bool, fie
     return parameter
 
 
+def _default_initializer(dtype: DType, is_bias: bool, own: Any) -> Any:
+    if not dtype.is_floating_point:
+        return own or Constant()
+    return global_initializers["bias" if is_bias else "weight"] or own or (Constant() if is_bias else XavierUniform())
+
+
 def parameter_in_scope(
     scope: str, shape: Sequence[Any], attr: Any, dtype: DTypeLike | None, is_bias: bool, default_initializer: Any
 ) -> Any:
@@ -148,22 +161,25 @@ def parameter_in_scope(
     attr = ParamAttr._to_attr(attr)
     if attr is False:
         return None
+    return create_once(lambda: _new_parameter(scope, shape, attr, dtype, is_bias, default_initializer))
+
+
+def _new_parameter(
+    scope: str, shape: Sequence[Any], attr: Any, dtype: DTypeLike | None, is_bias: bool, default_initializer: Any
+) -> Parameter:
     effect("creates a parameter")
     sizes = tuple(map(operator.index, shape))
     if any(size < 0 for size in sizes):
         raise ValueError(f"a parameter's sizes must not be negative, but its shape is {list(sizes)}")
     element = settings.default_dtype if dtype is None else as_dtype(dtype)
+    initializer = attr.initializer or _default_initializer(element, is_bias, default_initializer)
+    if isinstance(initializer, Assign):
+        sizes = initializer._value.shape  # as in Paddle, the value's shape wins
     name = attr.name or unique_name.generate(f"{scope}.{'b' if is_bias else 'w'}")
     parameter = Parameter.__new__(Parameter)._set_up(np.zeros(sizes, element.numpy), name, attr.trainable)
     parameter.optimize_attr["learning_rate"] = attr.learning_rate
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
     parameter.do_model_average = attr.do_model_average
-    initializer = attr.initializer
-    if initializer is None and element.is_floating_point:
-        initializer = global_initializers["bias" if is_bias else "weight"]
-    initializer = initializer or default_initializer
-    if initializer is None:
-        initializer = XavierUniform() if element.is_floating_point and not is_bias else Constant()
     if _laziness.depth:
         parameter._pending_initializer = initializer
     else:

@@ -17,7 +17,8 @@ from oarlock.core.shapes import expect_equal, normalize_axes, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, as_dtype
-from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last, widened
+from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last, shown, widened
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
     "celu",
@@ -127,7 +128,7 @@ def hardswish(x: Tensor, name: str | None = None) -> Tensor:
 
 @_activation
 def _leaky_relu(x: Tensor, *, negative_slope: float) -> Tensor:
-    return P.where(x > 0, x, x * negative_slope)
+    return P.where(x < 0, x * negative_slope, x)
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
@@ -142,7 +143,9 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
         raise ValueError(f"prelu: the weight must be a vector, not of shape {weight.shape}")
     shape: tuple[Any, ...] = ()
     if type(count) is not int or count != 1:
-        problem = f"prelu: a weight of shape {weight.shape} does not match the channels of shape {x.shape}"
+        problem = (
+            f"prelu: a weight of shape {shown(weight.shape)} does not match the channels of shape {shown(x.shape)}"
+        )
         expect_equal(x.shape[-1 if last else 1] if x.ndim > 1 else 1, count, problem)
         shape = (count, *[1] * (0 if last else x.ndim - 2))
     return P.where(expect_float(x, "prelu") > 0, x, x * P.reshape(astype(weight, x.dtype), shape=shape))
@@ -209,6 +212,7 @@ def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
     return x * 0.5 * (1 + P.erf(x * math.sqrt(0.5)))
 
 
+@with_extra_keywords
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """`x` times the normal distribution function of `x`, exactly or by the tanh approximation."""
     if isinstance(approximate, str) and approximate not in ("tanh", "none"):
@@ -216,12 +220,14 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
     return _gelu(x, approximate=bool(approximate) and approximate != "none")
 
 
+@with_extra_keywords
 def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     result = P.logistic(inexact(x))
     return result if out is None else write(out, result)
 
 
+@with_extra_keywords
 def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
     result = P.tanh(inexact(x))
@@ -233,6 +239,7 @@ def _silu(x: Tensor) -> Tensor:
     return x * P.logistic(x)
 
 
+@with_extra_keywords
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
     return write(x, _silu(x._alias())) if inplace else _silu(x)
@@ -253,6 +260,7 @@ def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
     return P.where(x * beta > threshold, x, _log_one_plus_exp(x * beta) / beta)
 
 
+@with_extra_keywords
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` exceeds `threshold`."""
     return _softplus(x, beta=float(beta), threshold=float(threshold))
@@ -291,11 +299,13 @@ def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     return x - P.tanh(x)
 
 
+@with_extra_keywords
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
-    """Zero where `|x|` is at most `threshold`, else `x`."""
-    return _select(~(abs(expect_float(x, "hardshrink")) <= threshold), x, 0)
+    """Zero where `|x|` is below `threshold`, else `x`."""
+    return _select(~(abs(expect_float(x, "hardshrink")) < threshold), x, 0)
 
 
+@with_extra_keywords
 def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x` moved towards zero by `threshold`, but not past it."""
     if threshold < 0:
@@ -311,10 +321,11 @@ def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0, name
 def _halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     axis = normalize_axis(axis, x.ndim)
     size = x.shape[axis]
-    expect_equal(size % 2, 0, f"axis {axis} of shape {x.shape} cannot be split in half")
+    expect_equal(size % 2, 0, f"axis {axis} of shape {shown(x.shape)} cannot be split in half")
     return P.narrow(x, axis, 0, size // 2), P.narrow(x, axis, size // 2, size // 2)
 
 
+@with_extra_keywords
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half along `axis`, times the sigmoid of the second."""
     value, gate = _halves(x, axis)
@@ -338,7 +349,7 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
     if axis not in (1, -1, 3) or groups < 1:
         raise ValueError(f"maxout needs axis 1, 3 or -1 and positive groups, not {axis} and {groups}")
     axis, shape = axis % 4, x.shape
-    expect_equal(shape[axis] % groups, 0, f"maxout: {shape[axis]} channels do not divide into runs of {groups}")
+    expect_equal(shape[axis] % groups, 0, f"maxout: {shown(shape[axis])} channels do not divide into runs of {groups}")
     leading, trailing = (*shape[:axis], shape[axis] // groups), shape[axis + 1 :]
     runs = P.reshape(x, shape=(*leading, groups, *trailing))
     largest = P.reduce_sum(_select(_at_first_maximum(runs, axis + 1), runs, 0), axes=(axis + 1,))
@@ -378,6 +389,7 @@ def _logits(operation: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
     return expect_float(autocast(operation, x)[0] if dtype is None else astype(x, as_dtype(dtype)), operation)
 
 
+@with_extra_keywords
 def softmax(
     x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -405,7 +417,7 @@ def gumbel_softmax(
     return astype(_at_first_maximum(soft, normalize_axis(axis, x.ndim)), x.dtype) + (soft - without_gradient(soft))
 
 
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _in_place(function: Any) -> Callable[..., Tensor]:
     @functools.wraps(function)
     def overwriting(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return write(x, function(x._alias(), *args, **kwargs))

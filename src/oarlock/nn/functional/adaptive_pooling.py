@@ -21,10 +21,12 @@ from oarlock.nn.functional.arguments import (
     is_channels_last,
     is_listed,
     per_axis,
+    shown,
     spatial_sizes,
     widened,
 )
 from oarlock.nn.functional.pooling import avg_pool, first_where, flat_positions, max_pool, numbered
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -69,7 +71,7 @@ def _output_sizes(rank: int, x: Tensor, output_size: Any, channels_last: bool) -
         raise ValueError(f"output_size must be an integer or {rank} of them, not {output_size}")
     counts = tuple(n if count is None else as_size(count) for n, count in zip(spatial_sizes(x, channels_last), wanted))
     for count in counts:
-        expect_at_least(count, 1, f"output_size must be positive, not {output_size}")
+        expect_at_least(count, 1, f"output_size must be positive, not {shown(counts)}")
     return counts
 
 
@@ -147,16 +149,19 @@ def _fractional_maximum(
     return _region_maxima(x, by_axis, return_mask)
 
 
+@with_extra_keywords
 def adaptive_avg_pool1d(x: Tensor, output_size: Any, name: str | None = None) -> Tensor:
     """The means of `output_size` regions that cover the input."""
     return _adaptive_average(1, x, output_size, "NCL")
 
 
+@with_extra_keywords
 def adaptive_max_pool1d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
     """The maxima of regions that cover the input, and with `return_mask` their positions."""
     return _adaptive_maximum(1, x, output_size, return_mask)
 
 
+@with_extra_keywords
 def adaptive_avg_pool2d(x: Tensor, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """The means of a grid of regions that cover the input. A size of None keeps that axis."""
     return _adaptive_average(2, x, output_size, data_format)
@@ -174,11 +179,13 @@ def fractional_max_pool2d(
     return _fractional_maximum(2, x, output_size, kernel_size, random_u, return_mask)
 
 
+@with_extra_keywords
 def adaptive_max_pool2d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
     """The maxima of regions that cover the input, and with `return_mask` their positions."""
     return _adaptive_maximum(2, x, output_size, return_mask)
 
 
+@with_extra_keywords
 def adaptive_avg_pool3d(x: Tensor, output_size: Any, data_format: str = "NCDHW", name: str | None = None) -> Tensor:
     """The means of a grid of regions that cover the input. A size of None keeps that axis."""
     return _adaptive_average(3, x, output_size, data_format)
@@ -196,6 +203,7 @@ def fractional_max_pool3d(
     return _fractional_maximum(3, x, output_size, kernel_size, random_u, return_mask)
 
 
+@with_extra_keywords
 def adaptive_max_pool3d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
     """The maxima of regions that cover the input, and with `return_mask` their positions."""
     return _adaptive_maximum(3, x, output_size, return_mask)

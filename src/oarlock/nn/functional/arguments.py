@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
+from oarlock.core.recording import inward
 from oarlock.core.shapes import as_size, size_max
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
@@ -100,3 +101,8 @@ def window_padding(padding: Any, x: Tensor, window: Sequence[Any], strides: Sequ
     sizes = spatial_sizes(x, last)
     totals = [size_max((n - 1) // step * step + k - n, 0) for n, k, step in zip(sizes, window, strides)]
     return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def shown(sizes: Any) -> Any:
+    """A size or a shape for a message that may never be raised. Printing a symbolic size itself would fix it."""
+    return list(inward(tuple(sizes))) if isinstance(sizes, list | tuple) else inward(sizes)

@@ -14,8 +14,9 @@ from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, as_dtype, dtypes
-from oarlock.nn.functional.arguments import expect_float, expect_rank
+from oarlock.nn.functional.arguments import expect_float, expect_rank, shown
 from oarlock.nn.functional.norm import vector_norm
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
     "bilinear",
@@ -47,7 +48,9 @@ def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None,
     """`x1[n] @ weight[k] @ x2[n] + bias[k]` for each sample `n` and output `k`."""
     for tensor, ndim, what in ((x1, 2, "x1"), (x2, 2, "x2"), (weight, 3, "the weight")):
         expect_rank(tensor, ndim, f"{what} of bilinear")
-    problem = f"bilinear: inputs of shapes {x1.shape} and {x2.shape} do not match a weight of shape {weight.shape}"
+    problem = "bilinear: inputs of shapes {} and {} do not match a weight of shape {}".format(
+        *(shown(tensor.shape) for tensor in (x1, x2, weight))
+    )
     for a, b in ((x1.shape[0], x2.shape[0]), (x1.shape[1], weight.shape[1]), (x2.shape[1], weight.shape[2])):
         expect_equal(a, b, problem)
     products = P.reduce_sum((x1 @ weight) * x2, axes=(2,))
@@ -82,10 +85,13 @@ def embedding_renorm_(x: Tensor, weight: Tensor, max_norm: float, norm_type: flo
 def padding_row(padding_idx: int | None, count: Any) -> Any:
     if padding_idx is None:
         return None
-    expect_at_least(count, max(padding_idx + 1, -padding_idx), f"padding_idx {padding_idx} is not among {count} rows")
+    expect_at_least(
+        count, max(padding_idx + 1, -padding_idx), f"padding_idx {padding_idx} is not among {shown(count)} rows"
+    )
     return padding_idx + count if padding_idx < 0 else padding_idx
 
 
+@with_extra_keywords
 def embedding(
     x: Tensor,
     weight: Tensor,
@@ -116,6 +122,7 @@ def _largest(x: Tensor) -> Tensor:
     return P.reduce_max(x, axes=tuple(range(x.ndim)))
 
 
+@with_extra_keywords
 def one_hot(x: Tensor, num_classes: int | Tensor = -1, name: str | None = None) -> Tensor:
     """A new last axis that is 1 at each label and 0 elsewhere, in float32. By default it fits the largest label."""
     count = as_size(_largest(x) + 1 if type(num_classes) is int and num_classes == -1 else num_classes)
@@ -147,6 +154,7 @@ def _without_axis(x: Tensor, axis: int) -> Tensor:
     return P.reshape(x, shape=(*x.shape[:axis], *x.shape[axis + 1 :]))
 
 
+@with_extra_keywords
 def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `axis`. The product of their lengths counts as at least `eps`."""
     products = x1 * x2
@@ -156,6 +164,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     return _without_axis(P.reduce_sum(products, axes=(axis,)) / lengths, axis)
 
 
+@with_extra_keywords
 def pairwise_distance(
     x: Tensor, y: Tensor, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None
 ) -> Tensor:

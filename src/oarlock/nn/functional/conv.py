@@ -16,10 +16,12 @@ from oarlock.nn.functional.arguments import (
     is_channels_last,
     is_listed,
     per_axis,
+    shown,
     spatial_sizes,
     to_channels_last,
     window_padding,
 )
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
@@ -31,7 +33,9 @@ def _window_first(weight: Tensor) -> tuple[int, ...]:
 def _finished(y: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
     if bias is not None:
         filters = y.shape[-1]
-        expect_equal(bias.size, filters, f"a bias of shape {bias.shape} does not match {filters} output channels")
+        expect_equal(
+            bias.size, filters, f"a bias of shape {shown(bias.shape)} does not match {shown(filters)} output channels"
+        )
         y = P.add(y, P.reshape(bias, shape=(filters,)))
     return from_channels_last(y, channels_last)
 
@@ -76,8 +80,8 @@ def _attributes(
 def _expect_channels(x: Tensor, weight: Tensor, channels: Any, channels_last: bool) -> None:
     found = x.shape[-1 if channels_last else 1]
     if type(found) is not int or type(channels) is not int or found != channels:
-        problem = f"convolution: an input of shape {x.shape} has {found} channels"
-        expect_equal(found, channels, f"{problem}, but a weight of shape {weight.shape} takes {channels}")
+        problem = f"convolution: an input of shape {shown(x.shape)} has {shown(found)} channels"
+        expect_equal(found, channels, f"{problem}, but a weight of shape {shown(weight.shape)} takes {shown(channels)}")
 
 
 def convolve(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
@@ -107,15 +111,16 @@ def convolve_transposed(
     else:
         spatial = as_shape(output_size if is_listed(output_size) else [output_size] * rank)
         expect_equal(len(spatial), rank, f"output_size must have {rank} sizes, not {len(spatial)}")
-    problem = f"an output of {list(spatial)} must exceed {least} by less than the strides {list(strides)}"
+    problem = f"an output of {shown(spatial)} must exceed {shown(least)} by less than the strides {list(strides)}"
     for size, low, stride in zip(spatial, least, strides):
-        expect_at_least(size, 1, f"the padding leaves an output of {list(spatial)}")
+        expect_at_least(size, 1, f"the padding leaves an output of {shown(spatial)}")
         expect_at_least(size, low, problem)
         expect_at_least(low + stride - 1, size, problem)
     operands = autocast(f"conv{rank}d_transpose", x, weight, bias)
     return _conv_transpose(*operands, spatial=spatial, **attrs)
 
 
+@with_extra_keywords
 def conv1d(
     x: Tensor,
     weight: Tensor,
@@ -149,6 +154,7 @@ def conv1d_transpose(
     return convolve_transposed(1, x, weight, bias, output_padding, output_size, *options)
 
 
+@with_extra_keywords
 def conv2d(
     x: Tensor,
     weight: Tensor,
@@ -182,6 +188,7 @@ def conv2d_transpose(
     return convolve_transposed(2, x, weight, bias, output_padding, output_size, *options)
 
 
+@with_extra_keywords
 def conv3d(
     x: Tensor,
     weight: Tensor,

@@ -16,6 +16,7 @@ from oarlock.core.state import unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"]
 
@@ -42,6 +43,7 @@ def _dropout(x: Tensor, key: Tensor, *, p: float, axes: tuple[int, ...], upscale
     return P.where(_survivors(x, key, p, axes), scaled, P.scalar(0, x.dtype))
 
 
+@with_extra_keywords
 def dropout(
     x: Tensor,
     p: float | Tensor = 0.5,

@@ -11,11 +11,12 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store, write
-from oarlock.core.shapes import as_shape, expect_equal, normalize_axes
+from oarlock.core.shapes import as_shape, expect_equal, normalize_axes, sizes_equal
 from oarlock.core.state import grad_mode, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.ir import TensorType
-from oarlock.nn.functional.arguments import expect_float, is_channels_last, widened
+from oarlock.nn.functional.arguments import expect_float, is_channels_last, shown, widened
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm"]
 
@@ -126,9 +127,11 @@ def _channel_axis(operation: str, x: Tensor, data_format: str, *vectors: Tensor 
 
 def _expect_sizes(operation: str, x: Tensor, size: Any, operands: Sequence[Tensor | None]) -> None:
     for operand in operands:
+        if not isinstance(operand, Tensor | None):
+            raise TypeError(f"{operation}: a parameter must be a Tensor or None, not {type(operand).__name__}")
         if operand is not None and not (type(found := operand.size) is type(size) is int and found == size):
-            problem = f"{operation}: an input of shape {x.shape} needs parameters of {size} elements"
-            expect_equal(operand.size, size, f"{problem}, not of shape {operand.shape}")
+            problem = f"{operation}: an input of shape {shown(x.shape)} needs parameters of {shown(size)} elements"
+            expect_equal(operand.size, size, f"{problem}, not of shape {shown(operand.shape)}")
 
 
 def _affine(weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
@@ -155,6 +158,8 @@ def batch_norm(
     affine, attrs = _affine(weight, bias), {"axis": axis, "epsilon": float(epsilon)}
     if (not training) if use_global_stats is None else use_global_stats:
         return _batch_norm_inference(x, running_mean, running_var, *affine, **attrs)
+    if sizes_equal(math.prod(x.shape[other] for other in _all_but(x, axis)), 1):
+        return x._alias()  # as in Paddle: one value has no spread to standardize by
     y, *statistics = _batch_norm(x, *affine, **attrs)
     y = unless_testing(y, lambda: _batch_norm_inference(x, running_mean, running_var, *affine, **attrs))
     with grad_mode(False):
@@ -202,7 +207,7 @@ def _layer_norm(
 
 def _first_normalized_axis(operation: str, x: Tensor, normalized_shape: Any, *parameters: Tensor | None) -> int:
     wanted, shape = as_shape(normalized_shape), expect_float(x, operation).shape
-    problem = f"{operation}: an input of shape {shape} does not end in normalized_shape {list(wanted)}"
+    problem = f"{operation}: an input of shape {shown(shape)} does not end in normalized_shape {shown(wanted)}"
     if not 0 < len(wanted) <= len(shape):
         raise ValueError(problem)
     for a, b in zip(shape[-len(wanted) :], wanted):
@@ -254,6 +259,7 @@ def _group_norm(
     return astype(_scaled(P.reshape(y, shape=tuple(shape)), weight, bias, axis), x.dtype)
 
 
+@with_extra_keywords
 def group_norm(
     x: Tensor,
     num_groups: int,
@@ -265,7 +271,7 @@ def group_norm(
 ) -> Tensor:
     """Standardize each sample over each group of consecutive channels."""
     axis = _channel_axis("group_norm", x, data_format, weight, bias)
-    problem = f"group_norm: {x.shape[axis]} channels do not divide into {num_groups} groups"
+    problem = f"group_norm: {shown(x.shape[axis])} channels do not divide into {num_groups} groups"
     expect_equal(x.shape[axis] % num_groups if num_groups > 0 else 1, 0, problem)
     (x,) = autocast("group_norm", x)
     return _group_norm(x, *_affine(weight, bias), groups=int(num_groups), axis=axis, epsilon=float(epsilon))
@@ -328,6 +334,7 @@ def vector_norm(x: Tensor, p: float, axes: Axes) -> Tensor:
     return P.where(is_zero, total, P.where(is_zero, P.scalar(1, total.dtype), total) ** (1 / p))
 
 
+@with_extra_keywords
 def normalize(
     x: Tensor, p: float = 2, axis: int = 1, epsilon: float = 1e-12, out: Tensor | None = None, name: str | None = None
 ) -> Tensor:

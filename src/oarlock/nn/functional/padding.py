@@ -9,7 +9,8 @@ from oarlock.core.conversion import astype
 from oarlock.core.shapes import as_shape, expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
-from oarlock.nn.functional.arguments import FORMATS, expect_rank, is_channels_last, is_listed
+from oarlock.nn.functional.arguments import FORMATS, expect_rank, is_channels_last, is_listed, shown
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["pad", "zeropad2d"]
 
@@ -41,7 +42,9 @@ def _sources(size: Any, before: Any, after: Any, mode: str) -> Tensor:
     if mode == "replicate":
         return P.minimum(P.maximum(place, P.scalar(0, dtypes.int64)), last)
     for width in (before, after):
-        expect_at_least(size - 1, width, f"reflection needs widths below the axis's size {size}, not {width}")
+        expect_at_least(
+            size - 1, width, f"reflection needs widths below the axis's size {shown(size)}, not {shown(width)}"
+        )
     return last - abs(last - abs(place))
 
 
@@ -51,12 +54,13 @@ def _cropped(x: Tensor, widths: list[tuple[Any, Any]]) -> tuple[Tensor, list[tup
     for axis, pair in enumerate(widths):
         front, back = (-width if type(width) is int and width < 0 else 0 for width in pair)
         if front or back:
-            expect_at_least(x.shape[axis], front + back, f"padding {list(pair)} removes more than axis {axis} holds")
+            expect_at_least(x.shape[axis], front + back, f"padding {shown(pair)} removes more than axis {axis} holds")
             x = P.narrow(x, axis, front, x.shape[axis] - front - back)
         remaining.append((pair[0] + front, pair[1] + back))
     return x, remaining
 
 
+@with_extra_keywords
 def pad(
     x: Tensor,
     pad: Any,

@@ -8,7 +8,7 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype
-from oarlock.core.shapes import as_shape, expect_equal, size_max
+from oarlock.core.shapes import as_shape, at_least, expect_equal, size_max
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
@@ -20,6 +20,7 @@ from oarlock.nn.functional.arguments import (
     from_channels_last,
     is_channels_last,
     per_axis,
+    shown,
     spatial_sizes,
     to_channels_last,
     widened,
@@ -138,9 +139,10 @@ def _avg_pool(
     count: Any = 1
     for axis, (size, stride, (before, after)) in enumerate(zip(window, strides, padding), 1):
         is_padded = not all(type(width) is int and width == 0 for width in (before, after))
-        if ceil_mode or (exclusive and is_padded):
+        if ceil_mode or is_padded:
             start = P.positions(total._type.shape, axis) * stride - before
-            low, high = (0, wide.shape[axis]) if exclusive else (-before, wide.shape[axis] + after)
+            margin = 0 if exclusive else before  # Paddle counts the leading padding's width on both sides
+            low, high = -margin, wide.shape[axis] + margin
             inside = P.minimum(start + size, P.size_value(size=high)) - P.maximum(start, P.size_value(size=low))
             count = count * astype(P.maximum(inside, P.scalar(1, dtypes.int64)), total.dtype)
         else:
@@ -158,21 +160,20 @@ def _attributes(
     strides = window if stride is None else per_axis(stride, rank, "stride")
     if ceil_mode and isinstance(padding, str) and padding.upper() == "VALID":
         raise ValueError("ceil_mode cannot be used with padding='VALID'")
-    widths = window_padding(padding, x, window, strides, last)
-    if not ceil_mode:  # as in Paddle, a window that overhangs the input by less than a stride still counts
-        sizes = spatial_sizes(x, last)
-        ceil_mode = all(type(n) is int for n in sizes) and _only_overhangs(sizes, window, strides, widths)
+    widths = []
+    padded = window_padding(padding, x, window, strides, last)
+    for n, size, step, (before, after) in zip(spatial_sizes(x, last), window, strides, padded):
+        # As in Paddle, a lone window still counts if it overhangs the input by less than a stride.
+        overhang, allowed = size - (before + n + after), (step - 1) * (2 if ceil_mode else 1)
+        is_short = at_least(overhang, 1) and at_least(allowed, overhang)
+        widths.append((before, after + overhang if is_short else after))
     return {
         "window": window,
         "strides": strides,
-        "padding": widths,
+        "padding": tuple(widths),
         "ceil_mode": bool(ceil_mode),
         "channels_last": last,
     }
-
-
-def _only_overhangs(sizes: list[int], window: Steps, strides: Steps, padding: Padding) -> bool:
-    return all(0 < size - n - sum(pair) < stride for n, size, stride, pair in zip(sizes, window, strides, padding))
 
 
 def max_pool(rank: int, x: Tensor, return_mask: bool, *options: Any) -> Any:
@@ -223,7 +224,7 @@ def _max_unpool(
         raise ValueError(f"unpooling needs the channels first, not data_format={data_format!r}")
     expect_rank(x, rank + 2, f"the input of {rank}-D unpooling")
     for a, b in [(indices.ndim, x.ndim), *zip(indices.shape, x.shape)]:
-        expect_equal(a, b, f"the indices must have the input's shape {x.shape}, not {indices.shape}")
+        expect_equal(a, b, f"the indices must have the input's shape {shown(x.shape)}, not {shown(indices.shape)}")
     if size is None:
         window = per_axis(kernel_size, rank, "kernel_size")
         strides = window if stride is None else per_axis(stride, rank, "stride")

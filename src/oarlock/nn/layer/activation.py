@@ -9,6 +9,7 @@ from oarlock.framework.initializers import Constant
 from oarlock.nn.functional import activation as F
 from oarlock.nn.layer.function_layer import FunctionLayer
 from oarlock.nn.layer.layers import Layer
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
     "CELU",
@@ -127,6 +128,7 @@ class GELU(FunctionLayer, function=F.gelu):
 class GLU(FunctionLayer, function=F.glu):
     """`glu` as a layer."""
 
+    @with_extra_keywords
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         self._configure(name, _axis=axis)
 
@@ -134,6 +136,7 @@ class GLU(FunctionLayer, function=F.glu):
 class Hardshrink(FunctionLayer, function=F.hardshrink):
     """`hardshrink` as a layer."""
 
+    @with_extra_keywords
     def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
         self._configure(name, _threshold=threshold)
 
@@ -141,6 +144,7 @@ class Hardshrink(FunctionLayer, function=F.hardshrink):
 class Softshrink(FunctionLayer, function=F.softshrink):
     """`softshrink` as a layer."""
 
+    @with_extra_keywords
     def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
         self._configure(name, _threshold=threshold)
 

@@ -13,6 +13,7 @@ from oarlock.ir import DTypeLike
 from oarlock.nn.functional import common, dropouts
 from oarlock.nn.layer.function_layer import FunctionLayer
 from oarlock.nn.layer.layers import Layer
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
     "AlphaDropout",
@@ -218,6 +219,7 @@ class Unflatten(FunctionLayer):
 class CosineSimilarity(FunctionLayer):
     """`cosine_similarity` as a layer."""
 
+    @with_extra_keywords
     def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
         self._configure(None, _axis=axis, _eps=eps)
 
@@ -228,6 +230,7 @@ class CosineSimilarity(FunctionLayer):
 class PairwiseDistance(FunctionLayer):
     """`pairwise_distance` as a layer."""
 
+    @with_extra_keywords
     def __init__(self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None) -> None:
         self._configure(name, p=p, epsilon=epsilon, keepdim=keepdim)
 

@@ -10,6 +10,7 @@ from oarlock.core.state import observe
 from oarlock.framework.parameter import Parameter
 from oarlock.nn.layer.layers import Layer
 from oarlock.nn.layer.registry import Registry
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequential"]
 
@@ -84,6 +85,12 @@ class _List(_Container):
         self._renumber(members)
         return self
 
+    def pop(self, index: int = -1) -> Any:
+        """Remove one and return it."""
+        member = self[index]
+        del self[index]
+        return member
+
     __iadd__ = extend
 
 
@@ -140,7 +147,7 @@ class Sequential(_List):
 
     def __delitem__(self, index: Any) -> None:
         items = self._items
-        del items[str(index) if str(index) in items else self._key(index)]
+        del items[index if isinstance(index, str) else self._key(index)]
 
     def forward(self, input: Any) -> Any:
         for layer in self:
@@ -151,6 +158,7 @@ class Sequential(_List):
 class LayerList(_List):
     """A list whose layers are sublayers."""
 
+    @with_extra_keywords
     def __init__(self, sublayers: Iterable[Layer | None] | None = None) -> None:
         super().__init__()
         self.extend(() if sublayers is None else sublayers)
@@ -169,6 +177,7 @@ class ParameterList(_List):
 class LayerDict(_Dict):
     """An ordered dict whose layers are sublayers."""
 
+    @with_extra_keywords
     def __init__(self, sublayers: Any = None) -> None:
         super().__init__()
         self.update(() if sublayers is None else sublayers)

@@ -12,6 +12,7 @@ from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
 from oarlock.core.state import call_user, effect, local, observe
 from oarlock.core.tensor import Tensor
+from oarlock.device.places import as_place
 from oarlock.framework.parameter import Parameter, parameter_in_scope
 from oarlock.ir import DTypeLike, as_dtype, dtypes
 from oarlock.nn.layer import weights
@@ -233,7 +234,7 @@ class Layer:
         device: Any = None,
     ) -> Any:
         """A parameter named after this layer, or None if `attr` is False. Assign it to make it a member."""
-        _check_device(device)
+        as_place(device)
         return parameter_in_scope(self._full_name, shape, attr, dtype, is_bias, default_initializer)
 
     def create_tensor(
@@ -475,7 +476,7 @@ class Layer:
             device, dtype = None, dtype or device.dtype
         elif isinstance(device, dtypes.DType) or (isinstance(device, str) and device in dtypes.BY_LABEL):
             device, dtype = None, device
-        _check_device(device)
+        as_place(device)
         return self if dtype is None else self._convert(dtype)
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -485,6 +486,10 @@ class Layer:
     def cpu(self) -> Self:
         """The layer, whose tensors are already in host memory."""
         return self
+
+    def cuda(self, device: Any = None) -> Self:
+        """`to` a GPU."""
+        return self.to("gpu" if device is None else f"gpu:{device}" if isinstance(device, int) else device)
 
     def double(self) -> Self:
         """Convert to float64."""
@@ -536,8 +541,3 @@ def _without_repeats(members: list[tuple[str, Any]], seen: set[int] | None) -> I
             if seen is not None:
                 seen.add(id(member))
             yield name, member
-
-
-def _check_device(device: Any) -> None:
-    if device is not None and not re.search("cpu|gpu|cuda", str(device).lower()):
-        raise ValueError(f"{device!r} is not a device; use 'cpu' or 'gpu'")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from oarlock.nn.functional import norm as F
 from oarlock.nn.functional.arguments import FORMATS, is_channels_last, is_listed
 from oarlock.nn.layer.function_layer import FunctionLayer
 from oarlock.nn.layer.layers import Layer
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
     "BatchNorm",
@@ -33,6 +35,9 @@ __all__ = [
     "SpectralNorm",
     "SyncBatchNorm",
 ]
+
+_LEGACY_OPTIONS = {"hard_sigmoid": {"slope": 0.2}, "leaky_relu": {"negative_slope": 0.02}}
+"""Where an activation that `act` names has other defaults than the function."""
 
 
 def _scale_and_shift(
@@ -107,7 +112,7 @@ class BatchNorm(_RunningStatistics):
         name = str(self._act).replace("hard_", "hard")
         if name not in activation.__all__:
             raise ValueError(f"act must name an activation function, such as 'relu', not {self._act!r}")
-        return getattr(activation, name)
+        return functools.partial(getattr(activation, name), **_LEGACY_OPTIONS.get(str(self._act), {}))
 
     def forward(self, input: Tensor) -> Tensor:
         frozen = self._use_global_stats or not (self.training or self._trainable_statistics)
@@ -247,6 +252,7 @@ class InstanceNorm3D(_InstanceNormBase):
 class GroupNorm(Layer):
     """Standardizes each sample over each group of consecutive channels."""
 
+    @with_extra_keywords
     def __init__(
         self,
         num_groups: int,
@@ -265,7 +271,7 @@ class GroupNorm(Layer):
         is_channels_last(data_format)
         self._num_groups, self._num_channels = num_groups, num_channels
         self._epsilon, self._data_format = epsilon, data_format
-        attrs = (weight_attr, bias_attr) if affine else (False, False)
+        attrs: tuple[Any, Any] = (weight_attr, bias_attr) if affine else (False, False)
         self.weight, self.bias = _scale_and_shift(self, num_channels, *attrs, dtype, device)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -294,7 +300,7 @@ class LayerNorm(Layer):
         super().__init__()
         self._normalized_shape = list(normalized_shape) if is_listed(normalized_shape) else [normalized_shape]
         self._epsilon = epsilon
-        attrs = (weight_attr, bias_attr if bias else False) if elementwise_affine else (False, False)
+        attrs: tuple[Any, Any] = (weight_attr, bias_attr if bias else False) if elementwise_affine else (False, False)
         self.weight, self.bias = _scale_and_shift(self, math.prod(self._normalized_shape), *attrs, dtype, device)
 
     def forward(self, input: Tensor) -> Tensor:

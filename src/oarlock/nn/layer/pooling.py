@@ -7,6 +7,7 @@ from typing import Any
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional import adaptive_pooling, pooling
 from oarlock.nn.layer.function_layer import FunctionLayer
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
     "AdaptiveAvgPool1D",
@@ -72,6 +73,7 @@ class AdaptiveAvgPool3D(FunctionLayer, function=adaptive_pooling.adaptive_avg_po
 class AdaptiveMaxPool1D(FunctionLayer, function=adaptive_pooling.adaptive_max_pool1d):
     """`adaptive_max_pool1d` as a layer."""
 
+    @with_extra_keywords
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
         self._configure(name, _output_size=output_size, _return_mask=return_mask)
 
@@ -79,6 +81,7 @@ class AdaptiveMaxPool1D(FunctionLayer, function=adaptive_pooling.adaptive_max_po
 class AdaptiveMaxPool2D(FunctionLayer, function=adaptive_pooling.adaptive_max_pool2d):
     """`adaptive_max_pool2d` as a layer."""
 
+    @with_extra_keywords
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
         self._configure(name, _output_size=output_size, _return_mask=return_mask)
 
@@ -86,6 +89,7 @@ class AdaptiveMaxPool2D(FunctionLayer, function=adaptive_pooling.adaptive_max_po
 class AdaptiveMaxPool3D(FunctionLayer, function=adaptive_pooling.adaptive_max_pool3d):
     """`adaptive_max_pool3d` as a layer."""
 
+    @with_extra_keywords
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
         self._configure(name, _output_size=output_size, _return_mask=return_mask)
 

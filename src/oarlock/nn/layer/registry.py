@@ -31,9 +31,12 @@ class Registry(OrderedDict[Any, Any]):
         if key in self and self[key] is member:
             return
         fields = self._begin_change()
+        if key in fields:
+            is_attribute = key in self and fields[key] is self[key]
+        else:  # a member called `keys` must not hide the method
+            is_attribute = isinstance(key, str) and not callable(getattr(type(self._owner()), key, None))
         super().__setitem__(key, member)
-        hides_method = isinstance(key, str) and key not in fields and callable(getattr(type(self._owner()), key, None))
-        if isinstance(key, str) and not hides_method:
+        if is_attribute:
             fields[key] = member
 
     def __delitem__(self, key: Any) -> None:

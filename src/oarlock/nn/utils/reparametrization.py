@@ -11,6 +11,7 @@ from oarlock.core.shapes import normalize_axis
 from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant, Normal
+from oarlock.framework.parameter import Parameter
 from oarlock.nn.functional.norm import normalize
 from oarlock.nn.layer.common import Linear
 from oarlock.nn.layer.conv import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
@@ -41,7 +42,7 @@ class _Reparametrization:
         setattr(layer, self.name, self.compute(layer))
 
 
-def _parameter_from(layer: Layer, source: Tensor, shape: list[int], make: Any) -> Tensor:
+def _parameter_from(layer: Layer, source: Tensor, shape: list[int], make: Any) -> Parameter:
     parameter = layer.create_parameter(shape, dtype=source.dtype, default_initializer=Constant())
     initialize(parameter, make)
     return parameter
