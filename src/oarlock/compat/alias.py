@@ -22,6 +22,7 @@ MOVED = {
     "paddle.base.unique_name": "oarlock.utils.unique_name",
     "paddle.io.dataloader": "oarlock.io",
     "paddle.io.reader": "oarlock.io.loader",
+    **{f"paddle.optimizer.{name}": "oarlock.optimizer.algorithms" for name in ("adam", "adamw", "momentum", "sgd")},
 }
 """Paddle's modules whose contents we keep elsewhere."""
 
