@@ -218,7 +218,7 @@ def _progression(start: Any, end: Any, step: Any, dtype: DType | None, *, closed
         raise ValueError("a range's step cannot be zero")
     if type(step) is int and {type(start), type(end)} <= {int, SymbolicInt}:
         span = end - start if step > 0 else start - end
-        count = size_max((span + abs(step) - (not closed)) // abs(step), 0)
+        count = size_max((span + abs(step) - int(not closed)) // abs(step), 0)
     elif any(isinstance(number, Tensor) or type(number) in (Number, SymbolicInt) for number in bounds):
         span = without_gradient(as_scalar(end, exact, "a bound")) - first
         signed = span if closed else -span
