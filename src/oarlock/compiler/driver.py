@@ -2,13 +2,65 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Mapping
+from typing import Any
 
 from oarlock.compiler.backends import reference
+from oarlock.compiler.passes.dead_code import remove_dead_code
+from oarlock.compiler.passes.decompose import decompose
+from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
+from oarlock.compiler.passes.fuse import fuse
+from oarlock.compiler.passes.layout import lay_out
+from oarlock.compiler.passes.parallelize import parallelize
+from oarlock.compiler.passes.plan_memory import plan_memory
+from oarlock.compiler.passes.simplify import simplify
 from oarlock.core.engine import Executable
-from oarlock.ir import Block, verify
+from oarlock.core.settings import settings
+from oarlock.ir import Block, Pass, PassManager, to_text, verify
+
+BLOCK_PASSES = [
+    Pass("decompose", decompose),
+    Pass("constant folding", fold_constants),
+    Pass("common subexpressions", merge_duplicates),
+    Pass("simplify", simplify),
+    Pass("dead code", remove_dead_code),
+]
 
 
 def compile_block(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
-    verify(block)
-    return reference.compile_block(block)
+    if settings.backend == "reference":
+        verify(block)
+        return reference.compile_block(block)
+    if settings.backend != "cpu":
+        raise ValueError(f"OARLOCK_BACKEND must be cpu or reference, not {settings.backend!r}")
+    from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
+
+    observers = [functools.partial(_print_stage, title)] if settings.flags["FLAGS_print_ir"] else []
+    optimized = _run(BLOCK_PASSES, block, observers, first_stage="capture")
+    reuse = settings.flags["FLAGS_pir_apply_inplace_pass"]
+
+    def schedule(orders: Any) -> Any:
+        passes = [
+            Pass("layout", lambda source: lay_out(source, orders, overwrites)),
+            Pass("fuse", fuse),
+            Pass("parallelize", parallelize),
+            Pass("plan memory", functools.partial(plan_memory, reuse=reuse)),
+        ]
+        return _run(passes, optimized, observers)
+
+    return NativeExecutable([value.type for value in block.arguments], schedule, title)
+
+
+def _run(passes: list[Pass], program: Any, observers: Any, first_stage: str | None = None) -> Any:
+    manager = PassManager(passes, verify_each=settings.verifies_ir)
+    manager.observers += observers
+    if first_stage is not None:
+        manager.show(first_stage, program)
+    return manager.run(program)
+
+
+def _print_stage(title: str, stage: str, program: Any) -> None:
+    text = to_text(program, locations=True, brief=True) if isinstance(program, Block) else str(program)
+    print(f"# ===== {title}: after {stage} =====\n{text}\n", file=sys.stdout, flush=True)

@@ -223,8 +223,8 @@ class RuleNode(Node):
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         results: list[Tensor | None] = [None] * len(wanted)
-        # Last operand first: an update's gradient is read before its base's is written, which can then be in place.
-        for position in reversed(range(len(wanted))):
+        # An update's gradient is read before its base's is written, which can then happen in place.
+        for position in range(len(wanted))[:: -1 if self.op.kind is Kind.MOVEMENT else 1]:
             if wanted[position] and (found := self.op.rules.of(position)):
                 gradient = found[0](*[self._argument(name, grads, position) for name in found[1]])
                 if self.op.broadcasts and gradient is not None:

@@ -57,6 +57,7 @@ class Settings:
         self.decompose_backward = self.decompose_forward
         self.kept_composites: frozenset[str] = frozenset()
         self.backend = os.environ.get("OARLOCK_BACKEND", "cpu")
+        self.verifies_ir = _from_environment("OARLOCK_VERIFY_IR", False)
 
     def change(self, **values: Any) -> None:
         if any(getattr(self, name) != value for name, value in values.items()):

@@ -143,6 +143,8 @@ class SymbolicInt(Placeholder):
         return bool(combine("ne", self, 0))
 
     def __repr__(self) -> str:
+        if self.is_decidable and is_library_file(sys._getframe(1).f_code.co_filename):
+            return repr(sizes.substitute(self.size, self.hints))  # for an error message, which decides nothing
         return repr(self.value()) if self.is_decidable else "-1"
 
     def _reads_as_minus_one(self) -> bool:
@@ -158,6 +160,8 @@ class SymbolicInt(Placeholder):
         return "-1" if self._reads_as_minus_one() else str(self.value())
 
     def __format__(self, spec: str) -> str:
+        if not spec and is_library_file(sys._getframe(1).f_code.co_filename):
+            return repr(self)
         return format(-1 if self._reads_as_minus_one() else self.value(), spec)
 
 

@@ -23,13 +23,12 @@ class PassManager:
         self.observers: list[Observer] = []
 
     def run(self, program: Any) -> Any:
-        self._show("capture", program)
         for name, run in self.passes:
             program = run(program)
-            self._show(name, program)
+            self.show(name, program)
         return program
 
-    def _show(self, stage: str, program: Any) -> None:
+    def show(self, stage: str, program: Any) -> None:
         for observer in self.observers:
             observer(stage, program)
         if self.verify_each and isinstance(program, Block):

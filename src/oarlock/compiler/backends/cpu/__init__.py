@@ -1,0 +1,1 @@
+"""The CPU back end: LLVM through llvmlite, with no C compiler and no BLAS."""

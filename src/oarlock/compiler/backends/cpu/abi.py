@@ -1,0 +1,52 @@
+"""How Python, the runtime and the kernels talk to each other.
+
+A program is an array of i64s that holds instructions: a routine's address, a count of arguments, then one
+operand for the number of chunks and one for each argument. An operand is a register and a constant to add
+to it. Every routine, kernels included, is called as `routine(arguments, chunk, frame)`, where `frame` is the
+array of registers. All state lives there, so a program can return to Python and be resumed.
+"""
+
+from __future__ import annotations
+
+import enum
+
+
+class Register(enum.IntEnum):
+    ZERO = 0
+    FRAME = 1
+    """The frame's own address, so that an operand can name a register to write."""
+    NEXT = 2
+    """The position of the next instruction."""
+    STATUS = 3
+    CULPRIT = 4
+    """With a status: the number of the operation, input or host step concerned."""
+    VALUE = 5
+    LIMIT = 6
+    """With a failure: the two numbers for its message."""
+    ARENA = 7
+    SLOTS = 8
+    """The address of (address, capacity) pairs."""
+    ARRAYS = 9
+    """The address of the items of the Python tuple of input and output arrays."""
+    ARGUMENTS = 10
+    """Where the current instruction's arguments are."""
+    POOL = 11
+    DEADLINE = 12
+    """When a loop next lets Python look for signals."""
+    TIMES = 13
+    """If not zero, where to add each instruction's nanoseconds, by its position."""
+    FIRST_BLOCK = 14
+    BLOCK = 15
+    BLOCK_USED = 16
+    """The heap from which sequences are allocated: a list of blocks that lasts from one call to the next."""
+    FIRST_FREE = 17
+
+
+class Status(enum.IntEnum):
+    RUNNING = 0
+    FINISHED = 1
+    FAILED = 2
+    OUT_OF_MEMORY = 3
+    WRONG_ARRAY = 4
+    HOST = 5
+    POLL = 6

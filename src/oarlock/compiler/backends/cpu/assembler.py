@@ -1,0 +1,201 @@
+"""Turns a planned schedule into a program: the array of instructions that `abi` describes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock.compiler.backends.cpu import contraction_kernel, linker, map_kernel, runtime
+from oarlock.compiler.backends.cpu.abi import Register, Status
+from oarlock.compiler.backends.cpu.kernel import Pointer
+from oarlock.compiler.backends.cpu.target import host_target
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Arena, Argument, Constant, Slot, View
+from oarlock.ir import Dim, Operation, Size, sizes
+
+
+class Operand(NamedTuple):
+    register: int
+    constant: int = 0
+
+
+class Program:
+    def __init__(self, schedule: S.Schedule, title: str) -> None:
+        self.title = title
+        self.culprits: list[Any] = []
+        """The operations and host steps that instructions name by number."""
+        self.steps: dict[int, S.Step] = {}
+        """By their instructions' positions."""
+        self.symbols: dict[str, int] = {}
+        """Each symbol's register."""
+        self.is_parallel = False
+        self._words: list[Any] = []
+        self._registers, self._most_arguments = int(Register.FIRST_FREE), 0
+        self._bases: dict[Any, int] = {}
+        self._computed: dict[Dim, Operand] = {}
+        self._kept: list[Any] = []
+        self._bind(schedule)
+        self._body(schedule.body)
+        self._emit(
+            "stop",
+            Status.FINISHED,
+            0,
+            *[view for view in schedule.results if not isinstance(view.buffer.place, Argument | Constant)],
+        )
+        kernels = linker.load_kernels([word for word in self._words if isinstance(word, tuple)], title)
+        code = {**runtime.routines(), **kernels}
+        self._kept += kernels.values()
+        self.words = np.array([word if isinstance(word, int) else code[word].address for word in self._words], np.int64)
+        self.address: int = self.words.ctypes.data
+        self.needs = self._registers, self._most_arguments + 8, schedule.arena_bytes, schedule.slot_count
+        del self._words, self._bases, self._computed
+
+    # Operands
+
+    def _new_register(self) -> int:
+        self._registers += 1
+        return self._registers - 1
+
+    def _register_for(self, table: dict[Any, int], key: Any) -> int:
+        if key not in table:
+            table[key] = self._new_register()
+        return table[key]
+
+    def _base(self, place: Any) -> int:
+        return self._register_for(self._bases, (type(place), *place))
+
+    def _writable(self, register: int) -> Operand:
+        return Operand(Register.FRAME, 8 * register)
+
+    def _arithmetic(self, name: str, a: Any, b: Any) -> Operand:
+        a, b = self._operand(a), self._operand(b)
+        if name == "add" and Register.ZERO in (a.register, b.register):
+            return Operand(a.register + b.register, a.constant + b.constant)
+        result = self._new_register()
+        self._emit(f"size_{name}", self._writable(result), a, b)
+        return Operand(result)
+
+    def _operand(self, item: Any) -> Operand:
+        if isinstance(item, Operand):
+            return item
+        if isinstance(item, int):
+            return Operand(Register.ZERO, int(item))
+        if isinstance(item, Size):
+            if item not in self._computed:
+                functions = {
+                    name: functools.partial(self._arithmetic, name) for name in ("add", "multiply", *sizes.FUNCTIONS)
+                }
+                self._computed[item] = sizes.fold(item, lambda name: Operand(self.symbols[name]), functions)
+            return self._computed[item]
+        if isinstance(item, S.Output):
+            return self._symbol_to_set(item.target) if isinstance(item.target, str) else self._operand(item.target)
+        if isinstance(item, Operation):
+            return self._culprit(item)
+        assert isinstance(item, Pointer | View)
+        return self._arithmetic("add", self._start_of(item.buffer.place), item.offset * item.buffer.dtype.itemsize)
+
+    def _start_of(self, place: Any) -> Operand:
+        if place is None:  # a buffer without elements, which nothing writes
+            return Operand(Register.ARENA)
+        if isinstance(place, Constant):
+            self._kept.append(place.array)
+            return Operand(Register.ZERO, place.array.ctypes.data)
+        return Operand(Register.ARENA, place.offset) if isinstance(place, Arena) else Operand(self._base(place))
+
+    def _culprit(self, item: Any) -> Operand:
+        self.culprits.append(item)
+        return Operand(Register.ZERO, len(self.culprits) - 1)
+
+    def _symbol_to_set(self, name: str) -> Operand:
+        self._forget([name])
+        return self._writable(self._register_for(self.symbols, name))
+
+    def _forget(self, names: Any) -> None:
+        self._computed = {
+            size: found for size, found in self._computed.items() if sizes.symbols_of(size).isdisjoint(names)
+        }
+
+    def _emit(self, routine: Any, *arguments: Any, chunks: Dim = 1, step: S.Step | None = None) -> int:
+        """Append an instruction, and return the position of its first argument's constant."""
+        operands = [self._operand(item) for item in (chunks, *arguments)]
+        position = len(self._words)
+        self._words += [routine, len(arguments), *(int(word) for operand in operands for word in operand)]
+        self._most_arguments = max(self._most_arguments, len(arguments))
+        self.is_parallel |= chunks != 1
+        if step is not None:
+            self.steps[position] = step
+        return position + 5
+
+    # Steps
+
+    def _bind(self, schedule: S.Schedule) -> None:
+        for number, view in enumerate(schedule.inputs):
+            for axis, size in enumerate(view.shape):
+                if isinstance(size, Size) and size.is_symbol and size.text not in self.symbols:
+                    self._emit("array_size", number, axis, S.Output(size.text))
+        for number, view in enumerate(schedule.inputs):
+            layout = [
+                item
+                for size, stride in zip(view.shape, view.strides)
+                for item in (size, stride * view.buffer.dtype.itemsize)
+            ]
+            self._emit("bind_array", number, self._writable(self._base(view.buffer.place)), len(view.shape), *layout)
+        for buffer in schedule.allocated:
+            self._emit("bind_output", buffer.place.number, self._writable(self._base(buffer.place)))
+
+    def _body(self, body: S.Body) -> None:
+        outside = dict(self._computed)  # what the body computes is not there if it does not run
+        for step in body.steps:
+            self._step(step)
+        self._set_sizes(body.sizes)
+        self._computed = outside
+        self._forget(body.sizes)
+
+    def _set_sizes(self, values: Mapping[str, Dim]) -> None:
+        staged = {name: self._new_register() for name in values}  # the new values may mention the old
+        for name, size in values.items():
+            self._emit("size_add", self._writable(staged[name]), size, 0)
+        for name, register in staged.items():
+            self._emit("size_add", S.Output(name), Operand(register), 0)
+
+    def _step(self, step: S.Step) -> None:
+        match step:
+            case S.Map() | S.Contraction():
+                kernel, arguments, chunks = (
+                    map_kernel.describe(step)
+                    if isinstance(step, S.Map)
+                    else contraction_kernel.describe(step, host_target())
+                )
+                self._emit(kernel, *arguments, chunks=chunks, step=step)
+            case S.Call():
+                self._emit(step.routine, *step.arguments, step=step)
+            case S.Reserve():
+                self._emit("reserve", step.slot, step.nbytes, self._writable(self._base(Slot(step.slot))))
+            case S.SetSizes():
+                self._set_sizes(step.sizes)
+            case S.HostCall():
+                self._host(step, step.operands)
+                for name in step.defines:
+                    self._symbol_to_set(name)
+            case S.HostResults():
+                self._host(step, step.results)
+            case S.Branch():
+                to_second = self._emit("jump_unless", 0, step.condition)
+                self._body(step.arms[0])
+                to_end = self._emit("jump", 0)
+                self._words[to_second] = len(self._words)
+                self._body(step.arms[1])
+                self._words[to_end] = len(self._words)
+            case S.Loop():
+                self._forget(step.body.sizes)
+                top = len(self._words)
+                to_end = self._emit("jump_unless", 0, step.condition)
+                self._body(step.body)
+                self._emit("jump_back", top)
+                self._words[to_end] = len(self._words)
+
+    def _host(self, step: S.Step, views: Sequence[View]) -> None:
+        self._emit("stop", Status.HOST, self._culprit(step), *views, step=step)

@@ -1,0 +1,243 @@
+"""Calls native programs from Python."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.compiler import profile
+from oarlock.compiler.backends.cpu import runtime
+from oarlock.compiler.backends.cpu.abi import Register, Status
+from oarlock.compiler.backends.cpu.arrays import POOLED_FROM, new_array
+from oarlock.compiler.backends.cpu.assembler import Program
+from oarlock.compiler.backends.reference import run_reference
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Argument, Constant, View
+from oarlock.core import primitives as P
+from oarlock.core.primitives.sequences import MISSING_ELEMENT
+from oarlock.ir import Operation, TensorType, sizes
+from oarlock.ir.location import located
+from oarlock.ir.types import bindings
+
+Orders = tuple[tuple[int, ...], ...]
+_MOST_VARIANTS = 4
+_ALWAYS_COPIED = 1 << 10
+"""An input with fewer elements is copied into the layout that a program expects, rather than given another."""
+_TUPLE_ITEMS = tuple.__basicsize__
+_NEXT, _ARRAYS, _POOL, _BLOCK = map(int, (Register.NEXT, Register.ARRAYS, Register.POOL, Register.BLOCK))
+_FINISHED, _WRONG_ARRAY = int(Status.FINISHED), int(Status.WRONG_ARRAY)
+
+
+class WrongLayout(Exception):
+    """A program has refused an input, before doing anything else."""
+
+
+class NativeExecutable:
+    """A block as native code: one program for each arrangement in memory in which its inputs come."""
+
+    def __init__(self, types: Sequence[TensorType], schedule: Callable[[Orders], S.Schedule], title: str) -> None:
+        self.types, self.schedule, self.title = types, schedule, title
+        self.variants: dict[Orders, Variant] = {}
+        self.current: Variant | None = None
+        self.lock = threading.RLock()
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Any]:
+        variant = self.current
+        if variant is not None:
+            try:
+                return variant.run(arrays)
+            except WrongLayout:
+                pass
+        variant = self.current = self._variant_for(arrays)
+        arranged = [_arranged(array, order) for array, order in zip(arrays, variant.orders, strict=True)]
+        try:
+            return variant.run(arranged)
+        except WrongLayout as refusal:
+            number = refusal.args[0]
+            raise ValueError(
+                f"{self.title} takes a {self.types[number]}, not shape {list(arrays[number].shape)}"
+            ) from None
+
+    def _variant_for(self, arrays: Sequence[Any]) -> Variant:
+        for array, type_ in zip(arrays, self.types, strict=True):
+            if array.dtype != type_.dtype.numpy or array.ndim != type_.ndim:
+                raise TypeError(f"{self.title} takes a {type_}, not {array.dtype}{list(array.shape)}")
+        with self.lock:
+            for variant in self.variants.values():
+                if all(_suits(array, order) for array, order in zip(arrays, variant.orders)):
+                    return variant
+            if self.current is not None and len(self.variants) >= _MOST_VARIANTS:
+                return self.current
+            orders = tuple(map(_order_of, arrays))
+            self.variants[orders] = Variant(self.schedule(orders), orders, self.title)
+            return self.variants[orders]
+
+
+def _order_of(array: Any) -> tuple[int, ...]:
+    return tuple(range(array.ndim)) if array.flags.c_contiguous else View(None, 0, array.shape, array.strides).order()  # type: ignore[arg-type]
+
+
+def _suits(array: Any, order: tuple[int, ...]) -> bool:
+    """Whether an array is in this order, or would need no other program if it is not."""
+    if array.size < _ALWAYS_COPIED or array.transpose(order).flags.c_contiguous:
+        return True
+    return not array.transpose(_order_of(array)).flags.c_contiguous
+
+
+def _arranged(array: Any, order: tuple[int, ...]) -> Any:
+    seen = array.transpose(order)
+    if seen.flags.c_contiguous:
+        return array
+    copy = new_array(seen.shape, seen.dtype)
+    copy[...] = seen
+    return copy.transpose(P.inverse_permutation(order))
+
+
+def _stored_shape(view: View) -> tuple[Any, ...]:
+    return tuple(view.shape[axis] for axis in view.order())
+
+
+def _at_address(address: int, view: View, known: dict[str, int]) -> Any:
+    """The array that a dense view is, in memory that the program owns."""
+    shape, dtype = sizes.substitute(_stored_shape(view), known), view.buffer.dtype.numpy
+    memory = (ctypes.c_char * (sizes.product(shape) * dtype.itemsize)).from_address(address)  # type: ignore[operator]
+    return np.ndarray(shape, dtype, memory).transpose(P.inverse_permutation(view.order()))
+
+
+class Variant:
+    def __init__(self, schedule: S.Schedule, orders: Orders, title: str) -> None:
+        self.orders, self.inputs = orders, schedule.inputs
+        self.program = Program(schedule, title)
+        self.call = runtime.program_runner()
+        shapes = {}
+        for view in reversed(schedule.results):
+            shapes[view.buffer] = _stored_shape(view)
+        self.outputs = [(shapes[buffer], buffer.dtype.numpy) for buffer in schedule.allocated]
+        self.is_symbolic = bool(sizes.symbols_of(tuple(shapes.values())))
+        small = not self.is_symbolic and all(buffer.nbytes < POOLED_FROM for buffer in schedule.allocated)  # type: ignore[operator]
+        self.allocate = np.empty if small else new_array
+        # Most results are one of the call's arrays as it stands, and are just its number.
+        self.results: list[Any] = []
+        for view in schedule.results:
+            place = view.buffer.place
+            source = (
+                None if not isinstance(place, Argument) else (*self.inputs, *[None] * len(self.outputs))[place.number]
+            )
+            is_whole = isinstance(place, Argument) and (
+                view == source
+                if source
+                else view.shape == shapes[view.buffer] == _stored_shape(view)
+                and list(view.order()) == sorted(view.order())
+            )
+            self.results.append(place.number if is_whole else view)
+        self.is_direct = all(isinstance(result, int) for result in self.results)
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        program, allocate = self.program, self.allocate
+        outputs = self._sized_outputs(inputs) if self.is_symbolic else self.outputs
+        arrays = (*inputs, *[allocate(shape, dtype) for shape, dtype in outputs])
+        try:
+            workspace = runtime.idle_workspaces.pop()
+        except IndexError:
+            workspace = runtime.Workspace()
+        try:
+            if program.needs not in workspace.fits:
+                workspace.make_room(program.needs)
+            frame = workspace.frame
+            frame[_NEXT], frame[_ARRAYS] = 0, id(arrays) + _TUPLE_ITEMS
+            if program.is_parallel:
+                frame[_POOL] = runtime.pool_address()
+            if profile.active:
+                with profile.timing(program, workspace):
+                    self._finish(self.call(program.address, workspace.address), workspace)
+            elif (status := self.call(program.address, workspace.address)) != _FINISHED:
+                self._finish(status, workspace)
+            return [arrays[number] for number in self.results] if self.is_direct else self._results(arrays, workspace)
+        finally:
+            if workspace.frame[_BLOCK]:
+                workspace.reset_heap()
+            runtime.idle_workspaces.append(workspace)
+
+    def _sized_outputs(self, inputs: Sequence[Any]) -> list[Any]:
+        known = {
+            name: size
+            for view, array in zip(self.inputs[::-1], inputs[::-1])
+            for name, size in bindings(TensorType(view.buffer.dtype, view.shape), array)
+        }
+        # A size is only negative if the program is about to refuse these inputs.
+        return [
+            (tuple([max(size, 0) for size in sizes.substitute(shape, known)]), dtype) for shape, dtype in self.outputs
+        ]
+
+    def _known_sizes(self, workspace: runtime.Workspace) -> dict[str, int]:
+        return {name: workspace.frame[register] for name, register in self.program.symbols.items()}
+
+    def _results(self, arrays: Sequence[Any], workspace: runtime.Workspace) -> list[Any]:
+        known = self._known_sizes(workspace) if self.is_symbolic else {}
+        addresses = iter(workspace.arguments(2 + len(self.results))[2:])
+        found = []
+        for result in self.results:
+            if isinstance(result, int):
+                found.append(arrays[result])
+                continue
+            place = result.buffer.place
+            if isinstance(place, Constant):
+                whole = place.array.view()
+                whole.flags.writeable = False
+            elif isinstance(place, Argument):
+                whole = arrays[place.number]
+                whole = whole.transpose(self.orders[place.number]) if place.number < len(self.orders) else whole
+            else:
+                found.append(_at_address(next(addresses), result, known).copy(order="K"))
+                continue
+            shape = sizes.substitute(_stored_shape(result), known) if known else _stored_shape(result)
+            found.append(whole.reshape(shape).transpose(P.inverse_permutation(result.order())))
+        return found
+
+    def _finish(self, status: int, workspace: runtime.Workspace) -> None:
+        """Serve a program that has stopped for Python, until it finishes or fails."""
+        frame, pending = workspace.frame, []
+        while status != _FINISHED:
+            culprit = frame[Register.CULPRIT]
+            if status == _WRONG_ARRAY:
+                raise WrongLayout(culprit)
+            if status == Status.OUT_OF_MEMORY:
+                raise MemoryError(f"cannot allocate a tensor of {frame[Register.VALUE]:,} bytes")
+            if status == Status.FAILED:
+                raise _failure(self.program.culprits[culprit], frame, self._known_sizes(workspace))
+            if status == Status.HOST:
+                pending = self._serve(self.program.culprits[culprit], pending, workspace)
+            status = self.call(self.program.address, workspace.address)
+
+    def _serve(self, step: Any, pending: list[Any], workspace: runtime.Workspace) -> list[Any]:
+        known = self._known_sizes(workspace)
+        views = step.operands if isinstance(step, S.HostCall) else step.results
+        arrays = [
+            _at_address(address, view, known) for address, view in zip(workspace.arguments(2 + len(views))[2:], views)
+        ]
+        if isinstance(step, S.HostResults):
+            for target, result in zip(arrays, pending, strict=True):
+                target[...] = result
+            return []
+        with np.errstate(all="ignore"):  # a result may be a view of an operand, whose memory is about to be reused
+            results = [np.array(result) for result in run_reference(step.op, arrays, known)]
+        for value, result in zip(step.op.results, results):
+            for name, size in bindings(value.type, result):
+                if name in step.defines:
+                    workspace.frame[self.program.symbols[name]] = size
+        return results
+
+
+def _failure(op: Operation, frame: Any, known: dict[str, int]) -> Exception:
+    if op.definition is P.sequence_read:
+        return P.requirement_error(
+            "IndexError", located(MISSING_ELEMENT, op.location), frame[Register.VALUE], frame[Register.LIMIT]
+        )
+    size = sizes.substitute(op.attrs.get("size", 0), known)
+    return P.requirement_error(
+        op.attrs["error"], located(op.attrs["problem"], op.location), frame[Register.VALUE], size
+    )

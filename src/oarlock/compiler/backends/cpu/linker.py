@@ -1,0 +1,109 @@
+"""Turns kernel descriptions into machine code, and frees that when no program uses it any more."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import functools
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from oarlock.compiler import progress
+from oarlock.compiler.backends.cpu import object_cache
+from oarlock.compiler.backends.cpu.emitter import Module
+from oarlock.compiler.backends.cpu.target import Target, host_target
+
+_RECENT_KERNELS = 512
+"""Kept although unused, since the next program is likely to want some of them."""
+
+
+class Code:
+    """A routine's address, and the library that must live as long as anything calls it."""
+
+    def __init__(self, address: int, library: Any) -> None:
+        self.address, self.library = address, library
+
+
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+_loaded: weakref.WeakValueDictionary[Any, Code] = weakref.WeakValueDictionary()
+_recent: collections.deque[Code] = collections.deque(maxlen=_RECENT_KERNELS)
+_library_numbers = itertools.count()
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _jit() -> Any:
+    _machine(host_target())
+    return immortal(llvm.create_lljit_compiler(suppress_errors=True))
+
+
+def immortal(item: Any) -> Any:
+    """Keep something through the interpreter's shutdown, when workers may still be running its code."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
+    return item
+
+
+def object_code(module: Module, target: Target) -> bytes:
+    """Explicit vectors need none of LLVM's middle end but its promotion of variables to registers."""
+    machine, parsed = _machine(target), llvm.parse_assembly(str(module))
+    parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    return machine.emit_object(parsed)  # type: ignore[no-any-return]
+
+
+def kernel_module(description: Any, name: str, target: Target) -> Module:
+    module = Module(target.vector_bytes)
+    description.emit(module.function(name, 3), target)
+    return module
+
+
+def cached_object(key: str, build: Callable[[], Module]) -> bytes:
+    code = object_cache.load(key)
+    if code is None:
+        code = object_code(build(), host_target())
+        object_cache.store(key, code)
+    return code
+
+
+def link(objects: Iterable[bytes], names: Iterable[str]) -> dict[str, Code]:
+    builder, names = llvm.JITLibraryBuilder().add_current_process(), list(names)
+    for code in objects:
+        builder.add_object_img(code)
+    for name in names:
+        builder.export_symbol(name)
+    library = builder.link(_jit(), f"oarlock{next(_library_numbers)}")
+    return {name: Code(library[name], library) for name in names}
+
+
+def load_kernels(descriptions: Iterable[Any], title: str) -> dict[Any, Code]:
+    """The code of each kernel. Equal kernels are compiled once, whatever programs they are in."""
+    target = host_target()
+    with lock:
+        found = {description: _loaded.get(description) for description in descriptions}
+        missing = {f"k{object_cache.key_of(target, d)}": d for d, code in found.items() if code is None}
+        objects = [
+            cached_object(name[1:], functools.partial(kernel_module, description, name, target))
+            for name, description in progress.slow(missing.items(), f"compiling {title}")
+        ]
+        for name, code in link(objects, missing).items() if missing else ():
+            found[missing[name]] = _loaded[missing[name]] = code
+            _recent.append(code)
+    return found  # type: ignore[return-value]

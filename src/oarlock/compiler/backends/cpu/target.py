@@ -1,0 +1,73 @@
+"""What the generated code may assume about the CPU."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+
+def _x86(cpu: str, vector_bytes: int, registers: int) -> Target:
+    return Target("x86_64-unknown-linux-gnu", cpu, "", vector_bytes, registers)
+
+
+NAMED_TARGETS = {
+    "x86-64": _x86("x86-64", 16, 16),
+    "avx2": _x86("x86-64-v3", 32, 16),
+    "avx512": _x86("x86-64-v4", 64, 32),
+    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32),
+}
+
+
+@functools.cache
+def host_target() -> Target:
+    """This CPU, or the lesser one that `OARLOCK_CPU` names."""
+    features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
+    if not triple.startswith("x86"):
+        best = "aarch64"
+    else:
+        best = (
+            "avx512"
+            if features.get("avx512vl") and features.get("avx512bw")
+            else "avx2"
+            if features.get("avx2")
+            else "x86-64"
+        )
+    name, names = os.environ.get("OARLOCK_CPU"), list(NAMED_TARGETS)
+    if not name:
+        return NAMED_TARGETS[best]._replace(triple=triple, cpu=llvm.get_host_cpu_name(), features=features.flatten())
+    usable = [best] if best == "aarch64" else names[: names.index(best) + 1]
+    if name not in usable:
+        raise ValueError(f"OARLOCK_CPU is {name!r}, but this machine can only run {', '.join(usable)}")
+    return NAMED_TARGETS[name]._replace(triple=triple)
+
+
+def thread_count() -> int:
+    """The cores that this process may use, by its affinity, its container's quota and `OMP_NUM_THREADS`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if wanted.isdigit() and int(wanted) > 0:
+        return int(wanted)
+    return max(1, min(cores, _quota() or cores))
+
+
+def _quota(root: Path = Path("/sys/fs/cgroup")) -> int | None:
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = map(int, " ".join((root / name).read_text() for name in files).split())
+        except (OSError, ValueError):  # no such file, or "max"
+            continue
+        return math.ceil(quota / period) if quota > 0 else None
+    return None

@@ -1,0 +1,60 @@
+"""Leaves only what back ends implement: no composites, no gradient markers, no arithmetic on 16-bit floats."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.custom import custom_gradient
+from oarlock.core.dispatch import Kind
+from oarlock.core.recording import trace
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Block, Operation, Rewriter, RuleSet, Value, dtypes
+
+decompose = RuleSet()
+
+
+@decompose.rewrite(P.detach, P.redirect_gradient, custom_gradient)
+def drop_gradient_marker(op: Operation, rewriter: Rewriter) -> Sequence[Value]:
+    return op.operands[: len(op.results)]
+
+
+@decompose.rewrite()
+def inline_composite(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
+    return rewriter.inline(op.regions[0], op.operands) if op.definition.kind is Kind.COMPOSITE else None
+
+
+def does_arithmetic(op: Operation) -> bool:
+    """Whether it looks at its elements' values, rather than only moving them."""
+    kind = op.definition.kind
+    if kind is Kind.MOVEMENT:
+        return op.definition is P.cumulative_sum or bool(op.attrs.get("accumulate"))
+    return kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
+
+
+@decompose.rewrite()
+def widen_halves(op: Operation, rewriter: Rewriter) -> Value | None:
+    halves = [value.type.dtype.is_half for value in op.operands]
+    if True not in halves or not does_arithmetic(op) or op.definition is P.cast:
+        return None
+    operands = [rewriter.emit(P.cast, v, dtype=dtypes.float32) if half else v for v, half in zip(op.operands, halves)]
+    return rewriter.emit(P.cast, rewriter.emit(op.definition, *operands, **op.attrs), dtype=op.result.type.dtype)
+
+
+@decompose.rewrite()
+def lower_primitive(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
+    if getattr(op.definition, "lowering", None) is None:
+        return None
+    types = tuple(value.type for value in op.operands)
+    return rewriter.inline(_lowered(op.definition, types, tuple(op.attrs.items())), op.operands)
+
+
+@functools.lru_cache(maxsize=256)
+def _lowered(definition: Any, types: Any, attrs: Any) -> Block:
+    def lowering(*operands: Tensor) -> Sequence[Tensor]:
+        results = definition.lowering(*operands, **dict(attrs))
+        return [results] if isinstance(results, Tensor) else results
+
+    return trace(lowering, types, [False] * len(types), trusts_sizes=True, is_final=True)

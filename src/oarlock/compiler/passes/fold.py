@@ -1,0 +1,56 @@
+"""Constant folding and common subexpressions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.core import primitives as P
+from oarlock.core.dispatch import Kind
+from oarlock.core.recording import attribute_key
+from oarlock.ir import Operation, Rewriter, RuleSet, Value
+from oarlock.ir.sizes import symbols_of
+
+_LARGEST_NEW_CONSTANT = 64
+"""Beyond this, computing an `iota` or a fill in a kernel is cheaper than reading it from memory."""
+_FOLDED = (Kind.CREATION, Kind.ELEMENTWISE, Kind.REDUCTION, Kind.VIEW, Kind.MOVEMENT, Kind.CONTRACTION)
+
+fold_constants = RuleSet()
+merge_duplicates = RuleSet()
+
+
+def splat_of(value: Value) -> Any:
+    """The number in every element of a value, if that is known. Otherwise None."""
+    op = value.op
+    while op is not None and op.definition.kind is Kind.VIEW:
+        op = op.operands[0].op
+    return op.attrs["value"].item() if op and op.definition is P.constant and op.attrs["value"].size == 1 else None
+
+
+@fold_constants.rewrite()
+def fold_constant(op: Operation, rewriter: Rewriter) -> Value | None:
+    definition = op.definition
+    if definition.kind not in _FOLDED or definition in (P.constant, P.broadcast, P.windows) or len(op.results) != 1:
+        return None
+    sources: list[Any] = [value.produced_by(P.constant) for value in op.operands]
+    if None in sources or op.symbols():
+        return None
+    arrays = [source.attrs["value"] for source in sources]
+    if op.result.type.numel > max([_LARGEST_NEW_CONSTANT, *(array.size for array in arrays)]):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            folded = np.asarray(definition.reference(*arrays, **op.attrs))
+    except (ArithmeticError, AssertionError, LookupError, ValueError, RuntimeError):
+        return None  # it raises when the program runs, if it gets this far
+    return rewriter.emit(P.constant, value=folded)
+
+
+@merge_duplicates.rewrite()
+def merge_duplicate(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
+    if op.regions or (op.definition.defines_sizes and op.symbols()):
+        return None
+    first = rewriter.memo.setdefault((op.definition, *op.operands, attribute_key(op.attrs)), op)
+    return None if first is op else first.results

@@ -1,0 +1,197 @@
+"""Merges steps, so that values pass through registers instead of memory.
+
+Two sweeps do it. Backwards, each elementwise step sinks into its first reader, or into all of them if it is
+cheap to repeat. Forwards, each step rises into the one that produces its input, which may be a contraction,
+or into a sibling that reads the same input.
+
+Steps can merge if they iterate equally often and their loops nest, so reshapes and transposes are no obstacle.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Buffer, estimate, loop_sizes
+from oarlock.ir import OpDef, sizes
+
+_MOST_NODES = 128
+_MOST_STREAMS = 20
+"""Beyond these, a kernel runs out of registers and the prefetcher out of streams."""
+_MOST_REPEATED_OPS = 6
+
+
+def fuse(schedule: S.Schedule) -> S.Schedule:
+    _fuse_body(schedule.body, {view.buffer for view in schedule.results}, schedule.overwritten)
+    return schedule
+
+
+def _fuse_body(body: S.Body, results: set[Buffer], overwritten: Mapping[Buffer, Buffer]) -> None:
+    for step in body.steps:
+        for inner in step.bodies():
+            _fuse_body(
+                inner, {source for source, _ in inner.moves}, dict(inner.moves) if isinstance(step, S.Loop) else {}
+            )
+    writers = Counter(buffer for step in body.steps for buffer in step.writes())
+    written_once = {buffer for buffer, count in writers.items() if count == 1}
+    body.steps = _rise(_sink(body.steps, results, written_once), written_once, overwritten)
+    needed = results | {buffer for step in body.steps for buffer in step.reads()}
+    for step in body.steps:
+        if loops := _loops_of(step):
+            loops.stores = [
+                store
+                for store in loops.stores
+                if store.access.buffer in needed or store.access.buffer not in written_once
+            ]
+    body.steps = [step for step in body.steps if not isinstance(step, S.Map) or step.stores or step.checks]
+
+
+def _loops_of(step: S.Step) -> S.Map | None:
+    return step if isinstance(step, S.Map) else step.epilogue if isinstance(step, S.Contraction) else None
+
+
+def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
+    """One step that does both, or None. It stores what the first does only if asked to."""
+    if first.count != second.count or first.is_serial or second.is_serial or second.replaces or first.replaces:
+        return None
+    written = set(first.writes())
+    passed = {store.access.buffer: store.node for store in first.stores if first.is_plain(store)}
+    indices = [
+        access.lookup.index.buffer for access in (*second.loads(), *(s.access for s in second.stores)) if access.lookup
+    ]
+    if not written.isdisjoint([*indices, *second.writes()]):
+        return None
+    known = {_key(node, node.inputs): node for node in first.nodes()}
+    copies: dict[S.Node, S.Node] = {}
+    for node in second.nodes():
+        if node.op is S.LOAD and node.detail.buffer in written:
+            if node.detail.buffer not in passed or not node.detail.is_sequential(second.count):
+                return None
+            copies[node] = passed[node.detail.buffer]
+        else:
+            inputs = tuple([copies[source] for source in node.inputs])
+            copies[node] = known.setdefault(_key(node, inputs), S.Node(node.op, node.dtype, inputs, node.detail))
+    stores = (first.stores if keep_stores else []) + [
+        store._replace(node=copies[store.node]) for store in second.stores
+    ]
+    streams = len(stores) + sum(node.op is S.LOAD and node.detail.buffer.size != 1 for node in known.values())
+    if (
+        len(known) > _MOST_NODES
+        or streams > _MOST_STREAMS
+        or len({s.access.pattern for s in stores if s.is_reduction}) > 1
+    ):
+        return None
+    if any(s.is_reduction for s in stores) and any(
+        s.access.lookup or (s.combine and not s.is_reduction) for s in stores
+    ):
+        return None
+    checks = list(dict.fromkeys(first.checks + [copies[node] for node in second.checks]))
+    merged = S.Map(first.count, stores, checks, second.location or first.location)
+    return merged if loop_sizes(merged.boundaries(), merged.count) is not None else None
+
+
+def _key(node: S.Node, inputs: tuple[S.Node, ...]) -> tuple[object, ...]:
+    return node.op, node.dtype, inputs, node.detail
+
+
+def _product_of(step: S.Step, written_once: set[Buffer]) -> Buffer | None:
+    """The buffer that an elementwise step fills, if that is all it does."""
+    if isinstance(step, S.Map) and len(step.stores) == 1 and step.is_plain(step.stores[0]):
+        return step.stores[0].access.buffer if step.stores[0].access.buffer in written_once else None
+    return None
+
+
+def _cheap_to_repeat(steps: Sequence[S.Step], written_once: set[Buffer]) -> set[Buffer]:
+    """Buffers that a few quick operations make from at most one buffer as large, which is no more to read."""
+    recipes: dict[Buffer, tuple[frozenset[Buffer], int]] = {}
+    for step in steps:
+        buffer = _product_of(step, written_once)
+        if buffer is None or not isinstance(step, S.Map) or any(access.lookup for access in step.loads()):
+            continue
+        ops = [OpDef.registry[node.op] for node in step.nodes() if node.inputs]
+        large = [access.buffer for access in step.loads() if all(stride != 0 for _, stride in access.pattern)]
+        parts = [recipes.get(source, (frozenset([source]), 0)) for source in large]
+        sources, cost = frozenset().union(*[part[0] for part in parts]), len(ops) + sum(part[1] for part in parts)
+        if len(sources) <= 1 and cost <= _MOST_REPEATED_OPS and not any(getattr(op, "is_costly", True) for op in ops):
+            recipes[buffer] = sources, cost
+    return set(recipes)
+
+
+def _sink(original: Sequence[S.Step], results: set[Buffer], written_once: set[Buffer]) -> list[S.Step]:
+    steps: list[S.Step | None] = list(original)
+    cheap = _cheap_to_repeat(original, written_once)
+    readers: dict[Buffer, set[int]] = defaultdict(set)
+    replaced_at: dict[Buffer, int] = {}
+    for position in reversed(range(len(original))):
+        step, buffer = original[position], _product_of(original[position], written_once)
+        homes = [position]
+        if isinstance(step, S.Map) and buffer is not None and readers[buffer]:
+            # Reading a buffer after its update would force that update to copy it.
+            limit = min([replaced_at.get(source, len(steps)) for source in step.reads()], default=len(steps))
+            later = sorted(readers[buffer])
+
+            def into(home: int, keep: bool, step: S.Map = step, limit: int = limit) -> S.Map | None:
+                reader = steps[home]
+                return _merged(step, reader, keep_stores=keep) if isinstance(reader, S.Map) and home < limit else None
+
+            merges = [into(home, False) for home in later] if buffer in cheap and buffer not in results else [None]
+            if None in merges:
+                merges = [into(later[0], len(later) > 1 or buffer in results)]
+            if None not in merges:
+                homes = later[: len(merges)]
+                steps[position] = None
+                for home, merged in zip(homes, merges):
+                    steps[home] = merged
+        for source in step.reads():
+            readers[source].update(homes)
+        if isinstance(step, S.Map) and step.replaces:
+            replaced_at[step.replaces] = position
+    return [step for step in steps if step is not None]
+
+
+def _rise(original: Sequence[S.Step], written_once: set[Buffer], overwritten: Mapping[Buffer, Buffer]) -> list[S.Step]:
+    steps: list[S.Step] = []
+    written_at: dict[Buffer, int] = {}
+    read_at: dict[Buffer, int] = {}
+    barrier = failure = -1
+    for step in original:
+        position = len(steps)
+        if isinstance(step, S.Map):
+            earliest = max([barrier + 1, *(written_at.get(buffer, -1) for buffer in (*step.reads(), *step.writes()))])
+            for target in (overwritten[buffer] for buffer in step.writes() if buffer in overwritten):
+                earliest = max(earliest, failure + 1, read_at.get(target, -1))  # else it could not be in place
+            shared = [access.buffer for access in step.loads() if access.is_sequential(step.count)]
+            candidates = {at.get(buffer, -1) for buffer in shared for at in (written_at, read_at)}
+            for candidate in sorted(place for place in candidates if place >= earliest):
+                if (joined := _joined(steps[candidate], step, written_once)) is not None:
+                    position, steps[candidate] = candidate, joined
+                    break
+        if position == len(steps):
+            steps.append(step)
+        for buffer in step.reads():
+            read_at[buffer] = max(position, read_at.get(buffer, -1))
+        written_at.update(dict.fromkeys(step.writes(), position))
+        barrier = position if step.is_barrier else barrier
+        failure = max(position, failure) if step.can_fail else failure
+    return steps
+
+
+def _joined(host: S.Step, step: S.Map, written_once: set[Buffer]) -> S.Step | None:
+    loops = _loops_of(host)
+    if (
+        loops is None
+        or not written_once.issuperset(step.writes())
+        or any(s.combine and not s.is_reduction for s in loops.stores)
+    ):
+        return None
+    merged = _merged(loops, step, keep_stores=True)
+    if merged is None or not isinstance(host, S.Contraction):
+        return merged
+    is_elementwise = (
+        not step.checks and all(map(step.is_plain, step.stores)) and not any(a.lookup for a in step.loads())
+    )
+    keeps_rows = all(sizes.exact_quotient(cut, host.column.size) is not None for cut in step.boundaries())
+    is_worth_it = estimate(host.column.size) > 1
+    return dataclasses.replace(host, epilogue=merged) if is_elementwise and keeps_rows and is_worth_it else None

@@ -1,0 +1,118 @@
+"""Divides each `Map` into chunks that threads can claim.
+
+The chunks follow from the problem's size alone, so results do not depend on how many threads there are.
+"""
+
+from __future__ import annotations
+
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Buffer, coalesce, estimate, strides_on
+from oarlock.ir import Dim, OpDef, Shape, sizes
+
+_WORK_PER_CHUNK = 1 << 16
+"""In elements loaded, computed or stored. Less than this is over before another thread could start."""
+_MOST_CHUNKS = 256
+_MOST_PARTIAL_SUMS = 32
+_COSTLY_OP = 4
+
+
+def parallelize(schedule: S.Schedule) -> S.Schedule:
+    _parallelize_body(schedule.body)
+    return schedule
+
+
+def _parallelize_body(body: S.Body) -> None:
+    steps: list[S.Step] = []
+    for step in body.steps:
+        if isinstance(step, S.Map):
+            steps += _identities_if_empty(step)
+        steps.append(step)
+        for inner in step.bodies():
+            _parallelize_body(inner)
+        if isinstance(step, S.Map) and not step.is_serial:
+            steps += _divide(step)
+    body.steps = steps
+
+
+def _identities_if_empty(step: S.Map) -> list[S.Map]:
+    """Steps that fill a reduction's results if its loops turn out to make no iteration."""
+    is_empty, fills = 1 - sizes.minimum(step.count, 1), []
+    for store in step.stores:
+        if store.is_reduction and store.combine and is_empty != 0:
+            buffer, count = store.access.buffer, store.access.buffer.size * is_empty
+            start = S.Node(S.LITERAL, buffer.dtype, (), S.identity_of(store.combine, buffer.dtype))
+            fills.append(S.Map(count, [S.Store(S.Access(buffer, 0, ((count, 1),)), start)], is_serial=True))
+    return fills
+
+
+def _work_per_element(step: S.Map) -> int:
+    ops = [OpDef.registry[node.op] for node in step.nodes() if node.inputs]
+    arithmetic = sum(_COSTLY_OP if getattr(op, "is_costly", False) else 1 for op in ops) // 4
+    return len(step.loads()) + len(step.stores) + arithmetic
+
+
+def _divide(step: S.Map) -> list[S.Map]:
+    """Set the step's chunks, and return the steps that add up their partial results, if there are any."""
+    wanted = sizes.minimum(step.count // max(1, _WORK_PER_CHUNK // max(1, _work_per_element(step))), _MOST_CHUNKS)
+    if isinstance(wanted, int) and wanted < 2:
+        return []
+    loops = step.loops()
+    independent = min([_independent_loops(store, loops) for store in step.stores], default=len(loops))
+    reductions = [store for store in step.stores if store.is_reduction]
+    if independent:
+        _take_loops(step, loops[:independent], wanted, loops)
+        return []
+    if not reductions:
+        return []
+    strides = strides_on(reductions[0].access.pattern, loops) or ()
+    reduced = next((axis for axis, stride in enumerate(strides) if stride != 0), len(loops))
+    results = reductions[0].access.buffer.size
+    limit = _MOST_CHUNKS if results == 1 else _MOST_PARTIAL_SUMS
+    wanted = sizes.minimum(wanted, sizes.minimum(step.count // results // 16, limit))
+    if isinstance(wanted, int) and wanted < 2:
+        return []
+    _take_loops(step, loops[:reduced], wanted, loops)
+    totals = []
+    for store in reductions:
+        partials = Buffer(store.node.dtype, step.chunks * results)
+        step.stores[step.stores.index(store)] = store._replace(
+            access=store.access._replace(buffer=partials), chunk_stride=results
+        )
+        node = S.Node(S.LOAD, store.node.dtype, (), S.Access(partials, 0, coalesce([(partials.size, 1)])))
+        totals.append(
+            store._replace(access=store.access._replace(pattern=coalesce([(step.chunks, 0), (results, 1)])), node=node)
+        )
+    return [S.Map(step.chunks * results, totals, location=step.location)]
+
+
+def _take_loops(step: S.Map, available: Shape, wanted: Dim, loops: Shape) -> None:
+    taken, rows = 1, available[0]
+    usable = min(len(available), len(loops) - 1)  # the innermost loop is only divided if it is the only one
+    while (
+        taken < usable
+        and (not isinstance(rows, int) or rows < 4 * estimate(wanted))
+        and (taken + 2 < len(loops) or estimate(rows) < 16)
+    ):
+        taken, rows = taken + 1, rows * available[taken]
+    chunks = sizes.minimum(wanted, rows)
+    # An even number of chunks shares out evenly more often.
+    step.parallel_loops, step.chunks = (
+        taken,
+        chunks - chunks % 2 if isinstance(chunks, int) else sizes.maximum(chunks, 1),
+    )
+
+
+def _independent_loops(store: S.Store, loops: Shape) -> int:
+    """How many outer loops have iterations that never write the same element."""
+    strides = strides_on(store.access.pattern, loops) or ()
+    if store.is_reduction:
+        return next((axis for axis, stride in enumerate(strides) if stride == 0), len(loops))
+    lookup = store.access.lookup
+    if store.combine is None and lookup is None:
+        return len(loops)
+    for axis, stride in enumerate(strides):
+        reach = sum((size - 1) * inner for size, inner in zip(loops[axis + 1 :], strides[axis + 1 :]))
+        reach += (lookup.limit - 1) * lookup.stride if lookup else 0
+        if not sizes.is_nonnegative(stride - reach - 1):
+            return axis
+    return len(loops)

@@ -1,0 +1,127 @@
+"""Algebraic rewrites. None changes a NaN or an infinity; those that change rounding say so."""
+
+from __future__ import annotations
+
+from oarlock.compiler.passes.fold import fold_constant, merge_duplicate, splat_of
+from oarlock.core import primitives as P
+from oarlock.core.dispatch import Kind
+from oarlock.ir import Operation, Rewriter, RuleSet, SequenceType, Value, dtypes
+
+simplify = RuleSet()
+
+
+def _shaped_like(value: Value, result: Value, rewriter: Rewriter) -> Value:
+    return rewriter.emit(P.broadcast, value, shape=result.type.shape)
+
+
+@simplify.rewrite(P.reshape, P.broadcast, P.cast)
+def drop_identity(op: Operation, rewriter: Rewriter) -> Value | None:
+    return op.operands[0] if op.operands[0].type == op.result.type else None
+
+
+@simplify.rewrite(P.reshape, P.broadcast)
+def merge_repeated(op: Operation, rewriter: Rewriter) -> Value | None:
+    inner = op.operands[0].produced_by(op.definition)
+    return inner and rewriter.emit(op.definition, inner.operands[0], **op.attrs)
+
+
+@simplify.rewrite(P.transpose)
+def merge_transposes(op: Operation, rewriter: Rewriter) -> Value | None:
+    perm, inner = op.attrs["perm"], op.operands[0].produced_by(P.transpose)
+    if perm == tuple(sorted(perm)):
+        return op.operands[0]
+    return inner and rewriter.emit(P.transpose, inner.operands[0], perm=tuple(inner.attrs["perm"][i] for i in perm))
+
+
+@simplify.rewrite(P.add)
+def add_in_place(op: Operation, rewriter: Rewriter) -> Value | None:
+    """Adds a gradient that is mostly zeros by touching only the rest. A sum's order, or a zero's sign, may change."""
+    for total, part in (op.operands, op.operands[::-1]):
+        source = part.op
+        if source is None or not total.type == part.type == op.result.type:
+            continue
+        if source.definition is P.broadcast and splat_of(part) == 0:
+            return total
+        if source.definition not in (P.update_slice, P.scatter) or splat_of(source.operands[0]) != 0:
+            continue
+        if source.definition is P.update_slice:
+            update = source.operands[1]
+            old = rewriter.emit(P.strided_slice, total, shape=update.type.shape, **source.attrs)
+            return rewriter.emit(P.update_slice, total, rewriter.emit(P.add, old, update), **source.attrs)
+        if source.attrs["accumulate"]:
+            return rewriter.emit(P.scatter, total, *source.operands[1:], **source.attrs)
+    return None
+
+
+@simplify.rewrite(P.sequence_add)
+def add_to_one_item(op: Operation, rewriter: Rewriter) -> Value | None:
+    """Keeps the gradient of reading a sequence at O(1) for each read."""
+    for total, part in (op.operands, op.operands[::-1]):
+        if part.produced_by(P.sequence_empty):
+            return total
+        if write := part.produced_by(P.sequence_write):
+            rest, index, item = write.operands
+            if rest.produced_by(P.sequence_empty):
+                old = rewriter.emit(P.sequence_read_gradient, total, index, type=item.type)
+                new = rewriter.emit(P.sequence_add if isinstance(item.type, SequenceType) else P.add, old, item)
+                return rewriter.emit(P.sequence_write, total, index, new)
+    return None
+
+
+@simplify.rewrite(P.multiply, P.divide)
+def drop_unit_factor(op: Operation, rewriter: Rewriter) -> Value | None:
+    x, y = op.operands
+    if op.result.type.dtype.is_complex:
+        return None
+    if splat_of(y) == 1:
+        return _shaped_like(x, op.result, rewriter)
+    return _shaped_like(y, op.result, rewriter) if op.definition is P.multiply and splat_of(x) == 1 else None
+
+
+@simplify.rewrite(P.negative, P.bitwise_not)
+def cancel_involution(op: Operation, rewriter: Rewriter) -> Value | None:
+    inner = op.operands[0].produced_by(op.definition)
+    return inner and inner.operands[0]
+
+
+@simplify.rewrite(P.where)
+def choose_known(op: Operation, rewriter: Rewriter) -> Value | None:
+    condition = splat_of(op.operands[0])
+    return None if condition is None else _shaped_like(op.operands[1 if condition else 2], op.result, rewriter)
+
+
+@simplify.rewrite(P.bitwise_and, P.bitwise_or)
+def settle_logic(op: Operation, rewriter: Rewriter) -> Value | None:
+    if op.result.type.dtype is dtypes.bool_:
+        for known, other in (op.operands, op.operands[::-1]):
+            if (flag := splat_of(known)) is not None:
+                return _shaped_like(known if flag == (op.definition is P.bitwise_or) else other, op.result, rewriter)
+    return None
+
+
+@simplify.rewrite(P.matrix_product)
+def unroll_thin_product(op: Operation, rewriter: Rewriter) -> Value | None:
+    """A product with a vector reuses nothing, so it does better as a loop that fuses. The sum's order changes."""
+    x, y = op.operands
+    if x.type.shape[-1] == 1:
+        return rewriter.emit(P.multiply, x, y)
+    if y.type.shape[-1] != 1:
+        return None
+    row = rewriter.emit(P.reshape, y, shape=(*y.type.shape[:-2], 1, y.type.shape[-2]))
+    return rewriter.emit(P.reduce_sum, rewriter.emit(P.multiply, x, row), axes=(x.type.ndim - 1,))
+
+
+@simplify.rewrite()
+def compute_before_broadcasting(op: Operation, rewriter: Rewriter) -> Value | None:
+    if op.definition.kind is not Kind.ELEMENTWISE or op.definition.can_fail:
+        return None
+    sources = [value.produced_by(P.broadcast) for value in op.operands]
+    if not any(sources):
+        return None
+    operands = [source.operands[0] if source else value for source, value in zip(sources, op.operands)]
+    return _shaped_like(rewriter.emit(op.definition, *operands, **op.attrs), op.result, rewriter)
+
+
+# Each kind of clean-up uncovers more of the others, so one sweep does all three.
+simplify.rewrite()(fold_constant)
+simplify.rewrite()(merge_duplicate)

@@ -1,0 +1,165 @@
+"""Buffers, and strided ways of addressing them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from oarlock.ir import Dim, DType, Shape, sizes
+
+Pattern: TypeAlias = tuple[tuple[Dim, Dim], ...]
+"""(size, stride) pairs, outermost first, with neighbours merged where they can be."""
+
+_TYPICAL_SIZE = 61
+
+
+def estimate(size: Dim) -> int:
+    """A plausible value, for choices that affect speed alone."""
+    if isinstance(size, int):
+        return size
+    return int(max(1, abs(sizes.substitute(size, dict.fromkeys(size.symbols, _TYPICAL_SIZE)))))
+
+
+class Buffer:
+    """Elements that are written before they are read. The memory planner gives each buffer its `place`."""
+
+    __slots__ = ("dtype", "place", "size")
+
+    def __init__(self, dtype: DType, size: Dim, place: Any = None) -> None:
+        self.dtype, self.size, self.place = dtype, size, place
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
+
+class Argument(NamedTuple):
+    """The place of an array that the caller passes: an input, or an output that it has allocated."""
+
+    number: int
+
+
+class Constant:
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+
+class Arena(NamedTuple):
+    offset: int
+
+
+class Slot(NamedTuple):
+    """Memory that grows when the program asks, for a buffer whose size only a run reveals."""
+
+    slot: int
+
+
+class View(NamedTuple):
+    """A tensor in a buffer. The offset and strides count elements."""
+
+    buffer: Buffer
+    offset: Dim
+    shape: Shape
+    strides: Shape
+
+    @property
+    def numel(self) -> Dim:
+        return sizes.product(self.shape)
+
+    @property
+    def spread(self) -> int:
+        """Roughly how many distinct elements it addresses."""
+        return estimate(sizes.product(size for size, stride in zip(self.shape, self.strides) if stride != 0))
+
+    def order(self) -> tuple[int, ...]:
+        """Its axes from outermost in memory to innermost. An axis without a stride follows the one before it."""
+        keys, key = [], float("inf")
+        for size, stride in zip(self.shape, self.strides):
+            key = key if stride == 0 or size == 1 else abs(estimate(stride))
+            keys.append(key)
+        return tuple(sorted(range(len(keys)), key=lambda axis: -keys[axis]))
+
+    def pattern(self, order: Iterable[int]) -> Pattern:
+        return coalesce((self.shape[axis], self.strides[axis]) for axis in order)
+
+    def fills_buffer(self, order: Iterable[int]) -> bool:
+        """Whether walking its axes in this order visits the whole buffer from start to end."""
+        return self.offset == 0 and self.pattern(order) == coalesce([(self.buffer.size, 1)])
+
+    def broadcast(self, shape: Shape) -> View:
+        own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
+        return View(self.buffer, self.offset, shape, (*[0] * (len(shape) - len(own)), *own))
+
+    def transposed(self, perm: Sequence[int]) -> View:
+        return self._replace(shape=tuple(self.shape[a] for a in perm), strides=tuple(self.strides[a] for a in perm))
+
+    def sliced(self, starts: Shape, shape: Shape, steps: Sequence[int]) -> View:
+        offset = self.offset + sum(start * stride for start, stride in zip(starts, self.strides))
+        return View(self.buffer, offset, shape, tuple(stride * step for stride, step in zip(self.strides, steps)))
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """None if no strides give that shape, so that it takes a copy."""
+        if self.numel == 0:
+            return View(self.buffer, 0, shape, (0,) * len(shape))
+        strides = strides_on(self.pattern(range(len(self.shape))), shape)
+        return None if strides is None else View(self.buffer, self.offset, shape, strides)
+
+
+def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
+    strides: list[Dim] = [0] * len(shape)
+    stride: Dim = 1
+    for axis in reversed(order):
+        strides[axis], stride = stride, stride * shape[axis]
+    return tuple(strides)
+
+
+def dense_view(dtype: DType, shape: Shape, order: Sequence[int] | None = None, place: Any = None) -> View:
+    """A new buffer, seen with its axes in this order in memory."""
+    strides = dense_strides(shape, range(len(shape)) if order is None else order)
+    return View(Buffer(dtype, sizes.product(shape), place), 0, shape, strides)
+
+
+def coalesce(axes: Iterable[tuple[Dim, Dim]]) -> Pattern:
+    merged: list[tuple[Dim, Dim]] = []
+    for size, stride in axes:
+        if size == 1:
+            continue
+        if merged and merged[-1][1] == size * stride:
+            merged[-1] = merged[-1][0] * size, stride
+        else:
+            merged.append((size, stride))
+    return tuple(merged)
+
+
+def strides_on(pattern: Pattern, shape: Sequence[Dim]) -> Shape | None:
+    """The pattern's strides along axes that subdivide it, or None if these do not."""
+    rest, strides = list(pattern), []
+    for size in reversed(shape):
+        if size == 1:
+            strides.append(0)
+            continue
+        if not rest:
+            return None
+        whole, stride = rest.pop()
+        left = sizes.exact_quotient(whole, size)
+        if left is None:
+            return None
+        strides.append(stride)
+        if left != 1:
+            rest.append((left, stride * size))
+    return None if rest else tuple(reversed(strides))
+
+
+def boundaries(pattern: Pattern) -> set[Dim]:
+    """How many iterations pass between the steps of each axis but the innermost."""
+    return set(itertools.accumulate([size for size, _ in pattern[:0:-1]], lambda inner, size: inner * size))
+
+
+def loop_sizes(cuts: Iterable[Dim], total: Dim) -> Shape | None:
+    """The loops, outermost first, that have all these boundaries. None if they do not nest."""
+    inner: Any = {*cuts} - {total, 1}
+    depth = {cut: sum(sizes.exact_quotient(cut, other) is not None for other in inner) for cut in inner}
+    chain = [1, *sorted(inner, key=depth.__getitem__), total]
+    found: Any = [sizes.exact_quotient(outer, inner) for inner, outer in itertools.pairwise(chain)]
+    return None if None in found else tuple(reversed(found))

@@ -1,0 +1,330 @@
+"""The steps of a schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock.compiler.schedule.memory import Buffer, Pattern, View, boundaries, coalesce, loop_sizes
+from oarlock.ir import Dim, DType, Location, Operation, Shape, dtypes
+
+
+class Access(NamedTuple):
+    """The element of a buffer that each iteration of a `Map` touches."""
+
+    buffer: Buffer
+    offset: Dim
+    pattern: Pattern
+    lookup: Lookup | None = None
+
+    def is_sequential(self, count: Dim) -> bool:
+        """Whether iteration `i` touches element `i` of a buffer that has exactly one for each."""
+        is_whole = self.offset == 0 and self.lookup is None and self.buffer.size == count
+        return is_whole and self.pattern == coalesce([(count, 1)])
+
+    def with_indices(self) -> tuple[Access, ...]:
+        return (self,) if self.lookup is None else (self, self.lookup.index)
+
+
+class Lookup(NamedTuple):
+    """Adds `stride` times an index that is read from memory, and clamped below `limit`, to an address."""
+
+    index: Access
+    stride: Dim
+    limit: Dim
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A value that a `Map` computes in each iteration: a primitive's name, or one of the four below."""
+
+    op: str
+    dtype: DType
+    inputs: tuple[Node, ...] = ()
+    detail: Any = None
+
+
+LOAD = "load"
+"""Its detail is an `Access`."""
+LITERAL = "literal"
+"""Its detail is the bytes of a scalar."""
+INDEX = "index"
+"""An affine function of the iteration: its detail is an offset and a pattern."""
+PRODUCT = "product"
+"""In a contraction's epilogue, the finished sum."""
+
+
+class Store(NamedTuple):
+    access: Access
+    node: Node
+    combine: str | None = None
+    """The elementwise primitive that folds the node into what is there."""
+    is_reduction: bool = False
+    """The step itself starts the fold from the identity. Otherwise an earlier step has written the buffer."""
+    chunk_stride: Dim = 0
+    """For partial sums: how far apart the chunks' results lie."""
+
+
+def identity_of(combine: str, dtype: DType) -> bytes:
+    """The literal from which a reduction by this primitive starts."""
+    number = {"add": 0, "multiply": 1}.get(combine, dtypes.extreme(dtype, highest=combine == "minimum"))
+    return np.array(number, dtype.numpy).tobytes()
+
+
+class Step:
+    location: Location | None = None
+    is_barrier = False
+    """It defines or checks sizes, so no later step may move above it."""
+    can_fail = False
+
+    def reads(self) -> Iterator[Buffer]:
+        return iter(())
+
+    def writes(self) -> Iterator[Buffer]:
+        return iter(())
+
+    def bodies(self) -> Sequence[Body]:
+        return ()
+
+
+@dataclass(eq=False)
+class Map(Step):
+    """Loops that compute an expression of loaded elements, and store or reduce it."""
+
+    count: Dim
+    stores: list[Store]
+    checks: list[Node] = field(default_factory=list)
+    """The `require` nodes, which run even if nothing uses them. Their detail is their `Operation`."""
+    location: Location | None = None
+    is_serial: bool = False
+    """Iterations read what earlier ones wrote."""
+    replaces: Buffer | None = None
+    """The buffer that this step copies so that the next can update the copy. Ideally it is never copied."""
+    parallel_loops: int = 0
+    """How many of the outer loops are divided among the chunks."""
+    chunks: Dim = 1
+
+    @property
+    def can_fail(self) -> bool:  # type: ignore[override]
+        return bool(self.checks)
+
+    def nodes(self) -> list[Node]:
+        """Every node, inputs first."""
+        ordered: dict[Node, None] = {}
+
+        def visit(node: Node) -> None:
+            if node not in ordered:
+                for source in node.inputs:
+                    visit(source)
+                ordered[node] = None
+
+        for root in (*self.checks, *[store.node for store in self.stores]):
+            visit(root)
+        return list(ordered)
+
+    def loads(self) -> list[Access]:
+        return [node.detail for node in self.nodes() if node.op is LOAD]
+
+    def reads(self) -> Iterator[Buffer]:
+        for access in self.loads():
+            yield from (part.buffer for part in access.with_indices())
+        yield from (store.access.lookup.index.buffer for store in self.stores if store.access.lookup)
+
+    def writes(self) -> Iterator[Buffer]:
+        return (store.access.buffer for store in self.stores)
+
+    def boundaries(self) -> set[Dim]:
+        accesses = [*self.loads(), *[store.access for store in self.stores]]
+        patterns = [part.pattern for access in accesses for part in access.with_indices()]
+        patterns += [node.detail[1] for node in self.nodes() if node.op is INDEX]
+        return set().union(*map(boundaries, patterns))
+
+    def loops(self) -> Shape:
+        found = loop_sizes(self.boundaries(), self.count)
+        assert found is not None, f"loops of {self.count} cannot be cut at {self.boundaries()}"
+        return found
+
+    def is_plain(self, store: Store) -> bool:
+        """Whether a store just fills a new buffer in order."""
+        return store.combine is None and store.access.is_sequential(self.count)
+
+    def copied_buffer(self) -> Buffer | None:
+        """The source, if all that the step does is copy one whole buffer to another."""
+        if len(self.stores) != 1 or self.checks or not self.is_plain(self.stores[0]):
+            return None
+        node = self.stores[0].node
+        return node.detail.buffer if node.op is LOAD and node.detail.is_sequential(self.count) else None
+
+
+class Axis(NamedTuple):
+    """One loop of a contraction, with its stride in each operand and in the result."""
+
+    size: Dim
+    left: Dim
+    right: Dim
+    out: Dim
+
+
+@dataclass(eq=False)
+class Contraction(Step):
+    """`out[batch, row, column] = epilogue(sum over depth of left[batch, row, depth] * right[batch, depth, column])`."""
+
+    left: View
+    right: View
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis
+    depth: tuple[Axis, ...]
+    epilogue: Map
+    """Iterates over the result in memory order, in which the column is innermost."""
+    splits: int = 1
+    """Into how many parts the depth is cut, each giving a partial result of its own."""
+    location: Location | None = None
+
+    def reads(self) -> Iterator[Buffer]:
+        yield from (self.left.buffer, self.right.buffer, *self.epilogue.reads())
+
+    def writes(self) -> Iterator[Buffer]:
+        return self.epilogue.writes()
+
+
+SUMMABLE = (dtypes.float32, dtypes.float64, dtypes.float16, dtypes.bfloat16)
+"""The element types that `sequence_add` takes, by number."""
+
+
+class Output(NamedTuple):
+    """A routine's argument that it writes: a dense view, or a size symbol by name."""
+
+    target: View | str
+
+
+@dataclass(eq=False)
+class Call(Step):
+    """A routine of the runtime. Each argument is a size, a dense view, an `Output`, or the operation to blame."""
+
+    routine: str
+    arguments: Sequence[Any]
+    can_fail: bool = False
+    is_barrier: bool = False
+    location: Location | None = None
+
+    def reads(self) -> Iterator[Buffer]:
+        return (argument.buffer for argument in self.arguments if isinstance(argument, View))
+
+    def writes(self) -> Iterator[Buffer]:
+        return (a.target.buffer for a in self.arguments if isinstance(a, Output) and isinstance(a.target, View))
+
+
+@dataclass(eq=False)
+class HostCall(Step):
+    """Returns to Python for an operation's reference, which also gives new symbols their values."""
+
+    op: Operation
+    operands: Sequence[View]
+    defines: frozenset[str]
+    location: Location | None
+    can_fail = is_barrier = True
+
+    def reads(self) -> Iterator[Buffer]:
+        return (view.buffer for view in self.operands)
+
+
+@dataclass(eq=False)
+class HostResults(Step):
+    """Returns to Python for the results of the last `HostCall`, now that they have a place."""
+
+    results: Sequence[View]
+    is_barrier = True
+
+    def writes(self) -> Iterator[Buffer]:
+        return (view.buffer for view in self.results)
+
+
+@dataclass(eq=False)
+class SetSizes(Step):
+    sizes: dict[str, Dim]
+    is_barrier = True
+
+
+@dataclass(eq=False)
+class Reserve(Step):
+    """Makes a slot large enough, without keeping its contents."""
+
+    slot: int
+    nbytes: Dim
+
+
+@dataclass(eq=False)
+class Body:
+    steps: list[Step]
+    moves: list[tuple[Buffer, Buffer]] = field(default_factory=list)
+    """(source, target): what the body leaves in its owner's buffers. The memory planner removes these."""
+    sizes: dict[str, Dim] = field(default_factory=dict)
+    """The values that symbols take when it ends."""
+
+    def outer_reads(self) -> set[Buffer]:
+        used = {buffer for step in self.steps for buffer in step.reads()} | {source for source, _ in self.moves}
+        return used - {buffer for step in self.steps for buffer in step.writes()}
+
+
+class Compound(Step):
+    is_barrier = True
+    condition: View
+    targets: Sequence[Buffer]
+
+    def reads(self) -> Iterator[Buffer]:
+        yield self.condition.buffer
+        for body in self.bodies():
+            yield from body.outer_reads()
+
+    def writes(self) -> Iterator[Buffer]:
+        return iter(self.targets)
+
+
+@dataclass(eq=False)
+class Branch(Compound):
+    condition: View
+    arms: Sequence[Body]
+    targets: Sequence[Buffer]
+
+    @property
+    def can_fail(self) -> bool:  # type: ignore[override]
+        return any(step.can_fail or isinstance(step, Reserve) for arm in self.arms for step in arm.steps)
+
+    def bodies(self) -> Sequence[Body]:
+        return self.arms
+
+
+@dataclass(eq=False)
+class Loop(Compound):
+    """Earlier steps have filled the targets, the condition among them, and each trip replaces them."""
+
+    condition: View
+    body: Body
+    targets: Sequence[Buffer]
+    can_fail = True  # by Ctrl-C
+
+    def bodies(self) -> Sequence[Body]:
+        return (self.body,)
+
+
+@dataclass(eq=False)
+class Schedule:
+    inputs: list[View]
+    body: Body
+    results: list[View]
+    """Each fills its buffer."""
+    overwritten: dict[Buffer, Buffer]
+    """For each result that may take an input's memory, that input."""
+    allocated: list[Buffer] = field(default_factory=list)
+    """The outputs that the caller allocates, and passes after the inputs."""
+    arena_bytes: int = 0
+    slot_count: int = 0
+
+    def __str__(self) -> str:
+        from oarlock.compiler.schedule.printer import to_text
+
+        return to_text(self)
