@@ -11,7 +11,7 @@ from oarlock.nn import utils as utils
 from oarlock.nn.clip import *
 from oarlock.nn.layer import *
 from oarlock.nn.utils import spectral_norm as spectral_norm
-from oarlock.utils.missing import module_getattr
+from oarlock.utils.missing import module_getattr as _module_getattr
 
 # Paddle also accepts PyTorch's spellings: Module for Layer, and Conv2d for Conv2D.
 Module, ModuleDict, ModuleList, SiLU = Layer, LayerDict, LayerList, Silu
@@ -23,4 +23,4 @@ globals().update(
 __all__ = sorted(name for name, item in globals().items() if callable(item) and not name.startswith("_"))
 
 
-__getattr__ = module_getattr(__name__)
+__getattr__ = _module_getattr(__name__)

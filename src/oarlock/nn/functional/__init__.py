@@ -14,9 +14,9 @@ from oarlock.nn.functional.pooling import *
 from oarlock.nn.functional.rnn import *
 from oarlock.nn.functional.vision import *
 from oarlock.tensor.diagonals import diag_embed as diag_embed
-from oarlock.utils.missing import module_getattr
+from oarlock.utils.missing import module_getattr as _module_getattr
 
 __all__ = sorted(name for name, item in globals().items() if callable(item) and not name.startswith("_"))
 
 
-__getattr__ = module_getattr(__name__)
+__getattr__ = _module_getattr(__name__)
