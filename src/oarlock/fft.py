@@ -52,9 +52,11 @@ __all__ = [
 ]
 
 
-@primitive(
-    Kind.HOST, lambda x, **attrs: x, {"x": lambda grad, axes, inverse: fourier(grad, axes=axes, inverse=not inverse)}
-)
+def _fourier_vjp(grad: Tensor, axes: tuple[int, ...], inverse: bool) -> Tensor:
+    return fourier(grad, axes=axes, inverse=not inverse)
+
+
+@primitive(Kind.HOST, lambda x, **attrs: x, {"x": _fourier_vjp})
 def fourier(x: Array, *, axes: tuple[int, ...], inverse: bool) -> Any:
     """Complex to complex. Like the next two, it does not divide by the length."""
     return (np.fft.ifftn(x, axes=axes, norm="forward") if inverse else np.fft.fftn(x, axes=axes)).astype(

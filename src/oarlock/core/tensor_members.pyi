@@ -96,7 +96,7 @@ class TensorMembers:
     def bernoulli(self, p: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '1 with the probability in each element of `x`, or with probability `p`, and otherwise 0.'
     def bernoulli_(self, p: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
-        'Fill `x` as `bernoulli` would.'
+        'Fill `x` with ones where a uniform draw falls below `p`, and zeros elsewhere.'
     def bfloat16(self, *args: Any, **kwargs: Any) -> Tensor:
         'The elements as bfloat16.'
     def bincount(self, weights: Any = ..., minlength: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -109,6 +109,10 @@ class TensorMembers:
         'Each element with its bits inverted.'
     def bitwise_invert_(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`bitwise_invert`, with the result stored in `x`.'
+    def bitwise_left_shift(self, y: Any = ..., is_arithmetic: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        '`x << y`, which is the same whether arithmetic or logical.'
+    def bitwise_left_shift_(self, y: Any = ..., is_arithmetic: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        '`bitwise_left_shift`, with the result stored in `x`.'
     def bitwise_not(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Each element with its bits inverted.'
     def bitwise_not_(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -117,6 +121,10 @@ class TensorMembers:
         'The bits that either has, element by element.'
     def bitwise_or_(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`bitwise_or`, with the result stored in `x`.'
+    def bitwise_right_shift(self, y: Any = ..., is_arithmetic: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        '`x >> y`. An arithmetic shift brings in copies of the sign bit, and a logical one zeros.'
+    def bitwise_right_shift_(self, y: Any = ..., is_arithmetic: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        '`bitwise_right_shift`, with the result stored in `x`.'
     def bitwise_xor(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The bits that just one has, element by element.'
     def bitwise_xor_(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -135,6 +143,8 @@ class TensorMembers:
         "The bucket of each element, given a sorted vector of the buckets' boundaries."
     def byte(self, *args: Any, **kwargs: Any) -> Tensor:
         'The elements as uint8.'
+    def cartesian_prod(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        'One row for each way to take an element from every vector. A single vector gives itself.'
     def cast(self, dtype: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The elements as another dtype. A tensor that already has it is returned itself.'
     def cast_(self, dtype: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -179,6 +189,8 @@ class TensorMembers:
         'A copy through which gradients flow.'
     def column_stack(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The tensors joined along their second axis, with vectors as columns.'
+    def combinations(self, r: Any = ..., with_replacement: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        'One row for each way to choose `r` elements of a vector, keeping their order.'
     def complex128(self, *args: Any, **kwargs: Any) -> Tensor:
         'The elements as complex128.'
     def complex64(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -502,6 +514,8 @@ class TensorMembers:
         'Whether `|x - y| <= atol + rtol * |y|`, element by element. An infinity is close only to itself.'
     def isfinite(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Which elements are neither infinite nor NaN.'
+    def isin(self, test_x: Any = ..., assume_unique: Any = ..., invert: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        'Which elements occur in `test_x`. `assume_unique` is a promise that the search does not need.'
     def isinf(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Which elements are infinite.'
     def isnan(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -626,7 +640,7 @@ class TensorMembers:
         'The larger element of each pair, or NaN if either is.'
     def mean(self, axis: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, dtype: Any = ..., **kwargs: Any) -> Tensor:
         'The mean, after a cast to `dtype`. That of integers is rounded towards zero.'
-    def median(self, axis: Any = ..., keepdim: Any = ..., mode: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
+    def median(self, axis: Any = ..., keepdim: Any = ..., mode: Any = ..., name: Any = ..., *args: Any, dim: Any = ..., **kwargs: Any) -> Any:
         'The median. Mode "min" takes the lower of two middle elements and, along an axis, also gives its position.'
     def min(self, axis: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The smallest element, or NaN if there is one. Ties share the gradient.'
@@ -656,6 +670,8 @@ class TensorMembers:
         '`multigammaln`, with the result stored in `x`.'
     def multinomial(self, num_samples: Any = ..., replacement: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Positions along the last axis, drawn in proportion to the weights there.'
+    def multiplex(self, index: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        'Row `i` of `inputs[index[i]]`, for each `i`.'
     def multiply(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`x * y`.'
     def multiply_(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -700,7 +716,7 @@ class TensorMembers:
     def nonzero(self, as_tuple: Any = ..., *args: Any, **kwargs: Any) -> Any:
         'The indices of the elements that are not zero: one row for each, or one vector for each axis.'
     def norm(self, p: Any = ..., axis: Any = ..., keepdim: Any = ..., dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
-        '`matrix_norm` if two axes are given, and otherwise `vector_norm`.'
+        '`matrix_norm` if two axes are given, and otherwise `vector_norm`. In both, the default order is 2.'
     def normal_(self, mean: Any = ..., std: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Fill `x` as `normal` would.'
     def not_equal(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -931,6 +947,8 @@ class TensorMembers:
         'The transpose of a tensor of at most two dimensions.'
     def t_(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`t`, with the result stored in `input`.'
+    def take(self, index: Any = ..., mode: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        'Elements of the flattened tensor. An index out of range raises, or with mode "wrap" or "clip" is brought in.'
     def take_along_axis(self, indices: Any = ..., axis: Any = ..., broadcast: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         "For each index, the element that it names along `axis`, at the index's own place along the other axes."
     def take_along_dim(self, indices: Any = ..., axis: Any = ..., broadcast: Any = ..., *args: Any, **kwargs: Any) -> Tensor:

@@ -148,9 +148,9 @@ class SparseTensor(Tensor):
         gradient = self.values().grad
         return None if gradient is None else self._with_values(gradient)
 
-    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    def backward(self, grad_tensor: Tensor | None = None, *args: Any, **kwargs: Any) -> None:
         """Propagate a gradient of the stored values, by default ones."""
-        self.values().backward(None if grad_tensor is None else self._values_of(grad_tensor), retain_graph)
+        self.values().backward(None if grad_tensor is None else self._values_of(grad_tensor), *args, **kwargs)
 
     def clear_gradient(self, set_to_zero: bool = True) -> None:
         """Forget the gradient."""
@@ -164,11 +164,11 @@ class SparseTensor(Tensor):
         """The same data, with no gradient."""
         return self._with_values(self.values().detach())
 
-    def clone(self) -> SparseTensor:
+    def clone(self) -> SparseTensor:  # type: ignore[override]
         """A copy that gradients flow through."""
         return self._with_values(self.values()._alias())
 
-    def astype(self, dtype: DTypeLike) -> SparseTensor:
+    def astype(self, dtype: DTypeLike) -> SparseTensor:  # type: ignore[override]
         """With values of another dtype."""
         return self._with_values(as_tensor(self.values(), dtype))
 

@@ -26,6 +26,8 @@ __all__ = [
     "add",
     "add_n",
     "atan2",
+    "bitwise_left_shift",
+    "bitwise_right_shift",
     "clamp",
     "clip",
     "copysign",
@@ -117,7 +119,12 @@ def minimum(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     return operators.minimum(x, y)
 
 
-_ACTIVATIONS = {None: lambda x: x, "relu": P.positive_part, "sigmoid": P.logistic, "tanh": P.tanh}
+_ACTIVATIONS: dict[str | None, Any] = {
+    None: lambda x: x,
+    "relu": P.positive_part,
+    "sigmoid": P.logistic,
+    "tanh": P.tanh,
+}
 
 
 def scale(
@@ -215,7 +222,10 @@ def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 def copysign(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """The magnitude of `x` with the sign of `y`."""
-    flips = signbit(x) != signbit(as_tensor(y))
+    y = as_tensor(y)
+    if x.dtype.is_inexact and y.dtype.is_inexact and y.ndim:
+        x, y = promote(x, y)
+    flips = signbit(x) != signbit(y)
     return select(flips, x if x.dtype is dtypes.bool_ else -x, x)
 
 
@@ -254,6 +264,19 @@ def gcd(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 def lcm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The least common multiple."""
     return P.absolute(x // operators.maximum(gcd(x, y), 1) * y)
+
+
+def bitwise_left_shift(x: Tensor, y: Any, is_arithmetic: bool = True, name: str | None = None) -> Tensor:
+    """`x << y`, which is the same whether arithmetic or logical."""
+    return operators.shift_left(x, y)
+
+
+def bitwise_right_shift(x: Tensor, y: Any, is_arithmetic: bool = True, name: str | None = None) -> Tensor:
+    """`x >> y`. An arithmetic shift brings in copies of the sign bit, and a logical one zeros."""
+    x, y = promote(x, y)
+    if is_arithmetic or x.dtype is dtypes.uint8:
+        return x >> y
+    return select(y == 0, x, ((x >> 1) & dtypes.extreme(x.dtype, highest=True)) >> (y - 1))
 
 
 clamp, div, true_divide, mul, sub = clip, divide, divide, multiply, subtract

@@ -132,7 +132,7 @@ def _atan(x: Tensor) -> Tensor:
 
 def _sinc(x: Tensor) -> Tensor:
     turned = x * math.pi
-    is_tiny = P.absolute(turned) < 1e-4  # where the series is exact, and unlike the quotient has derivatives
+    is_tiny = operators.absolute(turned) < 1e-4  # where the series is exact, and unlike the quotient has derivatives
     safe = select(is_tiny, 1, turned)
     return select(is_tiny, 1 - turned * turned / 6, P.sin(safe) / safe)
 
@@ -176,7 +176,7 @@ def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tenso
     chance = widened(x)
     if eps:
         chance = select(chance < eps, eps, select(chance > 1 - eps, 1 - eps, chance))
-    return astype(P.log(chance / (1 - chance)), x.dtype)
+    return astype(P.log(chance) - P.log1p(-chance), x.dtype)
 
 
 def abs(x: Tensor, name: str | None = None) -> Tensor:

@@ -47,6 +47,10 @@ def fold(function: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bool) -
     return kept if keepdim else without_axes(kept, axes)
 
 
+def _summable(x: Tensor) -> Tensor:
+    return astype(x, dtypes.int64) if x.dtype in (dtypes.bool_, dtypes.int32) else x
+
+
 def _count(x: Tensor, axes: Axes) -> Tensor:
     return P.scalar(outward(sizes.product(length(x, axis) for axis in axes)), dtypes.real_part_of(x.dtype))
 
@@ -60,9 +64,7 @@ def sum(
     x = as_tensor(x, dtype)
     if x.dtype is dtypes.bool_ and dtype is not None:
         return any(x, axis, keepdim)
-    if dtype is None and x.dtype in (dtypes.bool_, dtypes.int32):
-        x = astype(x, dtypes.int64)
-    return fold(P.reduce_sum, x, axis, keepdim)
+    return fold(P.reduce_sum, _summable(x) if dtype is None else x, axis, keepdim)
 
 
 def _mean(x: Tensor, axes: Axes) -> Tensor:
@@ -178,4 +180,4 @@ def std(
 def reduce_as(x: Tensor, target: Tensor, name: str | None = None) -> Tensor:
     """Sum `x` down to the shape of `target`, which must broadcast to it."""
     P.broadcast_to(target, x.shape)  # raises if it does not
-    return P.sum_to(x._alias(), target._type.shape)
+    return P.sum_to(_summable(x)._alias(), target._type.shape)

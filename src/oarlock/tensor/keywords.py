@@ -21,6 +21,7 @@ _SYNONYMS = {
     "dim": ("axis",),
     "dims": ("axis", "perm", "repeat_times", "axes"),
     "dimension": ("axis",),
+    "ord": ("p",),
     "keepdims": ("keepdim",),
     "size": ("shape",),
     "sizes": ("shape",),

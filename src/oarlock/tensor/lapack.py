@@ -62,13 +62,14 @@ def _solution_type(a: TensorType, b: TensorType) -> TensorType:
     return TensorType(shared_dtype([a, b]), (*broadcast_shape(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]))
 
 
+def _right_side_vjp(grad: Tensor, a: Tensor) -> Tensor:
+    return linear_solve(adjoint(a), grad)
+
+
 @primitive(
     Kind.HOST,
     _solution_type,
-    {
-        "a": lambda grad, a, out: -linear_solve(adjoint(a), grad) @ adjoint(out),
-        "b": lambda grad, a: linear_solve(adjoint(a), grad),
-    },
+    {"a": lambda grad, a, out: -_right_side_vjp(grad, a) @ adjoint(out), "b": _right_side_vjp},
     broadcasts=True,
     unbroadcast_axes=2,
     can_fail=True,

@@ -88,10 +88,10 @@ def norm(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`matrix_norm` if two axes are given, and otherwise `vector_norm`."""
+    """`matrix_norm` if two axes are given, and otherwise `vector_norm`. In both, the default order is 2."""
     x = as_tensor(x, dtype)
     if p == "nuc" or (axis is not None and len(integers(axis)) == 2):
-        return matrix_norm(x, "fro" if p is None else p, (-2, -1) if axis is None else axis, keepdim)
+        return matrix_norm(x, 2 if p is None else p, (-2, -1) if axis is None else axis, keepdim)
     return vector_norm(x, 2 if p in (None, "fro") else p, axis, keepdim)
 
 

@@ -254,8 +254,8 @@ def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None
 
 
 def bernoulli_(x: Tensor, p: Any = 0.5, name: str | None = None) -> Tensor:
-    """Fill `x` as `bernoulli` would."""
-    return _fill(x, bernoulli(x, p))
+    """Fill `x` with ones where a uniform draw falls below `p`, and zeros elsewhere."""
+    return _fill(x, _unit_like(x) < p)
 
 
 def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:

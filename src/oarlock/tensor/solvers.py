@@ -140,7 +140,7 @@ def lstsq(
     solution, nothing = pinv(x, rcond) @ y, P.filled((0,), 0, dtypes.real_part_of(x.dtype))
     has_residuals = driver != "gelsy" and at_least(length(x, -2), length(x) + 1)
     residuals = folds.sum(operators.absolute(x @ solution - y) ** 2, -2) if has_residuals else nothing
-    rank = astype(nothing if driver == "gels" else matrix_rank(x, rtol=rcond), dtypes.int32)
+    rank = astype(nothing, dtypes.int64) if driver == "gels" else astype(matrix_rank(x, rtol=rcond), dtypes.int32)
     return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else nothing._alias()
 
 

@@ -55,7 +55,7 @@ def _inverse_erf_of(x: float) -> float:
 
 
 _log_gamma_of_each = np.vectorize(_log_gamma_of, [np.float64])
-_log_gamma = on_host("log_gamma", _log_gamma_of_each, lambda x: polygamma_function(x, order=0), FLOAT)
+_log_gamma: Any = on_host("log_gamma", _log_gamma_of_each, lambda x: polygamma(x, 0), FLOAT)
 _inverse_erf: Any = on_host(
     "inverse_erf",
     np.vectorize(_inverse_erf_of, [np.float64]),
@@ -76,9 +76,7 @@ def _polygamma_of_positive(x: Array, order: int) -> Any:
     return (-1) ** (order + 1) * total
 
 
-@primitive(
-    Kind.HOST, elementwise_type(FLOAT), {"x": lambda grad, x, order: grad * polygamma_function(x, order=order + 1)}
-)
+@primitive(Kind.HOST, elementwise_type(FLOAT), {"x": lambda grad, x, order: grad * polygamma(x, order + 1)})
 def polygamma_function(x: Array, *, order: int) -> Any:
     wide = x.astype(np.float64)
     is_negative = wide < 0

@@ -40,6 +40,8 @@ class _Ranking:
     def __init__(self, x: Tensor, axis: Any, keepdim: bool, skips_nan: bool) -> None:
         axes = normalize_axes(axis, x.ndim)
         self.lines = as_lines(x, axes)
+        if length(self.lines) == 0 and x.dtype.is_inexact:
+            self.lines = P.filled((*self.lines._type.shape[:-1], 1), math.nan, x.dtype)
         expect_at_least(length(self.lines), 1, "there are no elements to rank")
         self.order = line_order(self.lines)
         self.shape = tuple(1 if a in axes else n for a, n in enumerate(x._type.shape) if keepdim or a not in axes)
@@ -70,10 +72,21 @@ def _median(x: Tensor, axis: Any, keepdim: bool, mode: str, skips_nan: bool) -> 
 
 
 def median(
-    x: Tensor, axis: int | None = None, keepdim: bool = False, mode: str = "avg", name: str | None = None
+    x: Tensor,
+    axis: Any = None,
+    keepdim: bool = False,
+    mode: str | None = None,
+    name: str | None = None,
+    *,
+    dim: int | None = None,
 ) -> Any:
-    """The median. Mode "min" takes the lower of two middle elements and, along an axis, also gives its position."""
-    return _median(x, axis, keepdim, mode, skips_nan=False)
+    """The median. Mode "min" takes the lower of two middle elements and, along an axis, also gives its position.
+
+    The default mode is "avg", or as in PyTorch "min" if the axis is given as `dim`.
+    """
+    if dim is None:
+        return _median(x, axis, keepdim, mode or "avg", skips_nan=False)
+    return _median(x, dim, keepdim, mode or "min", skips_nan=False)
 
 
 def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg", name: str | None = None) -> Any:
@@ -81,7 +94,7 @@ def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "a
     return _median(x, axis, keepdim, mode, skips_nan=True)
 
 
-_ROUNDINGS = {"lower": P.floor, "higher": ceil, "nearest": P.round_even}
+_ROUNDINGS: dict[str, Any] = {"lower": P.floor, "higher": ceil, "nearest": P.round_even}
 
 
 def _quantile(x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str, skips_nan: bool) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,8 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
             raise ValueError(f"einsum: {term!r} does not label an operand of {rank} dimensions")
         widest = max(widest, hidden, key=len)
     if not arrow:
-        output = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+        once = [label for label in left if label.isalpha() and left.count(label) == 1]
+        output = "..." + "".join(sorted(once, key=str.swapcase))  # unlike NumPy, Paddle puts small letters first
     output = output.replace("...", widest)
     if len(set(output)) != len(output) or not set(output) <= set("".join(inputs)):
         raise ValueError(f"einsum: each label of the result of {equation!r} must occur there once, and in an operand")
@@ -94,11 +95,11 @@ def _order(terms: Sequence[_Term], output: str, size_of: dict[str, Dim]) -> list
     if len(terms) < 3 or not all(type(size) is int for size in size_of.values()):
         return [tuple(range(len(terms)))]
     numbers = {label: number for number, label in enumerate(size_of)}
-    arguments: list[object] = []
+    arguments: list[Any] = []
     for term in terms:
         arguments += np.broadcast_to(0, term.tensor.shape), [numbers[label] for label in term.labels]
     present = [numbers[label] for label in output if any(label in term.labels for term in terms)]
-    return np.einsum_path(*arguments, present, optimize=("greedy", 2**62))[0][1:]  # type: ignore[call-overload]
+    return np.einsum_path(*arguments, present, optimize=("greedy", 2**62))[0][1:]
 
 
 def einsum(equation: str, *operands: Tensor) -> Tensor:

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 from ops.harness import Call, OpCase, complexes, floats, ints, positives
 from scipy import special
@@ -46,6 +48,22 @@ def incremented(x, value):
     return paddle.increment(x * 1, value)
 
 
+def right_shift(x, y, is_arithmetic=True):
+    return x >> y if is_arithmetic else (x.view(np.uint8) >> y.view(np.uint8)).view(np.int8)
+
+
+def combinations(x, r=2, with_replacement=False):
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    return np.array(list(choose(x, r))).reshape(-1, r)
+
+
+def broadcast_shapes(*shapes):
+    together = paddle.broadcast_shapes(*shapes)
+    assert paddle.broadcast_shape(shapes[0], together) == together
+    return paddle.to_tensor(together)
+
+
+BYTES = np.int8([-128, -7, -7, -7, 100]), np.int8([7, 0, 2, 8, 3])
 HALVES = Call(np.float32([0.5, 1.5, 2.5, -0.5, -1.5, NAN, INF])).without_gradient()
 SIGNED = ints(6, low=-5, high=5)
 
@@ -207,5 +225,36 @@ CASES = [
         [Call(floats(1), 2.0), Call(ints(), 1)],
         [(Call(floats(2), 1), ValueError, "one element")],
         covers=[paddle.increment],
+    ),
+    OpCase(paddle.bitwise_left_shift, np.left_shift, [Call(*BYTES), Call(SIGNED, 2)]),
+    OpCase(paddle.bitwise_right_shift, right_shift, [Call(*BYTES, False), Call(*BYTES), Call(SIGNED, 2)]),
+    OpCase(
+        paddle.take,
+        np.take,
+        [Call(floats(2, 3), ints(2, 2, low=-6, high=6)), *[Call(floats(3), SIGNED, mode=m) for m in ("wrap", "clip")]],
+        [(Call(floats(3), np.int64([3])), IndexError, "out of range")],
+    ),
+    OpCase(
+        paddle.isin,
+        np.isin,
+        [Call(ints(3, 4), ints(5)), Call(EXTREMES, EXTREMES[:4], invert=True), Call(SIGNED * 0, ints(0))],
+    ),
+    OpCase(
+        paddle.multiplex,
+        lambda inputs, index: np.choose(index, inputs),
+        [Call([floats(3, 2), floats(3, 2)], np.int32([[1], [0], [1]]))],
+    ),
+    OpCase(
+        paddle.cartesian_prod,
+        lambda x: np.array(list(itertools.product(*x))),
+        [Call([floats(2), floats(3), floats(2)])],
+    ),
+    OpCase(paddle.combinations, combinations, [Call(floats(4)), Call(ints(3), 3, True), Call(floats(2), 3)]),
+    OpCase(
+        broadcast_shapes,
+        lambda *shapes: np.array(np.broadcast_shapes(*shapes)),
+        [Call([2, 1, 3], [4, 1], [])],
+        [(Call([2], [3]), ValueError, "do not broadcast")],
+        covers=[paddle.broadcast_shapes, paddle.broadcast_shape],
     ),
 ]

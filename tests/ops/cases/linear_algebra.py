@@ -77,7 +77,7 @@ def matrix_norm(x, p="fro", axis=(-2, -1), keepdim=False):
 
 
 def norm(x, p=None, axis=None, keepdim=False):
-    return matrix_norm(x, p, axis, keepdim) if isinstance(axis, tuple) else vector_norm(x, p or 2, axis, keepdim)
+    return matrix_norm(x, p or 2, axis, keepdim) if isinstance(axis, tuple) else vector_norm(x, p or 2, axis, keepdim)
 
 
 def triangular_solve(x, y, upper=True, transpose=False, unitriangular=False):
