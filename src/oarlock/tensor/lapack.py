@@ -267,7 +267,7 @@ def _lu_type(x: TensorType) -> list[TensorType]:
 
 def _lu_vjp(grad: Tensor, out: tuple[Tensor, ...]) -> Tensor:
     """An oblong matrix is treated as the corner of a square one, whose factors continue as the identity."""
-    packed, (rows, columns, _) = out[0], _sides(grad._type)
+    packed, (rows, columns) = out[0], grad.shape[-2:]
     side = size_max(rows, columns)
     widths = [(0, 0)] * (grad.ndim - 2) + [(0, side - rows), (0, side - columns)]
     square, grad, ones = P.pad(packed, widths), P.pad(grad, widths), identity(side, side, grad.dtype)

@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.amp.policy import autocast
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.shapes import expect_equal, normalize_axis
+from oarlock.core.shapes import expect_equal, normalize_axis, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import transposed
 from oarlock.tensor import folds
@@ -178,7 +178,7 @@ def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_OF_THREE, name: str | None = None) -> Tensor:
     """The cross product along an axis of length 3; by default the first such."""
     if axis is None or axis == _FIRST_OF_THREE:
-        axis = next((a for a, size in enumerate(x._type.shape) if is_literal(size, 3)), 0)
+        axis = next((a for a, size in enumerate(x._type.shape) if sizes_equal(size, 3)), 0)
     problem = f"cross: a {x._type} and a {y._type} must both have length 3 along axis {axis}"
     if x.ndim != y.ndim or not x.ndim:
         raise ValueError(problem)

@@ -208,7 +208,7 @@ CASES = [
         einsum("i,,j->ji", (2,), (), (3,)),
         einsum("ij,jk->ik", (2, 0), (0, 3)),
         rejects=[
-            (einsum("ij,jk", (2, 3), (4, 2)), ValueError, "'j'.*sizes 3 and 4"),
+            (einsum("ij,jk", (2, 3), (4, 2)), ValueError, "'j' in .* stands for sizes"),
             (einsum("i->j", (2,)), ValueError, "must occur"),
             (einsum("ij", (2,)), ValueError, "does not label"),
         ],
