@@ -88,7 +88,7 @@ def parse_program(data: bytes, source: str) -> StoredProgram:
         if data.startswith(bytes(16)):
             raise Damage("the file holds weights, not a program")
         program = from_json(data) if is_json or source.endswith(".json") else from_protobuf(data)
-        for variable in [entry.variable for entry in (*program.inputs, *program.saved_weights())]:
+        for variable in [port.variable for port in program.inputs] + [w.variable for w in program.saved_weights()]:
             program.tensor_type(variable)
     program.source = source
     return program

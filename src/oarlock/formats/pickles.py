@@ -12,7 +12,6 @@ import math
 import pickle
 import pickletools
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any, BinaryIO, NamedTuple
 
@@ -49,8 +48,7 @@ def read_pickle(stream: BinaryIO, source: str, *, trusted: bool = False) -> Any:
         try:
             if trusted:
                 return pickle.load(stream, encoding="latin1")
-            with warnings.catch_warnings(action="ignore"):  # about escapes in the strings of protocol 0
-                return _Machine(reader, source).run()
+            return _Machine(reader, source).run()
         except FormatError:
             raise
         except (pickle.UnpicklingError, EOFError, ValueError, TypeError, LookupError, OverflowError) as error:
@@ -243,7 +241,8 @@ class _Machine:
             if len(data) != math.prod(shape) * (1 if holds_objects else max(_plain(dtype).itemsize, 1)):
                 raise ValueError(f"an array of shape {list(shape)} comes with {len(data)} bytes")
             self.spend(data)
-            target.__setstate__((1, shape, dtype, bool(_expect(is_fortran, bool, int)), data))
+            checked: Any = 1, shape, dtype, bool(_expect(is_fortran, bool, int)), data
+            target.__setstate__(checked)
         elif type(target) is not collections.OrderedDict:  # whose attributes are dropped
             raise TypeError(f"a {type(target).__name__} is given a state")
 

@@ -65,7 +65,7 @@ class Config:
         self._program = self._weights = ""
         self._buffers: tuple[bytes, bytes] | None = None
         self._switches: dict[str, bool] = {}
-        self._threads: int | None = None
+        self._threads = 1
         if isinstance(model, Config):
             vars(self).update(vars(model), _switches=dict(model._switches))
         elif model is not None:
@@ -100,13 +100,13 @@ class Config:
         return self._buffers is not None
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
-        """The most threads that one run may use."""
+        """Note a wish that can be read back. All programs share one pool, whose size OMP_NUM_THREADS sets."""
         if count < 1:
             raise ValueError(f"the number of threads must be positive, not {count}")
         self._threads = int(count)
 
     def cpu_math_library_num_threads(self) -> int:
-        return self._threads or 1
+        return self._threads
 
     def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: Any = None) -> None:
         """Like a CPU build of Paddle, this says that it cannot, and goes on."""
@@ -114,7 +114,7 @@ class Config:
 
     def summary(self) -> str:
         """The settings, one on each line."""
-        rows = {"model": self._program, "weights": self._weights, "threads": self._threads or "all", **self._switches}
+        rows = {"model": self._program, "weights": self._weights, "threads": self._threads, **self._switches}
         return "\n".join(f"{name:<24}{value}" for name, value in rows.items())
 
     def _read(self) -> StoredModel:

@@ -58,6 +58,8 @@ class _Freezer:
             for slot, names in op.outputs.items():
                 for name in names if slot not in ("MeanOut", "VarianceOut") else ():
                     self.writers[self.translator.home(name)].append(op)
+        for port in self.program.inputs:
+            self.writers[port.variable].append(StoredOp("feed", {}, positional(port.variable)))
         for port in self.program.outputs:
             self.readers[port.variable].append(None)
         self.outermost = set(map(id, self.program.body.ops))
@@ -74,8 +76,15 @@ class _Freezer:
                 ops += self.convolution(op, absorbed)
             elif id(op) not in absorbed:
                 ops.append(op)
-        body = StoredBlock(ops)
-        used = {name for op in body.walk() for name in _operands(op)} | {port.variable for port in self.program.outputs}
+        used = {port.variable for port in self.program.outputs}
+        body = StoredBlock()
+        for op in reversed(ops):
+            results = [name for names in op.outputs.values() for name in names]
+            is_spent = op.name in _CONSTANT_MAKERS and any(self.constants.get(name) is not None for name in results)
+            if not is_spent or used.intersection(results):
+                body.ops.append(op)
+                used.update(name for inner in StoredBlock([op]).walk() for name in _operands(inner))
+        body.ops.reverse()
         weights = [weight for weight in self.weights if weight.variable in used]
         arrays = {weight.name: self.arrays[weight.name] for weight in weights if weight.name in self.arrays}
         return StoredModel(dataclasses.replace(self.program, body=body, weights=weights), arrays)

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import effect, grad_mode, unrecorded
+from oarlock.core.state import effect, grad_mode, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
 from oarlock.formats.program import StoredTensor
 from oarlock.inference.config import Config
@@ -97,7 +97,7 @@ class Predictor:
             check_inputs(program, inputs)
             return translate(inputs, {name: P.from_array(array) for name, array in arrays.items()})
 
-        self._program, self._runner, self._threads = program, Runner(model, "predictor"), config._threads
+        self._program, self._runner = program, Runner(model, "predictor")
         self._make_handles()
 
     def _make_handles(self) -> None:
@@ -121,7 +121,7 @@ class Predictor:
     def run(self, inputs: Sequence[Tensor] | None = None) -> Any:
         """Run on the input handles' data; or on a list of tensors, which gives a list of tensors."""
         effect("runs a predictor")
-        with unrecorded(), grad_mode(False):
+        with unrecorded(), grad_mode(False), thread_setting("autocast", None):
             if inputs is None:
                 tensors = [handle._data("give its handle some with copy_from_cpu") for handle in self._inputs]
             else:
@@ -139,7 +139,7 @@ class Predictor:
         return twin
 
     def clear_intermediate_tensor(self) -> None:
-        """Nothing to do: no intermediate result outlives a run."""
+        """Nothing to do: intermediate results live in memory that all compiled programs share."""
 
     def try_shrink_memory(self) -> int:
         """The number of bytes that were freed, which is 0 for the same reason."""

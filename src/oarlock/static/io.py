@@ -5,18 +5,22 @@ from __future__ import annotations
 import functools
 import io
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from oarlock.core.conversion import as_tensor
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.formats.atomic import write_files
 from oarlock.formats.checkpoints import write_checkpoint
-from oarlock.formats.errors import FormatError
+from oarlock.formats.errors import FormatError, reading
 from oarlock.formats.models import MissingModel, PathLike, StoredModel, parse_program, parse_weights, read_model
 from oarlock.formats.program import StoredProgram
+from oarlock.formats.records import read_records
 from oarlock.framework import io as checkpoints
 from oarlock.framework.parameter import Parameter
 from oarlock.ir import TensorType
@@ -24,6 +28,8 @@ from oarlock.ir.sizes import fresh_symbol
 from oarlock.static.program import Program, program_guard
 
 __all__ = [
+    "deserialize_persistables",
+    "deserialize_program",
     "load",
     "load_from_file",
     "load_inference_model",
@@ -32,6 +38,8 @@ __all__ = [
     "save_to_file",
     "set_program_state",
 ]
+
+_origins: weakref.WeakKeyDictionary[Program, StoredProgram] = weakref.WeakKeyDictionary()
 
 
 def _prefix(model_path: PathLike) -> str:
@@ -145,13 +153,42 @@ def load_inference_model(path_prefix: PathLike | None, executor: Any, **kwargs: 
         model = StoredModel(stored, parse_weights(stored, data, "the weights in memory"))
     else:
         raise ValueError("without a path, model_filename must be the bytes of a program")
+    program, outputs = program_of(model.program, _parameters(model))
+    return [program, [port.name for port in model.program.inputs], outputs]
+
+
+def _parameters(model: StoredModel) -> dict[str, Tensor]:
     with unrecorded():
-        weights = {
+        return {
             weight.name: Parameter.from_tensor(wrap(model.weights[weight.name]), weight.name, weight.trainable)
             for weight in model.program.saved_weights()
         }
-    program, outputs = program_of(model.program, weights)
-    return [program, [port.name for port in model.program.inputs], outputs]
+
+
+def deserialize_program(data: bytes) -> Program:
+    """The program in the contents of a program file. Its weights are zeros until `deserialize_persistables`."""
+    stored = parse_program(data, "the program in memory")
+    types = {weight.name: stored.tensor_type(weight.variable) for weight in stored.saved_weights()}
+    zeros = {name: np.broadcast_to(np.zeros((), dtype.numpy), shape) for name, (dtype, shape) in types.items()}
+    program = program_of(stored, _parameters(StoredModel(stored, zeros)))[0]
+    _origins[program] = stored
+    return program
+
+
+def deserialize_persistables(program: Program, data: bytes, executor: Any) -> Program:
+    """Give a program the weights in the contents of a weights file."""
+    _check_program(program)
+    stream, source = io.BytesIO(data), "the weights in memory"
+    if program in _origins:
+        state = parse_weights(_origins[program], stream, source)
+    else:
+        with reading(source):
+            names, arrays = sorted(cell.name for cell in program.persistables()), list(read_records(stream))
+        if len(names) != len(arrays):
+            raise FormatError(source, f"there are {len(arrays)} tensors, but the program has {len(names)} variables")
+        state = dict(zip(names, arrays))
+    set_program_state(program, state)
+    return program
 
 
 def save_to_file(path: PathLike, content: bytes) -> None:

@@ -68,6 +68,8 @@ for _name, _stored in (_BINARY | {name: name for name in _SAME_NAME_BINARY.split
     rule(_stored, "X Y | axis")(functools.partial(_binary, getattr(T, _name)))
 rule("divide elementwise_div", "X Y | axis")(functools.partial(_binary, _divide))
 rule("atan2", "X1 X2")(T.atan2)
+rule("bitwise_left_shift", "X Y | is_arithmetic")(T.bitwise_left_shift)
+rule("bitwise_right_shift", "X Y | is_arithmetic")(T.bitwise_right_shift)
 rule("round", "X | decimals")(T.round)
 rule("legacy:round")(lambda x: T.trunc(x) + T.trunc(2 * (x - T.trunc(x))))  # halves go away from zero
 rule("stanh", "X | scale_a scale_b")(T.stanh)
@@ -76,7 +78,6 @@ rule("where", "Condition X Y")(T.where)
 rule("lerp", "X Y Weight")(T.lerp)
 rule("add_n legacy:sum", "X*")(lambda terms: functools.reduce(operator.add, terms))
 rule("pow", "X | y=FactorTensor/factor")(lambda x, y: astype(x ** number(y), x.dtype))
-rule("increment", "X | value=step")(lambda x, value=1.0: _scale(x, 1, value))
 
 
 def _in_dtype_of(x: Tensor, value: Any) -> Any:
@@ -91,6 +92,9 @@ def _scale(x: Tensor, factor: Any, bias: Any = 0.0, bias_after_scale: bool = Tru
     y = x + bias if bias and not bias_after_scale else x
     y = y if type(factor) in (int, float) and factor == 1 else y * factor
     return astype(y + bias if bias and bias_after_scale else y, x.dtype)
+
+
+rule("increment", "X | value=step")(lambda x, value=1.0: _scale(x, 1, value))
 
 
 @rule("clip", "X Min/min Max/max")

@@ -64,12 +64,21 @@ def _rows(label: int, scores: Array, boxes: Array, indices: Array) -> Array:
 
 @primitive(Kind.HOST, _detection_types, defines_sizes=True, result_count=3)
 def select_by_class(
-    boxes: Array, scores: Array, counts: Array, *, score_threshold: float, nms_top_k: int, keep_top_k: int,
-    nms_threshold: float = 0.3, normalized: bool = True, nms_eta: float = 1.0, background_label: int = 0,
-) -> tuple[Array, Array, Array]:  # fmt: skip
+    boxes: Array,
+    scores: Array,
+    counts: Array,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+) -> tuple[Array, Array, Array]:
     """Greedy suppression within each class. With 2-D scores each class has its own boxes, `counts` for each image."""
     if scores.ndim == 3:
-        indices = np.arange(boxes.shape[0] * boxes.shape[1]).reshape(len(boxes), 1, boxes.shape[1])
+        indices: Array = np.arange(boxes.shape[0] * boxes.shape[1]).reshape(len(boxes), 1, boxes.shape[1])
         groups = zip(scores, np.broadcast_to(indices, scores.shape))
     else:
         indices, ends = np.arange(scores.size).reshape(scores.shape), np.cumsum(counts)
@@ -90,9 +99,18 @@ def select_by_class(
 
 @primitive(Kind.HOST, _detection_types, defines_sizes=True, result_count=3)
 def select_by_decay(
-    boxes: Array, scores: Array, *, score_threshold: float, nms_top_k: int, keep_top_k: int, post_threshold: float = 0.0,
-    use_gaussian: bool = False, gaussian_sigma: float = 2.0, normalized: bool = True, background_label: int = 0,
-) -> tuple[Array, Array, Array]:  # fmt: skip
+    boxes: Array,
+    scores: Array,
+    *,
+    score_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    post_threshold: float = 0.0,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    normalized: bool = True,
+    background_label: int = 0,
+) -> tuple[Array, Array, Array]:
     """Matrix NMS: each score decays by how much its box overlaps better ones that are not themselves suppressed."""
     images = []
     for image, (own_boxes, image_scores) in enumerate(zip(boxes, scores)):
@@ -118,9 +136,19 @@ def _proposal_types(scores: TensorType, *others: TensorType, **options: Any) -> 
 
 @primitive(Kind.HOST, _proposal_types, defines_sizes=True, result_count=3)
 def select_proposals(
-    scores: Array, deltas: Array, image_sizes: Array, anchors: Array, variances: Array, *, pre_nms_top_n: int,
-    post_nms_top_n: int, nms_thresh: float, min_size: float, eta: float = 1.0, pixel_offset: bool = True,
-) -> tuple[Array, Array, Array]:  # fmt: skip
+    scores: Array,
+    deltas: Array,
+    image_sizes: Array,
+    anchors: Array,
+    variances: Array,
+    *,
+    pre_nms_top_n: int,
+    post_nms_top_n: int,
+    nms_thresh: float,
+    min_size: float,
+    eta: float = 1.0,
+    pixel_offset: bool = True,
+) -> tuple[Array, Array, Array]:
     """A region proposal network's best boxes: decoded, clipped to the image, filtered by size and suppressed."""
     pixel, images = float(pixel_offset), []
     for own, moves, (height, width) in zip(np.moveaxis(scores, 1, -1), np.moveaxis(deltas, 1, -1), image_sizes):

@@ -67,9 +67,15 @@ def _prior_sides(
     "Boxes Variances",
 )
 def _prior_box(
-    x: Tensor, image: Tensor, variances: list[float], clip: bool = True, step_w: float = 0.0, step_h: float = 0.0,
-    offset: float = 0.5, **sizes: Any,
-) -> tuple[Tensor, Tensor]:  # fmt: skip
+    x: Tensor,
+    image: Tensor,
+    variances: list[float],
+    clip: bool = True,
+    step_w: float = 0.0,
+    step_h: float = 0.0,
+    offset: float = 0.5,
+    **sizes: Any,
+) -> tuple[Tensor, Tensor]:
     shape = (*x.shape[2:], 1, 1)
     cells = P.concatenate(*[P.broadcast(P.positions(shape, axis), shape=shape) for axis in (1, 0)], axis=3)
     extent, grid = (as_tensor(source.shape[:1:-1], x.dtype) for source in (image, x))
@@ -81,9 +87,14 @@ def _prior_box(
 
 @rule("box_coder", "PriorBox PriorBoxVar TargetBox | code_type box_normalized axis variance", "OutputBox")
 def _box_coder(
-    priors: Tensor, spread: Any, targets: Tensor, code_type: str, box_normalized: bool = True, axis: int = 0,
+    priors: Tensor,
+    spread: Any,
+    targets: Tensor,
+    code_type: str,
+    box_normalized: bool = True,
+    axis: int = 0,
     variance: Any = (),
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     pixel = 0.0 if box_normalized else 1.0
     spread = as_tensor([variance or [1.0] * 4], priors.dtype) if spread is None else spread
     is_encoding = code_type == "encode_center_size"
@@ -134,9 +145,14 @@ def _generate_proposals(*operands: Tensor, **options: Any) -> Any:
     "MultiFpnRois* MultiLevelRoIsNum* RestoreIndex",
 )
 def _distribute_proposals(
-    boxes: Tensor, counts: Any, min_level: int, max_level: int, refer_level: int, refer_scale: int,
+    boxes: Tensor,
+    counts: Any,
+    min_level: int,
+    max_level: int,
+    refer_level: int,
+    refer_scale: int,
     pixel_offset: bool = True,
-) -> tuple[list[Tensor], list[Tensor], Tensor]:  # fmt: skip
+) -> tuple[list[Tensor], list[Tensor], Tensor]:
     if not 0 <= max_level - min_level < 64:
         raise ValueError(f"levels {min_level} to {max_level} are not those of a feature pyramid")
     sides = boxes[:, 2:] - boxes[:, :2]

@@ -110,9 +110,17 @@ def _legacy_strided_slice(x: Any, starts: Any, ends: Any, steps: Any, **options:
 @rule("set_value", f"Input {_BOUNDS} StepsTensorList*/steps | value=ValueTensor axes decrease_axes none_axes shape"
       " values bool_values fp32_values fp64_values int32_values int64_values")  # fmt: skip
 def _set_slice(
-    x: Tensor, starts: Any, ends: Any, steps: Any, axes: list[int], value: Any = None, decrease_axes: Any = (),
-    none_axes: Any = (), shape: Any = (), **lists: list[Any],
-) -> Tensor:  # fmt: skip
+    x: Tensor,
+    starts: Any,
+    ends: Any,
+    steps: Any,
+    axes: list[int],
+    value: Any = None,
+    decrease_axes: Any = (),
+    none_axes: Any = (),
+    shape: Any = (),
+    **lists: list[Any],
+) -> Tensor:
     index = list(_index(x, starts, ends, steps, axes, decrease_axes))
     for axis in sorted(none_axes, reverse=True):
         index.insert(axis, None)
@@ -123,8 +131,8 @@ def _set_slice(
 
 
 @rule("set_value_with_tensor", "X Value Starts Ends Steps | axes decrease_axes none_axes")
-def _set_slice_to(x: Tensor, value: Tensor, *bounds: Any, **options: Any) -> Tensor:
-    return _set_slice(x, *bounds, value=value, **options)
+def _set_slice_to(x: Tensor, value: Tensor, starts: Any, ends: Any, steps: Any, **options: Any) -> Tensor:
+    return _set_slice(x, starts, ends, steps, value=value, **options)
 
 
 rule("gather", "X Index Axis/axis")(lambda x, index, axis: T.gather(x, index, number(axis, 0)))

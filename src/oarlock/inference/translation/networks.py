@@ -140,9 +140,14 @@ rule("max_pool2d_with_index max_pool3d_with_index", f"X ksize/kernel_size | {_PO
     "Y",
 )
 def _batch_norm(
-    x: Tensor, *vectors: Any, training: bool, layout: str = "NCHW", use_global_stats: bool = False,
-    trainable_statistics: bool = False, **options: Any,
-) -> Tensor:  # fmt: skip
+    x: Tensor,
+    *vectors: Any,
+    training: bool,
+    layout: str = "NCHW",
+    use_global_stats: bool = False,
+    trainable_statistics: bool = False,
+    **options: Any,
+) -> Tensor:
     uses_batch = (training or trainable_statistics) and not use_global_stats
     mean, variance, weight, bias = vectors
     return F.batch_norm(x, mean, variance, weight, bias, uses_batch, data_format=data_format(layout, x), **options)

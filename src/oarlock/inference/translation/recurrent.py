@@ -43,9 +43,15 @@ def _direction(
     "Out DropoutState State*",
 )
 def _rnn(
-    x: Tensor, states: list[Tensor], weights: list[Tensor], lengths: Tensor | None, mode: str, training: bool,
-    is_bidirec: bool = False, dropout_prob: float = 0.0,
-) -> tuple[Tensor, None, list[Tensor]]:  # fmt: skip
+    x: Tensor,
+    states: list[Tensor],
+    weights: list[Tensor],
+    lengths: Tensor | None,
+    mode: str,
+    training: bool,
+    is_bidirec: bool = False,
+    dropout_prob: float = 0.0,
+) -> tuple[Tensor, None, list[Tensor]]:
     """Time-major. The weights of every layer and direction come first, then all the biases."""
     directions, count = 1 + is_bidirec, len(weights) // 4
     if mode not in _CELLS or not count or len(weights) % (4 * directions):
