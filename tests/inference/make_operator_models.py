@@ -242,6 +242,45 @@ def proposals(self, scores, deltas, size, anchors):
 model(proposals, floats(2, 2, 3, 3), floats(2, 8, 3, 3) / 3, np.array([[12, 14], [9, 9]], "float32"), boxes(18))
 
 
+def decoding(self, x):
+    count = paddle.shape(x)[0]
+    tokens, rows = paddle.zeros([count, 1], "int64"), paddle.zeros([count, 4])
+    for row in range(count):
+        rows[row] = x[row] * 2
+    for _ in range(paddle.to_tensor(6)):
+        x = paddle.tanh(self.step(x) + self.embedding(tokens[:, -1]))
+        tokens = paddle.concat([tokens, x.argmax(-1, keepdim=True)], 1)
+        if paddle.shape(tokens)[1] > 4:
+            break
+    return [tokens, x + self.offset, rows]
+
+
+model(
+    decoding,
+    floats(3, 4),
+    step=lambda: nn.Linear(4, 4),
+    embedding=lambda: nn.Embedding(4, 4),
+    offset=lambda: paddle.to_tensor([1.0, 2.0, 3.0, 4.0]),
+)
+
+
+def assorted(self, x, i):
+    p, rows, image = paddle, x * 1, x.reshape([-1, 4, 1, 1]).tile([2, 1, 2, 2])
+    rows[i] = x * 2
+    return [
+        *p.unique(i // 2, True, True, True), p.masked_fill(x, x > 0, 1.0), p.cumprod(x, 1), p.amax(x, 1), rows,
+        p.isclose(x, x.abs()), p.allclose(x, x), p.equal_all(x, x), p.logit(F.sigmoid(x)), *p.kthvalue(x, 2),
+        p.cross(x[:, :3], x[:, 1:], 1), p.dist(x, x * 2), F.cross_entropy(x, i), p.diag(x[0]), p.trace(x), p.kron(x, x),
+        p.crop(x, [2, 2], [0, 1]), p.index_add(x, i, 0, x), p.bincount(i), F.label_smooth(x), p.diag_embed(x),
+        p.as_complex(x.reshape([-1, 2, 2])).abs(), F.temporal_shift(image, 2), F.pixel_unshuffle(image, 2),
+        F.maxout(image, 2), F.affine_grid(image[:2, :3, 0].transpose([0, 2, 1]), [2, 1, 3, 3]),
+        F.interpolate(image, [p.shape(x)[0], 5]), self.deform(image, image[:, :2]),
+    ]  # fmt: skip
+
+
+model(assorted, floats(3, 4), np.array([2, 0, 1]), deform=lambda: ops.DeformConv2D(4, 2, 1))
+
+
 def save(name, folder):
     function, inputs, layers = MODELS[name]
     layer = type("Model", (nn.Layer,), {"forward": function})()

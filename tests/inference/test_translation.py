@@ -11,7 +11,7 @@ from oarlock.formats.program import Port, StoredBlock, StoredOp, StoredProgram, 
 from oarlock.inference.translation import Translator
 
 AREAS = "activations arithmetic reductions shapes indexing convolutions images recurrent loops detection suppression"
-each_model = pytest.mark.parametrize("name", [*AREAS.split(), "proposals"])
+each_model = pytest.mark.parametrize("name", [*AREAS.split(), "proposals", "decoding", "assorted"])
 each_format = pytest.mark.parametrize("kind", SUFFIXES)
 
 

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from oarlock import fft, linalg
 from oarlock import tensor as T
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
@@ -18,7 +19,8 @@ from oarlock.ir import dtypes
 from oarlock.tensor.norms import vector_norm
 
 _UNARY = """abs acos acosh angle asin asinh atan atanh bitwise_not ceil conj cos cosh digamma erf erfinv exp expm1 floor
-    i0 imag lgamma log log10 log1p log2 logical_not real reciprocal rsqrt sign sin sinh sqrt square tan tanh trunc"""
+    i0 i0e i1 i1e imag lgamma log log10 log1p log2 logical_not real reciprocal rsqrt sign sin sinh sqrt square tan tanh
+    trunc"""
 _BINARY = {
     "add": "add elementwise_add",
     "subtract": "subtract elementwise_sub",
@@ -33,7 +35,7 @@ _BINARY = {
     "heaviside": "heaviside elementwise_heaviside",
 }
 _SAME_NAME_BINARY = """bitwise_and bitwise_or bitwise_xor complex copysign equal greater_equal greater_than less_equal
-    less_than logical_and logical_or logical_xor not_equal"""
+    less_than logical_and logical_or logical_xor nextafter not_equal"""
 
 
 def lined_up(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -198,3 +200,62 @@ rule("addmm", "Input X Y | beta=Beta alpha=Alpha")(T.addmm)
 rule("einsum", "Operands* | equation")(lambda operands, equation: T.einsum(equation, *operands))
 rule("inverse", "Input", "Output")(T.inverse)
 rule("searchsorted", "SortedSequence Values | out_int32 right")(T.searchsorted)
+rule("kthvalue", "X | k axis keepdim", "Out Indices")(T.kthvalue)
+rule("cross", "X Y | axis=dim")(T.cross)
+rule("dist", "X Y | p")(T.dist)
+rule("kron", "X Y")(T.kron)
+rule("trace", "Input | offset axis1 axis2")(T.trace)
+rule("equal_all", "X Y")(T.equal_all)
+rule("as_complex")(T.as_complex)
+rule("as_real")(T.as_real)
+rule("bincount", "X Weights minlength")(lambda x, weights, least: T.bincount(x, weights, number(least, 0)))
+
+
+def _closeness(function: Callable[..., Tensor], x: Tensor, y: Tensor, rtol: Any, atol: Any, **options: Any) -> Tensor:
+    return function(x, y, float(number(rtol)), float(number(atol)), **options)
+
+
+for _name in ("isclose", "allclose"):
+    rule(_name, "Input Other Rtol/rtol Atol/atol | equal_nan")(functools.partial(_closeness, getattr(T, _name)))
+
+
+@rule("unique", "X | axis dtype is_sorted", "Out Indices Index Counts")
+def _unique(x: Tensor, dtype: Any, axis: Any = (), is_sorted: bool = False) -> Any:
+    if not is_sorted:
+        raise NotImplementedError("only the sorted form is supported")
+    return T.unique(x, True, True, True, number(axis or None), dtype_of(dtype))
+
+
+rule("polygamma", "X | n")(T.polygamma)
+rule("cummax", "x | axis dtype", "out indices")(T.cummax)
+rule("cummin", "x | axis dtype", "out indices")(T.cummin)
+rule("det determinant", "Input")(linalg.det)
+rule("solve", "X Y")(linalg.solve)
+rule("cholesky", "X | upper")(linalg.cholesky)
+
+
+@rule("logcumsumexp", "X | axis flatten exclusive reverse")
+def _logcumsumexp(
+    x: Tensor, axis: int, flatten: bool = False, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    if exclusive or reverse:
+        raise NotImplementedError("exclusive and reversed sums are not supported")
+    return T.logcumsumexp(x, None if flatten else axis)
+
+
+@rule("fft_c2c", "X | axes normalization forward")
+def _complex_spectrum(x: Tensor, axes: list[int], normalization: str, forward: bool) -> Tensor:
+    return (fft.fftn if forward else fft.ifftn)(x, axes=axes, norm=normalization)
+
+
+@rule("fft_r2c", "X | axes normalization forward onesided")
+def _real_spectrum(x: Tensor, axes: list[int], normalization: str, forward: bool, onesided: bool) -> Tensor:
+    if not onesided:
+        return _complex_spectrum(x, axes, normalization, forward)
+    return (fft.rfftn if forward else fft.ihfftn)(x, axes=axes, norm=normalization)
+
+
+@rule("fft_c2r", "X | axes normalization forward last_dim_size")
+def _real_signal(x: Tensor, axes: list[int], normalization: str, forward: bool, last_dim_size: int = 0) -> Tensor:
+    shape = [*[x.shape[axis] for axis in axes[:-1]], last_dim_size] if last_dim_size else None
+    return (fft.hfftn if forward else fft.irfftn)(x, shape, axes, normalization)

@@ -15,7 +15,7 @@ from oarlock.core.control.loop import carry
 from oarlock.core.conversion import as_tensor
 from oarlock.core.symbolic import number_tensor
 from oarlock.core.tensor import Tensor
-from oarlock.formats.program import Slots, StoredBlock, StoredOp
+from oarlock.formats.program import Slots, StoredBlock, StoredOp, StoredTensor
 from oarlock.inference.translation.arguments import number
 from oarlock.inference.translation.table import rule, structural_rule
 from oarlock.inference.translation.translator import UNSET, Translator, Variables
@@ -64,7 +64,7 @@ def _split(translator: Translator, op: StoredOp, variables: Variables) -> None:
 rule("builtin.slice", "X | index")(lambda items, index: items[index])
 
 
-@structural_rule("assign share_data memcpy memcpy_d2h memcpy_h2d c_identity")
+@structural_rule("assign assign_array share_data memcpy memcpy_d2h memcpy_h2d c_identity")
 def _copy(translator: Translator, op: StoredOp, variables: Variables) -> None:
     source = op.inputs.get(0) or op.inputs["X"]
     _assign(translator, variables, _names(op.outputs), _values(translator, variables, source))
@@ -110,6 +110,13 @@ def _like(value: Any, before: Any) -> Any:
     return value
 
 
+def _initial(translator: Translator, variables: Variables, name: str) -> Any:
+    """Paddle 2 puts a 0-d stand-in where only the loop will assign a tensor."""
+    value, declared = translator.read(variables, name, may_be_unset=True), translator.program.types.get(name)
+    is_stand_in = isinstance(value, Tensor) and not value.ndim and isinstance(declared, StoredTensor) and declared.shape
+    return UNSET if is_stand_in else value
+
+
 @structural_rule("while")
 def _loop(translator: Translator, op: StoredOp, variables: Variables) -> None:
     (body,), changed = op.blocks, _changed_outside(translator, op, variables)
@@ -124,7 +131,8 @@ def _loop(translator: Translator, op: StoredOp, variables: Variables) -> None:
         translator.run(body, inner)
         return [_like(*pair) for pair in zip(_values(translator, inner, last + changed), state, strict=True)]
 
-    final = carry(lambda condition, *_: condition, trip, _values(translator, variables, first + changed))
+    initial = _values(translator, variables, first) + [_initial(translator, variables, name) for name in changed]
+    final = carry(lambda condition, *_: condition, trip, initial)
     _assign(translator, variables, results + changed, final[1:])
 
 

@@ -145,7 +145,7 @@ rule("nonzero where_index", "Condition")(T.nonzero)
 rule("scatter", "X Ids Updates | overwrite")(T.scatter)
 rule("scatter_nd_add", "X Index Updates")(T.scatter_nd_add)
 rule("index_add", "X Index AddValue | axis")(lambda x, index, value, axis=0: T.index_add(x, index, axis, value))
-rule("index_put", "x indices* value | accumulate")(T.index_put)
+rule("index_put", "x indices* value | accumulate", "out")(T.index_put)
 
 
 @rule("take_along_axis", "Input Index | axis=Axis", "Result")
@@ -156,3 +156,11 @@ def _take_along_axis(x: Tensor, index: Tensor, axis: int) -> Tensor:
 @rule("put_along_axis", "Input Index Value | axis=Axis reduce=Reduce include_self=Include_self", "Result")
 def _put_along_axis(x: Tensor, index: Tensor, values: Tensor, **options: Any) -> Tensor:
     return T.put_along_axis(x, index, values, broadcast=False, **options)
+
+
+@rule("crop crop_tensor", "X Shape/ShapeTensor*/shape Offsets/OffsetsTensor*/offsets")
+def _crop(x: Tensor, shape: Any, offsets: Any) -> Tensor:
+    return T.crop(x, numbers(shape) or None, numbers(offsets) or None)
+
+
+rule("diag_embed", "Input | offset dim1 dim2")(T.diag_embed)

@@ -208,7 +208,7 @@ def _interpolate(mode: str, x: Tensor, size: Any, sizes: Any, scale: Any, layout
     options = {
         "align_corners": corners,
         "align_mode": attrs.get("align_mode", 1),
-        "data_format": data_format(layout, x),
+        "data_format": data_format(layout, x).replace("L", "W"),
     }
     return F.interpolate(x, mode=mode, **target, **options)
 
@@ -247,3 +247,16 @@ rule("pixel_unshuffle", "X | downscale_factor data_format")(F.pixel_unshuffle)
 rule("channel_shuffle shuffle_channel", "X | groups=group data_format")(F.channel_shuffle)
 rule("unfold", "X | kernel_sizes strides paddings dilations", "Y")(F.unfold)
 rule("fold", "X | output_sizes kernel_sizes strides paddings dilations", "Y")(F.fold)
+rule("temporal_shift", "X | seg_num shift_ratio data_format")(F.temporal_shift)
+rule("rrelu", "X | lower upper training")(F.rrelu)
+rule("label_smooth", "X PriorDist | epsilon")(F.label_smooth)
+
+
+@rule(
+    "cross_entropy_with_softmax softmax_with_cross_entropy",
+    "Logits Label | soft_label use_softmax ignore_index axis",
+    "Softmax Loss",
+)
+def _cross_entropy(x: Tensor, label: Tensor, use_softmax: bool = True, axis: int = -1, **options: Any) -> Any:
+    loss = F.cross_entropy(x, label, reduction="none", axis=axis, use_softmax=use_softmax, **options)
+    return F.softmax(x, axis) if use_softmax else x, loss if loss.ndim == x.ndim else T.unsqueeze(loss, axis)
