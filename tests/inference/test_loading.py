@@ -72,7 +72,7 @@ def test_training_mode_turns_dropout_on():
 def test_training_mode_updates_running_statistics(tmp_path):
     path = copied("pir", "cnn_bn", tmp_path)
     path.write_text(path.read_text().replace('true},"N":"use_global_stats"', 'false},"N":"use_global_stats"'))
-    layer, weights = load(path), paddle.load(path)
+    layer, weights = load(path), paddle.load(path.with_suffix(""))
     (x,), _ = example(program_path("pir", "cnn_bn"))
     layer.train()
     layer(x)
@@ -84,7 +84,8 @@ def test_training_mode_updates_running_statistics(tmp_path):
 def test_loaded_layer_as_a_program():
     path = program_path("pir", "cnn_bn")
     (x,), expected = example(path)
-    assert_agree(static.Executor().run(load(path).program(), {"x": x}, ["fetch_name_0"]), expected)
+    for program in (load(path).program(), paddle.load(path)):
+        assert_agree(static.Executor().run(program, {"x": x}, ["fetch_name_0"]), expected)
 
 
 def test_program_and_weights_from_bytes():
