@@ -195,7 +195,7 @@ def test_print_options_and_format():
     ],
 )
 def test_gpus_are_refused(use_gpu):
-    with pytest.raises(ValueError, match="CPU only"):
+    with pytest.raises(ValueError, match="is not available"):
         use_gpu()
 
 

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("-m", dest="kind", action="store_const", const="-m", help="run a module, as `python -m` does")
     kind.add_argument("-c", dest="kind", action="store_const", const="-c", help="run code, as `python -c` does")
+    parser.add_argument("--nproc", type=int, metavar="N", help="run N ranks on this machine, for data parallelism")
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]", help="what to run")
 
 
@@ -41,6 +42,14 @@ def main(options: argparse.Namespace) -> int:
     if not options.program:
         options.parser.error("name a script, or a module after -m")
     command = [sys.executable, *_interpreter_flags(), *([options.kind] if options.kind else []), *options.program]
+    variables = environment(options)
+    if options.nproc is not None:
+        from oarlock.distributed.launcher import on_ranks
+
+        try:
+            command, variables = on_ranks(options.nproc, command, variables)
+        except (ImportError, ValueError) as error:
+            options.parser.error(str(error))
     if os.name == "nt":  # there, exec returns to the shell while the script still runs
-        return subprocess.call(command, env=environment(options))
-    os.execve(sys.executable, command, environment(options))
+        return subprocess.call(command, env=variables)
+    os.execve(command[0], command, variables)

@@ -16,6 +16,7 @@ from oarlock.compiler.passes.layout import lay_out
 from oarlock.compiler.passes.parallelize import parallelize
 from oarlock.compiler.passes.plan_memory import plan_memory
 from oarlock.compiler.passes.simplify import simplify
+from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
 from oarlock.ir import Block, Pass, PassManager, to_text, verify
@@ -30,6 +31,28 @@ BLOCK_PASSES = [
 
 
 def compile_block(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
+    if not settings.uses_devices:
+        return _compile_for_cpu(block, overwrites, title)
+
+    def compile_for(device: str) -> Executable:
+        if device == CPU:
+            return _compile_for_cpu(block, overwrites, title)
+        from oarlock.compiler.backends.xla import executable as xla  # JAX is an optional extra
+
+        passes = [Pass("decompose", xla.decompose), *BLOCK_PASSES[1:]]
+        optimized = _run(passes, block, _observers(title), first_stage="capture")
+        return xla.XlaExecutable(
+            optimized, overwrites if settings.flags["FLAGS_pir_apply_inplace_pass"] else {}, device
+        )
+
+    return OnAnyDevice(block, overwrites.values(), compile_for)
+
+
+def _observers(title: str) -> list[Any]:
+    return [functools.partial(_print_stage, title)] if settings.flags["FLAGS_print_ir"] else []
+
+
+def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
     if settings.backend == "reference":
         verify(block)
         return reference.compile_block(block)
@@ -37,7 +60,7 @@ def compile_block(block: Block, overwrites: Mapping[int, int], title: str) -> Ex
         raise ValueError(f"OARLOCK_BACKEND must be cpu or reference, not {settings.backend!r}")
     from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
 
-    observers = [functools.partial(_print_stage, title)] if settings.flags["FLAGS_print_ir"] else []
+    observers = _observers(title)
     optimized = _run(BLOCK_PASSES, block, observers, first_stage="capture")
     reuse = settings.flags["FLAGS_pir_apply_inplace_pass"]
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
+from oarlock.core.devices import DeviceArray
 from oarlock.core.settings import settings
 from oarlock.core.state import ThreadState, local
 from oarlock.core.tensor import Tensor, wrap
@@ -93,11 +94,11 @@ class Op(OpDef):
         plan = self._plans.get(tuple(key)) or self._new_plan(tuple(key), arrays, attrs)
         output = state.quiet.run(plan.run, *arrays, **attrs)
         if self.result_count == 1:
-            result = wrap(output if type(output) is np.ndarray else np.asarray(output))
+            result = wrap(output if type(output) is np.ndarray else _as_value(output))
             if tracked and state.grad_enabled:
                 self.attach(operands, arrays, attrs, plan.operand_types, (result,), plan.result_types)
             return result
-        results = tuple([wrap(np.asarray(array)) for array in output or ()])
+        results = tuple([wrap(_as_value(array)) for array in output or ()])
         if tracked and state.grad_enabled:
             self.attach(operands, arrays, attrs, plan.operand_types, results, plan.result_types)
         return results
@@ -176,6 +177,10 @@ class Op(OpDef):
         for number, result in enumerate(results):
             result._edge = node.output_edge(number)
         return node
+
+
+def _as_value(output: Any) -> Any:
+    return output if type(output) is DeviceArray else np.asarray(output)
 
 
 class _Rules:

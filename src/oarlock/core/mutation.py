@@ -10,6 +10,8 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Leaf
+from oarlock.core.devices import DeviceArray, placed_like
+from oarlock.core.settings import settings
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
@@ -84,6 +86,8 @@ def _modify(cell: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Te
     may_overwrite = local.state.recording is None and cell._view is None and is_sole_owner(cell)
     with thread_setting("donated", cell._value if may_overwrite else None):
         whole = _changed(cell._alias(), steps, change)
+    if settings.uses_devices and local.state.recording is None:
+        whole = wrap(placed_like(whole._current(), cell._value), whole._edge)
     if local.state.grad_enabled:
         cell._hold(whole._current(), whole._edge)
         cell._parked_edge = None
@@ -113,7 +117,7 @@ _SOLE_HOLDERS = _holders(wrap(np.zeros(2)[1:]))
 
 def is_sole_owner(cell: Tensor) -> bool:
     """Whether a cell's array may be overwritten: no other tensor, view or saved value can see it."""
-    if type(cell._value) is not np.ndarray or not cell._value.flags.writeable:
+    if not (cell._value.flags.writeable if type(cell._value) is np.ndarray else type(cell._value) is DeviceArray):
         return False
     own, of_base = _holders(cell)
     return own <= _SOLE_HOLDERS[0] and (type(cell._value.base) is not np.ndarray or of_base <= _SOLE_HOLDERS[1])

@@ -7,10 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.core import engine
+from oarlock.core.devices import CPU, device_for, from_host, on_host
 from oarlock.core.dispatch import Kind, Op, Rules
+from oarlock.core.settings import settings
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Operation, SequenceType, TensorType, Type, Value
+
+_MOST_COMPUTED_ON_HOST = 64
+"""Up to this size, what follows from numbers and sizes alone is not worth a kernel on a device."""
 
 
 class Primitive(Op):
@@ -46,12 +51,34 @@ class Primitive(Op):
         return result._alias() if isinstance(result, Tensor) else result
 
     def runner(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
+        on_cpu: Callable[..., Any] = self._overwriting if self.overwrite else self.reference
         if self.prefers_native and self.prefers_native(*types, **attrs):
-            arguments = [Value(type_) for type_ in types]
-            op = Operation(self, arguments, attrs, results)
-            executable = engine.compile_block(Block(arguments, [op], op.results), {}, self.name)
-            return lambda *arrays, **_: executable(arrays)[0] if self.result_count == 1 else executable(arrays)
-        return self._overwriting if self.overwrite else self.reference
+            on_cpu = self._compiled(types, attrs, results)
+        return self._on_any_device(on_cpu, types, attrs, results) if settings.uses_devices else on_cpu
+
+    def _compiled(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
+        arguments = [Value(type_) for type_ in types]
+        op = Operation(self, arguments, attrs, results)
+        executable = engine.compile_block(Block(arguments, [op], op.results), {}, self.name)
+        return lambda *arrays, **_: executable(arrays)[0] if self.result_count == 1 else executable(arrays)
+
+    def _on_any_device(
+        self, on_cpu: Callable[..., Any], types: Sequence[Any], attrs: dict[str, Any], results: list[Any]
+    ) -> Callable[..., Any]:
+        on_device = _kept_compiled(self, tuple(types), tuple(attrs.items()))
+        gives_scalars = not any(type_.shape for type_ in results)
+        is_tiny = all(type(t.numel) is int and t.numel <= _MOST_COMPUTED_ON_HOST for t in (*types, *results))
+
+        def run(*values: Any, **attrs: Any) -> Any:
+            device, is_placed = device_for(values, gives_scalars=gives_scalars)
+            if device != CPU and (is_placed or not is_tiny):
+                return on_device(*values)
+            output = on_cpu(*map(on_host, values), **attrs)
+            if self.result_count == 1:
+                return from_host(output, device, is_placed)
+            return [from_host(array, device, is_placed) for array in output or ()]
+
+        return run
 
     def _overwriting(self, target: Any, *others: Any, **attrs: Any) -> Any:
         assert self.overwrite is not None
@@ -60,6 +87,12 @@ class Primitive(Op):
             return self.reference(target, *others, **attrs)
         self.overwrite(target, *others, **attrs)
         return target
+
+
+@functools.lru_cache(maxsize=4096)
+def _kept_compiled(definition: Primitive, types: Sequence[Type], attrs: Any) -> Callable[..., Any]:
+    """XLA takes long to compile, so its kernels outlive the plans, which any change of a setting retires."""
+    return definition._compiled(types, dict(attrs), definition.checked_types(types, dict(attrs)))
 
 
 def _owner(array: Any) -> Any:

@@ -145,7 +145,7 @@ class Recording:
         """Append an operation as it is, with nothing on the tape."""
         values = [self.operand(tensor) for tensor in operands]
         frame, key = self.frames[-1], None
-        if self.merges_duplicates and not op.defines_sizes:
+        if self.merges_duplicates and not (op.defines_sizes or op.communicates):
             key = (op, *values, attribute_key(attrs), *regions)
         operation = frame.shared.get(key)
         if operation is None:

@@ -57,6 +57,10 @@ class Settings:
         self.decompose_backward = self.decompose_forward
         self.kept_composites: frozenset[str] = frozenset()
         self.backend = os.environ.get("OARLOCK_BACKEND", "cpu")
+        self.device = "cpu"
+        """Where new tensors live."""
+        self.uses_devices = False
+        """Whether any tensor may live elsewhere than on the CPU. Until then, nothing checks."""
         self.verifies_ir = _from_environment("OARLOCK_VERIFY_IR", False)
 
     def change(self, **values: Any) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock.core.autodiff.tape import Edge, Leaf
+from oarlock.core.devices import on_host
 from oarlock.core.state import local
 from oarlock.ir import DType, TensorType, Value, dtypes
 
@@ -183,7 +184,7 @@ class Tensor(TensorMembers):
         value = self._current()
         if type(value) is Value:
             raise RuntimeError(f"this tensor is a {value.type} of a graph, and has no data outside it")
-        return value  # type: ignore[no-any-return]
+        return value if type(value) is np.ndarray else on_host(value)
 
     def numpy(self) -> Array:
         """A copy of the data. Like Paddle's, it gives bfloat16 as the uint16 of its bits."""

@@ -226,13 +226,13 @@ class TensorMembers:
     def cov(self, rowvar: Any = ..., ddof: Any = ..., fweights: Any = ..., aweights: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The covariances of the rows, or of the columns. `fweights` count the observations and `aweights` weigh them.'
     def cpu(self, *args: Any, **kwargs: Any) -> Tensor:
-        'The tensor itself, which is on the CPU.'
+        '`to` the CPU.'
     def crop(self, shape: Any = ..., offsets: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'A copy of the block of `shape` that starts at `offsets`. A size of -1 reaches to the end.'
     def cross(self, y: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The cross product along an axis of length 3; by default the first such.'
     def cuda(self, device_id: Any = ..., blocking: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
-        'Raises ValueError, as tensors live on the CPU only.'
+        '`to` a GPU, by default the current one.'
     def cummax(self, axis: Any = ..., dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
         'The largest element so far, and its last position.'
     def cummin(self, axis: Any = ..., dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
@@ -402,7 +402,7 @@ class TensorMembers:
     def ger(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The matrix of products of each element of `x` with each of `y`.'
     def get_device(self, *args: Any, **kwargs: Any) -> Any:
-        'The number of the GPU that holds the data: -1, for the CPU.'
+        'The number of the GPU that holds the data, or -1.'
     def get_strides(self, *args: Any, **kwargs: Any) -> Any:
         '`strides`.'
     grad: Any
@@ -739,7 +739,7 @@ class TensorMembers:
         'A view whose axes are those that `dims` lists.'
     persistable: Any
     def pin_memory(self, blocking: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
-        'Raises ValueError, as page-locked memory serves GPUs only.'
+        'Raises ValueError, as XLA stages its own transfers.'
     def pinv(self, rcond: Any = ..., hermitian: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The pseudo-inverse. Singular values up to `rcond` times the largest count as zero.'
     place: Any

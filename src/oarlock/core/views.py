@@ -7,12 +7,11 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from oarlock.core import primitives as P
 from oarlock.core.primitive import Primitive
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Value
 
 Step: TypeAlias = tuple[Primitive, dict[str, Any]]
 
@@ -41,7 +40,7 @@ class View(NamedTuple):
             parent._view.refresh(parent)
         if parent._stamp == self.seen:
             return
-        is_real = type(parent._value) is np.ndarray and type(tensor._value) is np.ndarray
+        is_real = type(parent._value) is not Value and type(tensor._value) is not Value
         with unrecorded() if is_real else contextlib.nullcontext():
             with grad_mode(not self.owns_gradient):
                 fresh = apply_steps(parent, self.steps)

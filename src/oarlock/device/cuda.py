@@ -1,10 +1,12 @@
-"""The questions that scripts ask about GPUs. No GPU holds tensors, so they answer as Paddle's CPU build does."""
+"""The questions that scripts ask about GPUs. Without one, they answer as Paddle's CPU build does."""
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from oarlock.device.places import no_such_device
+from oarlock.compiler.backends.xla import discovery
+from oarlock.device.places import CUDAPlace, as_place
 
 __all__ = [
     "device_count",
@@ -20,9 +22,17 @@ __all__ = [
 ]
 
 
+class DeviceProperties(NamedTuple):
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    """The bytes that XLA may use."""
+
+
 def device_count() -> int:
     """How many GPUs can hold tensors."""
-    return 0
+    return len(discovery.gpus())
 
 
 def is_available() -> bool:
@@ -31,13 +41,42 @@ def is_available() -> bool:
 
 
 def empty_cache() -> None:
-    """Give unused GPU memory back. None is ever held."""
+    """Accepted as a hint. XLA keeps the memory that it has taken, and uses it again."""
 
 
-def _about_one_gpu(device: Any = None) -> NoReturn:
-    """Raises ValueError, as there is no GPU to describe."""
-    raise no_such_device("a GPU")
+def _gpu(device: Any) -> Any:
+    place = CUDAPlace(device) if isinstance(device, int) else as_place("gpu" if device is None else device)
+    if not place.is_gpu_place():
+        raise ValueError(f"{place.name} is not a GPU")
+    return discovery.jax_device(place.name)
 
 
-get_device_capability = get_device_name = get_device_properties = _about_one_gpu
-max_memory_allocated = max_memory_reserved = memory_allocated = memory_reserved = _about_one_gpu
+def get_device_name(device: Any = None) -> str:
+    """A GPU's model."""
+    return _gpu(device).device_kind
+
+
+def get_device_capability(device: Any = None) -> tuple[int, int]:
+    """A GPU's compute capability, as (major, minor)."""
+    major, minor = _gpu(device).compute_capability.split(".")
+    return int(major), int(minor.rstrip("abcdef"))
+
+
+def get_device_properties(device: Any = None) -> DeviceProperties:
+    """A GPU's model, compute capability and memory."""
+    memory = _gpu(device).memory_stats()["bytes_limit"]
+    return DeviceProperties(get_device_name(device), *get_device_capability(device), memory)
+
+
+def _memory_figure(key: str, meaning: str) -> Callable[..., int]:
+    def figure(device: Any = None) -> int:
+        return _gpu(device).memory_stats()[key]
+
+    figure.__doc__ = f"The bytes of a GPU's memory that {meaning}."
+    return figure
+
+
+memory_allocated = _memory_figure("bytes_in_use", "tensors hold")
+max_memory_allocated = _memory_figure("peak_bytes_in_use", "tensors have held at most")
+memory_reserved = _memory_figure("pool_bytes", "XLA has taken")
+max_memory_reserved = _memory_figure("peak_pool_bytes", "XLA has taken at most")

@@ -1,33 +1,52 @@
-"""Places: where a tensor's data lives. All data lives on the CPU."""
+"""Places: where a tensor's data lives."""
 
 from __future__ import annotations
 
+import re
 from typing import Any
+
+from oarlock.compiler.backends.xla import discovery
+from oarlock.compiler.backends.xla.discovery import XLA_CPU
+from oarlock.core.devices import CPU
+from oarlock.core.settings import settings
+
+_GPU_NAME = re.compile(r"(?:gpu|cuda)(?::(\d+))?")
 
 
 class Place:
-    """A device. Only the CPU's place can be made."""
+    """A device."""
+
+    name = CPU
+    """As `set_device` takes it."""
 
     def __init__(self, *args: Any) -> None:
         if type(self) not in (Place, CPUPlace):
             raise no_such_device(type(self).__name__)
 
     def is_cpu_place(self) -> bool:
-        return True
+        return self.name == CPU
 
     def is_gpu_place(self) -> bool:
+        return self.name.startswith("gpu")
+
+    def is_xpu_place(self) -> bool:
         return False
 
-    is_xpu_place = is_custom_place = is_cuda_pinned_place = is_gpu_place
+    is_custom_place = is_cuda_pinned_place = is_xpu_place
+
+    def get_device_id(self) -> int:
+        return int(self.name.removeprefix("gpu:")) if self.is_gpu_place() else 0
+
+    gpu_device_id = get_device_id
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Place)
+        return isinstance(other, Place) and other.name == self.name
 
     def __hash__(self) -> int:
-        return hash("cpu")
+        return hash(self.name)
 
     def __repr__(self) -> str:
-        return "Place(cpu)"
+        return f"Place({self.name})"
 
     _equals = __eq__
 
@@ -37,7 +56,27 @@ class CPUPlace(Place):
 
 
 class CUDAPlace(Place):
-    """A GPU. It exists for `isinstance`; making one raises ValueError."""
+    """A GPU, which XLA drives. Making one that does not exist raises ValueError."""
+
+    def __init__(self, device_id: int = 0) -> None:
+        self.name, count = f"gpu:{device_id}", len(discovery.gpus())
+        if not count:
+            raise ValueError(
+                f"{self.name} is not available: no GPU was found."
+                " Using one takes its driver and: pip install 'oarlock[xla]' 'jax[cuda12]'"
+            )
+        if not 0 <= device_id < count:
+            raise ValueError(f"{self.name} is not available: there are only {count} GPUs")
+
+
+class XLACPUPlace(Place):
+    """The CPU as XLA drives it: the path that GPUs take, without a GPU."""
+
+    name = XLA_CPU
+
+    def __init__(self) -> None:
+        if not discovery.is_installed():
+            raise ValueError(f"{XLA_CPU} is not available without JAX: pip install 'oarlock[xla]'")
 
 
 class CUDAPinnedPlace(Place):
@@ -53,15 +92,32 @@ class CustomPlace(Place):
 
 
 def no_such_device(device: str) -> ValueError:
-    return ValueError(f"{device} is not available: tensors live on the CPU only, so use 'cpu' or CPUPlace()")
+    return ValueError(f"{device} is not available: the devices are 'cpu', 'gpu', 'gpu:N' and '{XLA_CPU}'")
 
 
-def as_place(device: Any) -> CPUPlace:
-    """The place that None, a name or a place stands for. Raises unless it is the CPU."""
-    if device is None or isinstance(device, Place):
-        return CPUPlace()
-    if not isinstance(device, str):
+def as_place(device: Any) -> Place:
+    """The place that a name or a place stands for; None stands for the default. Raises if it does not exist."""
+    if isinstance(device, Place):
+        return device
+    if not isinstance(device, str | None):
         raise TypeError(f"a device must be a name or a place, not {type(device).__name__}")
-    if device.lower() not in ("cpu", "cpu:0"):
-        raise no_such_device(f"the device {device!r}")
-    return CPUPlace()
+    name = settings.device if device is None else device.lower()
+    if name in (CPU, "cpu:0"):
+        return CPUPlace()
+    if name == XLA_CPU:
+        return XLACPUPlace()
+    if found := _GPU_NAME.fullmatch(name):
+        return CUDAPlace(int(found[1])) if found[1] else CUDAPlace(_current_gpu())
+    raise no_such_device(f"the device {device!r}")
+
+
+def _current_gpu() -> int:
+    return int(settings.device.removeprefix("gpu:")) if settings.device.startswith("gpu") else 0
+
+
+def claimed(device: Any) -> str:
+    """The name of a device on which tensors are about to live."""
+    name = settings.device if device is None else as_place(device).name
+    if name != CPU:
+        settings.change(uses_devices=True)
+    return name

@@ -15,6 +15,7 @@ from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.settings import settings
 from oarlock.core.state import create_once, effect, grad_mode, initialize
 from oarlock.core.tensor import Array, Tensor
+from oarlock.device.placement import device_name, move_in_place
 from oarlock.framework.initializers import (
     Assign,
     Constant,
@@ -66,6 +67,7 @@ class Parameter(Tensor):
         effect("creates a parameter")
         source = as_tensor([] if data is None else data)
         self._set_up(source._array("makes a parameter from a tensor"), None, requires_grad)
+        move_in_place(self, device_name(source))
 
     def _set_up(self, array: Array, name: str | None, trainable: bool) -> Parameter:
         self._value = array
@@ -80,7 +82,9 @@ class Parameter(Tensor):
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None, trainable: bool = True) -> Parameter:
         """A parameter with a tensor's value."""
-        return cls.__new__(cls)._set_up(tensor._array("makes a parameter from a tensor"), name, trainable)
+        parameter = cls.__new__(cls)._set_up(tensor._array("makes a parameter from a tensor"), name, trainable)
+        move_in_place(parameter, device_name(tensor))
+        return parameter
 
     @property
     def trainable(self) -> bool:
@@ -116,6 +120,7 @@ class Parameter(Tensor):
         initialize(self, make, draws=True)
         if type(self._value) is np.ndarray and not (self._value.flags.c_contiguous and self._value.flags.writeable):
             self._value = self._value.copy()  # a fill has no memory of its own, which updates in place need
+        move_in_place(self, None)
 
     def _own_fields(self) -> dict[str, Any]:
         """What layers, optimizers and users have attached, without the cell's value and place on the tape."""
@@ -145,6 +150,7 @@ _CELL_FIELDS = frozenset(
 def _rebuild(cls: type[Parameter], array: Array, name: str, trainable: bool, fields: dict[str, Any]) -> Parameter:
     parameter = cls.__new__(cls)._set_up(array, name, trainable)
     vars(parameter).update(fields)
+    move_in_place(parameter, None)
     return parameter
 
 

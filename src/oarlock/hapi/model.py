@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import os
@@ -16,6 +17,7 @@ from oarlock.core import pytree
 from oarlock.core.conversion import as_tensor
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Array, Tensor
+from oarlock.distributed import DataParallel, all_gather_object, get_rank, get_world_size, init_parallel_env
 from oarlock.framework.io import load, save
 from oarlock.hapi.callbacks import Callback, CallbackList, LRScheduler, ModelCheckpoint, ProgBarLogger
 from oarlock.hapi.model_summary import summary
@@ -50,11 +52,30 @@ def _length(loader: Any, limit: int | None = None) -> int | None:
         return None
 
 
+class _Shares:
+    """Puts the ranks' shares of each batch together again, without the samples that were repeated to even them out."""
+
+    def __init__(self, loader: Any = None) -> None:
+        sampler = getattr(loader, "batch_sampler", None)
+        is_shared = isinstance(sampler, DistributedBatchSampler) and sampler.nranks == get_world_size() > 1
+        self.samples_left = len(loader.dataset) if is_shared else None
+
+    def joined(self, *groups: list[Any]) -> Sequence[list[Any]]:
+        if self.samples_left is None:
+            return groups
+        shares: list[Any] = []
+        all_gather_object(shares, [[np.atleast_1d(tensor.numpy()) for tensor in group] for group in groups])
+        whole = [[np.concatenate(parts)[: self.samples_left] for parts in zip(*group)] for group in zip(*shares)]
+        self.samples_left -= len(whole[0][0])
+        return [_tensors(group) for group in whole]
+
+
 class Model:
     """Trains and runs a network. Wrap the network in `jit.to_static` first to run it compiled.
 
     A batch is the network's inputs, then the labels. `inputs`, a list of InputSpec, says how many are inputs;
     by default as many as `forward` requires.
+    On several ranks it trains data-parallel, and only rank 0 reports and saves.
     """
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
@@ -63,6 +84,9 @@ class Model:
         self._labels = _listed(labels)
         self._seen_inputs: list[tuple[list[Any], Any]] = []
         """The shape and dtype of each input of the latest batch."""
+        self._shares = _Shares()
+        self._parallel = network if isinstance(network, DataParallel) else None
+        init_parallel_env()
         self.prepare()
 
     def prepare(
@@ -86,6 +110,8 @@ class Model:
         self._scaler = GradScaler(casting["level"] != "O0", **options)
         if casting["level"] == "O2":
             decorate(self.network, optimizer, "O2", casting.get("dtype", "float16"))
+        if optimizer is not None and self._parallel is None and get_world_size() > 1:
+            self._parallel = DataParallel(self.network)
 
     def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
         """The network's parameters."""
@@ -95,7 +121,10 @@ class Model:
         """One step. Returns the losses or, with metrics, (losses, metrics). `update=False` only adds up gradients."""
         if self._optimizer is None or self._loss is None:
             raise RuntimeError("training needs an optimizer and a loss: call prepare(optimizer, loss) first")
-        with grad_mode(True):
+        with (
+            grad_mode(True),
+            contextlib.nullcontext() if update or self._parallel is None else self._parallel.no_sync(),
+        ):
             outputs, labels = self._forward(inputs, training=True), _tensors(labels)
             losses = self._losses(outputs, labels)
             self._scaler.scale(sum(losses[1:], losses[0])).backward()
@@ -108,13 +137,14 @@ class Model:
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
         """The losses and metrics of one batch, in evaluation mode."""
         with grad_mode(False):
-            outputs, labels = self._forward(inputs, training=False), _tensors(labels)
+            outputs, labels = self._shares.joined(self._forward(inputs, training=False), _tensors(labels))
             return self._report(self._losses(outputs, labels), outputs, labels)
 
     def predict_batch(self, inputs: Any) -> list[Array]:
         """The network's outputs for one batch, in evaluation mode."""
         with grad_mode(False):
-            return [output.numpy() for output in self._forward(inputs, training=False)]
+            (outputs,) = self._shares.joined(self._forward(inputs, training=False))
+            return [output.numpy() for output in outputs]
 
     def _forward(self, inputs: Any, *, training: bool) -> list[Any]:
         if any(layer.training != training for layer in self.network.sublayers(include_self=True)):
@@ -138,7 +168,8 @@ class Model:
     def _split(self, batch: Any) -> tuple[list[Any], list[Any]]:
         fields, count = list(pytree.leaves(batch)), len(self._inputs)
         if not count:
-            parameters = list(inspect.signature(type(self.network).forward).parameters.values())[1:]
+            network = self.network._layers if isinstance(self.network, DataParallel) else self.network
+            parameters = list(inspect.signature(type(network).forward).parameters.values())[1:]
             count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) or 1
         return fields[:count], fields[count:]
 
@@ -167,9 +198,18 @@ class Model:
                 break
         return logs
 
+    @contextlib.contextmanager
+    def _joining_shares(self, loader: Any) -> Iterator[None]:
+        self._shares = _Shares(loader)
+        try:
+            yield
+        finally:
+            self._shares = _Shares()
+
     def _callbacks(self, given: Any, defaults: Sequence[Callback], **params: Any) -> CallbackList:
         chosen = _listed(given)
         chosen = [default for default in defaults if not any(isinstance(c, type(default)) for c in chosen)] + chosen
+        chosen = [callback for callback in chosen if get_rank() == 0 or not isinstance(callback, ProgBarLogger)]
         chosen.sort(key=lambda callback: isinstance(callback, LRScheduler))  # so the others see the rate just used
         return CallbackList(chosen, self, params | {"metrics": self._metric_names()})
 
@@ -245,7 +285,8 @@ class Model:
     def _evaluate(self, loader: Any, events: CallbackList, limit: int | None) -> dict[str, Any]:
         events.send("on_eval_begin", {"steps": _length(loader, limit), "metrics": self._metric_names()})
         batches: Iterator[Any] = itertools.islice(loader, limit)
-        logs = self._epoch("eval", batches, events, lambda step, inputs, labels: self.eval_batch(inputs, labels))
+        with self._joining_shares(loader):
+            logs = self._epoch("eval", batches, events, lambda step, inputs, labels: self.eval_batch(inputs, labels))
         events.send("on_eval_end", logs)
         return logs
 
@@ -263,15 +304,18 @@ class Model:
         events = self._callbacks(callbacks, [ProgBarLogger(verbose=verbose)], verbose=verbose)
         results: list[list[Array]] = []
         events.send("on_predict_begin", {"steps": _length(loader)})
-        logs = self._epoch(
-            "predict", loader, events, lambda step, inputs, _: results.append(self.predict_batch(inputs))
-        )
+        with self._joining_shares(loader):
+            logs = self._epoch(
+                "predict", loader, events, lambda step, inputs, _: results.append(self.predict_batch(inputs))
+            )
         events.send("on_predict_end", logs)
         return [np.concatenate([*map(np.atleast_1d, parts)]) if stack_outputs else parts for parts in zip(*results)]
 
     def save(self, path: str, training: bool = True) -> None:
         """Write `path.pdparams` and `path.pdopt`, or with `training=False` a model for inference."""
         path = os.fspath(path)
+        if get_rank() != 0:
+            return
         if not training:
             from oarlock import jit
             from oarlock.static import InputSpec

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.core.state import unrecorded
+from oarlock.device import set_device
 from oarlock.io.collate import default_convert_fn
 from oarlock.tensor.random import seed as seed_tensors
 
@@ -67,6 +68,7 @@ def _send_all(replies: queue.SimpleQueue[bytes], link: Connection) -> None:
 def _serve(link: Connection, info: WorkerInfo, fetcher: Any, prepare: Callable[[int], None] | None) -> None:
     global _info
     _info = info
+    set_device("cpu")  # XLA does not survive a fork
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     parent: Any = multiprocessing.parent_process()

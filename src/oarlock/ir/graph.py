@@ -22,6 +22,8 @@ class OpDef:
 
     can_fail = False
     """Running it may raise, so it is never dropped."""
+    communicates = False
+    """Other processes take part in each run of it, so two that look alike are never merged."""
     defines_sizes = False
     """Its result types may introduce symbols, whose values only running it reveals."""
     regions_are_implied = False

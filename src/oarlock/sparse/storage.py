@@ -15,7 +15,7 @@ from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.shapes import as_shape, as_size, expect_equal
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
-from oarlock.device.places import as_place
+from oarlock.device.placement import moved
 from oarlock.ir import DType, DTypeLike, dtypes
 from oarlock.tensor import folds
 from oarlock.tensor.elementary import checked
@@ -306,8 +306,9 @@ def sparse_coo_tensor(
     stop_gradient: bool = True,
 ) -> SparseTensor:
     """A tensor with `values[i]` at the coordinates `indices[:, i]`. By default its shape just holds them."""
-    as_place(place)
     indices, values = _integers(indices, "the indices", 2), as_tensor(values, dtype)
+    if place is not None:
+        indices, values = moved(indices, place), moved(values, place)
     if not values.ndim or not (rank := int(indices.shape[0])):
         raise ValueError("the indices need at least one row, and the values at least one dimension")
     expect_equal(

@@ -92,7 +92,7 @@ def name_scope(prefix: str | None = None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def device_guard(device: str | None = None) -> Iterator[None]:
-    """Place operations on a device, which must be the CPU."""
+    """Accepted for a device that exists. A program runs as a whole on its executor's device."""
     as_place(device or None)
     yield
 

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.control import arrays
+from oarlock.core.devices import placed
 from oarlock.core.evaluate import evaluate
 from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.device.places import as_place
+from oarlock.device.places import as_place, claimed
 from oarlock.ir import SequenceType, TensorType, Type
 from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
@@ -89,8 +90,12 @@ class _Plan:
             self.graphs[None] = self._graph(self.types)
         return self.graphs.get(shapes) or self.graphs[None]
 
-    def run(self, feeds: Sequence[Array], scope: Scope) -> list[Any]:
+    def run(self, feeds: Sequence[Array], scope: Scope, device: str) -> list[Any]:
         homes = [self.recording.data_of(cell, scope) for cell in self.variables]
+        if settings.uses_devices:
+            feeds = [placed(array, device) for array in feeds]
+            for home in homes:
+                home._value = placed(home._value, device)
         results = iter(self._graph_for(feeds)([*map(wrap, feeds), *homes]))
         fetched = [
             arrays.unflattened(next(results), next(results)) if isinstance(type_, SequenceType) else next(results)
@@ -124,7 +129,7 @@ class Executor:
     """Runs static programs."""
 
     def __init__(self, place: Any = None) -> None:
-        self.place = as_place(place)
+        self.place = as_place(claimed(place))
 
     def close(self) -> None:
         """Finish with the executor. Compiled code belongs to the programs, so it holds nothing to free."""
@@ -161,7 +166,7 @@ class Executor:
         with unrecorded():
             if key not in plans:
                 plans[key] = _Plan(program.extract(list(fed), fetch_list, trains=not use_prune), recording)
-            results = plans[key].run(list(fed.values()), scope or global_scope())
+            results = plans[key].run(list(fed.values()), scope or global_scope(), self.place.name)
             if not return_numpy:
                 return results
             return [[t.numpy() for t in item] if isinstance(item, list) else item.numpy() for item in results]

@@ -19,6 +19,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradients
 from oarlock.core.autodiff.tape import Edge
+from oarlock.core.devices import DeviceArray, on_host
 from oarlock.core.errors import CaptureError, GraphBreak
 from oarlock.core.recording import Frame, Recording
 from oarlock.core.state import grad_mode, local, unrecorded
@@ -53,7 +54,7 @@ class Training(NamedTuple):
 
 
 def has_data(cell: Tensor) -> bool:
-    return type(cell._value) is np.ndarray
+    return type(cell._value) in (np.ndarray, DeviceArray)
 
 
 def is_variable(cell: Tensor) -> bool:
@@ -227,7 +228,7 @@ class OpenRecording(Recording):
         if tensor._view is not None and not tensor._view.steps and tensor._view.parent is not None:
             return self._data_at_hand(tensor._view.parent)
         if is_variable(tensor):
-            return self.data_of(tensor, global_scope())._value
+            return on_host(self.data_of(tensor, global_scope())._value)
         op = tensor._value.op
         return op.attrs["value"] if op is not None and op.definition is P.constant else None
 

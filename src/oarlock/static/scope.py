@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.devices import DeviceArray
 from oarlock.core.tensor import Array, Tensor, wrap
 
 __all__ = ["Scope", "global_scope", "scope_guard"]
@@ -76,7 +77,7 @@ class Scope:
 
         A tensor that was made eagerly has data of its own, and is its own home.
         """
-        if type(variable._value) is np.ndarray:
+        if type(variable._value) in (np.ndarray, DeviceArray):
             return variable
         return (self.find_var(variable.name) or self.var(variable.name)).cell
 

@@ -3,6 +3,7 @@
 import sys
 import types
 
+from oarlock.device.placement import placing_results
 from oarlock.tensor import (
     attribute,
     creation,
@@ -34,6 +35,7 @@ from oarlock.utils.missing import module_getattr
 _MODULES = (attribute, creation, interchange, linalg, logic, manipulation, math, printing, random, reduction, search)
 FUNCTIONS = methods.public_functions({name: getattr(module, name) for module in _MODULES for name in module.__all__})
 """The public functions by name. They replace the plain ones imported above, which are there for editors."""
+FUNCTIONS.update({name: placing_results(FUNCTIONS[name]) for name in (*creation.__all__, *random.__all__)})
 
 globals().update(FUNCTIONS)
 methods.attach(FUNCTIONS)

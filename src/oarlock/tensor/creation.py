@@ -14,10 +14,11 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, number_category
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, size_max
+from oarlock.core.state import local
 from oarlock.core.symbolic import Number, SymbolicInt
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
-from oarlock.device.places import as_place
+from oarlock.device.placement import moved
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 from oarlock.tensor.arguments import building_static_program, known_size, tensor_list
 from oarlock.tensor.keywords import spread
@@ -68,8 +69,9 @@ def _dtype_or(dtype: DTypeLike | None, default: DType | None = None) -> DType:
 
 def to_tensor(data: Any, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
     """A new leaf tensor with a copy of a number, a nested list, an array or a tensor."""
-    as_place(place)
     tensor = without_gradient(conversion.as_tensor(data, dtype))
+    if place is not None or (settings.uses_devices and local.state.recording is None):
+        tensor = moved(tensor, place)
     if not stop_gradient:
         tensor.stop_gradient = False
     return tensor
@@ -119,7 +121,7 @@ def asarray(
 ) -> Tensor:
     """Like `to_tensor`, but a tensor that needs no change is returned itself."""
     if isinstance(obj, Tensor) and not copy and _dtype_or(dtype, obj.dtype) is obj.dtype:
-        as_place(device)
+        obj = obj if device is None else moved(obj, device)
         if requires_grad:
             obj.stop_gradient = False
         return obj

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.core.conversion import as_tensor
 from oarlock.core.tensor import Tensor
-from oarlock.device.places import as_place
+from oarlock.device.placement import moved
 
 __all__ = ["from_dlpack", "to_dlpack"]
 
@@ -50,10 +50,9 @@ def to_dlpack(x: Tensor) -> Any:
 
 def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor with a copy of the data in a DLPack capsule, or in any object that has `__dlpack__`."""
-    as_place(device)
     if copy is False:
         raise BufferError("a tensor cannot be imported without a copy")
     if not hasattr(dlpack, "__dlpack__") and type(dlpack).__name__ != "PyCapsule":
         raise TypeError(f"from_dlpack takes a capsule or an object with __dlpack__, not {type(dlpack).__name__}")
     source: Any = dlpack if hasattr(dlpack, "__dlpack__") else _Capsule(dlpack)
-    return as_tensor(np.from_dlpack(source))
+    return moved(as_tensor(np.from_dlpack(source)), device)

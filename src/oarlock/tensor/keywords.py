@@ -75,11 +75,13 @@ def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
             if renamed[key] in kwargs:
                 raise ValueError(f"{function.__name__}: {key} is another name for {renamed[key]}; give only one")
             kwargs[renamed[key]] = extras.pop(key)
-        as_place(extras.pop("device", None))
+        device = extras.pop("device", None)
         if extras.pop("pin_memory", False):
             as_place("gpu_pinned")
         out, requires_grad = extras.pop("out", None), extras.pop("requires_grad", False)
         result = function(*args, **kwargs, **extras)
+        if device is not None:
+            result = result.to(as_place(device))
         if out is not None:
             result = _delivered(result, out)
         if requires_grad:

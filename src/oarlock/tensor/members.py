@@ -13,10 +13,13 @@ import numpy as np
 from oarlock.core import mutation
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.devices import placed
+from oarlock.core.settings import settings
 from oarlock.core.state import call_user, local
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.core.views import detached, root_of, transposed, without_gradient
-from oarlock.device.places import CPUPlace, Place, as_place
+from oarlock.device.placement import device_name, moved
+from oarlock.device.places import Place, as_place
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 from oarlock.tensor import creation, interchange, printing, shaping
 from oarlock.tensor.keywords import spread
@@ -40,7 +43,7 @@ _CORE_STATE = set(Tensor.__annotations__) | {"_wants_grad", "_stamp"}
 
 def _restored(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
     tensor = object.__new__(kind)
-    tensor._value = array
+    tensor._value = placed(array, settings.device)
     tensor.stop_gradient = stop_gradient
     return tensor
 
@@ -66,7 +69,8 @@ class Members:
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         """A tensor from data, as `to_tensor` makes it, or a float32 one of the sizes given."""
         name, self.persistable = kwargs.pop("name", None), kwargs.pop("persistable", False)
-        as_place(kwargs.pop("device", None))
+        if "device" in kwargs:
+            kwargs["place"] = kwargs.pop("device")
         if "value" in kwargs or "data" in kwargs:
             args = (kwargs.pop("value" if "value" in kwargs else "data"), *args)
         if all(type(arg) is int for arg in args):
@@ -94,22 +98,22 @@ class Members:
     @property
     def place(self: Any) -> Place:
         """Where the data lives."""
-        return CPUPlace()
+        return as_place(device_name(self))
 
     @property
     def device(self: Any) -> str:
         """The name of the place."""
-        return "cpu"
+        return device_name(self).replace("gpu", "cuda")
 
     @property
     def is_cpu(self: Any) -> bool:
         """Whether the data lives on the CPU."""
-        return True
+        return self.place.is_cpu_place()
 
     @property
     def is_cuda(self: Any) -> bool:
         """Whether the data lives on a GPU."""
-        return False
+        return self.place.is_gpu_place()
 
     def is_dense(self: Any) -> bool:
         """Whether every element is stored."""
@@ -194,8 +198,8 @@ class Members:
         return None if self.is_leaf or self._edge is None else self._edge[0]
 
     def get_device(self: Any) -> int:
-        """The number of the GPU that holds the data: -1, for the CPU."""
-        return -1
+        """The number of the GPU that holds the data, or -1."""
+        return self.place.get_device_id() if self.is_cuda else -1
 
     def is_same_shape(self: Any, y: Tensor) -> bool:
         """Whether `y` has this tensor's shape."""
@@ -249,23 +253,23 @@ class Members:
         result, copies = self, kwargs.pop("copy", False)
         for target in (*args, *kwargs.values()):
             if isinstance(target, Tensor):
-                result = astype(self, target.dtype)
+                result = moved(astype(result, target.dtype), target.place)
             elif isinstance(target, Place) or (isinstance(target, str) and target.lower() not in dtypes.BY_LABEL):
-                as_place(target)
+                result = moved(result, target)
             elif target is not None and not isinstance(target, bool):
-                result = astype(self, as_dtype(target.lower() if isinstance(target, str) else target))
+                result = astype(result, as_dtype(target.lower() if isinstance(target, str) else target))
         return creation.clone(result) if copies else result
 
     def cpu(self: Any) -> Tensor:
-        """The tensor itself, which is on the CPU."""
-        return self
+        """`to` the CPU."""
+        return moved(self, "cpu")
 
     def cuda(self: Any, device_id: Any = None, blocking: bool = True) -> Tensor:
-        """Raises ValueError, as tensors live on the CPU only."""
-        return self.to("gpu")
+        """`to` a GPU, by default the current one."""
+        return moved(self, f"gpu:{device_id}" if isinstance(device_id, int) else device_id or "gpu")
 
     def pin_memory(self: Any, blocking: bool = True) -> Tensor:
-        """Raises ValueError, as page-locked memory serves GPUs only."""
+        """Raises ValueError, as XLA stages its own transfers."""
         return self.to("gpu_pinned")
 
     def detach(self: Any) -> Tensor:
@@ -289,7 +293,7 @@ class Members:
         new = as_tensor(value)
         if new.dtype is not self.dtype or new.ndim != self.ndim:
             raise ValueError(f"set_value: a {new._type} cannot replace the {self._type} of {self.name}")
-        if local.state.recording is None and new._type == self._type:
+        if local.state.recording is None and new._type == self._type and self.is_cpu:
             new = wrap(_in_layout_of(self._array(), new._array()))
         mutation.load(self, new)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,9 @@ def interpret(block: Block, arguments: Sequence[Any], outer_sizes: Mapping[str, 
     return [data[value] for value in block.results]
 
 
-def run_reference(op: Operation, operands: Sequence[Any], sizes: Mapping[str, Any]) -> list[Any]:
+def run_reference(
+    op: Operation, operands: Sequence[Any], sizes: Mapping[str, Any], as_array: Callable[[Any], Any] = np.asarray
+) -> list[Any]:
     """One operation's results. An error names the user's line, which is no longer on the stack."""
     attrs = {key: substitute(item, sizes) for key, item in op.attrs.items()} if sizes else op.attrs
     try:
@@ -52,6 +54,4 @@ def run_reference(op: Operation, operands: Sequence[Any], sizes: Mapping[str, An
     except (ArithmeticError, AssertionError, LookupError, ValueError, RuntimeError) as error:
         raise type(error)(located(str(error), op.location)) from None
     outputs = [output] if op.definition.result_count == 1 else output or ()
-    return [
-        np.asarray(item) if isinstance(value.type, TensorType) else item for item, value in zip(outputs, op.results)
-    ]
+    return [as_array(item) if isinstance(value.type, TensorType) else item for item, value in zip(outputs, op.results)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
@@ -11,17 +11,13 @@ from oarlock.core.autodiff.custom import custom_gradient
 from oarlock.core.dispatch import Kind
 from oarlock.core.recording import trace
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Operation, Rewriter, RuleSet, Value, dtypes
-
-decompose = RuleSet()
+from oarlock.ir import Block, OpDef, Operation, Rewriter, RuleSet, Value, dtypes
 
 
-@decompose.rewrite(P.detach, P.redirect_gradient, custom_gradient)
 def drop_gradient_marker(op: Operation, rewriter: Rewriter) -> Sequence[Value]:
     return op.operands[: len(op.results)]
 
 
-@decompose.rewrite()
 def inline_composite(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
     return rewriter.inline(op.regions[0], op.operands) if op.definition.kind is Kind.COMPOSITE else None
 
@@ -34,7 +30,6 @@ def does_arithmetic(op: Operation) -> bool:
     return kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
 
 
-@decompose.rewrite()
 def widen_halves(op: Operation, rewriter: Rewriter) -> Value | None:
     halves = [value.type.dtype.is_half for value in op.operands]
     if True not in halves or not does_arithmetic(op) or op.definition is P.cast:
@@ -43,7 +38,6 @@ def widen_halves(op: Operation, rewriter: Rewriter) -> Value | None:
     return rewriter.emit(P.cast, rewriter.emit(op.definition, *operands, **op.attrs), dtype=op.result.type.dtype)
 
 
-@decompose.rewrite()
 def lower_primitive(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
     if getattr(op.definition, "lowering", None) is None:
         return None
@@ -58,3 +52,19 @@ def _lowered(definition: Any, types: Any, attrs: Any) -> Block:
         return [results] if isinstance(results, Tensor) else results
 
     return trace(lowering, types, [False] * len(types), trusts_sizes=True, is_final=True)
+
+
+def decomposition_to(implemented: Container[OpDef] = ()) -> RuleSet:
+    """The pass, for a back end that implements some of the primitives that have a lowering."""
+
+    def lower_unimplemented(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
+        return None if op.definition in implemented else lower_primitive(op, rewriter)
+
+    rules = RuleSet()
+    rules.rewrite(P.detach, P.redirect_gradient, custom_gradient)(drop_gradient_marker)
+    for rule in (inline_composite, widen_halves, lower_unimplemented):
+        rules.rewrite()(rule)
+    return rules
+
+
+decompose = decomposition_to()

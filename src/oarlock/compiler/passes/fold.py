@@ -11,7 +11,6 @@ from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
 from oarlock.core.recording import attribute_key
 from oarlock.ir import Operation, Rewriter, RuleSet, Value
-from oarlock.ir.sizes import symbols_of
 
 _LARGEST_NEW_CONSTANT = 64
 """Beyond this, computing an `iota` or a fill in a kernel is cheaper than reading it from memory."""
@@ -50,7 +49,7 @@ def fold_constant(op: Operation, rewriter: Rewriter) -> Value | None:
 
 @merge_duplicates.rewrite()
 def merge_duplicate(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
-    if op.regions or (op.definition.defines_sizes and op.symbols()):
+    if op.regions or op.definition.communicates or (op.definition.defines_sizes and op.symbols()):
         return None
     first = rewriter.memo.setdefault((op.definition, *op.operands, attribute_key(op.attrs)), op)
     return None if first is op else first.results

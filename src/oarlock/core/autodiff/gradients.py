@@ -19,6 +19,9 @@ from oarlock.ir.location import user_location
 
 _hook_numbers = itertools.count()
 
+after_backward: weakref.WeakValueDictionary[int, Callable[[], None]] = weakref.WeakValueDictionary()
+"""By a leaf's id: what to call, once, at the end of a `backward` that reaches it. That must keep the leaf alive."""
+
 
 def _seeded(outputs: Sequence[Tensor], grads: Sequence[Tensor | None] | None) -> tuple[list[Edge], list[Tensor]]:
     if grads is not None and len(grads) != len(outputs):
@@ -57,7 +60,23 @@ def backward(
     """Add the gradient of `outputs` to the `grad` of every leaf that they depend on."""
     roots, seeds = _seeded(outputs, grads)
     retain = _must_retain(roots, None) or retain_graph or create_graph
-    walk(roots, seeds, None, create_graph=create_graph, retain_graph=retain, deliver=_accumulate)
+    callbacks: dict[Callable[[], None], None] = {}
+
+    def deliver(tensor: Tensor, grad: Tensor) -> None:
+        _accumulate(tensor, grad)
+        if (callback := after_backward.get(id(tensor))) is not None:
+            callbacks[callback] = None
+
+    walk(
+        roots,
+        seeds,
+        None,
+        create_graph=create_graph,
+        retain_graph=retain,
+        deliver=deliver if after_backward else _accumulate,
+    )
+    for callback in callbacks:
+        callback()
 
 
 def gradients(

@@ -9,8 +9,10 @@ from typing import Any, cast
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.devices import DeviceArray
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
+from oarlock.core.settings import settings
 from oarlock.core.shapes import at_least, expect_at_least, expect_equal, sizes_equal
 from oarlock.core.state import local
 from oarlock.core.symbolic import is_placeholder, outward
@@ -28,7 +30,9 @@ def constant(*, value: Array) -> Array:
 def from_array(array: Array) -> Tensor:
     """A tensor that takes over `array`, which nobody may change afterwards."""
     recording = local.state.recording
-    return wrap(array) if recording is None else cast(Tensor, recording.apply(constant, (), {"value": array}))
+    if recording is None:
+        return wrap(DeviceArray(array, settings.device, is_placed=False) if settings.uses_devices else array)
+    return cast(Tensor, recording.apply(constant, (), {"value": array}))
 
 
 def scalar(number: Any, dtype: DType) -> Tensor:
@@ -126,6 +130,10 @@ def size_from(tensor: Tensor) -> Any:
     return define_size(count).shape[0]
 
 
+def size_holds(size: int, relation: str) -> bool:
+    return size == 0 if relation == "==" else size >= 0
+
+
 def _settled_requirement(*, size: Dim, relation: str, error: str, problem: str) -> tuple[()] | None:
     holds = sizes_equal(size, 0) if relation == "==" else at_least(size, 0)
     return () if holds else None
@@ -134,6 +142,6 @@ def _settled_requirement(*, size: Dim, relation: str, error: str, problem: str) 
 @primitive(Kind.CONTROL, lambda **attrs: [], can_fail=True, result_count=0, shortcut=_settled_requirement)
 def require_size(*, size: int, relation: str, error: str, problem: str) -> tuple[()]:
     """Raises unless `size == 0` or `size >= 0`. Nothing after it runs before it."""
-    if size < 0 or (size > 0 and relation == "=="):
+    if not size_holds(size, relation):
         raise getattr(builtins, error)(problem)
     return ()

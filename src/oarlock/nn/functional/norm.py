@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.amp.policy import autocast
@@ -14,7 +14,7 @@ from oarlock.core.mutation import store, write
 from oarlock.core.shapes import as_shape, expect_equal, normalize_axes, sizes_equal
 from oarlock.core.state import grad_mode, unless_testing
 from oarlock.core.tensor import Tensor
-from oarlock.ir import TensorType
+from oarlock.ir import TensorType, dtypes
 from oarlock.nn.functional.arguments import expect_float, is_channels_last, shown, widened
 from oarlock.tensor.keywords import with_extra_keywords
 
@@ -162,11 +162,45 @@ def batch_norm(
         return x._alias()  # as in Paddle: one value has no spread to standardize by
     y, *statistics = _batch_norm(x, *affine, **attrs)
     y = unless_testing(y, lambda: _batch_norm_inference(x, running_mean, running_var, *affine, **attrs))
+    _update_running((running_mean, running_var), statistics, momentum)
+    return y
+
+
+def _update_running(cells: Sequence[Tensor], statistics: Sequence[Tensor], momentum: float) -> None:
     with grad_mode(False):
-        for running, current in zip((running_mean, running_var), statistics):
+        for running, current in zip(cells, statistics):
             updated = running * momentum + astype(current, running.dtype) * (1 - momentum)
             store(running, unless_testing(updated, running._alias))
-    return y
+
+
+def pooled_batch_norm(
+    x: Tensor,
+    running: tuple[Tensor, Tensor],
+    affine: tuple[Tensor | None, Tensor | None],
+    momentum: float,
+    epsilon: float,
+    data_format: str,
+    total: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """`batch_norm` in training, where `x` is one part of the batch and `total` adds a tensor up over all parts."""
+    axis = _channel_axis("batch_norm", x, data_format, *running, *affine)
+    (x,) = autocast("batch_norm", x)
+    wide, axes, channels = widened(x), _all_but(x, axis), x.shape[axis]
+    count = P.size_value(size=math.prod(x.shape[other] for other in axes))
+    own_mean = P.reduce_sum(wide, axes=axes) / astype(P.maximum(count, P.scalar(1, count.dtype)), wide.dtype)
+    centered = wide - own_mean
+    # In double precision the mean of the squares loses nothing to a large mean, so one exchange is enough.
+    counts, means, spreads = (
+        P.broadcast(P.reshape(astype(part, dtypes.float64), shape=(part.size,)), shape=(channels,))
+        for part in (count, own_mean, P.reduce_sum(centered * centered, axes=axes))
+    )
+    sums = total(P.concatenate(counts, counts * means, spreads + counts * means * means, axis=0))
+    counts, first, second = P.sections(sums, axis=0, lengths=(channels,) * 3)
+    mean = first / counts
+    variance = P.positive_part(second / counts - mean * mean)
+    y = _batch_norm_inference(x, mean, variance, *_affine(*affine), axis=axis, epsilon=float(epsilon))
+    _update_running(running, (mean, variance), momentum)
+    return unless_testing(y, lambda: batch_norm(x, *running, *affine, epsilon=epsilon, data_format=data_format))
 
 
 def _trailing(x: Tensor, begin_axis: int) -> Axes:

@@ -12,6 +12,7 @@ from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
 from oarlock.core.state import call_user, effect, local, observe
 from oarlock.core.tensor import Tensor
+from oarlock.device.placement import move_in_place
 from oarlock.device.places import as_place
 from oarlock.framework.parameter import Parameter, parameter_in_scope
 from oarlock.ir import DTypeLike, as_dtype, dtypes
@@ -234,8 +235,10 @@ class Layer:
         device: Any = None,
     ) -> Any:
         """A parameter named after this layer, or None if `attr` is False. Assign it to make it a member."""
-        as_place(device)
-        return parameter_in_scope(self._full_name, shape, attr, dtype, is_bias, default_initializer)
+        parameter = parameter_in_scope(self._full_name, shape, attr, dtype, is_bias, default_initializer)
+        if parameter is not None and device is not None:
+            move_in_place(parameter, device)
+        return parameter
 
     def create_tensor(
         self, name: str | None = None, persistable: bool | None = None, dtype: DTypeLike | None = None
@@ -471,12 +474,15 @@ class Layer:
         blocking: bool | None = None,
         non_blocking: bool | None = None,
     ) -> Self:
-        """Convert the floating-point parameters and buffers. Tensors live in host memory, so nothing moves."""
+        """Move the parameters and buffers to a device, and convert the floating-point ones to a dtype."""
         if isinstance(device, Tensor):
-            device, dtype = None, dtype or device.dtype
+            device, dtype = device.place, dtype or device.dtype
         elif isinstance(device, dtypes.DType) or (isinstance(device, str) and device in dtypes.BY_LABEL):
             device, dtype = None, device
-        as_place(device)
+        if device is not None:
+            place = as_place(device)
+            for tensor in (*self.parameters(), *self.buffers()):
+                move_in_place(tensor, place)
         return self if dtype is None else self._convert(dtype)
 
     def astype(self, dtype: DTypeLike) -> Self:
@@ -484,8 +490,8 @@ class Layer:
         return self._convert(dtype, only_floats=False)
 
     def cpu(self) -> Self:
-        """The layer, whose tensors are already in host memory."""
-        return self
+        """`to` the CPU."""
+        return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
         """`to` a GPU."""

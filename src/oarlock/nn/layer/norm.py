@@ -175,7 +175,7 @@ class BatchNorm3D(_BatchNormBase):
 
 
 class SyncBatchNorm(_BatchNormBase):
-    """Batch normalization for any number of spatial axes. Its statistics are those of this process's batch."""
+    """Batch normalization for any number of spatial axes. In training, its statistics span all ranks."""
 
     def __init__(
         self,
@@ -188,6 +188,16 @@ class SyncBatchNorm(_BatchNormBase):
         name: str | None = None,
     ) -> None:
         super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format, None, name)
+
+    def _normalize(self, x: Tensor, data_format: str, use_global_stats: bool | None) -> Tensor:
+        from oarlock.distributed.environment import get_world_size  # that package builds on this one
+        from oarlock.distributed.primitives import reduce_over_ranks
+
+        if get_world_size() == 1 or ((not self.training) if use_global_stats is None else use_global_stats):
+            return super()._normalize(x, data_format, use_global_stats)
+        total = functools.partial(reduce_over_ranks, operation="sum")
+        tensors = (self._mean, self._variance), (self.weight, self.bias)
+        return F.pooled_batch_norm(x, *tensors, self._momentum, self._epsilon, data_format, total)
 
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:

@@ -1,0 +1,170 @@
+"""Runs a block on an XLA device: as one computation where it can be, else as several that the host drives."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oarlock.compiler.backends.reference import run_reference
+from oarlock.compiler.backends.xla.discovery import check_not_forked, jax_device
+from oarlock.compiler.backends.xla.lowerings import LOWERINGS
+from oarlock.compiler.backends.xla.tracing import Tracer, is_traceable
+from oarlock.compiler.passes.decompose import decomposition_to
+from oarlock.core.devices import DeviceArray, device_of, on_host
+from oarlock.core.dispatch import Kind
+from oarlock.ir import Block, Operation, Value
+from oarlock.ir.types import bindings
+
+decompose = decomposition_to(LOWERINGS)
+"""Leaves convolutions whole, for XLA's own kernels."""
+
+_MOST_SPECIALIZATIONS = 256
+
+
+class _Segment:
+    """Consecutive operations as an XLA computation, compiled for each set of sizes that it meets."""
+
+    def __init__(self, ops: list[Operation], wanted: set[Value], donations: Mapping[Value, Value], place: Any) -> None:
+        """`donations` maps values to those whose memory they may take."""
+        made = {value: None for op in ops for value in op.results}
+        read = {value: None for op in ops for value in op.operands if value not in made}
+        donations = {new: old for new, old in donations.items() if new in made and new.type == old.type}
+        # XLA pairs donated inputs and outputs of one type in order, so both come first.
+        self.donated = list(donations.values())
+        inputs = dict.fromkeys([*self.donated, *read])
+        self.block = Block(list(inputs), ops, list(dict.fromkeys([*donations, *filter(wanted.__contains__, made)])))
+        self.symbols, self.place = sorted(self.block.symbols()), place
+        self._specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
+
+    def _specialize(self, *sizes: int) -> tuple[Any, list[Tracer]]:
+        tracers: list[Tracer] = []
+
+        def computation(*arguments: Any) -> tuple[list[Any], Any]:
+            tracers[:] = [tracer := Tracer(dict(zip(self.symbols, sizes)))]
+            results = tracer.run(self.block, arguments)
+            if not tracer.checks:
+                return results, None
+            for number in range(len(self.donated)):  # a failed step leaves the weights as they were
+                results[number] = jnp.where(tracer.failure.check == 0, results[number], arguments[number])
+            return results, tracer.failure
+
+        donated = tuple(range(len(self.donated)))
+        return jax.jit(computation, in_shardings=self.place, out_shardings=self.place, donate_argnums=donated), tracers
+
+    def run(self, data: dict[Value, Any], sizes: Mapping[str, int]) -> None:
+        function, tracers = self._specialized(*[sizes[name] for name in self.symbols])
+        results, failure = function(*[data[value] for value in self.block.arguments])
+        if failure is not None and np.asarray(failure.check):
+            data.update(zip(self.donated, results))
+            raise tracers[0].error(failure)
+        data.update(zip(self.block.results, results))
+
+
+class _Program:
+    """A block as segments, between which the host runs whatever XLA cannot."""
+
+    def __init__(self, block: Block, overwrites: Mapping[int, int], place: Any) -> None:
+        self.block, self.place = block, place
+        self.steps: list[_Segment | Operation] = []
+        self.regions: dict[Block, _Program] = {}
+        runs = [(traceable, list(ops)) for traceable, ops in itertools.groupby(block.ops, is_traceable)]
+        wanted = set(block.results)
+        for traceable, ops in reversed(runs):
+            if traceable:
+                donations = {} if self.steps else _donations(block, overwrites)
+                self.steps.append(_Segment(ops, wanted, donations, place))
+            else:
+                self.steps += reversed(ops)
+                self.regions |= {region: _Program(region, {}, place) for op in ops for region in op.regions}
+            wanted.update(value for op in ops for value in op.operands)
+        self.steps.reverse()
+        self.is_symbolic = bool(block.symbols())
+
+    def run(self, data: dict[Value, Any], outer_sizes: Mapping[str, int]) -> list[Any]:
+        """`data` holds the arguments. After a failure it holds what replaces the donated ones."""
+        sizes = dict(outer_sizes)
+
+        def bind(values: Sequence[Value]) -> None:
+            for value in values if self.is_symbolic else ():
+                for name, size in bindings(value.type, data[value]):
+                    sizes.setdefault(name, size)  # type: ignore[arg-type]
+
+        bind(self.block.arguments)
+        for step in self.steps:
+            if isinstance(step, _Segment):
+                step.run(data, sizes)
+            else:
+                data.update(zip(step.results, self._drive(step, [data[value] for value in step.operands], sizes)))
+                bind(step.results)
+        return [data[value] for value in self.block.results]
+
+    def _drive(self, op: Operation, operands: list[Any], sizes: Mapping[str, int]) -> list[Any]:
+        def run_region(region: Block, arguments: Sequence[Any]) -> list[Any]:
+            return self.regions[region].run(dict(zip(region.arguments, arguments, strict=True)), sizes)
+
+        if op.regions:
+            return op.definition.interpret(op, operands, run_region)
+        if op.definition.kind is Kind.SEQUENCE:  # its items stay on the device
+            return run_reference(op, operands, sizes, as_array=lambda item: item)
+        with np.errstate(all="ignore"):
+            return run_reference(op, [np.array(operand) for operand in operands], sizes)
+
+
+def _donations(block: Block, overwrites: Mapping[int, int]) -> dict[Value, Value]:
+    if any(op.regions and not is_traceable(op) for op in block.ops):  # its results may be the arguments' very buffers
+        return {}
+    pairs = [(block.results[result], block.arguments[argument]) for result, argument in overwrites.items()]
+    returned = set(block.results)
+    return {new: old for new, old in pairs if old not in returned}
+
+
+class XlaExecutable:
+    def __init__(self, block: Block, overwrites: Mapping[int, int], device: str) -> None:
+        self.device, self.place = device, jax.sharding.SingleDeviceSharding(jax_device(device))
+        self.program = _Program(block, overwrites, self.place)
+        last = self.program.steps[-1] if self.program.steps else None
+        donated = set(last.donated) if isinstance(last, _Segment) else set()
+        self.donated = [position for position, value in enumerate(block.arguments) if value in donated]
+
+    def __call__(self, values: Sequence[Any]) -> list[Any]:
+        check_not_forked()
+        arguments = self.program.block.arguments
+        with jax.enable_x64(True):
+            buffers = [self._buffer(value) for value in values]
+            owners = self._claim(values, buffers)
+            data = dict(zip(arguments, buffers, strict=True))
+            try:
+                results = self.program.run(data, {})
+            except Exception:
+                for position in owners:
+                    values[position].data = data[arguments[position]]
+                raise
+        # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
+        held = {id(value.data): value for value in values if device_of(value) == self.device}
+        return [held.get(id(r)) or held.setdefault(id(r), DeviceArray(r, self.device)) for r in results]
+
+    def _buffer(self, value: Any) -> Any:
+        """A value's data as XLA takes it. A scalar from the host travels with the call; the rest is uploaded once."""
+        if device_of(value) != self.device:
+            return on_host(value)
+        if type(value.data) is np.ndarray and value.shape:
+            value.data = jax.device_put(value.data, self.place, may_alias=False)
+        return value.data
+
+    def _claim(self, values: Sequence[Any], buffers: list[Any]) -> list[int]:
+        """Copy the buffers that are to be donated but cannot be. Returns the positions of the others."""
+        owners, has_repeats = [], bool(self.donated) and len(set(map(id, buffers))) < len(buffers)
+        for position in self.donated:
+            buffer = buffers[position]
+            is_repeated = has_repeats and sum(other is buffer for other in buffers) > 1
+            if type(buffer) is np.ndarray or values[position].is_shared or is_repeated:
+                buffers[position] = jax.device_put(buffer, self.place, may_alias=False)
+            else:
+                owners.append(position)
+        return owners

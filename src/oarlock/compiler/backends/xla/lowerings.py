@@ -1,0 +1,253 @@
+"""Each primitive in JAX's terms. A lowering has the signature of the primitive's reference, and its meaning."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from oarlock.core import primitives as P
+from oarlock.core.primitives.contractions import Geometry
+from oarlock.core.primitives.elementwise import SCRAMBLE_ROUNDS
+from oarlock.core.primitives.layout import python_slices
+from oarlock.core.primitives.windows import window_count
+from oarlock.ir import DType, OpDef, dtypes
+
+_FULL = lax.Precision.HIGHEST
+"""float32 means float32, also on GPUs that would round products to fewer bits."""
+_MOST_SLICED_TAPS = 8
+
+LOWERINGS: dict[OpDef, Callable[..., Any]] = {
+    P.constant: lambda *, value: jnp.asarray(value),
+    P.iota: lambda *, size: lax.iota(np.int64, size),
+    P.size_value: lambda *, size: jnp.int64(size),
+    P.add: jnp.add,
+    P.subtract: jnp.subtract,
+    P.multiply: jnp.multiply,
+    P.divide: jnp.divide,
+    P.remainder: jnp.remainder,
+    P.maximum: jnp.maximum,
+    P.minimum: jnp.minimum,
+    P.positive_part: lambda x: jnp.maximum(x, 0),
+    P.negative: lax.neg,
+    P.absolute: jnp.abs,
+    P.sign: lax.sign,
+    P.floor: lax.floor,
+    P.round_even: jnp.rint,
+    P.exp: lax.exp,
+    P.expm1: lax.expm1,
+    P.log: lax.log,
+    P.log1p: lax.log1p,
+    P.sqrt: lax.sqrt,
+    P.sin: lax.sin,
+    P.cos: lax.cos,
+    P.tanh: lax.tanh,
+    P.logistic: lax.logistic,
+    P.erf: lax.erf,
+    P.atan2: jnp.arctan2,
+    P.equal: jnp.equal,
+    P.less: jnp.less,
+    P.less_equal: jnp.less_equal,
+    P.bitwise_and: jnp.bitwise_and,
+    P.bitwise_or: jnp.bitwise_or,
+    P.bitwise_xor: jnp.bitwise_xor,
+    P.bitwise_not: lax.bitwise_not,
+    P.shift_left: jnp.left_shift,
+    P.shift_right: jnp.right_shift,
+    P.where: jnp.where,
+    P.real: jnp.real,
+    P.imag: jnp.imag,
+    P.reduce_sum: lambda x, *, axes: jnp.sum(x, axes, x.dtype, keepdims=True),
+    P.reduce_prod: lambda x, *, axes: jnp.prod(x, axes, x.dtype, keepdims=True),
+    P.cumulative_sum: lambda x, *, axis: lax.cumsum(x, axis),
+    P.reshape: lambda x, *, shape: lax.reshape(x, shape),
+    P.transpose: lambda x, *, perm: lax.transpose(x, perm),
+    P.broadcast: lambda x, *, shape: jnp.broadcast_to(x, shape),
+    P.concatenate: lambda *parts, axis: lax.concatenate(parts, axis),
+    P.matrix_product: functools.partial(jnp.matmul, precision=_FULL),
+}
+
+
+def _lowers(definition: OpDef) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return lambda lowering: LOWERINGS.setdefault(definition, lowering)
+
+
+def _dtype(x: Any) -> DType:
+    return dtypes.BY_NUMPY[x.dtype]
+
+
+@_lowers(P.floor_divide)
+def _floor_divide(x: Any, y: Any) -> Any:
+    return jnp.where(y == 0, 0 if _dtype(x).is_integer else x / y, jnp.floor_divide(x, y))
+
+
+@_lowers(P.power)
+def _power(x: Any, y: Any) -> Any:
+    if not _dtype(x).is_integer:
+        return jnp.power(x, y)
+    exponent, result = jnp.where(y < 0, y & 1, y), jnp.ones_like(x)
+    square = x
+    for bit in range(8 * x.dtype.itemsize):  # JAX's own looks at only six bits
+        result, square = jnp.where((exponent >> bit) & 1, result * square, result), square * square
+    return jnp.where((y >= 0) | (jnp.abs(x) == 1), result, 0)
+
+
+@_lowers(P.scramble)
+def _scramble(x: Any) -> Any:
+    bits = x.astype(np.uint64)
+    for shift, factor in SCRAMBLE_ROUNDS:
+        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
+    return bits.astype(np.int64)
+
+
+@_lowers(P.cast)
+def _cast(x: Any, *, dtype: DType) -> Any:
+    if dtype is dtypes.bool_:
+        return x != 0
+    if _dtype(x).is_complex and not dtype.is_complex:
+        x = x.real
+    if _dtype(x).is_half or dtype.is_half:
+        x = x.astype(np.float32)
+    if dtype.is_integer and _dtype(x).is_inexact:
+        wide = np.int64 if dtype is dtypes.int64 else np.int32
+        lowest = np.iinfo(wide).min
+        x = jnp.where(jnp.abs(x) < -float(lowest), x.astype(wide), lowest)
+    return x.astype(dtype.numpy)
+
+
+@_lowers(P.make_complex)
+def _make_complex(re: Any, im: Any) -> Any:
+    return lax.complex(
+        *[part if part.itemsize > 2 else part.astype(np.float32) for part in jnp.broadcast_arrays(re, im)]
+    )
+
+
+@_lowers(P.reduce_max)
+def _reduce_max(x: Any, *, axes: tuple[int, ...]) -> Any:
+    return jnp.max(x, axes, keepdims=True, initial=None if x.size else dtypes.extreme(_dtype(x), highest=False))
+
+
+@_lowers(P.reduce_min)
+def _reduce_min(x: Any, *, axes: tuple[int, ...]) -> Any:
+    return jnp.min(x, axes, keepdims=True, initial=None if x.size else dtypes.extreme(_dtype(x), highest=True))
+
+
+@_lowers(P.strided_slice)
+def _strided_slice(x: Any, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    firsts = [min(start, start + (size - 1) * step) for start, size, step in zip(starts, shape, steps)]
+    limits = [first + (size - 1) * abs(step) + 1 for first, size, step in zip(firsts, shape, steps)]
+    part = lax.slice(x, firsts, limits, [abs(step) for step in steps])
+    return lax.rev(part, [axis for axis, step in enumerate(steps) if step < 0])
+
+
+@_lowers(P.update_slice)
+def _update_slice(x: Any, update: Any, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    if not update.size:
+        return x
+    if set(steps) <= {1}:
+        return lax.dynamic_update_slice(x, update, starts)
+    return x.at[python_slices(starts, update.shape, steps)].set(update)
+
+
+def padded(fill: Any, update: Any, shape: tuple[int, ...], *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    """`update_slice` into a tensor full of one number, with positive steps. XLA fuses this, unlike an update."""
+    widths = [
+        (start, whole - start - (size - 1) * step - 1, step - 1)
+        for start, whole, size, step in zip(starts, shape, update.shape, steps)
+    ]
+    return lax.pad(update, np.array(fill, update.dtype), widths)
+
+
+@_lowers(P.gather)
+def _gather(x: Any, index: Any, *, axis: int) -> Any:
+    if not x.shape[axis]:
+        return jnp.zeros((*x.shape[:axis], len(index), *x.shape[axis + 1 :]), x.dtype)
+    return jnp.take(x, index, axis, mode="clip")
+
+
+@_lowers(P.scatter)
+def _scatter(x: Any, index: Any, updates: Any, *, axis: int, accumulate: bool) -> Any:
+    size, before = x.shape[axis], (slice(None),) * axis
+    index = jnp.clip(index, 0, size - 1)
+    if accumulate:
+        place = x.at[(*before, index)]
+        return place.max(updates) if x.dtype == np.bool_ else place.add(updates)
+    # A GPU leaves open which of several writers wins, so all but the last are dropped.
+    order = jnp.arange(len(index))
+    is_last = jnp.zeros(size, order.dtype).at[index].max(order)[index] == order
+    return x.at[(*before, jnp.where(is_last, index, size))].set(updates, mode="drop")
+
+
+def _windows_along(x: Any, axis: int, count: int, window: int, stride: int, dilation: int) -> Any:
+    """Splits one axis into positions and taps."""
+    if stride == window and dilation == 1:
+        tiled = lax.slice_in_dim(x, 0, count * window, axis=axis)
+        return tiled.reshape(*x.shape[:axis], count, window, *x.shape[axis + 1 :])
+    starts = np.arange(window) * dilation
+    if window > _MOST_SLICED_TAPS:
+        return jnp.take(x, np.arange(count)[:, None] * stride + starts, axis, mode="clip")
+    taps = [lax.slice_in_dim(x, start, start + (count - 1) * stride + 1, stride, axis) for start in starts.tolist()]
+    return jnp.stack(taps, axis + 1)
+
+
+def _some_windows(x: Any, counts: Any, window: Any, strides: Any, dilations: Any) -> Any:
+    rank = len(window)
+    for number, along in enumerate(zip(counts, window, strides, dilations)):
+        x = _windows_along(x, 1 + 2 * number, *along)
+    return x.transpose(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1)
+
+
+@_lowers(P.windows)
+def _windows(x: Any, *, window: Any, strides: Any, dilations: Any) -> Any:
+    counts = map(window_count, x.shape[1:-1], window, strides, dilations)
+    return _some_windows(x, counts, window, strides, dilations)
+
+
+def _transposed(linear: Callable[[Any], Any], shape: tuple[int, ...], y: Any) -> Any:
+    """Applies to `y` the transpose of a linear function that takes a tensor of this shape."""
+    return jax.linear_transpose(linear, jax.ShapeDtypeStruct(shape, y.dtype))(y)[0]
+
+
+@_lowers(P.overlap_add)
+def _overlap_add(x: Any, *, spatial: Any, strides: Any, dilations: Any) -> Any:
+    counts, window = x.shape[1 : 1 + len(spatial)], x.shape[1 + len(spatial) : -1]
+    shape = (len(x), *spatial, x.shape[-1])
+    return _transposed(lambda whole: _some_windows(whole, counts, window, strides, dilations), shape, x)
+
+
+@_lowers(P.contract)
+def _contract(x: Any, y: Any, *, x_axes: str, y_axes: str, out_axes: str) -> Any:
+    return jnp.einsum(f"{x_axes},{y_axes}->{out_axes}", x, y, precision=_FULL)
+
+
+@_lowers(P.convolution)
+def _convolution(x: Any, weight: Any, **attrs: Any) -> Any:
+    geometry = Geometry(**attrs)
+    spatial = "DHW"[-len(geometry.strides) :]
+    return lax.conv_general_dilated(
+        x,
+        weight,
+        geometry.strides,
+        geometry.padding,
+        rhs_dilation=geometry.dilations,
+        dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
+        feature_group_count=geometry.groups,
+        precision=_FULL,
+    )
+
+
+@_lowers(P.convolution_transposed)
+def _convolution_transposed(y: Any, weight: Any, *, spatial: tuple[int, ...], **attrs: Any) -> Any:
+    shape = (len(y), *spatial, weight.shape[-2] * attrs["groups"])
+    return _transposed(lambda x: _convolution(x, weight, **attrs), shape, y)
+
+
+@_lowers(P.convolution_weight)
+def _convolution_weight(x: Any, y: Any, *, window: tuple[int, ...], **attrs: Any) -> Any:
+    shape = (*window, x.shape[-1] // attrs["groups"], y.shape[-1])
+    return _transposed(lambda weight: _convolution(x, weight, **attrs), shape, y)

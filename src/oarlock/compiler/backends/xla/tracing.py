@@ -1,0 +1,117 @@
+"""Turns operations whose sizes are all known into one XLA computation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from oarlock.compiler.backends.xla.lowerings import LOWERINGS, padded
+from oarlock.compiler.passes.fold import splat_of
+from oarlock.core import primitives as P
+from oarlock.core.control.branch import if_else
+from oarlock.core.control.loop import while_loop
+from oarlock.core.primitives.creation import size_holds
+from oarlock.ir import Block, Operation, TensorType, Value
+from oarlock.ir.location import located
+from oarlock.ir.sizes import substitute
+
+
+def _types(values: Sequence[Value]) -> list[Any]:
+    return [value.type for value in values]
+
+
+def is_traceable(op: Operation) -> bool:
+    """Whether XLA can run it: no host call, no sequence, and no size that only running it reveals."""
+    if not op.regions:
+        return op.definition in LOWERINGS or op.definition in (P.require, P.require_size)
+    if not all(isinstance(type_, TensorType) for type_ in _types([*op.operands, *op.results])):
+        return False
+    return all(
+        _types(region.arguments) == _types(op.operands[1:])
+        and _types(region.results[op.definition is while_loop :]) == _types(op.results)
+        and all(map(is_traceable, region.ops))
+        for region in op.regions
+    )
+
+
+class Failure(NamedTuple):
+    """XLA cannot raise, so the first check that fails is carried to the end, for the host to raise."""
+
+    check: Any
+    """Its number, counted from 1. Zero while all is well."""
+    value: Any
+
+
+class Tracer:
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        self.sizes = sizes
+        self.checks: list[Operation] = []
+        self.failure = Failure(np.int32(0), np.int64(0))
+
+    def error(self, failure: Failure) -> Exception:
+        op = self.checks[int(failure.check) - 1]
+        problem, size = located(op.attrs["problem"], op.location), substitute(op.attrs.get("size", 0), self.sizes)
+        return P.requirement_error(op.attrs["error"], problem, int(failure.value), size)
+
+    def run(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
+        data = dict(zip(block.arguments, arguments, strict=True))
+        for number, op in enumerate(block.ops):
+            attrs = {key: substitute(item, self.sizes) for key, item in op.attrs.items()}
+            if op.definition is P.require_size and not size_holds(attrs["size"], attrs["relation"]):
+                self._fail_if(np.True_, op, np.int64(0))  # what follows need not even have valid shapes
+                unreached = {value for later in block.ops[number:] for value in later.results}
+                return [self._zeros(value) if value in unreached else data[value] for value in block.results]
+            data.update(zip(op.results, self._results(op, [data[value] for value in op.operands], attrs), strict=True))
+        return [data[value] for value in block.results]
+
+    def _zeros(self, value: Value) -> Any:
+        return jnp.zeros([max(size, 0) for size in substitute(value.type.shape, self.sizes)], value.type.dtype.numpy)
+
+    def _results(self, op: Operation, operands: list[Any], attrs: dict[str, Any]) -> Sequence[Any]:
+        if op.regions:
+            return self._branch(op, *operands) if op.definition is if_else else self._loop(op, *operands)
+        if op.definition is P.require_size:
+            return []
+        if op.definition is P.require:
+            return [self._required(op, *jnp.broadcast_arrays(*operands))]
+        shape = substitute(op.result.type.shape, self.sizes)
+        if 0 in shape:
+            return [self._zeros(op.result)]
+        if op.definition is P.update_slice and operands[1].size and min(attrs["steps"], default=0) > 0:
+            fill = splat_of(op.operands[0])
+            if fill is not None:
+                return [padded(fill, operands[1], shape, **attrs)]
+        return [LOWERINGS[op.definition](*operands, **attrs)]
+
+    def _required(self, op: Operation, x: Any, holds: Any) -> Any:
+        if x.size:
+            self._fail_if(~holds.all(), op, x.ravel()[holds.argmin()].astype(np.int64))
+        return x
+
+    def _fail_if(self, fails: Any, op: Operation, value: Any) -> None:
+        self.checks.append(op)
+        is_first, found = fails & (self.failure.check == 0), Failure(np.int32(len(self.checks)), value)
+        self.failure = Failure(*[jnp.where(is_first, new, old) for new, old in zip(found, self.failure)])
+
+    def _region(self, region: Block, failure: Failure, arguments: Sequence[Any]) -> tuple[Failure, list[Any]]:
+        self.failure = failure
+        results = self.run(region, arguments)
+        return self.failure, results
+
+    def _branch(self, op: Operation, condition: Any, *captured: Any) -> list[Any]:
+        arms = [lambda failure, region=region: self._region(region, failure, captured) for region in op.regions]
+        self.failure, results = lax.cond(condition, arms[0], arms[1], self.failure)
+        return results
+
+    def _loop(self, op: Operation, *operands: Any) -> list[Any]:
+        state, captured = list(operands[: 1 + len(op.results)]), operands[1 + len(op.results) :]
+        self.failure, state = lax.while_loop(
+            lambda carry: carry[1][0] & (carry[0].check == 0),
+            lambda carry: self._region(op.regions[0], carry[0], [*carry[1][1:], *captured]),
+            (self.failure, state),
+        )
+        return state[1:]
