@@ -56,10 +56,14 @@ __all__ = [
     "scope_guard",
 ]
 
-_SAVING = (
-    "save load save_inference_model load_inference_model load_program_state set_program_state normalize_program"
-    " serialize_program serialize_persistables deserialize_program deserialize_persistables save_to_file load_from_file"
+_LOADING = (
+    "save load load_inference_model load_program_state set_program_state deserialize_program deserialize_persistables"
+    " save_to_file load_from_file"
 )
+_EXPORTING = "save_inference_model normalize_program serialize_program serialize_persistables"
 __getattr__ = module_getattr(
-    __name__, dict.fromkeys(_SAVING.split(), "oarlock.static.io") | {"accuracy": "oarlock.metric"}
+    __name__,
+    dict.fromkeys(_LOADING.split(), "oarlock.static.io")
+    | dict.fromkeys(_EXPORTING.split(), "oarlock.static.inference_model")
+    | {"accuracy": "oarlock.metric"},
 )

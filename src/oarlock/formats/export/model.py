@@ -1,0 +1,82 @@
+"""A whole model: named inputs, weights and outputs around a spelled block."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from oarlock.core.random import generator
+from oarlock.core.state import unrecorded
+from oarlock.core.tensor import Tensor
+from oarlock.formats.export.builder import Variable
+from oarlock.formats.export.speller import Speller
+from oarlock.formats.models import PathLike, StoredModel
+from oarlock.formats.program import Place, Port, StoredBlock
+from oarlock.ir import Block, SequenceType, TensorType, dtypes
+
+_KEPT_FOR_EFFECT = ("assert", "cf.yield")
+
+
+def checked_prefix(path: PathLike) -> str:
+    """A path to which a suffix can be added."""
+    prefix = os.fspath(path)
+    if not os.path.basename(prefix):
+        raise ValueError(f"the path {prefix!r} has no file name; give a prefix such as 'folder/model'")
+    return prefix
+
+
+def export_model(
+    block: Block,
+    input_names: Sequence[str],
+    weights: Sequence[Tensor],
+    data: Sequence[Tensor] | None = None,
+    speller: Speller | None = None,
+) -> StoredModel:
+    """The model of a block that takes the inputs and then the weights.
+
+    A weight keeps its name, and has the contents of the tensor at its position in `data`, by default its own.
+    """
+    if repeated := [name for name in input_names if input_names.count(name) > 1]:
+        raise ValueError(f"two inputs of the model have the name {repeated[0]!r}")
+    if not block.results:
+        raise ValueError("the model returns no tensor, so there is nothing to save")
+    if any(isinstance(value.type, SequenceType) for value in block.results):
+        raise ValueError("the model returns a list whose length depends on its input; stack or concat it first")
+    out = speller or Speller()
+    with unrecorded():
+        inputs = [out.variable(value.type) for value in block.arguments[: len(input_names)]]
+        stored: dict[int, Variable] = {}
+        for weight, source in zip(weights, weights if data is None else data, strict=True):
+            if id(weight) not in stored:
+                stored[id(weight)] = _stored_weight(out, weight, source)
+        results = out.walk(block, inputs + [stored[id(weight)] for weight in weights])
+    program = out.program
+    program.inputs = [Port(name, variable.name) for name, variable in zip(input_names, inputs)]
+    taken = {entry.variable for entry in (*program.inputs, *program.weights)}
+    for number, result in enumerate(results):
+        result = out.emit("assign", [result], result.type) if result.name in taken else result
+        taken.add(result.name)
+        program.outputs.append(Port(f"fetch_name_{number}", result.name))
+    needed = {port.variable for port in program.outputs}
+    _remove_unused(program.body, needed)
+    program.weights = [weight for weight in program.weights if weight.variable in needed]
+    return StoredModel(program, {weight.name: out.arrays[weight.name] for weight in program.weights})
+
+
+def _stored_weight(out: Speller, weight: Tensor, source: Tensor) -> Variable:
+    if weight is generator.state:  # saving it would make every run draw the same numbers
+        attrs = {"low": 0, "high": 2**31 - 1, "dtype": dtypes.int64, "place": Place(0)}
+        return out.reshaped(out.emit("randint", [out.size(1)], TensorType(dtypes.int64, (1,)), **attrs), ())
+    return out.weight(weight.name, source._array(), trainable=getattr(weight, "trainable", False))
+
+
+def _remove_unused(block: StoredBlock, needed: set[str]) -> None:
+    """Spellings leave behind what a later one had no use for. Adds what the remaining operations read to `needed`."""
+    kept = []
+    for op in reversed(block.ops):
+        if op.name in _KEPT_FOR_EFFECT or op.blocks or any(needed.intersection(names) for names in op.outputs.values()):
+            kept.append(op)
+            needed.update(*op.inputs.values())
+            for inner in op.blocks:
+                _remove_unused(inner, needed)
+    block.ops = kept[::-1]

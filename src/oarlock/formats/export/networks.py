@@ -1,0 +1,286 @@
+"""Spellings of the composites that are operations of Paddle's too. Each declines what Paddle's cannot do exactly."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.core import primitives as P
+from oarlock.core.symbolic import outward
+from oarlock.formats.export.builder import Variable, is_literal, wide_ints
+from oarlock.formats.export.speller import Speller, spelling
+from oarlock.formats.program import Float64, Int64
+from oarlock.ir import Shape, TensorType, dtypes, sizes
+
+Steps = tuple[int, ...]
+Padding = tuple[tuple[Any, Any], ...]
+
+
+@spelling("relu6 hardswish silu gelu hardsigmoid")
+def _activation(out: Speller, x: Variable, **attrs: Any) -> Variable | None:
+    if out.op.name == "hardsigmoid" and x.dtype is dtypes.float64:  # its attributes are single precision
+        return None
+    return out.emit(out.op.name, [x], out.type, **attrs)
+
+
+@spelling("leaky_relu")
+def _leaky_relu(out: Speller, x: Variable, *, negative_slope: float) -> Variable:
+    return out.emit("leaky_relu", [x], out.type, negative_slope=Float64(negative_slope))
+
+
+@spelling("softmax")  # not log_softmax, which Paddle cuts off at -64
+def _softmax(out: Speller, x: Variable, *, axis: int) -> Variable | None:
+    return out.emit("softmax", [x], out.type, axis=axis) if x.ndim and 0 not in x.shape else None
+
+
+@spelling("linear")
+def _linear(out: Speller, x: Variable, weight: Variable, bias: Variable | None = None) -> Variable | None:
+    if weight.ndim != 2 or (bias and (bias.shape != weight.shape[1:] or bias.dtype is not x.dtype)):
+        return None
+    product = out.emit("matmul", [x, weight], out.type, transpose_x=False, transpose_y=False)
+    return out.emit("add", [product, bias], out.type) if bias else product
+
+
+@spelling("embedding")
+def _embedding(out: Speller, ids: Variable, weight: Variable, *, padding_idx: int | None) -> Variable | None:
+    if not weight.dtype.is_floating_point or not ids.ndim or not is_literal(padding_idx):
+        return None
+    padding = Int64(-1 if padding_idx is None else padding_idx)
+    return out.emit("embedding", [ids, weight], out.type, padding_idx=padding, sparse=False)
+
+
+def _layout(rank: int, channels_last: bool) -> str:
+    spatial = "DHW" if rank == 3 else "HW"
+    return f"N{spatial}C" if channels_last else f"NC{spatial}"
+
+
+def _paddings(padding: Padding) -> list[int]:
+    is_even = all(before == after for before, after in padding)
+    return [before for before, _ in padding] if is_even else list(itertools.chain(*padding))
+
+
+def _inserted(shape: Shape, axis: int) -> Shape:
+    return (*shape[:axis], 1, *shape[axis:])
+
+
+def _as_images(
+    out: Speller, x: Variable, type_: TensorType, channels_last: bool, emit: Callable[..., Variable]
+) -> Variable:
+    """`emit(x, type_)`. Paddle has no 1-D windows, so a signal becomes an image of height one."""
+    if x.ndim > 3:
+        return emit(x, type_)
+    axis = 1 if channels_last else 2
+    image = emit(out.reshaped(x, _inserted(x.shape, axis)), type_.with_shape(_inserted(type_.shape, axis)))
+    return out.reshaped(image, type_.shape)
+
+
+def _two_axes(items: tuple[Any, ...], first: Any) -> tuple[Any, ...]:
+    return (first, *items) if len(items) == 1 else items
+
+
+def _convolved(
+    out: Speller,
+    x: Variable,
+    weight: Variable,
+    channels_last: bool,
+    *,
+    strides: Steps,
+    padding: Padding,
+    dilations: Steps,
+    groups: int,
+    output_padding: Steps | None = None,
+) -> Variable:
+    """A transposed convolution if `output_padding` is given. The weight has Paddle's layout."""
+    rank = max(len(strides), 2)
+    attrs: dict[str, Any] = {
+        "strides": list(_two_axes(strides, 1)),
+        "paddings": _paddings(_two_axes(padding, (0, 0))),
+        "padding_algorithm": "EXPLICIT",
+        "dilations": list(_two_axes(dilations, 1)),
+        "groups": groups,
+        "data_format": _layout(rank, channels_last),
+    }
+    name, operands = f"conv{rank}d", [out.reshaped(weight, _inserted(weight.shape, 2)) if x.ndim == 3 else weight]
+    if output_padding is not None:
+        name += "_transpose"
+        attrs["output_padding"] = list(_two_axes(output_padding, 0)) if any(output_padding) else []
+        if rank == 2:
+            operands.append(out.size_vector([]))
+        else:
+            attrs["output_size"] = []
+    elif rank == 2 and groups > 1 and weight.shape[1] == 1:
+        name = "depthwise_conv2d"
+    return _as_images(out, x, out.type, channels_last, lambda x, type_: out.emit(name, [x, *operands], type_, **attrs))
+
+
+def _biased(out: Speller, y: Variable, bias: Variable | None, channels_last: bool) -> Variable:
+    if bias is None:
+        return y
+    shape = (bias.type.numel,) if channels_last else (1, bias.type.numel, *[1] * (y.ndim - 2))
+    return out.emit("add", [y, out.reshaped(bias, shape)], y.type)
+
+
+@spelling("conv")
+def _conv(
+    out: Speller, x: Variable, weight: Variable, bias: Variable | None = None, *, channels_last: bool, **geometry: Any
+) -> Variable | None:
+    if not is_literal(geometry["padding"]):
+        return None
+    return _biased(out, _convolved(out, x, weight, channels_last, **geometry), bias, channels_last)
+
+
+@spelling("convolution")
+def _convolution(out: Speller, x: Variable, weight: Variable, *, padding: Padding, **geometry: Any) -> Variable:
+    if not is_literal(padding):
+        widths = [(0, 0), *padding, (0, 0)]
+        x = out.traced(lambda x: P.pad(x, [(outward(before), outward(after)) for before, after in widths]), x)
+        padding = ((0, 0),) * len(padding)
+    rank = len(padding)
+    filters_first = out.traced(P.transpose, weight, perm=(rank + 1, rank, *range(rank)))
+    return _convolved(out, x, filters_first, True, padding=padding, **geometry)
+
+
+@spelling("conv_transpose")
+def _conv_transpose(
+    out: Speller,
+    x: Variable,
+    weight: Variable,
+    bias: Variable | None = None,
+    *,
+    channels_last: bool,
+    spatial: Shape,
+    **geometry: Any,
+) -> Variable | None:
+    given = x.shape[1:-1] if channels_last else x.shape[2:]
+    axes = zip(spatial, given, weight.shape[2:], geometry["strides"], geometry["dilations"], geometry["padding"])
+    extra = tuple(
+        size - ((count - 1) * stride + dilation * (window - 1) + 1 - sum(pair))
+        for size, count, window, stride, dilation, pair in axes
+    )
+    if not is_literal(geometry["padding"], extra):
+        return None
+    return _biased(
+        out, _convolved(out, x, weight, channels_last, output_padding=extra, **geometry), bias, channels_last
+    )
+
+
+def _pooled(
+    out: Speller, x: Variable, type_: TensorType, kind: str, window: Steps, channels_last: bool, **options: Any
+) -> Variable:
+    rank, window = max(len(window), 2), _two_axes(window, 1)
+    attrs = {
+        "strides": wide_ints(_two_axes(options.get("strides", (1,) * rank), 1)),
+        "paddings": wide_ints(_paddings(_two_axes(options.get("padding", ((0, 0),) * rank), (0, 0)))),
+        "ceil_mode": options.get("ceil_mode", False),
+        "exclusive": options.get("exclusive", True),
+        "data_format": _layout(rank, channels_last),
+        "pooling_type": kind,
+        "global_pooling": False,
+        "adaptive": options.get("adaptive", False),
+        "padding_algorithm": "EXPLICIT",
+    }
+
+    def pool(x: Variable, type_: TensorType) -> Variable:
+        if rank == 3:
+            return out.emit("pool3d", [x], type_, kernel_size=wide_ints(window), **attrs)
+        return out.emit("pool2d", [x, out.size_vector(window)], type_, **attrs)
+
+    return _as_images(out, x, type_, channels_last, pool)
+
+
+@spelling("max_pool avg_pool")
+def _pool(out: Speller, x: Variable, *, window: Steps, channels_last: bool, **options: Any) -> Variable | None:
+    if not is_literal(window, *options.values()):
+        return None
+    return _pooled(out, x, out.type, out.op.name[:3], window, channels_last, **options)
+
+
+@spelling("adaptive_avg_pool")
+def _adaptive_pool(out: Speller, x: Variable, *, output_size: Any, channels_last: bool) -> Variable | None:
+    if not is_literal(output_size):
+        return None
+    return _pooled(out, x, out.type, "avg", output_size, channels_last, adaptive=True)
+
+
+def pooled_windows(out: Speller, reduction: str, axes: tuple[int, ...]) -> Variable | None:
+    """The current reduction as a pooling, if it takes the maximum or the sum of each whole window."""
+    source = out.op.operands[0].produced_by(P.windows)
+    if source is None or reduction not in ("max", "sum") or not out.type.dtype.is_floating_point:
+        return None
+    window, strides, rank = source.attrs["window"], source.attrs["strides"], len(source.attrs["window"])
+    if axes != tuple(range(1 + rank, 1 + 2 * rank)) or set(source.attrs["dilations"]) != {1} or not is_literal(window):
+        return None
+    x, shape = out.cast(out.values[source.operands[0]], out.type.dtype), out.type.shape
+    type_ = out.type.with_shape((*shape[: 1 + rank], shape[-1]))
+    pooled = _pooled(out, x, type_, "max" if reduction == "max" else "avg", window, True, strides=strides)
+    if reduction == "sum":
+        pooled = out.traced(lambda mean: mean * math.prod(window), pooled)
+    return out.reshaped(pooled, shape)
+
+
+def _are_vectors(x: Variable, *others: Variable | None) -> bool:
+    return all(other is None or (other.ndim == 1 and other.dtype is x.dtype) for other in others)
+
+
+def _scratch(x: Variable, ndim: int = 1) -> TensorType:
+    """The type of a result that only training reads."""
+    return x.type.with_shape(sizes.fresh_symbol() for _ in range(ndim))
+
+
+@spelling("batch_norm_inference")
+def _batch_norm(out: Speller, x: Variable, *vectors: Variable, axis: int, epsilon: float) -> Variable | None:
+    if not _are_vectors(x, *vectors) or not 2 <= x.ndim <= 5 or axis not in (1, x.ndim - 1):
+        return None
+    operands = [x, *vectors, *[out.full(vectors[0].shape, fill, x.dtype) for fill in (1, 0)[len(vectors) - 2 :]]]
+    attrs = {"is_test": True, "momentum": 0.9, "epsilon": epsilon, "data_format": _layout(2, axis != 1)}
+    types = [out.type, *[vectors[0].type] * 4, _scratch(x).with_dtype(dtypes.uint8)]
+    return out.emit_many("batch_norm_", operands, types, **attrs, use_global_stats=True, trainable_statistics=False)[0]
+
+
+@spelling("layer_norm")
+def _layer_norm(out: Speller, x: Variable, *vectors: Variable, begin_axis: int, epsilon: float) -> Variable | None:
+    if any(vector.dtype is not x.dtype for vector in vectors) or begin_axis < 1 or not 0 <= epsilon <= 1e-3:
+        return None
+    weight, bias = [*[out.reshaped(vector, (vector.type.numel,)) for vector in vectors], None, None][:2]
+    types = [out.type, *[x.type.with_shape(x.shape[:begin_axis])] * 2]
+    return out.emit_many("layer_norm", [x, weight, bias], types, epsilon=epsilon, begin_norm_axis=begin_axis)[0]
+
+
+@spelling("group_norm")
+def _group_norm(
+    out: Speller, x: Variable, *vectors: Variable, groups: Any, axis: int, epsilon: float
+) -> Variable | None:
+    if not _are_vectors(x, *vectors) or len(vectors) != 2 or not is_literal(groups) or axis != 1 or x.ndim != 4:
+        return None
+    types = [out.type, *[x.type.with_shape((x.shape[0], groups))] * 2]
+    attrs = {"epsilon": Float64(epsilon), "groups": groups, "data_format": "NCHW"}
+    return out.emit_many("group_norm", [x, *vectors], types, **attrs)[0]
+
+
+@spelling("interpolate", widens_from=None)
+def _interpolate(
+    out: Speller,
+    x: Variable,
+    *,
+    first_axis: int,
+    sizes: Shape,
+    scales: Any,
+    mode: str,
+    antialias: bool,
+    **alignment: Any,
+) -> Variable | None:
+    if x.dtype is not dtypes.float32 or x.ndim != 4 or antialias or mode not in ("nearest", "bilinear"):
+        return None
+    olds = x.shape[first_axis:]
+    factors = [scale or (new // old if is_literal(new // old) else 0) for scale, old, new in zip(scales, olds, sizes)]
+    is_multiple = all(
+        factor == int(factor) and old * int(factor) == new for factor, old, new in zip(factors, olds, sizes)
+    )
+    if not is_multiple and (mode == "nearest" or any(scales)):  # runtimes round such positions differently
+        return None
+    height, width = sizes if is_literal(sizes) else (-1, -1)
+    attrs = {"data_format": _layout(2, first_axis == 1), "out_d": -1, "out_h": height, "out_w": width, "scale": []}
+    target = None if is_literal(sizes) else out.cast(out.size_vector(sizes), dtypes.int32)
+    return out.emit(f"{mode}_interp", [x, target, None, None], out.type, **attrs, interp_method=mode, **alignment)
