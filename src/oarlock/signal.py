@@ -10,6 +10,7 @@ from oarlock.ir import DType, dtypes, sizes
 from oarlock.tensor.attribute import real
 from oarlock.tensor.elementary import checked
 from oarlock.tensor.lines import length, with_axis
+from oarlock.utils.missing import module_getattr
 
 __all__ = ["frame", "istft", "overlap_add", "stft"]
 
@@ -125,3 +126,6 @@ def istft(
     size = signal.shape[-1] - 2 * start if length is None else size_min(length, signal.shape[-1] - start)
     signal, envelope = (P.narrow(each, each.ndim - 1, start, size) for each in (signal, envelope))
     return signal / checked(envelope, abs(envelope) >= 1e-11, "istft: the windows leave gaps")
+
+
+__getattr__ = module_getattr(__name__)

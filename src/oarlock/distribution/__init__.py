@@ -6,9 +6,13 @@ from oarlock.distribution.continuous import *  # noqa: F403
 from oarlock.distribution.discrete import *  # noqa: F403
 from oarlock.distribution.multivariate import *  # noqa: F403
 from oarlock.distribution.transform import *  # noqa: F403
+from oarlock.utils.missing import module_getattr
 
 __all__ = ["Distribution", "Independent", "kl_divergence", "register_kl"]
 __all__ += continuous.__all__
 __all__ += discrete.__all__
 __all__ += multivariate.__all__
 __all__ += transform.__all__
+
+
+__getattr__ = module_getattr(__name__)

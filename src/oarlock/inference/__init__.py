@@ -9,6 +9,7 @@ from oarlock.inference.predictor import (
     get_num_bytes_of_data_type,
 )
 from oarlock.inference.predictor import Handle as Tensor
+from oarlock.utils.missing import module_getattr
 from oarlock.version import full_version
 
 __all__ = [
@@ -28,3 +29,6 @@ __all__ = [
 def get_version() -> str:
     """The version of Paddle whose API this follows."""
     return f"version: {full_version}\n"
+
+
+__getattr__ = module_getattr(__name__)

@@ -3,6 +3,10 @@
 from oarlock.sparse import nn, ops
 from oarlock.sparse.ops import *  # noqa: F403
 from oarlock.sparse.storage import sparse_coo_tensor, sparse_csr_tensor
+from oarlock.utils.missing import module_getattr
 
 __all__ = ["nn", "sparse_coo_tensor", "sparse_csr_tensor"]
 __all__ += ops.__all__
+
+
+__getattr__ = module_getattr(__name__)
