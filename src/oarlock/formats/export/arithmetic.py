@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
@@ -29,14 +31,22 @@ _COMPARISONS = {"equal": "equal", "less": "less_than", "less_equal": "less_equal
 _REDUCTIONS = {"reduce_sum": "sum", "reduce_prod": "prod", "reduce_max": "max", "reduce_min": "min"}
 
 
+def _unbroadcast(out: Speller, *operands: Variable) -> Sequence[Variable]:
+    """The operands as they were before being broadcast, if the operation's own broadcasting does the same."""
+    sources = [operand.source or operand for operand in operands]
+    along = itertools.zip_longest(*[reversed(source.shape) for source in sources], fillvalue=1)
+    joint = [functools.reduce(sizes.broadcast, axis) for axis in along]
+    return sources if tuple(joint[::-1]) == out.type.shape else operands
+
+
 @spelling(" ".join([_SAME_NAME, *_RENAMED]))
 def _direct(out: Speller, *operands: Variable) -> Variable:
-    return out.emit(_RENAMED.get(out.op.name, out.op.name), operands, out.type)
+    return out.emit(_RENAMED.get(out.op.name, out.op.name), _unbroadcast(out, *operands), out.type)
 
 
 @spelling(" ".join(_COMPARISONS))
 def _comparison(out: Speller, x: Variable, y: Variable) -> Variable:
-    return out.emit(_COMPARISONS[out.op.name], [x, y], out.type.with_dtype(dtypes.bool_))
+    return out.emit(_COMPARISONS[out.op.name], _unbroadcast(out, x, y), out.type.with_dtype(dtypes.bool_))
 
 
 @spelling("bitwise_and bitwise_or bitwise_xor bitwise_not", widens_from=None)

@@ -41,6 +41,8 @@ class Variable(NamedTuple):
     type: Any
     splat: Any = None
     """The number in every element, if that is known."""
+    source: Variable | None = None
+    """What this is a broadcast of."""
 
     @property
     def dtype(self) -> DType:
@@ -174,7 +176,7 @@ class Builder:
 
     def note_sizes(self, variable: Variable) -> None:
         """From here on, the variable's symbolic sizes may be read from its shape."""
-        if isinstance(variable.type, TensorType):
+        if isinstance(variable.type, TensorType) and variable.source is None:  # a broadcast may yet go unused
             for axis, size in enumerate(variable.shape):
                 if isinstance(size, Size):
                     self._axes.setdefault(size, (variable, axis))

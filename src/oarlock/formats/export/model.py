@@ -52,7 +52,7 @@ def export_model(
         results = out.walk(block, inputs + [stored[id(weight)] for weight in weights])
     program = out.program
     program.inputs = [Port(name, variable.name) for name, variable in zip(input_names, inputs)]
-    taken = {entry.variable for entry in (*program.inputs, *program.weights)}
+    taken = {variable.name for variable in inputs} | {weight.variable for weight in program.weights}
     for number, result in enumerate(results):
         result = out.emit("assign", [result], result.type) if result.name in taken else result
         taken.add(result.name)

@@ -81,9 +81,9 @@ def _broadcast(out: Speller, x: Variable, **attrs: Any) -> Variable:
     shape = out.type.shape
     if fill := _mere_fill(out, x):
         return fill
-    x = out.reshaped(x, (1,) * (len(shape) - x.ndim) + x.shape)
+    x = out.reshaped(x, (1,) * (len(shape) - x.ndim) + x.shape) if x.ndim < len(shape) else x
     pattern = [-1 if old == new else new for old, new in zip(x.shape, shape)]
-    return out.emit("expand", [x, out.size_vector(pattern)], out.type)
+    return out.emit("expand", [x, out.size_vector(pattern)], out.type)._replace(source=x.source or x)
 
 
 def _places(start: Dim, count: Dim, step: int) -> Any:
@@ -117,7 +117,10 @@ def _strided_slice(out: Speller, x: Variable, *, starts: Shape, shape: Shape, st
             x = out.slice(x, list(cuts), firsts, ends, out.type)
         else:
             x = out.emit(
-                "strided_slice", [x, *map(out.size_vector, (firsts, ends, strides))], out.type, axes=list(cuts)
+                "strided_slice",
+                [x, out.size_vector(firsts), out.size_vector(ends), out.size_vector(strides)],
+                out.type,
+                axes=list(cuts),
             )
     return out.emit("flip", [x], out.type, axis=backwards) if backwards else x
 
@@ -234,12 +237,18 @@ def _overlap_add(out: Speller, x: Variable, *, spatial: Shape, strides: Any, dil
 
 @spelling("equal_rows")
 def _equal_rows(out: Speller, rows: Variable, *, sort: bool) -> list[Variable] | None:
-    if not sort:
+    if not sort or rows.shape[1] != 1:  # Paddle's search for whole rows crashes when there are none
         return None
-    distinct = rows.type.with_shape((out.type.shape[0], rows.shape[1]))
+    distinct = rows.type.with_shape(out.type.shape)
     wanted = dict.fromkeys(("return_index", "return_inverse", "return_counts"), True)
     return out.emit_many(
-        "unique", [rows], [distinct, *out.types], **wanted, axis=[0], dtype=dtypes.int64, is_sorted=True
+        "unique",
+        [out.reshaped(rows, rows.shape[:1])],
+        [distinct, *out.types],
+        **wanted,
+        axis=[],
+        dtype=dtypes.int64,
+        is_sorted=True,
     )[1:]
 
 

@@ -1,4 +1,8 @@
-"""Spellings of the composites that are operations of Paddle's too. Each declines what Paddle's cannot do exactly."""
+"""Spellings of the composites that are operations of Paddle's too. Each declines what Paddle's cannot do exactly.
+
+`interpolate` has no spelling on purpose: the predictor of Paddle 3.3 fails on its own resizing operations unless
+oneDNN is turned off.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from oarlock.ir import Shape, TensorType, dtypes, sizes
 
 Steps = tuple[int, ...]
 Padding = tuple[tuple[Any, Any], ...]
+Emit = Callable[[Variable, TensorType], Variable]
 
 
 @spelling("relu6 hardswish silu gelu hardsigmoid")
@@ -51,9 +56,8 @@ def _embedding(out: Speller, ids: Variable, weight: Variable, *, padding_idx: in
     return out.emit("embedding", [ids, weight], out.type, padding_idx=padding, sparse=False)
 
 
-def _layout(rank: int, channels_last: bool) -> str:
-    spatial = "DHW" if rank == 3 else "HW"
-    return f"N{spatial}C" if channels_last else f"NC{spatial}"
+def _layout(rank: int) -> str:
+    return "NCDHW" if rank == 3 else "NCHW"
 
 
 def _paddings(padding: Padding) -> list[int]:
@@ -61,19 +65,27 @@ def _paddings(padding: Padding) -> list[int]:
     return [before for before, _ in padding] if is_even else list(itertools.chain(*padding))
 
 
-def _inserted(shape: Shape, axis: int) -> Shape:
-    return (*shape[:axis], 1, *shape[axis:])
+def _one_row(shape: Shape) -> Shape:
+    return (*shape[:2], 1, *shape[2:])
 
 
-def _as_images(
-    out: Speller, x: Variable, type_: TensorType, channels_last: bool, emit: Callable[..., Variable]
-) -> Variable:
-    """`emit(x, type_)`. Paddle has no 1-D windows, so a signal becomes an image of height one."""
-    if x.ndim > 3:
+def _channels_first(out: Speller, x: Variable, type_: TensorType, channels_last: bool, emit: Emit) -> Variable:
+    """`emit(x, type_)` in the one layout that Paddle's predictor handles reliably."""
+    if not channels_last:
         return emit(x, type_)
-    axis = 1 if channels_last else 2
-    image = emit(out.reshaped(x, _inserted(x.shape, axis)), type_.with_shape(_inserted(type_.shape, axis)))
-    return out.reshaped(image, type_.shape)
+    first, *spatial, channels = type_.shape
+    y = emit(out.traced(P.move_axis, x, source=-1, destination=1), type_.with_shape((first, channels, *spatial)))
+    return out.traced(P.move_axis, y, source=1, destination=-1)
+
+
+def _as_images(out: Speller, x: Variable, type_: TensorType, channels_last: bool, emit: Emit) -> Variable:
+    """Paddle has no 1-D windows, so a signal becomes an image of one row."""
+
+    def on_signal(x: Variable, type_: TensorType) -> Variable:
+        image = emit(out.reshaped(x, _one_row(x.shape)), type_.with_shape(_one_row(type_.shape)))
+        return out.reshaped(image, type_.shape)
+
+    return _channels_first(out, x, type_, channels_last, on_signal if x.ndim == 3 else emit)
 
 
 def _two_axes(items: tuple[Any, ...], first: Any) -> tuple[Any, ...]:
@@ -100,9 +112,9 @@ def _convolved(
         "padding_algorithm": "EXPLICIT",
         "dilations": list(_two_axes(dilations, 1)),
         "groups": groups,
-        "data_format": _layout(rank, channels_last),
+        "data_format": _layout(rank),
     }
-    name, operands = f"conv{rank}d", [out.reshaped(weight, _inserted(weight.shape, 2)) if x.ndim == 3 else weight]
+    name, operands = f"conv{rank}d", [out.reshaped(weight, _one_row(weight.shape)) if x.ndim == 3 else weight]
     if output_padding is not None:
         name += "_transpose"
         attrs["output_padding"] = list(_two_axes(output_padding, 0)) if any(output_padding) else []
@@ -175,7 +187,7 @@ def _pooled(
         "paddings": wide_ints(_paddings(_two_axes(options.get("padding", ((0, 0),) * rank), (0, 0)))),
         "ceil_mode": options.get("ceil_mode", False),
         "exclusive": options.get("exclusive", True),
-        "data_format": _layout(rank, channels_last),
+        "data_format": _layout(rank),
         "pooling_type": kind,
         "global_pooling": False,
         "adaptive": options.get("adaptive", False),
@@ -224,19 +236,18 @@ def _are_vectors(x: Variable, *others: Variable | None) -> bool:
     return all(other is None or (other.ndim == 1 and other.dtype is x.dtype) for other in others)
 
 
-def _scratch(x: Variable, ndim: int = 1) -> TensorType:
-    """The type of a result that only training reads."""
-    return x.type.with_shape(sizes.fresh_symbol() for _ in range(ndim))
-
-
 @spelling("batch_norm_inference")
 def _batch_norm(out: Speller, x: Variable, *vectors: Variable, axis: int, epsilon: float) -> Variable | None:
     if not _are_vectors(x, *vectors) or not 2 <= x.ndim <= 5 or axis not in (1, x.ndim - 1):
         return None
-    operands = [x, *vectors, *[out.full(vectors[0].shape, fill, x.dtype) for fill in (1, 0)[len(vectors) - 2 :]]]
-    attrs = {"is_test": True, "momentum": 0.9, "epsilon": epsilon, "data_format": _layout(2, axis != 1)}
-    types = [out.type, *[vectors[0].type] * 4, _scratch(x).with_dtype(dtypes.uint8)]
-    return out.emit_many("batch_norm_", operands, types, **attrs, use_global_stats=True, trainable_statistics=False)[0]
+    neutral = [out.full(vectors[0].shape, fill, x.dtype) for fill in (1, 0)[len(vectors) - 2 :]]
+    attrs = {"is_test": True, "momentum": 0.9, "epsilon": epsilon, "data_format": "NCHW", "use_global_stats": True}
+
+    def normalize(x: Variable, type_: TensorType) -> Variable:
+        types = [type_, *[vectors[0].type] * 4, TensorType(dtypes.uint8, (sizes.fresh_symbol(),))]
+        return out.emit_many("batch_norm_", [x, *vectors, *neutral], types, **attrs, trainable_statistics=False)[0]
+
+    return _channels_first(out, x, out.type, axis != 1, normalize)
 
 
 @spelling("layer_norm")
@@ -257,30 +268,3 @@ def _group_norm(
     types = [out.type, *[x.type.with_shape((x.shape[0], groups))] * 2]
     attrs = {"epsilon": Float64(epsilon), "groups": groups, "data_format": "NCHW"}
     return out.emit_many("group_norm", [x, *vectors], types, **attrs)[0]
-
-
-@spelling("interpolate", widens_from=None)
-def _interpolate(
-    out: Speller,
-    x: Variable,
-    *,
-    first_axis: int,
-    sizes: Shape,
-    scales: Any,
-    mode: str,
-    antialias: bool,
-    **alignment: Any,
-) -> Variable | None:
-    if x.dtype is not dtypes.float32 or x.ndim != 4 or antialias or mode not in ("nearest", "bilinear"):
-        return None
-    olds = x.shape[first_axis:]
-    factors = [scale or (new // old if is_literal(new // old) else 0) for scale, old, new in zip(scales, olds, sizes)]
-    is_multiple = all(
-        factor == int(factor) and old * int(factor) == new for factor, old, new in zip(factors, olds, sizes)
-    )
-    if not is_multiple and (mode == "nearest" or any(scales)):  # runtimes round such positions differently
-        return None
-    height, width = sizes if is_literal(sizes) else (-1, -1)
-    attrs = {"data_format": _layout(2, first_axis == 1), "out_d": -1, "out_h": height, "out_w": width, "scale": []}
-    target = None if is_literal(sizes) else out.cast(out.size_vector(sizes), dtypes.int32)
-    return out.emit(f"{mode}_interp", [x, target, None, None], out.type, **attrs, interp_method=mode, **alignment)
