@@ -52,3 +52,9 @@ def test_the_demo_holds_out_other_digits_than_it_trains_on():
     (train, _), (test, labels) = demo.load_digits()
     assert (len(train), len(test), len(set(labels))) == (4000, 1000, 10)
     assert not {image.tobytes() for image in train} & {image.tobytes() for image in test}
+
+
+def test_the_demo_learns(capsys):
+    assert main(["demo", "--epochs", "1"]) == 0
+    last = re.fullmatch(r"test accuracy: (\d+\.\d)%", capsys.readouterr().out.splitlines()[-1])
+    assert float(last[1]) > 90
