@@ -12,6 +12,13 @@ class CaptureError(RuntimeError):
         super().__init__(located(problem, at) + (f"\nhint: {hint}" if hint else ""))
 
 
+class Restart(BaseException):
+    """Abandons a whole recording that has had no effect yet, to be made again with a break at `site`."""
+
+    def __init__(self, site: Location | None) -> None:
+        self.site = site
+
+
 class GraphBreak(BaseException):
     """Abandons a speculative region. It is no `Exception`, so that the user's handlers let it pass."""
 

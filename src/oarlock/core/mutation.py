@@ -137,7 +137,7 @@ def _check_not_leaf(cell: Tensor) -> None:
     recording = local.state.recording
     if not cell.stop_gradient and cell.is_leaf and cell._edge and (recording is None or recording.checks_writes):
         node = cell._edge[0]
-        if isinstance(node, Leaf) and node.tensor() is not None:
+        if isinstance(node, Leaf) and node.tensor() is cell:
             raise ValueError(
                 "a leaf tensor with stop_gradient=False cannot be changed in place;"
                 " do it under no_grad(), or on a clone()"

@@ -8,7 +8,11 @@ from typing import Any
 
 
 def is_named_tuple(item: Any) -> bool:
-    return isinstance(item, tuple) and hasattr(type(item), "_make")
+    return is_named_tuple_type(type(item))
+
+
+def is_named_tuple_type(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_make")
 
 
 def children(item: Any) -> Sequence[Any] | None:

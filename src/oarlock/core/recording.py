@@ -26,6 +26,7 @@ class Import(NamedTuple):
     tensor: Tensor
     value: Any
     edge: Edge | None
+    stamp: int
 
 
 class Frame:
@@ -73,6 +74,7 @@ class Recording:
     """Nothing will differentiate the result, so composites and gradient markers need not be kept."""
     may_break = False
     """Whether Python may ask for a tensor's value."""
+    is_trying = False
     checks_writes = True
     """Whether eager's errors about leaves, aliases and changed saved values apply."""
     ends = True
@@ -196,7 +198,9 @@ class Recording:
             else:
                 value = self.value_of(tensor, depth - 1)
                 type_ = value.type
-            found = frame.imports[key] = Import(frame.block.add_argument(type_), tensor, value, tensor._edge)
+            found = frame.imports[key] = Import(
+                frame.block.add_argument(type_), tensor, value, tensor._edge, tensor._stamp
+            )
             frame.carries_gradient[found.argument] = tensor._edge is not None
         return found.argument
 
@@ -242,7 +246,7 @@ class Recording:
 
     def interrupt(self, cause: GraphBreak) -> None:
         """Give every recorded tensor its data, or say why that cannot be."""
-        if self.is_speculative:
+        if self.is_speculative or self.is_trying:
             raise cause
         raise cause.as_error()
 
@@ -266,7 +270,7 @@ class Recording:
         try:
             region()
         except GraphBreak as cause:
-            if self.is_speculative:
+            if self.is_speculative or self.is_trying:
                 raise
             raise cause.as_error() from None
         return True
@@ -274,8 +278,28 @@ class Recording:
     def observe(self, owner: Any) -> None:
         """See `state.observe`."""
 
-    def effect(self, reason: str) -> None:
-        """See `state.effect`."""
+    def effect(self, reason: str, *, is_harmless: bool = False) -> None:
+        """See `state.effect`. A harmless one, such as printing, cannot change the function's results."""
+
+    def reported(self) -> contextlib.AbstractContextManager[None]:
+        """Around an effect that was announced already, which the library would announce again."""
+        return contextlib.nullcontext()
+
+    def catching(self) -> contextlib.AbstractContextManager[None]:
+        """Around code whose exceptions the user handles."""
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def without_breaks(self) -> Iterator[None]:
+        """Within it, whatever would be a graph break raises `GraphBreak`, for a caller that has another way."""
+        before, self.is_trying = self.is_trying, True
+        try:
+            yield
+        finally:
+            self.is_trying = before
+
+    def made(self, tensor: Tensor) -> None:
+        """A new cell holds a recorded value."""
 
     def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
         """See `state.repeatable`."""
@@ -306,9 +330,6 @@ class Recording:
     def slots_of(self, *functions: Callable[..., Any]) -> list[Any]:
         """The Python state that these functions could change, which a region must undo and merge."""
         return []
-
-    def was_joined(self, slot: Any, value: Any) -> None:
-        """A region left a value in a slot. It may hold a `Number` or a sequence until the graph runs."""
 
     def holds_sequence(self, items: list[Any]) -> None:
         """A list now holds a sequence in place of its items, until the graph runs."""

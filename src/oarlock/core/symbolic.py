@@ -219,7 +219,7 @@ def _concrete(item: Any) -> Any:
 def combine(name: str, a: Any, b: Any) -> Any:
     """Python's binary operator `name`, where either side may be a placeholder."""
     function = getattr(operator, f"__{name}__")
-    a, b = (x.item() if isinstance(x, np.generic) else x for x in (a, b))
+    a, b = (x.item() if isinstance(x, np.generic) else outward(x) for x in (a, b))
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return NotImplemented
     if not isinstance(a, int | float) or not isinstance(b, int | float):
@@ -229,6 +229,8 @@ def combine(name: str, a: Any, b: Any) -> Any:
     recording = local.state.recording
     if recording is None:
         return function(_concrete(a), _concrete(b))
+    if SymbolicInt in (type(a), type(b)):
+        a, b = (int(x) if type(x) is bool else x for x in (a, b))
     if {type(a), type(b)} <= {int, SymbolicInt} and (
         found := _on_sizes(recording, name, inward(a), inward(b))
     ) is not None:

@@ -40,6 +40,8 @@ def wrap(value: Any, edge: Edge | None = None) -> Tensor:
     tensor = _new(Tensor)
     tensor._value = value
     tensor._edge = edge
+    if type(value) is Value and (recording := local.state.recording) is not None:
+        recording.made(tensor)
     return tensor
 
 

@@ -23,6 +23,8 @@ def refresh(cell: Tensor, rate: Any) -> None:
 class LRScheduler:
     """A learning rate that depends on a step count. A subclass computes it from `last_epoch` in `get_lr`."""
 
+    _reports_its_effects = True
+
     last_lr: float
 
     def __init__(self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False) -> None:

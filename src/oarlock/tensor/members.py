@@ -83,6 +83,8 @@ class Members:
             raise TypeError("Tensor() takes data and a place, or sizes")
         stop_gradient = kwargs.pop("stop_gradient", True)
         self._value = creation.to_tensor(args[0], **kwargs)._value
+        if (recording := local.state.recording) is not None:
+            recording.made(self)
         self.stop_gradient = stop_gradient
         if name is not None:
             self.name = name

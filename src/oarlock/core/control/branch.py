@@ -80,16 +80,11 @@ def _record(recording: Recording, condition: Tensor, paths: Sequence[Callable[[]
     recording.track(results)
     for (cell, keeps_gradient), result in zip(cells, results[len(join.pairs) :]):
         set_cell(cell, keeps_gradient, result)
-    install(recording, slots, [build(results) for build in builders])
+    for slot, build in zip(slots, builders):
+        slot.set(build(results))
     if recording.checks_writes and not recording.trusts_sizes:
         _note_aliases(arms, join.pairs, results)
     return build_result(results)
-
-
-def install(recording: Recording, slots: Sequence[Slot], values: Sequence[Any]) -> None:
-    for slot, value in zip(slots, values):
-        slot.set(value)
-        recording.was_joined(slot, value)
 
 
 def _note_aliases(arms: Sequence[Arm], pairs: Sequence[Pair], results: Sequence[Tensor]) -> None:

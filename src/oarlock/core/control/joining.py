@@ -10,6 +10,7 @@ from oarlock.core import primitives as P
 from oarlock.core import pytree
 from oarlock.core.conversion import number_category
 from oarlock.core.errors import GraphBreak
+from oarlock.core.state import local
 from oarlock.core.symbolic import PYTHON_DTYPES, Number, SymbolicInt, is_placeholder
 from oarlock.core.tensor import Tensor
 from oarlock.ir import SequenceType, TensorType, Value, sizes
@@ -67,7 +68,12 @@ class Pair(NamedTuple):
     sides: tuple[Any, Any]
 
     def dressed(self, tensor: Tensor) -> Any:
-        return {Form.TENSOR: lambda t: t, Form.NUMBER: Number, Form.LIST: lambda t: [t]}[self.form](tensor)
+        if self.form is not Form.LIST:
+            return Number(tensor) if self.form is Form.NUMBER else tensor
+        items = [tensor]
+        assert local.state.recording is not None
+        local.state.recording.holds_sequence(items)
+        return items
 
 
 Builder: TypeAlias = Callable[[Sequence[Tensor]], Any]

@@ -21,7 +21,7 @@ from oarlock.core.control.arm import (
     note_possible_aliases,
     set_cell,
 )
-from oarlock.core.control.branch import check_region_signatures, install
+from oarlock.core.control.branch import check_region_signatures
 from oarlock.core.control.joining import (
     Box,
     Builder,
@@ -74,7 +74,7 @@ def loop(test: Callable[[], Any], body: Callable[[], Any], slots: Callable[[], S
                 try:
                     _Loop(recording, slots(), trip).record(condition)
                 except Unjoinable as problem:
-                    if recording.may_break or not (may_peel and problem.first_is_unset):
+                    if recording.may_break or recording.is_trying or not (may_peel and problem.first_is_unset):
                         raise
                     unset.append(problem)
 
@@ -103,6 +103,10 @@ def carry(test: Callable[..., Any], step: Callable[..., Sequence[Any]], state: S
     return [box.value for box in boxes]
 
 
+def _unchanged(value: Any) -> Builder:
+    return lambda tensors: value
+
+
 class _Carry(NamedTuple):
     name: str
     form: Form
@@ -119,7 +123,7 @@ class _Loop:
         self.mark, self.started = sizes.fresh_symbol(), next_number()
         self.carries: list[_Carry] = []
         self.cells: dict[int, tuple[Tensor, bool]] = {}
-        self.builders: list[Builder] = [lambda tensors, value=slot.get(): value for slot in slots]  # type: ignore[misc]
+        self.builders: list[Builder] = [_unchanged(slot.get()) for slot in slots]
         self.contents = {id(slot.container): slot.get() for slot in slots if slot.container is not None}
         self.guards_aliases = recording.checks_writes and not recording.trusts_sizes
 
@@ -147,13 +151,12 @@ class _Loop:
         condition = self.trip()
         return condition if isinstance(condition, Tensor) else P.scalar(condition, dtypes.bool_)
 
-    def _install(self, tensors: Sequence[Tensor]) -> list[Any]:
+    def _install(self, tensors: Sequence[Tensor]) -> None:
         values = [build(tensors) for build in self.builders]
         for slot, value in zip(self.slots, values):
             slot.set(value)
         for (cell, keeps_gradient), value in zip(self.cells.values(), values[len(self.slots) :]):
             set_cell(cell, keeps_gradient, value)
-        return values
 
     def _signature(self) -> Any:
         numbers: dict[str, Any] = {}
@@ -216,7 +219,7 @@ class _Loop:
             op, results = recording.emit(while_loop, operands, {}, [c.type for c in self.carries], regions)
         RegionNode(op, operands, results, tracked, lambda *arguments: _derive(tracked, *arguments))
         recording.track(results)
-        install(recording, self.slots, self._install(results))
+        self._install(results)
         if self.guards_aliases:
             firsts = [root_of(c.initial) if isinstance(c.initial, Tensor) else None for c in self.carries]
             passed_on = [arm.outside_root(source) for source in sources]

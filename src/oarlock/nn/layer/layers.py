@@ -56,6 +56,8 @@ class Layer:
     _state_dict_hooks: Registry
     _non_persistable_buffer_names_set: set[str]
     _revision = 0
+    _called_attributes = ("forward",)
+    """What a call reads besides its fingerprint, for a capture to guard."""
     _library_reads_attributes = False
     """Whether its plain attributes may be read by code that a capture does not see into."""
 

@@ -1,0 +1,286 @@
+"""What a call in converted code does: convert the callee, trust it, or count it as an effect."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import enum
+import functools
+import math
+import types
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from oarlock.compiler.capture import purity
+from oarlock.compiler.capture.control_flow import smallest
+from oarlock.compiler.capture.conversion import conversion_of, is_block, is_defined_in_converted_code
+from oarlock.compiler.capture.guards import MISSING, Guards
+from oarlock.compiler.capture.slots import Variable, cells_of
+from oarlock.core import primitives as P
+from oarlock.core import pytree
+from oarlock.core.control import arrays
+from oarlock.core.control.joining import Absence, sequence_in
+from oarlock.core.recording import Recording
+from oarlock.core.symbolic import PYTHON_DTYPES, Number, is_placeholder
+from oarlock.core.tensor import Tensor
+
+NOT_CONVERTED = "_oarlock_not_to_static"
+"""The attribute that `not_to_static` sets."""
+ignored_modules: set[str] = set()
+_UNDECIDED = object()
+
+
+class Calls:
+    recording: Recording
+    guards: Guards
+    created: dict[int, Any]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        kind = type(function)
+        if kind is types.FunctionType:
+            return self._call_function(function, args, kwargs)
+        if kind is types.MethodType:
+            return self.call(function.__func__, function.__self__, *args, **kwargs)
+        if isinstance(function, functools.partial):
+            return self.call(function.func, *function.args, *args, **(function.keywords | kwargs))
+        if hasattr(kind, "_inlined"):  # another converted function, whose Python becomes part of this recording
+            return function._inlined(self, args, kwargs)
+        if isinstance(function, type | types.BuiltinFunctionType) and function in _SPECIAL and not kwargs:
+            if (result := _SPECIAL[function](self, *args)) is not _UNDECIDED:
+                return result
+        if isinstance(function, type):
+            return self._construct(function, args, kwargs)
+        if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType) and args:
+            return self._call_builtin_method(function.__get__(args[0]), args[1:], kwargs)
+        if isinstance(function, types.BuiltinMethodType | types.MethodWrapperType) and not isinstance(
+            function.__self__, types.ModuleType | None
+        ):
+            return self._call_builtin_method(function, args, kwargs)
+        method = getattr(kind, "__call__", None)  # noqa: B004
+        if isinstance(method, types.FunctionType):
+            if not purity.is_library(method):
+                self.guards.watch_attribute(kind, "__call__", method)
+            return self.call(method, function, *args, **kwargs)
+        return self._call_unconverted(function, args, kwargs)
+
+    def callback(self, function: Any) -> Callable[..., Any]:
+        """A function for unconverted code to call."""
+        return functools.partial(self.call, function)
+
+    def _call_function(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        if purity.is_library(function):
+            return self._call_library(function, args, kwargs)
+        if is_block(function.__code__):
+            return function(*args, **kwargs)
+        may_convert = not getattr(function, NOT_CONVERTED, False) and purity.is_worth_converting(
+            function, ignored_modules
+        )
+        conversion = conversion_of(function) if may_convert else None
+        if conversion is None:
+            return self._call_unconverted(function, args, kwargs)
+        if function in self.guards or not is_defined_in_converted_code(function.__code__):
+            self._watch_function(function)
+        for name in conversion.global_names:
+            if name in function.__globals__ or not hasattr(builtins, name):
+                self.guards.watch_global(function.__globals__, name)
+        return conversion.bound_to(function, self)(*args, **kwargs)
+
+    def _watch_function(self, function: types.FunctionType) -> None:
+        guards = self.guards
+        if guards.is_new("function", id(function)):
+            variable, path = guards.variable(function), function.__name__
+            guards.require(f"{variable}.__code__ is {guards.constant(function.__code__)}", path)
+            for field in ("__defaults__", "__kwdefaults__"):
+                if (defaults := getattr(function, field)) is not None:
+                    guards.watch(defaults, f"{variable}.{field}", f"a default of {path}")
+            for number, (name, cell) in enumerate(cells_of(function).items()):
+                guards.watch(cell, f"{variable}.__closure__[{number}]", name)
+                if (value := Variable(name, cell).get()) is not Absence.UNDEFINED and guards.is_new("cell", id(cell)):
+                    guards.watch(value, f"{guards.variable(cell)}.cell_contents", name)
+
+    def _call_library(self, function: Any, args: Any, kwargs: Any) -> Any:
+        is_method = bool(args) and "." in function.__qualname__ and not isinstance(args[0], Tensor | type)
+        if not purity.is_pure_library(function):
+            self.unseen(f"calls {function.__qualname__}")
+        elif is_method and hasattr(type(args[0]), "_fingerprint") and function.__name__ != "__init__":
+            self.recording.observe(args[0])
+        elif is_method and args[0] in self.guards and purity.is_library(function) and _is_library_state(args[0]):
+            if getattr(type(args[0]), "_reports_its_effects", False):
+                self.guards.pin(args[0])
+            else:
+                self.unseen(f"calls {function.__qualname__}")
+        if (
+            getattr(function, "__name__", "") not in ("__call__", "stack", "concat", "cat", "while_loop")
+            and "array" not in function.__name__
+        ):
+            for argument in (*args, *kwargs.values()):
+                self._as_real_list(argument)
+        return function(*args, **kwargs)
+
+    def _construct(self, kind: Any, args: Any, kwargs: Any) -> Any:
+        if purity.is_library(kind):
+            made = self._call_library(kind, args, kwargs)
+        elif (
+            pytree.is_named_tuple_type(kind) or issubclass(kind, enum.Enum | BaseException) or _is_plain_dataclass(kind)
+        ):
+            made = kind(*args, **kwargs)
+        elif (
+            isinstance(kind.__init__, types.FunctionType)
+            and type(kind).__call__ is type.__call__
+            and not isinstance(kind.__new__, types.FunctionType)
+        ):
+            made = kind.__new__(kind)
+            self._note_creation(made)
+            self.call(self.attribute(kind, "__init__"), made, *args, **kwargs)
+        elif kind.__init__ is object.__init__ and kind.__new__ is object.__new__:
+            made = kind(*args, **kwargs)
+        else:
+            made = self._call_unconverted(kind, args, kwargs)
+        self._note_creation(made)
+        return made
+
+    def _note_creation(self, made: Any) -> None:
+        if hasattr(type(made), "_fingerprint"):
+            self.created[id(made)] = made
+
+    def _call_builtin_method(self, method: Any, args: Any, kwargs: Any) -> Any:
+        owner, name = method.__self__, method.__name__
+        if sequence_in(owner) is not None and name == "append" and isinstance(args[0], Tensor):
+            return arrays.append(owner, *args)
+        self._as_real_list(owner)
+        if name in ("__init__", "__init_subclass__") and not args and not kwargs:
+            return method()
+        if (
+            name in ("__getattribute__", "__next__")
+            or (not purity.is_pure_method(owner, name)
+            and name not in purity.MUTATORS)
+        ):
+            return self._call_unconverted(method, args, kwargs)
+        if name in purity.MUTATORS and not isinstance(owner, str | bytes):
+            self._writes(owner, f"calls {name}() on", is_harmless=name == "append")
+            if self.is_outside(owner):
+                args = [self.concrete(argument) for argument in args]
+        if name in ("get", "pop", "setdefault") and args:
+            self.compared(args[0])
+        if name in purity.STORES or name.startswith("__"):
+            return method(*args, **kwargs)
+        return self._call_pure(method, args, kwargs, looks_at_items=name not in ("extend", "update"))
+
+    def _call_unconverted(self, function: Any, args: Any, kwargs: Any) -> Any:
+        is_listed = isinstance(function, types.BuiltinFunctionType | types.FunctionType | type)
+        if is_listed and (function in purity.SEE_ONLY_TYPES):
+            return function(*args, **kwargs)
+        if purity.is_pure(function, kwargs):
+            return self._call_pure(
+                function, args, kwargs, looks_at_items=not (is_listed and function in purity.SEE_ONLY_CONTAINERS)
+            )
+        is_output = function is print or function is warnings.warn or purity.module_of(function) == "logging"
+        self.unseen(f"calls {getattr(function, '__qualname__', type(function).__name__)}", is_harmless=is_output)
+        if isinstance(function, types.FunctionType):  # Python code can work with placeholders, and so stay in one graph
+            for argument in (*args, *kwargs.values()):
+                self._as_real_list(argument)
+            return function(*args, **kwargs)
+        return function(*map(self.concrete, args), **{key: self.concrete(item) for key, item in kwargs.items()})
+
+    def _call_pure(self, function: Any, args: Any, kwargs: Any, *, looks_at_items: bool) -> Any:
+        def prepared(argument: Any) -> Any:
+            if isinstance(
+                argument, types.FunctionType | types.MethodType | functools.partial | types.BuiltinFunctionType
+            ) or (callable(argument) and not isinstance(argument, type) and not hasattr(type(argument), "__iter__")):
+                return self.callback(argument)
+            if looks_at_items:
+                return self.compared(argument)
+            return (
+                self.iterated(argument)
+                if hasattr(type(argument), "__iter__") or hasattr(type(argument), "__getitem__")
+                else argument
+            )
+
+        return function(*map(prepared, args), **{key: prepared(item) for key, item in kwargs.items()})
+
+
+def _is_library_state(owner: Any) -> bool:
+    """Whether it is one of the library's objects that keep state and have no fingerprint."""
+    return not hasattr(type(owner), "_fingerprint") and any(map(purity.is_library, type(owner).__mro__[:-1]))
+
+
+def _is_plain_dataclass(kind: Any) -> bool:
+    """Whether its generated `__init__` does no more than store its arguments."""
+    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__"):
+        return False
+    factories = {field.default_factory for field in dataclasses.fields(kind)}
+    is_generated = getattr(kind.__init__, "__code__", None) and kind.__init__.__code__.co_filename == "<string>"
+    return bool(is_generated) and factories <= {dataclasses.MISSING, list, dict, set}
+
+
+# Built-in functions that must see placeholders for what they stand for, or that read attributes by name.
+
+
+def _length(interpreter: Any, item: Any = MISSING) -> Any:
+    if isinstance(item, Tensor):
+        return item.shape[0] if item.ndim else len(item)
+    if sequence_in(item) is not None:
+        return arrays.length(item)
+    method = interpreter._special(item, "__len__")
+    if method is None and not isinstance(item, purity.DATA) and not hasattr(type(item), "_fingerprint"):
+        return _UNDECIDED
+    return interpreter.call(method, item) if method else len(item)
+
+
+def _conversion(kind: type) -> Callable[..., Any]:
+    def convert(interpreter: Any, item: Any = None, *rest: Any) -> Any:
+        if rest:
+            return _UNDECIDED
+        if is_placeholder(item) and item.python_type is kind:
+            return item
+        if is_placeholder(item) and (not item.is_decidable or kind is float):
+            return item * 1.0 if kind is float else Number(P.cast(item.as_tensor(), dtype=PYTHON_DTYPES[kind]))
+        if isinstance(item, Tensor) and item._type.numel == 1 and not interpreter._may_break():
+            return Number(P.cast(P.reshape(P.detach(item), shape=()), dtype=PYTHON_DTYPES[kind]))
+        return bool(interpreter.truth(item)) if kind is bool else _UNDECIDED
+
+    return convert
+
+
+def _extreme(sign: int) -> Callable[..., Any]:
+    def extreme(interpreter: Any, *numbers: Any) -> Any:
+        applies = len(numbers) > 1 and all(isinstance(number, int | float) for number in numbers)
+        return smallest(*numbers, sign=sign) if applies else _UNDECIDED
+
+    return extreme
+
+
+def _get_attribute(interpreter: Any, owner: Any, name: str, default: Any = MISSING) -> Any:
+    try:
+        return interpreter.attribute(owner, name)
+    except AttributeError:
+        if default is MISSING:
+            raise
+        return default
+
+
+def _identity(interpreter: Any, item: Any) -> int:
+    interpreter.guards.pin(item)
+    return id(item)
+
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    len: _length,
+    int: _conversion(int),
+    float: _conversion(float),
+    bool: _conversion(bool),
+    min: _extreme(1),
+    max: _extreme(-1),
+    math.sqrt: lambda _, x: x**0.5 if is_placeholder(x) else _UNDECIDED,
+    type: lambda _, item, *rest: _UNDECIDED if rest else item.python_type if is_placeholder(item) else type(item),
+    id: _identity,
+    getattr: _get_attribute,
+    hasattr: lambda interpreter, owner, name: _get_attribute(interpreter, owner, name, _UNDECIDED) is not _UNDECIDED,
+    setattr: lambda interpreter, owner, name, value: interpreter.set_attribute(owner, name, value),
+    delattr: lambda interpreter, owner, name: interpreter.set_attribute(owner, name),
+}

@@ -1,0 +1,412 @@
+"""The methods through which converted code reads, writes and calls.
+
+Each does what Python would, but first tells the guards about an outside read, or the recording about an effect.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import operator
+import types
+from collections import defaultdict, deque
+from typing import Any
+
+import numpy as np
+
+from oarlock.compiler.capture import purity
+from oarlock.compiler.capture.calls import Calls
+from oarlock.compiler.capture.control_flow import ControlFlow
+from oarlock.compiler.capture.guards import BY_VALUE, MISSING, SINGLETONS, Guards
+from oarlock.core import pytree
+from oarlock.core.control import arrays
+from oarlock.core.control.joining import sequence_in
+from oarlock.core.errors import GraphBreak, Restart
+from oarlock.core.recording import Recording
+from oarlock.core.symbolic import Number, SymbolicInt, is_placeholder
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Value
+from oarlock.ir.location import PACKAGE_FOLDER
+
+_INERT = frozenset({*BY_VALUE, *SINGLETONS, float, slice, Tensor, Number, SymbolicInt})
+_MUTABLE = (list, dict, set, deque, np.ndarray, bytearray)
+_CONTAINERS = (list, tuple, set, frozenset, deque, type({}.values()), type({}.items()), type({}.keys()))
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+
+
+def _is_users(member: Any) -> bool:
+    """Whether a class's member is Python code that is not the library's."""
+    function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+    return isinstance(function, types.FunctionType) and not purity.is_library(function)
+
+
+class Interpreter(Calls, ControlFlow):
+    ABANDON = (GraphBreak, Restart)
+
+    def __init__(self, recording: Recording, guards: Guards) -> None:
+        self.recording, self.guards = recording, guards
+        self.iterators = []
+        self.created: dict[int, Any] = {}
+        """Layers and the like that were made during the recording."""
+
+    def retire(self) -> None:
+        """A generator may outlive the recording. From now on it just runs."""
+        self.recording, self.guards = Recording(), Guards(lambda reason: None)
+        self.iterators, self.created = [], {}
+
+    def is_outside(self, item: Any) -> bool:
+        if item in self.guards or isinstance(item, type | types.ModuleType):
+            return True
+        if isinstance(item, Tensor):
+            return type(getattr(item, "_value", None)) is not Value
+        return hasattr(type(item), "_fingerprint") and id(item) not in self.created
+
+    def unseen(self, reason: str, *, is_harmless: bool = False) -> None:
+        """Something is about to happen that may read or change anything."""
+        if self.recording.is_speculative:
+            raise GraphBreak(f"{reason} under a tensor condition", "move it out of the branch or loop")
+        self.recording.effect(reason, is_harmless=is_harmless)
+
+    def _writes(self, owner: Any, what: str, *, is_harmless: bool = False) -> None:
+        if self.is_outside(owner):
+            self.unseen(
+                f"{what} {self.guards.paths.get(id(owner), f'a {type(owner).__name__}')}", is_harmless=is_harmless
+            )
+        elif isinstance(owner, np.ndarray | bytearray) and (
+            self.recording.is_speculative or getattr(owner, "base", None) in self.guards
+        ):
+            self.unseen(f"{what} an array")
+        elif self.recording.is_speculative and not hasattr(owner, "__dict__") and not isinstance(owner, _MUTABLE):
+            self.unseen(f"{what} a {type(owner).__name__}")
+
+    def concrete(self, value: Any) -> Any:
+        """A value that is about to leave the recording's sight, with real numbers and items in it."""
+        if is_placeholder(value):
+            return value.value()
+        self._as_real_list(value)
+        parts = None if value in self.guards else pytree.children(value)
+        if parts is None or all(type(part) in (int, float, str) for part in parts):
+            return value
+        settled = [self.concrete(part) for part in parts]
+        if all(map(operator.is_, settled, parts)):
+            return value
+        if isinstance(value, tuple):
+            return pytree.rebuild(pytree.outline(value), settled)
+        for key, part in zip(list(value) if isinstance(value, dict) else range(len(value)), settled):
+            value[key] = part
+        return value
+
+    def _as_real_list(self, items: Any) -> None:
+        if sequence_in(items) is not None:
+            hint = "a list that a tensor condition extends supports append, len, indexing, for, stack and concat"
+            self.recording.interrupt(GraphBreak("needs the items of a list whose length depends on a tensor", hint))
+
+    # Attributes
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        kind = type(owner)
+        if kind in _INERT and (kind is not Tensor or hasattr(Tensor, name)):
+            return getattr(owner, name)
+        if kind is super:
+            found = next((vars(base)[name] for base in self._bases_after(owner) if name in vars(base)), MISSING)
+            return self.call(found.fget, owner.__self__) if isinstance(found, property) else getattr(owner, name)
+        member = class_attribute(kind, name)
+        if _is_users(class_attribute(kind, "__getattribute__")):
+            self.unseen(f"calls {kind.__name__}.__getattribute__")
+        elif isinstance(member, property) and _is_users(member) and not isinstance(owner, enum.Enum):
+            self.guards.watch_attribute(kind, name, member)
+            self.guards.pin(member)
+            return self.call(member.fget, owner)
+        elif (
+            name not in getattr(owner, "__dict__", ())
+            and _is_users(class_attribute(type(member), "__get__"))
+            and not isinstance(owner, enum.Enum)
+        ):
+            self.unseen(f"reads {name} through a descriptor")
+        elif (
+            member is MISSING
+            and name not in getattr(owner, "__dict__", ())
+            and _is_users(fallback := class_attribute(kind, "__getattr__"))
+        ):
+            if self.is_outside(owner) and self.guards.is_new("absent", id(owner), name):
+                self.guards.require(f"{name!r} not in getattr({self.guards.variable(owner)}, '__dict__', ())", name)
+            return self.call(fallback, owner, name)
+        else:
+            return self._plain_attribute(owner, name, member)
+        return getattr(owner, name)
+
+    @staticmethod
+    def _bases_after(proxy: Any) -> Any:
+        order = proxy.__self_class__.__mro__
+        return order[order.index(proxy.__thisclass__) + 1 :]
+
+    def _plain_attribute(self, owner: Any, name: str, member: Any) -> Any:
+        is_guarded = (
+            isinstance(owner, Tensor) or type(owner) in purity.DATA
+        )  # their contents are, and their class is fixed
+        if is_guarded and member is not MISSING and name not in getattr(owner, "__dict__", ()):
+            return getattr(owner, name)
+        try:
+            value = getattr(owner, name)
+        except AttributeError:
+            if self.is_outside(owner):
+                self.guards.watch_attribute(owner, name, MISSING)
+            raise
+        if self.is_outside(owner):
+            self.guards.watch_attribute(owner, name, value)
+        elif (
+            member is not MISSING and name not in getattr(owner, "__dict__", ()) and not purity.is_library(type(owner))
+        ):
+            self.guards.watch_attribute(type(owner), name, getattr(type(owner), name, MISSING))
+        return value
+
+    def set_attribute(self, owner: Any, name: str, value: Any = MISSING) -> None:
+        """Without a value, delete it."""
+        hook, setter, given = ("__delattr__", "fdel", ()) if value is MISSING else ("__setattr__", "fset", (value,))
+        member, custom = class_attribute(type(owner), name), class_attribute(type(owner), hook)
+        if _is_users(custom):
+            self.call(custom, owner, name, *given)
+        elif isinstance(member, property) and getattr(member, setter) is not None:
+            self.call(getattr(member, setter), owner, *given)
+        else:
+            self._writes(owner, f"sets the attribute {name} of", is_harmless=not self.guards.was_read(owner, name))
+            given = tuple(map(self.concrete, given)) if self.is_outside(owner) else given
+            with self.recording.reported():
+                (delattr if value is MISSING else setattr)(owner, name, *given)
+
+    def attributes_of(self, owner: Any, is_updated: bool = False) -> _Subscriptable:
+        return _Subscriptable(self, owner, self.attribute, self.set_attribute, is_updated)
+
+    # Items
+
+    def item(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, Tensor):
+            return owner[key]
+        if _is_users(method := class_attribute(type(owner), "__getitem__")):
+            return self.call(method, owner, key)
+        is_dynamic = isinstance(key, Tensor) or (type(key) is Number and not key.is_decidable)
+        if isinstance(owner, list) and not isinstance(key, slice):
+            if sequence_in(owner) is not None or (is_dynamic and _are_alike(owner) and not self._may_break()):
+                return arrays.read(owner, key)
+        self._as_real_list(owner)
+        if isinstance(owner, dict):
+            if self.compared(key) not in owner and hasattr(owner, "__missing__"):
+                self._writes(owner, "adds a key to") if isinstance(owner, defaultdict) else self.unseen(
+                    "calls __missing__"
+                )
+        elif not isinstance(owner, (*purity.DATA, type)) and not purity.is_library(type(owner)):
+            self.unseen(f"indexes a {type(owner).__name__}")
+        return owner[key]
+
+    def _may_break(self) -> bool:
+        return self.recording.may_break and not self.recording.is_speculative
+
+    def set_item(self, owner: Any, key: Any, value: Any = MISSING) -> None:
+        """Without a value, delete it."""
+        hook, given = ("__delitem__", ()) if value is MISSING else ("__setitem__", (value,))
+        if _is_users(method := class_attribute(type(owner), hook)):
+            self.call(method, owner, key, *given)
+            return
+        if not isinstance(owner, Tensor):
+            self._writes(owner, "changes an item of")
+            is_dynamic = type(key) is Number and not key.is_decidable and _are_alike(owner) and not self._may_break()
+            if (
+                isinstance(value, Tensor)
+                and not isinstance(key, slice)
+                and (is_dynamic or sequence_in(owner) is not None)
+            ):
+                arrays.write(owner, key, value, may_append=False)
+                return
+            self._as_real_list(owner)
+            key, given = self.concrete(key), tuple(map(self.concrete, given)) if self.is_outside(owner) else given
+        (operator.delitem if value is MISSING else operator.setitem)(owner, key, *given)
+
+    def items_of(self, owner: Any, is_updated: bool = False) -> Any:
+        return owner if type(owner) is Tensor else _Subscriptable(self, owner, self.item, self.set_item, is_updated)
+
+    # Values that Python itself is about to look into
+
+    def _special(self, item: Any, *names: str) -> Any:
+        """The first of these methods that the item's class has, if it is the user's own."""
+        method = next((found for name in names if (found := class_attribute(type(item), name)) is not MISSING), None)
+        return method if _is_users(method) else None
+
+    def operand(self, item: Any) -> Any:
+        if type(item) not in _INERT:
+            self._as_real_list(item)
+            if _has_operators(type(item)):
+                self.unseen(f"applies an operator to a {type(item).__name__}")
+        return item
+
+    def compared(self, item: Any) -> Any:
+        """Compared, hashed or formatted, which looks into containers too."""
+        if type(item) in _INERT:
+            return item
+        self.operand(item)
+        if isinstance(item, (*_CONTAINERS, dict)):
+            for part in dict.values(item) if isinstance(item, dict) else item:
+                self.compared(part)
+        elif hasattr(type(item), "__next__"):
+            self.iterated(item)
+        elif not isinstance(item, purity.DATA):
+            self.guards.pin(item)
+        return item
+
+    def matched(self, subject: Any) -> Any:
+        leaves = [leaf for leaf in pytree.leaves(self.compared(subject)) if type(leaf) not in _INERT]
+        if any(map(self.is_outside, leaves)):
+            self.recording.effect("matches a pattern against an object", is_harmless=True)
+        return self.concrete(subject)
+
+    def truth(self, value: Any) -> Any:
+        if type(value) in _INERT:
+            return value
+        if sequence_in(value) is not None:
+            return arrays.length(value) > 0
+        method = self._special(value, "__bool__", "__len__")
+        return self.call(method, value) if method else value
+
+    def iterated(self, items: Any) -> Any:
+        kind = type(items)
+        if kind is tuple or kind in _INERT:
+            return items
+        self._as_real_list(items)
+        if hasattr(kind, "__next__"):
+            if items in self.guards or self._special(items, "__next__"):
+                self.unseen(f"advances the iterator {self.guards.paths.get(id(items), '')}".strip())
+            if self.recording.is_speculative and any(items is known for known in self.iterators):
+                raise GraphBreak("advances an iterator under a tensor condition", "make a list of it first")
+        elif method := self._special(items, "__iter__"):
+            return self.iterated(self.call(method, items))
+        elif not isinstance(items, (*purity.DATA, *_CONTAINERS, Tensor, type)) and not (
+            purity.is_library(kind) and purity.is_pure_library(kind)
+        ):
+            if not hasattr(kind, "_fingerprint"):
+                self.unseen(f"iterates over a {kind.__name__}")
+        return items
+
+    def unpacked(self, items: Any) -> Any:
+        return self.operand(items) if hasattr(type(items), "keys") else self.iterated(items)
+
+    def is_same(self, a: Any, b: Any) -> bool:
+        if type(a) is Number and type(b) is bool:
+            return a.value() is b
+        if a is not b and a in self.guards and b in self.guards:
+            self.guards.require(f"{self.guards.variable(a)} is not {self.guards.variable(b)}", self.guards.paths[id(a)])
+        return a is b
+
+    def updated(self, item: Any) -> Any:
+        """The left side of `+=` and its like."""
+        if isinstance(self.operand(item), _MUTABLE):
+            self._writes(item, "changes")
+        return item
+
+    def imported(self, item: Any) -> None:
+        if not callable(item) and not isinstance(item, types.ModuleType):
+            self.recording.effect("imports a value that may change", is_harmless=True)
+
+    def writes_global(self, name: str) -> None:
+        self.unseen(f"sets the global {name}")
+
+    def writes_closure(self, name: str, mention: Any) -> None:
+        if mention.__closure__[0] in self.guards:
+            self.unseen(f"sets the nonlocal {name}")
+
+    # Exceptions
+
+    def raises(self) -> None:
+        if self.recording.is_speculative:
+            raise GraphBreak("raises an exception under a tensor condition", "use `assert`, which the graph can check")
+
+    def catching(self) -> contextlib.AbstractContextManager[None]:
+        return self.recording.catching()
+
+    def managed(self, manager: Any) -> Any:
+        code = getattr(getattr(manager, "gen", None), "gi_code", None)  # what `contextlib.contextmanager` made it from
+        is_library = purity.is_library(type(manager)) or (
+            code is not None and code.co_filename.startswith(PACKAGE_FOLDER)
+        )
+        return manager if is_library else _Managed(self, manager)
+
+
+def _are_alike(items: Any) -> bool:
+    """Whether a list could be a sequence."""
+    return (
+        isinstance(items, list)
+        and all(isinstance(item, Tensor) for item in items)
+        and len({(t.dtype, t.ndim) for t in items}) == 1
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_operators(kind: type) -> bool:
+    elsewhere = (
+        "init",
+        "new",
+        "call",
+        "getattr",
+        "setattr",
+        "delattr",
+        "init_subclass",
+        "class_getitem",
+        "post_init",
+        "enter",
+        "exit",
+        "getnewargs",
+        "getstate",
+        "setstate",
+        "deepcopy",
+        "replace",
+    )
+    ordinary = {f"__{name}__" for name in elsewhere} | ({"__repr__"} if issubclass(kind, tuple) else set())
+    members = [item for base in kind.__mro__ for item in vars(base).items()]
+    return not issubclass(kind, enum.Enum) and any(
+        n.startswith("__") and n not in ordinary and _is_users(m) for n, m in members
+    )
+
+
+class _Subscriptable:
+    """Stands for an object's items or attributes as the target of an assignment."""
+
+    def __init__(self, interpreter: Interpreter, owner: Any, getter: Any, setter: Any, is_updated: bool) -> None:
+        self.interpreter, self.owner, self.getter, self.setter, self.is_updated = (
+            interpreter,
+            owner,
+            getter,
+            setter,
+            is_updated,
+        )
+
+    def __getitem__(self, key: Any) -> Any:
+        value = self.getter(self.owner, key)
+        return self.interpreter.updated(value) if self.is_updated else value
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.setter(self.owner, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        self.setter(self.owner, key)
+
+
+class _Managed:
+    """The user's context manager, which may swallow exceptions as a `try` does."""
+
+    def __init__(self, interpreter: Interpreter, manager: Any) -> None:
+        if not hasattr(type(manager), "__enter__") or not hasattr(type(manager), "__exit__"):
+            raise TypeError(f"{type(manager).__name__!r} object does not support the context manager protocol")
+        self.interpreter, self.manager = interpreter, manager
+        self.catching = interpreter.catching() if interpreter._may_break() else contextlib.nullcontext()
+
+    def __enter__(self) -> Any:
+        value = self.interpreter.call(type(self.manager).__enter__, self.manager)
+        self.catching.__enter__()
+        return value
+
+    def __exit__(self, *error: Any) -> Any:
+        self.catching.__exit__(*error)
+        swallows = self.interpreter.call(type(self.manager).__exit__, self.manager, *error)
+        return swallows and not isinstance(error[1], Interpreter.ABANDON)

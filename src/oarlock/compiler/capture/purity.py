@@ -1,0 +1,139 @@
+"""What is known about functions that are not converted. Anything not named here is assumed to have effects."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import functools
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+from oarlock.ir.location import PACKAGE_FOLDER
+
+_PURE_LIBRARY = (
+    *("core", "ir", "tensor", "nn", "autograd", "amp", "optimizer", "regularizer", "linalg", "fft", "signal", "sparse"),
+    *("static", "device", "distribution", "distributed", "incubate", "framework", "compat", "jit", "metric", "version"),
+    *("vision.ops", "vision.models"),
+)
+_IMPURE_LIBRARY = ("framework.io", "static.io", "static.executor", "jit.saving", "jit.report")
+_PURE_MODULES = frozenset(
+    {"math", "cmath", "operator", "_operator", "itertools", "_functools", "bisect", "_bisect", "typing"}
+)
+_CONVERTED_STANDARD_MODULES = frozenset({"contextlib", "_collections_abc", "collections"})
+_IMPURE_NUMPY = (
+    "numpy.random",
+    "numpy.lib._npyio_impl",
+    "numpy.testing",
+    "numpy._core.arrayprint",
+    "numpy._core._ufunc_config",
+)
+_NUMPY_WRITERS = frozenset(
+    ["put", "putmask", "place", "copyto", "fill_diagonal", "put_along_axis", "load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savez_compressed", "savetxt", "memmap", "seterr", "set_printoptions", "at"]
+)
+
+SEE_ONLY_TYPES = frozenset(
+    {
+        isinstance,
+        issubclass,
+        callable,
+        slice,
+        super,
+        functools.partial,
+        functools.wraps,
+        functools.update_wrapper,
+        object,
+    }
+)
+"""They do not look inside their arguments."""
+SEE_ONLY_CONTAINERS = frozenset({list, tuple, zip, enumerate, reversed, iter, next, map, filter, collections.deque})
+"""They iterate over their arguments, but do not look at the items."""
+_PURE_BUILTINS = frozenset(
+    getattr(builtins, name)
+    for name in ["abs", "all", "any", "ascii", "bin", "bool", "bytes", "chr", "complex", "dict", "divmod", "float", "format", "frozenset", "hash", "hex", "int", "len", "max", "min", "oct", "ord", "pow", "range", "repr", "round", "set", "sorted", "str", "sum", "type"]
+) | {collections.OrderedDict, collections.defaultdict, types.SimpleNamespace}
+MUTATORS = frozenset(
+    ["append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove", "clear", "sort", "reverse", "rotate", "update", "setdefault", "add", "discard", "move_to_end", "difference_update", "intersection_update", "symmetric_difference_update", "fill", "put", "resize", "partition", "itemset", "setflags", "byteswap", "__setitem__", "__delitem__", "__iadd__", "__setattr__", "__delattr__", "__init__"]
+)
+STORES = frozenset(
+    ["append", "appendleft", "insert", "pop", "popleft", "popitem", "clear", "reverse", "copy", "items", "keys", "values", "get", "setdefault"]
+)
+"""Methods that do not look at the container's items, nor at what they are given."""
+DATA = (
+    list,
+    tuple,
+    dict,
+    set,
+    frozenset,
+    collections.deque,
+    str,
+    bytes,
+    int,
+    float,
+    complex,
+    range,
+    slice,
+    np.ndarray,
+    np.generic,
+    np.dtype,
+)
+_NDARRAY_IO = frozenset({"tofile", "dump"})
+
+
+def module_of(function: Any) -> str:
+    module = getattr(function, "__module__", None)
+    return module if isinstance(module, str) else type(function).__module__
+
+
+def is_library(item: Any) -> bool:
+    if isinstance(item, types.FunctionType):  # by its file, since `functools.wraps` copies the module's name
+        return item.__code__.co_filename.startswith(PACKAGE_FOLDER)
+    return module_of(item).startswith("oarlock.")
+
+
+def is_pure_library(item: Any) -> bool:
+    """Whether it belongs to a part of oarlock that reports its own effects and reads."""
+    module = item.__globals__["__name__"] if isinstance(item, types.FunctionType) else module_of(item)
+    name = module.removeprefix("oarlock.")
+    return name.startswith(_PURE_LIBRARY) and not name.startswith(_IMPURE_LIBRARY)
+
+
+def is_pure(function: Any, keywords: Any = ()) -> bool:
+    """Whether its result follows from its arguments, which it leaves alone."""
+    if isinstance(function, types.BuiltinFunctionType | type) and function in _PURE_BUILTINS | SEE_ONLY_CONTAINERS:
+        return True
+    module, name = module_of(function), getattr(function, "__name__", "")
+    if module.partition(".")[0] in ("numpy", "ml_dtypes"):
+        return not module.startswith(_IMPURE_NUMPY) and name not in _NUMPY_WRITERS and "out" not in keywords
+    return (
+        (module in _PURE_MODULES and not name.startswith(("set", "del", "insort"))) or (module, name) == ("copy", "copy")
+    )
+
+
+def is_pure_method(owner: Any, name: str) -> bool:
+    """For a method written in C, of an owner that is not a module."""
+    if isinstance(owner, np.ufunc):
+        return name not in _NUMPY_WRITERS
+    kind = owner if isinstance(owner, type) else type(owner)
+    return (
+        (issubclass(kind, DATA) or kind.__module__ == "builtins")
+        and name not in _NDARRAY_IO
+        and not hasattr(kind, "send")
+    )
+
+
+def is_worth_converting(function: types.FunctionType, ignored_modules: set[str]) -> bool:
+    """Most of the standard library exists for its effects, so converting it would only take time."""
+    module = function.__globals__.get("__name__") or ""
+    top = module.partition(".")[0]
+    if any(module == ignored or module.startswith(ignored + ".") for ignored in ignored_modules):
+        return False
+    is_standard = top in sys.stdlib_module_names and function.__code__.co_filename.startswith(
+        (_STANDARD_FOLDER, "<frozen")
+    )
+    return (not is_standard or top in _CONVERTED_STANDARD_MODULES) and top not in ("numpy", "scipy", "tqdm")
+
+
+_STANDARD_FOLDER = functools.__file__.removesuffix("functools.py")

@@ -1,0 +1,344 @@
+"""The recording of one call of a converted function."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.compiler.capture.guards import Guards
+from oarlock.compiler.capture.interpreter import Interpreter
+from oarlock.compiler.capture.report import EventKind
+from oarlock.compiler.capture.segment import Segment, settle_presence, with_sizes
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.tape import Leaf, Node, next_number
+from oarlock.core.control import arrays
+from oarlock.core.control.joining import sequence_in
+from oarlock.core.dispatch import Op
+from oarlock.core.errors import GraphBreak, Restart
+from oarlock.core.recording import Frame, Recording, restore
+from oarlock.core.state import grad_mode, unrecorded
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Location, Operation, Size, TensorType, Type, Value, sizes
+
+if TYPE_CHECKING:
+    from oarlock.compiler.capture.function import Converted
+
+_FAILURES_BEFORE_GIVING_UP = 2
+"""A loop may only need its first trip run by Python."""
+
+
+class Capture(Recording):
+    def __init__(self, owner: Converted) -> None:
+        super().__init__()
+        self.owner, self.may_break = owner, not owner.full_graph
+        self.guards = Guards(self.forbid_replay)
+        self.interpreter = Interpreter(self, self.guards)
+        self.is_replayable, self.can_restart = True, True
+        self.walked = False
+        self.repeated: list[tuple[Callable[[], None], bool]] = []
+        """Each repeatable action, and whether it came after the graph read its cell."""
+        self.stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
+        self.versions: dict[int, int] = {}
+        """Each written cell's count of in-place operations before the call."""
+        self.unknown_axes: dict[int, Sequence[int]] = {}
+        """By the id of an argument, from its `InputSpec`."""
+        self.started = next_number()
+        self._tensors: list[weakref.ref[Tensor]] = []
+        self._lists: dict[int, list[Any]] = {}
+        self._aliased: list[weakref.ref[Tensor]] = []
+        self._declared: dict[int, tuple[weakref.ref[Tensor], Type]] = {}
+        self._shared_symbols: dict[Any, Size] = {}
+        self._failures: dict[Any, int] = {}
+        self._catching = self._muted = 0
+        self._may_fail = False
+
+    # What the library and the interpreter report
+
+    def made(self, tensor: Tensor) -> None:
+        self._tensors.append(weakref.ref(tensor))
+
+    def holds_sequence(self, items: list[Any]) -> None:
+        if items in self.guards:
+            self.effect(f"changes {self.guards.paths[id(items)]}")
+        self._lists[id(items)] = items
+
+    def has_possible_aliases(self, *tensors: Tensor) -> None:
+        self._aliased += map(weakref.ref, tensors)
+
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self.interpreter.call(function, *args, **kwargs)
+
+    def slots_of(self, *functions: Callable[..., Any]) -> list[Any]:
+        return self.interpreter.slots_of(*functions)
+
+    def observe(self, owner: Any) -> None:
+        guards = self.guards
+        if self.interpreter.is_outside(owner) and guards.is_new("observe", id(owner)):
+            variable = guards.variable(owner)
+            guards.require(
+                f"{variable}._fingerprint == {guards.constant(owner._fingerprint)}",
+                f"the mode, members or hooks of {guards.paths[id(owner)]}",
+            )
+            for name in getattr(owner, "_called_attributes", ()):
+                guards.watch_attribute(owner, name, getattr(owner, name))
+
+    def forbid_replay(self, reason: str, hint: str | None = None) -> None:
+        self.is_replayable = False
+        self.owner.report.note(EventKind.RETRACE, reason, self.where() or self.owner.location, hint)
+
+    def effect(self, reason: str, *, is_harmless: bool = False) -> None:
+        if self._muted:
+            return
+        if self.is_speculative or self.is_trying:
+            raise GraphBreak(f"{reason} under a tensor condition", "move it out of the branch or loop")
+        self.forbid_replay(reason, "move it out of the function, or keep that state in a tensor")
+        if self._may_fail and self.may_break:
+            self.interrupt(
+                GraphBreak(f"{reason} after an operation that can fail", "do that first, or outside the function")
+            )
+        self.can_restart = False
+
+    @contextlib.contextmanager
+    def reported(self) -> Iterator[None]:
+        self._muted += 1
+        try:
+            yield
+        finally:
+            self._muted -= 1
+
+    def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
+        if self.is_speculative or self.is_trying:
+            self.effect("steps a scheduler")
+        self.can_restart = False
+        self.repeated.append((action, any(found.tensor is cell for found in self.frames[0].imports.values())))
+        super().repeatable(action, cell)
+
+    def initialize(self, cell: Tensor, make: Callable[[], Tensor], *, draws: bool) -> None:
+        if draws:
+            self.effect("creates a parameter")
+            if any(type(proxy._value) is Value for _, proxy in self.stand_ins.values()):
+                self.interrupt_softly(
+                    GraphBreak("creates a parameter after drawing random numbers", "create it in __init__")
+                )
+        super().initialize(cell, make, draws=draws)
+        for shared, proxy in self.stand_ins.values() if draws else ():
+            proxy._value = shared._value
+
+    def stand_in(self, cell: Tensor) -> Tensor:
+        if id(cell) not in self.stand_ins:
+            self.stand_ins[id(cell)] = cell, wrap(cell._value)
+            self.guards.adopt(self.stand_ins[id(cell)][1], cell)
+        return self.stand_ins[id(cell)][1]
+
+    def before_write(self, tensor: Tensor) -> None:
+        if type(tensor._value) is not Value:
+            self.versions.setdefault(id(tensor), tensor._version_counter()[0])
+        super().before_write(tensor)
+
+    def started_gradient(self, tensor: Tensor) -> None:
+        edge = tensor._edge
+        if type(tensor._value) is Value and edge and isinstance(edge[0], Leaf) and not self.is_speculative:
+            # A leaf made here may outlive the graph, so an input stands for it and receives its gradient.
+            anchor = wrap(np.zeros((), tensor.dtype.numpy), edge)
+            anchor._is_anchor = True  # type: ignore[attr-defined]
+            with grad_mode(True):
+                tensor._value = P.redirect_gradient(P.detach(tensor), anchor)._value
+        super().started_gradient(tensor)
+
+    def gradient_is_read(self, tensor: Tensor) -> None:
+        if type(tensor._value) is not Value or id(tensor) in self.frames[0].undo:
+            self.guards.watch_attribute(tensor, "_grad", tensor._grad)
+
+    def walks(self, node: Node) -> None:
+        self.walked = True
+        if node.number < self.started:
+            self.forbid_replay("differentiates through operations from outside the function", "detach() its inputs")
+
+    def input_type(self, tensor: Tensor) -> Type:
+        type_: Any = super().input_type(tensor)
+        reference, declared = self._declared.get(id(tensor), (None, None))
+        if reference is not None and reference() is tensor:
+            return declared  # type: ignore[return-value]
+        path, shape = self.guards.paths.get(id(tensor)), list(type_.shape)
+        varying = self.owner.varying_sizes(path, type_) if path and not getattr(tensor, "persistable", False) else {}
+        for axis in self.unknown_axes.get(id(tensor), ()):
+            varying.setdefault(axis, None if axis else "batch")
+        for axis, first_size in varying.items():
+            # Sizes that have always agreed, such as two inputs' batch, share a symbol.
+            key = (first_size, shape[axis]) if first_size is not None else object()
+            symbol = self._shared_symbols.setdefault(key, sizes.fresh_symbol())
+            self.hints[symbol.text], shape[axis] = shape[axis], symbol
+        self._declared[id(tensor)] = weakref.ref(tensor), type_.with_shape(shape)
+        return self._declared[id(tensor)][1]
+
+    # Operations that can fail
+
+    def append(self, operation: Operation) -> Operation:
+        if not self.is_speculative and operation.can_fail:
+            self._may_fail = True
+        return super().append(operation)
+
+    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
+        if not self._catching or self.trusts_sizes:
+            return super().apply(op, operands, attrs)
+        ops = self.frame.block.ops
+        count, results = len(ops), super().apply(op, operands, attrs)
+        if not any(added.can_fail for added in ops[count:]):
+            return results
+        # The handler will need what came before, so that runs first, and then this operation on its own.
+        del ops[count:], results
+        self.interrupt(
+            GraphBreak(f"{op.name} can fail inside a `try` or `with`", "check its input instead of catching the error")
+        )
+        with unrecorded():
+            return op(*operands, **with_sizes([(op, attrs)], self.hints)[0][1])
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        if self._may_fail and self.may_break and not self.is_speculative:
+            self.interrupt(GraphBreak("enters a `try` or `with` after an operation that can fail"))
+        self._catching += 1
+        try:
+            yield
+        finally:
+            self._catching -= 1
+
+    # Breaks
+
+    def attempt(self, region: Callable[[], None]) -> bool:
+        if not self.may_break or self.is_speculative or self.is_trying:
+            return super().attempt(region)
+        site = self.where()
+        cause = GraphBreak("a tensor that this condition may leave unchanged is later written in place", "clone() it")
+        if site not in self.owner.forced_breaks and self._failures.get(site, 0) < _FAILURES_BEFORE_GIVING_UP:
+            try:
+                region()
+            except GraphBreak as problem:
+                self._failures[site] = self._failures.get(site, 0) + 1
+                cause = problem.with_traceback(None)
+                cause.error = None
+            else:
+                return True
+        elif site not in self.owner.forced_breaks:
+            cause = GraphBreak("Python decides this tensor condition, as it had to before")
+        self.interrupt(cause)
+        return False
+
+    def ambiguous_write(self, origin: Location | None) -> None:
+        if self.may_break and origin not in self.owner.forced_breaks:
+            self.owner.forced_breaks.add(origin)
+            if self.can_restart:
+                raise Restart(origin)
+        super().ambiguous_write(origin)
+
+    def read(self, tensor: Tensor, reason: str) -> Any:
+        if tensor._view is not None:
+            tensor._view.refresh(tensor)
+        if type(tensor._value) is Value:
+            return super().read(tensor, reason)
+        if self.is_speculative or self.is_trying or not self.may_break:
+            self.interrupt(GraphBreak(reason, "keep the value in a tensor"))
+        self.forbid_replay(reason, "keep the value in a tensor")  # its data is at hand, so nothing needs to run
+        return tensor._value
+
+    def interrupt(self, cause: GraphBreak) -> None:
+        if not self.may_break:
+            super().interrupt(cause)
+        self.interrupt_softly(cause)
+
+    def interrupt_softly(self, cause: GraphBreak) -> None:
+        if self.is_speculative or self.is_trying:
+            raise cause
+        self.is_replayable = self.can_restart = False
+        if self.frame.block.ops or self.frame.undo:
+            self.owner.report.note(EventKind.BREAK, cause.reason, cause.location, cause.hint)
+            self.run_all()
+        else:
+            self.forbid_replay(cause.reason, cause.hint)
+
+    # Running
+
+    def recorded(self, tensors: Any) -> list[Tensor]:
+        """Those that hold a value of the outermost block."""
+        own = self.frames[0].carries_gradient
+        return [t for t in tensors if t is not None and type(t._value) is Value and t._value in own]
+
+    def written_cells(self) -> list[Tensor]:
+        return [tensor for tensor, _ in self.frames[0].undo.values()]
+
+    def run_all(self) -> None:
+        """Give every recorded tensor that is still referenced its data."""
+        held = [items for items in _still_referenced(self._lists) if self.recorded([sequence_in(items)])]
+        lists = [(items, arrays.flattened(items[0])) for items in held]
+        self._lists.clear()
+        tensors = [
+            t
+            for t in self.recorded([*(reference() for reference in self._tensors), *self.written_cells()])
+            if isinstance(t._value.type, TensorType)
+        ]
+        self.run(self.segment(tensors, learns_sizes=True), [tensor for tensor in tensors if tensor._view is not None])
+        with unrecorded():
+            for items, flat in lists:
+                items[:] = arrays.unflattened(*flat)
+
+    def segment(self, tensors: Sequence[Tensor], *, learns_sizes: bool) -> Segment:
+        """Views that follow their parent's gradient are left out, to be derived from it again."""
+        for tensor in tensors:
+            if tensor._view is not None and tensor._view.owns_gradient:
+                tensor._current()
+        outputs = [tensor for tensor in tensors if tensor._view is None or tensor._view.owns_gradient]
+        return Segment(self.frames[0], self.hints, self.started, outputs, learns_sizes=learns_sizes)
+
+    def run(self, segment: Segment, views: Sequence[Tensor]) -> None:
+        types = [(tensor, tensor._value.type) for tensor in (*segment.tensors, *views) if self.hints or segment.learned]
+        written = self.written_cells()
+        try:
+            if segment.block.results or segment.block.ops:
+                self.owner.compile(segment)
+            segment.run()
+        finally:
+            self.frames[0], self._tensors, self._may_fail, self.started = Frame(), [], False, next_number()
+        self._declared.update(
+            (id(tensor), (weakref.ref(tensor), type_)) for tensor, type_ in types if sizes.symbols_of(type_)
+        )
+        with unrecorded():
+            for tensor in sorted(views, key=lambda view: not (view._view and view._view.owns_gradient)):
+                _relink(tensor, self.hints)
+            settle_presence([*written, *segment.tensors])
+        for shared, proxy in self.stand_ins.values():
+            shared._value = proxy._value
+
+    def abandon(self) -> None:
+        """Put the outside cells back as they were before the operations that have not run."""
+        for tensor, fields in self.frames[0].undo.values():
+            restore(tensor, fields)
+            if id(tensor) in self.versions and self.can_restart:
+                tensor._version_counter()[0] = self.versions[id(tensor)]
+
+    def close(self) -> None:
+        for reference in self._aliased:
+            if (tensor := reference()) is not None:
+                tensor._possible_aliases = ()
+        self.interpreter.retire()
+        self.__dict__.clear()  # the recording refers to itself, and would hold the call's tensors until a collection
+
+
+def _still_referenced(lists: dict[int, list[Any]]) -> list[list[Any]]:
+    """Lists cannot be referenced weakly, so compare each one's count with that of one that only the dict holds."""
+    lists[0] = []
+    return [lists[key] for key in lists if sys.getrefcount(lists[key]) > sys.getrefcount(lists[0])]
+
+
+def _relink(tensor: Tensor, known: Mapping[str, int]) -> None:
+    view = tensor._view
+    if view is None:
+        return
+    tensor._view = view._replace(steps=with_sizes(view.steps, known))
+    if not view.owns_gradient:
+        tensor._value, tensor._view = np.empty(0), tensor._view._replace(seen=-1)
+        tensor._current()

@@ -1,0 +1,77 @@
+"""What each converted function has done, and why."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import linecache
+from collections import Counter, deque
+from typing import NamedTuple
+
+from oarlock.ir import Location
+
+_MOST_EVENTS = 100
+
+
+class EventKind(enum.Enum):
+    BREAK = "graph break"
+    RETRACE = "retrace"
+    RECOMPILATION = "recompilation"
+
+
+class Event(NamedTuple):
+    kind: EventKind
+    reason: str
+    location: Location | None
+    hint: str | None
+
+
+@dataclasses.dataclass
+class Stats:
+    """Counts since the function was converted. They can be read as attributes or by name."""
+
+    calls: int = 0
+    replays: int = 0
+    """Calls that went straight to compiled code."""
+    retraces: int = 0
+    """Calls that ran the function's Python, and left nothing that a later call could replay."""
+    breaks: int = 0
+    compilations: int = 0
+    """Programs that went through the passes and the code generator. A backward program counts as one."""
+
+    def __getitem__(self, name: str) -> int:
+        return dataclasses.asdict(self)[name]  # type: ignore[no-any-return]
+
+    def keys(self) -> list[str]:
+        return [field.name for field in dataclasses.fields(self)]
+
+
+class Report:
+    def __init__(self, name: str) -> None:
+        self.name, self.stats = name, Stats()
+        self.events: Counter[Event] = Counter()
+
+    def note(self, kind: EventKind, reason: str, location: Location | None, hint: str | None = None) -> None:
+        self.stats.breaks += kind is EventKind.BREAK
+        event = Event(kind, reason, location, hint)
+        if event in self.events or len(self.events) < _MOST_EVENTS:
+            self.events[event] += 1
+
+    def count_compilation(self) -> None:
+        self.stats.compilations += 1
+
+    def __str__(self) -> str:
+        lines = [f"{self.name}: {', '.join(f'{self.stats[name]} {name}' for name in self.stats.keys())}"]  # noqa: SIM118
+        for (kind, reason, location, hint), count in self.events.items():
+            lines.append(
+                f"  {kind.value}{f' at {location}' if location else ''}{f' ({count} times)' * (count > 1)}: {reason}"
+            )
+            if source := location and linecache.getline(location.file, location.line).strip():
+                lines.append(f"      {source}")
+            if hint:
+                lines.append(f"    hint: {hint}")
+        return "\n".join(lines)
+
+
+recent_reports: deque[Report] = deque(maxlen=1000)
+"""For `oarlock run --explain`. A report holds only text and counts, so it keeps no model alive."""

@@ -1,0 +1,26 @@
+"""Compiling Python functions and layers, and saving and loading them."""
+
+from oarlock.compiler.capture.report import Stats
+from oarlock.core.errors import CaptureError
+from oarlock.jit.loading import TranslatedLayer, load
+from oarlock.jit.report import explain, stats
+from oarlock.jit.saving import save
+from oarlock.jit.static_function import StaticFunction, enable_to_static, ignore_module, not_to_static, to_static
+from oarlock.utils.missing import module_getattr
+
+__all__ = [
+    "CaptureError",
+    "StaticFunction",
+    "Stats",
+    "TranslatedLayer",
+    "enable_to_static",
+    "explain",
+    "ignore_module",
+    "load",
+    "not_to_static",
+    "save",
+    "stats",
+    "to_static",
+]
+
+__getattr__ = module_getattr(__name__)
