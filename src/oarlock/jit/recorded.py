@@ -130,13 +130,15 @@ def record_for_export(target: Any, input_spec: Sequence[Any] | None) -> Recorded
             block = pruned(frame.block, [capture.operand(tensor) for tensor in _outputs(result)])
         used = block.uses()
         imports = [found for found in frame.imports.values() if used[found.argument]]
+        shared = {id(stand_in): cell for cell, stand_in in capture.stand_ins.values()}
+        weights = [shared.get(id(found.tensor), found.tensor) for found in imports]
     finally:
         capture.abandon()
         capture.close()
     return Recorded(
         Block(block.arguments[: len(specs)] + [found.argument for found in imports], block.ops, block.results),
         specs,
-        [found.tensor for found in imports],
+        weights,
     )
 
 
