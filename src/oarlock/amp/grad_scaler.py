@@ -12,6 +12,7 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradient_of, set_gradient
 from oarlock.core.autodiff.walk import with_presence
 from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.devices import unplaced
 from oarlock.core.graph import FusedUpdate
 from oarlock.core.mutation import store
 from oarlock.core.state import call_user, effect, grad_mode, observe
@@ -64,7 +65,7 @@ class GradScaler:
         self._enable, self._use_dynamic_loss_scaling = enable, use_dynamic_loss_scaling
         self._init_loss_scaling = init_loss_scaling
         self._configure(**dict(zip(_OPTIONS, (incr_ratio, decr_ratio, incr_every_n_steps, decr_every_n_nan_or_inf))))
-        self._scale, self._found_inf = wrap(np.array([init_loss_scaling], np.float32)), wrap(np.array(False))
+        self._scale, self._found_inf = wrap(unplaced(np.array([init_loss_scaling], np.float32))), wrap(np.array(False))
         self._incr_count, self._decr_count = wrap(np.array(0)), wrap(np.array(0))
         self._unscaled: set[int] = set()
         """The optimizers for which `unscale_` was called ahead of their step."""

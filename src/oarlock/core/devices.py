@@ -36,6 +36,16 @@ class DeviceArray:
     def size(self) -> int:
         return self.data.size
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def item(self) -> Any:
+        return on_host(self).item()
+
+    def __bool__(self) -> bool:
+        return bool(on_host(self))
+
     def copy(self, order: str = "K") -> DeviceArray:
         """The back end makes the actual copy, if it is about to overwrite either."""
         twin = DeviceArray(self.data, self.device, self.is_placed)
@@ -51,6 +61,11 @@ def on_host(value: Any) -> Any:
     if type(value) is not DeviceArray:
         return value
     return value.data if type(value.data) is np.ndarray else np.array(value.data)
+
+
+def unplaced(array: Any) -> Any:
+    """The value for an array of the library's own, which follows the tensors that it meets."""
+    return DeviceArray(array, settings.device, is_placed=False) if settings.uses_devices else array
 
 
 def device_of(value: Any) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.devices import DeviceArray, on_host
+from oarlock.core.devices import DeviceArray
 from oarlock.core.errors import GraphBreak
 from oarlock.core.recording import Recording, inward
 from oarlock.core.state import local
@@ -179,7 +179,7 @@ class Number(Placeholder):
 
     def value(self) -> Any:
         if isinstance(self.tensor._value, np.ndarray | DeviceArray):
-            return on_host(self.tensor._value).item()
+            return self.tensor._value.item()
         if self.from_sizes is not None:
             return self.from_sizes()
         return self.tensor._array("needs a number that depends on a tensor condition or an unknown size").item()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import faulthandler
 import os
 import sys
 import time
@@ -21,15 +22,21 @@ from oarlock.core.tensor import Array
 from oarlock.distributed.launcher import MISSING_EXTRA, THREADS_VARIABLE, usable_cores
 
 _EXITED = "has exited"
+_MOST_SECONDS_TO_JOIN = 600
+_STANDARD_ERROR = 2
 _SECONDS_TO_FORWARD_OUTPUT = 0.2
 """An abort makes `mpiexec` drop the output that it has not read yet."""
 
 
 def _load_mpi() -> Any:
+    # Importing it waits for every rank, even for one that has exited without joining.
+    faulthandler.dump_traceback_later(_MOST_SECONDS_TO_JOIN, exit=True, file=_STANDARD_ERROR)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # mpi4py raises the latter if it finds no MPI library
         raise ImportError(MISSING_EXTRA) from error
+    finally:
+        faulthandler.cancel_dump_traceback_later()
     return MPI
 
 
@@ -57,7 +64,7 @@ class Job:
 
     def _abort(self, *error: Any) -> None:
         try:
-            print(f"Rank {self.rank} of {self.size} failed:", file=sys.stderr)
+            sys.stderr.write(f"Rank {self.rank} of {self.size} failed:\n")
             self._report(*error)
             sys.stdout.flush()
             sys.stderr.flush()

@@ -13,6 +13,9 @@ THREADS_VARIABLE = "OMP_NUM_THREADS"
 
 _LOCAL_TRAFFIC = {"FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo", "UCX_TLS": "self,sm"}
 """Ranks on one machine talk through shared memory, so MPI need not listen on a network."""
+_HYDRA_ON_LOOPBACK = ("-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1")
+_SUPERVISOR = ("sh", "-c", '"$@" || { echo "A rank ended with status $?, so the job ends." >&2; kill $$; }', "rank")
+"""MPICH ends the job for a rank that dies of a signal, but not for one that fails before it has joined."""
 
 
 def usable_cores() -> set[int]:
@@ -23,9 +26,10 @@ def on_ranks(count: int, command: Sequence[str], environment: Mapping[str, str])
     """The command and environment that run `command` as `count` ranks, which share out the cores."""
     if count < 1:
         raise ValueError(f"the number of processes must be positive, not {count}")
-    beside_python = sysconfig.get_path("scripts")
-    mpiexec = shutil.which("mpiexec.gforker", path=beside_python) or shutil.which("mpiexec")
+    hydra = shutil.which("mpiexec.hydra", path=sysconfig.get_path("scripts"))  # the mpich wheel's
+    mpiexec = hydra or shutil.which("mpiexec")
     if mpiexec is None or importlib.util.find_spec("mpi4py") is None:
         raise ImportError(MISSING_EXTRA)
     threads = {THREADS_VARIABLE: str(max(len(usable_cores()) // count, 1))}
-    return [mpiexec, "-n", str(count), *command], {**_LOCAL_TRAFFIC, **threads, **environment}
+    options = [*(_HYDRA_ON_LOOPBACK if hydra else ()), "-n", str(count), *(_SUPERVISOR if os.name == "posix" else ())]
+    return [mpiexec, *options, *command], {**_LOCAL_TRAFFIC, **threads, **environment}

@@ -48,7 +48,7 @@ class _Averaging:
             numbers = [number for number in grads if presence.get(number) is not False]
             label = f"{len(numbers)} gradients, set {zlib.crc32(repr(numbers).encode()):08x}"
             for bucket in self._buckets(numbers):
-                parts = [P.zeros_of(self.parameters[n]._type) if grads[n] is None else grads[n] for n in bucket]
+                parts: Any = [P.zeros_of(self.parameters[n]._type) if grads[n] is None else grads[n] for n in bucket]
                 for number, mean in zip(bucket, average_over_ranks(*parts, label=label)):
                     set_gradient(self.parameters[number], with_presence(mean, presence.get(number)))
 

@@ -9,6 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from oarlock.core.devices import placed
+from oarlock.core.settings import settings
 from oarlock.core.state import effect
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.formats.atomic import write_files
@@ -72,7 +74,7 @@ def save(obj: Any, path: Any, protocol: int = 4, **configs: Any) -> None:
 def _tensor(array: Array, name: str | None) -> Tensor:
     if array.dtype == np.uint16:
         array = array.view(dtypes.bfloat16.numpy)
-    tensor: Any = wrap(np.require(array, requirements=["C", "A"]))
+    tensor: Any = wrap(placed(np.require(array, requirements=["C", "A"]), settings.device))
     if name is not None:
         tensor.name = name
     return tensor

@@ -7,6 +7,8 @@ import os
 from typing import Any
 
 from oarlock.core.conversion import as_tensor
+from oarlock.core.devices import placed
+from oarlock.core.settings import settings
 from oarlock.core.state import effect, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.models import PathLike, StoredModel, find_model, read_model, structured_names
@@ -53,7 +55,8 @@ class TranslatedLayer(Layer):
             array, key = model.weights[weight.name], (keys or {}).get(weight.name, f"param_{number}")
             trainable = weight.trainable and array.dtype.kind not in "biu"
             with unrecorded():
-                self._parameters[key] = Parameter.from_tensor(wrap(array), unique_name.generate(weight.name), trainable)
+                data = wrap(placed(array, settings.device))
+                self._parameters[key] = Parameter.from_tensor(data, unique_name.generate(weight.name), trainable)
             self._keys.append(key)
         self.eval()
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.devices import DeviceArray
+from oarlock.core.devices import unplaced
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.settings import settings
@@ -31,7 +31,7 @@ def from_array(array: Array) -> Tensor:
     """A tensor that takes over `array`, which nobody may change afterwards."""
     recording = local.state.recording
     if recording is None:
-        return wrap(DeviceArray(array, settings.device, is_placed=False) if settings.uses_devices else array)
+        return wrap(unplaced(array) if settings.uses_devices else array)
     return cast(Tensor, recording.apply(constant, (), {"value": array}))
 
 

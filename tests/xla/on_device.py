@@ -1,0 +1,181 @@
+"""Tests that `test_xla.py` runs in a process of their own, as XLA's threads and a later fork do not mix."""
+
+import copy
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import oarlock as paddle
+from oarlock import nn, static
+from oarlock.core import primitives as P
+from oarlock.core.control.branch import branch
+from oarlock.core.control.loop import carry
+from oarlock.core.graph import FusedUpdate, Graph
+from oarlock.core.recording import trace
+from oarlock.ir import TensorType
+from oarlock.ir.sizes import fresh_symbol
+from oarlock.nn import functional as F
+
+XLA = "xla:cpu"
+
+
+@pytest.fixture(autouse=True)
+def on_xla():
+    before = paddle.get_device()
+    paddle.set_device(XLA)
+    yield
+    paddle.set_device(before)
+
+
+def compiled(function, *types):
+    graph = Graph(trace(lambda *tensors: [function(*tensors)], types), "test")
+    return lambda *tensors: graph(tensors)[0]
+
+
+def test_new_tensors_live_on_the_default_device():
+    layer = nn.BatchNorm1D(2)
+    made = [paddle.to_tensor(1.0), paddle.ones([2]), paddle.randn([2]), paddle.arange(3) + 1, layer.weight, layer._mean]
+    made += [copy.deepcopy(layer).weight, pickle.loads(pickle.dumps(made[1])), paddle.nonzero(made[1])]
+    assert [tensor.device for tensor in made] == [XLA] * len(made) and paddle.get_device() == XLA
+    assert "Place(xla:cpu)" in repr(made[1]) and not made[1].is_cpu
+    paddle.device.synchronize()
+
+
+@pytest.mark.parametrize(("default", "other"), [("cpu", XLA), (XLA, "cpu")])
+def test_results_stay_with_their_operands(default, other):
+    paddle.set_device(default)
+    x = paddle.to_tensor([[1.0, 2.0], [3.0, 4.0]], place=other)
+    results = [x + 1, x.sum() * 2, paddle.tril(x), x[[1, 0]], F.dropout(x), paddle.ones_like(x), F.pad(x, [1] * 4)]
+    assert [tensor.device for tensor in results] == [other] * len(results)
+    x.set_value(np.eye(2, dtype="float32"))
+    x.fill_(2.0)[0] = 3
+    assert (x.device, x.tolist()) == (other, [[3, 3], [2, 2]])
+    with pytest.raises(ValueError, match="tensors on cpu and xla:cpu cannot be combined"):
+        x + paddle.ones([2])
+
+
+def test_gradients_cross_devices():
+    x = paddle.to_tensor([1.0, 2.0], place="cpu", stop_gradient=False)
+    (x.to(XLA) ** 2).cpu().sum().backward()
+    assert (x.grad.device, x.grad.tolist()) == ("cpu", [2, 4])
+
+
+def train(device, convert):
+    paddle.set_device("cpu")
+    paddle.seed(0)
+    layers = nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2), nn.MaxPool2D(3, 2, 1), nn.Dropout(), nn.Flatten(), nn.Linear(8, 3)
+    net = nn.Sequential(*layers).to(device)
+    optimizer = paddle.optimizer.Momentum(0.1, parameters=net.parameters())
+    x, y = paddle.randn([4, 1, 6, 6]).to(device), paddle.to_tensor([0, 1, 2, 0], place=device)
+
+    @convert
+    def step(x, y):
+        F.cross_entropy(net(x), y).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    for _ in range(3):
+        step(x, y)
+    return net.state_dict()
+
+
+@pytest.mark.parametrize("mode", ["eager", "to_static"])
+def test_training_matches_the_cpu_and_weights_stay_on_the_device(mode):
+    expected = train("cpu", lambda step: step)
+    for name, tensor in train(XLA, paddle.jit.to_static if mode == "to_static" else lambda step: step).items():
+        assert tensor.device == XLA and not isinstance(tensor._value.data, np.ndarray)
+        np.testing.assert_allclose(tensor.numpy(), expected[name].numpy(), rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+def test_a_static_program_runs_on_its_executors_device():
+    paddle.set_device("cpu")
+    main, startup = static.Program(), static.Program()
+    paddle.enable_static()
+    try:
+        with static.program_guard(main, startup):
+            weight = paddle.create_parameter([2], "float32", default_initializer=nn.initializer.Constant(1.0))
+            loss = (static.data("x", [None, 2], "float32") * weight).sum()
+            paddle.optimizer.SGD(0.5).minimize(loss)
+        executor = static.Executor(XLA)
+        executor.run(startup)
+        feeds = [{"x": np.ones((rows, 2), "float32")} for rows in (1, 2, 3)]
+        losses = [executor.run(main, feed, [loss], return_numpy=False)[0] for feed in feeds]
+    finally:
+        paddle.disable_static()
+    assert [(loss.device, float(loss)) for loss in losses] == [(XLA, 2), (XLA, 2), (XLA, -3)]
+
+
+def test_an_update_takes_its_inputs_memory_unless_another_tensor_holds_it():
+    double = FusedUpdate(lambda cells, others: [cells[0] * 2])
+    x = paddle.ones([4]) + 1
+    buffer = x._value.data
+    double([x], [])
+    assert buffer.is_deleted()
+    kept = x.clone()
+    double([x], [])
+    assert (kept.tolist(), x.tolist()) == ([4] * 4, [8] * 4)
+
+
+def test_a_failed_step_leaves_the_weights_as_they_were():
+    add_one_element = FusedUpdate(lambda cells, others: [cells[0] + cells[0][others[0]]])
+    x = paddle.arange(3.0, dtype="float32") + 1
+    with pytest.raises(IndexError, match="index 7 is out of range for an axis of size 3"):
+        add_one_element([x], [paddle.to_tensor([7])])
+    assert x.tolist() == [1, 2, 3]
+    add_one_element([x], [paddle.to_tensor([2])])
+    assert x.tolist() == [4, 5, 6]
+
+
+def test_a_check_fails_only_where_it_runs():
+    def total(x, count):
+        summed = lambda: carry(lambda i, s: i < count, lambda i, s: (i + 1, s + x[i]), [count * 0, x[0] * 0])[1]  # noqa: E731
+        return branch(count < 100, summed, lambda: x[0])
+
+    function = compiled(total, TensorType(paddle.float32, (3,)), TensorType(paddle.int64, ()))
+    x = paddle.to_tensor([1.0, 2.0, 4.0])
+    assert [float(function(x, paddle.to_tensor(count))) for count in (0, 3, 100)] == [0, 7, 1]
+    with pytest.raises(IndexError, match="index 3 is out of range"):
+        function(x, paddle.to_tensor(50))
+
+
+def test_a_loop_has_gradients():
+    def square_until_large(x):
+        return carry(lambda y: y < 100, lambda y: [y * y], [x])[0]
+
+    x = paddle.to_tensor(2.0, stop_gradient=False)
+    y = compiled(square_until_large, TensorType(paddle.float32, ()))(x)
+    y.backward()
+    assert (y.device, float(y), float(x.grad)) == (XLA, 2**8, 8 * 2**7)
+
+
+def test_sizes_may_vary_and_depend_on_data():
+    function = compiled(lambda x: paddle.sort(x[x > 0]) * 2, TensorType(paddle.float32, (fresh_symbol(),)))
+    for given, expected in [([3.0, -1.0, 1.0], [2, 6]), ([-1.0, -2.0], []), ([5.0, 4.0, 1.0], [2, 8, 10])]:
+        assert function(paddle.to_tensor(given)).tolist() == expected
+
+
+def test_sizes_that_do_not_fit_raise():
+    types = [TensorType(paddle.float32, (fresh_symbol(), fresh_symbol())) for _ in range(2)]
+    with pytest.raises(ValueError, match="multipl"):
+        compiled(P.matrix_product, *types)(paddle.ones([2, 3]), paddle.ones([4, 2]))
+
+
+def test_the_last_of_several_writers_wins():
+    x = paddle.scatter(paddle.zeros([3]), paddle.to_tensor([1, 1, 0, 1]), paddle.to_tensor([1.0, 2.0, 3.0, 4.0]))
+    assert x.tolist() == [3, 4, 0]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_loader_workers_stay_off_the_device():
+    class Squares(paddle.io.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return paddle.full([100], index) ** 2
+
+    batches = list(paddle.io.DataLoader(Squares(), batch_size=2, num_workers=1))
+    assert [(batch.device, batch[:, 0].tolist()) for batch in batches] == [(XLA, [0, 1]), (XLA, [4, 9])]
