@@ -19,6 +19,7 @@ from oarlock.core.autodiff.tape import Leaf, Node, next_number
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.dispatch import Op
+from oarlock.core.devices import on_host
 from oarlock.core.errors import GraphBreak, Restart
 from oarlock.core.recording import Frame, Recording, restore
 from oarlock.core.state import grad_mode, unrecorded
@@ -244,7 +245,7 @@ class Capture(Recording):
         if self.is_speculative or self.is_trying or not self.may_break:
             self.interrupt(GraphBreak(reason, "keep the value in a tensor"))
         self.forbid_replay(reason, "keep the value in a tensor")  # its data is at hand, so nothing needs to run
-        return tensor._value
+        return on_host(tensor._value)
 
     def interrupt(self, cause: GraphBreak) -> None:
         if not self.may_break:
