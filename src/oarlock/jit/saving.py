@@ -34,7 +34,7 @@ def exported(
     if input_spec is None and isinstance(layer, TranslatedLayer):
         input_spec = layer._input_spec()
     block, inputs, weights = record_for_export(layer, input_spec)
-    return export_model(block, [spec.name for spec in inputs], weights, speller=speller)
+    return export_model(block, [str(spec.name) for spec in inputs], weights, speller=speller)
 
 
 def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **configs: Any) -> None:
