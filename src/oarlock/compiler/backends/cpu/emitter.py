@@ -207,7 +207,9 @@ class Module:
 
     def __str__(self) -> str:
         bits = self.vector_bytes * 8
-        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" "probe-stack"="inline-asm" }}'
+        # No "probe-stack": LLVM's inline probe overwrites r11 when it shrink-wraps the prologue.
+        widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        attributes = f"attributes #0 = {{ nounwind {widths} }}"
         declared = [text for name, text in self.declarations.items() if name not in self.functions]
         return "\n".join([*map(str, self.functions.values()), *declared, attributes])
 
@@ -391,6 +393,9 @@ class Function:
 
 def floor_divide(f: Function, a: Int, b: Int) -> Val:
     """Python's `//` on integers of any sign, scalar or vector. A zero divisor gives zero, and nothing traps."""
+    if isinstance(b, int) and b > 0:
+        a = f.integer(a)
+        return (a < 0).select(a - (b - 1), a).binary("sdiv", b)
     a, b = f.integer(a), f.integer(b)
     is_special = b.equals(0) | b.equals(-1)
     divisor = is_special.select(1, b)
