@@ -147,7 +147,7 @@ class XlaExecutable:
                 raise
         # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
         held = {id(value.data): value for value in values if device_of(value) == self.device}
-        return [held.get(id(r)) or held.setdefault(id(r), DeviceArray(r, self.device)) for r in results]
+        return [held.setdefault(id(r), DeviceArray(r, self.device)) for r in results]
 
     def _buffer(self, value: Any) -> Any:
         """A value's data as XLA takes it. A scalar from the host travels with the call; the rest is uploaded once."""
