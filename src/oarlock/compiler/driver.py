@@ -15,6 +15,7 @@ from oarlock.compiler.passes.fuse import fuse
 from oarlock.compiler.passes.layout import lay_out
 from oarlock.compiler.passes.parallelize import parallelize
 from oarlock.compiler.passes.plan_memory import plan_memory
+from oarlock.compiler.passes.restructure import restructure
 from oarlock.compiler.passes.simplify import simplify
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Executable
@@ -27,6 +28,7 @@ BLOCK_PASSES = [
     Pass("common subexpressions", merge_duplicates),
     Pass("simplify", simplify),
     Pass("dead code", remove_dead_code),
+    Pass("restructure", lambda block: remove_dead_code(restructure(block))),
 ]
 
 

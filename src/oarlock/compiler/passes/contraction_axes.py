@@ -10,9 +10,13 @@ from oarlock.core import primitives as P
 from oarlock.ir import Dim, Operation, sizes
 
 Axes = tuple[Axis, ...]
+FEW_ROWS = 32
+"""With no more rows than this, rearranging the right operand costs about as much as multiplying by it."""
 _DEPTH_PER_SPLIT = 384
 _MOST_SPLITS = 8
 _SMALL_RESULT = 1 << 15
+_WIDE_RESULT = 256
+"""So many columns can be shared out instead."""
 
 
 def classify_axes(op: Operation, x: View, y: View) -> tuple[View, View, Axes, Axes, Axis, Axes]:
@@ -57,6 +61,10 @@ def _merged(axes: Iterable[Axis]) -> Axes:
 def depth_splits(batch: Axes, rows: Axes, column: Axis, depth: Axes) -> int:
     """A small result with a long sum, such as a weight's gradient, can only be shared out along the sum."""
     results, length = (estimate(sizes.product(a.size for a in axes)) for axes in ((*batch, *rows, column), depth))
-    if results > _SMALL_RESULT or results * length < 1 << 20:
+    if (
+        results > _SMALL_RESULT
+        or results * length < 1 << 20
+        or estimate(column.size) >= _WIDE_RESULT > estimate(sizes.product(a.size for a in rows))
+    ):
         return 1
     return 1 << max(0, min(_MOST_SPLITS, length // _DEPTH_PER_SPLIT).bit_length() - 1)

@@ -11,10 +11,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, estimate, loop_sizes
+from oarlock.compiler.schedule.memory import Buffer, estimate, loop_sizes, reordering
 from oarlock.ir import OpDef, sizes
 
 _MOST_NODES = 128
@@ -24,11 +25,13 @@ _MOST_REPEATED_OPS = 6
 
 
 def fuse(schedule: S.Schedule) -> S.Schedule:
-    _fuse_body(schedule.body, {view.buffer for view in schedule.results}, schedule.overwritten)
+    _fuse_body(schedule.body, {view.buffer for view in schedule.results}, schedule.overwritten, is_outermost=True)
     return schedule
 
 
-def _fuse_body(body: S.Body, results: set[Buffer], overwritten: Mapping[Buffer, Buffer]) -> None:
+def _fuse_body(
+    body: S.Body, results: set[Buffer], overwritten: Mapping[Buffer, Buffer], *, is_outermost: bool = False
+) -> None:
     for step in body.steps:
         for inner in step.bodies():
             _fuse_body(
@@ -36,7 +39,8 @@ def _fuse_body(body: S.Body, results: set[Buffer], overwritten: Mapping[Buffer, 
             )
     writers = Counter(buffer for step in body.steps for buffer in step.writes())
     written_once = {buffer for buffer, count in writers.items() if count == 1}
-    body.steps = _rise(_sink(body.steps, results, written_once), written_once, overwritten)
+    steps = _sink(body.steps, results, written_once)
+    body.steps = _rise(_hoist_scalars(steps, written_once) if is_outermost else steps, written_once, overwritten)
     needed = results | {buffer for step in body.steps for buffer in step.reads()}
     for step in body.steps:
         if loops := _loops_of(step):
@@ -92,6 +96,57 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
     return merged if loop_sizes(merged.boundaries(), merged.count) is not None else None
 
 
+def _merged_reordered(producer: S.Map, reader: S.Map) -> S.Map | None:
+    """Merges although the reader visits the producer's elements in another order, by producing them in that one."""
+    (store,) = producer.stores
+    accesses = {access for access in reader.loads() if access.buffer is store.access.buffer}
+    if len(accesses) != 1 or producer.checks or producer.count != reader.count:
+        return None
+    (access,) = accesses
+    walk = (
+        None
+        if access.offset != 0 or access.lookup
+        else reordering(access.pattern, producer.boundaries(), producer.count)
+    )
+    if walk is None:
+        return None
+
+    def reordered(source: S.Access) -> S.Access:
+        lookup = source.lookup and source.lookup._replace(index=reordered(source.lookup.index))
+        return source._replace(pattern=walk(source.pattern), lookup=lookup)
+
+    def rebuilt(step: S.Map, detail_of: Callable[[S.Node], Any]) -> S.Map:
+        copies: dict[S.Node, S.Node] = {}
+        for node in step.nodes():
+            copies[node] = S.Node(node.op, node.dtype, tuple(copies[part] for part in node.inputs), detail_of(node))
+        stores = [own._replace(node=copies[own.node]) for own in step.stores]
+        return dataclasses.replace(step, stores=stores, checks=[copies[node] for node in step.checks])
+
+    def in_readers_order(node: S.Node) -> Any:
+        if node.op is S.INDEX:
+            return node.detail[0], walk(node.detail[1])
+        return reordered(node.detail) if node.op is S.LOAD else node.detail
+
+    in_order = rebuilt(
+        reader, lambda node: store.access if node.op is S.LOAD and node.detail == access else node.detail
+    )
+    return _merged(rebuilt(producer, in_readers_order), in_order, keep_stores=False)
+
+
+def _hoist_scalars(steps: Sequence[S.Step], written_once: set[Buffer]) -> list[S.Step]:
+    """Computes scalars, such as a step size, as early as can be, so that they hold back no step that could rise."""
+    followers: dict[int, list[S.Step]] = defaultdict(list)
+    written_at: dict[Buffer, int] = {}
+    barrier = -1
+    for position, step in enumerate(steps):
+        if isinstance(step, S.Map) and step.count == 1 and not step.checks and written_once.issuperset(step.writes()):
+            position = max([barrier, *(written_at.get(buffer, -1) for buffer in step.reads())])
+        followers[position].append(step)
+        written_at.update(dict.fromkeys(step.writes(), position))
+        barrier = position if step.is_barrier else barrier
+    return [step for position in sorted(followers) for step in followers[position]]
+
+
 def _key(node: S.Node, inputs: tuple[S.Node, ...]) -> tuple[object, ...]:
     return node.op, node.dtype, inputs, node.detail
 
@@ -134,7 +189,9 @@ def _sink(original: Sequence[S.Step], results: set[Buffer], written_once: set[Bu
 
             def into(home: int, keep: bool, step: S.Map = step, limit: int = limit) -> S.Map | None:
                 reader = steps[home]
-                return _merged(step, reader, keep_stores=keep) if isinstance(reader, S.Map) and home < limit else None
+                if not isinstance(reader, S.Map) or home >= limit:
+                    return None
+                return _merged(step, reader, keep_stores=keep) or (None if keep else _merged_reordered(step, reader))
 
             merges = [into(home, False) for home in later] if buffer in cheap and buffer not in results else [None]
             if None in merges:

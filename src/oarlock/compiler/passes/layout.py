@@ -7,12 +7,13 @@ although its shapes say NCHW.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.passes.contraction_axes import classify_axes, depth_splits
+from oarlock.compiler.passes.contraction_axes import FEW_ROWS, classify_axes, depth_splits
 from oarlock.compiler.passes.decompose import does_arithmetic
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Argument, Buffer, Constant, View, coalesce, dense_view
@@ -94,6 +95,8 @@ class _Lowering:
         self.views: dict[Value, View] = {}
         self.last_use: dict[Value, int] = {}
         self.slices: dict[Buffer, list[Value]] = {}
+        self.transposed_uses: Counter[View] = Counter()
+        self.transposed: dict[View, View] = {}
         self.position = 0
         self.location: Location | None = None
 
@@ -262,6 +265,12 @@ class _Lowering:
     def contraction(self, op: Operation, x: View, y: View) -> View:
         dtype, shape = op.result.type.dtype, op.result.type.shape
         left, right, batch, rows, column, depth = classify_axes(op, self.in_memory(x), self.in_memory(y))
+        if column.right not in (0, 1) and sizes.is_nonnegative(FEW_ROWS - sizes.product(axis.size for axis in rows)):
+            self.transposed_uses[y] += 1
+            if op.definition is P.matrix_product and right == y and self.transposed_uses[y] > 1:  # as in a recurrence
+                if y not in self.transposed:
+                    self.transposed[y] = self.copy(y)
+                left, right, batch, rows, column, depth = classify_axes(op, self.in_memory(x), self.transposed[y])
         splits = depth_splits(batch, rows, column, depth)
         if any(axis.size == 0 for axis in depth) or op.result.type.numel == 0:
             return _constant_view(np.zeros((), dtype.numpy)).broadcast(shape)

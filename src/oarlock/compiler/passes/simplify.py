@@ -99,6 +99,18 @@ def settle_logic(op: Operation, rewriter: Rewriter) -> Value | None:
     return None
 
 
+@simplify.rewrite(P.overlap_add)
+def interleave_tiles(op: Operation, rewriter: Rewriter) -> Value | None:
+    """Windows that tile their source exactly have nothing to add up."""
+    (x,), rank = op.operands, len(op.attrs["spatial"])
+    counts, window = x.type.shape[1 : 1 + rank], x.type.shape[1 + rank : -1]
+    covered = tuple(count * size for count, size in zip(counts, window))
+    if window != op.attrs["strides"] or set(op.attrs["dilations"]) != {1} or covered != op.attrs["spatial"]:
+        return None
+    perm = (0, *(axis + 1 + part * rank for axis in range(rank) for part in (0, 1)), x.type.ndim - 1)
+    return rewriter.emit(P.reshape, rewriter.emit(P.transpose, x, perm=perm), shape=op.result.type.shape)
+
+
 @simplify.rewrite(P.matrix_product)
 def unroll_thin_product(op: Operation, rewriter: Rewriter) -> Value | None:
     """A product with a vector reuses nothing, so it does better as a loop that fuses. The sum's order changes."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.ir import Dim, DType, Shape, sizes
@@ -163,3 +163,29 @@ def loop_sizes(cuts: Iterable[Dim], total: Dim) -> Shape | None:
     chain = [1, *sorted(inner, key=depth.__getitem__), total]
     found: Any = [sizes.exact_quotient(outer, inner) for inner, outer in itertools.pairwise(chain)]
     return None if None in found else tuple(reversed(found))
+
+
+def reordering(visit: Pattern, cuts: Iterable[Dim], total: Dim) -> Callable[[Pattern], Pattern] | None:
+    """Given that `visit` reaches each of `total` iterations once, a function that puts their patterns in that order.
+
+    `cuts` are the boundaries of those patterns. None if it does not reach each once, or the loops do not nest.
+    """
+    axes = sorted(range(len(visit)), key=lambda axis: -estimate(visit[axis][1]))
+    in_order = tuple(visit[axis] for axis in axes)
+    loops = loop_sizes({*cuts, *boundaries(in_order)}, total)
+    if loops is None or coalesce(in_order) != ((total, 1),):
+        return None
+    rest, parts = list(range(len(loops))), {}
+    for axis in axes:
+        count = next(
+            (n for n in range(len(rest) + 1) if sizes.product(loops[k] for k in rest[:n]) == visit[axis][0]), 0
+        )
+        parts[axis], rest = rest[:count], rest[count:]
+    order = [loop for axis in range(len(visit)) for loop in parts[axis]]
+
+    def walk(pattern: Pattern) -> Pattern:
+        strides = strides_on(pattern, loops)
+        assert strides is not None
+        return coalesce((loops[loop], strides[loop]) for loop in order)
+
+    return None if rest else walk

@@ -17,6 +17,7 @@ from oarlock.compiler.backends.cpu import operations
 from oarlock.compiler.backends.cpu.emitter import Function, Int, Type, Val, dot, unravel
 from oarlock.compiler.backends.cpu.kernel import Arguments, Context, Expression, Place, Pointer, Term
 from oarlock.compiler.backends.cpu.target import Target
+from oarlock.compiler.passes.contraction_axes import FEW_ROWS
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import estimate
 from oarlock.ir import Dim, DType, sizes
@@ -44,6 +45,8 @@ class Blocking(NamedTuple):
     depth: int
     batches: int
     """In a chunk."""
+    packs: bool
+    """False if the right operand is read where it lies."""
 
     @property
     def width(self) -> int:
@@ -131,8 +134,15 @@ def _blocking(step: S.Contraction, target: Target) -> Blocking:
             panels = _evenly(all_panels, panels - 1)
         else:
             break
+    is_dense = step.column.right == 1 and len(step.depth) <= 1
+    is_compact = is_dense and all(
+        isinstance(a.right, int) and 0 < a.right * itemsize <= panel_bytes for a in step.depth
+    )
+    packs = not (is_dense and rows <= FEW_ROWS) and not (
+        is_compact and columns % lanes == 0 and tiles * tile_rows <= _ROWS_PER_PACKING
+    )
     batches = _evenly(batch, max(1, _WORK_PER_CHUNK // (rows * columns * depth)))
-    return Blocking(lanes, tile_rows, tile_vectors, tiles, panels, block, batches)
+    return Blocking(lanes, tile_rows, tile_vectors, tiles, panels, block, batches, packs)
 
 
 class _Emitter(Context):
@@ -149,7 +159,7 @@ class _Emitter(Context):
         self.row_bytes = blocking.width * self.itemsize
         self.panel_bytes = (blocking.depth + blocking.lanes) * self.row_bytes  # transposing writes whole squares
         self.tile_bytes = blocking.tile_rows * blocking.panels * self.row_bytes
-        self.packed = f.scratch(blocking.panels * self.panel_bytes)
+        self.packed = f.scratch(blocking.panels * self.panel_bytes * blocking.packs)
         self.sums = f.scratch(self.tile_bytes * (1 if self.is_one_block else blocking.tiles))
         self.offsets = f.scratch(8 * blocking.depth)
 
@@ -193,7 +203,8 @@ class _Emitter(Context):
                 else f.count(start, f.maximum(stop, start + 1), blocking.depth) as first
             ):
                 length = f.minimum(blocking.depth, stop - first)
-                self._pack(right, first, length)
+                if blocking.packs:
+                    self._pack(right, first, length)
                 if len(kernel.depth) > 1:
                     with f.count(0, length) as k:
                         f.set_word(self.offsets, k, self._offset(first + k, kernel.depth, "left") * self.itemsize)
@@ -202,7 +213,7 @@ class _Emitter(Context):
                 )
                 with f.count(0, (self.row_count + blocking.tile_rows - 1) // blocking.tile_rows) as tile:
                     sums = self.sums + (0 if self.is_one_block else tile * self.tile_bytes)
-                    self._multiply_tile(left, tile, sums, first, length, is_first)
+                    self._multiply_tile(left, right, tile, sums, first, length, is_first)
                     with f.when(is_last):
                         self._finish_tile(out, tile, sums)
 
@@ -271,9 +282,27 @@ class _Emitter(Context):
                     f.store(target + (k + number) * self.row_bytes, row)
                 done.value = k + count
 
+    def _panel_reader(self, right: Int, first: Int, panel: Int) -> Callable[[Int], list[Val]]:
+        """A function that loads the right operand's vectors at one depth of a panel."""
+        blocking = self.blocking
+        columns = range(0, blocking.width, blocking.lanes)
+        masks: list[Val | None] = [None] * len(columns)
+        if blocking.packs:
+            start, step = self.packed + panel * self.panel_bytes, self.row_bytes
+        else:
+            step = self._offset(1, self.kernel.depth, "right") * self.itemsize
+            start = right + (self.first_column + panel * blocking.width) * self.itemsize + first * step
+            masks = [self._mask(self._valid_columns(panel * blocking.width + column)) for column in columns]
+        return lambda k: [
+            self.f.load(start + k * step + column * self.itemsize, self.vector, mask)
+            for column, mask in zip(columns, masks)
+        ]
+
     # The register tile
 
-    def _multiply_tile(self, left: Int, tile: Int, sums: Int, first: Int, length: Int, is_first: Val | bool) -> None:
+    def _multiply_tile(
+        self, left: Int, right: Int, tile: Int, sums: Int, first: Int, length: Int, is_first: Val | bool
+    ) -> None:
         f, kernel, blocking = self.f, self.kernel, self.blocking
         rows = [self.first_row + tile * blocking.tile_rows + number for number in range(blocking.tile_rows)]
         if not isinstance(self.rows, int) or self.rows % blocking.tile_rows:
@@ -296,9 +325,9 @@ class _Emitter(Context):
                 with f.when(~is_first):
                     for total, home in pairs:
                         total.value = f.load(base + home, self.vector)
+            vectors_at = self._panel_reader(right, first, panel)
             with f.count(0, length) as k:
-                packed = self.packed + panel * self.panel_bytes + k * self.row_bytes
-                vectors = [f.load(packed + n * vector_bytes, self.vector) for n in range(blocking.tile_vectors)]
+                vectors = vectors_at(k)
                 along = (
                     f.word(self.offsets, k)
                     if len(kernel.depth) > 1

@@ -1,0 +1,65 @@
+"""Rewrites of whole gradient patterns, which only make sense once `simplify` has settled."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oarlock.compiler.passes.fold import splat_of
+from oarlock.core import primitives as P
+from oarlock.core.primitives.rules import replaced
+from oarlock.ir import Operation, Rewriter, RuleSet, Value, sizes
+
+_SPARSE_FROM = 4
+"""How many times more rows a table must have than are looked up, for its gradient to count as sparse."""
+_NARROWEST_ROW = 16
+
+restructure = RuleSet()
+
+
+@restructure.rewrite(P.scatter)
+def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
+    """An embedding's gradient is mostly zeros. Looking its rows up in a small table spares its reader a large one."""
+    base, index, updates = op.operands
+    if splat_of(base) != 0 or not op.attrs["accumulate"] or op.attrs["axis"] or sizes.symbols_of(updates.type):
+        return None
+    rows, count = base.type.shape[0], index.type.shape[0]
+    if not isinstance(rows, int) or not 0 < count * _SPARSE_FROM <= rows or updates.type.numel < count * _NARROWEST_ROW:
+        return None
+
+    def filled(number: int, like: Value, shape: tuple[int, ...]) -> Value:
+        scalar = rewriter.emit(P.constant, value=np.array(number, like.type.dtype.numpy))
+        return rewriter.emit(P.broadcast, scalar, shape=shape)
+
+    order = rewriter.emit(P.iota, size=count)
+    homes = rewriter.emit(P.scatter, filled(count, index, (rows,)), index, order, axis=0, accumulate=False)
+    compact = filled(0, base, replaced(base.type.shape, 0, count + 1))  # its last row stays zero
+    compact = rewriter.emit(P.scatter, compact, rewriter.emit(P.gather, homes, index, axis=0), updates, **op.attrs)
+    return rewriter.emit(P.gather, compact, homes, axis=0)
+
+
+@restructure.rewrite(P.add)
+def merge_summed_products(op: Operation, rewriter: Rewriter) -> Value | None:
+    """`a @ b + c @ d` is `[a c] @ [b; d]`: a weight that every step of a recurrence uses gets one long product.
+
+    It pays while copying the operands is cheaper than writing and adding the results. The sum's order changes.
+    """
+    products = [value.produced_by(P.matrix_product) for value in op.operands]
+    first, second = products
+    if first is None or second is None or first is second or not all(map(rewriter.has_one_use, op.operands)):
+        return None
+    type_ = op.result.type
+    if type_.ndim != 2 or first.result.type != type_ or second.result.type != type_ or first.symbols():
+        return None
+    depths = [product.operands[0].type.shape[1] for product in (first, second)]
+    if sizes.symbols_of(tuple(depths)) or 2 * min(depths) * sum(type_.shape) > type_.numel:
+        return None
+
+    def joined(side: int) -> Value:
+        axis, parts = 1 - side, []
+        for product in (first, second):
+            operand = product.operands[side]
+            earlier = operand.produced_by(P.concatenate)
+            parts += earlier.operands if earlier and earlier.attrs["axis"] == axis else [operand]
+        return rewriter.emit(P.concatenate, *parts, axis=axis)
+
+    return rewriter.emit(P.matrix_product, joined(0), joined(1))
