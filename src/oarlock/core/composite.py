@@ -78,7 +78,7 @@ class Composite(Op):
                 results = [wrap(result._current()) for result in self._results(operands, attrs)]
             values, types = [t._current() for t in operands], [t._type for t in operands]
             if node := self.attach(operands, values, attrs, types, results, [result._type for result in results]):
-                node.location = recording and recording.where()
+                node.location = recording.where() if recording else None
         return results[0] if self.result_count == 1 else tuple(results)
 
     def _results(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:

@@ -24,7 +24,7 @@ class _Pick(NamedTuple):
 
     axis: int
     rank: int
-    index: Tensor
+    tensor: Tensor
 
 
 def _is_dynamic(item: Any) -> bool:
@@ -205,7 +205,7 @@ def set_item(x: Tensor, index: Any, value: Any, *, accumulate: bool = False) -> 
     if not picks:
         new = _fitted(new, shape)
         modify(x, steps, (lambda part: part + new) if accumulate else (lambda part: new))
-    elif len(picks) == 1 and _is_mask(picks[0].index) and new._type.numel == 1 and not accumulate:
+    elif len(picks) == 1 and _is_mask(picks[0].tensor) and new._type.numel == 1 and not accumulate:
         axis, rank, mask = picks[0]
         for a, b in zip(mask._type.shape, shape[axis:]):
             expect_equal(a, b, f"a mask of shape {mask.shape} does not match a tensor of shape {x.shape}", IndexError)

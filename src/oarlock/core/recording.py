@@ -86,7 +86,7 @@ class Recording:
         """This call's value of each symbol that has one."""
         self.decisions: dict[tuple[Size, str], bool] = outer.decisions if outer else {}
         """What the recording assumed from the hints: (size, "==" or ">=") compared with zero."""
-        self.trusts_sizes = outer.trusts_sizes if outer else False
+        self.trusts_sizes: bool = outer.trusts_sizes if outer else False
         """Sizes were checked when these operations were first recorded."""
         self.location: Location | None = None
         """Stands in for the user's line while the library derives operations from earlier ones."""

@@ -89,7 +89,9 @@ def as_shape(shape: Any) -> tuple[Any, ...]:
     if isinstance(shape, Tensor) and shape.ndim:
         return tuple(as_size(shape[position]) for position in range(len(shape)))
     return (
-        tuple(map(as_size, shape)) if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) else (as_size(shape),)
+        tuple(map(as_size, shape))
+        if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) != 0
+        else (as_size(shape),)
     )
 
 

@@ -63,7 +63,7 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
     written = set(first.writes())
     passed = {store.access.buffer: store.node for store in first.stores if first.is_plain(store)}
     indices = [
-        access.lookup.index.buffer for access in (*second.loads(), *(s.access for s in second.stores)) if access.lookup
+        access.lookup.source.buffer for access in (*second.loads(), *(s.access for s in second.stores)) if access.lookup
     ]
     if not written.isdisjoint([*indices, *second.writes()]):
         return None
@@ -112,7 +112,7 @@ def _merged_reordered(producer: S.Map, reader: S.Map) -> S.Map | None:
         return None
 
     def reordered(source: S.Access) -> S.Access:
-        lookup = source.lookup and source.lookup._replace(index=reordered(source.lookup.index))
+        lookup = source.lookup and source.lookup._replace(source=reordered(source.lookup.source))
         return source._replace(pattern=walk(source.pattern), lookup=lookup)
 
     def rebuilt(step: S.Map, detail_of: Callable[[S.Node], Any]) -> S.Map:

@@ -206,7 +206,7 @@ class _BodyPlan:
         return (
             all(access.is_sequential(step.count) for access in step.loads() if access.buffer is old)
             and all(step.is_plain(store) for store in step.stores if store.access.buffer is new)
-            and not any(access.lookup and access.lookup.index.buffer is old for access in accesses)
+            and not any(access.lookup and access.lookup.source.buffer is old for access in accesses)
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from oarlock.compiler.passes.fold import splat_of
 from oarlock.core import primitives as P
 from oarlock.core.primitives.rules import replaced
-from oarlock.ir import Operation, Rewriter, RuleSet, Value, sizes
+from oarlock.ir import Operation, Rewriter, RuleSet, Shape, Value, sizes
 
 _SPARSE_FROM = 4
 """How many times more rows a table must have than are looked up, for its gradient to count as sparse."""
@@ -26,7 +26,7 @@ def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
     if not isinstance(rows, int) or not 0 < count * _SPARSE_FROM <= rows or updates.type.numel < count * _NARROWEST_ROW:
         return None
 
-    def filled(number: int, like: Value, shape: tuple[int, ...]) -> Value:
+    def filled(number: int, like: Value, shape: Shape) -> Value:
         scalar = rewriter.emit(P.constant, value=np.array(number, like.type.dtype.numpy))
         return rewriter.emit(P.broadcast, scalar, shape=shape)
 
@@ -55,7 +55,8 @@ def merge_summed_products(op: Operation, rewriter: Rewriter) -> Value | None:
         return None
 
     def joined(side: int) -> Value:
-        axis, parts = 1 - side, []
+        axis = 1 - side
+        parts: list[Value] = []
         for product in (first, second):
             operand = product.operands[side]
             earlier = operand.produced_by(P.concatenate)

@@ -22,7 +22,7 @@ def drop_identity(op: Operation, rewriter: Rewriter) -> Value | None:
 @simplify.rewrite(P.reshape, P.broadcast)
 def merge_repeated(op: Operation, rewriter: Rewriter) -> Value | None:
     inner = op.operands[0].produced_by(op.definition)
-    return inner and rewriter.emit(op.definition, inner.operands[0], **op.attrs)
+    return None if inner is None else rewriter.emit(op.definition, inner.operands[0], **op.attrs)
 
 
 @simplify.rewrite(P.transpose)
@@ -30,7 +30,11 @@ def merge_transposes(op: Operation, rewriter: Rewriter) -> Value | None:
     perm, inner = op.attrs["perm"], op.operands[0].produced_by(P.transpose)
     if perm == tuple(sorted(perm)):
         return op.operands[0]
-    return inner and rewriter.emit(P.transpose, inner.operands[0], perm=tuple(inner.attrs["perm"][i] for i in perm))
+    return (
+        None
+        if inner is None
+        else rewriter.emit(P.transpose, inner.operands[0], perm=tuple(inner.attrs["perm"][i] for i in perm))
+    )
 
 
 @simplify.rewrite(P.add)
@@ -81,7 +85,7 @@ def drop_unit_factor(op: Operation, rewriter: Rewriter) -> Value | None:
 @simplify.rewrite(P.negative, P.bitwise_not)
 def cancel_involution(op: Operation, rewriter: Rewriter) -> Value | None:
     inner = op.operands[0].produced_by(op.definition)
-    return inner and inner.operands[0]
+    return None if inner is None else inner.operands[0]
 
 
 @simplify.rewrite(P.where)

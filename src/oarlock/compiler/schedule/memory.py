@@ -134,7 +134,8 @@ def coalesce(axes: Iterable[tuple[Dim, Dim]]) -> Pattern:
 
 def strides_on(pattern: Pattern, shape: Sequence[Dim]) -> Shape | None:
     """The pattern's strides along axes that subdivide it, or None if these do not."""
-    rest, strides = list(pattern), []
+    rest = list(pattern)
+    strides: list[Dim] = []
     for size in reversed(shape):
         if size == 1:
             strides.append(0)

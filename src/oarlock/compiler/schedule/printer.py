@@ -59,7 +59,7 @@ class _Printer:
             )
         if isinstance(item, S.Access):
             walk = " ".join(f"{size}:{stride}" for size, stride in item.pattern)
-            lookup = f" by {self.item(item.lookup.index)}" if item.lookup else ""
+            lookup = f" by {self.item(item.lookup.source)}" if item.lookup else ""
             return f"{self.item(item.buffer)}<{walk}>" + (f"+{item.offset}" if item.offset else "") + lookup
         if isinstance(item, S.Output):
             return f"out {self.item(item.target)}"

@@ -26,13 +26,13 @@ class Access(NamedTuple):
         return is_whole and self.pattern == coalesce([(count, 1)])
 
     def with_indices(self) -> tuple[Access, ...]:
-        return (self,) if self.lookup is None else (self, self.lookup.index)
+        return (self,) if self.lookup is None else (self, self.lookup.source)
 
 
 class Lookup(NamedTuple):
     """Adds `stride` times an index that is read from memory, and clamped below `limit`, to an address."""
 
-    index: Access
+    source: Access
     stride: Dim
     limit: Dim
 
@@ -131,7 +131,7 @@ class Map(Step):
     def reads(self) -> Iterator[Buffer]:
         for access in self.loads():
             yield from (part.buffer for part in access.with_indices())
-        yield from (store.access.lookup.index.buffer for store in self.stores if store.access.lookup)
+        yield from (store.access.lookup.source.buffer for store in self.stores if store.access.lookup)
 
     def writes(self) -> Iterator[Buffer]:
         return (store.access.buffer for store in self.stores)

@@ -191,7 +191,7 @@ class _Phase(NamedTuple):
     """
 
     offset: int
-    count: Dim
+    length: Dim
     last_tap: int
     taps: int
     tap_step: int
@@ -200,7 +200,7 @@ class _Phase(NamedTuple):
 
     @property
     def source_count(self) -> Dim:
-        return self.count + (self.taps - 1) * self.dilation
+        return self.length + (self.taps - 1) * self.dilation
 
 
 def _phases(size: Dim, window: int, stride: int, before: int, dilation: int) -> list[_Phase]:

@@ -327,7 +327,7 @@ def cast(x: Array, *, dtype: DType) -> Any:
     if x.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool_:
         x = x.real
     if dtype.is_integer and x.dtype.kind not in "biu":
-        wide = np.dtype(np.int64 if dtype is dtypes.int64 else np.int32)
+        wide: Any = np.int64 if dtype is dtypes.int64 else np.int32
         lowest, x = np.iinfo(wide).min, x.astype(np.float64)
         x = np.where(np.abs(x) < -float(lowest), x, lowest).astype(wide)
     elif dtypes.BY_NUMPY[x.dtype].is_half or dtype.is_half:

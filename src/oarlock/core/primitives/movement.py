@@ -131,7 +131,7 @@ def _gather_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
 def gather(x: Array, index: Array, *, axis: int) -> Array:
     """The slices of `x` at `index` along `axis`. Indices come from `checked_index`, so this cannot fail."""
     if not x.shape[axis]:
-        return np.zeros(replaced(x.shape, axis, len(index)), x.dtype)  # type: ignore[arg-type]
+        return np.zeros((*x.shape[:axis], len(index), *x.shape[axis + 1 :]), x.dtype)
     return np.take(x, index, axis, mode="clip")
 
 
@@ -146,7 +146,7 @@ def _scatter_type(x: TensorType, index: TensorType, updates: TensorType, *, axis
 
 def _write_at(x: Array, index: Array, updates: Array, *, axis: int, accumulate: bool) -> None:
     if x.size:
-        where = (*[slice(None)] * axis, np.clip(index, 0, x.shape[axis] - 1))
+        where: Any = (*[slice(None)] * axis, np.clip(index, 0, x.shape[axis] - 1))
         if accumulate:
             np.add.at(x, where, updates)
         else:

@@ -302,6 +302,9 @@ class Function:
         value = self.integer(value)
         if mask is None:
             self.do(f"store {value}, {self.pointer(address)}, align 1")
+        elif mask.name == self.first_lanes(1, mask.type.lanes).name:
+            # Given this mask on AVX-512, LLVM forgets a truncation of the value and writes past the element.
+            self.store(address, value.lane(0))
         else:
             self.call(
                 None,

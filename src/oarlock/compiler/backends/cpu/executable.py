@@ -104,7 +104,7 @@ def _stored_shape(view: View) -> tuple[Any, ...]:
 def _at_address(address: int, view: View, known: dict[str, int]) -> Any:
     """The array that a dense view is, in memory that the program owns."""
     shape, dtype = sizes.substitute(_stored_shape(view), known), view.buffer.dtype.numpy
-    memory = (ctypes.c_char * (sizes.product(shape) * dtype.itemsize)).from_address(address)  # type: ignore[operator]
+    memory: Any = (ctypes.c_char * (sizes.product(shape) * dtype.itemsize)).from_address(address)  # type: ignore[operator]
     return np.ndarray(shape, dtype, memory).transpose(P.inverse_permutation(view.order()))
 
 
@@ -200,7 +200,8 @@ class Variant:
 
     def _finish(self, status: int, workspace: runtime.Workspace) -> None:
         """Serve a program that has stopped for Python, until it finishes or fails."""
-        frame, pending = workspace.frame, []
+        frame = workspace.frame
+        pending: list[Any] = []
         while status != _FINISHED:
             culprit = frame[Register.CULPRIT]
             if status == _WRONG_ARRAY:

@@ -27,7 +27,7 @@ class Place(NamedTuple):
 
     argument: int
     pattern: Pattern
-    index: Place | None = None
+    index_place: Place | None = None
     index_stride: Dim = 0
     index_limit: Dim = 0
 
@@ -63,7 +63,7 @@ class Arguments(list[Any]):
 
     def place(self, access: S.Access) -> Place:
         place, lookup = Place(self.add(Pointer(access.buffer, access.offset)), access.pattern), access.lookup
-        return place if lookup is None else Place(*place[:2], self.place(lookup.index), lookup.stride, lookup.limit)
+        return place if lookup is None else Place(*place[:2], self.place(lookup.source), lookup.stride, lookup.limit)
 
     def expression(self, step: S.Map) -> Expression:
         numbers = {node: number for number, node in enumerate(step.nodes())}

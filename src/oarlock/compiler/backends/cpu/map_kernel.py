@@ -48,7 +48,7 @@ class _Emitter(Context):
         self.extents, self.last = self.sizes(kernel.loops), len(kernel.loops) - 1
         self.indices: list[Any] = [0] * len(kernel.loops)
         places = [term.detail for term in self.terms if isinstance(term.detail, Place)] + [w.place for w in self.writes]
-        places += [place.index for place in places if place.index]
+        places += [place.index_place for place in places if place.index_place]
         self.starts = {place: self.argument(place.argument) for place in places}
         self.strides = {place: self.sizes(self._strides_of(place)) for place in places}
         self.reductions = [write for write in self.writes if write.is_reduction]
@@ -72,7 +72,8 @@ class _Emitter(Context):
         sizes = {term.dtype.itemsize for term in self.terms if term.dtype is not dtypes.bool_}
         scatters = [write.place for write in self.writes if not write.is_reduction]
         may_collide = any(
-            self._strides_of(p)[-1] == 0 or (p.index and self._strides_of(p.index)[-1] != 0) for p in scatters
+            self._strides_of(p)[-1] == 0 or (p.index_place and self._strides_of(p.index_place)[-1] != 0)
+            for p in scatters
         )
         if self.kernel.is_serial or may_collide or max(sizes, default=1) > 8:
             return 1
@@ -194,8 +195,8 @@ class _Emitter(Context):
                 self.starts[place] + dot(self.indices, self.strides[place]), self.strides[place][-1], self.lanes
             )
         if term.op != S.LOAD:
-            return self._check(term, *operands, mask)
-        if place.index is not None and not (isinstance(place.index_limit, int) and place.index_limit):
+            return self._check(term, operands[0], operands[1], mask)
+        if place.index_place is not None and not (isinstance(place.index_limit, int) and place.index_limit):
             has_rows = (self.f.integer(self.size(place.index_limit)) > 0).splat(self.lanes)
             address = self._address(place, term.dtype.itemsize, mask)
             addresses = (
@@ -212,19 +213,19 @@ class _Emitter(Context):
         """The first lane's address, or a vector of addresses if the lanes look up different indices."""
         f, strides = self.f, self.strides[place]
         address: Val = self.starts[place] + dot(self.indices, strides) * itemsize
-        if place.index is None:
+        if place.index_place is None:
             return address
         highest, step = f.maximum(self.size(place.index_limit) - 1, 0), self.size(place.index_stride) * itemsize
-        where = self._address(place.index, 8, mask)
-        if self.lanes == 1 or self._strides_of(place.index)[-1] == 0:
+        where = self._address(place.index_place, 8, mask)
+        if self.lanes == 1 or self._strides_of(place.index_place)[-1] == 0:
             return address + f.load(where).intrinsic("umin", highest) * step  # type: ignore[no-any-return]
-        index = self.read(where, self.strides[place.index][-1], dtypes.int64, self.lanes, mask)
+        index = self.read(where, self.strides[place.index_place][-1], dtypes.int64, self.lanes, mask)
         offsets = index.intrinsic("umin", f.integer(highest).splat(self.lanes)) * f.integer(step).splat(self.lanes)
         return self.spread(address, strides[-1] * itemsize, self.lanes) + offsets  # type: ignore[no-any-return]
 
     def _put(self, write: Write, value: Val, mask: Val | None, *, combine: bool) -> None:
         dtype, stride, place = self._dtype(write), self.strides[write.place][-1], write.place
-        with self.f.when(self.size(place.index_limit) > 0) if place.index else contextlib.nullcontext():
+        with self.f.when(self.size(place.index_limit) > 0) if place.index_place else contextlib.nullcontext():
             address = self._address(place, dtype.itemsize, mask)
             if combine:
                 value = self._combined(write, self.read(address, stride, dtype, value.type.lanes, mask), value)

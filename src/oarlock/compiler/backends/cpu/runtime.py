@@ -84,7 +84,8 @@ class Workspace:
         self.words = np.zeros(Register.FIRST_FREE, np.int64)
         self.arena = aligned_bytes(0)
         self.slots = np.zeros(0, np.int64)
-        self.frame = memoryview(self.words)  # type: ignore[arg-type]
+        self.frame: Any = None
+        """The registers, as a memoryview, which is quicker to index than the array."""
         self.address = 0
         self.fits: dict[tuple[int, ...], bool] = {}
 
