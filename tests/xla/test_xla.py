@@ -15,8 +15,8 @@ from oarlock.compiler.backends.xla.discovery import is_installed
 TESTS = Path(__file__).parents[1]
 RUNS_ALL = os.environ.get("OARLOCK_TEST_XLA") == "all"
 SAMPLED_OPS = """
-    conv2d conv2d_transpose max_pool2d avg_pool2d layer_norm cross_entropy matmul cumsum flip gather put_along_axis
-    topk floor_divide pow cast fft
+    conv2d conv3d_transpose max_pool2d avg_pool2d layer_norm cross_entropy matmul cumsum flip gather put_along_axis
+    topk floor_divide pow cast fft roi_align
 """.split()  # noqa: SIM905
 SAMPLED_PROGRAMS = ["static_while_grad", "static_while_arrays"]
 

@@ -244,7 +244,11 @@ def _convolution(x: Any, weight: Any, **attrs: Any) -> Any:
 @_lowers(P.convolution_transposed)
 def _convolution_transposed(y: Any, weight: Any, *, spatial: tuple[int, ...], **attrs: Any) -> Any:
     shape = (len(y), *spatial, weight.shape[-2] * attrs["groups"])
-    return _transposed(lambda x: _convolution(x, weight, **attrs), shape, y)
+    if (2, 2) not in zip(weight.shape, attrs["strides"]):
+        return _transposed(lambda x: _convolution(x, weight, **attrs), shape, y)
+    # With such an axis and a padding of 1, XLA's simplifier can abort the process, so padding is a step of its own.
+    widths, unpadded = [(0, 0), *attrs["padding"], (0, 0)], attrs | {"padding": ((0, 0),) * len(spatial)}
+    return _transposed(lambda x: _convolution(jnp.pad(x, widths), weight, **unpadded), shape, y)
 
 
 @_lowers(P.convolution_weight)

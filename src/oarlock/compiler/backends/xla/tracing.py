@@ -14,10 +14,13 @@ from oarlock.compiler.passes.fold import splat_of
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
+from oarlock.core.dispatch import Kind
 from oarlock.core.primitives.creation import size_holds
 from oarlock.ir import Block, Operation, TensorType, Value
 from oarlock.ir.location import located
 from oarlock.ir.sizes import substitute
+
+_DISCONTINUOUS = (P.floor, P.round_even, P.equal, P.reduce_max, P.reduce_min)
 
 
 def _types(values: Sequence[Value]) -> list[Any]:
@@ -36,6 +39,25 @@ def is_traceable(op: Operation) -> bool:
         and all(map(is_traceable, region.ops))
         for region in op.regions
     )
+
+
+def _delicate_products(block: Block) -> set[Value]:
+    """The products that reach an operation for which the last bit can change everything.
+
+    XLA repeats work in several kernels, and fuses a product with a sum in only some of them. An index and its
+    interpolation weight, or a maximum and the search for it in backward, would then disagree.
+    """
+    feeding: set[Value] = set()
+    for op in reversed(block.ops):
+        passes_on = op.definition.kind in (Kind.ELEMENTWISE, Kind.VIEW, Kind.MOVEMENT)
+        if op.definition in _DISCONTINUOUS or (passes_on and not feeding.isdisjoint(op.results)):
+            feeding.update(value for value in op.operands if value.type.dtype.is_floating_point)
+    return {value for value in feeding if value.produced_by(P.multiply) or value.produced_by(P.divide)}
+
+
+def _rounded(product: Any) -> Any:
+    """The same numbers, behind a choice that keeps the next sum from absorbing the multiplication."""
+    return jnp.where(jnp.isnan(product), np.nan, product)
 
 
 class Failure(NamedTuple):
@@ -59,6 +81,7 @@ class Tracer:
 
     def run(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
         data = dict(zip(block.arguments, arguments, strict=True))
+        delicate = _delicate_products(block)
         for number, op in enumerate(block.ops):
             attrs = {key: substitute(item, self.sizes) for key, item in op.attrs.items()}
             if op.definition is P.require_size and not size_holds(attrs["size"], attrs["relation"]):
@@ -66,6 +89,7 @@ class Tracer:
                 unreached = {value for later in block.ops[number:] for value in later.results}
                 return [self._zeros(value) if value in unreached else data[value] for value in block.results]
             data.update(zip(op.results, self._results(op, [data[value] for value in op.operands], attrs), strict=True))
+            data.update((value, _rounded(data[value])) for value in op.results if value in delicate)
         return [data[value] for value in block.results]
 
     def _zeros(self, value: Value) -> Any:
