@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.core.autodiff.region_node import RegionNode
+from oarlock.core.autodiff.rules import Rules
 from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.autodiff.walk import pull_back, watched_by_backward
-from oarlock.core.dispatch import Kind, Op, Rules
+from oarlock.core.dispatch import Kind, Op
 from oarlock.core.evaluate import evaluate
 from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
@@ -169,7 +170,7 @@ def composite(
     """Define a composite from a pure function: tensors first, then hashable keyword-only attributes.
 
     Trailing operands may be None. It may not write to a tensor, draw random numbers or make a size that
-    depends on data. `vjp` (see `dispatch.Rules`) is optional, for speed or stability; a function that has one
+    depends on data. `vjp` (see `autodiff.rules.Rules`) is optional, for speed or stability; a function that has one
     must not branch on symbolic sizes. `traits` set attributes of `Composite` and `Op`.
     """
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.core import engine
+from oarlock.core import primitives as P
 from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, pack, unpack, with_absent_seeds
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
 from oarlock.core.autodiff.walk import pull_back
@@ -16,8 +17,9 @@ from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, TensorType, dtypes
+from oarlock.ir import Block, TensorType, dtypes, sizes
 from oarlock.ir.liveness import needed_ops, pruned
+from oarlock.ir.printer import print_stage
 
 
 class Graph:
@@ -81,9 +83,14 @@ class Graph:
                 self._derived[key] = make()
         return self._derived[key]
 
-    def _call_on_tape(self, tensors: Sequence[Tensor], tracked: tuple[bool, ...]) -> list[Tensor]:
+    def _linearized(self, tracked: tuple[bool, ...]) -> Linearization:
+        if settings.flags["FLAGS_print_ir"]:
+            print_stage(self.title, "capture, before autodiff", self.block)
         seeds = [Presence.CERTAIN if flag else Presence.ABSENT for flag in self.differentiable]
-        halves: Linearization = self._memo(tracked, lambda: linearize(self.block, tracked, seeds, final=True))
+        return linearize(self.block, tracked, seeds, final=True)
+
+    def _call_on_tape(self, tensors: Sequence[Tensor], tracked: tuple[bool, ...]) -> list[Tensor]:
+        halves: Linearization = self._derived.get(tracked) or self._memo(tracked, lambda: self._linearized(tracked))
         arrays = [tensor._value for tensor in tensors]
         outputs = self._compiled(tracked, halves.forward, {}, "forward")(arrays)
         every = arrays + outputs
@@ -103,12 +110,25 @@ class Graph:
 
         def gradient(*operands: Tensor) -> list[Tensor]:
             grads = unpack(operands[count:], seeds)
-            found = pull_back(lambda inputs: evaluate(self.block, inputs), operands[:count], wanted, grads)
+
+            def forward(inputs: list[Tensor]) -> list[Tensor]:
+                results = evaluate(self.block, inputs)
+                grads[:] = [None if g is None else P.reshape(g, shape=r._type.shape) for g, r in zip(grads, results)]
+                return results
+
+            found = pull_back(forward, operands[:count], wanted, grads)
             kinds.extend(map(Presence.of, found))
             return pack(found)
 
+        def seed_type(result: Any) -> Any:
+            """A size that the block's data decides gets a symbol of its own, which the seed's shape determines."""
+            known = sizes.symbols_of(tuple(value.type for value in self.block.arguments))
+            return result.with_shape(n if sizes.symbols_of(n) <= known else sizes.fresh_symbol() for n in result.shape)
+
         def make() -> tuple[Graph, list[Presence]]:
-            given = [value.type for value, kind in zip(self.block.results, seeds) if kind is Presence.CERTAIN]
+            given = [
+                seed_type(value.type) for value, kind in zip(self.block.results, seeds) if kind is Presence.CERTAIN
+            ]
             block = trace(gradient, [value.type for value in self.block.arguments] + given, trusts_sizes=True)
             return Graph(pruned(block), f"{self.title} gradient", on_compile=self.on_compile), kinds
 

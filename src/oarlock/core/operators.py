@@ -11,6 +11,7 @@ from oarlock.core import indexing
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, inexact, number_category, promote
 from oarlock.core.shapes import expect_equal
+from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 
@@ -108,8 +109,23 @@ def _rows(x: Tensor) -> Iterator[Tensor]:
     return (x[position] for position in range(len(x)))
 
 
+_ON_EQUAL_FLOATS = {add: P.add, subtract: P.subtract, multiply: P.multiply, divide: P.divide, less: P.less}
+"""What these operators come to when no promotion is needed."""
+_FLOATS = (dtypes.float32.numpy, dtypes.float64.numpy)
+
+
 def _operator(function: Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    direct = _ON_EQUAL_FLOATS.get(function)
+
     def method(self: Tensor, other: Any) -> Any:
+        state = local.state
+        if direct is not None and state.recording is None and type(self) is Tensor:  # the common case, made short
+            array, kind = self._value, type(other)
+            if type(array) is np.ndarray and array.dtype in _FLOATS:
+                if kind is float or kind is int:
+                    other, kind = P.scalar(other, dtypes.BY_NUMPY[array.dtype]), Tensor
+                if kind is Tensor and type(other._value) is np.ndarray and other._value.dtype is array.dtype:
+                    return direct.run(state, (other, self) if reflected else (self, other), {})
         if not isinstance(other, Tensor | np.ndarray) and number_category(other) is None:
             return NotImplemented
         return function(other, self) if reflected else function(self, other)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.core import engine
+from oarlock.core.autodiff.rules import Rules
 from oarlock.core.devices import CPU, device_for, from_host, on_host
-from oarlock.core.dispatch import Kind, Op, Rules
+from oarlock.core.dispatch import Kind, Op
 from oarlock.core.settings import settings
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
@@ -105,7 +106,7 @@ def primitive(
     """Define a primitive from its NumPy reference.
 
     `infer` takes the operands' types and the attributes, and gives the result's type or a list of them.
-    `vjp` is described at `dispatch.Rules`. `traits` set attributes of `Primitive`, `Op` and `OpDef`.
+    `vjp` is described at `autodiff.rules.Rules`. `traits` set attributes of `Primitive`, `Op` and `OpDef`.
     """
 
     def define(reference: Callable[..., Any]) -> Primitive:

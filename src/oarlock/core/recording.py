@@ -75,6 +75,8 @@ class Recording:
     may_break = False
     """Whether Python may ask for a tensor's value."""
     is_trying = False
+    interpreter: Any = None
+    """Runs the user's code while a converted function is being recorded."""
     checks_writes = True
     """Whether eager's errors about leaves, aliases and changed saved values apply."""
     ends = True
@@ -99,6 +101,11 @@ class Recording:
     def is_speculative(self) -> bool:
         """Inside a region, which may not run at all."""
         return len(self.frames) > 1
+
+    @property
+    def drops_gradient_markers(self) -> bool:
+        """A region keeps them even in a final recording, because its gradient is derived from its block."""
+        return self.is_final and not self.is_speculative
 
     def active(self) -> contextlib.AbstractContextManager[None]:
         return thread_setting("recording", self)
@@ -176,7 +183,8 @@ class Recording:
         if tensor._view is not None:
             tensor._view.refresh(tensor)
         value, frame = self.value_of(tensor), self.frames[-1]
-        if self.is_final or not frame.carries_gradient[value] or (tensor._edge and local.state.grad_enabled):
+        passes_gradient = tensor._edge and local.state.grad_enabled
+        if passes_gradient or not frame.carries_gradient[value] or self.drops_gradient_markers:
             return value
         if value not in frame.shared:
             from oarlock.core.primitives import detach
@@ -325,11 +333,13 @@ class Recording:
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """See `state.call_user`."""
-        return function(*args, **kwargs)
+        if self.interpreter is None:
+            return function(*args, **kwargs)
+        return self.interpreter.call(function, *args, **kwargs)
 
     def slots_of(self, *functions: Callable[..., Any]) -> list[Any]:
         """The Python state that these functions could change, which a region must undo and merge."""
-        return []
+        return [] if self.interpreter is None else self.interpreter.slots_of(*functions)
 
     def holds_sequence(self, items: list[Any]) -> None:
         """A list now holds a sequence in place of its items, until the graph runs."""

@@ -138,13 +138,16 @@ class Tensor(TensorMembers):
     @property
     def dtype(self) -> DType:
         value = self._value
-        if type(value) is Value or local.state.recording is not None:
+        if type(value) is Value:
+            return value.type.dtype
+        if local.state.recording is not None:
             return self._type.dtype
         return dtypes.BY_NUMPY[value.dtype]
 
     @property
     def ndim(self) -> int:
-        return len(self._type.shape)
+        value = self._value
+        return value.ndim if type(value) is np.ndarray and local.state.recording is None else len(self._type.shape)
 
     @property
     def size(self) -> Any:
@@ -230,6 +233,8 @@ class Tensor(TensorMembers):
 
 
 def _outward(size: Any) -> Any:
+    if type(size) is int:
+        return size
     from oarlock.core.symbolic import outward
 
     return outward(size)

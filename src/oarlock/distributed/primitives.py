@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.dispatch import Kind, Rules
+from oarlock.core.autodiff.rules import Rules
+from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import Primitive, primitive
 from oarlock.core.primitives.rules import INEXACT, ORDERED, same_type, shared_dtype
 from oarlock.core.tensor import Array, Tensor

@@ -20,6 +20,12 @@ def to_text(block: Block, name: str = "main", *, locations: bool = False, brief:
     return "\n".join(_Printer(block, locations, brief).block(block, name))
 
 
+def print_stage(title: str, stage: str, program: Any) -> None:
+    """Show a block, or any later form of a program, for `FLAGS_print_ir`."""
+    text = to_text(program, locations=True, brief=True) if isinstance(program, Block) else str(program)
+    print(f"# ===== {title}: after {stage} =====\n{text}\n", flush=True)
+
+
 class _Printer:
     def __init__(self, root: Block, locations: bool, brief: bool) -> None:
         self.locations, self.brief = locations, brief
@@ -60,7 +66,9 @@ class _Printer:
         if isinstance(item, DType):
             return item.label
         if isinstance(item, np.ndarray):
-            flat = item.ravel() if item.dtype.kind in "biuc" else item.ravel().astype(np.float64)
+            # Complex numbers are pairs of parts, because Python's literals lose NaN, inf and the signs of zeros.
+            flat = np.stack([item.real, item.imag], -1).ravel() if item.dtype.kind == "c" else item.ravel()
+            flat = flat if flat.dtype.kind in "biu" else flat.astype(np.float64)
             cut = self.brief and item.size > _LONGEST_BRIEF_ARRAY
             return f"array({'...' if cut else flat.tolist()}, {item.dtype.name}, {item.shape})"
         if isinstance(item, tuple):

@@ -168,7 +168,7 @@ class _CustomGradient(Op):
         results, inputs = [P.detach(tensor) for tensor in operands[:count]], operands[count : count + len(reached)]
         if all(tensor._edge is None for tensor in inputs):
             return results
-        if recording.is_final:
+        if recording.drops_gradient_markers:
             _attach_region(op, operands, results, sizes)
             return results
 

@@ -43,7 +43,7 @@ def _must_retain(roots: Sequence[Edge], targets: Sequence[Edge] | None) -> bool:
     recording = local.state.recording
     if recording is None or not recording.is_speculative:
         return recording is not None and not recording.ends
-    born = [getattr(node, "born", node.number) for node, _ in targets or ()]
+    born = [node.born if isinstance(node, Leaf) else node.number for node, _ in targets or ()]
     for node in reachable(roots):
         if isinstance(node, Carried) and (targets is None or any(b < node.loop_started for b in born)):
             raise GraphBreak("differentiates through earlier trips of the loop that it is in", "do it after the loop")

@@ -24,6 +24,8 @@ class Node:
     edges: Sequence[Edge | None] = ()
     number: float = -1
     """Greater than that of every node that it leads to."""
+    born = 0
+    """For a leaf, which has no number: when it was made."""
     output_count = 1
     location: Location | None = None
     released = False
@@ -50,7 +52,10 @@ class Node:
 
     @property
     def is_stale(self) -> bool:
-        return any(counter[0] != version for counter, version in self.versions)
+        for counter, version in self.versions:  # noqa: SIM110 (a generator would slow every node)
+            if counter[0] != version:
+                return True
+        return False
 
 
 class Leaf(Node):

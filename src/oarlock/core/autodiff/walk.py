@@ -70,10 +70,11 @@ def walk(
 
     def send(edge: Edge, gradient: Tensor) -> None:
         node, output = edge
-        if node not in pending:
-            pending[node] = [None] * node.output_count
-            heapq.heappush(queue, (-node.number, -getattr(node, "born", 0), node))
-        pending[node][output] = add_gradients(pending[node][output], gradient)
+        totals = pending.get(node)
+        if totals is None:
+            totals = pending[node] = [None] * node.output_count
+            heapq.heappush(queue, (-node.number, -node.born, node))
+        totals[output] = gradient if totals[output] is None else add_gradients(totals[output], gradient)
 
     with grad_mode(create_graph):
         for root, seed in zip(roots, seeds, strict=True):

@@ -39,7 +39,8 @@ def scalar(number: Any, dtype: DType) -> Tensor:
     """A Python number, or a placeholder for one, as a 0-d tensor."""
     if is_placeholder(number):
         return cast(Tensor, P.cast(number.as_tensor(), dtype=dtype))
-    return from_array(_cached_scalar(number, dtype) if number else _scalar(number, dtype))  # 0.0 hashes like -0.0
+    is_signed_zero = not number and type(number) is not int and str(number) != "0.0"  # it would hash like 0.0
+    return from_array(_scalar(number, dtype) if is_signed_zero else _cached_scalar(number, dtype))
 
 
 def _scalar(number: Any, dtype: DType) -> Array:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind, Rules
+from oarlock.core.autodiff.rules import Rules
+from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import Primitive, in_single_precision, primitive
 from oarlock.core.primitives.rules import (
     ANY,

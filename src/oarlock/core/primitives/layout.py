@@ -103,7 +103,7 @@ def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """The reverse of broadcasting `shape` up to `x`."""
     own = x._type.shape
     padded = (1,) * (len(own) - len(shape)) + tuple(shape)
-    axes = tuple(axis for axis, size in enumerate(padded) if size == 1 and own[axis] != 1)
+    axes = tuple([axis for axis, size in enumerate(padded) if size == 1 and own[axis] != 1])
     if axes:
         x = P.reduce_sum(x, axes=axes)
     return x if len(own) == len(shape) else reshape(x, shape=x._type.shape[len(own) - len(shape) :])  # type: ignore[no-any-return]
