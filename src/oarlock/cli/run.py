@@ -20,14 +20,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kind.add_argument("-m", dest="kind", action="store_const", const="-m", help="run a module, as `python -m` does")
     kind.add_argument("-c", dest="kind", action="store_const", const="-c", help="run code, as `python -c` does")
     parser.add_argument("--nproc", type=int, metavar="N", help="run N ranks on this machine, for data parallelism")
+    parser.add_argument("--profile", action="store_true", help="time each kernel, and write a Chrome trace at exit")
+    parser.add_argument("--trace", metavar="FILE", help="--profile, with the trace here, not in oarlock-trace.json")
+    parser.add_argument("--explain", action="store_true", help="at exit, print what each converted function did")
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]", help="what to run")
 
 
 def environment(options: argparse.Namespace) -> dict[str, str]:
     variables = aliased_environment(os.environ)
+    if options.explain:
+        variables["OARLOCK_EXPLAIN"] = "1"
     home = Path(__file__).parents[2]
     if home == Path.cwd():  # `python -m oarlock` found us there, and a script's Python would not
         variables["PYTHONPATH"] += os.pathsep + str(home)
+    if options.profile or options.trace:
+        trace = Path(options.trace or "oarlock-trace.json").absolute()
+        variables["OARLOCK_PROFILE"] = str(trace.with_stem(trace.stem + "-{pid}") if options.nproc else trace)
     return variables
 
 

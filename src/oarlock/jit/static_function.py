@@ -29,9 +29,8 @@ class StaticFunction:
         functools.update_wrapper(self, function, updated=())
         self._input_spec, self._full_graph = input_spec and pytree.map_leaves(_as_spec, list(input_spec)), full_graph
         self._last_inputs: list[Any] | None = None
-        self._converted = Converted(
-            function, getattr(function, "__qualname__", repr(function)), full_graph=full_graph, declare=self._declare
-        )
+        name = getattr(function, "__qualname__", type(function).__name__)
+        self._converted = Converted(function, name, full_graph=full_graph, declare=self._declare)
 
     @property
     def dygraph_function(self) -> Callable[..., Any]:
@@ -73,7 +72,8 @@ class StaticFunction:
 
     def _declare(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[int, Sequence[int]]:
         given = self._positional(args, kwargs)
-        self._last_inputs = [pytree.map_leaves(_as_spec, argument) for argument in given]
+        takes_layer = any(isinstance(leaf, Layer) for leaf in pytree.leaves(given))  # which must not be kept alive
+        self._last_inputs = None if takes_layer else pytree.map_leaves(_as_spec, given)
         unknown: dict[int, Sequence[int]] = {}
         for spec, tensor in _pairs(self._input_spec or [], given):
             if tensor.ndim != len(spec.shape) or any(

@@ -41,7 +41,7 @@ def _first_value(param: Tensor, slot: Slot) -> Tensor:
 
 def _new_cell(name: str) -> Tensor:
     cell: Any = wrap(np.zeros(0))
-    cell.name, cell.persistable = unique_name.generate(name), True
+    cell.name, cell.persistable = unique_name.generator(name), True  # made once, so it is no effect
     return cell
 
 

@@ -20,6 +20,7 @@ from oarlock.compiler.capture.slots import Variable, cells_of
 from oarlock.core import primitives as P
 from oarlock.core import pytree
 from oarlock.core.control import arrays
+from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import Absence, sequence_in
 from oarlock.core.recording import Recording
 from oarlock.core.symbolic import PYTHON_DTYPES, Number, is_placeholder
@@ -29,12 +30,14 @@ NOT_CONVERTED = "_oarlock_not_to_static"
 """The attribute that `not_to_static` sets."""
 ignored_modules: set[str] = set()
 _UNDECIDED = object()
+_TAKE_SEQUENCES = ("__call__", "stack", "concat", "cat", "while_loop")
 
 
 class Calls:
     recording: Recording
     guards: Guards
     created: dict[int, Any]
+    has_seen_writes: bool
 
     if TYPE_CHECKING:
 
@@ -73,6 +76,8 @@ class Calls:
         return functools.partial(self.call, function)
 
     def _call_function(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        if function is Tensor.item and len(args) == 1 and (number := self._number_in(args[0])) is not None:
+            return number
         if purity.is_library(function):
             return self._call_library(function, args, kwargs)
         if is_block(function.__code__):
@@ -88,7 +93,15 @@ class Calls:
         for name in conversion.global_names:
             if name in function.__globals__ or not hasattr(builtins, name):
                 self.guards.watch_global(function.__globals__, name)
+        self.has_seen_writes |= conversion.writes_in_place
         return conversion.bound_to(function, self)(*args, **kwargs)
+
+    def _number_in(self, item: Any, kind: type | None = None) -> Number | None:
+        """A tensor's one element as a placeholder, where no break could read it."""
+        if not isinstance(item, Tensor) or self._may_break() or item._type.numel != 1 or item.dtype.is_complex:
+            return None
+        element = Number(P.reshape(P.detach(item), shape=()))
+        return Number(P.cast(element.tensor, dtype=PYTHON_DTYPES[kind or element.python_type]))
 
     def _watch_function(self, function: types.FunctionType) -> None:
         guards = self.guards
@@ -114,10 +127,7 @@ class Calls:
                 self.guards.pin(args[0])
             else:
                 self.unseen(f"calls {function.__qualname__}")
-        if (
-            getattr(function, "__name__", "") not in ("__call__", "stack", "concat", "cat", "while_loop")
-            and "array" not in function.__name__
-        ):
+        if function.__name__ not in _TAKE_SEQUENCES and "array" not in function.__name__:
             for argument in (*args, *kwargs.values()):
                 self._as_real_list(argument)
         return function(*args, **kwargs)
@@ -150,16 +160,13 @@ class Calls:
 
     def _call_builtin_method(self, method: Any, args: Any, kwargs: Any) -> Any:
         owner, name = method.__self__, method.__name__
-        if sequence_in(owner) is not None and name == "append" and isinstance(args[0], Tensor):
-            return arrays.append(owner, *args)
+        if sequence_in(owner) is not None and name in ("append", "extend") and len(args) == 1:
+            return arrays.extend(owner, args if name == "append" else self.iterated(args[0]))
         self._as_real_list(owner)
         if name in ("__init__", "__init_subclass__") and not args and not kwargs:
             return method()
-        if (
-            name in ("__getattribute__", "__next__")
-            or (not purity.is_pure_method(owner, name)
-            and name not in purity.MUTATORS)
-        ):
+        is_known = purity.is_pure_method(owner, name) or name in purity.MUTATORS
+        if not is_known or name in ("__getattribute__", "__next__"):
             return self._call_unconverted(method, args, kwargs)
         if name in purity.MUTATORS and not isinstance(owner, str | bytes):
             self._writes(owner, f"calls {name}() on", is_harmless=name == "append")
@@ -189,17 +196,12 @@ class Calls:
 
     def _call_pure(self, function: Any, args: Any, kwargs: Any, *, looks_at_items: bool) -> Any:
         def prepared(argument: Any) -> Any:
-            if isinstance(
-                argument, types.FunctionType | types.MethodType | functools.partial | types.BuiltinFunctionType
-            ) or (callable(argument) and not isinstance(argument, type) and not hasattr(type(argument), "__iter__")):
+            is_iterable = hasattr(type(argument), "__iter__")
+            if callable(argument) and not isinstance(argument, type) and not is_iterable:
                 return self.callback(argument)
             if looks_at_items:
                 return self.compared(argument)
-            return (
-                self.iterated(argument)
-                if hasattr(type(argument), "__iter__") or hasattr(type(argument), "__getitem__")
-                else argument
-            )
+            return self.iterated(argument) if is_iterable or hasattr(type(argument), "__getitem__") else argument
 
         return function(*map(prepared, args), **{key: prepared(item) for key, item in kwargs.items()})
 
@@ -240,8 +242,8 @@ def _conversion(kind: type) -> Callable[..., Any]:
             return item
         if is_placeholder(item) and (not item.is_decidable or kind is float):
             return item * 1.0 if kind is float else Number(P.cast(item.as_tensor(), dtype=PYTHON_DTYPES[kind]))
-        if isinstance(item, Tensor) and item._type.numel == 1 and not interpreter._may_break():
-            return Number(P.cast(P.reshape(P.detach(item), shape=()), dtype=PYTHON_DTYPES[kind]))
+        if (number := interpreter._number_in(item, kind)) is not None:
+            return number
         return bool(interpreter.truth(item)) if kind is bool else _UNDECIDED
 
     return convert
@@ -249,10 +251,38 @@ def _conversion(kind: type) -> Callable[..., Any]:
 
 def _extreme(sign: int) -> Callable[..., Any]:
     def extreme(interpreter: Any, *numbers: Any) -> Any:
-        applies = len(numbers) > 1 and all(isinstance(number, int | float) for number in numbers)
-        return smallest(*numbers, sign=sign) if applies else _UNDECIDED
+        if len(numbers) > 1 and all(isinstance(number, int | float) for number in numbers):
+            return smallest(*numbers, sign=sign)
+        if len(numbers) > 1 and all(isinstance(number, int | float | Tensor) for number in numbers):
+            return functools.reduce(better, numbers)
+        return _UNDECIDED
+
+    def better(best: Any, other: Any) -> Any:
+        return branch(other < best if sign > 0 else other > best, lambda: other, lambda: best)
 
     return extreme
+
+
+def _quantifier(decisive: bool) -> Callable[..., Any]:
+    """`any` or `all`. Only of a list or tuple, as a generator must not run past the item that decides."""
+
+    def quantify(interpreter: Any, items: Any = None, *rest: Any) -> Any:
+        if rest or type(items) not in (list, tuple) or sequence_in(items) is not None:
+            return _UNDECIDED
+        result: Any = not decisive
+        for item in items:
+            holds = interpreter._as_bool(interpreter.truth(item))
+            if holds is decisive:
+                return decisive
+            result = result | holds if decisive else result & holds
+        return result
+
+    return quantify
+
+
+def _sum(interpreter: Any, items: Any = None, start: Any = 0) -> Any:
+    sequence = sequence_in(items)
+    return _UNDECIDED if sequence is None or interpreter._may_break() else arrays.total(sequence, start)
 
 
 def _get_attribute(interpreter: Any, owner: Any, name: str, default: Any = MISSING) -> Any:
@@ -276,6 +306,9 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     bool: _conversion(bool),
     min: _extreme(1),
     max: _extreme(-1),
+    any: _quantifier(True),
+    all: _quantifier(False),
+    sum: _sum,
     math.sqrt: lambda _, x: x**0.5 if is_placeholder(x) else _UNDECIDED,
     type: lambda _, item, *rest: _UNDECIDED if rest else item.python_type if is_placeholder(item) else type(item),
     id: _identity,

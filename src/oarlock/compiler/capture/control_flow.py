@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from oarlock.compiler.capture.slots import Reach, cells_of
+from oarlock.compiler.capture.slots import Attribute, Reach, cells_of
 from oarlock.compiler.capture.statements import JUMP, Site
 from oarlock.core import primitives as P
 from oarlock.core.control import arrays
@@ -43,6 +43,7 @@ class Indexed(NamedTuple):
 class ControlFlow:
     recording: Recording
     iterators: list[Any]
+    attribute_slots: list[Attribute]
 
     if TYPE_CHECKING:
 
@@ -54,7 +55,7 @@ class ControlFlow:
     def slots_of(self, *functions: Any) -> list[Slot]:
         reach = Reach(functions, self.is_outside)
         self.iterators = self.iterators + reach.iterators if self.recording.is_speculative else reach.iterators
-        return reach.slots
+        return [*reach.slots, *self.attribute_slots]
 
     # Expressions
 
@@ -83,8 +84,22 @@ class ControlFlow:
         value = first()
         if not rest:
             return value
-        paths = (lambda: self.short_circuit(is_and, *rest)), (lambda: value)
-        return branch(self.truth(value), *paths[:: 1 if is_and else -1], lambda: self.slots_of(*rest))  # type: ignore[call-arg]
+        go_on, stop = (lambda: self.short_circuit(is_and, *rest)), (lambda: value)
+        on_true, on_false = (go_on, stop) if is_and else (stop, go_on)
+        return branch(self.truth(value), on_true, on_false, lambda: self.slots_of(*rest))
+
+    def chain(self, is_test: bool, left: Any, compare: Callable[[Any, Any], Any], right: Thunk, *rest: Any) -> Any:
+        """`a < b < c`, as the first operand and then a comparison and an operand in turn."""
+        middle = right()
+        link = self._as_bool(self.truth(compare(left, middle))) if is_test else compare(left, middle)
+        if not rest:
+            return link
+        return branch(
+            link,
+            lambda: self.chain(is_test, middle, *rest),
+            lambda: False if is_test else link,
+            lambda: self.slots_of(*rest),
+        )
 
     def check(self, test: Any, message: Thunk | None) -> None:
         condition = as_condition(test)

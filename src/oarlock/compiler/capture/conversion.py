@@ -15,7 +15,7 @@ from oarlock.compiler.capture.source import Source, find_source, nested_code
 from oarlock.compiler.capture.statements import SITES, Site, Statements
 from oarlock.compiler.capture.variables import read_names
 
-_SEE_THEIR_FRAME = frozenset({"locals", "eval", "exec", "globals", "_getframe", "currentframe"})
+_SEE_THEIR_FRAME = ("locals", "eval", "exec", "globals", "_getframe", "currentframe")
 
 
 class Conversion(NamedTuple):
@@ -23,6 +23,7 @@ class Conversion(NamedTuple):
     sites: list[Site]
     global_names: list[str]
     tree: ast.FunctionDef
+    writes_in_place: bool
 
     def bound_to(self, function: FunctionType, interpreter: Any) -> FunctionType:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
@@ -68,16 +69,27 @@ def conversion_of(function: FunctionType) -> Conversion | None:
     code = function.__code__
     if code not in _conversions:
         source = find_source(code, function.__globals__, is_verified=code in _made_here)
-        is_convertible = (
-            source is not None and _SEE_THEIR_FRAME.isdisjoint(code.co_names) and not _calls_bare_vars(source.node)
-        )
+        is_convertible = source is not None and not any(map(_sees_its_frame, ast.walk(source.node)))
         _conversions[code] = _convert(code, source) if source and is_convertible else None
     return _conversions[code]  # type: ignore[no-any-return]
 
 
-def _calls_bare_vars(node: ast.AST) -> bool:
-    calls = [part for part in ast.walk(node) if isinstance(part, ast.Call) and not part.args]
-    return any(isinstance(call.func, ast.Name) and call.func.id in ("vars", "dir") for call in calls)
+def _sees_its_frame(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func=ast.Name(id="vars" | "dir"), args=[]) | ast.Attribute(attr="_getframe" | "currentframe"):
+            return True
+    return isinstance(node, ast.Name) and node.id in _SEE_THEIR_FRAME
+
+
+def _may_write_in_place(node: ast.AST) -> bool:
+    match node:
+        case ast.Subscript(slice=ast.Constant(value=str())):
+            return False
+        case ast.Subscript(ctx=ast.Store()):
+            return True
+        case ast.Call(func=ast.Attribute(attr=name)):
+            return name in ("set_value", "assign") or (name.endswith("_") and not name.endswith("__"))
+    return False
 
 
 def _convert(code: CodeType, source: Source) -> Conversion:
@@ -110,7 +122,9 @@ def _convert(code: CodeType, source: Source) -> Conversion:
     for inner in nested_code(converted):
         _made_here[inner] = True
     names = {name for part in (code, *nested_code(code)) for name in part.co_names}
-    return Conversion(converted, statements.sites, sorted(mentioned & names - statements.locals), twin)
+    global_names = sorted(mentioned & names - statements.locals)
+    writes_in_place = any(map(_may_write_in_place, ast.walk(source.node)))
+    return Conversion(converted, statements.sites, global_names, twin, writes_in_place)
 
 
 def _place_at(node: Any, parent: Any) -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import copy
-import itertools
 from typing import Any
 
 INTERPRETER = "__oarlock__"
@@ -29,12 +27,16 @@ def block_parameters(*names: str) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], ast.arg(BLOCK_MARK), [], [], None, [])
 
 
-def thunk(expression: ast.expr) -> ast.Lambda:
-    return ast.copy_location(ast.Lambda(block_parameters(), expression), expression)
+def thunk(expression: ast.expr, *parameters: str) -> ast.Lambda:
+    return ast.copy_location(ast.Lambda(block_parameters(*parameters), expression), expression)
 
 
 def _can_be_deferred(node: ast.AST) -> bool:
     return not any(isinstance(part, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await) for part in ast.walk(node))
+
+
+def _is_chain(node: ast.AST) -> bool:
+    return isinstance(node, ast.Compare) and len(node.ops) > 1 and _can_be_deferred(node)
 
 
 class Expressions(ast.NodeTransformer):
@@ -48,7 +50,8 @@ class Expressions(ast.NodeTransformer):
 
     def test(self, node: ast.expr) -> Any:
         """An expression of which only the truth matters."""
-        node = self._unchained(node)
+        if _is_chain(node):
+            return self._chain(node, is_test=True)
         if isinstance(node, ast.BoolOp) and _can_be_deferred(node):
             return hook(
                 "all_hold" if isinstance(node.op, ast.And) else "any_holds",
@@ -64,14 +67,13 @@ class Expressions(ast.NodeTransformer):
             return hook("call_for_loop", node.func, *map(self.iterable, node.args), at=node, keywords=keywords)
         return self.visit(node)
 
-    def _unchained(self, node: ast.expr) -> ast.expr:
-        if not isinstance(node, ast.Compare) or len(node.ops) == 1:
-            return node
-        if not all(isinstance(middle, ast.Name | ast.Constant) for middle in node.comparators[:-1]):
-            return node
-        pairs = zip(itertools.pairwise([node.left, *node.comparators]), node.ops)
-        links: list[ast.expr] = [ast.copy_location(ast.Compare(copy.copy(a), [op], [b]), node) for (a, b), op in pairs]
-        return ast.copy_location(ast.BoolOp(ast.And(), links), node)
+    def _chain(self, node: Any, *, is_test: bool) -> Any:
+        links: list[ast.expr] = []
+        for operator, operand in zip(node.ops, node.comparators):
+            left, right = (ast.copy_location(ast.Name(name, ast.Load()), node) for name in "ab")
+            comparison = self.visit(ast.copy_location(ast.Compare(left, [operator], [right]), node))
+            links += thunk(comparison, "a", "b"), thunk(self.visit(operand))
+        return hook("chain", is_test, self.visit(node.left), *links, at=node)
 
     def visit_Lambda(self, node: ast.Lambda) -> Any:
         node.args = self.visit(node.args)
@@ -106,7 +108,8 @@ class Expressions(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
-        node.left, node.right = self.used(node.left), self.used(node.right)
+        node.left = self.used(node.left, "extended" if isinstance(node.op, ast.Add) else "operand")
+        node.right = self.used(node.right)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -116,15 +119,13 @@ class Expressions(ast.NodeTransformer):
         return node
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        if (unchained := self._unchained(node)) is not node:
-            return self.visit(unchained)
+        if _is_chain(node):
+            return self._chain(node, is_test=False)
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot):
             same = hook("is_same", self.visit(node.left), self.visit(node.comparators[0]), at=node)
             return same if isinstance(node.ops[0], ast.Is) else ast.copy_location(ast.UnaryOp(ast.Not(), same), node)
-        node.left, node.comparators = (
-            self.used(node.left, "compared"),
-            [self.used(side, "compared") for side in node.comparators],
-        )
+        node.left = self.used(node.left, "compared")
+        node.comparators = [self.used(side, "compared") for side in node.comparators]
         return node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:

@@ -25,7 +25,7 @@ from oarlock.compiler.capture.replay import Replay, Result, Unreplayable, Writer
 from oarlock.compiler.capture.report import EventKind, Report, recent_reports
 from oarlock.compiler.capture.segment import Segment
 from oarlock.core.control import arrays
-from oarlock.core.errors import GraphBreak, Restart
+from oarlock.core.errors import CaptureError, GraphBreak, Restart
 from oarlock.core.graph import Graph
 from oarlock.core.settings import settings
 from oarlock.core.state import local, unrecorded
@@ -93,15 +93,17 @@ class Converted:
         return None
 
     def _call_in_recording(self, recording: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if isinstance(recording, Capture):
+        if recording.interpreter is not None:
             return recording.call(self.function, *args, **kwargs)
-        interpreter = Interpreter(recording, Guards(lambda reason: None))  # a static program has no second call
+        recording.interpreter = Interpreter(recording, Guards(lambda reason: None))  # a program has no second call
         try:
-            return interpreter.call(self.function, *args, **kwargs)
+            return recording.call(self.function, *args, **kwargs)
         except GraphBreak as cause:
             if recording.is_speculative:
                 raise
             raise cause.as_error() from None
+        finally:
+            recording.interpreter = None
 
     # Recording
 
@@ -112,8 +114,8 @@ class Converted:
                 modes = state.grad_enabled, state.autocast
                 try:
                     result = capture.call(self.function, *args, **kwargs)
-                except Exception:
-                    if capture.may_break or not capture.can_restart:
+                except Exception as error:
+                    if not (isinstance(error, CaptureError) and capture.can_restart):
                         capture.run_all()  # what came before the error has happened, as in eager
                     raise
                 if modes != (state.grad_enabled, state.autocast):

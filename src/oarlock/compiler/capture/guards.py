@@ -58,6 +58,9 @@ class Guards:
         """Whether this is a known outside object."""
         return id(item) in self._variables
 
+    def name_of(self, item: Any) -> str:
+        return self.paths.get(id(item), f"a {type(item).__name__}")
+
     def constant(self, value: Any) -> str:
         name = f"c{len(self.constants)}"
         self.constants[name] = value

@@ -19,6 +19,7 @@ from oarlock.compiler.capture import purity
 from oarlock.compiler.capture.calls import Calls
 from oarlock.compiler.capture.control_flow import ControlFlow
 from oarlock.compiler.capture.guards import BY_VALUE, MISSING, SINGLETONS, Guards
+from oarlock.compiler.capture.slots import Attribute, AttributeRebound
 from oarlock.core import pytree
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
@@ -49,14 +50,16 @@ class Interpreter(Calls, ControlFlow):
 
     def __init__(self, recording: Recording, guards: Guards) -> None:
         self.recording, self.guards = recording, guards
-        self.iterators = []
+        self.iterators, self.attribute_slots = [], []
         self.created: dict[int, Any] = {}
         """Layers and the like that were made during the recording."""
+        self.has_seen_writes = False
+        """Whether any function that was entered has what looks like a write in place."""
 
     def retire(self) -> None:
         """A generator may outlive the recording. From now on it just runs."""
         self.recording, self.guards = Recording(), Guards(lambda reason: None)
-        self.iterators, self.created = [], {}
+        self.iterators, self.attribute_slots, self.created = [], [], {}
 
     def is_outside(self, item: Any) -> bool:
         if item in self.guards or isinstance(item, type | types.ModuleType):
@@ -73,9 +76,7 @@ class Interpreter(Calls, ControlFlow):
 
     def _writes(self, owner: Any, what: str, *, is_harmless: bool = False) -> None:
         if self.is_outside(owner):
-            self.unseen(
-                f"{what} {self.guards.paths.get(id(owner), f'a {type(owner).__name__}')}", is_harmless=is_harmless
-            )
+            self.unseen(f"{what} {self.guards.name_of(owner)}", is_harmless=is_harmless)
         elif isinstance(owner, np.ndarray | bytearray) and (
             self.recording.is_speculative or getattr(owner, "base", None) in self.guards
         ):
@@ -112,8 +113,7 @@ class Interpreter(Calls, ControlFlow):
         if kind in _INERT and (kind is not Tensor or hasattr(Tensor, name)):
             return getattr(owner, name)
         if kind is super:
-            found = next((vars(base)[name] for base in self._bases_after(owner) if name in vars(base)), MISSING)
-            return self.call(found.fget, owner.__self__) if isinstance(found, property) else getattr(owner, name)
+            return self._inherited_attribute(owner, name)
         member = class_attribute(kind, name)
         if _is_users(class_attribute(kind, "__getattribute__")):
             self.unseen(f"calls {kind.__name__}.__getattribute__")
@@ -139,15 +139,20 @@ class Interpreter(Calls, ControlFlow):
             return self._plain_attribute(owner, name, member)
         return getattr(owner, name)
 
-    @staticmethod
-    def _bases_after(proxy: Any) -> Any:
+    def _inherited_attribute(self, proxy: Any, name: str) -> Any:
         order = proxy.__self_class__.__mro__
-        return order[order.index(proxy.__thisclass__) + 1 :]
+        for base in order[order.index(proxy.__thisclass__) + 1 : -1]:
+            found = vars(base).get(name, MISSING)
+            if not purity.is_library(base):
+                self.guards.watch_attribute(base, name, getattr(base, name, MISSING))
+            if isinstance(found, property):
+                return self.call(found.fget, proxy.__self__)
+            if found is not MISSING:
+                break
+        return getattr(proxy, name)
 
     def _plain_attribute(self, owner: Any, name: str, member: Any) -> Any:
-        is_guarded = (
-            isinstance(owner, Tensor) or type(owner) in purity.DATA
-        )  # their contents are, and their class is fixed
+        is_guarded = isinstance(owner, Tensor) or type(owner) in purity.DATA  # by contents; their class is fixed
         if is_guarded and member is not MISSING and name not in getattr(owner, "__dict__", ()):
             return getattr(owner, name)
         try:
@@ -172,11 +177,29 @@ class Interpreter(Calls, ControlFlow):
             self.call(custom, owner, name, *given)
         elif isinstance(member, property) and getattr(member, setter) is not None:
             self.call(getattr(member, setter), owner, *given)
+        elif self._rebinds_tensor(owner, name, value):
+            self._attribute_slot(owner, name).set(value)
         else:
             self._writes(owner, f"sets the attribute {name} of", is_harmless=not self.guards.was_read(owner, name))
             given = tuple(map(self.concrete, given)) if self.is_outside(owner) else given
             with self.recording.reported():
                 (delattr if value is MISSING else setattr)(owner, name, *given)
+
+    def _rebinds_tensor(self, owner: Any, name: str, value: Any) -> bool:
+        """Whether a region gives an outside attribute another tensor, where no break can do that."""
+        is_in_region = self.recording.is_speculative and not self.recording.may_break
+        return (
+            is_in_region
+            and self.is_outside(owner)
+            and isinstance(value, Tensor)
+            and isinstance(getattr(owner, name, None), Tensor)
+        )
+
+    def _attribute_slot(self, owner: Any, name: str) -> Attribute:
+        for slot in self.attribute_slots:
+            if slot.owner is owner and slot.attribute == name:
+                return slot
+        raise AttributeRebound(Attribute(f"`{self.guards.name_of(owner)}.{name}`", owner, name))
 
     def attributes_of(self, owner: Any, is_updated: bool = False) -> _Subscriptable:
         return _Subscriptable(self, owner, self.attribute, self.set_attribute, is_updated)
@@ -195,9 +218,10 @@ class Interpreter(Calls, ControlFlow):
         self._as_real_list(owner)
         if isinstance(owner, dict):
             if self.compared(key) not in owner and hasattr(owner, "__missing__"):
-                self._writes(owner, "adds a key to") if isinstance(owner, defaultdict) else self.unseen(
-                    "calls __missing__"
-                )
+                if isinstance(owner, defaultdict):
+                    self._writes(owner, "adds a key to")
+                else:
+                    self.unseen("calls __missing__")
         elif not isinstance(owner, (*purity.DATA, type)) and not purity.is_library(type(owner)):
             self.unseen(f"indexes a {type(owner).__name__}")
         return owner[key]
@@ -254,6 +278,10 @@ class Interpreter(Calls, ControlFlow):
             self.iterated(item)
         elif not isinstance(item, purity.DATA):
             self.guards.pin(item)
+            if item in self.guards and purity.is_plain_object(item):  # `==`, `str` or `copy` may read every attribute
+                self.guards.watch_attribute(item, "__dict__", vars(item))
+            if isinstance(item, types.SimpleNamespace) and self.guards.is_new("fields", id(item)):
+                self.compared(self.attribute(item, "__dict__"))
         return item
 
     def matched(self, subject: Any) -> Any:
@@ -282,11 +310,8 @@ class Interpreter(Calls, ControlFlow):
                 raise GraphBreak("advances an iterator under a tensor condition", "make a list of it first")
         elif method := self._special(items, "__iter__"):
             return self.iterated(self.call(method, items))
-        elif not isinstance(items, (*purity.DATA, *_CONTAINERS, Tensor, type)) and not (
-            purity.is_library(kind) and purity.is_pure_library(kind)
-        ):
-            if not hasattr(kind, "_fingerprint"):
-                self.unseen(f"iterates over a {kind.__name__}")
+        elif not isinstance(items, (*purity.DATA, *_CONTAINERS, Tensor, type)) and not _reports_itself(kind):
+            self.unseen(f"iterates over a {kind.__name__}")
         return items
 
     def unpacked(self, items: Any) -> Any:
@@ -301,9 +326,13 @@ class Interpreter(Calls, ControlFlow):
 
     def updated(self, item: Any) -> Any:
         """The left side of `+=` and its like."""
-        if isinstance(self.operand(item), _MUTABLE):
+        if isinstance(item, _MUTABLE):
             self._writes(item, "changes")
-        return item
+        return self.extended(item)
+
+    def extended(self, item: Any) -> Any:
+        """The left side of `+`."""
+        return self.operand(item) if sequence_in(item) is None else arrays.Extensible(item)
 
     def imported(self, item: Any) -> None:
         if not callable(item) and not isinstance(item, types.ModuleType):
@@ -333,6 +362,10 @@ class Interpreter(Calls, ControlFlow):
         return manager if is_library else _Managed(self, manager)
 
 
+def _reports_itself(kind: type) -> bool:
+    return hasattr(kind, "_fingerprint") or (purity.is_library(kind) and purity.is_pure_library(kind))
+
+
 def _are_alike(items: Any) -> bool:
     """Whether a list could be a sequence."""
     return (
@@ -342,44 +375,34 @@ def _are_alike(items: Any) -> bool:
     )
 
 
+_NOT_OPERATORS = frozenset(
+    f"__{name}__"
+    for names in (
+        ("new", "init", "post_init", "init_subclass", "class_getitem", "call", "enter", "exit"),
+        ("getattr", "setattr", "delattr", "getnewargs", "getstate", "setstate", "deepcopy", "replace"),
+    )
+    for name in names
+)
+
+
 @functools.lru_cache(maxsize=1024)
 def _has_operators(kind: type) -> bool:
-    elsewhere = (
-        "init",
-        "new",
-        "call",
-        "getattr",
-        "setattr",
-        "delattr",
-        "init_subclass",
-        "class_getitem",
-        "post_init",
-        "enter",
-        "exit",
-        "getnewargs",
-        "getstate",
-        "setstate",
-        "deepcopy",
-        "replace",
-    )
-    ordinary = {f"__{name}__" for name in elsewhere} | ({"__repr__"} if issubclass(kind, tuple) else set())
-    members = [item for base in kind.__mro__ for item in vars(base).items()]
-    return not issubclass(kind, enum.Enum) and any(
-        n.startswith("__") and n not in ordinary and _is_users(m) for n, m in members
-    )
+    """Whether Python could run the user's code for an instance without a call that conversion sees."""
+    if issubclass(kind, enum.Enum):
+        return False
+    special = {
+        n for base in kind.__mro__ for n, member in vars(base).items() if n.startswith("__") and _is_users(member)
+    }
+    generated = {"__repr__"} if issubclass(kind, tuple) else set()
+    return bool(special - _NOT_OPERATORS - generated)
 
 
 class _Subscriptable:
     """Stands for an object's items or attributes as the target of an assignment."""
 
     def __init__(self, interpreter: Interpreter, owner: Any, getter: Any, setter: Any, is_updated: bool) -> None:
-        self.interpreter, self.owner, self.getter, self.setter, self.is_updated = (
-            interpreter,
-            owner,
-            getter,
-            setter,
-            is_updated,
-        )
+        self.interpreter, self.owner, self.is_updated = interpreter, owner, is_updated
+        self.getter, self.setter = getter, setter
 
     def __getitem__(self, key: Any) -> Any:
         value = self.getter(self.owner, key)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import collections
 import functools
+import operator
 import sys
 import types
 from typing import Any
@@ -31,7 +32,26 @@ _IMPURE_NUMPY = (
     "numpy._core._ufunc_config",
 )
 _NUMPY_WRITERS = frozenset(
-    ["put", "putmask", "place", "copyto", "fill_diagonal", "put_along_axis", "load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savez_compressed", "savetxt", "memmap", "seterr", "set_printoptions", "at"]
+    [
+        "put",
+        "putmask",
+        "place",
+        "copyto",
+        "fill_diagonal",
+        "put_along_axis",
+        "load",
+        "loadtxt",
+        "genfromtxt",
+        "fromfile",
+        "save",
+        "savez",
+        "savez_compressed",
+        "savetxt",
+        "memmap",
+        "seterr",
+        "set_printoptions",
+        "at",
+    ]
 )
 
 SEE_ONLY_TYPES = frozenset(
@@ -52,13 +72,95 @@ SEE_ONLY_CONTAINERS = frozenset({list, tuple, zip, enumerate, reversed, iter, ne
 """They iterate over their arguments, but do not look at the items."""
 _PURE_BUILTINS = frozenset(
     getattr(builtins, name)
-    for name in ["abs", "all", "any", "ascii", "bin", "bool", "bytes", "chr", "complex", "dict", "divmod", "float", "format", "frozenset", "hash", "hex", "int", "len", "max", "min", "oct", "ord", "pow", "range", "repr", "round", "set", "sorted", "str", "sum", "type"]
+    for name in [
+        "abs",
+        "all",
+        "any",
+        "ascii",
+        "bin",
+        "bool",
+        "bytes",
+        "chr",
+        "complex",
+        "dict",
+        "divmod",
+        "float",
+        "format",
+        "frozenset",
+        "hash",
+        "hex",
+        "int",
+        "len",
+        "max",
+        "min",
+        "oct",
+        "ord",
+        "pow",
+        "range",
+        "repr",
+        "round",
+        "set",
+        "sorted",
+        "str",
+        "sum",
+        "type",
+    ]
 ) | {collections.OrderedDict, collections.defaultdict, types.SimpleNamespace}
 MUTATORS = frozenset(
-    ["append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "popitem", "remove", "clear", "sort", "reverse", "rotate", "update", "setdefault", "add", "discard", "move_to_end", "difference_update", "intersection_update", "symmetric_difference_update", "fill", "put", "resize", "partition", "itemset", "setflags", "byteswap", "__setitem__", "__delitem__", "__iadd__", "__setattr__", "__delattr__", "__init__"]
+    [
+        "append",
+        "appendleft",
+        "extend",
+        "extendleft",
+        "insert",
+        "pop",
+        "popleft",
+        "popitem",
+        "remove",
+        "clear",
+        "sort",
+        "reverse",
+        "rotate",
+        "update",
+        "setdefault",
+        "add",
+        "discard",
+        "move_to_end",
+        "difference_update",
+        "intersection_update",
+        "symmetric_difference_update",
+        "fill",
+        "put",
+        "resize",
+        "partition",
+        "itemset",
+        "setflags",
+        "byteswap",
+        "__setitem__",
+        "__delitem__",
+        "__iadd__",
+        "__setattr__",
+        "__delattr__",
+        "__init__",
+    ]
 )
 STORES = frozenset(
-    ["append", "appendleft", "insert", "pop", "popleft", "popitem", "clear", "reverse", "copy", "items", "keys", "values", "get", "setdefault"]
+    [
+        "append",
+        "appendleft",
+        "insert",
+        "pop",
+        "popleft",
+        "popitem",
+        "clear",
+        "reverse",
+        "copy",
+        "items",
+        "keys",
+        "values",
+        "get",
+        "setdefault",
+    ]
 )
 """Methods that do not look at the container's items, nor at what they are given."""
 DATA = (
@@ -79,6 +181,7 @@ DATA = (
     np.generic,
     np.dtype,
 )
+_HEAP_TYPE = 1 << 9
 _NDARRAY_IO = frozenset({"tofile", "dump"})
 
 
@@ -104,11 +207,14 @@ def is_pure(function: Any, keywords: Any = ()) -> bool:
     """Whether its result follows from its arguments, which it leaves alone."""
     if isinstance(function, types.BuiltinFunctionType | type) and function in _PURE_BUILTINS | SEE_ONLY_CONTAINERS:
         return True
+    if isinstance(function, operator.attrgetter | operator.methodcaller) or function is operator.call:
+        return False
     module, name = module_of(function), getattr(function, "__name__", "")
     if module.partition(".")[0] in ("numpy", "ml_dtypes"):
         return not module.startswith(_IMPURE_NUMPY) and name not in _NUMPY_WRITERS and "out" not in keywords
-    return (
-        (module in _PURE_MODULES and not name.startswith(("set", "del", "insort"))) or (module, name) == ("copy", "copy")
+    return (module in _PURE_MODULES and not name.startswith(("set", "del", "insort"))) or (module, name) == (
+        "copy",
+        "copy",
     )
 
 
@@ -122,6 +228,13 @@ def is_pure_method(owner: Any, name: str) -> bool:
         and name not in _NDARRAY_IO
         and not hasattr(kind, "send")
     )
+
+
+def is_plain_object(item: Any) -> bool:
+    """Whether its attributes are all there is to it."""
+    kinds = type(item).__mro__[:-1]
+    is_python = all(kind.__flags__ & _HEAP_TYPE and "__slots__" not in vars(kind) for kind in kinds)
+    return hasattr(item, "__dict__") and is_python and not any(map(is_library, kinds))
 
 
 def is_worth_converting(function: types.FunctionType, ignored_modules: set[str]) -> bool:

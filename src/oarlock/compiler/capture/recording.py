@@ -14,12 +14,13 @@ from oarlock.compiler.capture.guards import Guards
 from oarlock.compiler.capture.interpreter import Interpreter
 from oarlock.compiler.capture.report import EventKind
 from oarlock.compiler.capture.segment import Segment, settle_presence, with_sizes
+from oarlock.compiler.capture.slots import AttributeRebound
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Leaf, Node, next_number
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
-from oarlock.core.dispatch import Op
 from oarlock.core.devices import on_host
+from oarlock.core.dispatch import Op
 from oarlock.core.errors import GraphBreak, Restart
 from oarlock.core.recording import Frame, Recording, restore
 from oarlock.core.state import grad_mode, unrecorded
@@ -71,12 +72,6 @@ class Capture(Recording):
     def has_possible_aliases(self, *tensors: Tensor) -> None:
         self._aliased += map(weakref.ref, tensors)
 
-    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return self.interpreter.call(function, *args, **kwargs)
-
-    def slots_of(self, *functions: Callable[..., Any]) -> list[Any]:
-        return self.interpreter.slots_of(*functions)
-
     def observe(self, owner: Any) -> None:
         guards = self.guards
         if self.interpreter.is_outside(owner) and guards.is_new("observe", id(owner)):
@@ -102,7 +97,20 @@ class Capture(Recording):
             self.interrupt(
                 GraphBreak(f"{reason} after an operation that can fail", "do that first, or outside the function")
             )
+        self._commit()
+
+    def _commit(self) -> None:
+        """Something is about to happen that must not happen twice, so this is the last chance to restart."""
+        if self.can_restart and self._fears_ambiguous_writes():
+            tensors = [tensor for reference in self._aliased if (tensor := reference()) is not None]
+            origins = {origin for t in tensors for other, origin in t._possible_aliases if other() is not None}
+            if origins - self.owner.forced_breaks:
+                self.owner.forced_breaks |= origins
+                raise Restart(None)
         self.can_restart = False
+
+    def _fears_ambiguous_writes(self) -> bool:
+        return bool(self.may_break and self.interpreter.has_seen_writes)
 
     @contextlib.contextmanager
     def reported(self) -> Iterator[None]:
@@ -115,7 +123,7 @@ class Capture(Recording):
     def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
         if self.is_speculative or self.is_trying:
             self.effect("steps a scheduler")
-        self.can_restart = False
+        self._commit()
         self.repeated.append((action, any(found.tensor is cell for found in self.frames[0].imports.values())))
         super().repeatable(action, cell)
 
@@ -212,11 +220,17 @@ class Capture(Recording):
     # Breaks
 
     def attempt(self, region: Callable[[], None]) -> bool:
-        if not self.may_break or self.is_speculative or self.is_trying:
-            return super().attempt(region)
+        if not self.may_break or self.is_speculative or self.is_trying or self.trusts_sizes:
+            return super().attempt(lambda: self._with_attributes(region))
         site = self.where()
-        cause = GraphBreak("a tensor that this condition may leave unchanged is later written in place", "clone() it")
-        if site not in self.owner.forced_breaks and self._failures.get(site, 0) < _FAILURES_BEFORE_GIVING_UP:
+        if site in self.owner.forced_breaks or (not self.can_restart and self._fears_ambiguous_writes()):
+            cause = GraphBreak(
+                "a tensor that this condition may leave unchanged may later be written in place",
+                "clone() it in the branch that leaves it unchanged, and keep effects out of the function",
+            )
+        elif self._failures.get(site, 0) >= _FAILURES_BEFORE_GIVING_UP:
+            cause = GraphBreak("Python decides this tensor condition, as it had to before")
+        else:
             try:
                 region()
             except GraphBreak as problem:
@@ -225,10 +239,19 @@ class Capture(Recording):
                 cause.error = None
             else:
                 return True
-        elif site not in self.owner.forced_breaks:
-            cause = GraphBreak("Python decides this tensor condition, as it had to before")
         self.interrupt(cause)
         return False
+
+    def _with_attributes(self, region: Callable[[], None]) -> None:
+        """Record a region, again for each outside attribute that turns out to be one of its variables."""
+        while True:
+            try:
+                return region()
+            except AttributeRebound as rebound:
+                if self.is_speculative or self.is_trying:
+                    raise
+                self.effect(rebound.effect)
+                self.interpreter.attribute_slots.append(rebound.slot)
 
     def ambiguous_write(self, origin: Location | None) -> None:
         if self.may_break and origin not in self.owner.forced_breaks:
@@ -255,7 +278,8 @@ class Capture(Recording):
     def interrupt_softly(self, cause: GraphBreak) -> None:
         if self.is_speculative or self.is_trying:
             raise cause
-        self.is_replayable = self.can_restart = False
+        self._commit()
+        self.is_replayable = False
         if self.frame.block.ops or self.frame.undo:
             self.owner.report.note(EventKind.BREAK, cause.reason, cause.location, cause.hint)
             self.run_all()
@@ -302,6 +326,11 @@ class Capture(Recording):
             if segment.block.results or segment.block.ops:
                 self.owner.compile(segment)
             segment.run()
+        except BaseException:  # Ctrl-C may come before the segment has put the cells back
+            for tensor, fields in self.frames[0].undo.values():
+                if type(tensor._value) is Value and "_value" in fields:
+                    restore(tensor, fields)
+            raise
         finally:
             self.frames[0], self._tensors, self._may_fail, self.started = Frame(), [], False, next_number()
         self._declared.update(

@@ -11,8 +11,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from oarlock.compiler.capture import purity
 from oarlock.compiler.capture.guards import BY_VALUE, SINGLETONS
+from oarlock.compiler.capture.purity import is_plain_object
 from oarlock.compiler.capture.recording import Capture
 from oarlock.compiler.capture.segment import Flow, Segment, settle_presence, with_sizes, witness_array
 from oarlock.core import pytree
@@ -92,16 +92,6 @@ class Result:
                 and type(parent._value) is Value
             ):
                 tensor = self.tensors.setdefault(id(parent), parent)
-
-
-def is_plain_object(item: Any) -> bool:
-    """Whether its attributes are all there is to it."""
-    kinds = type(item).__mro__[:-1]
-    is_python = all(kind.__flags__ & _HEAP_TYPE and "__slots__" not in vars(kind) for kind in kinds)
-    return hasattr(item, "__dict__") and is_python and not any(map(purity.is_library, kinds))
-
-
-_HEAP_TYPE = 1 << 9
 
 
 def with_real_numbers(item: Any, interpreter: Any) -> Any:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
 import enum
 import linecache
+import os
+import sys
 from collections import Counter, deque
 from typing import NamedTuple
 
@@ -61,11 +64,11 @@ class Report:
         self.stats.compilations += 1
 
     def __str__(self) -> str:
-        lines = [f"{self.name}: {', '.join(f'{self.stats[name]} {name}' for name in self.stats.keys())}"]  # noqa: SIM118
+        counts = ", ".join(f"{count} {name}" for name, count in dataclasses.asdict(self.stats).items())
+        lines = [f"{self.name}: {counts}"]
         for (kind, reason, location, hint), count in self.events.items():
-            lines.append(
-                f"  {kind.value}{f' at {location}' if location else ''}{f' ({count} times)' * (count > 1)}: {reason}"
-            )
+            where, how_often = f" at {location}" if location else "", f" ({count} times)" if count > 1 else ""
+            lines.append(f"  {kind.value}{where}{how_often}: {reason}")
             if source := location and linecache.getline(location.file, location.line).strip():
                 lines.append(f"      {source}")
             if hint:
@@ -75,3 +78,13 @@ class Report:
 
 recent_reports: deque[Report] = deque(maxlen=1000)
 """For `oarlock run --explain`. A report holds only text and counts, so it keeps no model alive."""
+
+
+def _print_reports() -> None:
+    for report in recent_reports:
+        if report.stats.calls:
+            print(report, file=sys.stderr)
+
+
+if os.environ.get("OARLOCK_EXPLAIN") == "1":
+    atexit.register(_print_reports)

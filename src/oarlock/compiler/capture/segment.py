@@ -157,6 +157,13 @@ class Segment:
         with unrecorded():
             witnesses = [wrap(witness_array(self.hints[name])) for name in self.witnessed]
             results = self.graph([*operands, *witnesses, *self.constants]) if self.graph else []
+        try:
+            self._hand_out(results, finals)
+        except KeyboardInterrupt:  # the old values are gone, so the cells must get the new ones
+            self._hand_out(results, finals)
+            raise
+
+    def _hand_out(self, results: Sequence[Tensor], finals: Sequence[tuple[Tensor, dict[str, Any]]]) -> None:
         for tensor, fields in finals:
             restore(tensor, {"_value": tensor._value} | fields)
         for value, result in zip(self.block.results, results):

@@ -1,6 +1,6 @@
 """Finds the Python state that a branch or a loop's body could change, by following what it can reach.
 
-Outside objects are left out: writing to one is an effect, which abandons the region before it happens.
+Outside objects are not followed: writing to one is an effect, which abandons the region before it happens.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from typing import Any
 from oarlock.compiler.capture.expressions import INTERPRETER
 from oarlock.compiler.capture.statements import JUMP, RESULT, SITES
 from oarlock.core.control.joining import Absence, Slot, sequence_in
+from oarlock.core.errors import GraphBreak
 from oarlock.core.state import local
 from oarlock.core.symbolic import is_placeholder
 from oarlock.core.tensor import Tensor
@@ -58,6 +59,29 @@ class Contents(Slot):
             (self.container.update if isinstance(self.container, dict | set) else self.container.extend)(value)
             if sequence_in(value) is not None and (recording := local.state.recording) is not None:
                 recording.holds_sequence(self.container)
+
+
+class Attribute(Slot):
+    """An outside object's attribute that holds a tensor."""
+
+    def __init__(self, name: str, owner: Any, attribute: str) -> None:
+        self.name, self.owner, self.attribute = name, owner, attribute
+
+    def get(self) -> Any:
+        return getattr(self.owner, self.attribute)
+
+    def set(self, value: Any) -> None:
+        assert local.state.recording is not None
+        with local.state.recording.reported():
+            setattr(self.owner, self.attribute, value)
+
+
+class AttributeRebound(GraphBreak):
+    """Abandons a region, which can be recorded again with one more slot."""
+
+    def __init__(self, slot: Attribute) -> None:
+        self.slot, self.effect = slot, f"sets {slot.name}"
+        super().__init__(f"{self.effect} under a tensor condition", "change the tensor in place instead")
 
 
 def cells_of(function: Any) -> dict[str, types.CellType]:

@@ -69,9 +69,8 @@ def _with_rest_in_branches(statements: list[ast.stmt]) -> list[ast.stmt]:
         ):
             (node.orelse if _always_leaves(node.body) else node.body).extend(rest)
             rest = []
-        for part in [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())] * (
-            not isinstance(node, SCOPES)
-        ):
+        parts = [] if isinstance(node, SCOPES) else [node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+        for part in parts:
             for field in ("body", "orelse"):
                 if hasattr(part, field):
                     setattr(part, field, _with_rest_in_branches(getattr(part, field)))
@@ -304,7 +303,8 @@ class Statements:
     def _augassign(self, node: ast.AugAssign) -> list[ast.stmt]:
         node.target, node.value = self.expressions.visit(node.target), self.expressions.used(node.value)
         if isinstance(node.target, ast.Name):
-            return [_do(hook("updated", ast.copy_location(_name(node.target.id), node), at=node)), node]
+            name = node.target.id
+            return [_assign(name, hook("updated", ast.copy_location(_name(name), node), at=node), node), node]
         node.target.value.args.append(ast.Constant(True))  # type: ignore[attr-defined]
         return [node]
 

@@ -46,6 +46,8 @@ class Arm:
             with self.resumed():
                 self.result = path()
                 self.values = [slot.get() for slot in slots]
+        except RecursionError:
+            raise GraphBreak("recurses under a tensor condition", "write it as a loop") from None
         except Exception as error:
             raise GraphBreak(f"raises {type(error).__name__} under a tensor condition", error=error) from None
         finally:

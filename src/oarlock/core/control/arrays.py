@@ -13,6 +13,7 @@ from oarlock.core import primitives as P
 from oarlock.core.control.joining import as_sequence, sequence_in
 from oarlock.core.control.loop import carry
 from oarlock.core.conversion import as_tensor
+from oarlock.core.errors import GraphBreak
 from oarlock.core.known_values import known_array
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.state import grad_mode, local
@@ -88,6 +89,37 @@ def append(items: list[Any], item: Tensor) -> None:
         _store(sequence, P.sequence_length(sequence), item)
 
 
+def extend(items: list[Any], more: Any) -> None:
+    assert local.state.recording is not None
+    for item in list(more):
+        if sequence_in(items) is not None and not isinstance(item, Tensor):
+            reason = f"adds a {type(item).__name__} to a list of tensors whose length depends on a tensor"
+            local.state.recording.interrupt(GraphBreak(reason))
+        append(items, item)
+
+
+class Extensible:
+    """A list that holds a sequence, as the left side of `+` or `+=`."""
+
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
+
+    def __iadd__(self, more: Any) -> list[Any]:
+        extend(self.items, more)
+        return self.items
+
+    def __add__(self, more: Any) -> list[Any]:
+        assert local.state.recording is not None
+        copy = [item._alias() for item in self.items]
+        local.state.recording.holds_sequence(copy)
+        return Extensible(copy).__iadd__(more)
+
+
+def total(sequence: Tensor, start: Any) -> Any:
+    """Python's `sum`."""
+    return _over_items(sequence, lambda item, so_far: (so_far + item,), start)[0]
+
+
 def _store(sequence: Tensor, position: Tensor, item: Tensor) -> None:
     with grad_mode(True):  # putting a tensor in a list never stops its gradient
         written = P.sequence_write(sequence, position, item)
@@ -100,7 +132,9 @@ def _over_items(sequence: Tensor, step: Callable[..., tuple[Any, ...]], *state: 
     def trip(position: Tensor, *state: Any) -> tuple[Any, ...]:
         return position + 1, *step(P.sequence_read(sequence, position), *state)
 
-    return carry(lambda position, *_: position < count, trip, [P.scalar(0, dtypes.int64), *state])[1:]
+    assert local.state.recording is not None
+    with local.state.recording.without_breaks():  # a break would leave the sequence behind
+        return carry(lambda position, *_: position < count, trip, [P.scalar(0, dtypes.int64), *state])[1:]
 
 
 def _rows_of(

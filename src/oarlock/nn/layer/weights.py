@@ -11,17 +11,20 @@ import numpy as np
 from oarlock.core import mutation
 from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.errors import CaptureError
 from oarlock.core.state import effect, grad_mode, local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import detached, without_gradient
 from oarlock.framework.mode import in_static_program
 from oarlock.ir import DType
+from oarlock.ir.location import user_location
 
 
 def load(targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warn: bool = True) -> tuple[list[str], list[str]]:
     """Copy what fits. Returns the targets that got nothing, and the keys of `source` that went unused."""
     if local.state.recording is not None and not in_static_program():
-        raise RuntimeError("a state dict cannot be loaded inside a to_static function; load it before the call")
+        problem = "set_state_dict cannot load a state dict inside a to_static function"
+        raise CaptureError(problem, user_location(), "load it before the call")
     if not isinstance(source, Mapping):
         raise TypeError(f"a state dict must be a dict, not {type(source).__name__}")
     fitting, missing = {}, []

@@ -1,0 +1,396 @@
+"""Python's control flow on tensors, mutation, gradients and varying sizes act as in eager."""
+
+import math
+
+from support.capture_kit import floats, ints, value_and_grads, wave
+from support.scenarios import error_of, may_break, one_graph, replays
+
+import oarlock as paddle
+from oarlock import nn
+from oarlock.static import InputSpec
+
+INPUTS = [[0.5, 1.5, 2.5], [-1.0, -2.0, 0.25], [3.0, -0.5, 4.0], [0.1, 0.2, -0.1]]
+
+
+def on_inputs(f):
+    for values in INPUTS:
+        yield value_and_grads(f, floats(values, grad=True))
+
+
+def on_sizes(f, sizes=(2, 3, 1, 5, 5, 0)):
+    for size in sizes:
+        yield error_of(value_and_grads, f, wave(size, 2, grad=True))
+
+
+@replays
+def test_boolean_operators_and_chained_comparisons(convert):
+    def f(x):
+        if 0 < x.sum() < 5 and not x[0] > 1:
+            return x * 2
+        elif x[1] < -1 or x[2] > 3:
+            x = x * x if x[0] > 0 else -x
+        return x + 1
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_any_all_min_max_and_abs_of_tensors(convert):
+    def f(x):
+        if any([t > 2 for t in x]) and not all([x[0] > 0, x[1] > 0]):
+            x = x * 3
+        return max(x[0], x[1]) + min(x[1], x[2]) * abs(x)
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_loop_else_break_and_continue(convert):
+    def f(x):
+        total = paddle.zeros([])
+        for i, (a, b) in enumerate(zip(x, reversed([1.0, 2.0, 3.0]))):
+            if a < 0:
+                continue
+            if a > 2.7:
+                break
+            total += a * b * (i + 1)
+        else:
+            total = total * 2 + x.sum()
+        return total
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_return_from_nested_endless_loops(convert):
+    def f(x):
+        while True:
+            for _ in range(2):
+                x = x * 1.5
+                if x.abs().sum() > 9:
+                    return x
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_lists_and_dicts_grow_in_a_loop(convert):
+    def f(x):
+        outputs, state = [], {"h": x, "steps": 0}
+        while (size := state["h"].abs().sum()) < 20:
+            state["h"] = state["h"] * 3
+            state["steps"] += 1
+            outputs.append(state["h"] / size)
+        return paddle.concat(outputs) * state["steps"] + outputs[-1].sum() / len(outputs)
+
+    yield from on_inputs(convert(f))
+
+
+@one_graph
+def test_a_grown_list_is_extended_summed_and_returned(convert):
+    def f(x):
+        outputs = [x]
+        while x.abs().sum() < 9:
+            x = x * 3
+            outputs += [x]
+            outputs.extend([x + 1, x - 1])
+            outputs = outputs + [x * x]  # noqa: RUF005
+        return outputs, sum(outputs), len(outputs)
+
+    f = convert(f)
+    yield [f(floats(values)) for values in INPUTS]
+
+
+@replays
+def test_callees_closures_and_local_objects(convert):
+    class Meter:
+        def __init__(self):
+            self.total = 0.0
+
+        def add(self, value):
+            if value > 0:
+                self.total = self.total + value
+
+    def f(x):
+        meter, scale = Meter(), x[0]
+
+        def grow():
+            nonlocal scale
+            while scale.abs() < 2:
+                scale = scale * 2
+
+        meter.total = x.sum() * 0
+        grow()
+        for value in x:
+            meter.add(value)
+        return (lambda t: t * scale if t > 1 else t)(meter.total)
+
+    yield from on_inputs(convert(f))
+
+
+@one_graph
+def test_numbers_read_from_tensors(convert):
+    def f(x):
+        for _ in range(int((x > 0).sum().item())):
+            x = x * 2
+        return x / float(x.abs().max()) if x[0].item() > 0 else x * x.sum().item()
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_a_number_becomes_a_tensor_in_a_loop(convert):
+    def f(x):
+        total, i = 0, paddle.zeros([], "int64")
+        while i < (x > 0).sum():
+            total += x[i] * x
+            i += 1
+        return total
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_assert_on_a_tensor(convert):
+    def f(x):
+        assert x.sum() > 0, "negative"
+        return x * 2
+
+    f = convert(f)
+    yield [error_of(f, floats(values)) for values in INPUTS]
+
+
+@may_break
+def test_branches_that_disagree_in_kind(convert):
+    def f(x):
+        label, extra = ("up", x.astype("int64")) if x.sum() > 0 else ("down", None)
+        return label, extra
+
+    f = convert(f)
+    yield [f(floats(values)) for values in INPUTS]
+
+
+@may_break
+def test_recursion_that_a_tensor_ends(convert):
+    def halved(x):
+        return x if x.abs().sum() < 1 else halved(x / 2)
+
+    yield from on_inputs(convert(halved))
+
+
+@replays
+def test_rows_are_written_in_a_loop(convert):
+    def f(x):
+        y, out = x * 2, paddle.zeros_like(x)
+        for row in y:
+            row[0] = row[1] + 1
+        for i in range(x.shape[0]):
+            out[i] = y[i] + out[i - 1]
+        return out
+
+    yield from on_sizes(convert(f), (2, 3, 4, 5))
+
+
+@one_graph
+def test_arguments_that_alias(convert):
+    def f(a, b):
+        a.scale_(2.0)
+        return a.sum() + b.sum()
+
+    f = convert(f)
+    for pick in (lambda x: (x, x + 0), lambda x: (x, x), lambda x: (x[0], x), lambda x: (x, x.detach()[1])) * 2:
+        x = wave(2, 2)
+        yield f(*pick(x)), x
+
+
+@replays
+def test_returned_views_share_their_data(convert):
+    f = convert(lambda x: (x, x[0], (y := x * 2), y.t(), x.clone()))
+    for _ in range(3):
+        results = f(x := wave(2, 2))
+        for number, result in enumerate(results):
+            result[0] = number
+        yield results, x
+
+
+@may_break
+def test_a_write_to_what_a_condition_may_have_aliased(convert):
+    log = []
+
+    def f(x):
+        log.append(len(log))
+        y = x * 2 if x.sum() > 0 else x
+        y[0] = 7
+        return x + y
+
+    f = convert(f)
+    yield [f(floats(values)) for values in INPUTS], log
+
+
+@may_break
+def test_a_write_after_a_branch_that_may_keep_its_input(convert):
+    def f(x):
+        hidden = x * 2
+        y = hidden
+        if x.sum() > 0:
+            y = hidden * 3
+        y[0] = 7
+        return y
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_a_result_that_may_be_the_input_shares_its_data(convert):
+    f = convert(lambda x: x * 2 if x.sum() > 0 else x)
+    for values in INPUTS:
+        f(x := floats(values))[0] = 7
+        yield x
+
+
+@replays
+def test_a_saved_value_changed_before_backward(convert):
+    f = convert(lambda x, w: (x * w).exp())
+    for changed in (None, "input", "output", None):
+        x, w = wave(2), wave(2, grad=True)
+        y = f(x, w)
+        if changed:
+            (x if changed == "input" else y).scale_(2.0)
+        yield error_of(y.backward)
+
+
+@replays
+def test_gradients_inside_and_of_any_order_outside(convert):
+    def f(x):
+        y = x
+        while y.abs().sum() < 5:
+            y = y * 2 + paddle.sin(x) * 0.1
+        return paddle.grad((y**3).sum(), x, create_graph=True)[0]
+
+    f = convert(f)
+    for values in INPUTS:
+        x = floats(values, grad=True)
+        (second,) = paddle.grad(f(x).sum(), x, create_graph=True)
+        yield second, paddle.grad(second.sum(), x)
+
+
+@replays
+def test_second_gradients_through_sizes_that_data_decides(convert):
+    f = convert(lambda x: x[x > 0] ** 3)
+    for values in INPUTS:
+        x = floats(values, grad=True)
+        (first,) = paddle.grad(f(x).sum(), x, create_graph=True)
+        yield first, paddle.grad(first.sum(), x)
+
+
+@replays
+def test_detach_and_no_grad_inside_regions(convert):
+    def f(x):
+        y = x * 2
+        while y.abs().sum() < 9:
+            y = y * 2 + y.detach() * x.abs()
+        if x.sum() > 0:
+            with paddle.no_grad():
+                gain = y * 2
+            return y.detach() + x * gain
+        return y
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_py_layers_and_pure_hooks(convert):
+    class Reverse(paddle.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x, gain):
+            ctx.gain = gain
+            ctx.save_for_backward(x)
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return -ctx.gain * grad * ctx.saved_tensor()[0]
+
+    def f(x):
+        y = x * 2
+        y.register_hook(lambda grad: grad.clip(-1, 1))
+        return Reverse.apply(y, 0.5) if x.sum() > 0 else y
+
+    yield from on_inputs(convert(f))
+
+
+@one_graph
+def test_hooks_with_effects_run_once_per_backward(convert):
+    seen = []
+
+    def f(x):
+        y = x * 2
+        y.register_hook(lambda grad: seen.append(grad.tolist()))
+        return y * y
+
+    yield from on_inputs(convert(f))
+    yield seen
+
+
+@replays
+def test_a_skipped_parameter_gets_no_update(convert):
+    first, second = nn.Linear(3, 1), nn.Linear(3, 1)
+    optimizer = paddle.optimizer.Momentum(0.1, parameters=first.parameters() + second.parameters())
+
+    def step(x):
+        (first(x) if x.sum() > 0 else second(x)).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad(set_to_zero=False)
+
+    step = convert(step)
+    for values in INPUTS * 2:
+        yield step(floats(values)), first.weight, second.weight
+
+
+@replays
+def test_training_steps_in_a_tensor_loop(convert):
+    def f(x):
+        w = paddle.zeros([3])
+        while (w - x).abs().max() > 0.1:
+            w = w.detach()
+            w.stop_gradient = False
+            (grad,) = paddle.grad(((w - x) ** 2).sum(), w)
+            w = (w - 0.25 * grad).detach()
+        return w
+
+    f = convert(f)
+    yield [f(floats(values)) for values in INPUTS]
+
+
+@replays
+def test_arithmetic_on_sizes(convert):
+    def f(x):
+        n = len(x)
+        half = x[: n // 2].sum() + x[max(n - 2, 0) :].sum()
+        mask = paddle.tril(paddle.ones([n, n])) / math.sqrt(n + 1)
+        return (mask @ x).reshape([-1]) * half + paddle.arange(2 * n).astype("float32") + (n % 2 == 1)
+
+    yield from on_sizes(convert(f))
+
+
+@replays
+def test_sizes_come_back_as_python_numbers(convert):
+    f = convert(lambda x: (x.shape, x.shape[0] * 2, x.shape[0] / 4, f"{x.shape}", [0] * x.shape[0]))
+    yield [f(wave(n, 2)) for n in (2, 3, 4, 4, 1)]
+
+
+@replays
+def test_a_size_of_one_broadcasts(convert):
+    f = convert(lambda a, b: a + b, input_spec=[InputSpec([None]), InputSpec([None])])
+    yield [error_of(f, wave(a), wave(b)) for a, b in [(3, 3), (4, 4), (1, 4), (4, 1), (2, 3), (0, 0), (0, 1)]]
+
+
+@replays
+def test_sizes_that_data_decides(convert):
+    def f(x):
+        kept = paddle.masked_select(x, x > 0.3)
+        if kept.shape[0] == 0:
+            return x.sum()
+        return kept.mean() * paddle.nonzero(x < 0).shape[0] + paddle.unique(ints([1, 1, 2])).sum().astype("float32")
+
+    yield from on_inputs(convert(f))

@@ -1,0 +1,144 @@
+"""Random programs give the same values, gradients and effects in eager, in the interpreter and in native code.
+
+OARLOCK_TEST_PROGRAMS and OARLOCK_TEST_FIRST_SEED choose the seeds. For a long run, which prints those that differ:
+
+    PYTHONPATH=tests OARLOCK_TEST_PROGRAMS=20000 python tests/capture/test_random_programs.py
+"""
+
+import linecache
+import os
+import sys
+import time
+import types
+from collections import Counter
+
+import numpy as np
+import pytest
+from support.modes import backend
+from support.random_programs import ProgramWriter, source_of
+
+import oarlock as paddle
+from oarlock.core.autodiff.walk import CHANGED_IN_PLACE
+from oarlock.core.errors import CaptureError
+
+FIRST_SEED = int(os.environ.get("OARLOCK_TEST_FIRST_SEED", 0))
+SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("OARLOCK_TEST_PROGRAMS", 25)))
+FILE = "<random program>"
+CALLS = 4
+
+
+class World:
+    """A program with outside state of its own. Worlds of one seed go through the same changes."""
+
+    def __init__(self, seed):
+        source = source_of(seed)
+        linecache.cache[FILE] = len(source), None, source.splitlines(keepends=True), FILE
+        self.random, self.is_straight = np.random.default_rng(seed), not ProgramWriter(seed).branching
+        self.state = types.SimpleNamespace(scale=0.75, flag=True, calls=0, log=[], last=None)
+        self.state.weight, self.state.buffer = self.tensor(3, stop_gradient=False), self.tensor(3)
+        self.globals = {"paddle": paddle, "state": self.state, "config": {"gain": 1.5}, "OFFSET": 0.125}
+        exec(compile(source, FILE, "exec"), self.globals)
+        self.rows, self.count, self.wants_gradients = 2, 2, self.random.random() < 0.7
+        paddle.seed(seed)
+
+    def tensor(self, *shape, stop_gradient=True):
+        return paddle.to_tensor(self.random.uniform(-1, 1, shape), stop_gradient=stop_gradient)
+
+    def change_something(self):
+        changes = [
+            lambda: setattr(self.state, "scale", -self.state.scale),
+            lambda: setattr(self.state, "flag", not self.state.flag),
+            lambda: setattr(self.state, "buffer", self.tensor(3)),
+            lambda: self.state.weight.set_value(self.tensor(3)),
+            lambda: self.globals["config"].update(gain=0.5),
+            lambda: self.globals.update(OFFSET=-0.375),
+            lambda: setattr(self, "count", self.count + 1),
+            lambda: setattr(self, "rows", 3),
+            lambda: setattr(self, "rows", 1),
+        ]
+        changes[self.random.integers(len(changes))]()
+
+    def observe_call(self, function):
+        x, y = (self.tensor(*shape, stop_gradient=not self.wants_gradients) for shape in ((self.rows, 3), (3,)))
+        z, state = self.tensor(self.rows, 3), self.state
+        results = function(x, y, z, self.count)
+        seen = {f"result {number}": result.numpy() for number, result in enumerate(results)}
+        seen["gradients"] = _gradients(results, [x, y, state.weight])
+        if self.is_straight:  # whether a result shares its data is not kept where a tensor condition decides it
+            results[0].detach().add_(paddle.ones([3], "float64"))
+        seen |= {f"result {number} after a write": result.numpy() for number, result in enumerate(results)}
+        seen |= {"z": z.numpy(), "buffer": state.buffer.numpy(), "next draw": paddle.rand([1]).numpy()}
+        seen |= {"calls": state.calls, "log": list(state.log), "last": [] if state.last is None else state.last.numpy()}
+        return seen
+
+
+def _gradients(results, leaves):
+    """All in a row, with NaN for one that is None. None if a value that backward needs was overwritten."""
+    try:
+        sum((result * result).sum() for result in results).backward()
+        return np.concatenate([[np.nan] if leaf.grad is None else leaf.grad.numpy().ravel() for leaf in leaves])
+    except RuntimeError as error:
+        if CHANGED_IN_PLACE not in str(error):
+            raise
+        return None
+    finally:
+        for leaf in leaves:
+            leaf.clear_gradient(False)
+
+
+def observe(seed, convert):
+    world = World(seed)
+    function = convert(world.globals["program"])
+    for call in range(CALLS):
+        yield world.observe_call(function)
+        if call:
+            world.change_something()
+
+
+def check(seed):
+    """Raises AssertionError on a difference. Returns how each converted run went."""
+    expected, outcomes = list(observe(seed, lambda function: function)), []
+    for name, full_graph in (("reference", seed % 2 == 0), ("cpu", seed % 2 == 1)):
+        with backend(name):
+            calls = observe(seed, lambda function, flag=full_graph: paddle.jit.to_static(function, full_graph=flag))
+            try:
+                for call, (found, wanted) in enumerate(zip(calls, expected)):
+                    _compare(found, wanted, f"call {call} on {name} with full_graph={full_graph}")
+                outcomes.append("agreed")
+            except CaptureError as refusal:
+                if not full_graph or FILE not in str(refusal):
+                    raise
+                outcomes.append("refused by full_graph")
+    return outcomes
+
+
+def _compare(found, wanted, where):
+    for name, value in wanted.items():
+        if value is None:  # a region may keep the overwritten value, and so give the gradient that eager refuses
+            continue
+        assert found[name] is not None, f"{name} refused in {where}"
+        assert np.shape(found[name]) == np.shape(value), f"the shape of {name} differs in {where}"
+        np.testing.assert_allclose(found[name], value, rtol=1e-7, atol=1e-9, err_msg=f"{name} in {where}")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program_acts_as_in_eager(seed):
+    print(source_of(seed))
+    assert "agreed" in check(seed)
+
+
+def main():
+    tally, started = Counter(), time.monotonic()
+    for done, seed in enumerate(SEEDS, 1):
+        try:
+            tally.update(check(seed))
+        except Exception as error:
+            tally["differed"] += 1
+            print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
+        if done % 250 == 0 or done == len(SEEDS):
+            print(f"{done} programs in {time.monotonic() - started:.0f} s: {dict(tally)}", flush=True)
+    return tally["differed"] > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
