@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.amp.policy import autocast
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.shapes import expect_equal, normalize_axis, sizes_equal
+from oarlock.core.shapes import expect_at_least, expect_equal, normalize_axis, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import transposed
 from oarlock.tensor import folds
@@ -175,10 +175,22 @@ def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return P.reshape(x * y, shape=tuple(a * b for a, b in zip(outside, inside)))
 
 
+def _first_axis_of_three(x: Tensor) -> int:
+    """The axis must be chosen now, so an unknown size before it is checked when the graph runs."""
+    is_three = [sizes_equal(size, 3) for size in x._type.shape]
+    axis = is_three.index(True) if True in is_three else is_three.index(None) if None in is_three else 0
+    for earlier in range(axis):
+        if is_three[earlier] is None:
+            excess = length(x, earlier) - 3
+            problem = f"cross: axis {earlier}, whose size was unknown, has length 3 as axis {axis} does; give `axis`"
+            expect_at_least(excess * excess, 1, problem)
+    return axis
+
+
 def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_OF_THREE, name: str | None = None) -> Tensor:
     """The cross product along an axis of length 3; by default the first such."""
     if axis is None or axis == _FIRST_OF_THREE:
-        axis = next((a for a, size in enumerate(x._type.shape) if sizes_equal(size, 3)), 0)
+        axis = _first_axis_of_three(x)
     problem = f"cross: a {x._type} and a {y._type} must both have length 3 along axis {axis}"
     if x.ndim != y.ndim or not x.ndim:
         raise ValueError(problem)

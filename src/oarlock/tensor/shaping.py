@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.primitives.rules import broadcast_shape, replaced
-from oarlock.core.shapes import as_shape, as_size, expect_at_least, normalize_axis, size_max, sizes_equal
+from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, normalize_axis, size_max, sizes_equal
 from oarlock.core.symbolic import outward
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped, transposed
@@ -104,7 +104,10 @@ def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
         if named and position not in named:
             return False
         is_one = sizes_equal(size, 1)
-        return bool(named) if is_one is None else is_one  # an unknown size that was named must turn out to be 1
+        if is_one is None and named:  # the rank must be chosen now
+            expect_equal(size, 1, f"squeeze: axis {position}, whose size was unknown, must have size 1")
+            return True
+        return bool(is_one)
 
     return reshaped(x, [size for position, size in enumerate(shape) if not is_dropped(position, size)])
 
