@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from oarlock.compiler.backends.cpu.target import thread_count
 from oarlock.formats.models import PathLike, StoredModel, parse_program, parse_weights, read_model
 
 __all__ = ["Config", "PlaceType", "PrecisionType"]
@@ -100,9 +101,12 @@ class Config:
         return self._buffers is not None
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
-        """Note a wish that can be read back. All programs share one pool, whose size OMP_NUM_THREADS sets."""
+        """Warn if `count` is not the size of the one pool that all programs share, which OMP_NUM_THREADS sets."""
         if count < 1:
             raise ValueError(f"the number of threads must be positive, not {count}")
+        if count != (pool := thread_count()):
+            advice = "set OMP_NUM_THREADS before the process starts to change that"
+            warnings.warn(f"the predictor uses {pool} threads, not {count}; {advice}", stacklevel=2)
         self._threads = int(count)
 
     def cpu_math_library_num_threads(self) -> int:
