@@ -4,6 +4,7 @@
 import importlib as _importlib
 import importlib.util as _util
 import math as _math
+import os as _os
 import typing as _typing
 
 from oarlock import device as device
@@ -53,6 +54,7 @@ if _typing.TYPE_CHECKING:
         callbacks,
         distributed,
         distribution,
+        extend,
         fft,
         framework,
         hapi,
@@ -101,9 +103,9 @@ half, float, double, cfloat, cdouble = float16, float32, float64, complex64, com
 e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
 _SUBPACKAGES = (
-    "amp", "autograd", "callbacks", "distributed", "distribution", "fft", "framework", "hapi", "incubate", "inference",
-    "io", "jit", "linalg", "metric", "nn", "onnx", "optimizer", "pir", "pir_utils", "profiler", "regularizer", "signal",
-    "sparse", "static", "utils", "vision",
+    "amp", "autograd", "callbacks", "distributed", "distribution", "extend", "fft", "framework", "hapi", "incubate",
+    "inference", "io", "jit", "linalg", "metric", "nn", "onnx", "optimizer", "pir", "pir_utils", "profiler",
+    "regularizer", "signal", "sparse", "static", "utils", "vision",
 )  # fmt: skip
 _NAMES_BY_MODULE = {
     "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
@@ -151,3 +153,5 @@ __all__ = [
 ]
 
 _engine.install(_driver.compile_block)
+if _os.environ.get("OARLOCK_PROFILE"):
+    _importlib.import_module(f"{__name__}.profiler.whole_run").start()

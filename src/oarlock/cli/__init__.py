@@ -13,6 +13,8 @@ from oarlock.version import full_version
 COMMANDS = {
     "run": "run a Paddle script, with `import paddle` giving oarlock",
     "inspect": "describe a saved model: its inputs, outputs, size and operations",
+    "view": "write a page that shows a saved model's IR, fused kernels and times",
+    "doctor": "report the CPU, threads, cache and extras, and check that compiled code works",
     "demo": "train a small CNN on real MNIST digits",
     "check": "list the Paddle names in a project that oarlock lacks, without running it",
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -39,6 +40,24 @@ active: list[list[CallTime]] = []
 """The lists to which each native call is appended."""
 
 
+_described: weakref.WeakKeyDictionary[S.Step, tuple[str, tuple[Any, Any]]] = weakref.WeakKeyDictionary()
+
+
+@contextlib.contextmanager
+def collecting(calls: Any) -> Iterator[None]:
+    active.append(calls)
+    try:
+        yield
+    finally:
+        active[:] = [other for other in active if other is not calls]
+
+
+def _describe(step: S.Step) -> tuple[str, tuple[Any, Any]]:
+    if step not in _described:
+        _described[step] = summary(step), _work(step)
+    return _described[step]
+
+
 @contextlib.contextmanager
 def timing(program: Any, workspace: Any) -> Iterator[None]:
     times = np.zeros(len(program.words), np.int64)
@@ -52,11 +71,11 @@ def timing(program: Any, workspace: Any) -> Iterator[None]:
     known = {name: workspace.frame[register] for name, register in program.symbols.items()}
     kernels = [
         KernelTime(
-            summary(step),
+            _describe(step)[0],
             step.location,
             runs,
             int(times[at]),
-            *(runs * n for n in sizes.substitute(_work(step), known)),
+            *(runs * n for n in sizes.substitute(_describe(step)[1], known)),
             step,
         )
         for at, step in program.steps.items()

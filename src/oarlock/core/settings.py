@@ -62,6 +62,10 @@ class Settings:
         self.uses_devices = False
         """Whether any tensor may live elsewhere than on the CPU. Until then, nothing checks."""
         self.verifies_ir = _from_environment("OARLOCK_VERIFY_IR", False)
+        self.verifies_results = _from_environment("OARLOCK_VERIFY", False)
+        self.added_passes: tuple[Any, ...] = ()
+        self.on_compiled_call: Any = None
+        """Is shown the block, the overwrites, the title and the inputs before each call of compiled code."""
 
     def change(self, **values: Any) -> None:
         if any(getattr(self, name) != value for name, value in values.items()):

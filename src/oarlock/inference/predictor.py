@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor
 from oarlock.core.state import effect, grad_mode, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
-from oarlock.formats.program import StoredTensor
+from oarlock.formats.program import StoredProgram, StoredTensor
 from oarlock.inference.config import Config
 from oarlock.inference.freezing import frozen
 from oarlock.inference.runner import Runner, check_inputs
@@ -84,6 +84,17 @@ class Handle:
         return self._tensor
 
 
+def frozen_runner(program: StoredProgram, arrays: Mapping[str, Array]) -> Runner:
+    """Runs a program whose weights are constants."""
+    translate = Translator(program)
+
+    def model(*inputs: Tensor) -> list[Tensor]:
+        check_inputs(program, inputs)
+        return translate(inputs, {name: P.from_array(array) for name, array in arrays.items()})
+
+    return Runner(model, "predictor")
+
+
 class Predictor:
     """A compiled model with its own inputs and outputs. Give each thread a `clone`."""
 
@@ -91,13 +102,7 @@ class Predictor:
         if not isinstance(config, Config):
             raise TypeError(f"a predictor is made from a Config, not a {type(config).__name__}")
         program, arrays = frozen(config._read())
-        translate = Translator(program)
-
-        def model(*inputs: Tensor) -> list[Tensor]:
-            check_inputs(program, inputs)
-            return translate(inputs, {name: P.from_array(array) for name, array in arrays.items()})
-
-        self._program, self._runner = program, Runner(model, "predictor")
+        self._program, self._runner = program, frozen_runner(program, arrays)
         self._make_handles()
 
     def _make_handles(self) -> None:

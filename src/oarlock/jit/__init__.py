@@ -6,6 +6,7 @@ from oarlock.jit.loading import TranslatedLayer, load
 from oarlock.jit.report import explain, stats
 from oarlock.jit.saving import save
 from oarlock.jit.static_function import StaticFunction, enable_to_static, ignore_module, not_to_static, to_static
+from oarlock.jit.viewing import visualize
 from oarlock.utils.missing import module_getattr
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "save",
     "stats",
     "to_static",
+    "visualize",
 ]
 
 __getattr__ = module_getattr(__name__)

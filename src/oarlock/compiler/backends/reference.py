@@ -22,7 +22,10 @@ def compile_block(block: Block) -> Executable:
     return run
 
 
-def interpret(block: Block, arguments: Sequence[Any], outer_sizes: Mapping[str, Any]) -> list[Any]:
+def interpret(
+    block: Block, arguments: Sequence[Any], outer_sizes: Mapping[str, Any], watch: Callable[..., None] | None = None
+) -> list[Any]:
+    """`watch` is shown each operation that has no regions, with its operands and its results."""
     sizes = dict(outer_sizes)
     data: dict[Value, Any] = {}
 
@@ -37,10 +40,13 @@ def interpret(block: Block, arguments: Sequence[Any], outer_sizes: Mapping[str, 
         operands = [data[value] for value in op.operands]
         if op.regions:
             bind(
-                op.results, op.definition.interpret(op, operands, lambda region, given: interpret(region, given, sizes))
+                op.results,
+                op.definition.interpret(op, operands, lambda region, given: interpret(region, given, sizes, watch)),
             )
         else:
             bind(op.results, run_reference(op, operands, sizes))
+            if watch is not None:
+                watch(op, operands, [data[value] for value in op.results])
     return [data[value] for value in block.results]
 
 

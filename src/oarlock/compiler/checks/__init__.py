@@ -1,0 +1,1 @@
+"""Checks of compiled calls that the user can switch on."""

@@ -1,0 +1,77 @@
+"""Watches eager operations. The watching is built into their plans, so it costs nothing while it is off."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.devices import DeviceArray, on_host
+from oarlock.core.settings import settings
+from oarlock.ir import Location, OpDef, TensorType, dtypes
+from oarlock.ir.location import located, user_location
+
+Runner = Callable[..., Any]
+Instrument = Callable[[Any, Runner], Runner]
+"""Takes an operation and what runs it, and gives what runs it instead."""
+
+_installed: list[Instrument] = []
+
+
+def instrumented(op: Any, run: Runner) -> Runner:
+    for instrument in _installed:
+        run = instrument(op, run)
+    return _checking_values(op, run) if settings.flags["FLAGS_check_nan_inf"] else run
+
+
+def install(instrument: Instrument) -> None:
+    _installed.append(instrument)
+    _forget_plans()
+
+
+def remove(instrument: Instrument) -> None:
+    _installed.remove(instrument)
+    _forget_plans()
+
+
+def _forget_plans() -> None:
+    """Unlike a change of the settings, this leaves compiled functions as they are."""
+    for op in list(OpDef.registry.values()):
+        getattr(op, "_plans", {}).clear()
+
+
+class NotFiniteError(RuntimeError):
+    """What `FLAGS_check_nan_inf` raises."""
+
+
+def inexact_arrays(values: Sequence[Any]) -> list[Any]:
+    arrays = [on_host(value) for value in values if isinstance(value, np.ndarray | np.generic | DeviceArray)]
+    return [array for array in arrays if dtypes.BY_NUMPY[array.dtype].is_inexact]
+
+
+def check_values(op: Any, operands: Sequence[Any], results: Sequence[Any], location: Location | None = None) -> None:
+    """Raise if an operation gave a NaN, or made an infinity from finite numbers. A mask of -inf is no fault."""
+    if op.kind.name in ("CREATION", "VIEW"):
+        return
+    for result in inexact_arrays(results):
+        if np.isfinite(result).all():
+            continue
+        sources, nans = inexact_arrays(operands), int(np.isnan(result).sum())
+        if not nans and not all(np.isfinite(source).all() for source in sources):
+            continue
+        what = f"NaN in {nans}" if nans else f"an infinity in {int(np.isinf(result).sum())}"
+        type_ = TensorType(dtypes.BY_NUMPY[result.dtype], result.shape)
+        message = f"FLAGS_check_nan_inf: {op.name} gave {what} of the {result.size} elements of a {type_}"
+        if any(np.isnan(source).any() for source in sources):
+            message += "; an operand already held NaN"
+        raise NotFiniteError(located(message, location or user_location()))
+
+
+def _checking_values(op: Any, run: Runner) -> Runner:
+    def checked(*arrays: Any, **attrs: Any) -> Any:
+        output = run(*arrays, **attrs)
+        check_values(op, arrays, [output] if op.result_count == 1 else output or ())
+        return output
+
+    return checked
