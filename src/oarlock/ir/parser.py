@@ -61,7 +61,10 @@ class _Parser:
                 raise _refuse(call, "a result has no declared type")
             definition, operands = OpDef.registry[ast.unparse(call.func)], [use(arg) for arg in call.args]
             keywords: dict[Any, Any] = {keyword.arg: keyword.value for keyword in call.keywords}
-            owned = [regions[name.id] for name in keywords.pop("regions").elts] if "regions" in keywords else ()
+            listed = keywords.pop("regions").elts if "regions" in keywords else ()
+            if not all(ast.unparse(name) in regions for name in listed):
+                raise _refuse(call, "not a region of this block")
+            owned = [regions[name.id] for name in listed]
             attrs = {key: self.attribute(node) for key, node in keywords.items()}
             owned = owned or definition.implied_regions([value.type for value in operands], attrs)
             location = Location("<ir>", call.lineno, function.name)
@@ -109,7 +112,8 @@ class _Parser:
                 return TensorType(dtypes.BY_LABEL[name], shape if isinstance(shape, tuple) else (shape,))
             case ast.Call(func=ast.Name(id="array"), args=[_, _, _] as arguments):
                 flat, dtype, shape = map(self.attribute, arguments)
-                return np.array(flat, dtype.numpy).reshape(shape)
+                parts = np.array(flat, dtypes.real_part_of(dtype).numpy)
+                return parts.view(dtype.numpy).reshape(shape)
             case ast.Call(func=ast.Name(id=name), args=[a, b]) if name in sizes.FUNCTIONS:
                 return sizes.FUNCTIONS[name](self.attribute(a), self.attribute(b))
         raise _refuse(node, "not a type or an attribute")

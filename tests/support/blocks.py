@@ -1,0 +1,34 @@
+"""Blocks written as text, for tests of the IR, the passes and the back end."""
+
+import textwrap
+
+import oarlock  # noqa: F401  (defines the operations)
+from oarlock.compiler import driver
+from oarlock.ir import parse, to_text, verify
+
+
+def block_of(text):
+    block = parse(text)
+    verify(block)
+    return block
+
+
+def assert_rewrites(run_pass, before, after):
+    """The pass turns one text into the other, whatever their values are called."""
+    result = run_pass(block_of(before))
+    verify(result)
+    assert to_text(result) == to_text(block_of(after))
+
+
+def dedented(text):
+    return textwrap.dedent(text).strip()
+
+
+def compiled(text, overwrites=None):
+    return driver.compile_block(block_of(text), overwrites or {}, "test")
+
+
+def schedule_of(text, overwrites=None):
+    block = block_of(text)
+    orders = [tuple(range(value.type.ndim)) for value in block.arguments]
+    return driver.compile_block(block, overwrites or {}, "test").schedule(orders)
