@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,16 +37,21 @@ class _Local(threading.local):
 local = _Local()
 
 
-@contextlib.contextmanager
-def thread_setting(name: str, value: Any) -> Iterator[None]:
-    """Change one field of this thread's state for the length of a `with`."""
-    state = local.state
-    before = getattr(state, name)
-    setattr(state, name, value)
-    try:
-        yield
-    finally:
-        setattr(state, name, before)
+class thread_setting:
+    """Change one field of this thread's state for the length of a `with`.
+
+    It is not a generator, because one that Ctrl-C leaves unfinished would restore the field when it is collected.
+    """
+
+    def __init__(self, name: str, value: Any) -> None:
+        self.name, self.value = name, value
+
+    def __enter__(self) -> None:
+        self.before = getattr(local.state, self.name)
+        setattr(local.state, self.name, self.value)
+
+    def __exit__(self, *error: object) -> None:
+        setattr(local.state, self.name, self.before)
 
 
 def grad_mode(enabled: bool) -> contextlib.AbstractContextManager[None]:

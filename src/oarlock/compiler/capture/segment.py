@@ -40,7 +40,9 @@ class Output(NamedTuple):
     def edge_for(self, result: Tensor, kept: Edge | None) -> Edge | None:
         if self.flow is Flow.GRAPH:  # if only leaves that are gone needed the gradient, it ends here
             return result._edge or (Relay([None]), 0)
-        return kept if self.flow is Flow.KEPT else (Refusal(self.refusal), 0) if self.flow is Flow.REFUSED else None
+        if self.flow is Flow.REFUSED:
+            return Refusal(self.refusal), 0
+        return kept if self.flow is Flow.KEPT else None
 
 
 def witness_array(size: int) -> Any:
@@ -66,9 +68,7 @@ class Segment:
             key = tensor._value, tensor._edge if flow is Flow.GRAPH else None
             self.outputs[id(tensor)] = Output(results.setdefault(key, Output(len(results), flow)).number, flow, refusal)
         values = [value for value, _ in results]
-        defined = (
-            {name: v for name, v in frame.block.symbol_sources().items() if name not in hints} if learns_sizes else {}
-        )
+        defined = frame.block.symbol_sources().keys() - hints.keys() if learns_sizes else set()
         self.learned = sorted(defined, key=lambda name: (len(name), name))
         values += [P.witness_of(sizes.symbol(name))._value for name in self.learned]
         self.differentiable = [output.flow is Flow.GRAPH for output in results.values()] + [False] * len(defined)
@@ -92,19 +92,16 @@ class Segment:
         """Eager code raises on reaching a freed node, or one whose saved tensor has changed. So must we."""
         refusals: dict[Node, str] = {}
         self._counters: set[int] = set()
-        for node in reachable(
-            [tensor._edge for tensor in self.tensors], stop=lambda node: node.released or not self._is_own(node)
-        ):
+        roots = [tensor._edge for tensor in self.tensors]
+        for node in reachable(roots, stop=lambda node: node.released or not self._is_own(node)):
             if self._is_own(node):
-                inherited = next((refusals[edge[0]] for edge in node.edges if edge and edge[0] in refusals), "")
-                if (
-                    problem := WALKED_TWICE
-                    if node.released
-                    else located(CHANGED_IN_PLACE, node.location)
-                    if node.is_stale
-                    else inherited
-                ):
-                    refusals[node] = problem
+                inherited = [refusals[edge[0]] for edge in node.edges if edge and edge[0] in refusals]
+                if node.released:
+                    refusals[node] = WALKED_TWICE
+                elif node.is_stale:
+                    refusals[node] = located(CHANGED_IN_PLACE, node.location)
+                elif inherited:
+                    refusals[node] = inherited[0]
                 else:
                     self._counters.update(id(counter) for counter, _ in node.versions)
         return refusals
@@ -129,9 +126,8 @@ class Segment:
                 is_same = self.block.results[number].type == found.argument.type and fields.get("_edge") == found.edge
                 if is_same and fields.get("_view") is None:
                     overwrites[number] = position
-        watched = [self._is_watched(found.tensor) and id(found.tensor) not in written for found in self.imports] + [
-            False
-        ] * len(self.witnessed)
+        watched = [self._is_watched(found.tensor) and id(found.tensor) not in written for found in self.imports]
+        watched += [False] * len(self.witnessed)
         marked = {
             self.outputs[id(tensor)].number
             for tensor in self.tensors
@@ -203,15 +199,11 @@ def settle_presence(owners: Sequence[Tensor]) -> None:
 def with_sizes(steps: Any, known: Mapping[str, int]) -> Any:
     """A view's steps, with numbers for symbols."""
     return tuple(
-        (op, {key: sizes.substitute(_as_sizes(item), known) for key, item in attrs.items()}) for op, attrs in steps
+        (op, {key: sizes.substitute(as_sizes(item), known) for key, item in attrs.items()}) for op, attrs in steps
     )
 
 
-def _as_sizes(item: Any) -> Any:
-    return (
-        tuple(map(_as_sizes, item))
-        if type(item) is tuple
-        else getattr(item, "size", item)
-        if hasattr(type(item), "as_size")
-        else item
-    )
+def as_sizes(item: Any) -> Any:
+    if type(item) is tuple:
+        return tuple(map(as_sizes, item))
+    return getattr(item, "size", item) if hasattr(type(item), "as_size") else item
