@@ -104,7 +104,8 @@ def tanh(x: Val) -> Val:
 
 
 def logistic(x: Val) -> Val:
-    return 1.0 / (exp(-x) + 1.0)
+    small = exp(-x.intrinsic("fabs"))  # never overflows, so results may be denormal
+    return (x < 0.0).select(small, 1.0) / (small + 1.0)
 
 
 def erf(x: Val) -> Val:
