@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock.compiler.backends import reference
+from oarlock.compiler.checks.finite import with_finite_results
 from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.decompose import decompose
 from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
@@ -20,7 +20,8 @@ from oarlock.compiler.passes.simplify import simplify
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
-from oarlock.ir import Block, Pass, PassManager, to_text, verify
+from oarlock.ir import Block, Pass, PassManager, verify
+from oarlock.ir.printer import print_stage
 
 BLOCK_PASSES = [
     Pass("decompose", decompose),
@@ -32,7 +33,38 @@ BLOCK_PASSES = [
 ]
 
 
+def block_passes() -> list[Pass]:
+    """Ours, then those that the user has added."""
+    cleanup = [Pass("final dead code", remove_dead_code)] if settings.added_passes else []
+    return [*BLOCK_PASSES, *settings.added_passes, *cleanup]
+
+
+def schedule_passes(orders: Any, overwrites: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
+    """A program needs the first and the last. Those between only make it faster."""
+    return [
+        Pass("layout", lambda source: lay_out(source, orders, overwrites)),
+        Pass("fuse", fuse),
+        Pass("parallelize", parallelize),
+        Pass("plan memory", functools.partial(plan_memory, reuse=reuse)),
+    ]
+
+
 def compile_block(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
+    if settings.flags["FLAGS_check_nan_inf"]:
+        executable = with_finite_results(block, _compile(block, {}, title), title)
+    else:
+        executable = _compile(block, overwrites, title)
+    if (watch := settings.on_compiled_call) is None:
+        return executable
+
+    def watched(arrays: Sequence[Any]) -> list[Any]:
+        watch(block, overwrites, title, arrays)
+        return executable(arrays)
+
+    return watched
+
+
+def _compile(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
     if not settings.uses_devices:
         return _compile_for_cpu(block, overwrites, title)
 
@@ -41,7 +73,7 @@ def compile_block(block: Block, overwrites: Mapping[int, int], title: str) -> Ex
             return _compile_for_cpu(block, overwrites, title)
         from oarlock.compiler.backends.xla import executable as xla  # JAX is an optional extra
 
-        passes = [Pass("decompose", xla.decompose), *BLOCK_PASSES[1:]]
+        passes = [Pass("decompose", xla.decompose), *block_passes()[1:]]
         optimized = _run(passes, block, _observers(title), first_stage="capture")
         return xla.XlaExecutable(
             optimized, overwrites if settings.flags["FLAGS_pir_apply_inplace_pass"] else {}, device
@@ -51,7 +83,7 @@ def compile_block(block: Block, overwrites: Mapping[int, int], title: str) -> Ex
 
 
 def _observers(title: str) -> list[Any]:
-    return [functools.partial(_print_stage, title)] if settings.flags["FLAGS_print_ir"] else []
+    return [functools.partial(print_stage, title)] if settings.flags["FLAGS_print_ir"] else []
 
 
 def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
@@ -63,19 +95,18 @@ def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) ->
     from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
 
     observers = _observers(title)
-    optimized = _run(BLOCK_PASSES, block, observers, first_stage="capture")
+    optimized = _run(block_passes(), block, observers, first_stage="capture")
     reuse = settings.flags["FLAGS_pir_apply_inplace_pass"]
 
     def schedule(orders: Any) -> Any:
-        passes = [
-            Pass("layout", lambda source: lay_out(source, orders, overwrites)),
-            Pass("fuse", fuse),
-            Pass("parallelize", parallelize),
-            Pass("plan memory", functools.partial(plan_memory, reuse=reuse)),
-        ]
-        return _run(passes, optimized, observers)
+        return _run(schedule_passes(orders, overwrites, reuse=reuse), optimized, observers)
 
-    return NativeExecutable([value.type for value in block.arguments], schedule, title)
+    executable = NativeExecutable([value.type for value in block.arguments], schedule, title)
+    if not settings.verifies_results:
+        return executable
+    from oarlock.compiler.checks.agreement import verified
+
+    return verified(block, overwrites, executable, title)
 
 
 def _run(passes: list[Pass], program: Any, observers: Any, first_stage: str | None = None) -> Any:
@@ -84,8 +115,3 @@ def _run(passes: list[Pass], program: Any, observers: Any, first_stage: str | No
     if first_stage is not None:
         manager.show(first_stage, program)
     return manager.run(program)
-
-
-def _print_stage(title: str, stage: str, program: Any) -> None:
-    text = to_text(program, locations=True, brief=True) if isinstance(program, Block) else str(program)
-    print(f"# ===== {title}: after {stage} =====\n{text}\n", file=sys.stdout, flush=True)
