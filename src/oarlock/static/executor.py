@@ -17,7 +17,7 @@ from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.device.places import as_place, claimed
+from oarlock.device.places import XLACPUPlace, as_place, claimed
 from oarlock.ir import SequenceType, TensorType, Type
 from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
@@ -130,6 +130,8 @@ class Executor:
 
     def __init__(self, place: Any = None) -> None:
         self.place = as_place(claimed(place))
+        if self.place.is_cpu_place() and settings.device == XLACPUPlace.name:  # the same CPU, as the default drives it
+            self.place = XLACPUPlace()
 
     def close(self) -> None:
         """Finish with the executor. Compiled code belongs to the programs, so it holds nothing to free."""
