@@ -39,6 +39,8 @@ def fold_constant(op: Operation, rewriter: Rewriter) -> Value | None:
     arrays = [source.attrs["value"] for source in sources]
     if op.result.type.numel > max([_LARGEST_NEW_CONSTANT, *(array.size for array in arrays)]):
         return None
+    if definition is P.strided_slice and arrays[0].size > _LARGEST_NEW_CONSTANT:
+        return None  # the view is free, and a kernel reads many slices of one array through one address
     try:
         with np.errstate(all="ignore"):
             folded = np.asarray(definition.reference(*arrays, **op.attrs))

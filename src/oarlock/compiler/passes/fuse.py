@@ -18,7 +18,7 @@ from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, estimate, loop_sizes, reordering
 from oarlock.ir import OpDef, sizes
 
-_MOST_NODES = 128
+_MOST_NODES = 160
 _MOST_STREAMS = 20
 """Beyond these, a kernel runs out of registers and the prefetcher out of streams."""
 _MOST_REPEATED_OPS = 6
@@ -65,7 +65,7 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
     indices = [
         access.lookup.source.buffer for access in (*second.loads(), *(s.access for s in second.stores)) if access.lookup
     ]
-    if not written.isdisjoint([*indices, *second.writes()]):
+    if not written.isdisjoint([*indices, *second.ordered_writes()]):
         return None
     known = {_key(node, node.inputs): node for node in first.nodes()}
     copies: dict[S.Node, S.Node] = {}
@@ -80,7 +80,8 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
     stores = (first.stores if keep_stores else []) + [
         store._replace(node=copies[store.node]) for store in second.stores
     ]
-    streams = len(stores) + sum(node.op is S.LOAD and node.detail.buffer.size != 1 for node in known.values())
+    loads = [node.detail for node in known.values() if node.op is S.LOAD and node.detail.buffer.size != 1]
+    streams = len(stores) + len({(access.buffer, access.pattern) for access in loads})
     if (
         len(known) > _MOST_NODES
         or streams > _MOST_STREAMS
@@ -216,7 +217,9 @@ def _rise(original: Sequence[S.Step], written_once: set[Buffer], overwritten: Ma
     for step in original:
         position = len(steps)
         if isinstance(step, S.Map):
-            earliest = max([barrier + 1, *(written_at.get(buffer, -1) for buffer in (*step.reads(), *step.writes()))])
+            earliest = max(
+                [barrier + 1, *(written_at.get(buffer, -1) for buffer in (*step.reads(), *step.ordered_writes()))]
+            )
             for target in (overwritten[buffer] for buffer in step.writes() if buffer in overwritten):
                 earliest = max(earliest, failure + 1, read_at.get(target, -1))  # else it could not be in place
             shared = [access.buffer for access in step.loads() if access.is_sequential(step.count)]
@@ -229,7 +232,8 @@ def _rise(original: Sequence[S.Step], written_once: set[Buffer], overwritten: Ma
             steps.append(step)
         for buffer in step.reads():
             read_at[buffer] = max(position, read_at.get(buffer, -1))
-        written_at.update(dict.fromkeys(step.writes(), position))
+        for buffer in step.writes():
+            written_at[buffer] = max(position, written_at.get(buffer, -1))
         barrier = position if step.is_barrier else barrier
         failure = max(position, failure) if step.can_fail else failure
     return steps
@@ -239,7 +243,7 @@ def _joined(host: S.Step, step: S.Map, written_once: set[Buffer]) -> S.Step | No
     loops = _loops_of(host)
     if (
         loops is None
-        or not written_once.issuperset(step.writes())
+        or not written_once.issuperset(step.ordered_writes())
         or any(s.combine and not s.is_reduction for s in loops.stores)
     ):
         return None
@@ -247,7 +251,9 @@ def _joined(host: S.Step, step: S.Map, written_once: set[Buffer]) -> S.Step | No
     if merged is None or not isinstance(host, S.Contraction):
         return merged
     is_elementwise = (
-        not step.checks and all(map(step.is_plain, step.stores)) and not any(a.lookup for a in step.loads())
+        not step.checks
+        and all(s.is_piece or step.is_plain(s) for s in step.stores)
+        and not any(a.lookup for a in step.loads())
     )
     keeps_rows = all(sizes.exact_quotient(cut, host.column.size) is not None for cut in step.boundaries())
     is_worth_it = estimate(host.column.size) > 1

@@ -22,10 +22,12 @@ from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitives.rules import replaced
-from oarlock.ir import Block, Dim, DType, Location, Operation, SequenceType, TensorType, Value, dtypes, sizes
+from oarlock.ir import Block, Dim, DType, Location, Operation, SequenceType, Shape, TensorType, Value, dtypes, sizes
 from oarlock.ir.types import bindings
 
 Order = Sequence[int]
+_BORDERS_FROM = 1 << 14
+"""For fewer elements, filling a whole buffer is quicker than calling a kernel for each border."""
 _HANDLE = TensorType(dtypes.int64, ())
 """How a sequence is held: as the address of the runtime's structure."""
 
@@ -142,6 +144,11 @@ class _Lowering:
             self.steps.append(S.Map(out.numel, [store], location=self.location, **options))
         return out
 
+    def piece(self, place: View, order: Order, source: View) -> None:
+        if place.numel != 0:
+            store = S.Store(_access(place, order), _load(source, order), is_piece=True)
+            self.steps.append(S.Map(place.numel, [store], location=self.location))
+
     def copy(self, view: View, order: Order | None = None, **options: Any) -> View:
         order = range(len(view.shape)) if order is None else order
         return self.store(self.new(view.buffer.dtype, view.shape, order), order, _load(view, order), **options)
@@ -222,17 +229,35 @@ class _Lowering:
         out, start = self.new(op.result.type.dtype, op.result.type.shape, order), 0
         for part in parts:
             place = out.sliced(replaced((0,) * len(order), axis, start), part.shape, (1,) * len(order))
-            self.store(place, order, _load(part, order))
+            self.piece(place, order, part)
             start += part.shape[axis]
         return out
 
     def update_slice(self, op: Operation, base: View, update: View) -> View:
+        is_padding = base.spread <= 1 and set(op.attrs["steps"]) == {1} and not op.symbols()
+        if is_padding and not sizes.symbols_of(update.shape) and update.spread >= _BORDERS_FROM:
+            return self._padded(update, op.attrs["starts"], base)
         if update.buffer is base.buffer:
             update = self.copy(update, update.order())
         out = self.updatable(base, update)
         self.store(
             out.sliced(op.attrs["starts"], update.shape, op.attrs["steps"]), out.order(), _load(update, out.order())
         )
+        return out
+
+    def _padded(self, inside: View, starts: Shape, fill: View) -> View:
+        """Fills only the borders, so that whatever computes the inside can write it straight into place."""
+        order, ones = inside.order(), (1,) * len(starts)
+        out = rest = self.new(fill.buffer.dtype, fill.shape, order)
+        for axis in order:
+            end = starts[axis] + inside.shape[axis]
+            parts = [(0, starts[axis]), (end, out.shape[axis] - end), (starts[axis], inside.shape[axis])]
+            *borders, rest = [
+                rest.sliced(replaced([0] * len(ones), axis, at), replaced(rest.shape, axis, n), ones) for at, n in parts
+            ]
+            for border in borders:
+                self.piece(border, order, fill._replace(shape=border.shape))
+        self.piece(rest, order, inside)
         return out
 
     def _looked_up(self, table: View, index: View, axis: int, shape: Any, order: Order) -> tuple[View, S.Lookup]:

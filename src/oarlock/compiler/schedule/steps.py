@@ -64,6 +64,8 @@ class Store(NamedTuple):
     """The elementwise primitive that folds the node into what is there."""
     is_reduction: bool = False
     """The step itself starts the fold from the identity. Otherwise an earlier step has written the buffer."""
+    is_piece: bool = False
+    """It fills a part of a new buffer that no other store touches, so their order is free."""
     chunk_stride: Dim = 0
     """For partial sums: how far apart the chunks' results lie."""
 
@@ -146,6 +148,10 @@ class Map(Step):
         found = loop_sizes(self.boundaries(), self.count)
         assert found is not None, f"loops of {self.count} cannot be cut at {self.boundaries()}"
         return found
+
+    def ordered_writes(self) -> list[Buffer]:
+        """The buffers that it must write after whatever else has."""
+        return [store.access.buffer for store in self.stores if not store.is_piece]
 
     def is_plain(self, store: Store) -> bool:
         """Whether a store just fills a new buffer in order."""

@@ -7,6 +7,7 @@ Convolutions are channels-last: `x` is `[batch, *spatial, channels]` and `weight
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from oarlock.ir import Dim, Shape, TensorType, sizes
 
 _NATIVE_MATMUL_FROM = 1 << 18
 """Multiply-adds. Below this NumPy's BLAS stays on one thread and is as quick as a call into our kernels."""
+_MOST_UNROLLED_TAPS = 25
 
 
 def swap_last(x: Tensor) -> Any:
@@ -128,8 +130,20 @@ def _contracted(x: Tensor, y: Tensor, x_axes: str, y_axes: str, out_axes: str) -
         return P.reshape(ordered, shape=tuple(size_of[label] if label in axes else 1 for label in every))
 
     summed = tuple(axis for axis, label in enumerate(every) if label not in out_axes)
-    total = P.reduce_sum(spread(x, x_axes) * spread(y, y_axes), axes=summed)
+    x, y = spread(x, x_axes), spread(y, y_axes)
+    taps: list[Any] = [size_of[every[axis]] for axis in summed]
+    if sizes.symbols_of(tuple(taps)) or math.prod(taps) > _MOST_UNROLLED_TAPS:
+        total = P.reduce_sum(x * y, axes=summed)
+    else:  # written out, the sum is elementwise, and so fuses with what follows
+        terms = (_at(x, summed, tap) * _at(y, summed, tap) for tap in itertools.product(*map(range, taps)))
+        total = sum(terms, next(terms))
     return P.reshape(total, shape=tuple(size_of[label] for label in out_axes))
+
+
+def _at(x: Tensor, axes: Sequence[int], position: Sequence[int]) -> Tensor:
+    starts = dict(zip(axes, position))
+    shape = tuple(1 if axis in starts else size for axis, size in enumerate(x._type.shape))
+    return P.strided_slice(x, starts=tuple(starts.get(a, 0) for a in range(x.ndim)), shape=shape, steps=(1,) * x.ndim)
 
 
 def _merge_groups(x: Tensor) -> Any:

@@ -376,8 +376,8 @@ class _Emitter(Context):
 
                 values = self.evaluate(terms, blocking.lanes, leaf)
                 for write in writes:
-                    dtype = terms[write.term].dtype
-                    self.write(located[write.place][0] + column * dtype.itemsize, 1, values[write.term], dtype, mask)
+                    dtype, (start, stride) = terms[write.term].dtype, located[write.place]
+                    self.write(start + column * stride * dtype.itemsize, stride, values[write.term], dtype, mask)
 
             is_ragged = not isinstance(self.columns, int) or self.columns % blocking.lanes != 0
             self.over_lanes(0, self.column_count, blocking.lanes, finish, is_ragged=is_ragged)
@@ -385,7 +385,7 @@ class _Emitter(Context):
     def _row_of(self, place: Place, flat: Int, unit: int) -> tuple[Any, Int]:
         """Where a place is at the chunk's first column of the result's row that starts at `flat`, and its stride."""
         extents, strides = self.sizes([size for size, _ in place.pattern]), self.sizes([s for _, s in place.pattern])
-        start = self.argument(place.argument) + dot(unravel(flat + self.first_column, extents), strides) * unit
+        start = self.start_of(place) + dot(unravel(flat + self.first_column, extents), strides) * unit
         return start, strides[-1] if strides else 0
 
 

@@ -27,6 +27,8 @@ class Place(NamedTuple):
 
     argument: int
     pattern: Pattern
+    displacement: int = 0
+    """In bytes from the argument. Neighbouring taps share one argument, and so one register."""
     index_place: Place | None = None
     index_stride: Dim = 0
     index_limit: Dim = 0
@@ -57,13 +59,26 @@ class Expression(NamedTuple):
 class Arguments(list[Any]):
     """Collects a kernel's arguments while it is described."""
 
+    def __init__(self, first: Sequence[Any] = ()) -> None:
+        super().__init__(first)
+        self._numbers: dict[Any, int] = {}
+
     def add(self, argument: Any) -> int:
         self.append(argument)
         return len(self) - 1
 
     def place(self, access: S.Access) -> Place:
-        place, lookup = Place(self.add(Pointer(access.buffer, access.offset)), access.pattern), access.lookup
-        return place if lookup is None else Place(*place[:2], self.place(lookup.source), lookup.stride, lookup.limit)
+        start, lookup = Pointer(access.buffer, access.offset), access.lookup
+        number = self._numbers.setdefault((access.buffer, access.pattern), len(self))
+        distance = access.offset - self[number].offset if number < len(self) else None
+        if not isinstance(distance, int):
+            number, distance = self.add(start), 0
+        place = Place(number, access.pattern, distance * access.buffer.dtype.itemsize)
+        if lookup is None:
+            return place
+        return place._replace(
+            index_place=self.place(lookup.source), index_stride=lookup.stride, index_limit=lookup.limit
+        )
 
     def expression(self, step: S.Map) -> Expression:
         numbers = {node: number for number, node in enumerate(step.nodes())}
@@ -100,6 +115,9 @@ class Context:
 
     def argument(self, number: int) -> Val:
         return self.f.word(self._arguments, number)
+
+    def start_of(self, place: Place) -> Val:
+        return self.argument(place.argument) + place.displacement
 
     def size(self, size: Dim) -> Any:
         f = self.f

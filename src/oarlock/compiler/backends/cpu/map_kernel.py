@@ -49,7 +49,9 @@ class _Emitter(Context):
         self.indices: list[Any] = [0] * len(kernel.loops)
         places = [term.detail for term in self.terms if isinstance(term.detail, Place)] + [w.place for w in self.writes]
         places += [place.index_place for place in places if place.index_place]
-        self.starts = {place: self.argument(place.argument) for place in places}
+        arguments = {number: self.argument(number) for number in sorted({place.argument for place in places})}
+        self.starts = {place: arguments[place.argument] for place in places}
+        self.shared_addresses: dict[Any, Val] = {}
         self.strides = {place: self.sizes(self._strides_of(place)) for place in places}
         self.reductions = [write for write in self.writes if write.is_reduction]
         for write in self.reductions:
@@ -176,6 +178,7 @@ class _Emitter(Context):
     # One vector of iterations
 
     def _iteration(self, mask: Val | None) -> None:
+        self.shared_addresses = {}
         values = self.evaluate(self.terms, self.lanes, lambda term, operands: self._leaf(term, operands, mask))
         for write in self.writes:
             value = values[write.term]
@@ -212,7 +215,10 @@ class _Emitter(Context):
     def _address(self, place: Place, itemsize: int, mask: Val | None) -> Val:
         """The first lane's address, or a vector of addresses if the lanes look up different indices."""
         f, strides = self.f, self.strides[place]
-        address: Val = self.starts[place] + dot(self.indices, strides) * itemsize
+        key = self.starts[place], place.pattern
+        if key not in self.shared_addresses:
+            self.shared_addresses[key] = self.starts[place] + dot(self.indices, strides) * itemsize
+        address = self.shared_addresses[key] + place.displacement
         if place.index_place is None:
             return address
         highest, step = f.maximum(self.size(place.index_limit) - 1, 0), self.size(place.index_stride) * itemsize
@@ -225,6 +231,7 @@ class _Emitter(Context):
 
     def _put(self, write: Write, value: Val, mask: Val | None, *, combine: bool) -> None:
         dtype, stride, place = self._dtype(write), self.strides[write.place][-1], write.place
+        self.shared_addresses = {}
         with self.f.when(self.size(place.index_limit) > 0) if place.index_place else contextlib.nullcontext():
             address = self._address(place, dtype.itemsize, mask)
             if combine:
