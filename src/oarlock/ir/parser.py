@@ -64,7 +64,7 @@ class _Parser:
             listed = keywords.pop("regions").elts if "regions" in keywords else ()
             if not all(ast.unparse(name) in regions for name in listed):
                 raise _refuse(call, "not a region of this block")
-            owned = [regions[name.id] for name in listed]
+            owned = tuple(regions[name.id] for name in listed)
             attrs = {key: self.attribute(node) for key, node in keywords.items()}
             owned = owned or definition.implied_regions([value.type for value in operands], attrs)
             location = Location("<ir>", call.lineno, function.name)

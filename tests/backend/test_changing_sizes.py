@@ -1,0 +1,63 @@
+"""One program, called with many sizes, and programs whose sizes only a run reveals."""
+
+import numpy as np
+import pytest
+from support.blocks import block_of, compiled
+
+from oarlock.compiler.backends import reference
+
+PROGRAMS = {
+    "one element beyond whole vectors": """
+    def main(x: int64[n, 16]):
+        flat: int64[16*n] = reshape(x, shape=(16*n,))
+        count: int64[16*n + 1] = iota(size=16*n + 1)
+        part: int16[16*n + 1] = cast(count, dtype=int16)
+        five: int16[()] = constant(value=array([5], int16, ()))
+        fives: int16[16*n + 9] = broadcast(five, shape=(16*n + 9,))
+        new: int16[16*n + 9] = update_slice(fives, part, starts=(0,), steps=(1,))
+        return new, flat
+    """,
+    "products and sums over the size": """
+    def main(x: int64[n, 16]):
+        f: float32[n, 16] = cast(x, dtype=float32)
+        t: float32[16, n] = transpose(f, perm=(1, 0))
+        gram: float32[16, 16] = matrix_product(t, f)
+        rows: float32[n, 16] = matrix_product(f, gram)
+        most: float32[1, 16] = reduce_max(rows, axes=(0,))
+        total: float32[1, 1] = reduce_sum(f, axes=(0, 1))
+        return gram, rows, most, total
+    """,
+    "a size from the host": """
+    def main(x: int64[n, 16]):
+        where: int64[m] = true_positions(x)
+        flat: int64[16*n] = reshape(x, shape=(16*n,))
+        found: int64[m] = gather(flat, where, axis=0)
+        sums: int64[m] = cumulative_sum(found, axis=0)
+        least: int64[1] = reduce_min(sums, axes=(0,))
+        return sums, least, where
+    """,
+    "carries that grow and swap": """
+    def main(x: int64[n, 16]):
+        def body(a: int64[p, 16], b: int64[q, 16], left: int64[()]):
+            joined: int64[p + q, 16] = concatenate(a, b, axis=0)
+            one: int64[()] = constant(value=array([1], int64, ()))
+            fewer: int64[()] = subtract(left, one)
+            more: bool[()] = less(one, left)
+            return more, b, joined, fewer
+        go: bool[()] = constant(value=array([True], bool, ()))
+        trips: int64[()] = constant(value=array([4], int64, ()))
+        negated: int64[n, 16] = negative(x)
+        first: int64[r, 16]; second: int64[s, 16]; rest: int64[()]
+        first, second, rest = while_loop(go, x, negated, trips, regions=[body])
+        return first, second
+    """,
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_agrees_with_the_reference_at_every_size(name):
+    native, interpreted = compiled(PROGRAMS[name]), reference.compile_block(block_of(PROGRAMS[name]))
+    for rows in (3, 0, 1, 20_011, 257, 0, 2):
+        x = np.random.default_rng(rows).integers(-2, 3, (rows, 16))
+        for result, expected in zip(native([x]), interpreted([x]), strict=True):
+            np.testing.assert_array_equal(result, expected, strict=True, err_msg=f"{rows} rows")
