@@ -185,7 +185,7 @@ class _CustomGradient(Op):
 
 
 def _custom_gradient(*outputs_inputs_and_captured: Tensor) -> None:
-    """Passes its first `outputs` operands on. Its region is their VJP, for those of the next operands that are `reached`."""
+    """Passes its first `outputs` operands on. Its region is their VJP, for the next operands that are `reached`."""
 
 
 custom_gradient = _CustomGradient(_custom_gradient, Kind.CONTROL, None, "custom_gradient")

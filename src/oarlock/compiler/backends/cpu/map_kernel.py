@@ -241,7 +241,8 @@ class _Emitter(Context):
     def _check(self, term: Term, x: Val, holds: Val, mask: Val | None) -> Val:  # type: ignore[override]
         f, fails = self.f, ~holds if mask is None else ~holds & mask
         with f.when(fails.any()), f.count(0, self.lanes) as lane:
-            with f.when(fails.lane(lane) & f.word(self.frame, Register.STATUS).equals(Status.RUNNING)):
+            is_first = fails.lane(lane) & f.word(self.frame, Register.STATUS).equals(Status.RUNNING)
+            with f.when(is_first):
                 f.set_word(self.frame, Register.STATUS, Status.FAILED)
                 f.set_word(self.frame, Register.CULPRIT, self.argument(term.detail))
                 f.set_word(self.frame, Register.VALUE, operations.cast(x.lane(lane), term.dtype, dtypes.int64))
