@@ -69,18 +69,12 @@ def timing(program: Any, workspace: Any) -> Iterator[None]:
         workspace.frame[Register.TIMES] = 0
     length = time.perf_counter_ns() - start
     known = {name: workspace.frame[register] for name, register in program.symbols.items()}
-    kernels = [
-        KernelTime(
-            _describe(step)[0],
-            step.location,
-            runs,
-            int(times[at]),
-            *(runs * n for n in sizes.substitute(_describe(step)[1], known)),
-            step,
-        )
-        for at, step in program.steps.items()
-        if (runs := int(times[at + 1]))
-    ]
+    kernels = []
+    for at, step in program.steps.items():
+        if runs := int(times[at + 1]):
+            name, work = _describe(step)
+            flops, nbytes = sizes.substitute(work, known)
+            kernels.append(KernelTime(name, step.location, runs, int(times[at]), runs * flops, runs * nbytes, step))
     for calls in active:
         calls.append(CallTime(program.title, threading.get_ident(), start, length, kernels))
 
