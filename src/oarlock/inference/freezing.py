@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.devices import on_host
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.formats.errors import FormatError
@@ -111,7 +112,7 @@ class _Freezer:
         given, result = self.constant(rule.operand_variable(op, 1)), rule.result_variable(op)
         if given is None or result is None or given.ndim < 3 or not given.size or op.inputs.get("Bias"):
             return [op]
-        weight, groups = given._value, op.attrs.get("groups", 1)
+        weight, groups = on_host(given._value), op.attrs.get("groups", 1)
         if not isinstance(groups, int) or groups < 1 or len(weight) % groups:
             return [op]
         is_transposed = op.name.endswith("_transpose")
@@ -163,7 +164,8 @@ class _Freezer:
         """Run an operation that is known to be affine on zeros and on ones, in double precision."""
         result, found = self.translator.rule_of(op).result_variable(op), []
         for probe in (np.zeros(shape), np.ones(shape)):
-            variables = {key: wrap(t._value.astype(np.float64)) for key, t in others.items()} | {name: wrap(probe)}
+            variables = {key: wrap(on_host(t._value).astype(np.float64)) for key, t in others.items()}
+            variables[name] = wrap(probe)
             self.translator.apply(op, variables)
             found.append(variables[result or ""]._array())
         if found[0].shape != shape:
@@ -177,7 +179,9 @@ class _Freezer:
             raise ValueError("it normalizes another axis than the channels")
         tensors = [self.constant(rule.operand_variable(op, position)) for position in range(1, 5)]
         mean, variance, weight, bias = (
-            np.full(channels, default) if tensor is None else tensor._value.reshape(channels).astype(np.float64)
+            np.full(channels, default)
+            if tensor is None
+            else on_host(tensor._value).reshape(channels).astype(np.float64)
             for tensor, default in zip(tensors, (np.nan, np.nan, 1.0, 0.0))
         )
         factor = weight / np.sqrt(variance + op.attrs.get("epsilon", 1e-5))
