@@ -240,12 +240,31 @@ def test_a_write_after_a_branch_that_may_keep_its_input(convert):
     yield from on_inputs(convert(f))
 
 
-@replays
-def test_a_result_that_may_be_the_input_shares_its_data(convert):
-    f = convert(lambda x: x * 2 if x.sum() > 0 else x)
-    for values in INPUTS:
-        f(x := floats(values))[0] = 7
-        yield x
+@may_break
+def test_a_write_to_what_nested_conditions_may_have_aliased(convert):
+    def in_a_branch(x):
+        a, b = x * 2, x * 3
+        if x[0] > 0:
+            b = a if x[1] > 0 else b + 1
+        a[0] = 7
+        return b
+
+    def over_two_trips(x):
+        a, b, c = x * 2, x * 3, x * 4
+        for _ in range((x > 0).sum()):
+            c, b = b, a
+        a[0] = 7
+        return c
+
+    def between_trips(x):
+        a, b, total = x * 2, x * 3, x * 0
+        for _ in range((x > 0).sum()):
+            a[0] += 1
+            total, b = total + b, a
+        return total
+
+    for f in (in_a_branch, over_two_trips, between_trips):
+        yield from on_inputs(convert(f))
 
 
 @replays
@@ -257,6 +276,30 @@ def test_a_saved_value_changed_before_backward(convert):
         if changed:
             (x if changed == "input" else y).scale_(2.0)
         yield error_of(y.backward)
+
+
+@replays
+def test_a_changed_value_spoils_only_the_gradients_that_read_it(convert):
+    f = convert(lambda x, w: (x * w, w * 2))
+    for output in (0, 1, 0, 1):
+        x, w = wave(2), wave(2, grad=True)
+        y = f(x, w)[output]
+        x.scale_(2.0)
+        yield error_of(y.backward), w.grad
+
+
+@replays
+def test_an_unused_result_of_a_loop_gives_no_gradient(convert):
+    def f(a, b):
+        while a.abs().sum() < 5:
+            a, b = a * 2, b * 3
+        return a, b
+
+    f = convert(f)
+    for phase in range(2):
+        a, b = wave(2, phase=phase, grad=True), wave(2, grad=True)
+        f(a, b)[0].sum().backward()
+        yield a.grad, b.grad
 
 
 @replays
@@ -296,6 +339,30 @@ def test_detach_and_no_grad_inside_regions(convert):
         return y
 
     yield from on_inputs(convert(f))
+
+
+@replays
+def test_stable_gradients_inside_regions(convert):
+    def f(x):
+        if x.sum() > 0:
+            x = nn.functional.softplus(x * 400) + nn.functional.sigmoid(-x * 400) + paddle.linalg.norm(x * 0)
+        return nn.functional.log_softmax(x)
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_overwriting_everything_gives_a_gradient_of_zeros(convert):
+    def f(x):
+        y = x * 2
+        y[0] = 1
+        return y
+
+    f = convert(f)
+    for rows in (1, 2, 3, 1):
+        x = wave(rows, 2, grad=True)
+        f(x).sum().backward()
+        yield x.grad
 
 
 @replays

@@ -5,6 +5,7 @@ OARLOCK_TEST_PROGRAMS and OARLOCK_TEST_FIRST_SEED choose the seeds. For a long r
     PYTHONPATH=tests OARLOCK_TEST_PROGRAMS=20000 python tests/capture/test_random_programs.py
 """
 
+import functools
 import linecache
 import os
 import sys
@@ -27,17 +28,21 @@ FILE = "<random program>"
 CALLS = 4
 
 
+@functools.lru_cache(maxsize=1)
+def _compiled(source):
+    linecache.cache[FILE] = len(source), None, source.splitlines(keepends=True), FILE
+    return compile(source, FILE, "exec")
+
+
 class World:
     """A program with outside state of its own. Worlds of one seed go through the same changes."""
 
     def __init__(self, seed):
-        source = source_of(seed)
-        linecache.cache[FILE] = len(source), None, source.splitlines(keepends=True), FILE
         self.random, self.is_straight = np.random.default_rng(seed), not ProgramWriter(seed).branching
         self.state = types.SimpleNamespace(scale=0.75, flag=True, calls=0, log=[], last=None)
         self.state.weight, self.state.buffer = self.tensor(3, stop_gradient=False), self.tensor(3)
         self.globals = {"paddle": paddle, "state": self.state, "config": {"gain": 1.5}, "OFFSET": 0.125}
-        exec(compile(source, FILE, "exec"), self.globals)
+        exec(_compiled(source_of(seed)), self.globals)
         self.rows, self.count, self.wants_gradients = 2, 2, self.random.random() < 0.7
         paddle.seed(seed)
 

@@ -61,9 +61,14 @@ class Composite(Op):
                     tensors if local.state.grad_enabled else [wrap(t._current()) for t in tensors]
                 )
                 return results[0] if self.result_count == 1 else tuple(results)
-        elif not recording.is_final and not (settings.decompose_forward and self.name not in settings.kept_composites):
+        elif self._stays_whole(recording, tensors):
             return recording.apply(self, tensors, attrs)
         return self._inline(tensors, attrs)
+
+    def _stays_whole(self, recording: Any, operands: Sequence[Tensor]) -> bool:
+        if recording.is_final:  # a region's gradient is derived from its block, which must keep the rule
+            return recording.is_speculative and self.uses_own_vjp and any(_tracked(operands))
+        return not settings.decompose_forward or self.name in settings.kept_composites
 
     @property
     def uses_own_vjp(self) -> bool:

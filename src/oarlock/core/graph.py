@@ -11,6 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, pack, unpack, with_absent_seeds
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
 from oarlock.core.autodiff.walk import pull_back
+from oarlock.core.dispatch import Kind
 from oarlock.core.evaluate import evaluate
 from oarlock.core.mutation import is_sole_owner, store
 from oarlock.core.recording import trace
@@ -32,19 +33,20 @@ class Graph:
         *,
         overwrites: Mapping[int, int] | None = None,
         differentiable: Sequence[bool] | None = None,
-        watched: Sequence[bool] = (),
+        watched: Sequence[int] = (),
         on_compile: Callable[[], None] | None = None,
     ) -> None:
         """
         `overwrites` maps results to the arguments whose cells they will replace, so that their memory is reused.
         `differentiable` limits the results that carry gradients.
-        `watched` marks the arguments, then results, that must not change in place before backward.
+        `watched` marks the arguments, then results, that must not change in place before backward: with True,
+        or with a bit for each result whose gradient reads it.
         """
         self.block, self.title, self.on_compile = block, title, on_compile
         self.overwrites = dict(overwrites or {})
         inexact = [value.type.dtype.is_inexact for value in block.results]
         self.differentiable = inexact if differentiable is None else list(differentiable)
-        self.watched = [position for position, flag in enumerate(watched) if flag]
+        self.watched = {position: -1 if bits is True else bits for position, bits in enumerate(watched) if bits}
         self._executables: dict[Any, engine.Executable] = {}
         self._derived: dict[Any, Any] = {}
 
@@ -173,6 +175,11 @@ class GraphNode(Node):
         tensors = [arguments_and_results[position] for position in self.graph.watched]
         self.versions = [(counter := tensor._version_counter(), counter[0]) for tensor in tensors]
 
+    def is_stale_for(self, grads: Gradients) -> bool:
+        given = sum(1 << number for number, grad in enumerate(grads) if grad is not None)
+        watched = zip(self.versions, self.graph.watched.values())
+        return any(counter[0] != version and readers & given for (counter, version), readers in watched)
+
     def release(self) -> None:
         if not self.is_unfolded:
             self.released, self.arguments, self.saved = True, [], []
@@ -186,11 +193,13 @@ class GraphNode(Node):
         state, graph = local.state, self.graph
         if state.recording is not None:
             return pull_back(lambda inputs: evaluate(graph.block, inputs), self._operands(), wanted, grads)
-        if state.grad_enabled:
-            derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
-            return _existing(derived([*self._operands(), *pack(grads)]), kinds)
         given = tuple([grad is not None for grad, kind in zip(grads, self.halves.seeds) if kind is Presence.CERTAIN])
         block, kinds = self.halves.backward, self.halves.gradients
+        # A region that was derived for every seed cannot tell which gradients only the absent ones reach.
+        if state.grad_enabled or (False in given and any(op.definition.kind is Kind.CONTROL for op in block.ops)):
+            derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
+            operands = [*self._operands(), *pack(grads)]
+            return _existing(derived(operands if state.grad_enabled else [wrap(t._current()) for t in operands]), kinds)
         if False in given:
             block, kinds = graph._memo((self.tracked, given), lambda: with_absent_seeds(self.halves, given))
         executable = graph._compiled((self.tracked, given), block, {}, "backward")

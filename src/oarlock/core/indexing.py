@@ -204,6 +204,9 @@ def set_item(x: Tensor, index: Any, value: Any, *, accumulate: bool = False) -> 
     shape = _view_shape(x, steps)
     if not picks:
         new = _fitted(new, shape)
+        if not x.stop_gradient and all(step is not P.strided_slice for step, _ in steps):
+            # What is overwritten whole gets a gradient of zeros, as it would if the sizes were symbols.
+            steps.append((P.strided_slice, {"starts": (0,) * len(shape), "shape": shape, "steps": (1,) * len(shape)}))
         modify(x, steps, (lambda part: part + new) if accumulate else (lambda part: new))
     elif len(picks) == 1 and _is_mask(picks[0].tensor) and new._type.numel == 1 and not accumulate:
         axis, rank, mask = picks[0]

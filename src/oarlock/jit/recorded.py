@@ -150,7 +150,7 @@ def concrete_program(converted: StaticFunction, input_spec: Sequence[Any] | None
     main, startup, owner = static.Program(), static.Program(), getattr(function, "__self__", None)
     with static.program_guard(main, startup):
         inputs = pytree.map_leaves(
-            lambda s: static.data(s.name, list(s.shape), s.dtype) if isinstance(s, InputSpec) else s, arguments
+            lambda s: static.data(str(s.name), list(s.shape), s.dtype) if isinstance(s, InputSpec) else s, arguments
         )
         outputs = list(_outputs(converted._converted(inputs, {})))
     parameters = owner.parameters() if isinstance(owner, Layer) else []

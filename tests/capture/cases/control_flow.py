@@ -14,7 +14,7 @@ def case_branch_untaken_arm_is_nan(convert):
     """An arm that would give NaN must not reach the value or the gradient when skipped."""
 
     def safe_log(x):
-        if x.min() > 0:
+        if x.min() > 0:  # noqa: SIM108
             y = paddle.log(x) + paddle.sqrt(x)
         else:
             y = x * 2.0

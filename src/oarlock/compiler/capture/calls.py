@@ -6,6 +6,7 @@ import builtins
 import dataclasses
 import enum
 import functools
+import inspect
 import math
 import types
 import warnings
@@ -53,16 +54,15 @@ class Calls:
             return self.call(function.func, *function.args, *args, **(function.keywords | kwargs))
         if hasattr(kind, "_inlined"):  # another converted function, whose Python becomes part of this recording
             return function._inlined(self, args, kwargs)
-        if isinstance(function, type | types.BuiltinFunctionType) and function in _SPECIAL and not kwargs:
-            if (result := _SPECIAL[function](self, *args)) is not _UNDECIDED:
-                return result
+        is_special = isinstance(function, type | types.BuiltinFunctionType) and function in _SPECIAL and not kwargs
+        if is_special and (result := _SPECIAL[function](self, *args)) is not _UNDECIDED:
+            return result
         if isinstance(function, type):
             return self._construct(function, args, kwargs)
         if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType) and args:
             return self._call_builtin_method(function.__get__(args[0]), args[1:], kwargs)
-        if isinstance(function, types.BuiltinMethodType | types.MethodWrapperType) and not isinstance(
-            function.__self__, types.ModuleType | None
-        ):
+        is_builtin = isinstance(function, types.BuiltinMethodType | types.MethodWrapperType)
+        if is_builtin and not isinstance(function.__self__, types.ModuleType | None):
             return self._call_builtin_method(function, args, kwargs)
         method = getattr(kind, "__call__", None)  # noqa: B004
         if isinstance(method, types.FunctionType):
@@ -82,9 +82,8 @@ class Calls:
             return self._call_library(function, args, kwargs)
         if is_block(function.__code__):
             return function(*args, **kwargs)
-        may_convert = not getattr(function, NOT_CONVERTED, False) and purity.is_worth_converting(
-            function, ignored_modules
-        )
+        is_excluded = getattr(function, NOT_CONVERTED, False)
+        may_convert = not is_excluded and purity.is_worth_converting(function, ignored_modules)
         conversion = conversion_of(function) if may_convert else None
         if conversion is None:
             return self._call_unconverted(function, args, kwargs)
@@ -122,7 +121,7 @@ class Calls:
             self.unseen(f"calls {function.__qualname__}")
         elif is_method and hasattr(type(args[0]), "_fingerprint") and function.__name__ != "__init__":
             self.recording.observe(args[0])
-        elif is_method and args[0] in self.guards and purity.is_library(function) and _is_library_state(args[0]):
+        elif is_method and args[0] in self.guards and _is_library_state(args[0]):
             if getattr(type(args[0]), "_reports_its_effects", False):
                 self.guards.pin(args[0])
             else:
@@ -135,20 +134,12 @@ class Calls:
     def _construct(self, kind: Any, args: Any, kwargs: Any) -> Any:
         if purity.is_library(kind):
             made = self._call_library(kind, args, kwargs)
-        elif (
-            pytree.is_named_tuple_type(kind) or issubclass(kind, enum.Enum | BaseException) or _is_plain_dataclass(kind)
-        ):
+        elif _only_stores_arguments(kind):
             made = kind(*args, **kwargs)
-        elif (
-            isinstance(kind.__init__, types.FunctionType)
-            and type(kind).__call__ is type.__call__
-            and not isinstance(kind.__new__, types.FunctionType)
-        ):
+        elif _is_made_by_init(kind):
             made = kind.__new__(kind)
             self._note_creation(made)
             self.call(self.attribute(kind, "__init__"), made, *args, **kwargs)
-        elif kind.__init__ is object.__init__ and kind.__new__ is object.__new__:
-            made = kind(*args, **kwargs)
         else:
             made = self._call_unconverted(kind, args, kwargs)
         self._note_creation(made)
@@ -183,9 +174,8 @@ class Calls:
         if is_listed and (function in purity.SEE_ONLY_TYPES):
             return function(*args, **kwargs)
         if purity.is_pure(function, kwargs):
-            return self._call_pure(
-                function, args, kwargs, looks_at_items=not (is_listed and function in purity.SEE_ONLY_CONTAINERS)
-            )
+            only_iterates = is_listed and function in purity.SEE_ONLY_CONTAINERS
+            return self._call_pure(function, args, kwargs, looks_at_items=not only_iterates)
         is_output = function is print or function is warnings.warn or purity.module_of(function) == "logging"
         self.unseen(f"calls {getattr(function, '__qualname__', type(function).__name__)}", is_harmless=is_output)
         if isinstance(function, types.FunctionType):  # Python code can work with placeholders, and so stay in one graph
@@ -211,13 +201,26 @@ def _is_library_state(owner: Any) -> bool:
     return not hasattr(type(owner), "_fingerprint") and any(map(purity.is_library, type(owner).__mro__[:-1]))
 
 
+def _only_stores_arguments(kind: Any) -> bool:
+    if pytree.is_named_tuple_type(kind) or issubclass(kind, enum.Enum | BaseException):
+        return True
+    return _is_plain_dataclass(kind) or (kind.__init__ is object.__init__ and kind.__new__ is object.__new__)
+
+
+def _is_made_by_init(kind: Any) -> bool:
+    """Whether `__init__` is the only Python code that making an instance runs."""
+    has_own_steps = type(kind).__call__ is not type.__call__ or isinstance(kind.__new__, types.FunctionType)
+    return isinstance(kind.__init__, types.FunctionType) and not has_own_steps
+
+
 def _is_plain_dataclass(kind: Any) -> bool:
     """Whether its generated `__init__` does no more than store its arguments."""
     if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__"):
         return False
     factories = {field.default_factory for field in dataclasses.fields(kind)}
-    is_generated = getattr(kind.__init__, "__code__", None) and kind.__init__.__code__.co_filename == "<string>"
-    return bool(is_generated) and factories <= {dataclasses.MISSING, list, dict, set}
+    code = getattr(inspect.getattr_static(kind, "__init__"), "__code__", None)
+    is_generated = code is not None and code.co_filename == "<string>"
+    return is_generated and factories <= {dataclasses.MISSING, list, dict, set}
 
 
 # Built-in functions that must see placeholders for what they stand for, or that read attributes by name.
@@ -294,6 +297,12 @@ def _get_attribute(interpreter: Any, owner: Any, name: str, default: Any = MISSI
         return default
 
 
+def _type_of(interpreter: Any, item: Any, *rest: Any) -> Any:
+    if rest:
+        return _UNDECIDED
+    return item.python_type if is_placeholder(item) else type(item)
+
+
 def _identity(interpreter: Any, item: Any) -> int:
     interpreter.guards.pin(item)
     return id(item)
@@ -310,7 +319,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     all: _quantifier(False),
     sum: _sum,
     math.sqrt: lambda _, x: x**0.5 if is_placeholder(x) else _UNDECIDED,
-    type: lambda _, item, *rest: _UNDECIDED if rest else item.python_type if is_placeholder(item) else type(item),
+    type: _type_of,
     id: _identity,
     getattr: _get_attribute,
     hasattr: lambda interpreter, owner, name: _get_attribute(interpreter, owner, name, _UNDECIDED) is not _UNDECIDED,

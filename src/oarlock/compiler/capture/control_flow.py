@@ -273,7 +273,10 @@ def _range(*bounds: Any) -> Indexed:
             raise TypeError(f"range() takes integers, not {getattr(bound, '_type', type(bound).__name__)}")
         return bound
 
-    start, stop, step = [*[0] * (len(bounds) == 1), *map(number, bounds), *[1] * (len(bounds) < 3)]
+    if not 1 <= len(bounds) <= 3:
+        raise TypeError(f"range expected 1 to 3 arguments, got {len(bounds)}")
+    given = slice(*map(number, bounds))  # which takes its arguments as `range` does
+    start, stop, step = 0 if given.start is None else given.start, given.stop, 1 if given.step is None else given.step
     if type(step) is int and step == 0:
         raise ValueError("range() arg 3 must not be zero")
     length = stop - start if type(step) is int and step == 1 else -((start - stop) // step)

@@ -96,6 +96,7 @@ def _convert(code: CodeType, source: Source) -> Conversion:
     node = copy.deepcopy(source.node)
     if source.class_name:
         _mangle(node, source.class_name.lstrip("_"))
+    body: list[ast.stmt]
     body = node.body if isinstance(node, ast.FunctionDef) else [ast.copy_location(ast.Return(node.body), node.body)]
     arguments = node.args
     arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)

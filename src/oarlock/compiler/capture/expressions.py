@@ -13,7 +13,7 @@ _LAZY_ITERABLES = ("range", "enumerate", "zip", "reversed")
 
 def hook(name: str, *arguments: Any, at: ast.AST | None = None, keywords: Any = ()) -> Any:
     """A call of one of the interpreter's methods. Arguments that are not nodes become constants."""
-    nodes = [item if isinstance(item, ast.AST) else ast.Constant(item) for item in arguments]
+    nodes = [item if isinstance(item, ast.expr) else ast.Constant(item) for item in arguments]
     method = ast.Attribute(ast.Name(INTERPRETER, ast.Load()), name, ast.Load())
     call = ast.Call(method, nodes, list(keywords))
     if at is not None:

@@ -38,7 +38,7 @@ class GraphCache:
         self._lock = threading.Lock()
 
     def graph_for(
-        self, block: Block, overwrites: Mapping[int, int], differentiable: Sequence[bool], watched: Sequence[bool]
+        self, block: Block, overwrites: Mapping[int, int], differentiable: Sequence[bool], watched: Sequence[int]
     ) -> tuple[Graph, list[Tensor], bool]:
         """The graph, the constants that it takes after the block's arguments, and whether it is new.
 
@@ -57,16 +57,14 @@ class GraphCache:
             is_new = family.graph is None or len(same) < len(family.built_in)
             if is_new:
                 count = len(block.arguments)
-                family.built_in, family.graph = (
-                    same,
-                    Graph(
-                        _with_inputs(block, lifted),
-                        self.title,
-                        overwrites=overwrites,
-                        differentiable=differentiable,
-                        watched=[*watched[:count], *[False] * len(lifted), *watched[count:]],
-                        on_compile=self.on_compile,
-                    ),
+                family.built_in = same
+                family.graph = Graph(
+                    _with_inputs(block, lifted),
+                    self.title,
+                    overwrites=overwrites,
+                    differentiable=differentiable,
+                    watched=[*watched[:count], *[False] * len(lifted), *watched[count:]],
+                    on_compile=self.on_compile,
                 )
             assert family.graph is not None
             return family.graph, [wrap(op.attrs["value"]) for op in lifted], is_new

@@ -32,7 +32,7 @@ from oarlock.ir.location import PACKAGE_FOLDER
 
 _INERT = frozenset({*BY_VALUE, *SINGLETONS, float, slice, Tensor, Number, SymbolicInt})
 _MUTABLE = (list, dict, set, deque, np.ndarray, bytearray)
-_CONTAINERS = (list, tuple, set, frozenset, deque, type({}.values()), type({}.items()), type({}.keys()))
+_CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, deque, *map(type, ({}.values(), {}.items(), {}.keys())))
 
 
 def class_attribute(kind: type, name: str) -> Any:
@@ -114,29 +114,22 @@ class Interpreter(Calls, ControlFlow):
             return getattr(owner, name)
         if kind is super:
             return self._inherited_attribute(owner, name)
-        member = class_attribute(kind, name)
+        member, is_own = class_attribute(kind, name), name in getattr(owner, "__dict__", ())
+        is_enum = isinstance(owner, enum.Enum)
         if _is_users(class_attribute(kind, "__getattribute__")):
             self.unseen(f"calls {kind.__name__}.__getattribute__")
-        elif isinstance(member, property) and _is_users(member) and not isinstance(owner, enum.Enum):
+        elif isinstance(member, property) and _is_users(member) and not is_enum:
             self.guards.watch_attribute(kind, name, member)
             self.guards.pin(member)
             return self.call(member.fget, owner)
-        elif (
-            name not in getattr(owner, "__dict__", ())
-            and _is_users(class_attribute(type(member), "__get__"))
-            and not isinstance(owner, enum.Enum)
-        ):
+        elif not is_own and not is_enum and _is_users(class_attribute(type(member), "__get__")):
             self.unseen(f"reads {name} through a descriptor")
-        elif (
-            member is MISSING
-            and name not in getattr(owner, "__dict__", ())
-            and _is_users(fallback := class_attribute(kind, "__getattr__"))
-        ):
+        elif member is MISSING and not is_own and _is_users(fallback := class_attribute(kind, "__getattr__")):
             if self.is_outside(owner) and self.guards.is_new("absent", id(owner), name):
                 self.guards.require(f"{name!r} not in getattr({self.guards.variable(owner)}, '__dict__', ())", name)
             return self.call(fallback, owner, name)
         else:
-            return self._plain_attribute(owner, name, member)
+            return self._plain_attribute(owner, name, is_inherited=member is not MISSING and not is_own)
         return getattr(owner, name)
 
     def _inherited_attribute(self, proxy: Any, name: str) -> Any:
@@ -151,9 +144,9 @@ class Interpreter(Calls, ControlFlow):
                 break
         return getattr(proxy, name)
 
-    def _plain_attribute(self, owner: Any, name: str, member: Any) -> Any:
+    def _plain_attribute(self, owner: Any, name: str, *, is_inherited: bool) -> Any:
         is_guarded = isinstance(owner, Tensor) or type(owner) in purity.DATA  # by contents; their class is fixed
-        if is_guarded and member is not MISSING and name not in getattr(owner, "__dict__", ()):
+        if is_guarded and is_inherited:
             return getattr(owner, name)
         try:
             value = getattr(owner, name)
@@ -163,9 +156,7 @@ class Interpreter(Calls, ControlFlow):
             raise
         if self.is_outside(owner):
             self.guards.watch_attribute(owner, name, value)
-        elif (
-            member is not MISSING and name not in getattr(owner, "__dict__", ()) and not purity.is_library(type(owner))
-        ):
+        elif is_inherited and not purity.is_library(type(owner)):
             self.guards.watch_attribute(type(owner), name, getattr(type(owner), name, MISSING))
         return value
 
@@ -211,10 +202,8 @@ class Interpreter(Calls, ControlFlow):
             return owner[key]
         if _is_users(method := class_attribute(type(owner), "__getitem__")):
             return self.call(method, owner, key)
-        is_dynamic = isinstance(key, Tensor) or (type(key) is Number and not key.is_decidable)
-        if isinstance(owner, list) and not isinstance(key, slice):
-            if sequence_in(owner) is not None or (is_dynamic and _are_alike(owner) and not self._may_break()):
-                return arrays.read(owner, key)
+        if self._graph_must_index(owner, key):
+            return arrays.read(owner, key)
         self._as_real_list(owner)
         if isinstance(owner, dict):
             if self.compared(key) not in owner and hasattr(owner, "__missing__"):
@@ -225,6 +214,12 @@ class Interpreter(Calls, ControlFlow):
         elif not isinstance(owner, (*purity.DATA, type)) and not purity.is_library(type(owner)):
             self.unseen(f"indexes a {type(owner).__name__}")
         return owner[key]
+
+    def _graph_must_index(self, items: Any, key: Any) -> bool:
+        if sequence_in(items) is not None:
+            return not isinstance(key, slice)
+        is_dynamic = isinstance(key, Tensor) or (type(key) is Number and not key.is_decidable)
+        return is_dynamic and _are_alike(items) and not self._may_break()
 
     def _may_break(self) -> bool:
         return self.recording.may_break and not self.recording.is_speculative
@@ -237,12 +232,7 @@ class Interpreter(Calls, ControlFlow):
             return
         if not isinstance(owner, Tensor):
             self._writes(owner, "changes an item of")
-            is_dynamic = type(key) is Number and not key.is_decidable and _are_alike(owner) and not self._may_break()
-            if (
-                isinstance(value, Tensor)
-                and not isinstance(key, slice)
-                and (is_dynamic or sequence_in(owner) is not None)
-            ):
+            if isinstance(value, Tensor) and self._graph_must_index(owner, key):
                 arrays.write(owner, key, value, may_append=False)
                 return
             self._as_real_list(owner)
@@ -260,10 +250,11 @@ class Interpreter(Calls, ControlFlow):
         return method if _is_users(method) else None
 
     def operand(self, item: Any) -> Any:
-        if type(item) not in _INERT:
+        kind: type = type(item)
+        if kind not in _INERT:
             self._as_real_list(item)
-            if _has_operators(type(item)):
-                self.unseen(f"applies an operator to a {type(item).__name__}")
+            if _has_operators(kind):
+                self.unseen(f"applies an operator to a {kind.__name__}")
         return item
 
     def compared(self, item: Any) -> Any:

@@ -14,6 +14,11 @@ import numpy as np
 
 from oarlock.ir.location import PACKAGE_FOLDER
 
+
+def _names(*lines: str) -> frozenset[str]:
+    return frozenset(name for line in lines for name in line.split())
+
+
 _PURE_LIBRARY = (
     *("core", "ir", "tensor", "nn", "autograd", "amp", "optimizer", "regularizer", "linalg", "fft", "signal", "sparse"),
     *("static", "device", "distribution", "distributed", "incubate", "framework", "compat", "jit", "metric", "version"),
@@ -31,27 +36,9 @@ _IMPURE_NUMPY = (
     "numpy._core.arrayprint",
     "numpy._core._ufunc_config",
 )
-_NUMPY_WRITERS = frozenset(
-    [
-        "put",
-        "putmask",
-        "place",
-        "copyto",
-        "fill_diagonal",
-        "put_along_axis",
-        "load",
-        "loadtxt",
-        "genfromtxt",
-        "fromfile",
-        "save",
-        "savez",
-        "savez_compressed",
-        "savetxt",
-        "memmap",
-        "seterr",
-        "set_printoptions",
-        "at",
-    ]
+_NUMPY_WRITERS = _names(
+    "put putmask place copyto fill_diagonal put_along_axis load loadtxt genfromtxt fromfile save savez",
+    "savez_compressed savetxt memmap seterr set_printoptions at",
 )
 
 SEE_ONLY_TYPES = frozenset(
@@ -70,97 +57,20 @@ SEE_ONLY_TYPES = frozenset(
 """They do not look inside their arguments."""
 SEE_ONLY_CONTAINERS = frozenset({list, tuple, zip, enumerate, reversed, iter, next, map, filter, collections.deque})
 """They iterate over their arguments, but do not look at the items."""
-_PURE_BUILTINS = frozenset(
-    getattr(builtins, name)
-    for name in [
-        "abs",
-        "all",
-        "any",
-        "ascii",
-        "bin",
-        "bool",
-        "bytes",
-        "chr",
-        "complex",
-        "dict",
-        "divmod",
-        "float",
-        "format",
-        "frozenset",
-        "hash",
-        "hex",
-        "int",
-        "len",
-        "max",
-        "min",
-        "oct",
-        "ord",
-        "pow",
-        "range",
-        "repr",
-        "round",
-        "set",
-        "sorted",
-        "str",
-        "sum",
-        "type",
-    ]
-) | {collections.OrderedDict, collections.defaultdict, types.SimpleNamespace}
-MUTATORS = frozenset(
-    [
-        "append",
-        "appendleft",
-        "extend",
-        "extendleft",
-        "insert",
-        "pop",
-        "popleft",
-        "popitem",
-        "remove",
-        "clear",
-        "sort",
-        "reverse",
-        "rotate",
-        "update",
-        "setdefault",
-        "add",
-        "discard",
-        "move_to_end",
-        "difference_update",
-        "intersection_update",
-        "symmetric_difference_update",
-        "fill",
-        "put",
-        "resize",
-        "partition",
-        "itemset",
-        "setflags",
-        "byteswap",
-        "__setitem__",
-        "__delitem__",
-        "__iadd__",
-        "__setattr__",
-        "__delattr__",
-        "__init__",
-    ]
+_PURE_BUILTIN_NAMES = _names(
+    "abs all any ascii bin bool bytes chr complex dict divmod float format frozenset hash hex int len max min oct",
+    "ord pow range repr round set sorted str sum type",
 )
-STORES = frozenset(
-    [
-        "append",
-        "appendleft",
-        "insert",
-        "pop",
-        "popleft",
-        "popitem",
-        "clear",
-        "reverse",
-        "copy",
-        "items",
-        "keys",
-        "values",
-        "get",
-        "setdefault",
-    ]
+_PURE_BUILTINS = {getattr(builtins, name) for name in _PURE_BUILTIN_NAMES}
+_PURE_BUILTINS |= SEE_ONLY_CONTAINERS | {collections.OrderedDict, collections.defaultdict, types.SimpleNamespace}
+MUTATORS = _names(
+    "append appendleft extend extendleft insert pop popleft popitem remove clear sort reverse rotate update",
+    "setdefault add discard move_to_end difference_update intersection_update symmetric_difference_update fill",
+    "put resize partition itemset setflags byteswap __setitem__ __delitem__ __iadd__ __setattr__ __delattr__",
+    "__init__",
+)
+STORES = _names(
+    "append appendleft insert pop popleft popitem clear reverse copy items keys values get setdefault",
 )
 """Methods that do not look at the container's items, nor at what they are given."""
 DATA = (
@@ -205,7 +115,7 @@ def is_pure_library(item: Any) -> bool:
 
 def is_pure(function: Any, keywords: Any = ()) -> bool:
     """Whether its result follows from its arguments, which it leaves alone."""
-    if isinstance(function, types.BuiltinFunctionType | type) and function in _PURE_BUILTINS | SEE_ONLY_CONTAINERS:
+    if isinstance(function, types.BuiltinFunctionType | type) and function in _PURE_BUILTINS:
         return True
     if isinstance(function, operator.attrgetter | operator.methodcaller) or function is operator.call:
         return False

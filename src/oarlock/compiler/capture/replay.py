@@ -9,12 +9,12 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from oarlock.compiler.capture.guards import BY_VALUE, SINGLETONS
 from oarlock.compiler.capture.purity import is_plain_object
 from oarlock.compiler.capture.recording import Capture
-from oarlock.compiler.capture.segment import Flow, Segment, settle_presence, with_sizes, witness_array
+from oarlock.compiler.capture.segment import Flow, Segment, as_sizes, settle_presence, with_sizes, witness_array
 from oarlock.core import pytree
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.control import arrays
@@ -65,7 +65,7 @@ class Result:
             parts = self.lists.setdefault(id(item), (item, arrays.flattened(item[0])))[1]
         elif isinstance(item, Tensor):
             parts = getattr(item, "_parts", None) or (item._present, item._grad)
-            if "_parts" not in vars(item) and type(item._value) is Value:
+            if _is_recorded(item):
                 self.tensors[id(item)] = item
         elif not self.capture.interpreter.is_outside(item):
             parts = pytree.children(item)
@@ -86,11 +86,7 @@ class Result:
             root = root_of(tensor)
             if type(root._value) is Value and holders[id(root)] == 1 and id(root) not in self.capture.frame.undo:
                 tensor._view = None
-            while (
-                tensor._view is not None
-                and (parent := tensor._view.parent) is not None
-                and type(parent._value) is Value
-            ):
+            while _is_recorded(parent := tensor._view and tensor._view.parent):
                 tensor = self.tensors.setdefault(id(parent), parent)
 
 
@@ -112,6 +108,8 @@ class Writer:
         self.after: list[str] = []
         self.built: dict[int, str] = {}
         self.symbols: set[str] = set()
+        self.taken: set[int] = set()
+        """The graph's results whose cells are handed out as they are."""
 
     def replay(self, returned: Any) -> Replay:
         capture = self.capture
@@ -163,10 +161,9 @@ class Writer:
         for found in {id(found.tensor): found for found in imports}.values():
             self._guard_tensor(found.tensor, found.argument.type)
         for (size, relation), outcome in capture.decisions.items():
-            names = {**{name: guards.constant(function) for name, function in sizes.FUNCTIONS.items()}}
             text = size.text
-            for name, constant in names.items():
-                text = text.replace(f"{name}(", f"{constant}(")
+            for name, function in sizes.FUNCTIONS.items():
+                text = text.replace(f"{name}(", f"{guards.constant(function)}(")
             guards.require(f"({text} {relation} 0) is {outcome}", "a size that decides what Python does")
         special = {id(cell): cell for cell in capture.written_cells()}
         if capture.walked:
@@ -219,9 +216,10 @@ class Writer:
                 raise Unreplayable("returns or keeps a tensor that it made a leaf")
             return self._constant(wrap(found.value))
         name, state = self._outside(found.tensor), self._entry_state(found.tensor)
-        if found.stamp != state.get("_stamp", 0) and not any(not is_late for _, is_late in self.capture.repeated):
-            if sum(other.tensor is found.tensor for other in self.segment.imports) > 1 or not self.capture.repeated:
-                raise Unreplayable("reads a tensor before and after Python changes it")
+        repeated = self.capture.repeated
+        has_changed = found.stamp != state.get("_stamp", 0) and all(is_late for _, is_late in repeated)
+        if has_changed and (not repeated or sum(other.tensor is found.tensor for other in self.segment.imports) > 1):
+            raise Unreplayable("reads a tensor before and after Python changes it")
         return name if found.edge is not None or state.get("_edge") is None else f"wrap({name}._current())"
 
     def _write_cells(self) -> None:
@@ -271,12 +269,7 @@ class Writer:
             expression = self._expression(item)
             self.built[id(item)] = name = f"r{len(self.after)}"
             self.after.append(f"{name} = {expression}")
-            if (
-                isinstance(item, Tensor)
-                and "_parts" not in vars(item)
-                and type(item._value) is Value
-                and item._present is not None
-            ):
+            if _is_recorded(item) and item._present is not None:
                 self.after.append(f"{name}._present = {self._build(item._present)}")
         if not self.built[id(item)]:
             raise Unreplayable("returns something that contains itself")
@@ -286,11 +279,10 @@ class Writer:
         if is_placeholder(item):
             return f"{self._build(self.result.numbers[id(item)])}._value.item()"
         if id(item) in self.result.lists:
-            return (
-                f"{self._constant(arrays.unflattened)}({', '.join(map(self._build, self.result.lists[id(item)][1]))})"
-            )
+            elements, shapes = map(self._build, self.result.lists[id(item)][1])
+            return f"{self._constant(arrays.unflattened)}({elements}, {shapes})"
         if isinstance(item, Tensor) and "_parts" in vars(item) and item not in self.guards:
-            if sizes.symbols_of(with_sizes([(None, {"": item._layout})], {})[0][1][""]):
+            if sizes.symbols_of(as_sizes(item._layout)):
                 raise Unreplayable("returns a sparse tensor whose size varies")
             return f"{self._constant(item._with_parts((None, None)))}._with_parts({self._build(item._parts)})"
         if item in self.guards or id(item) in self.capture.frame.undo or self.capture.interpreter.is_outside(item):
@@ -299,9 +291,9 @@ class Writer:
             return self._tensor(item)
         if (parts := pytree.children(item)) is not None:
             listed = "".join(f"{self._build(part)}, " for part in parts)
-            return {list: f"[{listed}]", tuple: f"({listed})"}.get(
-                type(item)
-            ) or f"{self._constant(pytree.rebuild)}({self._constant(pytree.outline(item))}, [{listed}])"
+            if type(item) in (list, tuple):
+                return f"[{listed}]" if type(item) is list else f"({listed})"
+            return f"{self._constant(pytree.rebuild)}({self._constant(pytree.outline(item))}, [{listed}])"
         if is_plain_object(item):
             return f"{self._constant(_instance)}({self._constant(type(item))}, {self._build(vars(item))})"
         raise Unreplayable(f"returns a {type(item).__name__}")
@@ -322,9 +314,8 @@ class Writer:
                 if not sources:
                     raise Unreplayable("returns a tensor that it made a leaf")
                 own = f"wrap({own}._value, {self._outside(sources[0])}._edge)"
-            elif output.flow is Flow.GRAPH and self.built.setdefault(-1 - output.number, str(id(tensor))) == str(
-                id(tensor)
-            ):
+            elif output.flow is Flow.GRAPH and output.number not in self.taken:
+                self.taken.add(output.number)
                 self.after.append(f"if {own}._edge is None: {own}._edge = {self._edge(output)}")
             else:
                 own = f"wrap({own}._value, {self._edge(output)})"
@@ -336,6 +327,11 @@ class Writer:
             raise Unreplayable("returns a view whose place depends on a tensor's value")
         known = ", ".join(f"{name!r}: {self._need(name)}" for name in sorted(symbols))
         return f"_view({self._build(view.parent)}, {self._constant(steps)}, {{{known}}}, {own})"
+
+
+def _is_recorded(item: Any) -> TypeGuard[Tensor]:
+    """Whether it is a dense tensor that has no data yet."""
+    return isinstance(item, Tensor) and "_parts" not in vars(item) and type(item._value) is Value
 
 
 def _is_anchor(found: Any) -> bool:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import enum
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from oarlock.compiler.capture.graph_cache import GraphCache
 from oarlock.core import primitives as P
+from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.tape import Edge, Leaf, Node, Refusal, Relay, reachable
 from oarlock.core.autodiff.walk import CHANGED_IN_PLACE, WALKED_TWICE
 from oarlock.core.recording import Frame, Import, restore
@@ -61,6 +62,9 @@ class Segment:
         self.tensors = list({id(tensor): tensor for tensor in tensors}.values())
         self.outputs: dict[int, Output] = {}
         """By the id of each tensor."""
+        edges = [tensor._edge for tensor in self.tensors]
+        nodes = reachable(edges, stop=lambda node: node.released or not self._is_own(node))
+        self._nodes = [node for node in nodes if self._is_own(node)]
         self._refusals = self._find_refusals()
         results: dict[Any, Output] = {}
         for tensor in self.tensors:
@@ -89,30 +93,53 @@ class Segment:
         return node.number >= self.started
 
     def _find_refusals(self) -> dict[Node, str]:
-        """Eager code raises on reaching a freed node, or one whose saved tensor has changed. So must we."""
+        """Eager code raises on reaching a freed node, or one whose saved tensor has changed. So must we.
+
+        A tensor condition decides whether what lies behind a region is reached. The graph has the old values, so it
+        gives that gradient rather than an error that eager code might not have raised.
+        """
         refusals: dict[Node, str] = {}
-        self._counters: set[int] = set()
-        roots = [tensor._edge for tensor in self.tensors]
-        for node in reachable(roots, stop=lambda node: node.released or not self._is_own(node)):
-            if self._is_own(node):
-                inherited = [refusals[edge[0]] for edge in node.edges if edge and edge[0] in refusals]
-                if node.released:
-                    refusals[node] = WALKED_TWICE
-                elif node.is_stale:
-                    refusals[node] = located(CHANGED_IN_PLACE, node.location)
-                elif inherited:
-                    refusals[node] = inherited[0]
-                else:
-                    self._counters.update(id(counter) for counter, _ in node.versions)
+        for node in self._nodes:
+            inherited = [refusals[edge[0]] for edge in node.edges if edge and edge[0] in refusals]
+            if node.released:
+                refusals[node] = WALKED_TWICE
+            elif node.is_stale:
+                refusals[node] = located(CHANGED_IN_PLACE, node.location)
+            elif inherited and (not isinstance(node, RegionNode) or WALKED_TWICE in inherited):
+                refusals[node] = WALKED_TWICE if WALKED_TWICE in inherited else inherited[0]
         return refusals
+
+    def _find_readers(self) -> Mapping[int, int]:
+        """By the id of a version counter, a bit for each output whose gradient is certain to read its tensor."""
+        reaching: dict[Node, int] = defaultdict(int)
+        for tensor in self.tensors:
+            if (output := self.outputs[id(tensor)]).flow is Flow.GRAPH and tensor._edge:
+                reaching[tensor._edge[0]] |= 1 << output.number
+        readers: dict[int, int] = defaultdict(int)
+        for node in reversed(self._nodes):
+            for counter, _ in node.versions:
+                readers[id(counter)] |= reaching[node]
+            for edge in () if isinstance(node, RegionNode) else filter(None, node.edges):
+                reaching[edge[0]] |= reaching[node]
+        return readers
 
     def _flow_of(self, edge: Edge | None) -> tuple[Flow, str]:
         if edge is None or not self._is_own(edge[0]):
             return Flow.NOWHERE if edge is None else Flow.KEPT, ""
         return (Flow.REFUSED, self._refusals[edge[0]]) if edge[0] in self._refusals else (Flow.GRAPH, "")
 
-    def _is_watched(self, tensor: Tensor) -> bool:
-        return bool(self._counters) and id(tensor._version_counter()) in self._counters
+    def _watched(self) -> list[int]:
+        """For each argument, then each result, the outputs whose gradient a later write to it would spoil."""
+        readers, undo = self._find_readers(), self.frame.undo
+
+        def readers_of(tensor: Tensor) -> int:
+            is_written = id(tensor) in undo and id(tensor) in self.outputs
+            return readers.get(id(tensor._version_counter()), 0) if readers and not is_written else 0
+
+        results = [0] * len(self.block.results)
+        for tensor in self.tensors:
+            results[self.outputs[id(tensor)].number] |= readers_of(tensor)
+        return [readers_of(found.tensor) for found in self.imports] + [0] * len(self.witnessed) + results
 
     def compile(self, cache: GraphCache) -> bool:
         """Find the graph, and say whether it is a new one."""
@@ -126,20 +153,13 @@ class Segment:
                 is_same = self.block.results[number].type == found.argument.type and fields.get("_edge") == found.edge
                 if is_same and fields.get("_view") is None:
                     overwrites[number] = position
-        watched = [self._is_watched(found.tensor) and id(found.tensor) not in written for found in self.imports]
-        watched += [False] * len(self.witnessed)
-        marked = {
-            self.outputs[id(tensor)].number
-            for tensor in self.tensors
-            if self._is_watched(tensor) and id(tensor) not in written
-        }
-        watched += [number in marked for number in range(len(self.block.results))]
+        watched = self._watched()
         self.graph, self.constants, is_new = cache.graph_for(self.block, overwrites, self.differentiable, watched)
         return is_new
 
     def run(self) -> None:
         """If this fails, the outside cells are left as they were before the segment."""
-        undo = self.frame.undo
+        undo, self._nodes = self.frame.undo, []
         finals = [(tensor, dict(vars(tensor))) for tensor, _ in undo.values()]
         for tensor, fields in undo.values():
             restore(tensor, fields)
@@ -164,7 +184,7 @@ class Segment:
             restore(tensor, {"_value": tensor._value} | fields)
         for value, result in zip(self.block.results, results):
             for name, size in bindings(value.type, result._value):
-                self.hints.setdefault(name, size)
+                self.hints.setdefault(name, cast(int, size))
         for tensor in self.tensors:
             output = self.outputs[id(tensor)]
             result = results[output.number]

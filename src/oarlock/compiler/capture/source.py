@@ -31,7 +31,7 @@ class _File:
         while pending:
             node, class_name = pending.pop()
             if isinstance(node, ast.FunctionDef):
-                first_line = min(part.lineno for part in (node, *node.decorator_list))
+                first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
                 self.functions[first_line, node.name].append(Source(node, class_name))
             elif isinstance(node, ast.Lambda):
                 self.functions[node.lineno, "<lambda>"].append(Source(node, class_name))

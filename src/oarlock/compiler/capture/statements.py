@@ -84,7 +84,7 @@ def _name(name: str) -> ast.Name:
 
 
 def _assign(name: str, value: Any, at: ast.AST) -> ast.stmt:
-    node = value if isinstance(value, ast.AST) else ast.Constant(int(value))
+    node = value if isinstance(value, ast.expr) else ast.Constant(int(value))
     return ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], node), at)
 
 

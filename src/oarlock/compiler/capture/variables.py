@@ -24,7 +24,7 @@ def own_nodes(roots: Iterable[ast.AST]) -> Iterator[Any]:
 def bound_names(roots: Iterable[ast.AST]) -> Names:
     nodes = list(own_nodes(roots))
     private = {id(part) for node in nodes if isinstance(node, ast.comprehension) for part in ast.walk(node.target)}
-    names = set()
+    names: set[Any] = set()
     for node in nodes:
         match node:
             case ast.Name(ctx=ast.Store() | ast.Del()) if id(node) not in private:

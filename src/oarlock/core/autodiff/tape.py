@@ -57,6 +57,10 @@ class Node:
                 return True
         return False
 
+    def is_stale_for(self, grads: Gradients) -> bool:
+        """Whether backward would read a changed tensor, given which outputs have a gradient."""
+        return self.is_stale
+
 
 class Leaf(Node):
     """Where gradients end: in a tensor's `grad`."""

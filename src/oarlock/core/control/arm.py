@@ -21,6 +21,19 @@ from oarlock.core.views import replace_data, root_of, without_gradient
 from oarlock.ir import Block, SequenceType, Size, Type, Value, dtypes, sizes
 from oarlock.ir.types import common_element, without_symbols
 
+Family = dict[int, weakref.ref[Tensor]]
+"""Cells, by the id of their weak reference, which stays comparable after a cell is gone."""
+
+
+def family_of(value: Any) -> Family:
+    """The cells whose data a value shares, or may share."""
+    if not isinstance(value, Tensor):
+        return {}
+    root = root_of(value)
+    return {
+        id(reference): reference for reference in (weakref.ref(root), *[other for other, _ in root._possible_aliases])
+    }
+
 
 def as_condition(test: Any, *, folds_true: bool = True) -> bool | Tensor:
     """A Python bool if the test can be decided now, else a bool scalar that the graph will compute."""
@@ -83,12 +96,12 @@ class Arm:
                 raise GraphBreak("changes stop_gradient under a tensor condition", "use detach() instead")
         return cells
 
-    def outside_root(self, value: Any) -> Tensor | None:
-        """The cell from before the region whose data a value shares, if there is one."""
-        if not isinstance(value, Tensor):
-            return None
-        root = root_of(value)
-        return None if type(root._value) is Value and root._value in self.frame.carries_gradient else root
+    def outside_cells(self, family: Family) -> list[Tensor]:
+        """Those that existed before the region, and still do."""
+        cells = [cell for reference in family.values() if (cell := reference()) is not None]
+        return [
+            cell for cell in cells if type(cell._value) is not Value or cell._value not in self.frame.carries_gradient
+        ]
 
     def finish(self, results: Sequence[Tensor]) -> None:
         with self.resumed(), grad_mode(True):
@@ -118,14 +131,18 @@ def close_over(arms: Sequence[Arm], own_arguments: int = 0) -> tuple[list[Block]
     return blocks, [wrap(value, edge) for value, edge in captured]
 
 
-def note_possible_aliases(tensors: Sequence[Tensor], others: Sequence[Sequence[Tensor | None]]) -> None:
+def note_possible_aliases(tensors: Sequence[Tensor], others: Sequence[Sequence[Tensor]]) -> None:
     """Remember that each tensor may share data with those `others`, so that a write to either is refused."""
     assert local.state.recording is not None
     origin = local.state.recording.where()
     for tensor, partners in zip(tensors, others):
         for other in partners:
-            if other is not None and other is not tensor:
-                tensor._possible_aliases += ((weakref.ref(other), origin), *other._possible_aliases)
+            if other is not tensor:
+                entries = (*tensor._possible_aliases, (weakref.ref(other), origin), *other._possible_aliases)
+                distinct = {
+                    (id(reference), at): (reference, at) for reference, at in entries if reference() is not tensor
+                }
+                tensor._possible_aliases = tuple(distinct.values())
                 living = [entry for entry in other._possible_aliases if entry[0]() is not None]
                 other._possible_aliases = (*living, (weakref.ref(tensor), origin))
                 local.state.recording.has_possible_aliases(tensor, other)

@@ -17,6 +17,7 @@ from oarlock.core.control.arm import (
     as_condition,
     cell_value,
     close_over,
+    family_of,
     note_possible_aliases,
     set_cell,
 )
@@ -27,7 +28,6 @@ from oarlock.core.recording import Recording
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor
-from oarlock.core.views import root_of
 from oarlock.ir import Block, Operation, Type, sizes
 from oarlock.ir.verifier import compatible
 
@@ -88,12 +88,12 @@ def _record(recording: Recording, condition: Tensor, paths: Sequence[Callable[[]
 
 
 def _note_aliases(arms: Sequence[Arm], pairs: Sequence[Pair], results: Sequence[Tensor]) -> None:
-    partners: list[list[Tensor | None]] = [[] for _ in pairs]
+    partners: list[list[Tensor]] = [[] for _ in pairs]
     for side, arm in enumerate(arms):
-        first_with_root: dict[int, Tensor] = {}
-        for pair, result, found in zip(pairs, results, partners):
-            if isinstance(value := pair.sides[side], Tensor):
-                found += arm.outside_root(value), first_with_root.setdefault(id(root_of(value)), result)
+        families = [family_of(pair.sides[side]) for pair in pairs]
+        for number, family in enumerate(families):
+            partners[number] += arm.outside_cells(family)
+            partners[number] += [result for result, other in zip(results, families[:number]) if other.keys() & family]
     note_possible_aliases(results, partners)
 
 

@@ -6,6 +6,7 @@ and the captured values, and returns the next condition and the next carries.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,10 +15,12 @@ from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.tape import Carried, next_number
 from oarlock.core.control.arm import (
     Arm,
+    Family,
     Generalizer,
     as_condition,
     cell_value,
     close_over,
+    family_of,
     note_possible_aliases,
     set_cell,
 )
@@ -134,7 +137,7 @@ class _Loop:
             before = self._signature()
             updates, sources = self._widen(arm, arguments)
             if self._signature() == before:
-                self._emit(condition, arm, updates, sources)
+                self._emit(condition, arm, updates, self._families(arguments, sources) if self.guards_aliases else [])
                 return
         raise GraphBreak("the types of a loop's variables never settle")
 
@@ -187,29 +190,34 @@ class _Loop:
         for number, pair in enumerate(join.pairs):
             old, new = known.get(id(tensor_in(pair.sides[0]))), updates[number]
             if old is not None:
-                first_type, tracked, initial = (
-                    old.type if old.form is pair.form is not Form.NUMBER else None,
-                    old.tracked,
-                    old.initial,
-                )
+                first_type = old.type if old.form is pair.form and old.form is not Form.NUMBER else None
+                tracked, initial = old.tracked, old.initial
             else:
                 first = own_tensor(pair, 0)
-                first_type, tracked, initial = (
-                    None if first is None else first._type,
-                    first is not None and first._edge is not None,
-                    pair.sides[0],
-                )
+                first_type = None if first is None else first._type
+                tracked, initial = first is not None and first._edge is not None, pair.sides[0]
             if new is None:
+                like = first_type if old is None else first_type or old.type
                 with arm.resumed():
-                    new = updates[number] = adapted_tensor(
-                        pair.name, pair.sides[1], first_type or old.type, lambda size: False
-                    )  # type: ignore[union-attr]
+                    new = updates[number] = adapted_tensor(pair.name, pair.sides[1], like, lambda size: False)
             type_ = generalizer.common(pair.name, first_type or new._type, new._type)
             self.carries.append(_Carry(pair.name, pair.form, type_, tracked or new._edge is not None, initial))
         return updates, [pair.sides[1] for pair in join.pairs]
 
-    def _emit(self, condition: Tensor, arm: Arm, updates: list[Tensor], sources: list[Any]) -> None:
-        recording = self.recording
+    def _families(self, arguments: list[Tensor], sources: list[Any]) -> list[Family]:
+        """For each carry, the cells whose data it may share after any number of trips."""
+        families = [family_of(carried.initial) | family_of(source) for carried, source in zip(self.carries, sources)]
+        for _ in arguments:
+            for family in families:
+                for argument, passed_on in zip(arguments, families):
+                    if id(weakref.ref(argument)) in family:
+                        family.update(passed_on)
+        return families
+
+    def _emit(self, condition: Tensor, arm: Arm, updates: list[Tensor], families: list[Family]) -> None:
+        recording, partners = self.recording, [arm.outside_cells(family) for family in families]
+        if any(id(cell) in self.cells for cells in partners for cell in cells):
+            raise GraphBreak("a loop writes in place to a tensor that one of its variables may share", "clone() it")
         arm.finish([arm.result, *updates])
         regions, captured = close_over([arm], len(self.carries))
         is_hidden = Generalizer(recording, self.mark, _PATHS).is_hidden
@@ -220,10 +228,9 @@ class _Loop:
         RegionNode(op, operands, results, tracked, lambda *arguments: _derive(tracked, *arguments))
         recording.track(results)
         self._install(results)
-        if self.guards_aliases:
-            firsts = [root_of(c.initial) if isinstance(c.initial, Tensor) else None for c in self.carries]
-            passed_on = [arm.outside_root(source) for source in sources]
-            note_possible_aliases(results, list(zip(firsts, passed_on)))
+        for number, family in enumerate(families):
+            partners[number] += [result for result, other in zip(results, families[:number]) if other.keys() & family]
+        note_possible_aliases(results, partners)
 
 
 def _derive(*arguments: Any) -> Any:
