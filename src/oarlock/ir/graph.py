@@ -92,6 +92,8 @@ class Operation:
 
     @property
     def can_fail(self) -> bool:
+        if not self.regions:
+            return self.definition.can_fail
         return self.definition.can_fail or any(op.can_fail for region in self.regions for op in region.ops)
 
     def symbols(self) -> frozenset[str]:

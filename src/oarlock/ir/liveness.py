@@ -10,7 +10,8 @@ from oarlock.ir.graph import Block, Operation, Value
 def needed_ops(block: Block, roots: Iterable[Value], *, keep_failures: bool = True) -> list[Operation]:
     """The operations that compute `roots`, or define a size that those use, in their original order."""
     live = set(roots)
-    sources = {name: v for name, v in block.symbol_sources().items() if v.op and v.op.definition.defines_sizes}
+    sources = block.symbol_sources() if any(op.definition.defines_sizes for op in block.ops) else {}
+    sources = {name: value for name, value in sources.items() if value.op and value.op.definition.defines_sizes}
     kept = []
     for op in reversed(block.ops):
         if not live.isdisjoint(op.results) or (keep_failures and op.can_fail):

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import contextlib
+import gc
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from oarlock.ir.graph import Block
 from oarlock.ir.verifier import VerificationError, verify
 
 Observer = Callable[[str, Any], None]
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Building a program makes many objects that stay alive, which the cycle collector would scan again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Pass(NamedTuple):
@@ -23,9 +37,10 @@ class PassManager:
         self.observers: list[Observer] = []
 
     def run(self, program: Any) -> Any:
-        for name, run in self.passes:
-            program = run(program)
-            self.show(name, program)
+        with collector_paused():
+            for name, run in self.passes:
+                program = run(program)
+                self.show(name, program)
         return program
 
     def show(self, stage: str, program: Any) -> None:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
 from oarlock.ir import Block, Operation, Value
+from oarlock.ir.liveness import pruned
 from oarlock.ir.sizes import symbols_of
 
 
 def remove_dead_code(block: Block) -> Block:
+    if not any(op.regions for op in block.ops):  # then no operation changes, and the new block can share them
+        return pruned(block)
     return _Sweep(block, block.results).block(range(len(block.arguments)))
 
 

@@ -41,14 +41,10 @@ def _fuse_body(
     written_once = {buffer for buffer, count in writers.items() if count == 1}
     steps = _sink(body.steps, results, written_once)
     body.steps = _rise(_hoist_scalars(steps, written_once) if is_outermost else steps, written_once, overwritten)
-    needed = results | {buffer for step in body.steps for buffer in step.reads()}
+    unread = written_once - results - {buffer for step in body.steps for buffer in step.reads()}
     for step in body.steps:
         if loops := _loops_of(step):
-            loops.stores = [
-                store
-                for store in loops.stores
-                if store.access.buffer in needed or store.access.buffer not in written_once
-            ]
+            loops.keep_stores([store for store in loops.stores if store.access.buffer not in unread])
     body.steps = [step for step in body.steps if not isinstance(step, S.Map) or step.stores or step.checks]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -115,6 +116,15 @@ class Map(Step):
 
     def nodes(self) -> list[Node]:
         """Every node, inputs first."""
+        return self._nodes
+
+    def keep_stores(self, stores: list[Store]) -> None:
+        if len(stores) < len(self.stores):
+            self.stores = stores
+            vars(self).pop("_nodes", None)
+
+    @functools.cached_property
+    def _nodes(self) -> list[Node]:
         ordered: dict[Node, None] = {}
 
         def visit(node: Node) -> None:

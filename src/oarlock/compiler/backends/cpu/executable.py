@@ -21,6 +21,7 @@ from oarlock.core import primitives as P
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
 from oarlock.ir import Operation, TensorType, sizes
 from oarlock.ir.location import located
+from oarlock.ir.pass_manager import collector_paused
 from oarlock.ir.types import bindings
 
 Orders = tuple[tuple[int, ...], ...]
@@ -73,7 +74,8 @@ class NativeExecutable:
             if self.current is not None and len(self.variants) >= _MOST_VARIANTS:
                 return self.current
             orders = tuple(map(_order_of, arrays))
-            self.variants[orders] = Variant(self.schedule(orders), orders, self.title)
+            with collector_paused():
+                self.variants[orders] = Variant(self.schedule(orders), orders, self.title)
             return self.variants[orders]
 
 
