@@ -191,6 +191,20 @@ def test_rows_are_written_in_a_loop(convert):
     yield from on_sizes(convert(f), (2, 3, 4, 5))
 
 
+@replays
+def test_a_view_made_in_one_branch_is_written_in_an_inner_one(convert):
+    def f(x):
+        y = x * 2
+        if x[0] < 0:
+            return x
+        view = y.reshape([-1])
+        if x[1] > 0:
+            view[2] = view[0] + y[1]
+        return view + y
+
+    yield from on_inputs(convert(f))
+
+
 @one_graph
 def test_arguments_that_alias(convert):
     def f(a, b):

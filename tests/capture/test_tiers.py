@@ -241,6 +241,7 @@ def test_ctrl_c_stops_an_endless_native_loop(tmp_path):
         "def f(x):\n"
         "    while x > 0:\n"
         "        x = x * 1.0\n"
+        "    return x\n"
         "f(-oarlock.ones([]))\n"
         "threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
         "f(oarlock.ones([]))\n"

@@ -198,14 +198,13 @@ class Recording:
         is_recorded = type(value) is Value
         if is_recorded and value in frame.carries_gradient:
             return value  # type: ignore[no-any-return]
+        is_outermost = frame is self.frames[0]
+        if not is_outermost:  # by its name in the enclosing block, so that each value is imported once
+            value, is_recorded = self.value_of(tensor, depth - 1), True
         key = (value if is_recorded else (id(tensor), tensor._stamp), tensor._edge)
         found = frame.imports.get(key)
         if found is None:
-            if frame is self.frames[0]:
-                type_ = self.input_type(tensor)
-            else:
-                value = self.value_of(tensor, depth - 1)
-                type_ = value.type
+            type_ = self.input_type(tensor) if is_outermost else value.type
             found = frame.imports[key] = Import(
                 frame.block.add_argument(type_), tensor, value, tensor._edge, tensor._stamp
             )

@@ -263,7 +263,8 @@ class Interpreter(Calls, ControlFlow):
             return item
         self.operand(item)
         if isinstance(item, (*_CONTAINERS, dict)):
-            for part in dict.values(item) if isinstance(item, dict) else item:
+            parts: Any = dict.values(item) if isinstance(item, dict) else item
+            for part in parts:
                 self.compared(part)
         elif hasattr(type(item), "__next__"):
             self.iterated(item)
