@@ -277,7 +277,35 @@ def test_a_write_to_what_nested_conditions_may_have_aliased(convert):
             total, b = total + b, a
         return total
 
-    for f in (in_a_branch, over_two_trips, between_trips):
+    def after_an_early_return(x):
+        if x[0] < 0:
+            return x
+        a = x * 2
+        b = a if x[1] > 0 else a + 1
+        b[0] = 7
+        return a
+
+    for f in (after_an_early_return, in_a_branch, over_two_trips, between_trips):
+        yield from on_inputs(convert(f))
+
+
+@may_break
+def test_a_tensor_in_a_grown_list_is_written(convert):
+    def written_then_appended(x):
+        y, history = x * 2, [x]
+        for _ in range((x > 0).sum()):
+            y[0] += 1
+            history.append(y)
+        return paddle.stack(history)
+
+    def written_through_the_list(x):
+        history = [x * 2]
+        for _ in range((x > 0).sum()):
+            history.append(history[-1] * 2)
+        history[-1][0] = 7
+        return paddle.stack(history)
+
+    for f in (written_then_appended, written_through_the_list):
         yield from on_inputs(convert(f))
 
 

@@ -1,9 +1,10 @@
 """Gradient flags, stored gradients and layers' own state cross a converted call as they do in eager."""
 
-import oarlock as paddle
-from oarlock import nn
 from support.capture_kit import floats, ints, value_and_grads, wave
 from support.scenarios import error_of, may_break, one_graph, replays
+
+import oarlock as paddle
+from oarlock import nn
 
 
 @one_graph

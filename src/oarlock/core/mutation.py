@@ -147,6 +147,7 @@ def _check_not_leaf(cell: Tensor) -> None:
 def _check_unambiguous(target: Tensor) -> None:
     recording = local.state.recording
     if recording is not None and recording.checks_writes:
+        recording.check_unlisted(root_of(target))
         for other, origin in root_of(target)._possible_aliases:
             if other() is not None:
                 recording.ambiguous_write(origin)

@@ -343,6 +343,12 @@ class Recording:
     def holds_sequence(self, items: list[Any]) -> None:
         """A list now holds a sequence in place of its items, until the graph runs."""
 
+    def listed(self, tensor: Tensor) -> None:
+        """A tensor is an item of a list that holds a sequence, which would not see a write to it."""
+
+    def check_unlisted(self, root: Tensor) -> None:
+        """A cell is about to be written in place."""
+
     def has_possible_aliases(self, *tensors: Tensor) -> None:
         """These tensors' `_possible_aliases` were set, and mean nothing after this recording."""
 

@@ -18,6 +18,7 @@ from oarlock.compiler.capture.slots import AttributeRebound
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Leaf, Node, next_number
 from oarlock.core.control import arrays
+from oarlock.core.control.arm import family_of
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.devices import on_host
 from oarlock.core.dispatch import Op
@@ -32,6 +33,10 @@ if TYPE_CHECKING:
 
 _FAILURES_BEFORE_GIVING_UP = 2
 """A loop may only need its first trip run by Python."""
+_MAY_BE_WRITTEN = (
+    "a tensor that this condition may leave unchanged, or put in a list, may later be written in place",
+    "clone() it there, and keep effects out of the function",
+)
 
 
 class Capture(Recording):
@@ -53,6 +58,8 @@ class Capture(Recording):
         self._tensors: list[weakref.ref[Tensor]] = []
         self._lists: dict[int, list[Any]] = {}
         self._aliased: list[weakref.ref[Tensor]] = []
+        self._listed: dict[int, tuple[weakref.ref[Tensor], Location | None]] = {}
+        self._last_region: Location | None = None
         self._declared: dict[int, tuple[weakref.ref[Tensor], Type]] = {}
         self._shared_symbols: dict[Any, Size] = {}
         self._failures: dict[Any, int] = {}
@@ -68,6 +75,15 @@ class Capture(Recording):
         if items in self.guards:
             self.effect(f"changes {self.guards.paths[id(items)]}")
         self._lists[id(items)] = items
+
+    def listed(self, tensor: Tensor) -> None:
+        if not self.trusts_sizes:
+            origin = self._last_region or self.where()
+            self._listed.update((key, (reference, origin)) for key, reference in family_of(tensor).items())
+
+    def check_unlisted(self, root: Tensor) -> None:
+        if found := self._listed.get(id(weakref.ref(root))):
+            self.ambiguous_write(found[1])
 
     def has_possible_aliases(self, *tensors: Tensor) -> None:
         self._aliased += map(weakref.ref, tensors)
@@ -104,6 +120,7 @@ class Capture(Recording):
         if self.can_restart and self._fears_ambiguous_writes():
             tensors = [tensor for reference in self._aliased if (tensor := reference()) is not None]
             origins = {origin for t in tensors for other, origin in t._possible_aliases if other() is not None}
+            origins |= {origin for reference, origin in self._listed.values() if reference() is not None}
             if origins - self.owner.forced_breaks:
                 self.owner.forced_breaks |= origins
                 raise Restart(None)
@@ -220,20 +237,22 @@ class Capture(Recording):
     # Breaks
 
     def attempt(self, region: Callable[[], None]) -> bool:
+        site = self.where()
+        if self.is_speculative and site in self.owner.forced_breaks and not self.trusts_sizes:
+            raise GraphBreak(*_MAY_BE_WRITTEN)
         if not self.may_break or self.is_speculative or self.is_trying or self.trusts_sizes:
             return super().attempt(lambda: self._with_attributes(region))
-        site = self.where()
         if site in self.owner.forced_breaks or (not self.can_restart and self._fears_ambiguous_writes()):
-            cause = GraphBreak(
-                "a tensor that this condition may leave unchanged may later be written in place",
-                "clone() it in the branch that leaves it unchanged, and keep effects out of the function",
-            )
+            cause = GraphBreak(*_MAY_BE_WRITTEN)
         elif self._failures.get(site, 0) >= _FAILURES_BEFORE_GIVING_UP:
             cause = GraphBreak("Python decides this tensor condition, as it had to before")
         else:
+            before = self._last_region, dict(self._listed)
             try:
+                self._last_region = site
                 region()
             except GraphBreak as problem:
+                self._last_region, self._listed = before
                 self._failures[site] = self._failures.get(site, 0) + 1
                 cause = problem.with_traceback(None)
                 cause.error = None

@@ -60,7 +60,13 @@ def read(items: list[Any], index: Any) -> Any:
             raise IndexError(f"element {index if items else 0} of a tensor array of length {len(items)} is read")
         return items[position]
     sequence = as_sequence(items)
-    return P.sequence_read(sequence, P.where(position < 0, position + P.sequence_length(sequence), position))
+    return _listed(P.sequence_read(sequence, P.where(position < 0, position + P.sequence_length(sequence), position)))
+
+
+def _listed(item: Tensor) -> Tensor:
+    assert local.state.recording is not None
+    local.state.recording.listed(item)
+    return item
 
 
 def write(items: list[Any], index: Any, item: Any, *, may_append: bool = True) -> None:
@@ -122,7 +128,7 @@ def total(sequence: Tensor, start: Any) -> Any:
 
 def _store(sequence: Tensor, position: Tensor, item: Tensor) -> None:
     with grad_mode(True):  # putting a tensor in a list never stops its gradient
-        written = P.sequence_write(sequence, position, item)
+        written = P.sequence_write(sequence, position, _listed(item))
     sequence._hold(written._value, written._edge)
 
 

@@ -214,7 +214,9 @@ def as_sequence(items: list[Any], like: Any = None) -> Tensor | None:
     if not items and like is None:
         return None
     sequence = P.sequence_empty(type=SequenceType(items[0].dtype, None) if items else like)
+    assert local.state.recording is not None
     for position, item in enumerate(items):
+        local.state.recording.listed(item)
         try:
             sequence = P.sequence_write(sequence, P.size_value(size=position), item)
         except TypeError as error:
