@@ -32,8 +32,11 @@ def many_steps():
 
 
 def many_models():
-    """Each has a width, and so kernels, of its own. The first ones fill the caches that have a bound."""
-    assert_flat(lambda number: Trainer(width=1 + number * 7 % 1009, batch=2).train(2), 400, 1000, most_megabytes=20)
+    """Each has sizes, and so kernels, of its own. The first ones fill the caches that have a bound.
+
+    They are small, so that what the allocators keep of their tensors does not hide a leak.
+    """
+    assert_flat(lambda n: Trainer(width=1 + n % 40, batch=1 + n // 40).train(2), 500, 1000, most_megabytes=20)
 
 
 @pytest.mark.parametrize("scenario", [many_steps, many_models])
