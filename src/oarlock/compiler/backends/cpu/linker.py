@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import ctypes
 import functools
-import itertools
 import os
 import threading
 import weakref
@@ -34,7 +33,6 @@ lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 _loaded: weakref.WeakValueDictionary[Any, Code] = weakref.WeakValueDictionary()
 _recent: collections.deque[Code] = collections.deque(maxlen=_RECENT_KERNELS)
-_library_numbers = itertools.count()
 
 
 @functools.cache
@@ -47,9 +45,12 @@ def _machine(target: Target) -> Any:
 
 
 @functools.cache
-def _jit() -> Any:
-    _machine(host_target())
-    return immortal(llvm.create_lljit_compiler(suppress_errors=True))
+def _passes() -> Any:
+    """Made once, because llvmlite never frees a pass manager."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 def immortal(item: Any) -> Any:
@@ -62,10 +63,7 @@ def object_code(module: Module, target: Target) -> bytes:
     """Explicit vectors need none of LLVM's middle end but its promotion of variables to registers."""
     machine, parsed = _machine(target), llvm.parse_assembly(str(module))
     parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    _passes().run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
     return machine.emit_object(parsed)  # type: ignore[no-any-return]
 
 
@@ -89,7 +87,8 @@ def link(objects: Iterable[bytes], names: Iterable[str]) -> dict[str, Code]:
         builder.add_object_img(code)
     for name in names:
         builder.export_symbol(name)
-    library = builder.link(_jit(), f"oarlock{next(_library_numbers)}")
+    # A JIT keeps a record of every library that it ever had, so each library gets its own, and both go together.
+    library = builder.link(llvm.create_lljit_compiler(_machine(host_target()), suppress_errors=True), "oarlock")
     return {name: Code(library[name], library) for name in names}
 
 
