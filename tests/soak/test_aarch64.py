@@ -67,7 +67,7 @@ def module_for(schedule, image):
         elif not isinstance(step, S.Reserve):
             is_map = isinstance(step, S.Map)
             kernel, arguments, chunks = (
-                map_kernel.describe(step) if is_map else contraction_kernel.describe(step, TARGET)
+                map_kernel.describe(step) if is_map else contraction_kernel.describe(step, TARGET, 2)
             )
             kernel.emit(module.function(f"kernel{number}", 3), TARGET)
             table = f.scratch(8 * len(arguments))

@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.compiler.backends import reference
 from oarlock.compiler.checks.finite import with_finite_results
 from oarlock.compiler.passes.dead_code import remove_dead_code
-from oarlock.compiler.passes.decompose import decompose
+from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
 from oarlock.compiler.passes.fuse import fuse
 from oarlock.compiler.passes.layout import lay_out
@@ -17,6 +17,7 @@ from oarlock.compiler.passes.parallelize import parallelize
 from oarlock.compiler.passes.plan_memory import plan_memory
 from oarlock.compiler.passes.restructure import restructure
 from oarlock.compiler.passes.simplify import simplify
+from oarlock.compiler.passes.winograd import convolve_by_winograd
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
@@ -24,7 +25,7 @@ from oarlock.ir import Block, Pass, PassManager, verify
 from oarlock.ir.printer import print_stage
 
 BLOCK_PASSES = [
-    Pass("decompose", decompose),
+    Pass("decompose", decomposition_to(special=[convolve_by_winograd])),
     Pass("constant folding", fold_constants),
     Pass("common subexpressions", merge_duplicates),
     Pass("simplify", simplify),

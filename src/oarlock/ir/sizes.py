@@ -23,6 +23,8 @@ class Atom(NamedTuple):
 Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
+_TYPICAL_SIZE = 61
+
 
 class Size:
     """A size that depends on at least one symbol."""
@@ -254,3 +256,10 @@ def symbols_of(item: Any) -> frozenset[str]:
 def canonical_names(symbols: Iterable[str]) -> dict[str, Dim]:
     """A renaming to `n0, n1, ...` in order of creation, so that programs recorded alike compare equal."""
     return {name: symbol(f"n{number}") for number, name in enumerate(sorted(symbols, key=lambda s: (len(s), s)))}
+
+
+def estimate(size: Dim) -> int:
+    """A plausible value, for choices that affect speed alone."""
+    if isinstance(size, int):
+        return size
+    return int(max(1, abs(substitute(size, dict.fromkeys(size.symbols, _TYPICAL_SIZE)))))

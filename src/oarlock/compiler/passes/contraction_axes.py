@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from oarlock.compiler.schedule.memory import View, dense_strides, estimate
+from oarlock.compiler.schedule.memory import View, dense_strides
 from oarlock.compiler.schedule.steps import Axis
 from oarlock.core import primitives as P
 from oarlock.ir import Dim, Operation, sizes
+from oarlock.ir.sizes import estimate
 
 Axes = tuple[Axis, ...]
 FEW_ROWS = 32
@@ -16,7 +17,7 @@ _DEPTH_PER_SPLIT = 384
 _MOST_SPLITS = 8
 _SMALL_RESULT = 1 << 15
 _WIDE_RESULT = 256
-"""So many columns can be shared out instead."""
+"""So many columns can be shared out instead, unless the sum is very long."""
 
 
 def classify_axes(op: Operation, x: View, y: View) -> tuple[View, View, Axes, Axes, Axis, Axes]:
@@ -61,10 +62,7 @@ def _merged(axes: Iterable[Axis]) -> Axes:
 def depth_splits(batch: Axes, rows: Axes, column: Axis, depth: Axes) -> int:
     """A small result with a long sum, such as a weight's gradient, can only be shared out along the sum."""
     results, length = (estimate(sizes.product(a.size for a in axes)) for axes in ((*batch, *rows, column), depth))
-    if (
-        results > _SMALL_RESULT
-        or results * length < 1 << 20
-        or estimate(column.size) >= _WIDE_RESULT > estimate(sizes.product(a.size for a in rows))
-    ):
+    is_wide = estimate(column.size) >= _WIDE_RESULT and length < _MOST_SPLITS * _DEPTH_PER_SPLIT
+    if results > _SMALL_RESULT or results * length < 1 << 20 or is_wide:
         return 1
     return 1 << max(0, min(_MOST_SPLITS, length // _DEPTH_PER_SPLIT).bit_length() - 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
@@ -38,31 +38,31 @@ def widen_halves(op: Operation, rewriter: Rewriter) -> Value | None:
     return rewriter.emit(P.cast, rewriter.emit(op.definition, *operands, **op.attrs), dtype=op.result.type.dtype)
 
 
-def lower_primitive(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
-    if getattr(op.definition, "lowering", None) is None:
-        return None
+def inline_lowering(op: Operation, lowering: Callable[..., Any], rewriter: Rewriter) -> Sequence[Value]:
+    """Emit what a function of tensors does, given the operation's operands and attributes."""
     types = tuple(value.type for value in op.operands)
-    return rewriter.inline(_lowered(op.definition, types, tuple(op.attrs.items())), op.operands)
+    return rewriter.inline(_traced(lowering, types, tuple(op.attrs.items())), op.operands)
 
 
 @functools.lru_cache(maxsize=256)
-def _lowered(definition: Any, types: Any, attrs: Any) -> Block:
-    def lowering(*operands: Tensor) -> Sequence[Tensor]:
-        results = definition.lowering(*operands, **dict(attrs))
+def _traced(lowering: Callable[..., Any], types: Any, attrs: Any) -> Block:
+    def listed(*operands: Tensor) -> Sequence[Tensor]:
+        results = lowering(*operands, **dict(attrs))
         return [results] if isinstance(results, Tensor) else results
 
-    return trace(lowering, types, [False] * len(types), trusts_sizes=True, is_final=True)
+    return trace(listed, types, [False] * len(types), trusts_sizes=True, is_final=True)
 
 
-def decomposition_to(implemented: Container[OpDef] = ()) -> RuleSet:
-    """The pass, for a back end that implements some of the primitives that have a lowering."""
+def decomposition_to(implemented: Container[OpDef] = (), special: Sequence[Callable[..., Any]] = ()) -> RuleSet:
+    """The pass, for a back end that implements some of the primitives that have a lowering, or has rules of its own."""
 
     def lower_unimplemented(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
-        return None if op.definition in implemented else lower_primitive(op, rewriter)
+        lowering = getattr(op.definition, "lowering", None)
+        return None if lowering is None or op.definition in implemented else inline_lowering(op, lowering, rewriter)
 
     rules = RuleSet()
     rules.rewrite(P.detach, P.redirect_gradient, custom_gradient)(drop_gradient_marker)
-    for rule in (inline_composite, widen_halves, lower_unimplemented):
+    for rule in (inline_composite, widen_halves, *special, lower_unimplemented):
         rules.rewrite()(rule)
     return rules
 

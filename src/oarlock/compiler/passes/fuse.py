@@ -15,8 +15,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, estimate, loop_sizes, reordering
+from oarlock.compiler.schedule.memory import Buffer, loop_sizes, reordering
 from oarlock.ir import OpDef, sizes
+from oarlock.ir.sizes import estimate
 
 _MOST_NODES = 160
 _MOST_STREAMS = 20

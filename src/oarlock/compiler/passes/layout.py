@@ -7,6 +7,7 @@ although its shapes say NCHW.
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -304,6 +305,27 @@ class _Lowering:
         self.steps.append(S.Contraction(left, right, batch, rows, column, depth, epilogue, splits, self.location))
         return self._recast(out if splits == 1 else self.reduce(out, (1, *shape), P.add.name), shape)
 
+    def transform(self, op: Operation, x: View) -> View:
+        """One iteration loads a whole tile, multiplies it in registers, and stores it."""
+        axes, out = op.attrs["axes"], self.new(*op.result.type)
+        others = [axis for axis in range(len(x.shape)) if axis not in axes]
+
+        def accesses(view: View) -> Any:
+            found = np.empty([view.shape[axis] for axis in axes], object)  # type: ignore[arg-type]
+            pattern = view.pattern(others)
+            for index in np.ndindex(found.shape):
+                offset = view.offset + sum(at * view.strides[axis] for at, axis in zip(index, axes))
+                found[index] = S.Access(view.buffer, offset, pattern)
+            return found
+
+        nodes = np.frompyfunc(lambda access: S.Node(S.LOAD, x.buffer.dtype, (), access), 1, 1)(accesses(x))
+        for axis, matrix in enumerate(op.attrs["matrices"]):
+            nodes = np.apply_along_axis(functools.partial(_combinations, matrix), axis, nodes)
+        stores = [S.Store(access, node, is_piece=True) for access, node in zip(accesses(out).flat, nodes.flat)]
+        if out.numel != 0:
+            self.steps.append(S.Map(sizes.product(x.shape[axis] for axis in others), stores, location=self.location))
+        return out
+
     def host(self, op: Operation, *operands: View) -> list[View]:
         self.steps.append(
             S.HostCall(op, [self.contiguous(view) for view in operands], op.symbols() - self.symbols, self.location)
@@ -408,6 +430,30 @@ def _windows_of(x: View, shape: Any, attrs: Mapping[str, Any]) -> View:
     return View(x.buffer, x.offset, shape, (first, *scaled, last))
 
 
+def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Node]) -> Any:
+    """The product of a matrix and a vector of nodes, leaving out what zeros and ones would do."""
+    dtype, sums = nodes[0].dtype, []
+    for row in matrix:
+        total = None
+        for factor, node in sorted(zip(row, nodes), key=lambda term: term[0] != 1):
+            if factor == 1 and total is None:
+                total = node
+            elif factor != 0:
+                pair = _literal(factor, dtype), node
+                total = (
+                    S.Node(P.multiply_add.name, dtype, (*pair, total))
+                    if total
+                    else S.Node(P.multiply.name, dtype, pair)
+                )
+        sums.append(total)
+    return np.array(sums, object)
+
+
+@functools.lru_cache(maxsize=256)
+def _literal(number: float, dtype: DType) -> S.Node:
+    return S.Node(S.LITERAL, dtype, (), np.array(number, dtype.numpy).tobytes())
+
+
 def _counting_view(offset: Dim, shape: Any) -> View:
     return View(Buffer(dtypes.int64, -1, _COUNTING), offset, shape, (1,) * len(shape))
 
@@ -429,6 +475,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     P.cumulative_sum: _Lowering.cumulative_sum,
     P.matrix_product: _Lowering.contraction,
     P.contract: _Lowering.contraction,
+    P.transform: _Lowering.transform,
     P.define_size: _Lowering.define_size,
     P.require_size: _Lowering.require_size,
     P.sequence_empty: lambda _, op: _constant_view(np.zeros((), np.int64)),

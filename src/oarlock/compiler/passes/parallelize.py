@@ -6,8 +6,9 @@ The chunks follow from the problem's size alone, so results do not depend on how
 from __future__ import annotations
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, coalesce, estimate, strides_on
+from oarlock.compiler.schedule.memory import Buffer, coalesce, strides_on
 from oarlock.ir import Dim, OpDef, Shape, sizes
+from oarlock.ir.sizes import estimate
 
 _WORK_PER_CHUNK = 1 << 16
 """In elements loaded, computed or stored. Less than this is over before another thread could start."""

@@ -7,18 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.ir import Dim, DType, Shape, sizes
+from oarlock.ir.sizes import estimate
 
 Pattern: TypeAlias = tuple[tuple[Dim, Dim], ...]
 """(size, stride) pairs, outermost first, with neighbours merged where they can be."""
-
-_TYPICAL_SIZE = 61
-
-
-def estimate(size: Dim) -> int:
-    """A plausible value, for choices that affect speed alone."""
-    if isinstance(size, int):
-        return size
-    return int(max(1, abs(sizes.substitute(size, dict.fromkeys(size.symbols, _TYPICAL_SIZE)))))
 
 
 class Buffer:

@@ -10,7 +10,9 @@ from oarlock.core.primitives.contractions import (
     convolution_transposed,
     convolution_weight,
     matrix_product,
+    multiply_add,
     swap_last,
+    transform,
 )
 from oarlock.core.primitives.creation import (
     constant,
@@ -169,6 +171,7 @@ __all__ = [
     "minimum",
     "move_axis",
     "multiply",
+    "multiply_add",
     "narrow",
     "negative",
     "overlap_add",
@@ -211,6 +214,7 @@ __all__ = [
     "sum_to",
     "swap_last",
     "tanh",
+    "transform",
     "transpose",
     "true_positions",
     "unstretch",

@@ -16,7 +16,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import in_single_precision, primitive
-from oarlock.core.primitives.rules import FLOAT, NUMERIC, broadcast_shape, shared_dtype
+from oarlock.core.primitives.rules import FLOAT, NUMERIC, broadcast_shape, elementwise_type, shared_dtype
 from oarlock.core.primitives.windows import overlap_add, window_count, windows
 from oarlock.core.shapes import expect_at_least, expect_equal
 from oarlock.core.tensor import Array, Tensor
@@ -25,6 +25,9 @@ from oarlock.ir import Dim, Shape, TensorType, sizes
 _NATIVE_MATMUL_FROM = 1 << 18
 """Multiply-adds. Below this NumPy's BLAS stays on one thread and is as quick as a call into our kernels."""
 _MOST_UNROLLED_TAPS = 25
+COST_OF_AN_ELEMENT = 10
+"""Of moving it to or from memory, in multiply-adds."""
+_TYPICAL_LANES = 16
 
 
 def swap_last(x: Tensor) -> Any:
@@ -70,6 +73,28 @@ def _contract_type(x: TensorType, y: TensorType, *, x_axes: str, y_axes: str, ou
 def contract(x: Array, y: Array, *, x_axes: str, y_axes: str, out_axes: str) -> Any:
     """An einsum in which every label occurs at least twice. Convolutions lower to it, after autodiff."""
     return np.einsum(f"{x_axes},{y_axes}->{out_axes}", x, y, optimize=True)
+
+
+@primitive(Kind.ELEMENTWISE, elementwise_type(FLOAT, None), broadcasts=True)
+def multiply_add(x: Array, y: Array, total: Array) -> Any:
+    """Rounded once or twice, as suits the machine. Convolutions lower to it, after autodiff."""
+    return x * y + total
+
+
+Matrix = tuple[tuple[float, ...], ...]
+
+
+def _transform_type(x: TensorType, *, axes: tuple[int, ...], matrices: tuple[Matrix, ...]) -> TensorType:
+    rows = {axis: len(matrix) for axis, matrix in zip(axes, matrices, strict=True)}
+    return x.with_shape(tuple(rows.get(axis, size) for axis, size in enumerate(x.shape)))
+
+
+@primitive(Kind.CONTRACTION, _transform_type)
+def transform(x: Array, *, axes: tuple[int, ...], matrices: tuple[Matrix, ...]) -> Any:
+    """Multiplies by a small constant matrix along each of the axes. Convolutions lower to it, after autodiff."""
+    for axis, matrix in zip(axes, matrices):
+        x = np.moveaxis(np.tensordot(np.array(matrix, x.dtype), x, (1, axis)), 0, axis)
+    return np.ascontiguousarray(x)
 
 
 class Geometry(NamedTuple):
@@ -135,8 +160,10 @@ def _contracted(x: Tensor, y: Tensor, x_axes: str, y_axes: str, out_axes: str) -
     if sizes.symbols_of(tuple(taps)) or math.prod(taps) > _MOST_UNROLLED_TAPS:
         total = P.reduce_sum(x * y, axes=summed)
     else:  # written out, the sum is elementwise, and so fuses with what follows
-        terms = (_at(x, summed, tap) * _at(y, summed, tap) for tap in itertools.product(*map(range, taps)))
-        total = sum(terms, next(terms))
+        pairs = ((_at(x, summed, tap), _at(y, summed, tap)) for tap in itertools.product(*map(range, taps)))
+        total = P.multiply(*next(pairs))
+        for pair in pairs:
+            total = multiply_add(*pair, total)
     return P.reshape(total, shape=tuple(size_of[label] for label in out_axes))
 
 
@@ -231,7 +258,7 @@ def _phases(size: Dim, window: int, stride: int, before: int, dilation: int) -> 
 
 def _lower_transposed(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any) -> Any:
     geometry, shape, rank = Geometry(**attrs), weight._type.shape, len(spatial)
-    if sizes.symbols_of((shape[:-2], geometry.padding)):
+    if sizes.symbols_of((shape[:-2], geometry.padding)) or _overlap_is_cheaper(y._type.shape, shape, spatial, geometry):
         return _lower_transposed_by_overlap(y, weight, spatial, geometry)
     befores = [before for before, _ in geometry.padding]
     by_axis = list(map(_phases, spatial, shape[:-2], geometry.strides, befores, geometry.dilations))
@@ -260,10 +287,30 @@ def _lower_transposed(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any
     return out
 
 
+def _overlap_is_cheaper(y: Shape, weight: Shape, spatial: Shape, geometry: Geometry) -> bool:
+    """Phases also multiply the padding, and fill their vectors with channels alone. Overlapping goes through memory."""
+    *window, channels, filters = map(sizes.estimate, weight)
+    if geometry.groups != 1:
+        return False
+
+    def in_vectors(count: int) -> int:
+        return -(-count // _TYPICAL_LANES) * _TYPICAL_LANES
+
+    taps, sources, targets = (math.prod(map(sizes.estimate, axes)) for axes in (window, y[1:-1], spatial))
+    by_phases = targets * taps * filters * in_vectors(channels) // math.prod(geometry.strides)
+    return sources * in_vectors(taps * channels) * (filters + 3 * COST_OF_AN_ELEMENT) < by_phases
+
+
 def _lower_transposed_by_overlap(y: Tensor, weight: Tensor, spatial: Shape, geometry: Geometry) -> Any:
-    seen_axes, weight_axes, out_axes = geometry.labels()
-    y, weight = (P.reshape(tensor, shape=geometry.grouped(tensor._type.shape)) for tensor in (y, weight))
-    spread = _merge_groups(contract(y, weight, x_axes=out_axes, y_axes=weight_axes, out_axes=seen_axes))
+    (*positions, filters), shape = y._type.shape, weight._type.shape
+    if geometry.groups == 1:  # one product, whose columns are a whole window
+        rows = P.reshape(y, shape=(sizes.product(positions), filters))
+        columns = swap_last(P.reshape(weight, shape=(sizes.product(shape[:-1]), filters)))
+        spread = P.reshape(matrix_product(rows, columns), shape=(*positions, *shape[:-1]))
+    else:
+        seen_axes, weight_axes, out_axes = geometry.labels()
+        y, weight = (P.reshape(tensor, shape=geometry.grouped(tensor._type.shape)) for tensor in (y, weight))
+        spread = _merge_groups(contract(y, weight, x_axes=out_axes, y_axes=weight_axes, out_axes=seen_axes))
     padded = tuple(before + size + after for size, (before, after) in zip(spatial, geometry.padding))
     out = overlap_add(spread, spatial=padded, strides=geometry.strides, dilations=geometry.dilations)
     for axis, (size, (before, _)) in enumerate(zip(spatial, geometry.padding)):

@@ -167,7 +167,7 @@ class Program:
                 kernel, arguments, chunks = (
                     map_kernel.describe(step)
                     if isinstance(step, S.Map)
-                    else contraction_kernel.describe(step, host_target())
+                    else contraction_kernel.describe(step, host_target(), runtime.threads())
                 )
                 self._emit(kernel, *arguments, chunks=chunks, step=step)
             case S.Call():

@@ -10,47 +10,19 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu import operations
+from oarlock.compiler.backends.cpu.blocking import Blocking, choose_blocking, extent, parts
 from oarlock.compiler.backends.cpu.emitter import Function, Int, Type, Val, dot, unravel
 from oarlock.compiler.backends.cpu.kernel import Arguments, Context, Expression, Place, Pointer, Term
-from oarlock.compiler.backends.cpu.target import Target
-from oarlock.compiler.passes.contraction_axes import FEW_ROWS
+from oarlock.compiler.backends.cpu.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import estimate
 from oarlock.ir import Dim, DType, sizes
 
-_PACKED_BYTES = 1 << 17
-"""The packed block of the right operand, which should stay in the second-level cache."""
-_PARTIAL_BYTES = 1 << 18
-"""A chunk's unfinished sums, between two blocks of the depth."""
-_DEEPEST_BLOCK = 256
-_WORK_PER_CHUNK = 1 << 19
-"""Multiply-adds."""
-_ENOUGH_CHUNKS = 8
-_ROWS_PER_PACKING = 96
-"""Fewer rows than this in a chunk would spend too much of its time packing."""
-
-
-class Blocking(NamedTuple):
-    lanes: int
-    tile_rows: int
-    tile_vectors: int
-    tiles: int
-    """Of rows, in a chunk."""
-    panels: int
-    """Of columns, in a chunk."""
-    depth: int
-    batches: int
-    """In a chunk."""
-    packs: bool
-    """False if the right operand is read where it lies."""
-
-    @property
-    def width(self) -> int:
-        return self.tile_vectors * self.lanes
+_PACKING_LOOKAHEAD = 8
+"""How many steps along the depth packing asks for memory before it needs it."""
 
 
 class ContractionKernel(NamedTuple):
@@ -71,78 +43,19 @@ class ContractionKernel(NamedTuple):
         blocking = self.blocking
         return [
             self.splits,
-            sizes.ceildiv(_extent(self.batch), blocking.batches),
-            sizes.ceildiv(_extent(self.rows), blocking.tiles * blocking.tile_rows),
+            sizes.ceildiv(extent(self.batch), blocking.batches),
+            sizes.ceildiv(extent(self.rows), blocking.tiles * blocking.tile_rows),
             sizes.ceildiv(self.column.size, blocking.panels * blocking.width),
         ]
 
 
-def _extent(axes: Sequence[S.Axis]) -> Dim:
-    return sizes.product(axis.size for axis in axes)
-
-
-def describe(step: S.Contraction, target: Target) -> tuple[ContractionKernel, list[Any], Dim]:
+def describe(step: S.Contraction, target: Target, threads: int) -> tuple[ContractionKernel, list[Any], Dim]:
     """The kernel, its arguments and its number of chunks."""
     arguments = Arguments([Pointer(view.buffer, view.offset) for view in (step.left, step.right)])
     epilogue, dtype = arguments.expression(step.epilogue), step.left.buffer.dtype
-    kernel = ContractionKernel(
-        dtype, step.batch, step.rows, step.column, step.depth, step.splits, epilogue, _blocking(step, target)
-    )
+    blocking = choose_blocking(step, target, threads)
+    kernel = ContractionKernel(dtype, step.batch, step.rows, step.column, step.depth, step.splits, epilogue, blocking)
     return arguments.with_symbols(kernel), arguments, sizes.product(kernel.grid())
-
-
-def _parts(total: int, largest: int) -> int:
-    return -(-total // max(1, largest))
-
-
-def _evenly(total: int, largest: int) -> int:
-    """The size of equal parts, as few as possible, none larger than `largest`."""
-    return _parts(total, _parts(total, largest))
-
-
-def _blocking(step: S.Contraction, target: Target) -> Blocking:
-    itemsize = step.left.buffer.dtype.itemsize
-    batch, rows, columns, depth = (
-        size if isinstance(size := _extent(axes), int) else max(estimate(size), typical)
-        for axes, typical in ((step.batch, 1), (step.rows, 1024), ([step.column], 256), (step.depth, _DEEPEST_BLOCK))
-    )
-    lanes = target.vector_bytes // max(4, itemsize)
-    tile_vectors = _evenly(_parts(columns, lanes), target.registers // 8)
-    # Each row needs an address register, and each row and vector an accumulator.
-    most_rows = min(8, (target.registers - tile_vectors - 1) // tile_vectors)
-    tile_rows = (
-        min(range(most_rows, most_rows // 2, -1), key=lambda n: _parts(rows, n) * (n + 1)) if rows > most_rows else rows
-    )
-    depth = _parts(depth, step.splits)
-    block, panel_bytes = _evenly(depth, _DEEPEST_BLOCK), tile_vectors * lanes * itemsize
-    all_tiles, all_panels = _parts(rows, tile_rows), _parts(columns, tile_vectors * lanes)
-    panels = _evenly(all_panels, _PACKED_BYTES // (block * panel_bytes))
-    is_one_block = depth == block and isinstance(_extent(step.depth), int)
-    tiles = _evenly(all_tiles, 128 if is_one_block else _PARTIAL_BYTES // (tile_rows * panels * panel_bytes))
-    wanted = max(1, min(_ENOUGH_CHUNKS, batch * rows * columns * depth * step.splits // _WORK_PER_CHUNK))
-
-    def chunks() -> int:
-        return step.splits * batch * _parts(all_tiles, tiles) * _parts(all_panels, panels)
-
-    while chunks() < wanted or (chunks() % 2 and 1 < chunks() < 4 * _ENOUGH_CHUNKS):
-        fewer_tiles = _parts(all_tiles, _parts(all_tiles, tiles) + 1)
-        if fewer_tiles < tiles and (
-            fewer_tiles * tile_rows >= _ROWS_PER_PACKING or (panels == 1 and chunks() < min(wanted, 2))
-        ):
-            tiles = fewer_tiles
-        elif panels > 1:
-            panels = _evenly(all_panels, panels - 1)
-        else:
-            break
-    is_dense = step.column.right == 1 and len(step.depth) <= 1
-    is_compact = is_dense and all(
-        isinstance(a.right, int) and 0 < a.right * itemsize <= panel_bytes for a in step.depth
-    )
-    packs = not (is_dense and rows <= FEW_ROWS) and not (
-        is_compact and columns % lanes == 0 and tiles * tile_rows <= _ROWS_PER_PACKING
-    )
-    batches = _evenly(batch, max(1, _WORK_PER_CHUNK // (rows * columns * depth)))
-    return Blocking(lanes, tile_rows, tile_vectors, tiles, panels, block, batches, packs)
 
 
 class _Emitter(Context):
@@ -151,26 +64,34 @@ class _Emitter(Context):
         self.kernel, self.blocking, self.itemsize = kernel, kernel.blocking, kernel.dtype.itemsize
         self.vector = Type(operations.stored_element(kernel.dtype), self.blocking.lanes)
         self.batches, self.rows, self.depth = (
-            self.size(_extent(axes)) for axes in (kernel.batch, kernel.rows, kernel.depth)
+            self.size(extent(axes)) for axes in (kernel.batch, kernel.rows, kernel.depth)
         )
         self.columns = self.size(kernel.column.size)
-        blocking, extent = self.blocking, _extent(kernel.depth)
-        self.is_one_block = isinstance(extent, int) and _parts(extent, kernel.splits) <= blocking.depth
+        blocking = self.blocking
+        self.is_one_block = isinstance(self.depth, int) and parts(self.depth, kernel.splits) <= blocking.depth
         self.row_bytes = blocking.width * self.itemsize
         self.panel_bytes = (blocking.depth + blocking.lanes) * self.row_bytes  # transposing writes whole squares
         self.tile_bytes = blocking.tile_rows * blocking.panels * self.row_bytes
-        self.packed = f.scratch(blocking.panels * self.panel_bytes * blocking.packs)
+        self.packed = f.scratch(blocking.panels * self.panel_bytes * blocking.packs_right)
         self.sums = f.scratch(self.tile_bytes * (1 if self.is_one_block else blocking.tiles))
         self.offsets = f.scratch(8 * blocking.depth)
+        # An odd number of lines, so that the depths spread over all the sets of the cache.
+        self.left_pitch = CACHE_LINE_BYTES * (
+            parts(blocking.tiles * blocking.tile_rows * self.itemsize, CACHE_LINE_BYTES) | 1
+        )
+        self.packed_left = f.scratch(self.left_pitch * blocking.depth * blocking.packs_left)
+        self.streams = self._streams() if blocking.prefetches else []
+        self.wish_count = len(self.streams) * blocking.tile_rows
+        self.wishes = f.scratch(8 * self.wish_count)
 
     def _offset(self, index: Int, axes: Sequence[S.Axis], side: str) -> Any:
         """In elements, of a flat index over several axes, in the left or right operand or the result."""
         indices = unravel(index, self.sizes([axis.size for axis in axes]))
         return dot(indices, self.sizes([getattr(axis, side) for axis in axes]))
 
-    def _part(self, number: Int, length: int, total: Int, parts: Dim) -> tuple[Int, Int]:
+    def _part(self, number: Int, length: int, total: Int, count: Dim) -> tuple[Int, Int]:
         """The first index and the length of a part."""
-        if parts == 1:
+        if count == 1:
             return 0, total
         is_even = isinstance(total, int) and total % length == 0
         return number * length, length if is_even else self.f.minimum(length, total - number * length)
@@ -203,9 +124,11 @@ class _Emitter(Context):
                 else f.count(start, f.maximum(stop, start + 1), blocking.depth) as first
             ):
                 length = f.minimum(blocking.depth, stop - first)
-                if blocking.packs:
-                    self._pack(right, first, length)
-                if len(kernel.depth) > 1:
+                if blocking.packs_right:
+                    self._pack_right(right, first, length)
+                if blocking.packs_left:
+                    self._pack_left(left, first, length)
+                elif len(kernel.depth) > 1:
                     with f.count(0, length) as k:
                         f.set_word(self.offsets, k, self._offset(first + k, kernel.depth, "left") * self.itemsize)
                 is_first, is_last = (
@@ -213,6 +136,7 @@ class _Emitter(Context):
                 )
                 with f.count(0, (self.row_count + blocking.tile_rows - 1) // blocking.tile_rows) as tile:
                     sums = self.sums + (0 if self.is_one_block else tile * self.tile_bytes)
+                    self._wish(right, out, tile, first, is_last)
                     self._multiply_tile(left, right, tile, sums, first, length, is_first)
                     with f.when(is_last):
                         self._finish_tile(out, tile, sums)
@@ -237,7 +161,7 @@ class _Emitter(Context):
             else self.f.first_lanes(count, self.blocking.lanes)
         )
 
-    def _pack(self, right: Int, first: Int, length: Int) -> None:
+    def _pack_right(self, right: Int, first: Int, length: Int) -> None:
         f, kernel, lanes = self.f, self.kernel, self.blocking.lanes
         stride = self.size(kernel.column.right)
         right = right + self.first_column * stride * self.itemsize
@@ -245,9 +169,14 @@ class _Emitter(Context):
             self._pack_transposed(right, stride, first, length)
             return
         with f.count(0, length) as k:
-            source = right + self._offset(first + k, kernel.depth, "right") * self.itemsize
+            source, later = (
+                right + self._offset(first + k + ahead, kernel.depth, "right") * self.itemsize
+                for ahead in (0, _PACKING_LOOKAHEAD)
+            )
 
             def copy_row(panel: Int) -> None:
+                if kernel.column.right == 1:
+                    self._prefetch_row(later, panel)
                 for column in range(0, self.blocking.width, lanes):
                     at = panel * self.blocking.width + column
                     mask = self._mask(self._valid_columns(at))
@@ -282,12 +211,57 @@ class _Emitter(Context):
                     f.store(target + (k + number) * self.row_bytes, row)
                 done.value = k + count
 
-    def _panel_reader(self, right: Int, first: Int, panel: Int) -> Callable[[Int], list[Val]]:
+    def _pack_left(self, left: Int, first: Int, length: Int) -> None:
+        """Copies the chunk's rows at each depth, one contiguous run of them at a time."""
+        f, kernel, lanes = self.f, self.kernel, self.blocking.lanes
+        run, done = self.size(kernel.rows[-1].size), f.variable(0)
+        with f.repeat() as stop_if:
+            row = self.first_row + done.value
+            count = f.minimum(self.row_count - done.value, run - row % run)
+            start = left + self._offset(row, kernel.rows, "left") * self.itemsize
+            with f.count(0, length) as k:
+                source, later = (
+                    start + self._offset(first + k + ahead, kernel.depth, "left") * self.itemsize
+                    for ahead in (0, _PACKING_LOOKAHEAD)
+                )
+                target = self.packed_left + k * self.left_pitch + done.value * self.itemsize
+
+                def copy(at: Int, mask: Val | None) -> None:
+                    f.prefetch(later + at * self.itemsize)
+                    f.store(target + at * self.itemsize, f.load(source + at * self.itemsize, self.vector, mask), mask)
+
+                self.over_lanes(0, count, lanes, copy)
+            done.value += count
+            stop_if(done.value >= self.row_count)
+
+    def _left_reader(self, left: Int, first: Int, tile: Int) -> Callable[[Int], list[Int]]:
+        """A function that gives the addresses of a tile's elements of the left operand at one depth."""
+        f, kernel, blocking = self.f, self.kernel, self.blocking
+        rows = [tile * blocking.tile_rows + number for number in range(blocking.tile_rows)]
+        if not isinstance(self.rows, int) or self.rows % blocking.tile_rows:
+            rows = [f.minimum(row, self.row_count - 1) for row in rows]  # rows beyond the end repeat the last
+        if blocking.packs_left:
+            starts = [self.packed_left + row * self.itemsize for row in rows]
+        else:
+            starts = [left + self._offset(self.first_row + row, kernel.rows, "left") * self.itemsize for row in rows]
+
+        def addresses(k: Int) -> list[Int]:
+            if blocking.packs_left:
+                along = k * self.left_pitch
+            elif len(kernel.depth) > 1:
+                along = f.word(self.offsets, k)
+            else:
+                along = self._offset(first + k, kernel.depth, "left") * self.itemsize
+            return [start + along for start in starts]
+
+        return addresses
+
+    def _panel_reader(self, right: Int, first: Int, panel: Int, vectors: int) -> Callable[[Int], list[Val]]:
         """A function that loads the right operand's vectors at one depth of a panel."""
         blocking = self.blocking
-        columns = range(0, blocking.width, blocking.lanes)
+        columns = range(0, vectors * blocking.lanes, blocking.lanes)
         masks: list[Val | None] = [None] * len(columns)
-        if blocking.packs:
+        if blocking.packs_right:
             start, step = self.packed + panel * self.panel_bytes, self.row_bytes
         else:
             step = self._offset(1, self.kernel.depth, "right") * self.itemsize
@@ -298,53 +272,87 @@ class _Emitter(Context):
             for column, mask in zip(columns, masks)
         ]
 
+    # Prefetching: the tile keeps the arithmetic units busy and memory idle, so it fetches what the copying loops need
+
+    def _streams(self) -> list[Place]:
+        """The epilogue's places that have an element of their own for each of the result's, in rows."""
+        terms, writes = self.kernel.epilogue
+        places = [(term.detail, term.dtype) for term in terms if term.op == S.LOAD]
+        places += [(write.place, terms[write.term].dtype) for write in writes]
+        strides = {place: [s for _, s in place.pattern] for place, dtype in places if dtype is self.kernel.dtype}
+        return [place for place, along in strides.items() if along[-1:] == [1] and 0 not in along]
+
+    def _wish(self, right: Int, out: Int, tile: Int, first: Int, is_last: Val | bool) -> None:
+        """List rows for a tile to prefetch: its epilogue's, or else its share of the right operand's next block."""
+        f, kernel, blocking = self.f, self.kernel, self.blocking
+        if not self.wish_count:
+            return
+        with f.when(is_last), f.count(0, blocking.tile_rows) as number:
+            flat = out + self._offset(self.first_row + tile * blocking.tile_rows + number, kernel.rows, "out")
+            for slot, place in enumerate(self.streams):
+                f.set_word(self.wishes, number * len(self.streams) + slot, self._row_of(place, flat, self.itemsize)[0])
+        if isinstance(is_last, Val):
+            with f.when(~is_last), f.count(0, self.wish_count) as number:
+                k = first + blocking.depth + f.minimum(tile * self.wish_count + number, blocking.depth)
+                row = right + (self._offset(k, kernel.depth, "right") + self.first_column) * self.itemsize
+                f.set_word(self.wishes, number, row if kernel.column.right == 1 else self.sums)
+
+    def _prefetch_row(self, start: Int, panel: Int) -> None:
+        for line in range(0, self.row_bytes, CACHE_LINE_BYTES):
+            self.f.prefetch(start + panel * self.row_bytes + line)
+
+    @contextlib.contextmanager
+    def _over_depth(self, length: Int, panel: Int) -> Iterator[Int]:
+        """The innermost loop, in strips that each grant one wish."""
+        f = self.f
+        if not self.wish_count:
+            with f.count(0, length) as k:
+                yield k
+            return
+        strip = max(4, self.blocking.depth // self.wish_count)
+        with f.count(0, (length + strip - 1) // strip) as number:
+            self._prefetch_row(f.word(self.wishes, f.minimum(number, self.wish_count - 1)), panel)
+            with f.count(number * strip, f.minimum(number * strip + strip, length)) as k:
+                yield k
+
     # The register tile
 
     def _multiply_tile(
         self, left: Int, right: Int, tile: Int, sums: Int, first: Int, length: Int, is_first: Val | bool
     ) -> None:
-        f, kernel, blocking = self.f, self.kernel, self.blocking
-        rows = [self.first_row + tile * blocking.tile_rows + number for number in range(blocking.tile_rows)]
-        if not isinstance(self.rows, int) or self.rows % blocking.tile_rows:
-            rows = [f.minimum(row, self.rows - 1) for row in rows]  # rows beyond the end repeat the last
-        starts = [left + self._offset(row, kernel.rows, "left") * self.itemsize for row in rows]
-        vector_bytes = blocking.lanes * self.itemsize
-        homes = [
-            [
-                (number * blocking.panels) * self.row_bytes + vector * vector_bytes
-                for vector in range(blocking.tile_vectors)
-            ]
-            for number in range(blocking.tile_rows)
-        ]
+        f, blocking = self.f, self.blocking
+        factors_at = self._left_reader(left, first, tile)
 
-        def multiply_panel(panel: Int) -> None:
-            base = sums + panel * self.row_bytes
-            totals = [[f.variable(f.constant(0, self.vector)) for _ in row] for row in homes]
-            pairs = [pair for both in zip(totals, homes) for pair in zip(*both)]
+        def multiply_panel(panel: Int, vector_count: int) -> None:
+            homes = [
+                sums + panel * self.row_bytes + (row * blocking.panels * blocking.width + column) * self.itemsize
+                for row in range(blocking.tile_rows)
+                for column in range(0, vector_count * blocking.lanes, blocking.lanes)
+            ]
+            totals = [f.variable(f.constant(0, self.vector)) for _ in homes]
             if isinstance(is_first, Val):
                 with f.when(~is_first):
-                    for total, home in pairs:
-                        total.value = f.load(base + home, self.vector)
-            vectors_at = self._panel_reader(right, first, panel)
-            with f.count(0, length) as k:
+                    for total, home in zip(totals, homes):
+                        total.value = f.load(home, self.vector)
+            vectors_at = self._panel_reader(right, first, panel, vector_count)
+            with self._over_depth(length, panel) as k:
                 vectors = vectors_at(k)
-                along = (
-                    f.word(self.offsets, k)
-                    if len(kernel.depth) > 1
-                    else self._offset(first + k, kernel.depth, "left") * self.itemsize
-                )
-                for start, row in zip(starts, totals):
-                    factor = f.load(start + along, Type(self.vector.element)).splat(blocking.lanes)
-                    for total, vector in zip(row, vectors):
-                        total.value = (
-                            factor.intrinsic("fmuladd", vector, total.value)
-                            if self.vector.is_float
-                            else factor * vector + total.value
-                        )
-            for total, home in pairs:
-                f.store(base + home, total.value)
+                for row, address in enumerate(factors_at(k)):
+                    factor = f.load(address, Type(self.vector.element)).splat(blocking.lanes)
+                    for total, vector in zip(totals[row * vector_count :], vectors):
+                        total.value = _multiply_add(factor, vector, total.value)
+            for total, home in zip(totals, homes):
+                f.store(home, total.value)
 
-        self._over_panels(multiply_panel)
+        last_vectors = parts(self.columns % blocking.width, blocking.lanes) if isinstance(self.columns, int) else 0
+        if last_vectors in (0, blocking.tile_vectors):
+            self._over_panels(lambda panel: multiply_panel(panel, blocking.tile_vectors))
+            return
+        whole_panels = self.column_count // blocking.width
+        with f.count(0, whole_panels) as panel:
+            multiply_panel(panel, blocking.tile_vectors)
+        with f.when(self.column_count > whole_panels * blocking.width):
+            multiply_panel(whole_panels, last_vectors)
 
     # The epilogue
 
@@ -387,6 +395,10 @@ class _Emitter(Context):
         extents, strides = self.sizes([size for size, _ in place.pattern]), self.sizes([s for _, s in place.pattern])
         start = self.start_of(place) + dot(unravel(flat + self.first_column, extents), strides) * unit
         return start, strides[-1] if strides else 0
+
+
+def _multiply_add(a: Val, b: Val, total: Val) -> Val:
+    return a.intrinsic("fmuladd", b, total) if a.type.is_float else a * b + total
 
 
 def _transposed(rows: list[Val]) -> list[Val]:

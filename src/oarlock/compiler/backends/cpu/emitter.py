@@ -325,6 +325,10 @@ class Function:
         name = f"llvm.masked.scatter.{value.type.suffix}.v{value.type.lanes}p0"
         self.call(None, name, value, self.pointer(addresses), self.constant(1, I32), mask)
 
+    def prefetch(self, address: Int) -> None:
+        """Ask for a line in the second-level cache. Any address will do, since this never faults."""
+        self.call(None, "llvm.prefetch.p0", self.pointer(address), *[self.constant(n, I32) for n in (0, 2, 1)])
+
     def word(self, base: Int, number: Int) -> Val:
         """An element of an array of i64s."""
         return self.load(base + number * 8)

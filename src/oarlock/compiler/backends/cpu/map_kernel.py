@@ -16,8 +16,9 @@ from oarlock.compiler.backends.cpu.emitter import Function, Int, Val, Variable, 
 from oarlock.compiler.backends.cpu.kernel import Arguments, Context, Expression, Place, Term, Write
 from oarlock.compiler.backends.cpu.target import Target
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import estimate, strides_on
+from oarlock.compiler.schedule.memory import strides_on
 from oarlock.ir import Dim, Shape, dtypes
+from oarlock.ir.sizes import estimate
 
 _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""

@@ -155,6 +155,7 @@ _COMMON: Table = {
     "bitwise_not": Val.__invert__,
 }
 _FLOAT: Table = _COMMON | {
+    "multiply_add": _intrinsic("fmuladd"),
     "divide": Val.__truediv__,
     "floor_divide": _float_floor_divide,
     "remainder": _float_remainder,

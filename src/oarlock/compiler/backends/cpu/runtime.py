@@ -49,15 +49,17 @@ def aligned_bytes(nbytes: int, alignment: int = 64) -> Any:
     return raw[start : start + nbytes]
 
 
+threads = functools.cache(thread_count)
+
+
 @functools.cache
 def pool_address() -> int:
     """Starts the workers, which happens when a program first has something to share out."""
-    threads = thread_count()
-    address = _new_pool(threads)
+    address = _new_pool(threads())
     attributes, handle = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     _libc.pthread_attr_init(attributes)
     _libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_WORKER_STACK_BYTES))
-    for _ in range(threads - 1):  # if one cannot start, the others take its chunks
+    for _ in range(threads() - 1):  # if one cannot start, the others take its chunks
         _libc.pthread_create(
             handle, attributes, ctypes.c_void_p(routines()["worker"].address), ctypes.c_void_p(address)
         )
@@ -127,6 +129,7 @@ idle_workspaces: list[Workspace] = []
 
 
 def _forget_workers() -> None:
+    threads.cache_clear()
     pool_address.cache_clear()
     for workspace in idle_workspaces:
         workspace.words[Register.POOL] = 0

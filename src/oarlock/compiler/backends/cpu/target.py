@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+CACHE_LINE_BYTES = 64
+
 
 class Target(NamedTuple):
     triple: str

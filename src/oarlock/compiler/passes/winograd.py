@@ -1,0 +1,153 @@
+"""Winograd's convolution, for the three convolution primitives, where it is expected to pay.
+
+A window's sum is a product of polynomials. Evaluating tiles of six inputs and the window at six points, multiplying
+there, and interpolating back takes 36 products for the 16 outputs of a 3x3 window, instead of 144.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock.compiler.passes.decompose import inline_lowering
+from oarlock.core import primitives as P
+from oarlock.core.primitives.contractions import COST_OF_AN_ELEMENT, Geometry
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Dim, Operation, Rewriter, Shape, Value, dtypes, sizes
+from oarlock.ir.sizes import estimate
+
+_POINTS = (0, 0.625, -0.625, 1.5, -1.5)
+"""And infinity. With these the rounding error is twice that of the plain sum; with small integers, five times."""
+_TILE = len(_POINTS) + 1
+_WINDOWS = (1, 3)
+"""With others, one of the three convolutions has to interpolate five values, which loses another digit."""
+_LEAST_GAIN = 1.35
+_LEAST_WORK = 1 << 24
+_TYPICAL_BATCH = 4
+
+
+def _evaluation(count: int) -> Any:
+    """The matrix that takes a polynomial's `count` coefficients to its values at the points."""
+    return np.array([*[[point**power for power in range(count)] for point in _POINTS], np.eye(count)[-1]])
+
+
+class _Transforms(NamedTuple):
+    """Along one axis: from a tile of inputs, the window, and a tile of outputs, to the values at the points."""
+
+    inputs: Any
+    window: Any
+    outputs: Any
+
+
+@functools.cache
+def _transforms(window: int, *, is_flipped: bool = False) -> _Transforms:
+    """A flipped window is the same as flipped inputs and outputs, so the gradient can share the window's values."""
+    if window == 1:
+        return _Transforms(*[np.ones((1, 1))] * 3)
+    inputs, outputs = np.linalg.inv(_evaluation(_TILE)).T.round(12), _evaluation(_TILE + 1 - window)
+    direction = -1 if is_flipped else 1
+    return _Transforms(inputs[:, ::direction], _evaluation(window), outputs[:, ::direction])
+
+
+def _transformed(x: Tensor, axes: Sequence[int], matrices: Sequence[Any]) -> Any:
+    return P.transform(x, axes=tuple(axes), matrices=tuple(tuple(map(tuple, m.tolist())) for m in matrices))
+
+
+def _tiles_at_points(x: Tensor, befores: Shape, counts: Shape, steps: Sequence[int], matrices: Sequence[Any]) -> Any:
+    """`[*points, tiles, channels]`, for tiles that start every `steps` positions of the padded `x`."""
+    rank, tile = len(counts), tuple(matrix.shape[1] for matrix in matrices)
+    afters = [
+        (count - 1) * step + length - before - size
+        for count, step, length, before, size in zip(counts, steps, tile, befores, x._type.shape[1:])
+    ]
+    padded = P.pad(x, [(0, 0), *zip(befores, afters), (0, 0)])
+    tiles = P.windows(padded, window=tile, strides=tuple(steps), dilations=(1,) * rank)
+    perm = (*range(rank + 1, 2 * rank + 1), *range(rank + 1), 2 * rank + 1)
+    values = _transformed(P.transpose(tiles, perm=perm), range(rank), matrices)
+    *leading, channels = values._type.shape
+    return P.reshape(values, shape=(*leading[:rank], sizes.product(leading[rank:]), channels))
+
+
+def _tiling(spatial: Shape, transforms: Sequence[_Transforms]) -> tuple[Shape, list[int]]:
+    """How many tiles cover an output along each axis, and their sizes."""
+    steps = [along.outputs.shape[1] for along in transforms]
+    return tuple(map(sizes.ceildiv, spatial, steps)), steps
+
+
+def _correlate(x: Tensor, weight: Tensor, befores: Shape, spatial: Shape, *, is_flipped: bool) -> Any:
+    rank, batch = len(spatial), x._type.shape[0]
+    transforms = [_transforms(size, is_flipped=is_flipped) for size in weight.shape[:rank]]
+    counts, steps = _tiling(spatial, transforms)
+    inputs = _tiles_at_points(x, befores, counts, steps, [along.inputs for along in transforms])
+    window = _transformed(weight, range(rank), [along.window for along in transforms])
+    products = P.matrix_product(inputs, P.swap_last(window) if is_flipped else window)
+    *points, _, channels = products._type.shape
+    perm = (rank, *(a for axis in range(rank) for a in (rank + 1 + axis, axis)), 2 * rank + 1)
+    products = P.transpose(P.reshape(products, shape=(*points, batch, *counts, channels)), perm=perm)
+    tiles = _transformed(products, range(2, 2 * rank + 1, 2), [along.outputs.T for along in transforms])
+    out = P.reshape(tiles, shape=(batch, *(count * step for count, step in zip(counts, steps)), channels))
+    return P.strided_slice(out, starts=(0,) * out.ndim, shape=(batch, *spatial, channels), steps=(1,) * out.ndim)
+
+
+def _convolution(x: Tensor, weight: Tensor, **attrs: Any) -> Any:
+    geometry = Geometry(**attrs)
+    spatial = geometry.output_sizes(x._type.shape[1:-1], weight.shape[:-2])
+    return _correlate(x, weight, tuple(before for before, _ in geometry.padding), spatial, is_flipped=False)
+
+
+def _input_gradient(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any) -> Any:
+    befores = tuple(size - 1 - before for size, (before, _) in zip(weight.shape, attrs["padding"]))
+    return _correlate(y, weight, befores, spatial, is_flipped=True)
+
+
+def _weight_gradient(x: Tensor, y: Tensor, *, window: Shape, **attrs: Any) -> Any:
+    transforms = list(map(_transforms, window))
+    counts, steps = _tiling(y._type.shape[1:-1], transforms)
+    befores = tuple(before for before, _ in attrs["padding"])
+    inputs = _tiles_at_points(x, befores, counts, steps, [along.inputs for along in transforms])
+    outputs = _tiles_at_points(y, (0,) * len(window), counts, steps, [along.outputs for along in transforms])
+    products = P.matrix_product(P.swap_last(inputs), outputs)
+    return _transformed(products, range(len(window)), [along.window.T for along in transforms])
+
+
+def _pays(weight: Shape, output: Shape) -> bool:
+    *window, channels, filters = map(estimate, weight)
+    batch, *spatial = output[0] if isinstance(output[0], int) else _TYPICAL_BATCH, *map(estimate, output[1:-1])
+    transforms = list(map(_transforms, window))
+    tiles = batch * math.prod(map(estimate, _tiling(tuple(spatial), transforms)[0]))
+    points = math.prod(len(along.window) for along in transforms)
+    plain = batch * math.prod(spatial) * math.prod(window) * channels * filters
+    moved = 2 * points * (tiles * (channels + filters) + channels * filters)
+    return plain >= max(_LEAST_WORK, _LEAST_GAIN * (points * tiles * channels * filters + COST_OF_AN_ELEMENT * moved))
+
+
+def _is_plain(geometry: Geometry, window: Sequence[Dim]) -> bool:
+    if sizes.symbols_of((geometry.padding, tuple(window))) or len(window) > 2:
+        return False
+    sides = zip(map(estimate, window), geometry.padding)
+    is_small = all(size in _WINDOWS and max(padding) < size for size, padding in sides)
+    return is_small and {geometry.groups, *geometry.strides, *geometry.dilations} == {1}
+
+
+def convolve_by_winograd(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
+    """The sum's rounding changes, and an infinity or a NaN among the inputs spoils its whole tile."""
+    if op.definition not in _ALGORITHMS or op.result.type.dtype is not dtypes.float32:
+        return None
+    algorithm, weight_at, output_at = _ALGORITHMS[op.definition]
+    shapes = [value.type.shape for value in (*op.operands, op.result)]
+    geometry = Geometry(*(op.attrs[name] for name in Geometry._fields))
+    if not _is_plain(geometry, shapes[weight_at][:-2]) or not _pays(shapes[weight_at], shapes[output_at]):
+        return None
+    return inline_lowering(op, algorithm, rewriter)
+
+
+_ALGORITHMS = {
+    P.convolution: (_convolution, 1, 2),
+    P.convolution_transposed: (_input_gradient, 1, 0),
+    P.convolution_weight: (_weight_gradient, 2, 1),
+}
+"""With where the convolution's weight and output are among the operands and the result."""
