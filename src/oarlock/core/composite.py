@@ -25,7 +25,7 @@ FUSE_FROM = 1 << 14
 
 
 def when_large(*operands: Tensor, **attrs: Any) -> bool:
-    return any(getattr(tensor._value, "size", 0) >= FUSE_FROM for tensor in operands)
+    return max([getattr(tensor._value, "size", 0) for tensor in operands]) >= FUSE_FROM
 
 
 class Expansion(NamedTuple):
@@ -51,8 +51,9 @@ class Composite(Op):
         tensors: Any = operands
         while tensors and tensors[-1] is None:
             tensors = tensors[:-1]
-        if not all(isinstance(tensor, Tensor) for tensor in tensors):
-            raise self.bad_operands(tensors)
+        for tensor in tensors:
+            if not isinstance(tensor, Tensor):
+                raise self.bad_operands(tensors)
         recording = local.state.recording
         if recording is None:
             if self.fuses is not None and self.fuses(*tensors, **attrs):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from oarlock.core.autodiff.rules import RuleNode, Rules, Vjp
-from oarlock.core.autodiff.tape import Node, next_number
+from oarlock.core.autodiff.rules import Rules, Usage, Vjp
+from oarlock.core.autodiff.tape import Node
 from oarlock.core.devices import DeviceArray
 from oarlock.core.instruments import instrumented
 from oarlock.core.settings import settings
@@ -19,6 +19,8 @@ from oarlock.ir import Block, OpDef, Operation, TensorType, Type, dtypes
 from oarlock.ir.sizes import substitute
 
 _MOST_PLANS = 20_000
+_ARRAYS = (np.ndarray, DeviceArray)
+_new: Any = object.__new__
 
 
 class Kind(enum.Enum):
@@ -37,12 +39,15 @@ class Kind(enum.Enum):
     """Has no native code: compiled programs call its reference."""
 
 
-class Plan(NamedTuple):
+class Plan:
     """How to run an operation on operands of given types, worked out once."""
 
-    operand_types: tuple[Type, ...]
-    result_types: list[Type]
-    run: Callable[..., Any]
+    __slots__ = ("operand_types", "result_types", "run", "usages")
+
+    def __init__(self, operand_types: Sequence[Type], result_types: Sequence[Type], run: Callable[..., Any]) -> None:
+        self.operand_types, self.result_types, self.run = operand_types, result_types, run
+        self.usages: dict[int, Usage | None] = {}
+        """By which operands are tracked, with a bit for each."""
 
 
 class Op(OpDef):
@@ -74,7 +79,7 @@ class Op(OpDef):
 
     def run(self, state: ThreadState, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
         """The eager path, where each microsecond counts."""
-        arrays, tracked = [], False
+        arrays, tracked = [], 0
         key: Any = (settings.version, *attrs.items()) if attrs else (settings.version,)
         try:
             for tensor in operands:
@@ -83,21 +88,23 @@ class Op(OpDef):
                 array = tensor._value
                 arrays.append(array)
                 key += array.shape, array.dtype
-                if tensor._edge is not None:
-                    tracked = True
+                tracked += tracked if tensor._edge is None else tracked + 1
         except AttributeError:
             raise self.bad_operands(operands) from None
         plan = self._plans.get(key) or self._new_plan(key, arrays, attrs)
-        output = state.quiet.run(plan.run, *arrays, **attrs)
+        output = state.quiet.run(plan.run, *arrays, **attrs) if attrs else state.quiet.run(plan.run, *arrays)
         if self.result_count == 1:
-            result = wrap(output if type(output) is np.ndarray else _as_value(output))
-            if tracked and state.grad_enabled:
-                self.attach(operands, arrays, attrs, plan.operand_types, (result,), plan.result_types)
-            return result
-        results = tuple([wrap(_as_value(array)) for array in output or ()])
+            result = _new(Tensor)  # `wrap`, without the call
+            result._value = output if type(output) in _ARRAYS else np.asarray(output)
+            result._edge = None
+        else:
+            result = tuple([wrap(array if type(array) in _ARRAYS else np.asarray(array)) for array in output or ()])
         if tracked and state.grad_enabled:
-            self.attach(operands, arrays, attrs, plan.operand_types, results, plan.result_types)
-        return results
+            if tracked not in plan.usages:
+                plan.usages[tracked] = self._usage(operands, plan.operand_types, plan.result_types)
+            if (usage := plan.usages[tracked]) is not None:
+                usage.attach(operands, arrays, attrs, (result,) if self.result_count == 1 else result)
+        return result
 
     def _new_plan(self, key: Any, arrays: list[Any], attrs: dict[str, Any]) -> Plan:
         if len(self._plans) >= _MOST_PLANS:
@@ -154,35 +161,11 @@ class Op(OpDef):
         result_types: Sequence[Type],
     ) -> Node | None:
         """Put the operation on the tape, saving what the rules of its tracked operands read."""
-        is_single = len(results) == 1
-        if not (self.rules.exist and results) or (is_single and not result_types[0].dtype.is_inexact):
-            return None
-        edges = [tensor._edge for tensor in operands]
-        usage = self.rules.usage(tuple([edge is not None for edge in edges]))
-        if not usage.rules:
-            return None
-        node = RuleNode()
-        node.op, node.usage, node.attrs, node.edges = self, usage, attrs, edges
-        node.operand_types, node.result_types, node.number = operand_types, result_types, next_number()
-        if usage.read or usage.reads_results:
-            node.saved, watched = {}, []
-            for position in usage.read:
-                node.saved[position] = values[position], edges[position]
-                watched.append(operands[position])
-            if usage.reads_results:
-                node.saved_results = [result._value for result in results]
-                watched += results
-            node.versions = [(counter := tensor._version_counter(), counter[0]) for tensor in watched]
-        for position in usage.unruled:
-            edges[position] = None
-        if is_single:
-            results[0]._edge = node, 0
-        else:
-            node.output_count = len(results)
-            for number, result in enumerate(results):
-                result._edge = node.output_edge(number)
-        return node
+        usage = self._usage(operands, operand_types, result_types)
+        return None if usage is None else usage.attach(operands, values, attrs, results)
 
-
-def _as_value(output: Any) -> Any:
-    return output if type(output) is DeviceArray else np.asarray(output)
+    def _usage(self, operands: Sequence[Tensor], types: Sequence[Type], result_types: Sequence[Type]) -> Usage | None:
+        if not (self.rules.exist and result_types) or (len(result_types) == 1 and not result_types[0].dtype.is_inexact):
+            return None
+        selection = self.rules.select(tuple([tensor._edge is not None for tensor in operands]))
+        return Usage(self, selection, types, result_types) if selection.rules else None

@@ -86,7 +86,8 @@ def absolute(x: Tensor) -> Any:
 
 def matmul(x: Any, y: Any) -> Any:
     """NumPy's `matmul`: vectors gain and lose an axis, and leading axes broadcast."""
-    x, y = promote(as_tensor(x), as_tensor(y))
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor) and x.dtype is y.dtype):
+        x, y = promote(as_tensor(x), as_tensor(y))
     left, right = x._type.shape, y._type.shape
     if len(left) == 2 == len(right):
         return P.matrix_product(x, y)

@@ -32,7 +32,8 @@ class _ClearedGradient:
 
 CLEARED = _ClearedGradient()
 _stamps = itertools.count(1)
-_new = object.__new__
+_new, _new_tuple = object.__new__, tuple.__new__  # quicker than constructors written in Python
+_BY_NUMPY = dtypes.BY_NUMPY
 
 
 def wrap(value: Any, edge: Edge | None = None) -> Tensor:
@@ -126,7 +127,7 @@ class Tensor(TensorMembers):
         value = self._value
         if type(value) is not Value and (recording := local.state.recording) is not None:
             value = recording.value_of(self)
-        return value.type if type(value) is Value else TensorType(dtypes.BY_NUMPY[value.dtype], value.shape)
+        return value.type if type(value) is Value else _new_tuple(TensorType, (_BY_NUMPY[value.dtype], value.shape))
 
     @property
     def shape(self) -> list[Any]:
@@ -140,9 +141,7 @@ class Tensor(TensorMembers):
         value = self._value
         if type(value) is Value:
             return value.type.dtype
-        if local.state.recording is not None:
-            return self._type.dtype
-        return dtypes.BY_NUMPY[value.dtype]
+        return _BY_NUMPY[value.dtype] if local.state.recording is None else self._type.dtype
 
     @property
     def ndim(self) -> int:

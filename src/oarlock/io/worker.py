@@ -107,7 +107,7 @@ def _stop(processes: list[Any], links: list[Connection], pending: collections.de
 
 def _context() -> Any:
     """Fork on Linux unless the user chose otherwise, as Paddle scripts expect: few have a `__main__` guard."""
-    chosen = multiprocessing.get_start_method(allow_none=True)
+    chosen: str | None = multiprocessing.get_start_method(allow_none=True)
     if chosen == multiprocessing.get_all_start_methods()[0]:  # any use of multiprocessing "chooses" Python's default
         chosen = None
     return multiprocessing.get_context(chosen or ("fork" if sys.platform == "linux" else "spawn"))

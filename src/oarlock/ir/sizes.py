@@ -245,12 +245,16 @@ def symbols_of(item: Any) -> frozenset[str]:
     """The symbols in a size, or in tuples of them at any depth."""
     if type(item) is Size:
         return item.symbols
-    found: frozenset[str] = frozenset()
+    found = _NO_SYMBOLS
     if isinstance(item, tuple):
         for part in item:
-            if type(part) is not int:
-                found |= symbols_of(part)
+            if isinstance(part, _MAY_HOLD_SYMBOLS) and (inner := symbols_of(part)):
+                found |= inner
     return found
+
+
+_NO_SYMBOLS: frozenset[str] = frozenset()
+_MAY_HOLD_SYMBOLS = tuple, Size
 
 
 def canonical_names(symbols: Iterable[str]) -> dict[str, Dim]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -145,7 +145,7 @@ def convolve_by_winograd(op: Operation, rewriter: Rewriter) -> Sequence[Value] |
     return inline_lowering(op, algorithm, rewriter)
 
 
-_ALGORITHMS = {
+_ALGORITHMS: dict[Any, tuple[Callable[..., Tensor], int, int]] = {
     P.convolution: (_convolution, 1, 2),
     P.convolution_transposed: (_input_gradient, 1, 0),
     P.convolution_weight: (_weight_gradient, 2, 1),

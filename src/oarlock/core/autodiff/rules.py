@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from oarlock.core.autodiff.tape import Edge, Gradients, Node
+from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 
@@ -21,11 +22,11 @@ results, `grad` and `out` are tuples. A rule may return a gradient that is still
 Getter: TypeAlias = Callable[["RuleNode", Gradients], Any]
 
 
-class Usage(NamedTuple):
+class Selection(NamedTuple):
     """What differentiating for some of the operands takes. It is worked out once, to keep the tape quick."""
 
-    rules: list[tuple[int, Callable[..., Any], list[Getter]]]
-    """For each operand that gets a gradient: its position, its rule, and how to get that rule's arguments."""
+    rules: list[tuple[int, Getter]]
+    """For each operand that gets a gradient: its position, and its rule with the arguments filled in."""
     unruled: list[int]
     read: list[int]
     reads_results: bool
@@ -43,78 +44,130 @@ class Vjp:
             raise ValueError(f"{function.__name__} has a VJP for {sorted(unknown)}, which are not its operands")
         self.exist, self.last_first = bool(rules), last_first
         self.by_name = {name: (rule, tuple(inspect.signature(rule).parameters)) for name, rule in rules.items()}
-        self.usage = functools.lru_cache(maxsize=256)(self._usage)
+        self.select = functools.lru_cache(maxsize=256)(self._select)
 
-    def _usage(self, tracked: tuple[bool, ...]) -> Usage:
+    def _select(self, tracked: tuple[bool, ...]) -> Selection:
         names = [self.operand_names[min(position, len(self.operand_names) - 1)] for position in range(len(tracked))]
         active = [position for position, name in enumerate(names) if tracked[position] and name in self.by_name]
         rules, mentioned = [], set[str]()
         for position in reversed(active) if self.last_first else active:
             rule, parameters = self.by_name[names[position]]
-            rules.append((position, rule, [self._getter(name, position, len(names)) for name in parameters]))
+            rules.append((position, _applied(rule, [self._getter(name, position, len(names)) for name in parameters])))
             mentioned.update(parameters)
         unruled = [position for position, name in enumerate(names) if name not in self.by_name]
-        return Usage(rules, unruled, [p for p, name in enumerate(names) if name in mentioned], "out" in mentioned)
+        return Selection(rules, unruled, [p for p, name in enumerate(names) if name in mentioned], "out" in mentioned)
 
     def _getter(self, name: str, position: int, count: int) -> Getter:
         operand = name.removesuffix("_type")
         if operand in self.operand_names:
             number = self.operand_names.index(operand)
             if name != operand:
-                return lambda node, grads: node.operand_types[number]
+                return lambda node, grads: node.usage.operand_types[number]
             if name == self.variadic:
-                return lambda node, grads: [wrap(*node.saved[later]) for later in range(number, count)]
-            return (lambda node, grads: wrap(*node.saved[number])) if number < count else (lambda node, grads: None)
+                return lambda node, grads: [
+                    wrap(node.saved[later], node.sources[later]) for later in range(number, count)
+                ]
+            if number >= count:
+                return lambda node, grads: None
+            return lambda node, grads: wrap(node.saved[number], node.sources[number])
         special: dict[str, Getter] = {
             "grad": RuleNode.incoming,
             "out": RuleNode.outputs,
             "position": lambda node, grads: position,
-            "types": lambda node, grads: node.operand_types,
+            "types": lambda node, grads: node.usage.operand_types,
         }
         if name in special:
             return special[name]
         return lambda node, grads: node.attrs[name] if name in node.attrs else self.defaults[name]
 
 
+def _applied(rule: Callable[..., Any], getters: Sequence[Getter]) -> Getter:
+    match getters:  # the common cases, spelled out for speed
+        case [first]:
+            return lambda node, grads: rule(first(node, grads))
+        case [first, second]:
+            return lambda node, grads: rule(first(node, grads), second(node, grads))
+    return lambda node, grads: rule(*[get(node, grads) for get in getters])
+
+
+class Usage:
+    """All that nodes share if they apply one operation to operands of the same types, tracked alike."""
+
+    def __init__(
+        self, op: Any, selection: Selection, operand_types: Sequence[Any], result_types: Sequence[Any]
+    ) -> None:
+        self.op, self.operand_types, self.result_types = op, operand_types, result_types
+        self.rules, self.unruled, self.read, self.reads_results = selection
+        self.has_one_gradient = op.result_count == 1 or op.differentiable_results == 1
+
+    def attach(
+        self, operands: Sequence[Tensor], values: Sequence[Any], attrs: Mapping[str, Any], results: Sequence[Tensor]
+    ) -> RuleNode:
+        node, edges = RuleNode(), list(map(_edge_of, operands))
+        node.usage, node.attrs, node.edges, node.number = self, attrs, edges, next_number()
+        if self.read or self.reads_results:
+            saved, versions = {}, []
+            for position in self.read:
+                saved[position] = values[position]
+                versions.append((counter := operands[position]._version_counter(), counter[0]))
+            if self.reads_results:
+                node.saved_results = list(map(_value_of, results))
+                for result in results:
+                    versions.append((counter := result._version_counter(), counter[0]))
+            node.saved, node.sources, node.versions = saved, edges, versions
+        if self.unruled:
+            node.edges = [None if position in self.unruled else edge for position, edge in enumerate(edges)]
+        if len(results) == 1:
+            results[0]._edge = node, 0
+        else:
+            node.output_count = len(results)
+            for number, result in enumerate(results):
+                result._edge = node.output_edge(number)
+        return node
+
+
+_edge_of, _value_of = operator.attrgetter("_edge"), operator.attrgetter("_value")
+
+
 class RuleNode(Node):
     """One application of an operation that has VJP rules."""
 
-    op: Any
     usage: Usage
     attrs: Mapping[str, Any]
-    operand_types: Sequence[Any]
-    result_types: Sequence[Any]
     saved: Any = None
-    """The value and the edge of each operand that a rule reads, by position."""
+    """The value of each operand that a rule reads, by position."""
+    sources: Sequence[Edge | None] = ()
+    """Every operand's edge, even where `edges` has None for want of a rule."""
     saved_results: Sequence[Any] = ()
 
     def output_edge(self, number: int) -> Edge | None:
-        limit = self.op.differentiable_results
-        return (self, number) if self.result_types[number].dtype.is_inexact and number < (limit or number + 1) else None
+        limit, dtype = self.usage.op.differentiable_results, self.usage.result_types[number].dtype
+        return (self, number) if dtype.is_inexact and number < (limit or number + 1) else None
 
     def release(self) -> None:
-        self.released, self.saved, self.saved_results = True, None, ()
+        self.released, self.saved, self.sources, self.saved_results = True, None, (), ()
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+        usage = self.usage
         results: list[Tensor | None] = [None] * len(wanted)
-        for position, rule, getters in self.usage.rules:
+        for position, rule in usage.rules:
             if wanted[position]:
-                gradient = rule(*[get(self, grads) for get in getters])
-                if gradient is not None and self.op.broadcasts:
-                    value, shape = gradient._value, self.operand_types[position].shape
+                gradient = rule(self, grads)
+                if gradient is not None and usage.op.broadcasts:
+                    value, shape = gradient._value, usage.operand_types[position].shape
                     if (value.type.shape if type(value) is Value else value.shape) != shape:
                         gradient = _primitives().sum_to(gradient, shape)
                 results[position] = gradient
         return results
 
     def incoming(self, grads: Gradients) -> Any:
-        if self.op.result_count == 1 or self.op.differentiable_results == 1:
+        if self.usage.has_one_gradient:
             return grads[0]
-        zeros_of = _primitives().zeros_of
-        return tuple(zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, self.result_types))
+        zeros_of, types = _primitives().zeros_of, self.usage.result_types
+        return tuple(zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types))
 
     def outputs(self, grads: Gradients) -> Any:
-        if self.op.result_count == 1:
+        if self.usage.op.result_count == 1:
             return wrap(self.saved_results[0], (self, 0))
         return tuple(wrap(value, self.output_edge(number)) for number, value in enumerate(self.saved_results))
 

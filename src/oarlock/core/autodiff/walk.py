@@ -39,8 +39,11 @@ def either_present(gradients: Sequence[Tensor]) -> Tensor | None:
 def add_gradients(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     if a is None or b is None:
         return b if a is None else a
-    is_sequence = local.state.recording is not None and isinstance(a._type, SequenceType)
-    total: Tensor = P.sequence_add(a, b) if is_sequence else P.add(a, b)
+    state = local.state
+    if state.recording is None:
+        total: Tensor = P.add.run(state, (a, b), {})
+    else:
+        total = P.sequence_add(a, b) if isinstance(a._type, SequenceType) else P.add(a, b)
     if a._present is not None and b._present is not None:
         total._present = either_present([a, b])
     return total
@@ -86,14 +89,18 @@ def walk(
                 _run_hooks(node, grads)
             if goals:
                 found.update(((node, output), grad) for output, grad in enumerate(grads) if (node, output) in goals)
-            if deliver is not None and (node.retainers or isinstance(node, Leaf)):
+            is_leaf = isinstance(node, Leaf)
+            if deliver is not None and (is_leaf or node.retainers):
                 _deliver(node, grads, deliver)
-            if isinstance(node, Leaf) or node.number <= floor or (useful is not None and node not in useful):
+            if is_leaf or node.number <= floor or (useful is not None and node not in useful):
                 continue
-            wanted = [
-                edge is not None and edge not in blocked and (useful is None or edge in goals or edge[0] in useful)
-                for edge in node.edges
-            ]
+            if useful is None and not blocked:
+                wanted = list(map(bool, node.edges))
+            else:
+                wanted = [
+                    edge is not None and edge not in blocked and (useful is None or edge in goals or edge[0] in useful)
+                    for edge in node.edges
+                ]
             for edge, is_wanted, gradient in zip(node.edges, wanted, _through(node, grads, wanted)):
                 if is_wanted and edge is not None and gradient is not None:
                     send(edge, gradient)

@@ -60,6 +60,7 @@ def read(items: list[Any], index: Any) -> Any:
             raise IndexError(f"element {index if items else 0} of a tensor array of length {len(items)} is read")
         return items[position]
     sequence = as_sequence(items)
+    assert sequence is not None
     return _listed(P.sequence_read(sequence, P.where(position < 0, position + P.sequence_length(sequence), position)))
 
 

@@ -111,8 +111,9 @@ def _derive(op: Operation, operands: list[Tensor], grads: Gradients, wanted: Seq
             if is_wanted
         ]
 
-    rest = iter(branch(condition, *[functools.partial(arm, region) for region in op.regions]))
-    found = [next(rest) if is_wanted else (None, False) for is_wanted in wanted]
+    on_true, on_false = (functools.partial(arm, region) for region in op.regions)
+    rest = iter(branch(condition, on_true, on_false))
+    found: list[Any] = [next(rest) if is_wanted else (None, False) for is_wanted in wanted]
     return [
         None if flag is False else with_presence(grad, None if flag is True else flag.tensor) for grad, flag in found
     ]
@@ -133,7 +134,8 @@ class _IfElse(Op):
         return run(op.regions[0 if operands[0] else 1], operands[1:])
 
     def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Any]) -> Sequence[Tensor]:
-        return branch(operands[0], *[functools.partial(evaluate, region, operands[1:], sizes) for region in op.regions])  # type: ignore[no-any-return]
+        on_true, on_false = (functools.partial(evaluate, region, operands[1:], sizes) for region in op.regions)
+        return branch(operands[0], on_true, on_false)  # type: ignore[no-any-return]
 
 
 def check_region_signatures(operands: Sequence[Any], regions: Sequence[Block], *, count: int) -> None:

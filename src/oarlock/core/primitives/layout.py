@@ -94,7 +94,7 @@ def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
 )
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
     """Adds leading axes and repeats along axes of literal size 1. `broadcast_to` also handles symbols."""
-    if x.ndim == 0 and x.dtype != object and x.flags.c_contiguous:  # several times faster than NumPy's own
+    if x.size == 1 and x.dtype != object:  # several times faster than NumPy's own
         return np.ndarray(shape, x.dtype, memoryview(x.tobytes()), 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
