@@ -12,13 +12,17 @@ import numpy as np
 import pytest
 from support.blocks import compiled
 
-from oarlock.compiler.backends.cpu import linker, object_cache
+import oarlock
+from oarlock import extend
+from oarlock.compiler import driver
+from oarlock.compiler.backends.cpu import linker
+from oarlock.compiler.cache import schedules, store
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("OARLOCK_CACHE_DIR", str(tmp_path))
-    return tmp_path / "kernels"
+    return tmp_path / "compiled"
 
 
 def compilations():
@@ -81,8 +85,65 @@ def test_a_full_disk_leaves_no_partial_files(folder):
 
 def test_trimming_drops_the_least_recently_used(folder):
     for key, moment in zip("abc", itertools.count(1000)):
-        object_cache.store(key, bytes(1000))
-        os.utime(folder / f"{key}.o", (moment, moment))
-    object_cache.load("a")
-    object_cache.trim(folder, 2500)
+        store.save(key, bytes(1000))
+        os.utime(folder / key, (moment, moment))
+    store.load("a")
+    store.trim(folder, 2500)
     assert sorted(path.stem for path in folder.iterdir()) == ["a", "c"]
+
+
+TRIPS = schedules.FEWEST_OPS
+
+
+def planned_anew(function, *arrays):
+    """Call a function as a new process would. Returns its result, and whether the passes had to run."""
+    with mock.patch.object(driver, "schedule_passes", wraps=driver.schedule_passes) as passes:
+        result = oarlock.jit.to_static(function, full_graph=True)(*map(oarlock.to_tensor, arrays))
+    return result.numpy(), passes.called
+
+
+def long_function(addend=1, then=lambda x: x):
+    def function(x, index):
+        for _ in range(TRIPS):
+            x = x + addend
+        return then(x[index].sort())
+
+    return function
+
+
+X, INDEX = np.array([5.0, 3.0, 4.0], "float32"), np.array([0, 1])
+
+
+def test_a_long_function_is_planned_once(folder):
+    for is_first in (True, False):
+        result, was_planned = planned_anew(long_function(), X, INDEX)
+        assert (result.tolist(), was_planned) == ([3 + TRIPS, 5 + TRIPS], is_first)
+
+
+def test_another_constant_gets_its_own_schedule(folder):
+    planned_anew(long_function(1), X, INDEX)
+    assert planned_anew(long_function(2), X, INDEX)[0].tolist() == [3 + 2 * TRIPS, 5 + 2 * TRIPS]
+
+
+def test_a_cached_schedule_still_names_the_failing_line(folder):
+    planned_anew(long_function(), X, INDEX)
+    with pytest.raises(IndexError, match=r"return then\(x\[index\]"):
+        planned_anew(long_function(), X, np.array([0, 7]))
+
+
+def test_a_damaged_schedule_is_planned_again(folder):
+    planned_anew(long_function(), X, INDEX)
+    for path in folder.iterdir():
+        path.write_bytes(path.read_bytes()[:-1])
+    result, was_planned = planned_anew(long_function(), X, INDEX)
+    assert (result.tolist(), was_planned) == ([3 + TRIPS, 5 + TRIPS], True)
+
+
+def test_a_users_primitive_is_never_cached(folder):
+    @extend.primitive(lambda x: x, lowering=lambda x: x * 2)
+    def doubled_by_a_user(x):
+        return x * 2
+
+    for _ in range(2):
+        result, was_planned = planned_anew(long_function(then=doubled_by_a_user), X, INDEX)
+        assert (result.tolist(), was_planned) == ([6 + 2 * TRIPS, 10 + 2 * TRIPS], True)

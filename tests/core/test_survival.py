@@ -54,6 +54,12 @@ def test_an_eager_tensor_that_is_too_large():
         (oarlock.ones([TOO_MANY, 1]) + oarlock.ones([1, TOO_MANY])).numpy()
 
 
+@pytest.mark.parametrize("convert", [lambda f: f, oarlock.jit.to_static], ids=["eager", "to_static"])
+def test_a_tensor_whose_size_overflows(convert):
+    with pytest.raises(MemoryError, match="cannot allocate"):
+        convert(lambda x: (x + oarlock.zeros([2**40, 2**30])).sum())(oarlock.ones([]))
+
+
 def test_an_interrupted_compilation_can_be_repeated():
     trainer = Trainer()
     with mock.patch.object(linker, "load_kernels", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):

@@ -54,16 +54,16 @@ def _threads() -> str:
 
 
 def _cache() -> str:
-    from oarlock.compiler.backends.cpu.object_cache import MOST_BYTES, cache_folder
+    from oarlock.compiler.cache.store import MOST_BYTES, cache_folder
 
     folder = cache_folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-        sizes = [path.stat().st_size for path in folder.glob("*.o")]
+        sizes = [path.stat().st_size for path in folder.iterdir()]
     except OSError as error:
         return f"{folder} cannot be used ({error.strerror}), so each run compiles afresh; set OARLOCK_CACHE_DIR"
-    return f"{folder}, {len(sizes)} kernels, {sum(sizes) / 2**20:.1f} of at most {MOST_BYTES >> 20} MiB"
+    return f"{folder}, {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of at most {MOST_BYTES >> 20} MiB"
 
 
 def _extras() -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock.compiler.backends import reference
+from oarlock.compiler.cache import schedules, store
 from oarlock.compiler.checks.finite import with_finite_results
 from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.decompose import decomposition_to
@@ -21,6 +22,7 @@ from oarlock.compiler.passes.winograd import convolve_by_winograd
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
+from oarlock.core.state import unrecorded
 from oarlock.ir import Block, Pass, PassManager, verify
 from oarlock.ir.printer import print_stage
 
@@ -95,12 +97,16 @@ def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) ->
         raise ValueError(f"OARLOCK_BACKEND must be cpu or reference, not {settings.backend!r}")
     from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
 
-    observers = _observers(title)
-    optimized = _run(block_passes(), block, observers, first_stage="capture")
+    observers, key = _observers(title), schedules.key_of(block, overwrites)
     reuse = settings.flags["FLAGS_pir_apply_inplace_pass"]
+    optimized = functools.cache(functools.partial(_run, block_passes(), block, observers, first_stage="capture"))
+
+    def plan(orders: Any) -> Any:
+        with unrecorded():
+            return _run(schedule_passes(orders, overwrites, reuse=reuse), optimized(), observers)
 
     def schedule(orders: Any) -> Any:
-        return _run(schedule_passes(orders, overwrites, reuse=reuse), optimized, observers)
+        return plan(orders) if key is None else schedules.cached(store.key_of(key, orders), lambda: plan(orders))
 
     executable = NativeExecutable([value.type for value in block.arguments], schedule, title)
     if not settings.verifies_results:

@@ -19,6 +19,8 @@ from oarlock.ir import Block, OpDef, Operation, TensorType, Type, dtypes
 from oarlock.ir.sizes import substitute
 
 _MOST_PLANS = 20_000
+_MOST_ELEMENTS = 1 << 56
+"""No machine holds more, and their size in bytes could overflow."""
 _ARRAYS = (np.ndarray, DeviceArray)
 _new: Any = object.__new__
 
@@ -120,10 +122,14 @@ class Op(OpDef):
 
     def checked_types(self, types: Sequence[Type], attrs: Mapping[str, Any]) -> list[Type]:
         try:
-            return self.result_types(types, attrs, ())
+            results = self.result_types(types, attrs, ())
         except (TypeError, ValueError, IndexError) as error:
             operands = f" (given {', '.join(map(str, types))})" if types else ""
             raise type(error)(f"{self.name}: {error}{operands}") from None
+        for type_ in results:
+            if type(type_) is TensorType and type(count := type_.numel) is int and count > _MOST_ELEMENTS:
+                raise MemoryError(f"{self.name}: cannot allocate a {type_}")
+        return results
 
     def bad_operands(self, operands: Sequence[Any]) -> Exception:
         for operand in operands:

@@ -67,7 +67,7 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
     known = {_key(node, node.inputs): node for node in first.nodes()}
     copies: dict[S.Node, S.Node] = {}
     for node in second.nodes():
-        if node.op is S.LOAD and node.detail.buffer in written:
+        if node.op == S.LOAD and node.detail.buffer in written:
             if node.detail.buffer not in passed or not node.detail.is_sequential(second.count):
                 return None
             copies[node] = passed[node.detail.buffer]
@@ -77,7 +77,7 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
     stores = (first.stores if keep_stores else []) + [
         store._replace(node=copies[store.node]) for store in second.stores
     ]
-    loads = [node.detail for node in known.values() if node.op is S.LOAD and node.detail.buffer.size != 1]
+    loads = [node.detail for node in known.values() if node.op == S.LOAD and node.detail.buffer.size != 1]
     streams = len(stores) + len({(access.buffer, access.pattern) for access in loads})
     if (
         len(known) > _MOST_NODES
@@ -121,12 +121,12 @@ def _merged_reordered(producer: S.Map, reader: S.Map) -> S.Map | None:
         return dataclasses.replace(step, stores=stores, checks=[copies[node] for node in step.checks])
 
     def in_readers_order(node: S.Node) -> Any:
-        if node.op is S.INDEX:
+        if node.op == S.INDEX:
             return node.detail[0], walk(node.detail[1])
-        return reordered(node.detail) if node.op is S.LOAD else node.detail
+        return reordered(node.detail) if node.op == S.LOAD else node.detail
 
     in_order = rebuilt(
-        reader, lambda node: store.access if node.op is S.LOAD and node.detail == access else node.detail
+        reader, lambda node: store.access if node.op == S.LOAD and node.detail == access else node.detail
     )
     return _merged(rebuilt(producer, in_readers_order), in_order, keep_stores=False)
 

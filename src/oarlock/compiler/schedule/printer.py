@@ -97,12 +97,12 @@ class _Printer:
     def expression(self, step: S.Map) -> Iterator[str]:
         names: dict[S.Node, str] = {}
         for node in step.nodes():
-            if node.op is S.LITERAL:
+            if node.op == S.LITERAL:
                 names[node] = str(np.frombuffer(node.detail, node.dtype.numpy)[0])
             elif node.inputs:
                 names[node] = f"t{len(names)}"
                 yield f"{names[node]} = {node.op}({', '.join(names[source] for source in node.inputs)})"
             else:
-                names[node] = self.item(node.detail) if node.op is S.LOAD else node.op
+                names[node] = self.item(node.detail) if node.op == S.LOAD else node.op
         for store in step.stores:
             yield f"{self.item(store.access)} {store.combine or ''}= {names[store.node]}"

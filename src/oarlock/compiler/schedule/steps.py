@@ -138,7 +138,7 @@ class Map(Step):
         return list(ordered)
 
     def loads(self) -> list[Access]:
-        return [node.detail for node in self.nodes() if node.op is LOAD]
+        return [node.detail for node in self.nodes() if node.op == LOAD]
 
     def reads(self) -> Iterator[Buffer]:
         for access in self.loads():
@@ -151,7 +151,7 @@ class Map(Step):
     def boundaries(self) -> set[Dim]:
         accesses = [*self.loads(), *[store.access for store in self.stores]]
         patterns = [part.pattern for access in accesses for part in access.with_indices()]
-        patterns += [node.detail[1] for node in self.nodes() if node.op is INDEX]
+        patterns += [node.detail[1] for node in self.nodes() if node.op == INDEX]
         return set().union(*map(boundaries, patterns))
 
     def loops(self) -> Shape:
@@ -172,7 +172,7 @@ class Map(Step):
         if len(self.stores) != 1 or self.checks or not self.is_plain(self.stores[0]):
             return None
         node = self.stores[0].node
-        return node.detail.buffer if node.op is LOAD and node.detail.is_sequential(self.count) else None
+        return node.detail.buffer if node.op == LOAD and node.detail.is_sequential(self.count) else None
 
 
 class Axis(NamedTuple):

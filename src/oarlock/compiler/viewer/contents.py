@@ -209,6 +209,6 @@ def _makeup(step: S.Step) -> tuple[str, Sequence[Any], list[str]]:
         return "contraction", extents[extents[0] == 1 :], ["contraction", *fused]
     if isinstance(step, S.Map):
         kind = "reduction" if any(store.is_reduction for store in step.stores) else "map"
-        is_fill = all(node.op is S.LITERAL for node in step.nodes()) and summary(step) == "copy"
+        is_fill = all(node.op == S.LITERAL for node in step.nodes()) and summary(step) == "copy"
         return kind, step.loops(), ["fill"] if is_fill else summary(step).split("+")
     return "other", (), [summary(step)]

@@ -85,9 +85,9 @@ class Arguments(list[Any]):
         terms = []
         for node in numbers:
             detail = node.detail
-            if node.op is S.LOAD:
+            if node.op == S.LOAD:
                 detail = self.place(detail)
-            elif node.op is S.INDEX:
+            elif node.op == S.INDEX:
                 detail = Place(self.add(detail[0]), detail[1])
             elif node in step.checks:
                 detail = self.add(detail)

@@ -11,12 +11,13 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from oarlock.compiler import progress
-from oarlock.compiler.backends.cpu import object_cache
 from oarlock.compiler.backends.cpu.emitter import Module
 from oarlock.compiler.backends.cpu.target import Target, host_target
+from oarlock.compiler.cache import store
 
 _RECENT_KERNELS = 512
 """Kept although unused, since the next program is likely to want some of them."""
@@ -73,11 +74,16 @@ def kernel_module(description: Any, name: str, target: Target) -> Module:
     return module
 
 
+def key_of(description: Any) -> str:
+    generators = "compiler/backends/cpu/*.py", "compiler/schedule/*.py"
+    return store.key_of(store.version_of(generators, llvmlite.__version__), host_target(), description)
+
+
 def cached_object(key: str, build: Callable[[], Module]) -> bytes:
-    code = object_cache.load(key)
+    code = store.load(key)
     if code is None:
         code = object_code(build(), host_target())
-        object_cache.store(key, code)
+        store.save(key, code)
     return code
 
 
@@ -97,7 +103,7 @@ def load_kernels(descriptions: Iterable[Any], title: str) -> dict[Any, Code]:
     target = host_target()
     with lock:
         found = {description: _loaded.get(description) for description in descriptions}
-        missing = {f"k{object_cache.key_of(target, d)}": d for d, code in found.items() if code is None}
+        missing = {f"k{key_of(d)}": d for d, code in found.items() if code is None}
         objects = [
             cached_object(name[1:], functools.partial(kernel_module, description, name, target))
             for name, description in progress.slow(missing.items(), f"compiling {title}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.backends.cpu import linker, object_cache, sequences
+from oarlock.compiler.backends.cpu import linker, sequences
 from oarlock.compiler.backends.cpu.abi import Register
 from oarlock.compiler.backends.cpu.emitter import Module
 from oarlock.compiler.backends.cpu.routines import ROUTINES, add_routines
@@ -34,7 +34,7 @@ def runtime_module(target: Target) -> Module:
 def routines() -> dict[str, linker.Code]:
     target = host_target()
     with linker.lock:
-        code = linker.cached_object(object_cache.key_of(target, "runtime"), lambda: runtime_module(target))
+        code = linker.cached_object(linker.key_of("runtime"), lambda: runtime_module(target))
         return linker.immortal(linker.link([code], [*ROUTINES, "run_program", "worker"]))  # type: ignore[no-any-return]
 
 

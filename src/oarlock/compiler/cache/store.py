@@ -1,6 +1,6 @@
-"""Object code on disk, so that a kernel is compiled once for each machine and version.
+"""A bounded folder of checksummed entries, which many processes may share.
 
-The cache only ever saves time: whatever goes wrong with it, the code is compiled afresh.
+The cache only ever saves time: whatever goes wrong with it, the work is done afresh.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ import os
 import tempfile
 from pathlib import Path
 
-import llvmlite
 import platformdirs
+
+from oarlock.ir.location import PACKAGE_FOLDER
 
 MOST_BYTES = 256 << 20
 _WRITES_BETWEEN_TRIMS = 512
@@ -21,48 +22,47 @@ _DIGEST_BYTES = 16
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("OARLOCK_CACHE_DIR") or platformdirs.user_cache_dir("oarlock")) / "kernels"
+    return Path(os.environ.get("OARLOCK_CACHE_DIR") or platformdirs.user_cache_dir("oarlock")) / "compiled"
 
 
 @functools.cache
-def _generator_version() -> bytes:
-    """Changes with the code that generates kernels, so that no release or edit meets a stale one."""
-    here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *(here.parents[1] / "schedule").glob("*.py")])
-    return _digest(llvmlite.__version__.encode() + b"".join(path.read_bytes() for path in sources))
+def version_of(sources: tuple[str, ...], library_version: str) -> bytes:
+    """Changes with the package's files that match these patterns, so that no release or edit meets a stale entry."""
+    paths = sorted(path for pattern in sources for path in Path(PACKAGE_FOLDER).glob(pattern))
+    return digest(library_version.encode() + b"".join(path.read_bytes() for path in paths))
 
 
-def _digest(data: bytes) -> bytes:
+def digest(data: bytes) -> bytes:
     return hashlib.blake2b(data, digest_size=_DIGEST_BYTES).digest()
 
 
 def key_of(*parts: object) -> str:
-    return _digest(_generator_version() + repr(parts).encode()).hex()
+    return digest(repr(parts).encode()).hex()
 
 
 def load(key: str) -> bytes | None:
-    path = cache_folder() / f"{key}.o"
+    path = cache_folder() / key
     try:
         content = path.read_bytes()
     except OSError:
         return None
-    code = content[_DIGEST_BYTES:]
-    if content[:_DIGEST_BYTES] != _digest(key.encode() + code):
+    data = content[_DIGEST_BYTES:]
+    if content[:_DIGEST_BYTES] != digest(key.encode() + data):
         return None
     with contextlib.suppress(OSError):
         path.touch()  # trimming drops the least recently used
-    return code
+    return data
 
 
-def store(key: str, code: bytes) -> None:
+def save(key: str, data: bytes) -> None:
     folder = cache_folder()
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(".partial", dir=folder)
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(_digest(key.encode() + code) + code)
-            os.replace(name, folder / f"{key}.o")
+                file.write(digest(key.encode() + data) + data)
+            os.replace(name, folder / key)
         finally:
             Path(name).unlink(missing_ok=True)
         # The key is as good as random, so short processes too take their turn at trimming.

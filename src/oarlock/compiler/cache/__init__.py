@@ -1,0 +1,1 @@
+"""What compiling has produced, kept on disk for later processes."""
