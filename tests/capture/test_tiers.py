@@ -248,3 +248,19 @@ def test_ctrl_c_stops_an_endless_native_loop(tmp_path):
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
     assert done.returncode == -signal.SIGINT and "KeyboardInterrupt" in done.stderr
+
+
+def test_the_log_switches_print_breaks_and_converted_code(capsys):
+    def peeks(x):
+        return x + (x * 2).numpy().sum()
+
+    jit.set_verbosity(1)
+    jit.set_code_level(also_to_stdout=True)
+    try:
+        jit.to_static(peeks)(paddle.ones([2]))
+    finally:
+        jit.set_verbosity(0)
+        jit.set_code_level(0)
+    out, err = capsys.readouterr()
+    assert "def peeks(x)" in out and "def peeks(x)" in err
+    assert "graph break at test_tiers.py" in err and "graph break" not in out

@@ -3,7 +3,7 @@
 from oarlock.compiler.capture.report import Stats
 from oarlock.core.errors import CaptureError
 from oarlock.jit.loading import TranslatedLayer, load
-from oarlock.jit.report import explain, stats
+from oarlock.jit.report import explain, set_code_level, set_verbosity, stats
 from oarlock.jit.saving import save
 from oarlock.jit.static_function import StaticFunction, enable_to_static, ignore_module, not_to_static, to_static
 from oarlock.jit.viewing import visualize
@@ -20,6 +20,8 @@ __all__ = [
     "load",
     "not_to_static",
     "save",
+    "set_code_level",
+    "set_verbosity",
     "stats",
     "to_static",
     "visualize",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from oarlock.compiler.capture.report import Stats
+from oarlock.compiler.capture.report import Log, Stats, code_log, event_log
 from oarlock.jit.static_function import static_function_of
 
 
@@ -17,3 +17,19 @@ def stats(converted: Any) -> Stats:
 def explain(converted: Any) -> str:
     """Each graph break, retrace and recompilation, with the line, the reason and a way out."""
     return str(static_function_of(converted)._converted.report)
+
+
+def _switch(log: Log, level: int | None, also_to_stdout: bool) -> None:
+    if not isinstance(level, int | None):
+        raise TypeError(f"level must be an int, not {type(level).__name__}")
+    log.is_on, log.also_to_stdout = (level or 0) > 0, bool(also_to_stdout)
+
+
+def set_verbosity(level: int | None = 0, also_to_stdout: bool = False) -> None:
+    """At any level above 0, print each graph break, retrace and recompilation to stderr as it happens."""
+    _switch(event_log, level, also_to_stdout)
+
+
+def set_code_level(level: int | None = 100, also_to_stdout: bool = False) -> None:
+    """At any level above 0, print each function to stderr when it is converted. Conversion has only one stage."""
+    _switch(code_log, level, also_to_stdout)

@@ -99,13 +99,11 @@ class StaticFunction:
     @property
     def code(self) -> str:
         """The function's source after conversion."""
-        import ast
-
         function = getattr(self.dygraph_function, "__func__", self.dygraph_function)
         conversion = conversion_of(function) if isinstance(function, types.FunctionType) else None
         if conversion is None:
             raise RuntimeError(f"{self._converted.report.name} has no source to convert")
-        return ast.unparse(conversion.tree).replace("__converted__", function.__name__, 1)
+        return conversion.text()
 
     def get_concrete_program(self, *args: Any, **kwargs: Any) -> tuple[Any, None]:
         """The program for these tensors or `InputSpec`s, first in a pair as in Paddle."""

@@ -11,6 +11,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from oarlock.compiler.capture.expressions import BLOCK_MARK, INTERPRETER
+from oarlock.compiler.capture.report import code_log
 from oarlock.compiler.capture.source import Source, find_source, nested_code
 from oarlock.compiler.capture.statements import SITES, Site, Statements
 from oarlock.compiler.capture.variables import read_names
@@ -24,6 +25,9 @@ class Conversion(NamedTuple):
     global_names: list[str]
     tree: ast.FunctionDef
     writes_in_place: bool
+
+    def text(self) -> str:
+        return ast.unparse(self.tree).replace("__converted__", self.code.co_name, 1)
 
     def bound_to(self, function: FunctionType, interpreter: Any) -> FunctionType:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
@@ -71,6 +75,8 @@ def conversion_of(function: FunctionType) -> Conversion | None:
         source = find_source(code, function.__globals__, is_verified=code in _made_here)
         is_convertible = source is not None and not any(map(_sees_its_frame, ast.walk(source.node)))
         _conversions[code] = _convert(code, source) if source and is_convertible else None
+        if code_log.is_on and _conversions[code]:
+            code_log.write(_conversions[code].text())
     return _conversions[code]  # type: ignore[no-any-return]
 
 

@@ -49,6 +49,21 @@ class Stats:
         return [field.name for field in dataclasses.fields(self)]
 
 
+@dataclasses.dataclass
+class Log:
+    """Something that the user may ask to be told as it happens."""
+
+    is_on: bool = False
+    also_to_stdout: bool = False
+
+    def write(self, text: str) -> None:
+        for stream in [sys.stderr, *[sys.stdout] * self.also_to_stdout]:
+            print(text, file=stream)
+
+
+event_log, code_log = Log(), Log()
+
+
 class Report:
     def __init__(self, name: str) -> None:
         self.name, self.stats = name, Stats()
@@ -57,6 +72,8 @@ class Report:
     def note(self, kind: EventKind, reason: str, location: Location | None, hint: str | None = None) -> None:
         self.stats.breaks += kind is EventKind.BREAK
         event = Event(kind, reason, location, hint)
+        if event_log.is_on:
+            event_log.write(f"{self.name}: {kind.value}{f' at {location}' if location else ''}: {reason}")
         if event in self.events or len(self.events) < _MOST_EVENTS:
             self.events[event] += 1
 
