@@ -13,8 +13,10 @@ from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
 from oarlock.core.autodiff.walk import pull_back
 from oarlock.core.dispatch import Kind
 from oarlock.core.evaluate import evaluate
+from oarlock.core.known_values import adds_rows_to_zeros
 from oarlock.core.mutation import is_sole_owner, store
 from oarlock.core.recording import trace
+from oarlock.core.row_gradient import RowGradient, stays_as_rows
 from oarlock.core.settings import settings
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
@@ -200,11 +202,30 @@ class GraphNode(Node):
             derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
             operands = [*self._operands(), *pack(grads)]
             return _existing(derived(operands if state.grad_enabled else [wrap(t._current()) for t in operands]), kinds)
-        if False in given:
-            block, kinds = graph._memo((self.tracked, given), lambda: with_absent_seeds(self.halves, given))
-        executable = graph._compiled((self.tracked, given), block, {}, "backward")
-        arrays = executable(self.saved + [grad._current() for grad in grads if grad is not None])
-        return _existing([wrap(array) for array in arrays], kinds)
+        key = self.tracked, given
+        block, kinds, tables = graph._memo((key, settings.version), lambda: self._final_backward(given))
+        arrays = graph._compiled(key, block, {}, "backward")(
+            self.saved + [grad._current() for grad in grads if grad is not None]
+        )
+        first_index = len(arrays) - len(tables)
+        results = [wrap(array) for array in arrays[:first_index]]
+        for (position, table), index in zip(tables, arrays[first_index:]):
+            results[position] = RowGradient(table, index, arrays[position])
+        return _existing(results, kinds)
+
+    def _final_backward(self, given: tuple[bool, ...]) -> tuple[Block, list[Presence], list[tuple[int, TensorType]]]:
+        """The block, its gradients, and the results that are only a table's rows. Their indices come last."""
+        halves = self.halves
+        block, kinds = with_absent_seeds(halves, given) if False in given else (halves.backward, halves.gradients)
+        results, tables = list(block.results), []
+        for position, value in enumerate(block.results):
+            if value.op is not None and adds_rows_to_zeros(value.op):
+                _, index, rows = value.op.operands
+                if stays_as_rows(value.type, index.type.shape[0]):
+                    results[position] = rows
+                    results.append(index)
+                    tables.append((position, value.type))
+        return pruned(block, results) if tables else block, kinds, tables
 
     def exposed(self, output: int) -> Edge:
         if self.is_unfolded:

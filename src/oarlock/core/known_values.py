@@ -15,7 +15,7 @@ from oarlock.core.recording import Recording
 from oarlock.core.state import local
 from oarlock.core.symbolic import outward
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Size, TensorType, Value
+from oarlock.ir import Operation, Size, TensorType, Value
 from oarlock.ir.sizes import symbols_of
 
 _MOST_ELEMENTS = 64
@@ -70,3 +70,18 @@ def known_array(recording: Recording, tensor: Tensor) -> Array | None:
     if not symbols_of(tuple(contents.flat)) <= recording.hints.keys():
         return None
     return np.array([int(outward(size)) for size in contents.flat], tensor.dtype.numpy).reshape(contents.shape)
+
+
+def splat_of(value: Value) -> Any:
+    """The number in every element of a value, if that is known. Otherwise None."""
+    op = value.op
+    while op is not None and op.definition.kind is Kind.VIEW:
+        op = op.operands[0].op
+    return op.attrs["value"].item() if op and op.definition is P.constant and op.attrs["value"].size == 1 else None
+
+
+def adds_rows_to_zeros(op: Operation | None) -> bool:
+    """Whether an operation is what the gradient of a table comes from."""
+    if op is None or op.definition is not P.scatter:
+        return False
+    return op.attrs["accumulate"] and not op.attrs["axis"] and splat_of(op.operands[0]) == 0  # type: ignore[no-any-return]

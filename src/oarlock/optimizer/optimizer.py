@@ -340,6 +340,7 @@ class Optimizer:
         slots = [self._slots.cell_of(param, slot) for slot in self._slots_for(param, options)]
         return Member(
             cells=[param, *masters, *slots],
+            shape=param._type.shape,
             has_master=bool(masters),
             may_be_absent=grad._present is not None,
             rate_scale=self._rate_scale(param),

@@ -9,8 +9,9 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import astype
 from oarlock.core.graph import FusedUpdate
+from oarlock.core.row_gradient import RowGradient, spread_rows
 from oarlock.core.tensor import Tensor
-from oarlock.ir import DType, dtypes
+from oarlock.ir import DType, Shape, TensorType, dtypes
 from oarlock.nn.clip import ClipGradBase
 
 
@@ -24,6 +25,7 @@ class Member(NamedTuple):
 
     cells: list[Tensor]
     """The parameter, its master weight if it has one, then its slots."""
+    shape: Shape
     has_master: bool
     may_be_absent: bool
     """Whether its gradient carries a presence bit."""
@@ -49,11 +51,21 @@ class Update:
 
     def __call__(self, rate: Tensor, grads: Sequence[Tensor]) -> None:
         presence: list[Any] = [grads[number]._present for number in self.gated]
-        self._fused(self.cells, [rate, *grads, *self.tensor_options, *presence])
+        as_rows = tuple([number for number, grad in enumerate(grads) if type(grad) is RowGradient])
+        parts: list[Tensor] = [*grads]
+        for number in reversed(as_rows):
+            parts[number : number + 1] = grads[number]._padded()
+        self._fused(self.cells, [rate, *parts, *self.tensor_options, *presence], as_rows=as_rows)
 
-    def optimizer_step(self, cells: Sequence[Tensor], others: Sequence[Tensor]) -> list[Tensor]:
+    def optimizer_step(self, cells: Sequence[Tensor], others: Sequence[Tensor], as_rows: Sequence[int]) -> list[Tensor]:
         operands, olds = iter(others), iter(cells)
-        rate, grads = next(operands), _take(operands, len(self.members))
+        rate, grads = next(operands), []
+        for number, member in enumerate(self.members):
+            grad = next(operands)
+            if number in as_rows:
+                rows = next(operands)
+                grad = spread_rows(TensorType(rows.dtype, member.shape), grad, rows)
+            grads.append(grad)
         stand_ins = {id(option): next(operands) for option in self.tensor_options}
         for clip, covered in self.clips:
             for number, clipped in zip(covered, clip._clipped([grads[number] for number in covered])):

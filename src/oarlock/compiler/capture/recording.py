@@ -24,6 +24,7 @@ from oarlock.core.devices import on_host
 from oarlock.core.dispatch import Op
 from oarlock.core.errors import GraphBreak, Restart
 from oarlock.core.recording import Frame, Recording, restore
+from oarlock.core.row_gradient import make_plain
 from oarlock.core.state import grad_mode, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Location, Operation, Size, TensorType, Type, Value, sizes
@@ -178,7 +179,11 @@ class Capture(Recording):
 
     def gradient_is_read(self, tensor: Tensor) -> None:
         if type(tensor._value) is not Value or id(tensor) in self.frames[0].undo:
-            self.guards.watch_attribute(tensor, "_grad", tensor._grad)
+            guards = self.guards
+            if isinstance(tensor._grad, Tensor) and not guards.was_read(tensor, "_grad"):
+                make_plain(tensor._grad)
+                guards.define("t", f"{guards.constant(make_plain)}({guards.variable(tensor)}._grad)", "a gradient")
+            guards.watch_attribute(tensor, "_grad", tensor._grad)
 
     def walks(self, node: Node) -> None:
         self.walked = True

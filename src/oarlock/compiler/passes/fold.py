@@ -20,14 +20,6 @@ fold_constants = RuleSet()
 merge_duplicates = RuleSet()
 
 
-def splat_of(value: Value) -> Any:
-    """The number in every element of a value, if that is known. Otherwise None."""
-    op = value.op
-    while op is not None and op.definition.kind is Kind.VIEW:
-        op = op.operands[0].op
-    return op.attrs["value"].item() if op and op.definition is P.constant and op.attrs["value"].size == 1 else None
-
-
 @fold_constants.rewrite()
 def fold_constant(op: Operation, rewriter: Rewriter) -> Value | None:
     definition = op.definition

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from oarlock.compiler.passes.fold import splat_of
 from oarlock.core import primitives as P
+from oarlock.core.known_values import adds_rows_to_zeros
 from oarlock.core.primitives.rules import replaced
+from oarlock.core.row_gradient import is_mostly_zero
 from oarlock.ir import Operation, Rewriter, RuleSet, Shape, Value, sizes
-
-_SPARSE_FROM = 4
-"""How many times more rows a table must have than are looked up, for its gradient to count as sparse."""
-_NARROWEST_ROW = 16
 
 restructure = RuleSet()
 
@@ -20,10 +17,8 @@ restructure = RuleSet()
 def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
     """An embedding's gradient is mostly zeros. Looking its rows up in a small table spares its reader a large one."""
     base, index, updates = op.operands
-    if splat_of(base) != 0 or not op.attrs["accumulate"] or op.attrs["axis"] or sizes.symbols_of(updates.type):
-        return None
     rows, count = base.type.shape[0], index.type.shape[0]
-    if not isinstance(rows, int) or not 0 < count * _SPARSE_FROM <= rows or updates.type.numel < count * _NARROWEST_ROW:
+    if not (adds_rows_to_zeros(op) and is_mostly_zero(base.type, count)):
         return None
 
     def filled(number: int, like: Value, shape: Shape) -> Value:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from oarlock.compiler.passes.fold import fold_constant, merge_duplicate, splat_of
+from oarlock.compiler.passes.fold import fold_constant, merge_duplicate
 from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
+from oarlock.core.known_values import splat_of
 from oarlock.ir import Operation, Rewriter, RuleSet, SequenceType, Value, dtypes
 
 simplify = RuleSet()

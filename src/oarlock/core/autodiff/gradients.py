@@ -11,6 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Carried, Edge, Leaf, reachable
 from oarlock.core.autodiff.walk import add_gradients, walk, with_presence
 from oarlock.core.errors import CaptureError, GraphBreak
+from oarlock.core.row_gradient import RowGradient, make_plain
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import local
 from oarlock.core.tensor import CLEARED, Tensor
@@ -156,6 +157,8 @@ def _accumulate(tensor: Tensor, grad: Tensor) -> None:
         assert total is not None
         old._hold(total._value, total._edge)
         old._present = total._present
+    elif type(grad) is RowGradient:
+        set_gradient(tensor, grad._again())
     else:
         fresh = _own_cell(grad, local.state.grad_enabled)
         set_gradient(tensor, with_presence(fresh, None) if old is CLEARED else fresh)
@@ -175,6 +178,7 @@ def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
 def _read_grad(tensor: Tensor) -> Tensor | None:
     grad = settled(gradient_of(tensor))
     set_gradient(tensor, grad)
+    make_plain(grad)
     return grad
 
 

@@ -13,6 +13,7 @@ from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.layout import check_slice, python_slices
 from oarlock.core.primitives.rules import replaced, shared_dtype
+from oarlock.core.row_gradient import gradient_of_table
 from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, Shape, TensorType, dtypes
@@ -123,11 +124,13 @@ def _gather_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
     return x.with_shape(replaced(x.shape, axis, index.shape[0]))
 
 
-@primitive(
-    Kind.MOVEMENT,
-    _gather_type,
-    {"x": lambda grad, x_type, index, axis: scatter(P.zeros_of(x_type), index, grad, axis=axis, accumulate=True)},
-)
+def _gather_vjp(grad: Tensor, x_type: TensorType, index: Tensor, axis: int) -> Any:
+    if axis == 0:
+        return gradient_of_table(x_type, index, grad)
+    return scatter(P.zeros_of(x_type), index, grad, axis=axis, accumulate=True)
+
+
+@primitive(Kind.MOVEMENT, _gather_type, {"x": _gather_vjp})
 def gather(x: Array, index: Array, *, axis: int) -> Array:
     """The slices of `x` at `index` along `axis`. Indices come from `checked_index`, so this cannot fail."""
     if not x.shape[axis]:

@@ -10,11 +10,11 @@ import numpy as np
 from jax import lax
 
 from oarlock.compiler.backends.xla.lowerings import LOWERINGS, padded
-from oarlock.compiler.passes.fold import splat_of
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
 from oarlock.core.dispatch import Kind
+from oarlock.core.known_values import splat_of
 from oarlock.core.primitives.creation import size_holds
 from oarlock.ir import Block, Operation, TensorType, Value
 from oarlock.ir.location import located
