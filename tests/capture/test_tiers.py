@@ -264,3 +264,16 @@ def test_the_log_switches_print_breaks_and_converted_code(capsys):
     out, err = capsys.readouterr()
     assert "def peeks(x)" in out and "def peeks(x)" in err
     assert "graph break at test_tiers.py" in err and "graph break" not in out
+
+
+def test_a_tensor_listed_in_a_loop_over_a_varying_size_may_be_written_later():
+    def function(x):
+        v, items = x.sum(0), [x.sum(0)]
+        for _ in x:
+            items.append(v)
+        v.scale_(0.5)
+        return paddle.stack(items).sum(0)
+
+    converted = jit.to_static(function)
+    for rows in (2, 3, 4, 5):
+        assert converted(paddle.ones([rows, 1])).item() == rows + rows * rows / 2

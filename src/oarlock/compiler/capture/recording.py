@@ -243,11 +243,16 @@ class Capture(Recording):
 
     def attempt(self, region: Callable[[], None]) -> bool:
         site = self.where()
-        if self.is_speculative and site in self.owner.forced_breaks and not self.trusts_sizes:
+        may_be_written = site in self.owner.forced_breaks or (
+            not self.is_speculative and not self.can_restart and self._fears_ambiguous_writes()
+        )
+        if may_be_written and (self.is_speculative or self.is_trying) and not self.trusts_sizes:
             raise GraphBreak(*_MAY_BE_WRITTEN)
         if not self.may_break or self.is_speculative or self.is_trying or self.trusts_sizes:
+            if self.is_trying and not self.is_speculative:
+                self._last_region = site
             return super().attempt(lambda: self._with_attributes(region))
-        if site in self.owner.forced_breaks or (not self.can_restart and self._fears_ambiguous_writes()):
+        if may_be_written:
             cause = GraphBreak(*_MAY_BE_WRITTEN)
         elif self._failures.get(site, 0) >= _FAILURES_BEFORE_GIVING_UP:
             cause = GraphBreak("Python decides this tensor condition, as it had to before")
