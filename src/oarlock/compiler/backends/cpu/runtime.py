@@ -13,7 +13,7 @@ from oarlock.compiler.backends.cpu import linker, sequences
 from oarlock.compiler.backends.cpu.abi import Register
 from oarlock.compiler.backends.cpu.emitter import Module
 from oarlock.compiler.backends.cpu.routines import ROUTINES, add_routines
-from oarlock.compiler.backends.cpu.target import Target, host_target, thread_count
+from oarlock.compiler.backends.cpu.target import Target, host_target, thread_count, usable_cores
 from oarlock.compiler.backends.cpu.thread_pool import CACHE_LINE_WORDS, Pool, add_thread_pool
 
 _WORKER_STACK_BYTES = 4 << 20
@@ -70,7 +70,7 @@ def pool_address() -> int:
 def _new_pool(threads: int) -> int:
     words = linker.immortal(aligned_bytes(8 * (Pool.RUNS + threads * CACHE_LINE_WORDS), 128).view(np.int64))
     words[:] = 0
-    words[Pool.THREADS] = threads
+    words[Pool.THREADS], words[Pool.IS_CROWDED] = threads, threads > usable_cores()
     address: int = words.ctypes.data
     _libc.pthread_mutex_init(ctypes.c_void_p(address + 8 * Pool.MUTEX), None)
     _libc.pthread_cond_init(ctypes.c_void_p(address + 8 * Pool.CONDITION), None)

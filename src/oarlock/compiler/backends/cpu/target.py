@@ -56,13 +56,15 @@ def host_target() -> Target:
     return NAMED_TARGETS[name]._replace(triple=triple)
 
 
-def thread_count() -> int:
-    """The cores that this process may use, by its affinity, its container's quota and `OMP_NUM_THREADS`."""
+def usable_cores() -> int:
+    """By the process's affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    if wanted.isdigit() and int(wanted) > 0:
-        return int(wanted)
     return max(1, min(cores, _quota() or cores))
+
+
+def thread_count() -> int:
+    wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return int(wanted) if wanted.isdigit() and int(wanted) > 0 else usable_cores()
 
 
 def _quota(root: Path = Path("/sys/fs/cgroup")) -> int | None:

@@ -21,6 +21,8 @@ class Pool(enum.IntEnum):
     """The words of the pool's state. Those that threads contend for have a cache line each."""
 
     THREADS = 0
+    IS_CROWDED = 1
+    """The threads outnumber the cores. Only then do they yield, as another process would keep the core for long."""
     IS_TAKEN = 1 * CACHE_LINE_WORDS
     EPOCH = 2 * CACHE_LINE_WORDS
     """Changes with each job."""
@@ -53,10 +55,11 @@ def _exchange(f: Function, address: Int, old: Int, new: Int) -> Val:
     return f.emit(I1, f"extractvalue {{i64, i1}} {outcome.name}, 1")
 
 
-def _relax(f: Function, spins: Val, is_x86: bool) -> None:
+def _relax(f: Function, pool: Val, spins: Val, is_x86: bool) -> None:
     if is_x86:
         f.call(None, "llvm.x86.sse2.pause")
-    with f.when((spins % _SPINS_BETWEEN_YIELDS).equals(_SPINS_BETWEEN_YIELDS - 1)):
+    is_due = (spins % _SPINS_BETWEEN_YIELDS).equals(_SPINS_BETWEEN_YIELDS - 1)
+    with f.when(is_due & f.word(pool, Pool.IS_CROWDED).differs(0)):
         f.call(I32, "sched_yield")
 
 
@@ -97,7 +100,7 @@ def _worker(f: Function, is_x86: bool) -> None:
         f.call(I64, "work", pool, own)
         with f.repeat() as stop_if:
             stop_if(_load(f, epoch).differs(seen))
-            _relax(f, spins.value, is_x86)
+            _relax(f, pool, spins.value, is_x86)
             spins.value += 1
             with f.when(spins.value > _SPINS):
                 f.call(I32, "pthread_mutex_lock", mutex)
@@ -137,6 +140,6 @@ def _run_chunks(f: Function, is_x86: bool) -> None:
     spins = f.variable(0)
     with f.repeat() as stop_if:
         stop_if(_load(f, pool + 8 * Pool.UNFINISHED).equals(0))
-        _relax(f, spins.value, is_x86)
+        _relax(f, pool, spins.value, is_x86)
         spins.value += 1
     _store(f, pool + 8 * Pool.IS_TAKEN, 0)
