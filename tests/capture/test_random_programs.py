@@ -20,7 +20,7 @@ from support.random_programs import ProgramWriter, source_of
 
 import oarlock as paddle
 from oarlock.core.autodiff.walk import CHANGED_IN_PLACE
-from oarlock.core.errors import CaptureError
+from oarlock.core.errors import CaptureError, GraphBreak
 
 FIRST_SEED = int(os.environ.get("OARLOCK_TEST_FIRST_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("OARLOCK_TEST_PROGRAMS", 25)))
@@ -137,7 +137,7 @@ def main():
     for done, seed in enumerate(SEEDS, 1):
         try:
             tally.update(check(seed))
-        except Exception as error:
+        except (Exception, GraphBreak) as error:
             tally["differed"] += 1
             print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
         if done % 250 == 0 or done == len(SEEDS):

@@ -305,6 +305,10 @@ class Recording:
         finally:
             self.is_trying = before
 
+    def optional_region(self) -> contextlib.AbstractContextManager[None]:
+        """`without_breaks`, around a loop of the user's that Python could also unroll."""
+        return self.without_breaks()
+
     def made(self, tensor: Tensor) -> None:
         """A new cell holds a recorded value."""
 

@@ -213,7 +213,7 @@ class ControlFlow:
             # The first trip stays outside the region, which gives its variables their types.
             if may_record and position and indexed.takes_any_number and (is_placeholder(length) or is_long):
                 try:
-                    with self.recording.without_breaks():
+                    with self.recording.optional_region():
                         self._counted_loop(indexed, position, body, site)
                     return
                 except GraphBreak:

@@ -241,18 +241,26 @@ class Capture(Recording):
 
     # Breaks
 
+    def _may_be_written(self, site: Location | None) -> bool:
+        """Whether a region here could leave aliases that a later write would have to tell apart."""
+        is_too_late = not self.is_speculative and not self.can_restart and self._fears_ambiguous_writes()
+        return not self.trusts_sizes and (is_too_late or site in self.owner.forced_breaks)
+
+    def optional_region(self) -> contextlib.AbstractContextManager[None]:
+        site = self.where()
+        if self._may_be_written(site):
+            raise GraphBreak(*_MAY_BE_WRITTEN)
+        if not self.is_speculative:
+            self._last_region = site
+        return super().optional_region()
+
     def attempt(self, region: Callable[[], None]) -> bool:
         site = self.where()
-        may_be_written = site in self.owner.forced_breaks or (
-            not self.is_speculative and not self.can_restart and self._fears_ambiguous_writes()
-        )
-        if may_be_written and (self.is_speculative or self.is_trying) and not self.trusts_sizes:
+        if self.is_speculative and self._may_be_written(site):
             raise GraphBreak(*_MAY_BE_WRITTEN)
         if not self.may_break or self.is_speculative or self.is_trying or self.trusts_sizes:
-            if self.is_trying and not self.is_speculative:
-                self._last_region = site
             return super().attempt(lambda: self._with_attributes(region))
-        if may_be_written:
+        if self._may_be_written(site):
             cause = GraphBreak(*_MAY_BE_WRITTEN)
         elif self._failures.get(site, 0) >= _FAILURES_BEFORE_GIVING_UP:
             cause = GraphBreak("Python decides this tensor condition, as it had to before")

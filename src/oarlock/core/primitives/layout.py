@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -16,6 +17,8 @@ from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, Shape, TensorType, sizes
 
+_LARGEST_DENSE_FILL = 1 << 10
+"""Compiled code takes dense arrays, so a small fill is written out once rather than for each call."""
 _COPY_SLICES_BELOW = 1 / 4
 """A small slice is copied, so that it does not keep the whole from being updated in place."""
 
@@ -95,6 +98,8 @@ def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
     """Adds leading axes and repeats along axes of literal size 1. `broadcast_to` also handles symbols."""
     if x.size == 1 and x.dtype != object:  # several times faster than NumPy's own
+        if (count := math.prod(shape)) <= _LARGEST_DENSE_FILL:
+            return np.ndarray(shape, x.dtype, x.tobytes() * count)
         return np.ndarray(shape, x.dtype, memoryview(x.tobytes()), 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
