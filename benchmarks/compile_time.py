@@ -31,9 +31,10 @@ def first_call(ops):
     return seconds_of(lambda: chain(x))
 
 
-def first_and_steady_step(name):
+def first_and_steady_step(name, touched_bytes):
     workload, adapter = race_workload(name)
     engine = adapter.build(name, workload, "step")
+    np.ones(touched_bytes, np.uint8)  # a virtual machine is slow to get memory that it has not used of late
     return seconds_of(lambda: engine.step(0)), median_seconds(lambda: engine.step(0), 0)
 
 
@@ -50,8 +51,8 @@ def main():
             print(f"| {ops:,} | {seconds:.2f} | {seconds * 1e3 / ops:.2f} |", flush=True)
         print(f"\n| {options.workload} | First step, s | Steady step, s | Ratio |\n|---|--:|--:|--:|")
         os.environ["OARLOCK_CACHE_DIR"] = tempfile.mkdtemp(dir=folder)
-        for cache in ("Cold cache", "Warm cache"):
-            first, steady = in_new_process(first_and_steady_step, options.workload)
+        for cache, touched_bytes in (("Cold cache", 0), ("Warm cache", 0), ("Warm cache and memory", 1 << 30)):
+            first, steady = in_new_process(first_and_steady_step, options.workload, touched_bytes)
             print(f"| {cache} | {first:.2f} | {steady:.3g} | {first / steady:.1f}x |", flush=True)
 
 
