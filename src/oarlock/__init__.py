@@ -105,9 +105,10 @@ e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 _SUBPACKAGES = (
     "amp", "autograd", "callbacks", "distributed", "distribution", "extend", "fft", "framework", "hapi", "incubate",
     "inference", "io", "jit", "linalg", "metric", "nn", "onnx", "optimizer", "pir", "pir_utils", "profiler",
-    "regularizer", "signal", "sparse", "static", "utils", "vision",
+    "reader", "regularizer", "signal", "sparse", "static", "utils", "vision",
 )  # fmt: skip
 _NAMES_BY_MODULE = {
+    "amp": ("get_autocast_dtype", "is_autocast_enabled"),
     "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
     "distributed": ("DataParallel",),
     "framework": ("LazyGuard", "ParamAttr", "create_parameter", "in_dynamic_mode"),

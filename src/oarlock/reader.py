@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import random
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
-__all__ = ["batch"]
+__all__ = ["batch", "shuffle"]
+
+Reader: TypeAlias = Callable[[], Iterable[Any]]
 
 
-def batch(
-    reader: Callable[[], Iterable[Any]], batch_size: int, drop_last: bool = False
-) -> Callable[[], Iterator[list[Any]]]:
+def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
     """A reader of lists of `batch_size` samples. The last may be shorter, unless `drop_last`."""
     if batch_size < 1:
         raise ValueError(f"batch_size must be positive, not {batch_size}")
@@ -23,3 +24,15 @@ def batch(
                 yield group
 
     return batches
+
+
+def shuffle(reader: Reader, buf_size: int) -> Reader:
+    """A reader that shuffles each run of `buf_size` samples, by Python's `random`."""
+    groups = batch(reader, buf_size)
+
+    def shuffled() -> Iterator[Any]:
+        for group in groups():
+            random.shuffle(group)
+            yield from group
+
+    return shuffled

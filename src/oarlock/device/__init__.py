@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.compiler.backends.xla import discovery
 from oarlock.core.settings import settings
 from oarlock.device import cuda
+from oarlock.device.cuda import device_count, is_available
 from oarlock.device.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, CustomPlace, Place, XPUPlace, as_place, claimed
 from oarlock.utils.missing import module_getattr
 
@@ -19,12 +20,14 @@ __all__ = [
     "Place",
     "XPUPlace",
     "cuda",
+    "device_count",
     "get_all_custom_device_type",
     "get_all_device_type",
     "get_available_custom_device",
     "get_available_device",
     "get_cudnn_version",
     "get_device",
+    "is_available",
     "is_compiled_with_cinn",
     "is_compiled_with_cuda",
     "is_compiled_with_custom_device",

@@ -19,6 +19,7 @@ __all__ = [
     "max_memory_reserved",
     "memory_allocated",
     "memory_reserved",
+    "synchronize",
 ]
 
 
@@ -44,11 +45,20 @@ def empty_cache() -> None:
     """Accepted as a hint. XLA keeps the memory that it has taken, and uses it again."""
 
 
-def _gpu(device: Any) -> Any:
+def _name_of(device: Any) -> str:
     place = CUDAPlace(device) if isinstance(device, int) else as_place("gpu" if device is None else device)
     if not place.is_gpu_place():
         raise ValueError(f"{place.name} is not a GPU")
-    return discovery.jax_device(place.name)
+    return place.name
+
+
+def _gpu(device: Any) -> Any:
+    return discovery.jax_device(_name_of(device))
+
+
+def synchronize(device: Any = None) -> None:
+    """Wait for a GPU's work."""
+    discovery.wait_for(_name_of(device))
 
 
 def get_device_name(device: Any = None) -> str:

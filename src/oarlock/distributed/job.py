@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.tensor import Array
-from oarlock.distributed.launcher import MISSING_EXTRA, THREADS_VARIABLE, usable_cores
+from oarlock.distributed.launcher import MISSING_EXTRA, THREADS_VARIABLE, allowed_cores
 
 _EXITED = "has exited"
 _MOST_SECONDS_TO_JOIN = 600
@@ -55,7 +55,7 @@ class Job:
         """Spent in collectives so far, waiting for slower ranks included."""
         machine = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
         self.local_rank: int = machine.rank
-        cores = usable_cores()
+        cores = allowed_cores()
         rivals = sum(not cores.isdisjoint(theirs) for theirs in machine.allgather(cores))
         os.environ.setdefault(THREADS_VARIABLE, str(max(len(cores) // rivals, 1)))
         self._process, self._report = os.getpid(), sys.excepthook

@@ -18,7 +18,7 @@ _SUPERVISOR = ("sh", "-c", '"$@" || { echo "A rank ended with status $?, so the 
 """MPICH ends the job for a rank that dies of a signal, but not for one that fails before it has joined."""
 
 
-def usable_cores() -> set[int]:
+def allowed_cores() -> set[int]:
     return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
@@ -30,6 +30,6 @@ def on_ranks(count: int, command: Sequence[str], environment: Mapping[str, str])
     mpiexec = hydra or shutil.which("mpiexec")
     if mpiexec is None or importlib.util.find_spec("mpi4py") is None:
         raise ImportError(MISSING_EXTRA)
-    threads = {THREADS_VARIABLE: str(max(len(usable_cores()) // count, 1))}
+    threads = {THREADS_VARIABLE: str(max(len(allowed_cores()) // count, 1))}
     options = [*(_HYDRA_ON_LOOPBACK if hydra else ()), "-n", str(count), *(_SUPERVISOR if os.name == "posix" else ())]
     return [mpiexec, *options, *command], {**_LOCAL_TRAFFIC, **threads, **environment}

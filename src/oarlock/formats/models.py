@@ -21,8 +21,8 @@ from oarlock.formats.records import read_records, write_records
 from oarlock.ir import dtypes
 
 PathLike: TypeAlias = str | os.PathLike[str]
-_PROGRAM_SUFFIXES = (".json", ".pdmodel")
-_WEIGHTS_SUFFIX = ".pdiparams"
+PIR_SUFFIX, LEGACY_SUFFIX, WEIGHTS_SUFFIX = ".json", ".pdmodel", ".pdiparams"
+_PROGRAM_SUFFIXES = (PIR_SUFFIX, LEGACY_SUFFIX)
 
 
 class StoredModel(NamedTuple):
@@ -43,15 +43,15 @@ class MissingModel(FileNotFoundError, ValueError):
 def find_model(path: PathLike) -> ModelFiles:
     """The files of the model that a prefix, either file's name or a folder stands for."""
     given = Path(path)
-    if given.is_file() and given.suffix != _WEIGHTS_SUFFIX:
+    if given.is_file() and given.suffix != WEIGHTS_SUFFIX:
         return ModelFiles(given, _weights_beside(given))
     prefixes = [
         str(given),
-        *([str(given.with_suffix(""))] if given.suffix in (*_PROGRAM_SUFFIXES, _WEIGHTS_SUFFIX) else []),
+        *([str(given.with_suffix(""))] if given.suffix in (*_PROGRAM_SUFFIXES, WEIGHTS_SUFFIX) else []),
     ]
     for prefix, suffix in itertools.product(prefixes, _PROGRAM_SUFFIXES):
         if os.path.isfile(prefix + suffix):
-            return ModelFiles(Path(prefix + suffix), Path(prefix + _WEIGHTS_SUFFIX))
+            return ModelFiles(Path(prefix + suffix), Path(prefix + WEIGHTS_SUFFIX))
     if not given.is_dir():
         raise MissingModel(
             f"no saved model at {given}: there is neither {prefixes[-1]}.json nor {prefixes[-1]}.pdmodel"
@@ -64,7 +64,7 @@ def find_model(path: PathLike) -> ModelFiles:
 
 
 def _weights_beside(program: Path) -> Path:
-    return program.with_name("__params__") if program.name == "__model__" else program.with_suffix(_WEIGHTS_SUFFIX)
+    return program.with_name("__params__") if program.name == "__model__" else program.with_suffix(WEIGHTS_SUFFIX)
 
 
 def _is_program(file: Path) -> bool:
@@ -162,7 +162,7 @@ def write_model(prefix: PathLike, program: StoredProgram, weights: Mapping[str, 
         {
             Path(f"{prefix}.json"): lambda stream: stream.write(text),
             Path(f"{prefix}.pdmodel"): None,  # an older program would no longer match the weights
-            Path(f"{prefix}{_WEIGHTS_SUFFIX}"): (lambda stream: write_records(stream, arrays)) if arrays else None,
-            Path(f"{prefix}{_WEIGHTS_SUFFIX}.info"): None,
+            Path(f"{prefix}{WEIGHTS_SUFFIX}"): (lambda stream: write_records(stream, arrays)) if arrays else None,
+            Path(f"{prefix}{WEIGHTS_SUFFIX}.info"): None,
         }
     )

@@ -12,7 +12,8 @@ from oarlock.core.control.joining import sequence_in, tensor_in
 from oarlock.core.settings import settings
 from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.device.places import CPUPlace, as_place
+from oarlock.device.cuda import device_count
+from oarlock.device.places import CPUPlace, CUDAPlace, as_place
 from oarlock.ir import DTypeLike, TensorType, as_dtype
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.static.input_spec import declared_shape
@@ -100,3 +101,8 @@ def device_guard(device: str | None = None) -> Iterator[None]:
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
     """That many CPU places, by default one."""
     return [CPUPlace() for _ in range(1 if device_count is None else device_count)]
+
+
+def cuda_places(device_ids: Sequence[int] | None = None) -> list[CUDAPlace]:
+    """The places of these GPUs, by default of all."""
+    return [CUDAPlace(number) for number in (range(device_count()) if device_ids is None else device_ids)]

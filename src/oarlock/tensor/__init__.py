@@ -21,6 +21,7 @@ from oarlock.tensor import (
 from oarlock.tensor.array import *  # noqa: F403
 from oarlock.tensor.attribute import *  # noqa: F403
 from oarlock.tensor.creation import *  # noqa: F403
+from oarlock.tensor.creation import fill_constant as fill_constant
 from oarlock.tensor.interchange import *  # noqa: F403
 from oarlock.tensor.linalg import *  # noqa: F403
 from oarlock.tensor.logic import *  # noqa: F403

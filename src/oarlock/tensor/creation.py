@@ -338,3 +338,19 @@ def complex(real: Tensor, imag: Tensor, name: str | None = None) -> Tensor:
 def polar(abs: Tensor, angle: Tensor, name: str | None = None) -> Tensor:
     """Complex numbers from their magnitudes and angles."""
     return P.make_complex(abs * P.cos(angle), abs * P.sin(angle))
+
+
+def fill_constant(
+    shape: Any,
+    dtype: DTypeLike,
+    value: Any,
+    force_cpu: bool = False,
+    out: Tensor | None = None,
+    place: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """The older spelling of `full`, which only `paddle.tensor` has."""
+    filled = full(shape, value, dtype)
+    if force_cpu or place is not None:
+        filled = filled.to("cpu" if force_cpu else place)
+    return filled if out is None else assign(filled, out)

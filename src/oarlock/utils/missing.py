@@ -11,6 +11,9 @@ from typing import Any
 
 _COMMON_HOMES = ("oarlock", "oarlock.nn", "oarlock.nn.functional", "oarlock.linalg", "oarlock.static")
 
+moved_modules: dict[str, str] = {}
+"""Our modules that stand for Paddle's of other names. The import alias fills this in."""
+
 
 def _public_names(module_name: str) -> list[str]:
     module = sys.modules.get(module_name)
@@ -56,6 +59,8 @@ def module_getattr(module_name: str, lazy: Mapping[str, str] | None = None) -> C
         may_be_submodule = "__path__" in vars(module) and name.isidentifier() and not name.startswith("_")
         if may_be_submodule and importlib.util.find_spec(f"{module_name}.{name}"):
             return importlib.import_module(f"{module_name}.{name}")
+        if moved := moved_modules.get(f"{_as_paddle(module_name)}.{name}"):
+            return importlib.import_module(moved)
         raise missing_name(module_name, name)
 
     return __getattr__

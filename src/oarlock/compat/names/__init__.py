@@ -6,12 +6,14 @@ import importlib
 import pkgutil
 
 import oarlock
-from oarlock.compat.names.base import core
+from oarlock.compat.alias import MOVED
+from oarlock.utils import missing
 
 
 def attach() -> None:
     """Give the package the attributes that it has only when it is imported as `paddle`."""
     for found in pkgutil.iter_modules(__path__):
-        setattr(oarlock, found.name, importlib.import_module(f"{__name__}.{found.name}"))
+        if not found.name.startswith("_"):
+            setattr(oarlock, found.name, importlib.import_module(f"{__name__}.{found.name}"))
     vars(oarlock).update(paddle=oarlock)
-    vars(importlib.import_module("oarlock.framework")).update(core=core)
+    missing.moved_modules.update(MOVED)

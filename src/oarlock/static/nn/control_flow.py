@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from oarlock.autograd.py_layer import PyLayer
+from oarlock.core import primitives as P
 from oarlock.core import pytree
 from oarlock.core.control import arrays
 from oarlock.core.control.branch import branch
@@ -15,6 +16,8 @@ from oarlock.core.control.loop import loop
 from oarlock.core.state import call_user, grad_mode, local
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor
+from oarlock.ir import dtypes
+from oarlock.static.callbacks import Print
 from oarlock.static.open_recording import OpenRecording
 from oarlock.tensor.arguments import building_static_program
 from oarlock.tensor.array import TensorArray
@@ -159,3 +162,17 @@ def static_pylayer(
         backward = staticmethod(lambda ctx, *grads: call_user(derive, *grads))
 
     return Given.apply(*inputs)
+
+
+def Assert(cond: Tensor, data: Sequence[Tensor] | None = None, summarize: int = 20, name: str | None = None) -> None:
+    """Raise ValueError when the program runs, unless `cond` holds, after printing the tensors in `data`."""
+    if not isinstance(cond, Tensor) or cond.dtype is not dtypes.bool_ or cond._type.numel != 1:
+        raise TypeError("the condition of Assert must be a bool tensor of one element")
+
+    def show() -> None:
+        for tensor in data or ():
+            Print(tensor, summarize=summarize, print_phase="forward")
+
+    holds = P.reshape(cond, shape=())
+    branch(holds, lambda: None, show)
+    P.require(holds, holds, error="ValueError", problem="the condition of Assert is false")

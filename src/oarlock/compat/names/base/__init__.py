@@ -3,7 +3,7 @@
 from oarlock.utils.missing import module_getattr
 
 _STATIC = (
-    "CompiledProgram BuildStrategy Executor Program Variable default_main_program default_startup_program"
+    "CompiledProgram BuildStrategy Executor Program Scope Variable default_main_program default_startup_program"
     " global_scope name_scope program_guard scope_guard"
 )
 _TOP = "CPUPlace CUDAPlace ParamAttr Tensor get_flags in_dynamic_mode is_compiled_with_cuda set_flags"

@@ -77,5 +77,8 @@ eager = SimpleNamespace(Tensor=Tensor)
 
 _TOP = "CPUPlace CUDAPlace is_compiled_with_cuda is_compiled_with_rocm is_compiled_with_xpu"
 __getattr__ = module_getattr(
-    __name__, dict.fromkeys(_TOP.split(), "oarlock") | {"Place": "oarlock.device", "Scope": "oarlock.static"}
+    __name__,
+    dict.fromkeys(_TOP.split(), "oarlock")
+    | dict.fromkeys(["is_bfloat16_supported", "is_float16_supported"], "oarlock.amp")
+    | {"Place": "oarlock.device", "Scope": "oarlock.static"},
 )

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import oarlock
-from oarlock.compat import names
+from oarlock.compat.names import base
 from oarlock.core.state import local
+from oarlock.device.places import Place, as_place
 from oarlock.ir import as_dtype
 
 convert_np_dtype_to_dtype_ = as_dtype
@@ -17,6 +18,10 @@ convert_np_dtype_to_dtype_ = as_dtype
 def in_dygraph_mode() -> bool:
     """Whether operations run at once."""
     return bool(oarlock.in_dynamic_mode())
+
+
+def _current_expected_place() -> Place:
+    return as_place(None)
 
 
 def non_static_only(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,4 +43,4 @@ dygraph_only = non_static_only
 def __getattr__(name: str) -> Any:
     if name in ("EagerParamBase", "Parameter"):
         return oarlock.framework.Parameter
-    return getattr(oarlock.framework if name in vars(oarlock.framework) else names.base, name)
+    return getattr(oarlock.framework if name in vars(oarlock.framework) else base, name)

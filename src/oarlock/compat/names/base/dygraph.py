@@ -1,0 +1,27 @@
+"""`paddle.base.dygraph`: eager code in the middle of static mode."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import oarlock
+from oarlock.tensor.arguments import building_static_program
+from oarlock.utils.missing import module_getattr
+
+
+@contextlib.contextmanager
+def guard(place: Any = None) -> Iterator[None]:
+    was_static, device = building_static_program(), oarlock.get_device()
+    oarlock.disable_static()
+    try:
+        oarlock.set_device(place or device)
+        yield
+    finally:
+        oarlock.set_device(device)
+        if was_static:
+            oarlock.enable_static()
+
+
+__getattr__ = module_getattr(__name__, dict.fromkeys(["enable_grad", "grad", "no_grad"], "oarlock"))
