@@ -277,3 +277,18 @@ def test_a_tensor_listed_in_a_loop_over_a_varying_size_may_be_written_later():
     converted = jit.to_static(function)
     for rows in (2, 3, 4, 5):
         assert converted(paddle.ones([rows, 1])).item() == rows + rows * rows / 2
+
+
+def test_code_that_no_path_reaches_is_not_recorded():
+    def function(x):
+        total = x
+        for trip in range(2):
+            if trip:
+                total = total + 1
+                return total
+            if x > 0:
+                continue
+        return total * total
+
+    converted = jit.to_static(function, full_graph=True)
+    assert [converted(paddle.to_tensor(x)).item() for x in (3.0, -3.0)] == [4, -2]

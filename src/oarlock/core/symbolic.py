@@ -169,6 +169,9 @@ class SymbolicInt(Placeholder):
 class Number(Placeholder):
     """A Python number held in a 0-d tensor. Like any Python number, it takes the dtype of a tensor it meets."""
 
+    is_nonzero = False
+    """It is known not to be zero."""
+
     def __init__(self, tensor: Tensor, from_sizes: Callable[[], Any] | None = None) -> None:
         self.tensor, self.from_sizes = tensor, from_sizes
         self.python_type = float if tensor.dtype.is_inexact else int if tensor.dtype.is_integer else bool

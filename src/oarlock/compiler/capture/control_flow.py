@@ -119,6 +119,9 @@ class ControlFlow:
     def result(self, value: Any) -> Any:
         return None if value is Absence.IRRELEVANT else value
 
+    def has_not_jumped(self, jump: Any) -> Any:
+        return False if _is_taken(jump) else jump == 0
+
     def jump_unless(self, jump: Any, kind: int) -> Any:
         return jump * (jump != kind)
 
@@ -126,7 +129,7 @@ class ControlFlow:
         """Mark the variables that nothing will read, so that a region need not agree on them."""
         cells = cells_of(block)
         jump = cells[JUMP].cell_contents if site.has_jumps else 0
-        if has_jumped or (type(jump) is int and jump):
+        if has_jumped or _is_taken(jump):
             dead = site.dead_after_jump
         else:
             dead = site.dead if type(jump) is int else site.dead & site.dead_after_jump
@@ -139,15 +142,19 @@ class ControlFlow:
             (on_true if test else on_false)()
             return
 
+        jump, jumped = cells_of(on_true)[JUMP], []
+
         def path(block: Thunk, has_jumped: bool) -> None:
             if skips and not has_jumped:
-                cells_of(block)[JUMP].cell_contents = 0
+                jump.cell_contents = 0
             block()
             self._forget_dead(block, site, has_jumped=has_jumped)
+            jumped.append(has_jumped or _is_taken(jump.cell_contents))
 
         branch(
             test, lambda: path(on_true, False), lambda: path(on_false, skips), lambda: self.slots_of(on_true, on_false)
         )
+        _note_jump(jump.cell_contents, jumped)
 
     def run_while(self, test: Thunk, body: Thunk, site: Site, boxes: tuple[Box, ...] = (), block: Any = None) -> None:
         block = block or body
@@ -155,7 +162,10 @@ class ControlFlow:
 
         def goes_on() -> Any:
             return branch(
-                jump.cell_contents == 0, lambda: self._as_bool(test()), lambda: False, lambda: self.slots_of(test)
+                self.has_not_jumped(jump.cell_contents),
+                lambda: self._as_bool(test()),
+                lambda: False,
+                lambda: self.slots_of(test),
             )
 
         def trip() -> None:
@@ -204,7 +214,7 @@ class ControlFlow:
                     return
             return
         position, may_record = 0, True
-        while not (site.has_jumps and type(jump.cell_contents) is int and jump.cell_contents):
+        while not (site.has_jumps and _is_taken(jump.cell_contents)):
             length = indexed.length()
             if is_placeholder(length) and not length.is_decidable:
                 self._counted_loop(indexed, position, body, site)
@@ -229,17 +239,21 @@ class ControlFlow:
             body(item)
             return
 
+        jumped = []
+
         def trip() -> None:
             jump.cell_contents = 0
             body(item)
             self._forget_dead(body, site)
+            jumped.append(_is_taken(jump.cell_contents))
 
         branch(
-            jump.cell_contents == 0,
+            self.has_not_jumped(jump.cell_contents),
             trip,
             lambda: self._forget_dead(body, site, has_jumped=True),
             lambda: self.slots_of(body, item),
         )
+        _note_jump(jump.cell_contents, jumped)
 
     def _counted_loop(self, indexed: Indexed, start: int, body: Callable[[Any], None], site: Site) -> None:
         counter = Box("the loop's counter", start)
@@ -251,6 +265,17 @@ class ControlFlow:
         self.run_while(
             lambda: number_tensor(counter.value) < number_tensor(indexed.length()), trip, site, (counter,), body
         )
+
+
+def _is_taken(jump: Any) -> bool:
+    """Whether some jump has been taken, whatever the tensors hold."""
+    return jump.is_nonzero if type(jump) is Number else type(jump) is int and jump != 0
+
+
+def _note_jump(jump: Any, paths_jumped: list[bool]) -> None:
+    """If every path has jumped, what follows must not be recorded: the variables that it reads are forgotten."""
+    if type(jump) is Number and all(paths_jumped):
+        jump.is_nonzero = True
 
 
 def _indexed(items: Any) -> Indexed | None:

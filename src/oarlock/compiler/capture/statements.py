@@ -97,7 +97,7 @@ def _site_at(number: int) -> ast.expr:
 
 
 def _has_not_jumped(at: ast.AST) -> ast.expr:
-    return ast.copy_location(ast.Compare(_name(JUMP), [ast.Eq()], [ast.Constant(0)]), at)
+    return hook("has_not_jumped", _name(JUMP), at=at)
 
 
 class Statements:
