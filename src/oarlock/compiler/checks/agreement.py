@@ -20,7 +20,8 @@ from oarlock.ir.location import located, user_location
 _TOLERANCES = {2: 3e-2, 4: 1e-3, 8: 1e-8}
 """By the bytes of a real number, and relative to the largest element of a result."""
 _ABSOLUTE_SHARE = 1e-3
-_NUDGE = {2: 2**-7, 4: 2**-21, 8: 2**-50}
+_NUDGE = {2: 2**-7, 4: 2**-16, 8: 2**-45}
+"""More than the rounding that a deep network gathers, so that it tips every comparison that rounding could."""
 _NOISE_MARGIN = 8
 
 
@@ -52,15 +53,18 @@ class _Expectation:
         self.results = self.interpreted(inputs)
 
     def problem_with(self, found: Sequence[Any]) -> str | None:
-        if _difference(found, self.results, self.results) is None:
+        if _difference(found, self.results, []) is None:
             return None
-        # Where the last bit of an input moves a result as much, so may another order of summation.
+        # Where the last bits of an input move a result as much, so may another order of summation.
+        return _difference(found, self.results, [self._nudged_results(direction) for direction in (1, -1)])
+
+    def _nudged_results(self, direction: int) -> Sequence[Any]:
+        """The directions are opposite, so a ReLU at its kink tips over in one of them."""
         generator = np.random.default_rng(0)
         try:
-            nudged = self.interpreted([_nudged(array, generator) for array in self.inputs])
+            return self.interpreted([_nudged(array, direction, generator) for array in self.inputs])
         except (ArithmeticError, AssertionError, LookupError, ValueError, RuntimeError):
-            nudged = self.results
-        return _difference(found, self.results, nudged)
+            return self.results
 
 
 def _real_bytes(array: Any) -> int:
@@ -69,10 +73,11 @@ def _real_bytes(array: Any) -> int:
     return dtype.itemsize // (1 + dtype.is_complex) if dtype.is_inexact else 0
 
 
-def _nudged(array: Any, generator: np.random.Generator) -> Any:
+def _nudged(array: Any, direction: int, generator: np.random.Generator) -> Any:
     if not (size := _real_bytes(array)):
         return array
-    return np.asarray(_wide(array) * (1 + _NUDGE[size] * generator.uniform(-1, 1, array.shape))).astype(array.dtype)
+    factors = 1 + direction * _NUDGE[size] * generator.uniform(-1, 1, array.shape)
+    return np.asarray(_wide(array) * factors).astype(array.dtype)
 
 
 def _wide(array: Any) -> Any:
@@ -80,17 +85,18 @@ def _wide(array: Any) -> Any:
 
 
 @np.errstate(all="ignore")
-def _difference(found: Sequence[Any], expected: Sequence[Any], nudged: Sequence[Any]) -> str | None:
-    for number, (actual, wanted, other) in enumerate(zip(found, expected, nudged, strict=True)):
+def _difference(found: Sequence[Any], expected: Sequence[Any], nudged: Sequence[Sequence[Any]]) -> str | None:
+    for number, (actual, wanted, *others) in enumerate(zip(found, expected, *nudged, strict=True)):
         if actual.shape != wanted.shape:
             return f"result {number} has the shape {list(actual.shape)} instead of {list(wanted.shape)}"
-        other = other if other.shape == wanted.shape else wanted
+        others = [other for other in others if other.shape == wanted.shape]
         if size := _real_bytes(wanted):
             a, b = _wide(actual), _wide(wanted)
-            allowed = _TOLERANCES[size] * (_largest(b) + _ABSOLUTE_SHARE) + _NOISE_MARGIN * _largest(_wide(other) - b)
+            noise = max([_largest(_wide(other) - b) for other in others], default=0)
+            allowed = _TOLERANCES[size] * (_largest(b) + _ABSOLUTE_SHARE) + _NOISE_MARGIN * noise
             wrong = ~((abs(a - b) <= allowed) | (a == b) | (np.isnan(a) & np.isnan(b)))
         else:
-            wrong = (actual != wanted) & (other == wanted)
+            wrong = np.all([actual != wanted, *[other == wanted for other in others]], axis=0)
         if wrong.any():
             at = tuple(map(int, np.unravel_index(np.argmax(wrong), wanted.shape)))
             return (
