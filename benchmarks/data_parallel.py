@@ -3,6 +3,7 @@
     python benchmarks/data_parallel.py
 
 Each rank has a batch of the same size, so two ranks at best train on twice as many images in a second.
+One rank and two take turns, and the best round of each counts.
 It prints Markdown for docs/scaling-out.md.
 """
 
@@ -102,13 +103,15 @@ def main():
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--warm-up", type=int, default=2)
     parser.add_argument("--steps", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--eager", action="store_true", help="do not compile the step")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.as_rank:
         train(options)
     else:
-        report(options, measure(1), measure(2))
+        rounds = [(measure(1), measure(2)) for _ in range(options.rounds)]
+        report(options, *(min(runs, key=lambda found: found["step"]) for runs in zip(*rounds)))
 
 
 if __name__ == "__main__":

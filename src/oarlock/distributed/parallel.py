@@ -15,11 +15,19 @@ from oarlock.core.tensor import Tensor
 from oarlock.distributed.environment import Group, get_world_size
 from oarlock.distributed.primitives import average_over_ranks, copy_from_rank, reduce_over_ranks
 from oarlock.ir import DType, dtypes
+from oarlock.nn.functional.conv import window_first
 from oarlock.nn.layer.layers import Layer
 
 __all__ = ["DataParallel"]
 
 _MEGABYTE = 1 << 20
+
+
+def _averaged(parts: Sequence[Tensor], label: str) -> list[Tensor]:
+    """Convolutions' gradients travel in the order that they have in memory, which spares transposing them twice."""
+    orders = [window_first(part) if part.ndim > 2 else tuple(range(part.ndim)) for part in parts]
+    means = average_over_ranks(*[P.transpose(part, perm=order) for part, order in zip(parts, orders)], label=label)
+    return [P.transpose(mean, perm=P.inverse_permutation(order)) for mean, order in zip(means, orders)]
 
 
 class _Averaging:
@@ -49,7 +57,7 @@ class _Averaging:
             label = f"{len(numbers)} gradients, set {zlib.crc32(repr(numbers).encode()):08x}"
             for bucket in self._buckets(numbers):
                 parts: Any = [P.zeros_of(self.parameters[n]._type) if grads[n] is None else grads[n] for n in bucket]
-                for number, mean in zip(bucket, average_over_ranks(*parts, label=label)):
+                for number, mean in zip(bucket, _averaged(parts, label)):
                     set_gradient(self.parameters[number], with_presence(mean, presence.get(number)))
 
     def _presence(self, grads: Mapping[int, Tensor | None]) -> dict[int, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.compiler.backends.cpu.arrays import new_array
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import Primitive, primitive
@@ -63,7 +64,7 @@ def average_over_ranks(*parts: Array, label: str) -> list[Array]:
     job, dtype = current_job(), parts[0].dtype
     ends = list(itertools.accumulate(part.size for part in parts))
     with job.together(f"the averaging of {label} ({ends[-1]} {dtype} elements)"):
-        bucket = np.empty(ends[-1], _summable(dtype))
+        bucket = new_array((ends[-1],), np.dtype(_summable(dtype)))
         pieces = [piece.reshape(part.shape) for piece, part in zip(np.split(bucket, ends[:-1]), parts)]
         for piece, part in zip(pieces, parts):
             np.divide(part, job.size, out=piece, dtype=bucket.dtype)

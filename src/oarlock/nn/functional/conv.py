@@ -26,7 +26,8 @@ from oarlock.tensor.keywords import with_extra_keywords
 __all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
 
-def _window_first(weight: Tensor) -> tuple[int, ...]:
+def window_first(weight: Tensor) -> tuple[int, ...]:
+    """The order of axes in which a weight is kept in memory."""
     return (*range(2, weight.ndim), 1, 0)
 
 
@@ -43,7 +44,7 @@ def _finished(y: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
 @composite(fuses=when_large)
 def _conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, channels_last: bool, **geometry: Any) -> Tensor:
     """`geometry` is strides, padding, dilations and groups."""
-    kernel = P.transpose(weight, perm=_window_first(weight))
+    kernel = P.transpose(weight, perm=window_first(weight))
     return _finished(P.convolution(to_channels_last(x, channels_last), kernel, **geometry), bias, channels_last)
 
 
@@ -52,7 +53,7 @@ def _conv_transpose(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, channels_last: bool, **geometry: Any
 ) -> Tensor:
     """`geometry` is that of `conv`, and the output's `spatial` sizes."""
-    kernel = P.transpose(weight, perm=_window_first(weight))
+    kernel = P.transpose(weight, perm=window_first(weight))
     y = P.convolution_transposed(to_channels_last(x, channels_last), kernel, **geometry)
     return _finished(y, bias, channels_last)
 
@@ -65,7 +66,7 @@ def _attributes(
     expect_rank(weight, rank + 2, f"the weight of a {rank}-D convolution")
     if groups < 1:
         raise ValueError(f"groups must be positive, not {groups}")
-    prefer_layout(weight, _window_first(weight))
+    prefer_layout(weight, window_first(weight))
     strides = per_axis(stride, rank, "stride")
     is_same = isinstance(padding, str) and padding.upper() == "SAME"
     return {

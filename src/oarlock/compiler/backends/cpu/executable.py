@@ -226,13 +226,19 @@ class Variant:
             for target, result in zip(arrays, pending, strict=True):
                 target[...] = result
             return []
-        with np.errstate(all="ignore"):  # a result may be a view of an operand, whose memory is about to be reused
-            results = [np.array(result) for result in run_reference(step.op, arrays, known)]
+        with np.errstate(all="ignore"):
+            results = [_apart_from(arrays, result) for result in run_reference(step.op, arrays, known)]
         for value, result in zip(step.op.results, results):
             for name, size in bindings(value.type, result):
                 if name in step.defines:
                     workspace.frame[self.program.symbols[name]] = size
         return results
+
+
+def _apart_from(operands: Sequence[Any], result: Any) -> Any:
+    """A result may be a view of an operand, whose memory is about to be reused."""
+    array = np.asarray(result)
+    return array.copy() if any(np.may_share_memory(array, operand) for operand in operands) else array
 
 
 def _failure(op: Operation, frame: Any, known: dict[str, int]) -> Exception:
