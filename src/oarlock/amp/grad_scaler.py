@@ -13,7 +13,7 @@ from oarlock.core.autodiff.gradients import gradient_of, set_gradient
 from oarlock.core.autodiff.walk import with_presence
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.devices import unplaced
-from oarlock.core.graph import FusedUpdate
+from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.mutation import store
 from oarlock.core.state import call_user, effect, grad_mode, observe
 from oarlock.core.tensor import Tensor, wrap

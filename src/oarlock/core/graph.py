@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,13 +13,13 @@ from oarlock.core.autodiff.walk import pull_back
 from oarlock.core.dispatch import Kind
 from oarlock.core.evaluate import evaluate
 from oarlock.core.known_values import adds_rows_to_zeros
-from oarlock.core.mutation import is_sole_owner, store
+from oarlock.core.mutation import is_sole_owner
 from oarlock.core.recording import trace
 from oarlock.core.row_gradient import RowGradient, stays_as_rows
 from oarlock.core.settings import settings
-from oarlock.core.state import grad_mode, local, unrecorded
+from oarlock.core.state import local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, TensorType, dtypes, sizes
+from oarlock.ir import Block, TensorType, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 
@@ -253,35 +252,3 @@ def _existing(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> Gradients
         None if kind is Presence.ABSENT else (next(rest), kind is Presence.CERTAIN or next(rest)) for kind in kinds
     ]
     return [pair[0] if pair and pair[1] else None for pair in found]
-
-
-class FusedUpdate:
-    """Stores `function(cells, others, **attrs)` in the cells. Eager code does that in one compiled call, in place.
-
-    The function is pure and returns a new value for each cell. The attributes are hashable.
-    """
-
-    def __init__(self, function: Callable[..., Sequence[Tensor]]) -> None:
-        self.function = function
-        self._graph = functools.lru_cache(maxsize=32)(self._new_graph)
-
-    def __call__(self, cells: Sequence[Tensor], others: Sequence[Tensor], **attrs: Any) -> None:
-        tensors = [*cells, *others]
-        if local.state.recording is not None or any(cell._view is not None for cell in cells):
-            with grad_mode(False):
-                results = self.function(cells, others, **attrs)
-            for cell, result in zip(cells, results, strict=True):
-                store(cell, result)
-            return
-        signature = tuple([(tensor._value.shape, tensor._value.dtype) for tensor in tensors])
-        for cell, result in zip(cells, self._graph(signature, len(cells), tuple(attrs.items()))(tensors)):
-            cell._hold(result._value, cell._edge)
-
-    def _new_graph(self, signature: Any, count: int, attrs: Any) -> Graph:
-        def update(*tensors: Tensor) -> Sequence[Tensor]:
-            return self.function(tensors[:count], tensors[count:], **dict(attrs))
-
-        types = [TensorType(dtypes.BY_NUMPY[dtype], shape) for shape, dtype in signature]
-        block = trace(update, types, [False] * len(types))
-        overwrites = {position: position for position in range(count)}
-        return Graph(block, self.function.__name__, overwrites=overwrites, differentiable=[False] * count)

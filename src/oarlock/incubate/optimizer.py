@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
-from oarlock.core.graph import FusedUpdate
+from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.mutation import store
 from oarlock.core.state import effect, observe
 from oarlock.core.tensor import Tensor

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from oarlock.core import primitives as P
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import astype
-from oarlock.core.graph import FusedUpdate
+from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.row_gradient import RowGradient, spread_rows
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, Shape, TensorType, dtypes
