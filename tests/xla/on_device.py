@@ -12,7 +12,8 @@ from oarlock import nn, static
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import branch
 from oarlock.core.control.loop import carry
-from oarlock.core.graph import FusedUpdate, Graph
+from oarlock.core.fused_update import FusedUpdate
+from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
 from oarlock.ir import TensorType
 from oarlock.ir.sizes import fresh_symbol
