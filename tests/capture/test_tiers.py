@@ -292,3 +292,20 @@ def test_code_that_no_path_reaches_is_not_recorded():
 
     converted = jit.to_static(function, full_graph=True)
     assert [converted(paddle.to_tensor(x)).item() for x in (3.0, -3.0)] == [4, -2]
+
+
+@pytest.mark.parametrize("name", ["reference", "cpu"])
+@pytest.mark.parametrize(("position", "expected"), [(-1, None), (-2, [2.0])])
+def test_an_item_that_is_never_read_gives_no_gradient(name, position, expected):
+    x, weight = (paddle.to_tensor([value], stop_gradient=False) for value in (2.0, 3.0))
+
+    def function(count):
+        items = [x * 1]
+        for _ in range(count):
+            items.append(x * weight)
+            items.append(x * 2)
+        return items[position]
+
+    with backend(name):
+        jit.to_static(function, full_graph=True)(paddle.to_tensor(2)).backward()
+    assert (None if weight.grad is None else weight.grad.tolist()) == expected

@@ -371,6 +371,11 @@ class _Lowering:
         self.call("item_copy", item, S.Output(out), out.buffer.nbytes)
         return out
 
+    def sequence_holds(self, op: Operation, items: View, index: View) -> View:
+        out = self.new(dtypes.bool_, ())
+        self.call("item_exists", self.sequence_call("sequence_find", items, index, 0, op), S.Output(out))
+        return out
+
     def sequence_add(self, op: Operation, a: View, b: View) -> View:
         depth, element = 0, op.result.type.element
         while isinstance(element, SequenceType):
@@ -480,6 +485,7 @@ _RULES: dict[Any, Callable[..., Any]] = {
     P.require_size: _Lowering.require_size,
     P.sequence_empty: lambda _, op: _constant_view(np.zeros((), np.int64)),
     P.sequence_length: lambda self, op, items: self.sequence_call("sequence_length", items),
+    P.sequence_holds: _Lowering.sequence_holds,
     P.sequence_write: _Lowering.sequence_write,
     P.sequence_read: _Lowering.sequence_read,
     P.sequence_read_gradient: _Lowering.sequence_read,

@@ -113,6 +113,7 @@ from oarlock.core.primitives.reductions import (
 from oarlock.core.primitives.sequences import (
     sequence_add,
     sequence_empty,
+    sequence_holds,
     sequence_length,
     sequence_read,
     sequence_read_gradient,
@@ -197,6 +198,7 @@ __all__ = [
     "sections",
     "sequence_add",
     "sequence_empty",
+    "sequence_holds",
     "sequence_length",
     "sequence_read",
     "sequence_read_gradient",

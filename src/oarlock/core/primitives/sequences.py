@@ -1,6 +1,6 @@
 """Immutable sequences: tensor arrays, and the stacks that a loop's backward reads. They exist only in graphs.
 
-A sequence may have gaps. As a gradient, a gap stands for zeros.
+A sequence may have gaps. As a gradient, a gap stands for one that was never reached.
 """
 
 from __future__ import annotations
@@ -32,12 +32,24 @@ def sequence_length(items: Items) -> Array:
     return np.array(len(items), np.int64)
 
 
+@primitive(Kind.SEQUENCE, lambda items, index: TensorType(dtypes.bool_, ()))
+def sequence_holds(items: Items, index: Array) -> Array:
+    return np.array(0 <= int(index) < len(items) and items[int(index)] is not None)
+
+
+def _written_item_vjp(grad: Tensor, index: Tensor, item_type: Type) -> Tensor:
+    found: Tensor = sequence_read_gradient(grad, index, type=item_type)
+    if isinstance(item_type, TensorType):
+        found._present = sequence_holds(grad, index)
+    return found
+
+
 @primitive(
     Kind.SEQUENCE,
     lambda items, index, item: SequenceType(item.dtype, common_element(items.element, item)),
     {
         "items": lambda grad, index, item_type: sequence_write(grad, index, P.zeros_of(item_type)),
-        "item": lambda grad, index, item_type: sequence_read_gradient(grad, index, type=item_type),
+        "item": _written_item_vjp,
     },
 )
 def sequence_write(items: Items, index: Array, item: Any) -> Items:
@@ -70,7 +82,7 @@ def sequence_read(items: Items, index: Array) -> Any:
 def sequence_read_gradient(items: Items, index: Array, *, type: Any) -> Any:
     """An item of a known type, or zeros if there is none."""
     position = int(index)
-    if 0 <= position < len(items) and items[position] is not None:
+    if sequence_holds.reference(items, index):
         return items[position]
     return () if isinstance(type, SequenceType) else np.zeros(type.shape, type.dtype.numpy)
 

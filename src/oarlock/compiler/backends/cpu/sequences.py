@@ -216,6 +216,11 @@ def sequence_find(r: Routine, out: Val, sequence: Val, index: Val, must_exist: V
 
 
 @routine
+def item_exists(r: Routine, found: Val, out: Val) -> None:
+    r.f.store(out, r.f.load(found).differs(0).convert("zext", "i8"))
+
+
+@routine
 def item_size(r: Routine, found: Val, axis: Val, out: Val) -> None:
     r.f.store(out, r.f.word(r.f.load(found), axis + Item.WORDS))
 
