@@ -11,7 +11,7 @@ from distributed import ranks
 
 import oarlock as paddle
 from oarlock import distributed as dist
-from oarlock.distributed.launcher import usable_cores
+from oarlock.distributed.launcher import allowed_cores
 
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="needs the mpi extra")
 
@@ -69,7 +69,7 @@ def test_ranks_may_use_different_parameters_only_if_they_say_so(results):
 
 
 def test_ranks_share_out_the_cores(results):
-    assert results[0]["threads"] == max(len(usable_cores()) // 2, 1)
+    assert results[0]["threads"] == max(len(allowed_cores()) // 2, 1)
 
 
 @pytest.mark.parametrize(
