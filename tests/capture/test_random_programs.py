@@ -3,6 +3,8 @@
 OARLOCK_TEST_PROGRAMS and OARLOCK_TEST_FIRST_SEED choose the seeds. For a long run, which prints those that differ:
 
     PYTHONPATH=tests OARLOCK_TEST_PROGRAMS=20000 python tests/capture/test_random_programs.py
+
+Use a recent Python for that: 3.11.2 itself miscompiles `u, u = a, b`, so its eager answer is the wrong one.
 """
 
 import functools
