@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from oarlock.compiler.backends.cpu.target import CACHE_LINE_BYTES, Target
-from oarlock.compiler.passes.contraction_axes import FEW_ROWS
+from oarlock.compiler.passes.layout.contraction_axes import FEW_ROWS
 from oarlock.compiler.schedule import steps as S
 from oarlock.ir import Dim, sizes
 from oarlock.ir.sizes import estimate

@@ -1,0 +1,171 @@
+"""Walks a block, giving each operation to its rule, and collects the steps that the rules ask for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.compiler.passes.decompose import does_arithmetic
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Buffer, Constant, View, coalesce, dense_view
+from oarlock.core.dispatch import Kind
+from oarlock.ir import Block, Dim, DType, Location, OpDef, Operation, SequenceType, TensorType, Value, dtypes
+from oarlock.ir.types import bindings
+
+Order = Sequence[int]
+Rule = Callable[..., Any]
+"""Takes the builder, an operation and its operands' views. Gives the result's view, or a list of views."""
+HANDLE = TensorType(dtypes.int64, ())
+"""How a sequence is held: as the address of the runtime's structure."""
+COUNTING = object()
+"""The place of a buffer that is never stored, in which each element is its own position."""
+
+_RULES: dict[OpDef | Kind, Rule] = {}
+
+
+def lays_out(*subjects: OpDef | Kind) -> Callable[[Rule], Rule]:
+    """Register the rule for some operations, or for those of a kind that have none of their own."""
+
+    def register(rule: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(subjects, rule))
+        return rule
+
+    return register
+
+
+def _rule_for(op: Operation) -> Rule:
+    kind = op.definition.kind
+    if does_arithmetic(op) and any(value.type.dtype.is_complex for value in (*op.operands, *op.results)):
+        return _RULES[Kind.HOST]
+    if op.definition in _RULES:
+        return _RULES[op.definition]
+    if kind in _RULES and (kind is not Kind.REDUCTION or op.definition.combines_with):
+        return _RULES[kind]
+    raise NotImplementedError(f"{op.name} has no native code; give it a `lowering`, or the kind HOST")
+
+
+def stored_type(type_: Any) -> TensorType:
+    return HANDLE if isinstance(type_, SequenceType) else type_
+
+
+def access(view: View, order: Order, lookup: S.Lookup | None = None) -> S.Access:
+    return S.Access(view.buffer, view.offset, view.pattern(order), lookup)
+
+
+def load(view: View, order: Order, lookup: S.Lookup | None = None) -> S.Node:
+    buffer = view.buffer
+    if isinstance(buffer.place, Constant) and buffer.size == 1 and not buffer.dtype.is_complex:
+        return S.Node(S.LITERAL, buffer.dtype, (), buffer.place.array.tobytes())
+    if buffer.place is COUNTING and lookup is None:
+        return S.Node(S.INDEX, dtypes.int64, (), (view.offset, view.pattern(order)))
+    return S.Node(S.LOAD, buffer.dtype, (), access(view, order, lookup))
+
+
+def constant_view(array: Any) -> View:
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    data = np.ascontiguousarray(array.transpose(order))
+    return dense_view(dtypes.BY_NUMPY[array.dtype], array.shape, order, Constant(data))
+
+
+def recast(x: View, shape: Any) -> View:
+    """A contiguous view under a shape that holds as many elements, although the symbols do not show it."""
+    return dense_view(x.buffer.dtype, shape)._replace(buffer=x.buffer, offset=x.offset)
+
+
+class Builder:
+    """Collects the steps of one block."""
+
+    def __init__(self, symbols: set[str]) -> None:
+        self.symbols = symbols
+        """Those that have a value by now."""
+        self.steps: list[S.Step] = []
+        self.temporaries: set[Buffer] = set()
+        self.views: dict[Value, View] = {}
+        self.last_use: dict[Value, int] = {}
+        self.slices: dict[Buffer, list[Value]] = {}
+        """The values that view a part of each buffer."""
+        self.transposed_uses: Counter[View] = Counter()
+        self.transposed: dict[View, View] = {}
+        """Contiguous copies of the transposed operands that several products read."""
+        self.position = 0
+        self.location: Location | None = None
+
+    def block(self, block: Block, arguments: Sequence[View]) -> list[View]:
+        self.views.update(zip(block.arguments, arguments, strict=True))
+        self.last_use = {value: position for position, op in enumerate(block.ops) for value in op.operands}
+        self.last_use.update(dict.fromkeys(block.results, len(block.ops)))
+        for self.position, op in enumerate(block.ops):
+            self.location = op.location
+            operands = [self.views[value] for value in op.operands]
+            results = _rule_for(op)(self, op, *operands)
+            for value, view in zip(op.results, [results] if isinstance(results, View) else results, strict=True):
+                self.views[value] = view
+                if op.definition.kind is Kind.VIEW and view.numel != view.buffer.size:
+                    self.slices.setdefault(view.buffer, []).append(value)
+        return [self.views[value] for value in block.results]
+
+    # Building blocks
+
+    def new(self, dtype: DType, shape: Any, order: Order | None = None) -> View:
+        view = dense_view(dtype, tuple(shape), order)
+        self.temporaries.add(view.buffer)
+        return view
+
+    def store(
+        self, out: View, order: Order, node: S.Node, *, lookup: Any = None, combine: str | None = None, **options: Any
+    ) -> View:
+        if out.numel != 0:
+            store = S.Store(access(out, order, lookup), node, combine)
+            self.steps.append(S.Map(out.numel, [store], location=self.location, **options))
+        return out
+
+    def piece(self, place: View, order: Order, source: View) -> None:
+        if place.numel != 0:
+            store = S.Store(access(place, order), load(source, order), is_piece=True)
+            self.steps.append(S.Map(place.numel, [store], location=self.location))
+
+    def copy(self, view: View, order: Order | None = None, **options: Any) -> View:
+        order = range(len(view.shape)) if order is None else order
+        return self.store(self.new(view.buffer.dtype, view.shape, order), order, load(view, order), **options)
+
+    def in_memory(self, view: View) -> View:
+        return self.copy(view, view.order()) if view.buffer.place is COUNTING else view
+
+    def contiguous(self, view: View) -> View:
+        is_dense = view.pattern(range(len(view.shape))) == coalesce([(view.numel, 1)])
+        return self.in_memory(view) if is_dense else self.copy(view)
+
+    def owned(self, view: View, order: Order, unless: Sequence[Buffer] = ()) -> View:
+        """The view as a whole buffer that this block made, with its axes in this order."""
+        is_ready = view.buffer in self.temporaries and view.fills_buffer(order) and view.buffer not in unless
+        return view if is_ready else self.copy(view, order)
+
+    def updatable(self, base: View, like: View) -> View:
+        """A copy of `base` to write into. The memory planner drops the copy if nothing reads `base` later."""
+        if base.spread <= 1:
+            return self.copy(base, like.order())
+        for value in self.slices.pop(base.buffer, ()):  # small views that outlive the update get their own memory
+            view = self.views[value]
+            if self.last_use.get(value, -1) > self.position and 2 * view.spread <= base.spread:
+                self.views[value] = self.copy(view, view.order())
+        return self.copy(base, base.order(), replaces=base.buffer)
+
+    def reduce(self, x: View, shape: Any, combine: str) -> View:
+        order = x.order()
+        out = self.new(x.buffer.dtype, shape, order)
+        if x.numel == 0:
+            return self.store(out, order, S.Node(S.LITERAL, x.buffer.dtype, (), S.identity_of(combine, x.buffer.dtype)))
+        store = S.Store(access(out.broadcast(x.shape), order), load(x, order), combine, is_reduction=True)
+        self.steps.append(S.Map(x.numel, [store], location=self.location))
+        return out
+
+    def call(self, routine: str, *arguments: Any, **options: Any) -> None:
+        self.steps.append(S.Call(routine, arguments, location=self.location, **options))
+
+    def unbound(self, declared: Sequence[Any], actual: Sequence[Any]) -> dict[str, Dim]:
+        """Values for the symbols in the declared types that have none yet."""
+        pairs = [pair for type_, view in zip(declared, actual) for pair in bindings(type_, view)]
+        return {name: size for name, size in reversed(pairs) if name not in self.symbols}
