@@ -80,8 +80,8 @@ def splat_of(value: Value) -> Any:
     return op.attrs["value"].item() if op and op.definition is P.constant and op.attrs["value"].size == 1 else None
 
 
-def adds_rows_to_zeros(op: Operation | None) -> bool:
+def adds_rows_to_zeros(op: Operation) -> bool:
     """Whether an operation is what the gradient of a table comes from."""
-    if op is None or op.definition is not P.scatter:
+    if op.definition is not P.scatter:
         return False
     return op.attrs["accumulate"] and not op.attrs["axis"] and splat_of(op.operands[0]) == 0  # type: ignore[no-any-return]

@@ -32,15 +32,16 @@ def stays_as_rows(table: TensorType, count: Dim) -> bool:
     return is_mostly_zero(table, count) and table.numel >= _SMALLEST_TABLE and not settings.uses_devices  # type: ignore[operator]
 
 
-def spread_rows(table: TensorType, index: Tensor, rows: Tensor) -> Tensor:
-    return P.scatter(P.zeros_of(table), index, rows, axis=0, accumulate=True)  # type: ignore[no-any-return]
+def spread_rows(table: TensorType, index: Tensor, rows: Tensor, axis: int = 0) -> Tensor:
+    return P.scatter(P.zeros_of(table), index, rows, axis=axis, accumulate=True)  # type: ignore[no-any-return]
 
 
-def gradient_of_table(table: TensorType, index: Tensor, rows: Tensor) -> Tensor:
+def gradient_of_table(table: TensorType, index: Tensor, rows: Tensor, axis: int) -> Tensor:
+    """What a table gets from the gradients of the rows that were looked up along an axis."""
     state = local.state
-    if state.recording is None and not state.grad_enabled and stays_as_rows(table, index._type.shape[0]):
+    if axis == 0 and state.recording is None and not state.grad_enabled and stays_as_rows(table, index._type.shape[0]):
         return RowGradient(table, index._current(), rows._current())
-    return spread_rows(table, index, rows)
+    return spread_rows(table, index, rows, axis)
 
 
 class RowGradient(Tensor):

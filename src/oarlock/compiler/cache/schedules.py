@@ -45,7 +45,7 @@ class _Pickler(pickle.Pickler):
             types = [value.type for value in item.results]
             operands = [Value(value.type) for value in item.operands]
             return Operation, (item.definition, operands, dict(item.attrs), types, (), item.location)
-        owner = item if isinstance(item, type) or callable(item) else type(item)
+        owner = item if callable(item) else type(item)
         is_large = isinstance(item, np.ndarray) and item.nbytes > _LARGEST_CONSTANT_BYTES
         if is_large or isinstance(item, Size) or str(owner.__module__).partition(".")[0] not in _DATA_MODULES:
             raise _NotPlain
@@ -62,7 +62,10 @@ def _pickled(item: Any) -> bytes | None:
 
 
 def _flattened(block: Block, numbers: dict[Block, int], found: list[Any]) -> int:
-    """Append a block's operations as rows, after its regions', and return its number. A shared region comes once."""
+    """Append a block's operations as rows, after its regions', and return its number. A shared region comes once.
+
+    Unlike capture's structural key, which finds a graph within a process, this keeps constants and every location.
+    """
     if block not in numbers:
         values = {value: number for number, value in enumerate(block.arguments)}
         rows = []
@@ -86,9 +89,11 @@ def key_of(block: Block, overwrites: Mapping[int, int]) -> str | None:
     with collector_paused():
         _flattened(block, {}, rows)
         spelled = _pickled(rows)
+    if spelled is None:
+        return None
     switches = settings.flags, settings.default_dtype, settings.decompose_forward, sorted(settings.kept_composites)
     version = store.version_of(("**/*.py",), np.__version__)
-    return None if spelled is None else store.key_of(version, store.digest(spelled), dict(overwrites), switches)
+    return store.key_of(version, store.digest(spelled), dict(overwrites), switches)
 
 
 def cached(key: str, plan: Callable[[], Schedule]) -> Schedule:

@@ -28,6 +28,10 @@ class Event(NamedTuple):
     location: Location | None
     hint: str | None
 
+    @property
+    def heading(self) -> str:
+        return f"{self.kind.value} at {self.location}" if self.location else self.kind.value
+
 
 @dataclasses.dataclass
 class Stats:
@@ -73,7 +77,7 @@ class Report:
         self.stats.breaks += kind is EventKind.BREAK
         event = Event(kind, reason, location, hint)
         if event_log.is_on:
-            event_log.write(f"{self.name}: {kind.value}{f' at {location}' if location else ''}: {reason}")
+            event_log.write(f"{self.name}: {event.heading}: {reason}")
         if event in self.events or len(self.events) < _MOST_EVENTS:
             self.events[event] += 1
 
@@ -83,13 +87,13 @@ class Report:
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in dataclasses.asdict(self.stats).items())
         lines = [f"{self.name}: {counts}"]
-        for (kind, reason, location, hint), count in self.events.items():
-            where, how_often = f" at {location}" if location else "", f" ({count} times)" if count > 1 else ""
-            lines.append(f"  {kind.value}{where}{how_often}: {reason}")
-            if source := location and linecache.getline(location.file, location.line).strip():
+        for event, count in self.events.items():
+            how_often = f" ({count} times)" if count > 1 else ""
+            lines.append(f"  {event.heading}{how_often}: {event.reason}")
+            if source := event.location and linecache.getline(event.location.file, event.location.line).strip():
                 lines.append(f"      {source}")
-            if hint:
-                lines.append(f"    hint: {hint}")
+            if event.hint:
+                lines.append(f"    hint: {event.hint}")
         return "\n".join(lines)
 
 

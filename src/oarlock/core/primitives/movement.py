@@ -125,9 +125,7 @@ def _gather_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
 
 
 def _gather_vjp(grad: Tensor, x_type: TensorType, index: Tensor, axis: int) -> Any:
-    if axis == 0:
-        return gradient_of_table(x_type, index, grad)
-    return scatter(P.zeros_of(x_type), index, grad, axis=axis, accumulate=True)
+    return gradient_of_table(x_type, index, grad, axis)
 
 
 @primitive(Kind.MOVEMENT, _gather_type, {"x": _gather_vjp})

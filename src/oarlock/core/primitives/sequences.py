@@ -22,6 +22,11 @@ Items = tuple[Any, ...]
 MISSING_ELEMENT = "element {value} of a tensor array of length {size} is read, but was never written"
 
 
+def _item_at(items: Items, index: Array) -> Any:
+    """None for a gap, and outside the sequence."""
+    return items[int(index)] if 0 <= int(index) < len(items) else None
+
+
 @primitive(Kind.SEQUENCE, lambda *, type: type)
 def sequence_empty(*, type: SequenceType) -> Items:
     return ()
@@ -34,7 +39,7 @@ def sequence_length(items: Items) -> Array:
 
 @primitive(Kind.SEQUENCE, lambda items, index: TensorType(dtypes.bool_, ()))
 def sequence_holds(items: Items, index: Array) -> Array:
-    return np.array(0 <= int(index) < len(items) and items[int(index)] is not None)
+    return np.array(_item_at(items, index) is not None)
 
 
 def _written_item_vjp(grad: Tensor, index: Tensor, item_type: Type) -> Tensor:
@@ -72,18 +77,16 @@ def _read_vjp(grad: Tensor, items_type: SequenceType, index: Tensor) -> Any:
 
 @primitive(Kind.SEQUENCE, _element_type, {"items": _read_vjp}, can_fail=True, defines_sizes=True)
 def sequence_read(items: Items, index: Array) -> Any:
-    position = int(index)
-    if not 0 <= position < len(items) or items[position] is None:
-        raise P.requirement_error("IndexError", MISSING_ELEMENT, position, len(items))
-    return items[position]
+    if (item := _item_at(items, index)) is None:
+        raise P.requirement_error("IndexError", MISSING_ELEMENT, int(index), len(items))
+    return item
 
 
 @primitive(Kind.SEQUENCE, lambda items, index, *, type: type, {"items": _read_vjp})
 def sequence_read_gradient(items: Items, index: Array, *, type: Any) -> Any:
     """An item of a known type, or zeros if there is none."""
-    position = int(index)
-    if sequence_holds.reference(items, index):
-        return items[position]
+    if (item := _item_at(items, index)) is not None:
+        return item
     return () if isinstance(type, SequenceType) else np.zeros(type.shape, type.dtype.numpy)
 
 

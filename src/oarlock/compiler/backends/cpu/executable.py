@@ -122,21 +122,19 @@ class Variant:
         self.is_symbolic = bool(sizes.symbols_of(tuple(shapes.values())))
         small = not self.is_symbolic and all(buffer.nbytes < POOLED_FROM for buffer in schedule.allocated)  # type: ignore[operator]
         self.allocate = np.empty if small else new_array
-        # Most results are one of the call's arrays as it stands, and are just its number.
-        self.results: list[Any] = []
-        for view in schedule.results:
-            place = view.buffer.place
-            source = (
-                None if not isinstance(place, Argument) else (*self.inputs, *[None] * len(self.outputs))[place.number]
-            )
-            is_whole = isinstance(place, Argument) and (
-                view == source
-                if source
-                else view.shape == shapes[view.buffer] == _stored_shape(view)
-                and list(view.order()) == sorted(view.order())
-            )
-            self.results.append(place.number if is_whole else view)
+        self.results: list[Any] = [self._source_of(view, shapes[view.buffer]) for view in schedule.results]
         self.is_direct = all(isinstance(result, int) for result in self.results)
+
+    def _source_of(self, result: View, stored_shape: tuple[Any, ...]) -> int | View:
+        """Most results are one of the call's arrays as it stands, and are just its number."""
+        place = result.buffer.place
+        if not isinstance(place, Argument):
+            return result
+        if place.number < len(self.inputs):
+            is_whole = result == self.inputs[place.number]
+        else:
+            is_whole = result.shape == stored_shape and list(result.order()) == sorted(result.order())
+        return place.number if is_whole else result
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         program, allocate = self.program, self.allocate

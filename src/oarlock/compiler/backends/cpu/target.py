@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,20 +34,19 @@ NAMED_TARGETS = {
 }
 
 
+def _best_target_name(triple: str, features: Mapping[str, bool]) -> str:
+    if not triple.startswith("x86"):
+        return "aarch64"
+    if features.get("avx512vl") and features.get("avx512bw"):
+        return "avx512"
+    return "avx2" if features.get("avx2") else "x86-64"
+
+
 @functools.cache
 def host_target() -> Target:
     """This CPU, or the lesser one that `OARLOCK_CPU` names."""
     features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
-    if not triple.startswith("x86"):
-        best = "aarch64"
-    else:
-        best = (
-            "avx512"
-            if features.get("avx512vl") and features.get("avx512bw")
-            else "avx2"
-            if features.get("avx2")
-            else "x86-64"
-        )
+    best = _best_target_name(triple, features)
     name, names = os.environ.get("OARLOCK_CPU"), list(NAMED_TARGETS)
     if not name:
         return NAMED_TARGETS[best]._replace(triple=triple, cpu=llvm.get_host_cpu_name(), features=features.flatten())
