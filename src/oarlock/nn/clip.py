@@ -11,7 +11,8 @@ from oarlock.core.autodiff.walk import with_presence
 from oarlock.core.conversion import astype
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
-from oarlock.ir import dtypes
+from oarlock.nn.functional.arguments import widened
+from oarlock.nn.functional.loss_reduction import total
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
 
@@ -38,20 +39,16 @@ class ClipGradBase:
         raise NotImplementedError(f"{type(self).__name__} must define _dygraph_clip(params_grads)")
 
 
-def _widened(x: Tensor) -> Tensor:
-    return astype(x, dtypes.float32) if x.dtype.is_half else x
-
-
 def squared_norm(x: Tensor) -> Tensor:
     """The sum of squares, 0-d and at least float32."""
-    x = _widened(x)
-    return P.reshape(P.reduce_sum(x * x, axes=tuple(range(x.ndim))), shape=())
+    x = widened(x)
+    return total(x * x)
 
 
 def _scaled_to(limit: float, grads: Sequence[Tensor]) -> list[Tensor]:
     norm = P.sqrt(functools.reduce(Tensor.__add__, map(squared_norm, grads)))
     scale = P.where(norm <= limit, P.scalar(1, norm.dtype), limit / norm)
-    return [_widened(grad) * scale for grad in grads]
+    return [widened(grad) * scale for grad in grads]
 
 
 def _checked_norm(clip_norm: float) -> float:

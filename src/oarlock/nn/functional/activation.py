@@ -18,6 +18,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last, shown, widened
+from oarlock.nn.functional.loss_reduction import kept
 from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
@@ -70,10 +71,6 @@ def _activation(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return astype(function(widened(expect_float(x, function.__name__.lstrip("_"))), **attrs), x.dtype)
 
     return composite(fuses=when_large)(body)
-
-
-def _select(condition: Tensor, x: Tensor, otherwise: float) -> Tensor:
-    return P.where(condition, x, P.scalar(otherwise, x.dtype))
 
 
 def _clamped(x: Tensor, low: float, high: float) -> Tensor:
@@ -252,7 +249,7 @@ def swish(x: Tensor, name: str | None = None) -> Tensor:
 
 def _log_one_plus_exp(x: Tensor) -> Tensor:
     positive = x > 0  # one test picks both branches, so that the slope at zero is a half
-    return _select(positive, x, 0) + P.log1p(P.exp(P.where(positive, -x, x)))
+    return kept(positive, x, 0) + P.log1p(P.exp(P.where(positive, -x, x)))
 
 
 @_activation
@@ -302,7 +299,7 @@ def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
 @with_extra_keywords
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """Zero where `|x|` is below `threshold`, else `x`."""
-    return _select(~(abs(expect_float(x, "hardshrink")) < threshold), x, 0)
+    return kept(~(abs(expect_float(x, "hardshrink")) < threshold), x, 0)
 
 
 @with_extra_keywords
@@ -310,12 +307,12 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     """`x` moved towards zero by `threshold`, but not past it."""
     if threshold < 0:
         raise ValueError(f"softshrink: threshold must not be negative, but is {threshold}")
-    return _select(~(abs(expect_float(x, "softshrink")) <= threshold), x - P.sign(x) * threshold, 0)
+    return kept(~(abs(expect_float(x, "softshrink")) <= threshold), x - P.sign(x) * threshold, 0)
 
 
 def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> Tensor:
     """`x` where it exceeds `threshold`, else `value`."""
-    return _select(expect_float(x, "thresholded_relu") > threshold, x, value)
+    return kept(expect_float(x, "thresholded_relu") > threshold, x, value)
 
 
 def _halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -352,7 +349,7 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Te
     expect_equal(shape[axis] % groups, 0, f"maxout: {shown(shape[axis])} channels do not divide into runs of {groups}")
     leading, trailing = (*shape[:axis], shape[axis] // groups), shape[axis + 1 :]
     runs = P.reshape(x, shape=(*leading, groups, *trailing))
-    largest = P.reduce_sum(_select(_at_first_maximum(runs, axis + 1), runs, 0), axes=(axis + 1,))
+    largest = P.reduce_sum(kept(_at_first_maximum(runs, axis + 1), runs, 0), axes=(axis + 1,))
     return P.reshape(largest, shape=(*leading, *trailing))
 
 

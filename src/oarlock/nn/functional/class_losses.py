@@ -17,6 +17,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
 from oarlock.nn.functional.arguments import expect_rank, widened
+from oarlock.nn.functional.lookups import looked_up, picked
 from oarlock.nn.functional.loss_reduction import check_reduction, expect_shape, kept, reduced, sum_last, total
 from oarlock.tensor.sorting import argsort
 
@@ -45,23 +46,6 @@ def _softmax_terms(logits: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
 def log_probabilities(logits: Tensor, axis: int) -> Tensor:
     wide, peak, log_sum = _softmax_terms(logits, axis)
     return astype(wide - peak - log_sum, logits.dtype)
-
-
-def looked_up(table: Tensor, positions: Tensor) -> Tensor:
-    """The rows of `table` at checked positions of any shape."""
-    rows = P.gather(table, P.reshape(positions, shape=(math.prod(positions.shape),)), axis=0)
-    return P.reshape(rows, shape=(*positions.shape, *table.shape[1:]))
-
-
-def picked(x: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """`take_along_axis`, for checked positions that have the shape of `x` outside `axis`."""
-    outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-    shape = (outer, positions.shape[axis], inner)
-    linear = P.positions(shape, 0) * x.shape[axis] + P.reshape(positions, shape=shape)
-    if axis < x.ndim - 1:
-        linear = linear * inner + P.positions(shape, 2)
-    flat = P.reshape(x, shape=(math.prod(x.shape),))
-    return P.reshape(looked_up(flat, linear), shape=tuple(positions.shape))
 
 
 def _hard_cross_entropy_vjp(grad: Tensor, logits: Tensor, label: Tensor, axis: int) -> Tensor:

@@ -16,7 +16,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DType, dtypes
 from oarlock.nn.functional.arguments import widened
-from oarlock.nn.functional.class_losses import looked_up
+from oarlock.nn.functional.lookups import looked_up
 from oarlock.nn.functional.loss_reduction import expect_shape, kept
 
 __all__ = ["affine_grid", "grid_sample"]

@@ -12,7 +12,8 @@ from oarlock.core.shapes import expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.nn.functional.arguments import expect_rank, widened
-from oarlock.nn.functional.class_losses import checked_labels, log_probabilities, looked_up, picked
+from oarlock.nn.functional.class_losses import checked_labels, log_probabilities
+from oarlock.nn.functional.lookups import looked_up, picked
 from oarlock.nn.functional.loss_reduction import expect_shape, kept, reduced
 
 __all__ = ["ctc_loss", "rnnt_loss"]

@@ -14,7 +14,8 @@ from oarlock.core.settings import settings
 from oarlock.core.state import call_user
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
-from oarlock.nn.functional.class_losses import log_probabilities, looked_up
+from oarlock.nn.functional.class_losses import log_probabilities
+from oarlock.nn.functional.lookups import looked_up
 from oarlock.nn.functional.loss_reduction import kept, total
 from oarlock.nn.functional.rnn import gather_tree
 from oarlock.nn.layer.rnn_cells import nested_like, swap_batch_and_time, where_rows
