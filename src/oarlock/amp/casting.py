@@ -46,17 +46,14 @@ class auto_cast(contextlib.ContextDecorator):
         dtype: DTypeLike = "float16",
         use_promote: bool = True,
     ) -> None:
-        level, half, full = (
-            _level(level, "O0", "OD", "O1", "O2"),
-            _op_names(custom_white_list),
-            _op_names(custom_black_list),
-        )
+        level = _level(level, "O0", "OD", "O1", "O2")
+        half, full = _op_names(custom_white_list), _op_names(custom_black_list)
         if half & full:
             raise ValueError(f"{sorted(half & full)} are on both the white list and the black list")
         self._policy = None
         if enable and level != "O0":
             self._policy = Policy(
-                _half_dtype(dtype), level, HALF_OPS - full | half, FULL_OPS - half | full, use_promote
+                _half_dtype(dtype), level, (HALF_OPS - full) | half, (FULL_OPS - half) | full, use_promote
             )
         self._outer: list[Any] = []
 

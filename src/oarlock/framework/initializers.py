@@ -101,10 +101,9 @@ class Initializer:
 def only_samples(initializer: Any) -> bool:
     """Whether `sample` is all that calling it does, so that it needs no tensor to write to."""
     kind = type(initializer)
-    return issubclass(kind, Initializer) and (kind.__call__, kind.forward) == (
-        Initializer.__call__,
-        Initializer.forward,
-    )
+    if not issubclass(kind, Initializer):
+        return False
+    return kind.__call__ is Initializer.__call__ and kind.forward is Initializer.forward
 
 
 class Constant(Initializer):

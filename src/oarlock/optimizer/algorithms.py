@@ -108,7 +108,8 @@ class Adam(_BuiltIn):
 
     def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
         dtype = param.dtype if self._use_lowprecision_moment else None
-        return _moments(options, dtype) + [Slot("moment2_max", dtype=dtype)] * bool(self._amsgrad)
+        highest = [Slot("moment2_max", dtype=dtype)] if self._amsgrad else []
+        return _moments(options, dtype) + highest
 
 
 class AdamW(Adam):
@@ -139,20 +140,8 @@ class AdamW(Adam):
     ) -> None:
         if not isinstance(weight_decay, numbers.Real | Tensor):
             raise TypeError(f"AdamW's weight_decay must be a number or a Tensor, not {type(weight_decay).__name__}")
-        super().__init__(
-            learning_rate,
-            beta1,
-            beta2,
-            epsilon,
-            parameters,
-            None,
-            grad_clip,
-            lazy_mode,
-            multi_precision,
-            False,
-            amsgrad,
-            name,
-        )
+        super().__init__(learning_rate, beta1, beta2, epsilon, parameters, grad_clip=grad_clip, name=name)
+        self._configure(multi_precision=multi_precision, amsgrad=amsgrad)
         self._configure(weight_decay=weight_decay, use_lowprecision_moment=use_lowprecision_moment)
         self._lr_ratio, self._apply_decay_param_fun = lr_ratio, apply_decay_param_fun
         for group in self._groups():

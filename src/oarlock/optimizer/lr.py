@@ -86,11 +86,8 @@ class NoamDecay(LRScheduler):
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        return (
-            self.base_lr
-            * self.d_model**-0.5
-            * min(max(self.last_epoch, 1) ** -0.5, self.warmup_steps**-1.5 * self.last_epoch)
-        )
+        rising, falling = self.warmup_steps**-1.5 * self.last_epoch, max(self.last_epoch, 1) ** -0.5
+        return self.base_lr * self.d_model**-0.5 * min(rising, falling)
 
 
 class PiecewiseDecay(LRScheduler):
@@ -183,10 +180,10 @@ class LinearWarmup(LRScheduler):
         return self.learning_rate()
 
     def state_dict(self) -> dict[str, Any]:
-        inner = self.learning_rate
-        return super().state_dict() | (
-            {"LinearWarmup_LR": inner.state_dict()} if isinstance(inner, LRScheduler) else {}
-        )
+        state = super().state_dict()
+        if isinstance(self.learning_rate, LRScheduler):
+            state["LinearWarmup_LR"] = self.learning_rate.state_dict()
+        return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         state = dict(state_dict)
@@ -459,11 +456,8 @@ class LinearLR(LRScheduler):
     ) -> None:
         if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
             raise ValueError(f"the factors must be in (0, 1] and [0, 1], not {start_factor} and {end_factor}")
-        self.total_steps, self.start_factor, self.end_factor = (
-            _positive("total_steps", total_steps),
-            start_factor,
-            end_factor,
-        )
+        self.total_steps = _positive("total_steps", total_steps)
+        self.start_factor, self.end_factor = start_factor, end_factor
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:

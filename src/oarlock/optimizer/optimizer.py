@@ -13,6 +13,7 @@ from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
 from oarlock.core.composite import Composite
 from oarlock.core.state import call_user, effect, grad_mode, local, observe
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.framework.mode import in_static_program
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.clip import ClipGradBase
 from oarlock.optimizer.scheduler import LRScheduler, refresh
@@ -27,11 +28,14 @@ Clip: TypeAlias = ClipGradBase | None
 Pairs: TypeAlias = list[tuple[Tensor, Tensor]]
 
 _MOST_UPDATES = 64
+"""How many compiled updates an optimizer keeps. Each set of parameters that have gradients needs its own."""
+
+_NO_ATTRIBUTES: dict[str, Any] = {}
+"""The `optimize_attr` of a tensor that is not a Parameter."""
 
 
 def _open_program() -> Any:
-    recording = local.state.recording
-    return recording if recording is not None and not recording.ends else None
+    return local.state.recording if in_static_program() else None
 
 
 @contextlib.contextmanager
@@ -66,6 +70,7 @@ def _is_fusible(clip: ClipGradBase) -> bool:
 
 
 def _snapshot(item: Any) -> Any:
+    """A clip or a regularizer with its current attributes, so that a later change to one shows."""
     return item and (item, vars(item).copy())
 
 
@@ -412,6 +417,3 @@ class Optimizer:
     def _create_param_lr(self, param_and_grad: tuple[Tensor, Tensor]) -> Tensor:
         param = param_and_grad[0]
         return (self._global_learning_rate() * self._rate_scale(param)).astype(param.dtype)
-
-
-_NO_ATTRIBUTES: dict[str, Any] = {}

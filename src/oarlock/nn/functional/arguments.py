@@ -77,8 +77,10 @@ def explicit_padding(padding: Any, rank: int, channels_last: bool) -> Padding:
         pairs = [(padding, padding)] * rank
     elif any(map(is_listed, padding)):
         pairs = [tuple(pair) for pair in padding]
-        if len(pairs) == rank + 2 and {pairs.pop(-1 if channels_last else 1), pairs.pop(0)} != {(0, 0)}:
-            raise ValueError(f"the batch and the channels cannot be padded, but padding is {padding}")
+        if len(pairs) == rank + 2:
+            channels, batch = pairs.pop(-1 if channels_last else 1), pairs.pop(0)
+            if channels != (0, 0) or batch != (0, 0):
+                raise ValueError(f"the batch and the channels cannot be padded, but padding is {padding}")
     else:
         widths = list(padding)
         pairs = list(zip(widths[::2], widths[1::2]) if len(widths) == 2 * rank else zip(widths, widths))

@@ -137,7 +137,10 @@ def cross_entropy(
         losses = losses * weights
     if counted is not None:
         losses = kept(counted, losses)
-        weights = kept(counted, weights) if weights is not None else counted if ignore_index >= 0 else None
+        if weights is not None:
+            weights = kept(counted, weights)
+        elif ignore_index >= 0:
+            weights = counted
     if label_drops_axis and not label_smoothing and reduction == "none":
         losses = P.reshape(losses, shape=(*input.shape[:axis], *input.shape[axis + 1 :]))
     return reduced(losses, reduction, weights)

@@ -136,7 +136,9 @@ def _expect_sizes(operation: str, x: Tensor, size: Any, operands: Sequence[Tenso
 
 def _affine(weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
     """Only trailing operands may be absent, so a lone bias gets a weight of ones."""
-    return P.filled(tuple(bias.shape), 1, bias.dtype) if weight is None and bias is not None else weight, bias
+    if weight is None and bias is not None:
+        weight = P.filled(tuple(bias.shape), 1, bias.dtype)
+    return weight, bias
 
 
 def batch_norm(

@@ -92,7 +92,9 @@ def _resized(
     if mode == "nearest" and all(factors := list(map(_whole_factor, x.shape[first_axis:], sizes, scales))):
         return _repeated(x, axes, factors)
     real = dtypes.float64 if x.dtype is dtypes.float64 and mode != "nearest" else dtypes.float32
-    out = x if mode == "nearest" else widened(x) if x.dtype.is_inexact else astype(x, real)
+    out = x
+    if mode != "nearest":
+        out = widened(x) if x.dtype.is_inexact else astype(x, real)
     for axis, size, scale in reversed(list(zip(axes, sizes, scales))):
         old, new, targets = P.scalar(x.shape[axis], real), P.scalar(size, real), astype(P.iota(size=size), real)
         if align_corners:

@@ -68,13 +68,10 @@ class BeamSearchDecoder:
         """The first inputs and states, and which beams have finished."""
         shape = (next(leaves(initial_cell_states)).shape[0], self.beam_size)
         states = map_leaves(functools.partial(_for_each_beam, beam_size=self.beam_size), initial_cell_states)
-        scores = kept(
-            P.positions(shape, 1) == 0, P.filled(shape, 0, settings.default_dtype), _HOPELESS
-        )  # all are alike
-        finished, inputs = (
-            P.filled(shape, False, dtypes.bool_),
-            self._embedded(P.filled(shape, self.start_token, dtypes.int64)),
-        )
+        is_first = P.positions(shape, 1) == 0  # the beams start alike, so only one may be extended
+        scores = kept(is_first, P.filled(shape, 0, settings.default_dtype), _HOPELESS)
+        finished = P.filled(shape, False, dtypes.bool_)
+        inputs = self._embedded(P.filled(shape, self.start_token, dtypes.int64))
         return inputs, self.StateWrapper(states, scores, finished, P.filled(shape, 0, dtypes.int64)), finished
 
     def step(self, time: Tensor, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any, Any, Tensor]:

@@ -224,8 +224,10 @@ class Layer:
         effect("registers a buffer")
         vars(self)["_revision"] += 1
         self._buffers[name] = tensor
-        transient = self._non_persistable_buffer_names_set
-        (transient.discard if persistable else transient.add)(name)
+        if persistable:
+            self._non_persistable_buffer_names_set.discard(name)
+        else:
+            self._non_persistable_buffer_names_set.add(name)
 
     def create_parameter(
         self,
@@ -497,7 +499,9 @@ class Layer:
 
     def cuda(self, device: Any = None) -> Self:
         """`to` a GPU."""
-        return self.to("gpu" if device is None else f"gpu:{device}" if isinstance(device, int) else device)
+        if isinstance(device, int):
+            device = f"gpu:{device}"
+        return self.to("gpu" if device is None else device)
 
     def double(self) -> Self:
         """Convert to float64."""

@@ -137,11 +137,8 @@ class _BatchNormBase(_RunningStatistics):
     ) -> None:
         super().__init__()
         self._num_features, self._momentum, self._epsilon = num_features, momentum, epsilon
-        self._data_format, self._use_global_stats, self._name = (
-            data_format or self._default_format,
-            use_global_stats,
-            name,
-        )
+        self._data_format = data_format or self._default_format
+        self._use_global_stats, self._name = use_global_stats, name
         is_channels_last(self._data_format)
         names = [name and f"{name}_{statistic}" for statistic in ("mean", "variance")]
         self._create(num_features, (weight_attr, bias_attr), names, settings.default_dtype)

@@ -89,12 +89,8 @@ class MultiHeadAttention(Layer):
         if min(embed_dim, num_heads) <= 0 or embed_dim % num_heads:
             raise ValueError(f"embed_dim, {embed_dim}, must be a positive multiple of num_heads, {num_heads}")
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
-        self.kdim, self.vdim, self.dropout, self.need_weights = (
-            kdim or embed_dim,
-            vdim or embed_dim,
-            dropout,
-            need_weights,
-        )
+        self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
+        self.dropout, self.need_weights = dropout, need_weights
         self.q_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
         self.k_proj = Linear(self.kdim, embed_dim, weight_attr, bias_attr)
         self.v_proj = Linear(self.vdim, embed_dim, weight_attr, bias_attr)
@@ -140,7 +136,9 @@ class MultiHeadAttention(Layer):
             weights = dropout(weights, self.dropout, training=self.training)
         mixed = P.move_axis(matmul(weights, values), 1, 2)
         out = self.out_proj(P.reshape(mixed, shape=(*mixed.shape[:2], self.embed_dim)))
-        extras = [weights] * bool(self.need_weights) + [cache] * (cache is not None)
+        extras = [weights] if self.need_weights else []
+        if cache is not None:
+            extras.append(cache)
         return (out, *extras) if extras else out
 
 
