@@ -226,3 +226,9 @@ def test_a_dict_key_hides_nothing():
     layers = nn.LayerDict({"keys": nn.ReLU(), "training": nn.Tanh()})
     assert list(layers.keys()) == ["keys", "training"] and layers.training is True
     assert isinstance(layers.pop("training"), nn.Tanh) and layers.training is True and len(layers) == 1
+
+
+def test_a_parameter_that_replaces_a_plain_tensor_is_saved():
+    net = Net()
+    net.scratch = net.create_parameter([1])
+    assert net.state_dict()["scratch"] is net.scratch

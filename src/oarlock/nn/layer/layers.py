@@ -402,8 +402,9 @@ class Layer:
     def _collect_state(self, found: Any, deep: bool, prefix: str, use_hook: bool, all_buffers: bool) -> Any:
         observe(self)
         left_out = () if all_buffers else self._non_persistable_buffer_names_set
-        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
-            if tensor is not None and name not in left_out:
+        buffers = [(name, buffer) for name, buffer in self._buffers.items() if name not in left_out]
+        for name, tensor in (*self._parameters.items(), *buffers):
+            if tensor is not None:
                 found[prefix + name] = tensor
         for name, layer in self._sub_layers.items() if deep else ():
             if layer is not None:
