@@ -1,5 +1,7 @@
 """What layers and functions do beyond the op table: state, randomness, and passing their arguments on."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from support.modes import MODES, backend
@@ -257,3 +259,11 @@ def test_gradient_clipping():
     fc.bias.grad = paddle.to_tensor([np.inf])
     with pytest.raises(RuntimeError, match="not finite"):
         nn.utils.clip_grad_norm_(fc.parameters(), 1, error_if_nonfinite=True)
+
+
+@pytest.mark.parametrize("make", [partial(nn.Conv2D, 2, 2, 1), partial(nn.GroupNorm, 1, 2), partial(nn.LayerNorm, 2)])
+def test_the_bias_goes_to_the_weights_device(make, monkeypatch):
+    moved = []
+    monkeypatch.setattr(nn.layer.layers, "move_in_place", lambda tensor, device: moved.append((tensor.name, device)))
+    layer = make(device="gpu")
+    assert moved == [(layer.weight.name, "gpu"), (layer.bias.name, "gpu")]

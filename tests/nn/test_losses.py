@@ -102,3 +102,10 @@ def test_sampled_class_centers_include_every_label(wanted, count):
     renumbered, classes = (x.tolist() for x in F.class_center_sample(to_tensor([7, 2, 7, 4]), 9, wanted))
     assert (renumbered, classes[:3]) == ([2, 0, 2, 1], [2, 4, 7])
     assert len(classes) == len(set(classes) & set(range(9))) == count
+
+
+def test_tensors_and_layers_given_to_a_loss_are_its_members():
+    weighted = nn.BCEWithLogitsLoss(pos_weight=to_tensor([1.0, 2.0])).to(dtype="float64")
+    assert weighted.pos_weight.numpy().dtype == np.float64 and not weighted.state_dict()
+    learned = nn.TripletMarginWithDistanceLoss(nn.Bilinear(2, 2, 1))
+    assert list(learned.state_dict()) == ["distance_function.weight", "distance_function.bias"]

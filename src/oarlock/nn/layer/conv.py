@@ -92,7 +92,7 @@ class _Conv(_ConvNd):
         shape = [out_channels, in_channels // groups, *self._kernel_size]
         std = math.sqrt(2 / max(in_channels * math.prod(self._kernel_size), 1))
         self.weight = self.create_parameter(shape, weight_attr, dtype, False, Normal(0.0, std), device)
-        self.bias = self.create_parameter([out_channels], self._bias_attr, dtype, is_bias=True)
+        self.bias = self.create_parameter([out_channels], self._bias_attr, dtype, is_bias=True, device=device)
 
     def forward(self, x: Tensor) -> Tensor:
         padding = self._padding

@@ -29,7 +29,9 @@ class FunctionLayer(Layer):
 
     def _configure(self, name: str | None, /, **arguments: Any) -> None:
         super().__init__()
-        vars(self).update(arguments, _arguments=tuple(arguments), _name=name)
+        vars(self).update(_arguments=tuple(arguments), _name=name)
+        for key, value in arguments.items():
+            setattr(self, key, value)  # a tensor or a layer becomes a member
 
     def _values(self) -> list[Any]:
         return [getattr(self, key) for key in self._arguments]

@@ -45,7 +45,7 @@ def _scale_and_shift(
 ) -> tuple[Any, Any]:
     layer._weight_attr, layer._bias_attr = weight_attr, bias_attr
     weight = layer.create_parameter([size], weight_attr, dtype, False, Constant(1.0), device)
-    return weight, layer.create_parameter([size], bias_attr, dtype, is_bias=True)
+    return weight, layer.create_parameter([size], bias_attr, dtype, is_bias=True, device=device)
 
 
 def _at_least_single(dtype: DType) -> DType:
