@@ -216,6 +216,8 @@ def test_lists():
         layers[2]
     with pytest.raises(TypeError, match="holds Layers"):
         layers.append(abs)
+    with pytest.raises(TypeError, match="unpack a list"):
+        nn.Sequential([a, b])
     named = nn.Sequential(("first", a), ("second", b))
     assert named["second"] is named[1] is named.second is b
     assert repr(named) == "Sequential(\n  (first): ReLU()\n  (second): Tanh()\n)"

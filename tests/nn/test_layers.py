@@ -267,3 +267,28 @@ def test_the_bias_goes_to_the_weights_device(make, monkeypatch):
     monkeypatch.setattr(nn.layer.layers, "move_in_place", lambda tensor, device: moved.append((tensor.name, device)))
     layer = make(device="gpu")
     assert moved == [(layer.weight.name, "gpu"), (layer.bias.name, "gpu")]
+
+
+def test_a_given_table_gets_its_padding_row_cleared():
+    given = paddle.ones([2, 1])
+    assert nn.Embedding(2, 1, padding_idx=0, _weight=given).weight.tolist() == [[0], [1]]
+    assert given.tolist() == [[1], [1]]
+
+
+def test_unpooling_takes_its_output_size_at_the_call():
+    pool = nn.MaxPool1D(2, return_mask=True)
+    pooled, positions = pool(paddle.to_tensor([[[1.0, 2, 4, 3, 9]]]))
+    assert nn.MaxUnPool1D(pool.kernel_size)(pooled, positions, [1, 1, 5]).tolist() == [[[0, 2, 4, 0, 0]]]
+
+
+@pytest.mark.parametrize(
+    ("call", "argument"),
+    [
+        (lambda: nn.Conv2D(1, 1, 1, weight_attr=False), "weight_attr"),
+        (lambda: F.cross_entropy(paddle.ones([1, 2]), paddle.to_tensor([0]), label_smoothing=1.5), "label_smoothing"),
+        (lambda: nn.utils.clip_grad_value_([], -1), "clip_value"),
+    ],
+)
+def test_a_senseless_argument_is_named(call, argument):
+    with pytest.raises(ValueError, match=argument):
+        call()

@@ -110,6 +110,8 @@ def cross_entropy(
     check_reduction(reduction)
     if not input.ndim:
         raise ValueError("cross_entropy needs an input with an axis of classes")
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
     if soft_label and ignore_index != -100:
         raise ValueError("ignore_index cannot be used with soft_label=True")
     (input,) = autocast("cross_entropy", input)

@@ -120,14 +120,14 @@ class Embedding(Layer):
         self._sparse, self._scale_grad_by_freq, self._weight_attr = sparse, scale_grad_by_freq, weight_attr
         if _weight is None:
             self.weight = self.create_parameter(self._size, weight_attr, dtype, device=device)
-            # A static program's table has no value yet. Its row is never read, so it may stay as drawn.
-            if row is not None and self.weight._is_initialized() and not in_static_program():
-                with grad_mode(False):
-                    self.weight[row] = 0
         elif _weight.shape != self._size:
             raise ValueError(f"_weight must have shape {self._size}, not {_weight.shape}")
         else:
             self.weight = Parameter(_weight)
+        # A static program's table has no value yet. Its row is never read, so it may stay as drawn.
+        if row is not None and self.weight._is_initialized() and not in_static_program():
+            with grad_mode(False):
+                self.weight[row] = 0
         if _freeze:
             self.weight.stop_gradient = True
 

@@ -139,8 +139,12 @@ class Sequential(_List):
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             layers = tuple(layers[0].items())
         for number, entry in enumerate(layers):
-            name, layer = entry if isinstance(entry, list | tuple) else (str(number), entry)
-            self.add_sublayer(name, layer)
+            if not isinstance(entry, list | tuple):
+                self.add_sublayer(str(number), entry)
+            elif len(entry) == 2 and not isinstance(entry[0], Layer):
+                self.add_sublayer(*entry)
+            else:
+                raise TypeError("Sequential takes layers or (name, layer) pairs; unpack a list as Sequential(*layers)")
 
     def _of(self, members: list[Any]) -> Any:
         return Sequential(*members)

@@ -88,6 +88,8 @@ class _Conv(_ConvNd):
         super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format)
         if padding_mode not in _PADDING_MODES:
             raise ValueError(f"padding_mode must be one of {', '.join(_PADDING_MODES)}, not {padding_mode!r}")
+        if weight_attr is False:
+            raise ValueError("a convolution needs its weight, so weight_attr must not be False")
         self._padding_mode, self._param_attr, self._bias_attr = padding_mode, weight_attr, bias_attr if bias else False
         shape = [out_channels, in_channels // groups, *self._kernel_size]
         std = math.sqrt(2 / max(in_channels * math.prod(self._kernel_size), 1))

@@ -41,15 +41,16 @@ class _WindowPool(FunctionLayer):
 class _Unpool(_WindowPool):
     """Takes the positions that max pooling gave as well."""
 
-    def forward(self, x: Tensor, indices: Tensor) -> Tensor:  # type: ignore[override]
-        return type(self)._function(x, indices, *self._values())
+    def forward(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:  # type: ignore[override]
+        *options, own_size = self._values()
+        return type(self)._function(x, indices, *options, own_size if output_size is None else output_size)
 
 
 class AdaptiveAvgPool1D(FunctionLayer, function=adaptive_pooling.adaptive_avg_pool1d):
     """`adaptive_avg_pool1d` as a layer."""
 
     def __init__(self, output_size: Any, name: str | None = None) -> None:
-        self._configure(name, _output_size=output_size)
+        self._configure(name, output_size=output_size)
 
 
 class AdaptiveAvgPool2D(FunctionLayer, function=adaptive_pooling.adaptive_avg_pool2d):
@@ -75,7 +76,7 @@ class AdaptiveMaxPool1D(FunctionLayer, function=adaptive_pooling.adaptive_max_po
 
     @with_extra_keywords
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
-        self._configure(name, _output_size=output_size, _return_mask=return_mask)
+        self._configure(name, output_size=output_size, return_mask=return_mask)
 
 
 class AdaptiveMaxPool2D(FunctionLayer, function=adaptive_pooling.adaptive_max_pool2d):
@@ -107,7 +108,7 @@ class AvgPool1D(_WindowPool, function=pooling.avg_pool1d):
         name: str | None = None,
     ) -> None:
         self._configure(
-            name, ksize=kernel_size, stride=stride, padding=padding, exclusive=exclusive, ceil_mode=ceil_mode
+            name, kernel_size=kernel_size, stride=stride, padding=padding, exclusive=exclusive, ceil_mode=ceil_mode
         )
 
 
@@ -211,7 +212,7 @@ class LPPool1D(FunctionLayer, function=pooling.lp_pool1d):
         self._configure(
             name,
             norm_type=norm_type,
-            ksize=kernel_size,
+            kernel_size=kernel_size,
             stride=stride,
             padding=padding,
             ceil_mode=ceil_mode,
@@ -256,7 +257,7 @@ class MaxPool1D(_WindowPool, function=pooling.max_pool1d):
         name: str | None = None,
     ) -> None:
         self._configure(
-            name, ksize=kernel_size, stride=stride, padding=padding, return_mask=return_mask, ceil_mode=ceil_mode
+            name, kernel_size=kernel_size, stride=stride, padding=padding, return_mask=return_mask, ceil_mode=ceil_mode
         )
 
 

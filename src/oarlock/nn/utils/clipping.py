@@ -43,6 +43,8 @@ def clip_grad_norm_(
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Limit every element of the gradients to between `-clip_value` and `clip_value`."""
+    if float(clip_value) < 0:
+        raise ValueError(f"clip_value must not be negative, but is {clip_value}")
     with grad_mode(False):
         for grad in _gradients(parameters):
             limit = P.scalar(float(clip_value), grad.dtype)
