@@ -151,3 +151,21 @@ def test_a_wide_beam_finds_the_likeliest_sentences(mode):
     np.testing.assert_allclose(list(map(score, found)), list(map(score, best)), atol=1e-5)  # some sentences tie
     np.testing.assert_allclose(states.log_probs.numpy()[0], list(map(score, best)), atol=1e-5)
     assert lengths.tolist()[0] == [sentence.index(end) + 1 if end in sentence else 3 for sentence in found]
+
+
+def test_states_and_inputs_of_the_wrong_form_are_refused():
+    x, state = to_tensor(normal(2, 5, 3)), to_tensor(normal(1, 2, 4))
+    with pytest.raises(ValueError, match=r"\(hidden, memory\) pair"):
+        nn.LSTM(3, 4)(x, state)  # with a batch of two, its rows would unpack as a pair
+    with pytest.raises(ValueError, match=r"must have shape \[1, 2, 4\]"):
+        nn.LSTM(3, 4)(x, (state, state[..., :1]))
+    with pytest.raises(ValueError, match=r"must have shape \[2, 5, 6\]"):
+        nn.GRU(6, 4)(x)
+    with pytest.raises(ValueError, match="num_layers"):
+        nn.GRU(3, 4, 0)
+
+
+def test_a_lone_state_may_come_in_a_list():
+    network, x, state = nn.GRU(3, 4), normal(1, 1, 3), normal(1, 1, 4)
+    _, final = network(to_tensor(x), [to_tensor(state)])
+    np.testing.assert_allclose(final.numpy()[0, 0], step(network[0].cell, x[0, 0], state[0, 0], 0)[0], atol=1e-5)

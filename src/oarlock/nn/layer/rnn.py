@@ -126,6 +126,8 @@ class BiRNN(Layer):
 class RNNBase(LayerList):
     """A stack of recurrent layers. Its states are `[num_layers * directions, batch, size]`."""
 
+    state_components = 1
+
     def __init__(
         self,
         make_cell: Callable[[int], GatedCell],
@@ -140,6 +142,8 @@ class RNNBase(LayerList):
         super().__init__()
         if direction not in ("forward", "bidirect", "bidirectional"):
             raise ValueError(f"direction must be 'forward', 'bidirect' or 'bidirectional', not {direction!r}")
+        if num_layers < 1:
+            raise ValueError(f"num_layers must be positive, not {num_layers}")
         self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
         self.time_major, self.dropout, self.proj_size = time_major, dropout, proj_size
         self.num_directions = 1 if direction == "forward" else 2
@@ -154,14 +158,23 @@ class RNNBase(LayerList):
     def flatten_parameters(self) -> None:
         """Nothing to do: the kernels lay out weights for themselves."""
 
+    def _states_by_cell(self, initial_states: Any, count: int, batch: Any) -> list[Any]:
+        parts = list(leaves(initial_states))
+        if len(parts) != self.state_components:
+            wanted = "one tensor" if self.state_components == 1 else "a (hidden, memory) pair"
+            raise ValueError(f"the initial states of {type(self).__name__} must be {wanted}")
+        for part, size in zip(parts, (self.proj_size or self.hidden_size, self.hidden_size)):
+            expect_shape(part, [count, batch, size], "an initial state")
+        stacked = parts[0] if len(parts) == 1 else tuple(parts)
+        return [map_leaves(operator.itemgetter(number), stacked) for number in range(count)]
+
     def forward(self, inputs: Tensor, initial_states: Any = None, sequence_length: Any = None) -> tuple[Tensor, Any]:
         expect_rank(inputs, 3, "the input of a recurrent layer")
+        expect_shape(inputs, [*inputs.shape[:2], self.input_size], "the input of a recurrent layer")
         count, time_axis = self.num_layers * self.num_directions, 0 if self.time_major else 1
         states: list[Any] = [None] * count
         if initial_states is not None:
-            for state in leaves(initial_states):
-                expect_shape(state, [count, inputs.shape[1 - time_axis], state.shape[-1]], "an initial state")
-            states = [map_leaves(operator.itemgetter(number), initial_states) for number in range(count)]
+            states = self._states_by_cell(initial_states, count, inputs.shape[1 - time_axis])
         for depth, layer in enumerate(self):
             if depth:
                 inputs = dropout(inputs, self.dropout, training=self.training)
@@ -205,10 +218,13 @@ class SimpleRNN(RNNBase):
             return SimpleRNNCell(width, hidden_size, activation, *attrs)
 
         super().__init__(make_cell, input_size, hidden_size, num_layers, direction, time_major, dropout)
+        self.activation = activation
 
 
 class LSTM(RNNBase):
     """Stacked long short-term memory networks. The states are `(hidden, memory)`."""
+
+    state_components = 2
 
     def __init__(
         self,
