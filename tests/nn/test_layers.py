@@ -292,3 +292,11 @@ def test_unpooling_takes_its_output_size_at_the_call():
 def test_a_senseless_argument_is_named(call, argument):
     with pytest.raises(ValueError, match=argument):
         call()
+
+
+def test_rrelu_takes_the_mean_slope_in_a_program_cloned_for_testing():
+    main = paddle.static.Program()
+    with paddle.static.program_guard(main, paddle.static.Program()):
+        y = nn.RReLU(0.2, 0.4)(paddle.static.data("x", [8]))
+    feed = {"x": np.full(8, -1, "float32")}
+    assert_close(paddle.static.Executor().run(main.clone(for_test=True), feed, [y])[0], np.full(8, -0.3))
