@@ -65,6 +65,12 @@ def _checked_clip(clip: Any) -> Clip:
     return clip
 
 
+def _expect_tensors(parameters: Iterable[Any]) -> None:
+    for item in parameters:
+        if not isinstance(item, Tensor):
+            raise TypeError(f"parameters must be tensors, not {type(item).__name__}")
+
+
 def _is_fusible(clip: ClipGradBase) -> bool:
     return type(clip)._dygraph_clip is ClipGradBase._dygraph_clip and type(clip).__call__ is ClipGradBase.__call__
 
@@ -109,12 +115,12 @@ class Optimizer:
         self._grad_clip, self._name = _checked_clip(grad_clip), name
         given: list[Any] = list(parameters or ())
         self._parameter_list = self._param_groups = given
-        if given and isinstance(given[0], dict):
+        if given and all(isinstance(item, dict) for item in given):
             self._parameter_list = self._param_groups = []
             for group in given:
                 self._add_param_group(dict(group))
-        elif strays := [item for item in given if not isinstance(item, Tensor)]:
-            raise TypeError(f"parameters must be tensors, not {type(strays[0]).__name__}")
+        else:
+            _expect_tensors(given)
 
     def __setattr__(self, name: str, value: Any) -> None:
         fields = vars(self)
@@ -137,6 +143,9 @@ class Optimizer:
         if isinstance(group.get("params"), set | None):
             raise TypeError("a parameter group needs 'params', in an ordered collection such as a list")
         group["params"] = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+        _expect_tensors(group["params"])
+        if isinstance(group.get("learning_rate"), LRScheduler):
+            raise TypeError("a group's learning_rate is a factor; give the scheduler to the optimizer itself")
         if set(map(id, group["params"])) & set(map(id, self._all_parameters())):
             raise ValueError("a parameter appears in more than one parameter group")
         group.setdefault("weight_decay", self._weight_decay)
