@@ -74,3 +74,13 @@ def test_gradients_are_unscaled_once():
         scaler.unscale_(optimizer)
     scaler.step(optimizer)
     assert param.item() == -3
+
+
+def test_a_layer_stays_full_by_its_kind_or_its_flag_but_not_its_name():
+    class LayerNormProjection(nn.Linear):
+        pass
+
+    net = nn.Sequential(nn.InstanceNorm1D(1), nn.Linear(1, 1), LayerNormProjection(1, 1))
+    net[1]._cast_to_low_precision = False
+    amp.decorate(net, level="O2")
+    assert [layer.bias.dtype for layer in net] == [paddle.float32, paddle.float32, paddle.float16]

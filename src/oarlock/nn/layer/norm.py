@@ -317,6 +317,10 @@ class LayerNorm(Layer):
         return f"normalized_shape={self._normalized_shape}, epsilon={self._epsilon}"
 
 
+FULL_PRECISION_NORMS = (_RunningStatistics, _InstanceNormBase, LayerNorm)
+"""The layers whose parameters `amp.decorate` leaves in float32."""
+
+
 class LocalResponseNorm(FunctionLayer, function=F.local_response_norm):
     """`local_response_norm` as a layer."""
 
