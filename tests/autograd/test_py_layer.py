@@ -84,3 +84,26 @@ def test_a_wrong_backward_is_named(backward, error, message):
     layer = type("Wrong", (DoubledTanh,), {"backward": staticmethod(backward)})
     with pytest.raises(error, match=f"Wrong.backward.*{message}"):
         layer.apply(leaf(), 2).backward()
+
+
+@pytest.mark.parametrize(("is_marked", "expected"), [(False, 10), (True, 6)])
+def test_an_input_that_forward_changes_and_returns_is_an_output(convert, is_marked, expected):
+    class Doubling(PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            if is_marked:
+                ctx.mark_not_inplace(x)
+            return x.scale_(2.0)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 5
+
+    def function(x):
+        hidden = x * 1
+        return Doubling.apply(hidden) + hidden
+
+    x = leaf()
+    y = convert(function)(x)
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ((4 * X).tolist(), [expected] * 3)

@@ -11,6 +11,7 @@ from oarlock.core import pytree
 from oarlock.core.autodiff.custom import attach_backward
 from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.conversion import astype
+from oarlock.core.mutation import write
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import call_user, grad_mode
 from oarlock.core.tensor import Tensor, wrap
@@ -25,6 +26,7 @@ class PyLayerContext:
     def __init__(self) -> None:
         self.container: tuple[Any, ...] = ()
         self.non_differentiable: tuple[Tensor, ...] = ()
+        self.not_inplace_tensors: tuple[Tensor, ...] = ()
         self.materialize_grads = True
         self.grad_in_dtype_consistent = True
         self._output_edges: dict[int, tuple[weakref.ref[Node], int]] = {}
@@ -50,7 +52,8 @@ class PyLayerContext:
         return self.saved_tensor()
 
     def mark_not_inplace(self, *args: Tensor) -> None:
-        """Say that inputs which forward returns are new tensors. Here they always are."""
+        """Say that these inputs keep their own gradient path, even if forward changes and returns them."""
+        self.not_inplace_tensors = args
 
     def mark_non_differentiable(self, *args: Tensor) -> None:
         """Say that these outputs need no gradient."""
@@ -98,7 +101,9 @@ class PyLayer:
         """Run `forward`, and have its outputs' gradients go through `backward`."""
         ctx = PyLayerContext()
         groups = [item for item in (*args, *kwargs.values()) if _tensors_in(item)]
-        inputs = [tensor._alias() for group in groups for tensor in _tensors_in(group)]
+        given = [tensor for group in groups for tensor in _tensors_in(group)]
+        inputs = [tensor._alias() for tensor in given]
+        versions = {id(tensor): tensor._version_counter()[0] for tensor in given if not tensor.is_leaf}
         with grad_mode(False):
             returned = call_user(cls.forward, ctx, *args, **kwargs)
         is_many = isinstance(returned, list | tuple)
@@ -124,8 +129,19 @@ class PyLayer:
                 tensor._edge = None
             elif tensor._edge is not None and original._edge is None:
                 ctx._output_edges[id(original)] = weakref.ref(tensor._edge[0]), tensor._edge[1]
+        _link_changed_inputs(ctx, versions, originals, fresh)
         results = _regrouped(parts, fresh)
         return pytree.rebuild(pytree.outline(returned), results) if is_many else results[0]
+
+
+def _link_changed_inputs(
+    ctx: PyLayerContext, versions: dict[int, int], returned: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> None:
+    """An input that forward changed in place and returned is an output now, so its later uses go through backward."""
+    for tensor, output in zip(returned, outputs):
+        is_changed = id(tensor) in versions and tensor._version_counter()[0] != versions[id(tensor)]
+        if is_changed and not any(tensor is marked for marked in ctx.not_inplace_tensors):
+            write(tensor, output)
 
 
 def _checked(layer: str, found: Any, counts: Sequence[int], types: Sequence[Any]) -> Gradients:
