@@ -25,6 +25,16 @@ HERE = Path(__file__).resolve().parent
 ROUNDS = 5
 # Without these Paddle cannot differentiate a third derivative under to_static.
 PADDLE_PRIM = {"FLAGS_prim_all": "1", "FLAGS_prim_enable_dynamic": "1", "FLAGS_prim_vjp_skip_default_ops": "0"}
+DEVICES = {
+    "cpu": {"OARLOCK_DEVICE": "cpu", "TORCH_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"},
+    "gpu": {
+        "OARLOCK_DEVICE": "gpu",
+        "TORCH_DEVICE": "cuda",
+        "JAX_PLATFORMS": "cuda,cpu",
+        "JAX_DEFAULT_MATMUL_PRECISION": "highest",  # float32 for all, so that they do the same arithmetic
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    },
+}
 
 
 class Runner:
@@ -37,6 +47,7 @@ class Runner:
         threads = str(len(os.sched_getaffinity(0)))
         env = os.environ | {"OMP_NUM_THREADS": threads, "PYTHONDONTWRITEBYTECODE": "1"}
         env = {key: value for key, value in env.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+        env |= DEVICES[options.device]
         if family == "paddle" and workload == "pinn" and mode != "eager":
             env |= PADDLE_PRIM
         if options.cold:
@@ -110,6 +121,7 @@ def main():
     parser.add_argument(
         "--engines", type=lambda text: text.split(","), default=PEERS + OURS, help=",".join(PEERS + OURS)
     )
+    parser.add_argument("--device", choices=DEVICES, default="cpu", help="a GPU needs the peers' builds for it")
     parser.add_argument("--cold", action="store_true", help="start from empty compile caches")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()

@@ -13,7 +13,9 @@ from pathlib import Path
 
 import pytest
 from support.figures import differences
+from support.processes import run_python
 
+import oarlock as paddle
 from oarlock.compat import alias
 from oarlock.utils import unique_name
 
@@ -33,16 +35,26 @@ def run(script, mode, output):
         runpy.run_path(str(script), run_name="__main__")
 
 
-@pytest.mark.parametrize(
-    ("script", "mode"), [pytest.param(s, mode, id=f"{s.stem}-{mode}") for s in SCRIPTS for mode in modes_of(s)]
-)
-def test_program(script, mode, tmp_path):
+def run_in_fork(script, mode, output):
     """A fork keeps a script's global switches from the other tests, without the cost of a new interpreter."""
-    child = multiprocessing.get_context("fork").Process(target=run, args=(script, mode, tmp_path / "output"))
+    child = multiprocessing.get_context("fork").Process(target=run, args=(script, mode, output))
     child.start()
     child.join(TIMEOUT_SECONDS)
     child.kill()
     child.join()
     assert child.exitcode == 0, "see the captured stderr"
-    got = json.loads((tmp_path / "output").read_text().splitlines()[-1])
+
+
+def run_in_interpreter(script, mode, output):
+    """XLA does not survive a fork."""
+    output.write_text(run_python("-m", "oarlock", "run", script, mode, timeout=TIMEOUT_SECONDS))
+
+
+@pytest.mark.parametrize(
+    ("script", "mode"), [pytest.param(s, mode, id=f"{s.stem}-{mode}") for s in SCRIPTS for mode in modes_of(s)]
+)
+def test_program(script, mode, tmp_path):
+    output = tmp_path / "output"
+    (run_in_fork if paddle.get_device() == "cpu" else run_in_interpreter)(script, mode, output)
+    got = json.loads(output.read_text().splitlines()[-1])
     assert differences(got, json.loads(script.with_suffix(".json").read_text()), rtol=1e-3, atol=1e-5) == []

@@ -1,4 +1,7 @@
-"""Tests that `test_xla.py` runs in a process of their own, as XLA's threads and a later fork do not mix."""
+"""Tests that `test_xla.py` runs in a process of their own, as XLA's threads and a later fork do not mix.
+
+They run on the device that OARLOCK_DEVICE names.
+"""
 
 import copy
 import os
@@ -19,15 +22,15 @@ from oarlock.ir import TensorType
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.nn import functional as F
 
-XLA = "xla:cpu"
+XLA = paddle.get_device()
+
+needs_gpu = pytest.mark.skipif(not XLA.startswith("gpu"), reason="needs a GPU")
 
 
 @pytest.fixture(autouse=True)
 def on_xla():
-    before = paddle.get_device()
+    assert XLA != "cpu", "set OARLOCK_DEVICE"
     paddle.set_device(XLA)
-    yield
-    paddle.set_device(before)
 
 
 def compiled(function, *types):
@@ -40,7 +43,7 @@ def test_new_tensors_live_on_the_default_device():
     made = [paddle.to_tensor(1.0), paddle.ones([2]), paddle.randn([2]), paddle.arange(3) + 1, layer.weight, layer._mean]
     made += [copy.deepcopy(layer).weight, pickle.loads(pickle.dumps(made[1])), paddle.nonzero(made[1])]
     assert [tensor.device for tensor in made] == [XLA] * len(made) and paddle.get_device() == XLA
-    assert "Place(xla:cpu)" in repr(made[1]) and not made[1].is_cpu
+    assert f"Place({XLA})" in repr(made[1]) and not made[1].is_cpu
     paddle.device.synchronize()
 
 
@@ -53,7 +56,7 @@ def test_results_stay_with_their_operands(default, other):
     x.set_value(np.eye(2, dtype="float32"))
     x.fill_(2.0)[0] = 3
     assert (x.device, x.tolist()) == (other, [[3, 3], [2, 2]])
-    with pytest.raises(ValueError, match="tensors on cpu and xla:cpu cannot be combined"):
+    with pytest.raises(ValueError, match=f"tensors on cpu and {XLA} cannot be combined"):
         x + paddle.ones([2])
 
 
@@ -180,3 +183,80 @@ def test_loader_workers_stay_off_the_device():
 
     batches = list(paddle.io.DataLoader(Squares(), batch_size=2, num_workers=1))
     assert [(batch.device, batch[:, 0].tolist()) for batch in batches] == [(XLA, [0, 1]), (XLA, [4, 9])]
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_a_cast_to_half_precision_rounds_also_between_fused_operations(half):
+    there_and_back = compiled(lambda x: (x * 2).astype(half).astype("float32") / 2, TensorType(paddle.float32, (2,)))
+    assert there_and_back(paddle.to_tensor([1 + 2**-12, 3.0])).tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_products_of_half_precision_add_up_in_float32(half):
+    """A sum kept in 16 bits would stop growing at 2,048 or sooner."""
+    x = paddle.ones([8, 4096], half)
+    assert set((x @ x.t()).astype("float32").numpy().flat) == {4096}
+    images, weight = paddle.ones([16, 256, 19, 19], half), paddle.ones([8, 256, 4, 4], half)
+    weight.stop_gradient = False
+    out = F.conv2d(images, weight)
+    out.backward()
+    for result in (out, weight.grad):
+        assert result.dtype == x.dtype and set(result.astype("float32").numpy().flat) == {4096}
+
+
+def test_the_deterministic_flag_makes_scattered_sums_repeat():
+    index, rows = paddle.randint(0, 3, [20_000]), paddle.randn([20_000, 8])
+    paddle.set_flags({"FLAGS_cudnn_deterministic": True})
+    try:
+        sums = [paddle.index_add(paddle.zeros([3, 8]), index, 0, rows).numpy() for _ in range(5)]
+    finally:
+        paddle.set_flags({"FLAGS_cudnn_deterministic": False})
+    assert len({total.tobytes() for total in sums}) == 1
+    expected = [rows.numpy()[index.numpy() == row].sum(0, "float64") for row in range(3)]
+    np.testing.assert_allclose(sums[0], expected, atol=1e-2)
+
+
+def test_float32_products_keep_every_bit():
+    x = paddle.full([128, 128], 1 + 2**-20)
+    assert np.array_equal((x @ paddle.eye(128)).numpy(), np.full((128, 128), 1 + 2**-20, "float32"))
+    images, weight = paddle.full([8, 64, 8, 8], 1 + 2**-20), paddle.eye(64).reshape([64, 64, 1, 1])
+    assert np.array_equal(F.conv2d(images, weight).numpy(), np.full((8, 64, 8, 8), 1 + 2**-20, "float32"))
+
+
+@needs_gpu
+def test_tensors_move_by_paddles_names_for_gpus():
+    assert paddle.is_compiled_with_cuda() and XLA in paddle.device.get_available_device()
+    paddle.set_device("cpu")
+    x = paddle.to_tensor([1.0, 2.0])
+    for moved in (x.cuda(), x.to("gpu"), x.to("cuda:0"), paddle.to_tensor([1.0, 2.0], place=paddle.CUDAPlace(0))):
+        assert moved.place == paddle.CUDAPlace(0) and moved.place.is_gpu_place()
+        assert (moved * 2).cpu().tolist() == [2, 4]
+    with pytest.raises(ValueError, match="is not available: the last GPU is"):
+        paddle.CUDAPlace(paddle.device.cuda.device_count())
+
+
+@needs_gpu
+def test_a_gpu_describes_itself_and_counts_its_memory():
+    cuda, size = paddle.device.cuda, 64 << 20
+    properties = cuda.get_device_properties()
+    assert properties.name == cuda.get_device_name() != "" and properties.major == cuda.get_device_capability()[0] > 0
+    before = cuda.memory_allocated()
+    held = paddle.ones([size // 4]) + 1
+    cuda.synchronize()
+    assert before + size <= cuda.memory_allocated() <= cuda.memory_reserved() <= properties.total_memory
+    del held
+    cuda.synchronize()
+    assert cuda.memory_allocated() < before + size <= cuda.max_memory_allocated() <= cuda.max_memory_reserved()
+
+
+@needs_gpu
+def test_running_out_of_a_gpus_memory_leaves_the_weights_as_they_were():
+    x, too_many = paddle.ones([4]) + 1, paddle.device.cuda.get_device_properties().total_memory
+    with pytest.raises(MemoryError):
+        float(paddle.cumsum(paddle.tile(x, [too_many // 4]))[-1])
+    wasteful = FusedUpdate(
+        lambda cells, others: [cells[0] + paddle.cumsum(paddle.tile(cells[0], [too_many // 4]))[:: 1 << 20].sum()]
+    )
+    with pytest.raises(MemoryError):
+        wasteful([x], [])
+    assert (x * 2).tolist() == [4] * 4

@@ -1,4 +1,4 @@
-"""The XLA back end, on XLA's CPU device.
+"""The XLA back end, on XLA's CPU device or on the one that OARLOCK_TEST_DEVICE names.
 
 Compiling is slow, so these run a sample of the op table and of the programs. OARLOCK_TEST_XLA=all runs the rest too.
 """
@@ -13,6 +13,7 @@ import pytest
 from oarlock.compiler.backends.xla.discovery import is_installed
 
 TESTS = Path(__file__).parents[1]
+DEVICE = os.environ.get("OARLOCK_TEST_DEVICE", "xla:cpu")
 RUNS_ALL = os.environ.get("OARLOCK_TEST_XLA") == "all"
 SAMPLED_OPS = """
     conv2d conv3d_transpose max_pool2d avg_pool2d layer_norm cross_entropy matmul cumsum flip gather put_along_axis
@@ -30,7 +31,7 @@ def python(*arguments, **variables):
 
 def passes_on_xla(path, selection=""):
     arguments = "-q", "-p", "no:cacheprovider", str(TESTS / path), "-k", selection
-    status, output = python("-m", "pytest", *arguments, OARLOCK_DEVICE="xla:cpu")
+    status, output = python("-m", "pytest", *arguments, OARLOCK_DEVICE=DEVICE)
     assert status == 0, output
 
 

@@ -66,7 +66,7 @@ class CUDAPlace(Place):
                 " Using one takes its driver and: pip install 'oarlock[xla]' 'jax[cuda12]'"
             )
         if not 0 <= device_id < count:
-            raise ValueError(f"{self.name} is not available: there are only {count} GPUs")
+            raise ValueError(f"{self.name} is not available: the last GPU is gpu:{count - 1}")
 
 
 class XLACPUPlace(Place):

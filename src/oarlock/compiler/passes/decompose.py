@@ -53,8 +53,16 @@ def _traced(lowering: Callable[..., Any], types: Any, attrs: Any) -> Block:
     return trace(listed, types, [False] * len(types), trusts_sizes=True, is_final=True)
 
 
-def decomposition_to(implemented: Container[OpDef] = (), special: Sequence[Callable[..., Any]] = ()) -> RuleSet:
-    """The pass, for a back end that implements some of the primitives that have a lowering, or has rules of its own."""
+def decomposition_to(
+    implemented: Container[OpDef] = (), special: Sequence[Callable[..., Any]] = (), takes_halves: Container[Kind] = ()
+) -> RuleSet:
+    """The pass, for a back end that implements some of the primitives that have a lowering, or has rules of its own.
+
+    For the kinds in `takes_halves`, the back end itself computes 16-bit floats in float32.
+    """
+
+    def widen_unless_taken(op: Operation, rewriter: Rewriter) -> Value | None:
+        return None if op.definition.kind in takes_halves else widen_halves(op, rewriter)
 
     def lower_unimplemented(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
         lowering = getattr(op.definition, "lowering", None)
@@ -62,7 +70,7 @@ def decomposition_to(implemented: Container[OpDef] = (), special: Sequence[Calla
 
     rules = RuleSet()
     rules.rewrite(P.detach, P.redirect_gradient, custom_gradient)(drop_gradient_marker)
-    for rule in (inline_composite, widen_halves, *special, lower_unimplemented):
+    for rule in (inline_composite, widen_unless_taken, *special, lower_unimplemented):
         rules.rewrite()(rule)
     return rules
 

@@ -18,11 +18,12 @@ from oarlock.compiler.backends.xla.tracing import Tracer, is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core.devices import DeviceArray, device_of, on_host
 from oarlock.core.dispatch import Kind
+from oarlock.core.settings import settings
 from oarlock.ir import Block, Operation, Value
 from oarlock.ir.types import bindings
 
-decompose = decomposition_to(LOWERINGS)
-"""Leaves convolutions whole, for XLA's own kernels."""
+decompose = decomposition_to(LOWERINGS, takes_halves=[Kind.CONTRACTION])
+"""Leaves convolutions whole, and products in their own precision, for XLA's kernels."""
 
 _MOST_SPECIALIZATIONS = 256
 
@@ -42,7 +43,7 @@ class _Segment:
         self.symbols, self.place = sorted(self.block.symbols()), place
         self._specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
 
-    def _specialize(self, *sizes: int) -> tuple[Any, list[Tracer]]:
+    def _specialize(self, is_deterministic: bool, *sizes: int) -> tuple[Any, list[Tracer]]:
         tracers: list[Tracer] = []
 
         def computation(*arguments: Any) -> tuple[list[Any], Any]:
@@ -54,11 +55,22 @@ class _Segment:
                 results[number] = jnp.where(tracer.failure.check == 0, results[number], arguments[number])
             return results, tracer.failure
 
-        donated = tuple(range(len(self.donated)))
-        return jax.jit(computation, in_shardings=self.place, out_shardings=self.place, donate_argnums=donated), tracers
+        # With excess precision, XLA would drop a cast to 16 bits that another undoes.
+        options = {"xla_allow_excess_precision": False, "xla_gpu_deterministic_ops": is_deterministic}
+        function = jax.jit(
+            computation,
+            in_shardings=self.place,
+            out_shardings=self.place,
+            donate_argnums=tuple(range(len(self.donated))),
+            compiler_options=options,
+        )
+        return function, tracers
 
     def run(self, data: dict[Value, Any], sizes: Mapping[str, int]) -> None:
-        function, tracers = self._specialized(*[sizes[name] for name in self.symbols])
+        is_deterministic = bool(
+            settings.flags["FLAGS_cudnn_deterministic"] or settings.flags["FLAGS_embedding_deterministic"]
+        )
+        function, tracers = self._specialized(is_deterministic, *[sizes[name] for name in self.symbols])
         results, failure = function(*[data[value] for value in self.block.arguments])
         if failure is not None and np.asarray(failure.check):
             data.update(zip(self.donated, results))
@@ -141,9 +153,11 @@ class XlaExecutable:
             data = dict(zip(arguments, buffers, strict=True))
             try:
                 results = self.program.run(data, {})
-            except Exception:
+            except Exception as error:
                 for position in owners:
                     values[position].data = data[arguments[position]]
+                if "RESOURCE_EXHAUSTED" in str(error):
+                    raise MemoryError(f"{self.device} is out of memory: {error}") from None
                 raise
         # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
         held = {id(value.data): value for value in values if device_of(value) == self.device}

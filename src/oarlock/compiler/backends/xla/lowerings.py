@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -69,7 +68,6 @@ LOWERINGS: dict[OpDef, Callable[..., Any]] = {
     P.transpose: lambda x, *, perm: lax.transpose(x, perm),
     P.broadcast: lambda x, *, shape: jnp.broadcast_to(x, shape),
     P.concatenate: lambda *parts, axis: lax.concatenate(parts, axis),
-    P.matrix_product: functools.partial(jnp.matmul, precision=_FULL),
 }
 
 
@@ -220,9 +218,20 @@ def _overlap_add(x: Any, *, spatial: Any, strides: Any, dilations: Any) -> Any:
     return _transposed(lambda whole: _some_windows(whole, counts, window, strides, dilations), shape, x)
 
 
+def _sum_dtype(x: Any) -> Any:
+    """Tensor cores multiply 16-bit floats and add them up in float32, which is what a product of them means."""
+    return np.float32 if _dtype(x).is_half else x.dtype
+
+
+@_lowers(P.matrix_product)
+def _matrix_product(x: Any, y: Any) -> Any:
+    return jnp.matmul(x, y, precision=_FULL, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
+
+
 @_lowers(P.contract)
 def _contract(x: Any, y: Any, *, x_axes: str, y_axes: str, out_axes: str) -> Any:
-    return jnp.einsum(f"{x_axes},{y_axes}->{out_axes}", x, y, precision=_FULL)
+    equation = f"{x_axes},{y_axes}->{out_axes}"
+    return jnp.einsum(equation, x, y, precision=_FULL, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
 
 
 @_lowers(P.convolution)
