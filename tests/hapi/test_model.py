@@ -75,6 +75,53 @@ def test_summary_leaves_the_network_as_it_was(capsys):
     assert net[1]._variance.tolist() == [1, 1, 1]
 
 
+def doubling():
+    model = paddle.Model(nn.Linear(1, 1, weight_attr=nn.initializer.Constant(2.0)))
+    model.prepare(paddle.optimizer.SGD(0.1, parameters=model.parameters()), nn.MSELoss())
+    return model
+
+
+def test_a_dicts_fields_go_by_their_sorted_keys():
+    batches = [{"label": np.float32([[1]]), "image": np.float32([[3]])}]
+    assert doubling().evaluate(batches, verbose=0) == {"loss": [25]}
+
+
+def test_a_batch_may_be_nested_lists():
+    assert doubling().eval_batch([[[3.0]]], [[[1.0]]]) == [25]
+
+
+def test_named_inputs_are_put_in_forwards_order(tmp_path):
+    class Product(nn.Layer):
+        def forward(self, a, b):
+            return a @ b
+
+    a, b = paddle.static.InputSpec([1, 2], name="a"), paddle.static.InputSpec([2, 3], name="b")
+    paddle.Model(Product(), {"b": b, "a": a}).save(tmp_path / "product", training=False)
+    assert paddle.jit.load(str(tmp_path / "product"))(paddle.ones([1, 2]), paddle.ones([2, 3])).tolist() == [[2, 2, 2]]
+    with pytest.raises(ValueError, match="first parameters of forward"):
+        paddle.Model(Product(), {"a": a, "c": b})
+
+
+@pytest.mark.parametrize("option", [{"save_freq": 0}, {"eval_freq": 0}, {"num_iters": 0}, {"batch_size": [1, 2, 3]}])
+def test_a_bad_option_is_refused_before_any_training(option, tmp_path):
+    model = prepared()
+    before = model.network.weight.tolist()
+    with pytest.raises(ValueError, match=next(iter(option))):
+        model.fit(data(), data(), save_dir=tmp_path, verbose=0, **option)
+    assert model.network.weight.tolist() == before
+
+
+def test_data_that_is_used_up_is_reported():
+    with pytest.warns(UserWarning, match="epoch 2 had no batches"):
+        prepared().fit(iter(paddle.io.DataLoader(data(), batch_size=8)), epochs=2, verbose=0)
+
+
+@pytest.mark.parametrize(("data_format", "size"), [("NCHW", [1, 4, 8, 8]), ("NHWC", [1, 8, 8, 4])])
+@pytest.mark.parametrize(("kind", "side"), [(nn.Conv2D, 6), (nn.Conv2DTranspose, 10)])
+def test_flops_of_a_convolution_do_not_depend_on_its_layout(kind, side, data_format, size):
+    assert paddle.flops(kind(4, 6, 3, groups=2, data_format=data_format), size) == side * side * 6 * (2 * 9 + 1)
+
+
 def test_fused_linear_with_a_transposed_weight():
     layer = paddle.incubate.nn.FusedLinear(2, 3, transpose_weight=True)
     assert_allclose(layer(paddle.to_tensor(POINTS)).numpy(), POINTS @ layer.weight.numpy().T, atol=1e-6)

@@ -140,6 +140,8 @@ class ModelCheckpoint(Callback):
     """Saves the model as `save_dir/<epoch>` every `save_freq` epochs, and as `save_dir/final`."""
 
     def __init__(self, save_freq: int = 1, save_dir: str | None = None) -> None:
+        if save_dir and save_freq < 1:
+            raise ValueError(f"save_freq must be positive, not {save_freq}")
         self.save_freq, self.save_dir = save_freq, save_dir
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:

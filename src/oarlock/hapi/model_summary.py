@@ -100,12 +100,17 @@ def summary(net: nn.Layer, input_size: Any = None, dtypes: Any = None, input: An
 
 
 def _convolution(layer: Any, x: Tensor, y: Tensor) -> int:
-    per_output = x.shape[1] // layer._groups * math.prod(layer.weight.shape[2:])
-    return y.size * (per_output + (layer.bias is not None))
+    return y.size * (math.prod(layer.weight.shape[1:]) + (layer.bias is not None))
+
+
+def _transposed_convolution(layer: Any, x: Tensor, y: Tensor) -> int:
+    inputs, _, *window = layer.weight.shape
+    return y.size * (inputs // layer._groups * math.prod(window) + (layer.bias is not None))
 
 
 _COSTS: dict[str, Callable[[Any, Tensor, Tensor], int]] = {
-    **{f"Conv{rank}D{suffix}": _convolution for rank in "123" for suffix in ("", "Transpose")},
+    **{f"Conv{rank}D": _convolution for rank in "123"},
+    **{f"Conv{rank}DTranspose": _transposed_convolution for rank in "123"},
     **{f"BatchNorm{rank}": lambda layer, x, y: 2 * x.size for rank in ("", "1D", "2D", "3D")},
     **{f"AvgPool{rank}D": lambda layer, x, y: y.size for rank in "123"},
     **{f"AdaptiveAvgPool{rank}D": lambda layer, x, y: (x.size // y.size + 1) * y.size for rank in "123"},
