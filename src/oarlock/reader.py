@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
+
+from oarlock.io.sampler import batched
+from oarlock.utils.missing import module_getattr
 
 __all__ = ["batch", "shuffle"]
 
@@ -18,10 +20,7 @@ def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
         raise ValueError(f"batch_size must be positive, not {batch_size}")
 
     def batches() -> Iterator[list[Any]]:
-        samples = iter(reader())
-        while group := list(itertools.islice(samples, batch_size)):
-            if len(group) == batch_size or not drop_last:
-                yield group
+        yield from batched(reader(), batch_size, drop_last)
 
     return batches
 
@@ -36,3 +35,6 @@ def shuffle(reader: Reader, buf_size: int) -> Reader:
             yield from group
 
     return shuffled
+
+
+__getattr__ = module_getattr(__name__)

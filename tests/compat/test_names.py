@@ -10,7 +10,8 @@ from oarlock.core.settings import settings
 
 PACKAGES = [
     "amp", "autograd", "callbacks", "device", "distributed", "framework", "hapi", "incubate", "io", "linalg", "fft",
-    "metric", "nn", "nn.functional", "nn.initializer", "optimizer", "optimizer.lr", "static", "utils", "vision",
+    "metric", "nn", "nn.functional", "nn.initializer", "optimizer", "optimizer.lr", "reader", "static", "utils",
+    "vision",
 ]  # fmt: skip
 
 

@@ -128,3 +128,8 @@ def test_combining_and_splitting():
     assert sorted([*parts[0], *parts[1]]) == list(range(7))
     with pytest.raises(ValueError, match="do not add up"):
         io.random_split(numbers, [2, 2])
+
+
+def test_shuffling_an_empty_dataset_says_so():
+    with pytest.raises(ValueError, match="empty dataset"):
+        io.DataLoader(Computed(int, 0), shuffle=True)

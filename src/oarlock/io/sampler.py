@@ -64,7 +64,9 @@ class RandomSampler(Sampler[int]):
         if not isinstance(replacement, bool):
             raise TypeError(f"replacement must be a bool, not {type(replacement).__name__}")
         self.replacement, self.generator, self._num_samples = replacement, generator, num_samples
-        if positive_count("the number of samples", self.num_samples) > len(data_source) and not replacement:
+        if not len(data_source):
+            raise ValueError("cannot shuffle or draw from an empty dataset")
+        if positive_count("num_samples", self.num_samples) > len(data_source) and not replacement:
             raise ValueError(f"cannot draw {num_samples} of {len(data_source)} samples without replacement")
 
     @property

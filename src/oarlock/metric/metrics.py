@@ -47,6 +47,8 @@ def accuracy(
     """The fraction of rows whose label is among the `k` highest scores. `correct` and `total` receive the counts."""
     if input.ndim != 2:
         raise ValueError(f"accuracy needs scores of shape [samples, classes], not {input.shape}")
+    if not isinstance(k, Tensor) and k < 1:
+        raise ValueError(f"k must be positive, not {k}")
     if not label.dtype.is_integer:
         raise TypeError(f"accuracy needs integer labels, not {label.dtype.label} ones")
     hits = P.reduce_sum(astype(_rank_of_label(input, label) < k, dtypes.int64), axes=(0, 1))
@@ -96,6 +98,8 @@ class Accuracy(Metric):
     count: list[int]
 
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
+        if np.ndim(topk) != 1 or min(topk, default=0) < 1:
+            raise ValueError(f"topk must be a sequence of positive integers, such as (1, 5), not {topk!r}")
         self.topk, self.maxk, stem = topk, max(topk), name or "acc"
         self._name = [stem] if self.maxk == 1 else [f"{stem}_top{k}" for k in topk]
         self.reset()
@@ -197,10 +201,14 @@ class Auc(Metric):
         self._histogram = np.zeros((2, self._num_thresholds + 1))
 
     def update(self, preds: Any, labels: Any) -> None:
-        scores = _data(preds)[:, 1]
+        preds, is_positive = _data(preds), (_data(labels).ravel() != 0).astype(int)
+        if preds.ndim != 2 or preds.shape[1] < 2:
+            raise ValueError(f"Auc needs the probabilities of both classes, as [samples, 2], not {list(preds.shape)}")
+        scores = preds[:, 1]
+        if len(scores) != len(is_positive):
+            raise ValueError(f"{len(scores)} predictions were given with {len(is_positive)} labels")
         if not ((scores >= 0) & (scores <= 1)).all():
             raise ValueError("Auc needs probabilities, between 0 and 1")
-        is_positive = (_data(labels).ravel() != 0).astype(int)
         np.add.at(self._histogram, (is_positive, (scores * self._num_thresholds).astype(int)), 1)
 
     def accumulate(self) -> float:
