@@ -1,6 +1,7 @@
 """The models against figures measured with Paddle 3.3.1 from the same weights."""
 
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,10 +35,11 @@ def test_keys_and_outputs_are_paddles(name):
     np.testing.assert_allclose(np.sort(model(oarlock.to_tensor(image)).numpy().ravel())[-3:], largest, rtol=2e-4)
 
 
-def test_pretrained_weights_come_from_a_file(tmp_path):
+@pytest.mark.parametrize("spelling", [str, Path])
+def test_pretrained_weights_come_from_a_file(tmp_path, spelling):
     saved, path = models.mobilenet_v1(scale=0.25, num_classes=2), str(tmp_path / "weights.pdparams")
     oarlock.save(saved.state_dict(), path)
-    assert models.mobilenet_v1(path, 0.25, num_classes=2).fc.weight.tolist() == saved.fc.weight.tolist()
+    assert models.mobilenet_v1(spelling(path), 0.25, num_classes=2).fc.weight.tolist() == saved.fc.weight.tolist()
     with pytest.raises(ValueError, match="no pretrained weights"):
         models.mobilenet_v1(True, 0.25)
 

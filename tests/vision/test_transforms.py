@@ -34,6 +34,9 @@ ROWS = {
     "center": (T.CenterCrop((2, 4)), PIXELS[2:4, 2:6], 0),
     "center beyond": (T.CenterCrop((8, 4)), padded((1, 1), (0, 0))[:, 2:6], 0),
     "pad": (T.Pad((1, 2, 3, 0), 7), padded((2, 0), (1, 3), constant_values=7), 0),
+    "pad inwards": (T.Pad((-1, 2, 1, -2)), padded((2, 0), (0, 1))[:-2, 1:], 0),
+    "edge inwards": (T.Pad(-1, padding_mode="edge"), PIXELS[1:-1, 1:-1], 0),
+    "resize to an array": (T.Resize(np.array([12, 8]), "nearest"), PIXELS.repeat(2, 0), 0),
     "reflect": (T.Pad((1, 2), padding_mode="reflect"), padded((2, 2), (1, 1), "reflect"), 0),
     "resize": (T.Resize(12, "nearest"), PIXELS.repeat(2, 0).repeat(2, 1), 0),
     "rotate": (T.RandomRotation((90, 90), expand=True), np.rot90(PIXELS), 0),
@@ -100,7 +103,21 @@ def test_keys_choose_what_is_transformed():
     assert (first.tolist(), label, second.tolist()) == (PIXELS[::-1].tolist(), 3, PIXELS[::-1].tolist())
 
 
+@pytest.mark.parametrize("mode", ["1", "P", "CMYK", "YCbCr"])
+def test_a_pillow_image_keeps_its_mode_and_colours(mode):
+    img = Image.fromarray(PIXELS).convert(mode)
+    for found in (T.erase(img, 0, 0, 1, 1, 0), T.pad(img, (0, 0, 0, 1), padding_mode="edge")):
+        assert found.mode == mode
+        np.testing.assert_array_equal(np.array(found.convert("RGB"))[1:6], np.array(img.convert("RGB"))[1:])
+
+
 def test_bad_input_is_named():
+    with pytest.raises(ValueError, match="has 6 channels as CHW"):
+        T.Normalize()(PIXELS)
+    with pytest.raises(NotImplementedError, match="lanczos"):
+        T.resize(PIXELS, 4, "lanczos")
+    with pytest.raises(ValueError, match="one width, two or four"):
+        T.pad(PIXELS, [1, 2, 3])
     with pytest.raises(TypeError, match="not list"):
         T.hflip([[1, 2]])
     with pytest.raises(ValueError, match="pad_if_needed"):

@@ -95,10 +95,8 @@ class MNIST(_InMemory):
         images_md5, labels_md5 = self._CHECKSUMS[self.mode]
         self.image_path = _located(image_path, f"{stem}-images-idx3-ubyte.gz", images_md5, self.NAME, download)
         self.label_path = _located(label_path, f"{stem}-labels-idx1-ubyte.gz", labels_md5, self.NAME, download)
-        self.images, self.labels = (
-            _read_idx(self.image_path, 3),
-            _read_idx(self.label_path, 1).astype(np.int64)[:, None],
-        )
+        self.images = _read_idx(self.image_path, 3)
+        self.labels = _read_idx(self.label_path, 1).astype(np.int64)[:, None]
         if len(self.images) != len(self.labels):
             raise ValueError(f"there are {len(self.images)} images but {len(self.labels)} labels")
 

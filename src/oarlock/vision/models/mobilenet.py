@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock import nn
 from oarlock.core.tensor import Tensor
-from oarlock.vision.models.parts import Model, conv_block, rounded_channels, with_weights
+from oarlock.vision.models.parts import Model, Pretrained, conv_block, rounded_channels, with_weights
 
 __all__ = [
     "MobileNetV1",
@@ -34,8 +34,8 @@ class MobileNetV1(nn.Layer):
         steps = [("2_1", 64, 1), ("2_2", 128, 2), ("3_1", 128, 1), ("3_2", 256, 2), ("4_1", 256, 1), ("4_2", 512, 2)]
         steps += [*[(f"5_{number}", 512, 1) for number in range(1, 6)], ("5_6", 1024, 2), ("6", 1024, 1)]
         for suffix, width, stride in steps:
-            depthwise = conv_block(channels, channels, 3, stride, channels)
-            pointwise = conv_block(channels, channels := int(width * scale))
+            inputs, channels = channels, int(width * scale)
+            depthwise, pointwise = conv_block(inputs, inputs, 3, stride, inputs), conv_block(inputs, channels)
             pair = nn.Sequential(("_depthwise_conv", depthwise), ("_pointwise_conv", pointwise))
             self.dwsl.append(self.add_sublayer(f"conv{suffix}", pair))
         if with_pool:
@@ -94,11 +94,9 @@ class _SqueezeExcitation(nn.Layer):
     def __init__(self, channels: int) -> None:
         super().__init__()
         narrow = rounded_channels(channels // 4)
-        self.avgpool, self.fc1, self.fc2 = (
-            nn.AdaptiveAvgPool2D(1),
-            nn.Conv2D(channels, narrow, 1),
-            nn.Conv2D(narrow, channels, 1),
-        )
+        self.avgpool = nn.AdaptiveAvgPool2D(1)
+        self.fc1 = nn.Conv2D(channels, narrow, 1)
+        self.fc2 = nn.Conv2D(narrow, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
         return x * nn.functional.hardsigmoid(self.fc2(nn.functional.relu(self.fc1(self.avgpool(x)))))
@@ -195,7 +193,7 @@ class MobileNetV3Large(_MobileNetV3):
 
 
 def _variant(name: str, kind: Callable[..., Model], file: str) -> Callable[..., Model]:
-    def build(pretrained: bool | str = False, scale: float = 1.0, **kwargs: Any) -> Model:
+    def build(pretrained: Pretrained = False, scale: float = 1.0, **kwargs: Any) -> Model:
         return with_weights(kind(scale, **kwargs), f"{file}{float(scale)}", pretrained)
 
     build.__name__ = build.__qualname__ = name

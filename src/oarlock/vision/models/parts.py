@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, TypeVar
 
 from oarlock import nn
 from oarlock.utils.download import get_weights_path_from_url
 
 Model = TypeVar("Model", bound=nn.Layer)
+Pretrained = bool | str | os.PathLike[str]
 
 _CHECKSUMS = {
     "resnet18": "cf548f46534aa3560945be4b95cd11c4",
@@ -33,19 +35,19 @@ _CHECKSUMS = {
 """The MD5 sum of each weights file that Paddle publishes."""
 
 
-def with_weights(model: Model, name: str, pretrained: bool | str) -> Model:
+def with_weights(model: Model, name: str, pretrained: Pretrained) -> Model:
     """Load Paddle's ImageNet weights if `pretrained` is True, or the file that it names."""
     if not pretrained:
         return model
     from oarlock.framework.io import load
 
-    if not isinstance(pretrained, str):
+    if not isinstance(pretrained, str | os.PathLike):
         if name not in _CHECKSUMS:
             raise ValueError(f"there are no pretrained weights for {name}")
         pretrained = get_weights_path_from_url(
             f"https://paddle-hapi.bj.bcebos.com/models/{name}.pdparams", _CHECKSUMS[name]
         )
-    model.set_state_dict(load(pretrained))
+    model.set_state_dict(load(os.fspath(pretrained)))
     return model
 
 
@@ -66,4 +68,4 @@ def conv_block(
 ) -> nn.Sequential:
     """A convolution that keeps the size at stride 1, a norm, and an activation unless that is None."""
     convolution = nn.Conv2D(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias_attr=False)
-    return nn.Sequential(convolution, norm(outputs), *[activation()] if activation else [])
+    return nn.Sequential(convolution, norm(outputs), *([activation()] if activation else []))

@@ -7,7 +7,7 @@ from typing import Any
 
 from oarlock import nn
 from oarlock.core.tensor import Tensor
-from oarlock.vision.models.parts import conv_block, with_weights
+from oarlock.vision.models.parts import Pretrained, conv_block, with_weights
 
 __all__ = [
     "ResNet",
@@ -129,7 +129,7 @@ class ResNet(nn.Layer):
 
 
 def _variant(name: str, depth: int, groups: int = 1, width: int = 64) -> Callable[..., ResNet]:
-    def build(pretrained: bool | str = False, **kwargs: Any) -> ResNet:
+    def build(pretrained: Pretrained = False, **kwargs: Any) -> ResNet:
         block = BasicBlock if depth < 50 else BottleneckBlock
         return with_weights(ResNet(block, depth, **{"groups": groups, "width": width, **kwargs}), name, pretrained)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from oarlock import nn
 from oarlock.core.tensor import Tensor
-from oarlock.vision.models.parts import with_weights
+from oarlock.vision.models.parts import Pretrained, with_weights
 
 __all__ = ["VGG", "vgg11", "vgg13", "vgg16", "vgg19"]
 
@@ -33,7 +33,7 @@ class VGG(nn.Layer):
 
 
 def _variant(name: str, depths: tuple[int, ...]) -> Callable[..., VGG]:
-    def build(pretrained: bool | str = False, batch_norm: bool = False, **kwargs: Any) -> VGG:
+    def build(pretrained: Pretrained = False, batch_norm: bool = False, **kwargs: Any) -> VGG:
         layers: list[nn.Layer] = []
         channels = 3
         for width, depth in zip((64, 128, 256, 512, 512), depths):

@@ -14,7 +14,7 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.nn.functional.resizing import interpolate
 from oarlock.nn.functional.sampling import sampled
 from oarlock.vision.image import pillow
-from oarlock.vision.transforms.kinds import height_and_width, is_pil, on_batch, pair
+from oarlock.vision.transforms.kinds import height_and_width, is_pil, on_batch, pair, pil_like
 
 __all__ = ["affine", "center_crop", "crop", "hflip", "pad", "perspective", "resize", "rotate", "vflip"]
 
@@ -28,49 +28,65 @@ def _resampling(interpolation: str) -> Any:
 
 def resize(img: Any, size: Any, interpolation: str = "bilinear") -> Any:
     """Resize to `(height, width)`, or so that the shorter side has the length `size`."""
-    if not isinstance(size, list | tuple):
+    if not np.ndim(size):
         sides = height_and_width(img)
         size = [int(size * side / min(sides)) for side in sides]
     height, width = pair(size)
     if is_pil(img):
         return img.resize((width, height), _resampling(interpolation))
+    if interpolation not in ("nearest", "bilinear", "bicubic", "area"):
+        raise NotImplementedError(
+            f"arrays and tensors are resized by 'nearest', 'bilinear', 'bicubic' or 'area', not {interpolation!r}"
+        )
     return on_batch(img, lambda x: interpolate(x, [height, width], mode=interpolation))
 
 
 def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Any:
-    """Pad by one width, by `(horizontal, vertical)`, or by `(left, top, right, bottom)`."""
+    """Pad by one width, by `(horizontal, vertical)`, or by `(left, top, right, bottom)`. A negative width crops."""
     if padding_mode not in ("constant", "edge", "reflect", "symmetric"):
         raise ValueError(f"padding_mode must be 'constant', 'edge', 'reflect' or 'symmetric', not {padding_mode!r}")
-    left, top, right, bottom = padding if np.size(padding) == 4 else pair(padding) * 2
-    height, width = height_and_width(img)
-    if padding_mode == "constant":
-        if is_pil(img):
-            return pillow("ImageOps").expand(img, (left, top, right, bottom), _colour(img, fill))
-        if isinstance(img, Tensor):
-            canvas = P.broadcast_to(
-                _by_channel(fill, img), [*img.shape[:-2], top + height + bottom, left + width + right]
-            )
-            return P.update_slice(canvas, img, starts=(*[0] * (img.ndim - 2), top, left), steps=(1,) * img.ndim)
-        padded = np.full((top + height + bottom, left + width + right, *img.shape[2:]), fill, img.dtype)
-        padded[top : top + height, left : left + width] = img
-        return padded
-    mode: Any = padding_mode
+    if np.ndim(padding) and len(padding) not in (2, 4):
+        raise ValueError(f"padding must be one width, two or four, not {padding}")
+    widths = tuple(padding) if np.size(padding) == 4 else pair(padding) * 2
+    if min(widths) < 0:
+        (height, width), (left, top, right, bottom) = height_and_width(img), [max(-side, 0) for side in widths]
+        if top + bottom >= height or left + right >= width:
+            raise ValueError(f"the padding {padding} crops away all of a {height} by {width} image")
+        img = crop(img, top, left, height - top - bottom, width - left - right)
+        widths = tuple(max(side, 0) for side in widths)
+    return (
+        _pad_constant(img, widths, fill) if padding_mode == "constant" else _pad_from_image(img, widths, padding_mode)
+    )
+
+
+def _pad_constant(img: Any, widths: tuple[int, ...], fill: Any) -> Any:
+    if is_pil(img):
+        return pillow("ImageOps").expand(img, widths, _colour(img, fill))
+    (height, width), (left, top, right, bottom) = height_and_width(img), widths
+    size = top + height + bottom, left + width + right
+    if isinstance(img, Tensor):
+        canvas = P.broadcast_to(_by_channel(fill, img), [*img.shape[:-2], *size])
+        return P.update_slice(canvas, img, starts=(*[0] * (img.ndim - 2), top, left), steps=(1,) * img.ndim)
+    padded = np.full((*size, *img.shape[2:]), fill, img.dtype)
+    padded[top : top + height, left : left + width] = img
+    return padded
+
+
+def _pad_from_image(img: Any, widths: tuple[int, ...], mode: Any) -> Any:
+    (height, width), (left, top, right, bottom) = height_and_width(img), widths
     rows, columns = np.pad(np.arange(height), (top, bottom), mode), np.pad(np.arange(width), (left, right), mode)
     if isinstance(img, Tensor):
         return P.gather(P.gather(img, as_tensor(rows), axis=img.ndim - 2), as_tensor(columns), axis=img.ndim - 1)
     pixels = np.asarray(img)[rows[:, None], columns]
-    if not is_pil(img):
-        return pixels
-    image = pillow().fromarray(pixels)
-    if img.mode == "P":
-        image.putpalette(img.getpalette())
-    return image
+    return pil_like(img, pixels) if is_pil(img) else pixels
 
 
 def _colour(img: Any, fill: Any) -> Any:
     """A fill as Pillow wants it, with one number standing for every band."""
+    if isinstance(fill, list):
+        return tuple(fill)
     bands = len(img.getbands())
-    return tuple(fill) if isinstance(fill, list) else (fill,) * bands if isinstance(fill, int) and bands > 1 else fill
+    return (fill,) * bands if isinstance(fill, int) and bands > 1 else fill
 
 
 def _by_channel(fill: Any, like: Tensor) -> Tensor:
@@ -156,7 +172,9 @@ def affine(
     if scale <= 0:
         raise ValueError(f"scale must be positive, not {scale}")
     size = height_and_width(img)
-    along_x, along_y = np.radians(pair(shear[0] if len(shear) == 1 else shear) if np.ndim(shear) else (shear, 0))
+    if not np.ndim(shear):
+        shear = shear, 0
+    along_x, along_y = np.radians(pair(shear[0] if len(shear) == 1 else shear))
     shearing = np.array([[1, 0], [-math.tan(along_y), 1]]) @ np.array([[1, -math.tan(along_x)], [0, 1]])
     pivot = np.array(size[::-1]) / 2 if center is None else np.array(center)
     inverse = _about(scale * _clockwise(angle) @ shearing, pivot, pivot + pair(translate))
@@ -173,9 +191,8 @@ def rotate(
 ) -> Any:
     """Turn counter-clockwise by `angle` degrees. With `expand`, the result grows to hold the whole image."""
     if is_pil(img):
-        return img.rotate(
-            angle, _resampling(interpolation), expand, center and tuple(center), fillcolor=_colour(img, fill)
-        )
+        center = None if center is None else tuple(center)
+        return img.rotate(angle, _resampling(interpolation), expand, center, fillcolor=_colour(img, fill))
     old, turn = np.array(height_and_width(img)[::-1]), _clockwise(-angle)
     reach = (abs(turn) @ old).round(9)
     new = reach if angle % 90 == 0 else np.ceil((old + reach) / 2) - np.floor((old - reach) / 2)

@@ -10,8 +10,9 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Array, Tensor
 from oarlock.nn.functional.resizing import clamped
+from oarlock.vision.image import pillow
 
 
 def is_pil(img: Any) -> bool:
@@ -32,11 +33,23 @@ def height_and_width(img: Any) -> tuple[int, int]:
 
 
 def pair(given: Any) -> tuple[Any, Any]:
+    if isinstance(given, np.ndarray):
+        given = given.tolist()
     if not isinstance(given, list | tuple):
         return given, given
     if len(given) != 2:
         raise ValueError(f"expected one number or two, not {given}")
     return given[0], given[1]
+
+
+def pil_like(img: Any, pixels: Array) -> Any:
+    """A Pillow image of these pixels, with the mode and palette of `img`, which an array does not keep."""
+    image = pillow().fromarray(pixels)
+    if image.mode != img.mode:
+        image = pillow().frombytes(img.mode, image.size, image.tobytes())
+    if img.mode == "P":
+        image.putpalette(img.getpalette())
+    return image
 
 
 def on_batch(img: Any, function: Callable[[Tensor], Tensor]) -> Any:

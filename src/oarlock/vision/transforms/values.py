@@ -13,7 +13,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.loss_reduction import kept
 from oarlock.nn.functional.resizing import clamped
 from oarlock.vision.image import pillow
-from oarlock.vision.transforms.kinds import is_pil, on_batch
+from oarlock.vision.transforms.kinds import is_pil, on_batch, pil_like
 
 __all__ = [
     "adjust_brightness",
@@ -55,6 +55,12 @@ def normalize(img: Any, mean: Any, std: Any, data_format: str = "CHW", to_rgb: b
         img = np.asarray(img, np.float32)
         img = img.transpose(2, 0, 1) if is_first and img.ndim == 3 else img
     mean, std = (np.asarray(item, np.float32).reshape((-1, 1, 1) if is_first else (1, 1, -1)) for item in (mean, std))
+    channels = 1 if img.ndim == 2 else img.shape[-3 if is_first else -1]
+    if channels != 1 and not {mean.size, std.size} <= {1, channels}:
+        raise ValueError(
+            f"mean and std have {mean.size} and {std.size} values, but an image of shape {list(img.shape)}"
+            f" has {channels} channels as {data_format}"
+        )
     if to_rgb:
         img = img[..., ::-1, :, :] if is_first else img[..., ::-1]
     if isinstance(img, Tensor):
@@ -136,7 +142,7 @@ def adjust_hue(img: Any, hue_factor: float) -> Any:
 def erase(img: Any, i: int, j: int, h: int, w: int, v: Any, inplace: bool = False) -> Any:
     """Fill the `h` rows from `i` and the `w` columns from `j` with `v`. A Pillow image is always copied."""
     if is_pil(img):
-        return pillow().fromarray(erase(np.array(img), i, j, h, w, v, inplace=True))
+        return pil_like(img, erase(np.array(img), i, j, h, w, v, inplace=True))
     if isinstance(img, Tensor):
         img = img if inplace else img._alias()
         img[..., i : i + h, j : j + w] = as_tensor(v, img.dtype)
