@@ -1,6 +1,7 @@
 import functools
 import hashlib
 import http.server
+import tarfile
 import threading
 import zipfile
 from pathlib import Path
@@ -41,6 +42,23 @@ def test_an_archive_is_unpacked(served, tmp_path):
     with zipfile.ZipFile(served[0] / "data.zip", "w") as archive:
         archive.writestr("top/a.txt", "a")
     assert Path(utils.download.get_path_from_url(f"{served[1]}/data.zip", str(tmp_path)), "a.txt").read_text() == "a"
+
+
+@pytest.mark.parametrize("has_filter", [True, False])
+def test_a_tar_archive_is_unpacked_only_inside_its_folder(served, tmp_path, monkeypatch, has_filter):
+    if not has_filter:
+        monkeypatch.delattr(tarfile, "data_filter", raising=False)
+    (tmp_path / "a.txt").write_text("a")
+
+    def unpacked(name):
+        with tarfile.open(served[0] / "data.tar.gz", "w:gz") as archive:
+            archive.add(tmp_path / "a.txt", name)
+        return utils.download.get_path_from_url(f"{served[1]}/data.tar.gz", str(tmp_path / "cache"), check_exist=False)
+
+    assert Path(unpacked("top/a.txt"), "a.txt").read_text() == "a"
+    with pytest.raises(tarfile.TarError):
+        unpacked("../../outside.txt")
+    assert not (tmp_path / "outside.txt").exists()
 
 
 def test_small_helpers():

@@ -77,9 +77,20 @@ def _unpacked(path: Path) -> Path:
     if {".tar", ".tgz"} & set(path.suffixes):
         with tarfile.open(path) as tarred:
             target, result = _destination(path, tarred.getnames())
-            tarred.extractall(target, filter="data")
+            _extract(tarred, target)
         return result
     return path
+
+
+def _extract(archive: tarfile.TarFile, target: Path) -> None:
+    """Nothing may land outside `target`."""
+    if hasattr(tarfile, "data_filter"):
+        return archive.extractall(target, filter="data")
+    for member in archive:  # before Python 3.11.4
+        name = Path(member.name)
+        if not (member.isfile() or member.isdir()) or name.is_absolute() or ".." in name.parts:
+            raise tarfile.ExtractError(f"{member.name!r} is not a plain file or folder inside the archive")
+        archive.extract(member, target, set_attrs=False)
 
 
 def _destination(archive: Path, members: list[str]) -> tuple[Path, Path]:
