@@ -10,6 +10,11 @@ from oarlock import profiler
 from oarlock.profiler import ProfilerState as State
 
 
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def layer(x, w):
     return x @ w
 
@@ -75,6 +80,13 @@ def test_each_run_of_recorded_steps_gives_one_trace(tmp_path, scheduler, expecte
             p.step()
     traces = [json.loads(path.read_text())["traceEvents"] for path in sorted(tmp_path.iterdir())]
     assert [[e["name"] for e in events if e["cat"] == "range"] for events in traces] == expected
+
+
+def test_by_default_the_trace_goes_where_paddle_puts_it(tmp_path):
+    with profiler.Profiler():
+        paddle.ones([2]).exp()
+    (trace,) = (tmp_path / "profiler_log").glob("*.paddle_trace.json")
+    assert "exp" in [event["name"] for event in json.loads(trace.read_text())["traceEvents"]]
 
 
 def test_timer_only(tmp_path):

@@ -16,6 +16,8 @@ from oarlock.profiler.collection import Category, Collection, Event
 from oarlock.profiler.scheduling import ProfilerState, Scheduler, as_scheduler
 from oarlock.profiler.tables import SortedKeys, SummaryView, summarize
 
+_DEFAULT_FOLDER = "profiler_log"
+
 
 class ProfilerTarget(enum.Enum):
     """The kinds of device. Only time on the CPU is measured."""
@@ -29,6 +31,7 @@ class ProfilerTarget(enum.Enum):
 class Profiler:
     """Records the steps that `scheduler` picks, and calls `on_trace_ready` with itself after each run of them.
 
+    By default that writes a Chrome trace into `./profiler_log`.
     `timer_only` records nothing but what `step_info` reports. GFLOP/s are always given, whatever `with_flops` says.
     """
 
@@ -102,8 +105,8 @@ class Profiler:
         if self._open is not None:
             self._open.close()
             self._open, self._last = None, self._open
-            if self.on_trace_ready is not None:
-                self.on_trace_ready(self)
+            on_trace_ready = self.on_trace_ready or export_chrome_tracing(_DEFAULT_FOLDER)
+            on_trace_ready(self)
 
     def step_info(self, unit: str | None = None) -> str:
         """The mean time and the rate of the steps since this was last asked."""
