@@ -1,3 +1,4 @@
+import os
 import re
 
 import pytest
@@ -39,6 +40,32 @@ def test_check_lists_what_is_missing(tmp_path, capsys):
 def test_check_passes_a_covered_file(tmp_path):
     (tmp_path / "model.py").write_text("import paddle\npaddle.nn.Linear(1, 1)")
     assert main(["check", str(tmp_path / "model.py")]) == 0
+
+
+def test_check_does_not_pass_a_notebook_unread(tmp_path, capsys):
+    (tmp_path / "a.ipynb").write_text('{"cells": [{"source": ["import paddle.quantum"]}]}')
+    assert main(["check", str(tmp_path / "a.ipynb")]) == 1
+    assert "notebook" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("view model -o model.json", "not overwritten"),
+        ("view model -o missing/page.html", "no folder missing"),
+        ("run --trace train.py", "not overwritten"),
+        ("run --trace .", "is a folder"),
+        ("run --nproc 2 missing.py", "no such script"),
+    ],
+)
+def test_paths_are_checked_before_any_work(command, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delattr(os, "execve")  # which would replace the test run
+    for name in ("model.json", "train.py"):
+        (tmp_path / name).touch()
+    with pytest.raises(SystemExit, match="2"):
+        main(command.split())
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("arguments", [[], ["run"], ["check", "no/such/path"], ["demo", "--epochs", "0"]])

@@ -24,6 +24,26 @@ def _sources(path: Path) -> Iterator[Path]:
         yield from (Path(folder, file) for file in sorted(files) if file.endswith(".py"))
 
 
+def _names_in(file: Path) -> dict[str, int]:
+    if file.suffix == ".ipynb":  # its JSON can parse as Python that uses no names
+        raise ValueError("it is a notebook; export it as a script first")
+    try:
+        return used_names(file.read_bytes())
+    except SyntaxError as error:
+        raise ValueError(f"{error.msg} on line {error.lineno}" if error.lineno else error.msg) from None
+
+
+def _described(gap: Gap, lines: dict[Path, int]) -> str:
+    """Where a missing name is first used, how widely, and what to use instead."""
+    file, line = next(iter(lines.items()))
+    notes = []
+    if len(lines) > 1:
+        notes.append(f"in {len(lines)} files")
+    if gap.nearest:
+        notes.append(f"nearest: {gap.nearest}")
+    return f"{file}:{line}: {gap.name}" + (f" ({'; '.join(notes)})" if notes else "")
+
+
 def main(options: argparse.Namespace) -> int:
     for path in options.paths:
         if not path.exists():
@@ -35,8 +55,8 @@ def main(options: argparse.Namespace) -> int:
     places: dict[Gap, dict[Path, int]] = {}
     for file in files:
         try:
-            used = used_names(file.read_bytes())
-        except (OSError, SyntaxError, ValueError, RecursionError) as error:
+            used = _names_in(file)
+        except (OSError, ValueError, RecursionError) as error:
             print(f"{file}: not checked: {error}", file=sys.stderr)
             unreadable += 1
             continue
@@ -46,8 +66,6 @@ def main(options: argparse.Namespace) -> int:
             if gap:
                 places.setdefault(gap, {}).setdefault(file, line)
     for gap, lines in sorted(places.items(), key=lambda item: (-len(item[1]), item[0].name)):
-        file, line = next(iter(lines.items()))
-        notes = [f"in {len(lines)} files"] * (len(lines) > 1) + [f"nearest: {gap.nearest}"] * bool(gap.nearest)
-        print(f"{file}:{line}: {gap.name}" + (f" ({'; '.join(notes)})" if notes else ""))
+        print(_described(gap, lines))
     print(f"oarlock lacks {len(places)} of the {len(names)} Paddle names in {len(files) - unreadable} file(s).")
     return int(bool(places or unreadable))

@@ -6,13 +6,14 @@ import argparse
 import collections
 import sys
 
+from oarlock.cli.arguments import add_model
 from oarlock.formats.errors import FormatError
 from oarlock.formats.models import StoredModel, read_model
 from oarlock.inference.translation import unsupported_operations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a prefix, either of the model's files, or its folder")
+    add_model(parser)
 
 
 def _printable(name: str) -> str:

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import argparse
 import os
-import subprocess
 import sys
 from pathlib import Path
 
+from oarlock.cli.arguments import output_file
 from oarlock.compat.alias import aliased_environment
 
 
@@ -21,7 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kind.add_argument("-c", dest="kind", action="store_const", const="-c", help="run code, as `python -c` does")
     parser.add_argument("--nproc", type=int, metavar="N", help="run N ranks on this machine, for data parallelism")
     parser.add_argument("--profile", action="store_true", help="time each kernel, and write a Chrome trace at exit")
-    parser.add_argument("--trace", metavar="FILE", help="--profile, with the trace here, not in oarlock-trace.json")
+    parser.add_argument(
+        "--trace",
+        type=output_file(".json"),
+        metavar="FILE",
+        help="--profile, with the trace here, not in oarlock-trace.json",
+    )
     parser.add_argument("--explain", action="store_true", help="at exit, print what each converted function did")
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]", help="what to run")
 
@@ -40,10 +45,15 @@ def environment(options: argparse.Namespace) -> dict[str, str]:
 
 
 def _interpreter_flags() -> list[str]:
+    """Those that this Python was started with, as in `python -u -m oarlock run`."""
     flags = [f"-W{option}" for option in sys.warnoptions] + ["-O"] * sys.flags.optimize
     flags += [f"-X{name}" if value is True else f"-X{name}={value}" for name, value in sys._xoptions.items()]
-    flags += ["-B"] * sys.flags.dont_write_bytecode + ["-s"] * sys.flags.no_user_site
-    return flags + ["-u"] * bool(getattr(sys.stdout, "write_through", False))
+    switches = {
+        "-B": sys.flags.dont_write_bytecode,
+        "-s": sys.flags.no_user_site,
+        "-u": getattr(sys.stdout, "write_through", False),
+    }
+    return flags + [flag for flag, is_on in switches.items() if is_on]
 
 
 def main(options: argparse.Namespace) -> int:
@@ -54,10 +64,11 @@ def main(options: argparse.Namespace) -> int:
     if options.nproc is not None:
         from oarlock.distributed.launcher import on_ranks
 
+        script = options.program[0]
+        if not options.kind and not script.startswith("-") and not os.path.exists(script):
+            options.parser.error(f"no such script: {script}")
         try:
             command, variables = on_ranks(options.nproc, command, variables)
         except (ImportError, ValueError) as error:
             options.parser.error(str(error))
-    if os.name == "nt":  # there, exec returns to the shell while the script still runs
-        return subprocess.call(command, env=variables)
     os.execve(command[0], command, variables)

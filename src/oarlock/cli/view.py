@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from oarlock.cli.arguments import add_model, output_file
 from oarlock.compiler.viewer import page
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.errors import FormatError, quoted
@@ -25,8 +26,10 @@ def _shape(text: str) -> tuple[int, ...]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a prefix, either of the model's files, or its folder")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="the page (default: the model's name, here)")
+    add_model(parser)
+    parser.add_argument(
+        "-o", "--output", type=output_file(".html"), metavar="FILE", help="the page (default: the model's name, here)"
+    )
     parser.add_argument(
         "--shape",
         type=_shape,

@@ -22,6 +22,8 @@ def launch() -> None:
     parser.add_argument("script")
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options = parser.parse_args()
+    if not os.path.exists(options.script):
+        parser.error(f"no such script: {options.script}")
     environment, count = dict(os.environ), options.nproc_per_node
     if options.gpus:
         environment |= {"CUDA_VISIBLE_DEVICES": options.gpus, "OARLOCK_DEVICE": "gpu"}

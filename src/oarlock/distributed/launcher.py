@@ -31,5 +31,5 @@ def on_ranks(count: int, command: Sequence[str], environment: Mapping[str, str])
     if mpiexec is None or importlib.util.find_spec("mpi4py") is None:
         raise ImportError(MISSING_EXTRA)
     threads = {THREADS_VARIABLE: str(max(len(allowed_cores()) // count, 1))}
-    options = [*(_HYDRA_ON_LOOPBACK if hydra else ()), "-n", str(count), *(_SUPERVISOR if os.name == "posix" else ())]
+    options = [*(_HYDRA_ON_LOOPBACK if hydra else ()), "-n", str(count), *_SUPERVISOR]
     return [mpiexec, *options, *command], {**_LOCAL_TRAFFIC, **threads, **environment}
