@@ -31,12 +31,12 @@ To list what your own project would miss, without running it:
 """
 
 
-def module_of(name):
+def module_of(name: str) -> str:
     parts = name.split(".")[:-1]
     return ".".join(parts[:3] if parts[1:2] == ["nn"] else parts[:2])
 
 
-def render():
+def render() -> str:
     with (HERE / "used-names.tsv").open() as file:
         rows = list(csv.DictReader(file, delimiter="\t"))
     missing = [row for row in rows if gap_in(row["name"])]

@@ -3,6 +3,7 @@
 import ast
 import inspect
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import oarlock
@@ -26,7 +27,7 @@ def _defined_in_class() -> set[str]:
     return {node.name for node in body if isinstance(node, ast.FunctionDef)}
 
 
-def _parameters(function) -> str:
+def _parameters(function: Callable[..., object]) -> str:
     """The parameters after the tensor. Further arguments are allowed, as most methods take other spellings."""
     own = list(inspect.signature(function).parameters.values())[1:]
     spelled = {
@@ -37,7 +38,7 @@ def _parameters(function) -> str:
     return ", ".join(["self", *positional, "*args: Any", *keywords, "**kwargs: Any"])
 
 
-def _declaration(name: str, member) -> str:
+def _declaration(name: str, member: object) -> str:
     if not inspect.isfunction(member):
         return f"    {name}: Any\n"
     annotated = member.__annotations__.get("return")
