@@ -7,6 +7,7 @@ from support.exported_models import EXAMPLES, assert_agrees, built, checked_root
 import oarlock as paddle
 from oarlock import nn
 from oarlock.formats.models import read_model
+from oarlock.nn import functional as F
 from oarlock.static import InputSpec
 
 
@@ -86,6 +87,35 @@ def test_random_draws_are_not_frozen(prefix):
     loaded = paddle.jit.load(prefix)
     for first, second in zip(loaded(paddle.zeros([4])), loaded(paddle.zeros([4]))):
         assert (first != second).all()
+
+
+def test_what_eval_mode_does_not_reach_is_saved_for_inference_too(prefix):
+    norm, x = nn.BatchNorm1D(2, epsilon=3.0), floats(3, 2)
+    paddle.jit.save(lambda x: (F.dropout(x, 0.25, mode="downscale_in_infer"), norm(x)), prefix, [InputSpec([None, 2])])
+    dropped, normalized = paddle.jit.load(prefix)(x)
+    np.testing.assert_allclose(dropped.numpy(), x * 0.75, rtol=1e-6)
+    np.testing.assert_allclose(normalized.numpy(), x / 2, rtol=1e-6)
+    assert (norm._mean.tolist(), norm._variance.tolist()) == ([0, 0], [1, 1])
+
+
+def test_the_keywords_and_arrays_of_the_last_call_are_saved(prefix):
+    @paddle.jit.to_static
+    def affine(x, y, unused=None, shift=0, *, factor=1.0):
+        return (x + y) * factor + shift
+
+    affine(paddle.ones([1]), np.float32([1]), factor=10.0, shift=paddle.ones([1]))
+    paddle.jit.save(affine, prefix)
+    feed = {"x": np.float32([1]), "y": np.float32([2]), "shift": np.float32([4])}
+    assert paddle.jit.load(prefix)(**feed).item() == 34
+    program, _ = affine.get_concrete_program(*[InputSpec([1])] * 2, shift=InputSpec([1]), factor=2.0)
+    assert paddle.static.Executor().run(program.main_program, feed, program.outputs)[0].item() == 10
+
+
+def test_a_tensor_as_a_spec_keeps_a_name_that_it_was_given(prefix):
+    image = paddle.ones([2])
+    image.name = "image"
+    paddle.jit.save(lambda x, y: x + y, prefix, [image, paddle.ones([2])])
+    assert [port.name for port in read_model(prefix).program.inputs] == ["image", "y"]
 
 
 def test_an_assertion_is_kept(prefix):

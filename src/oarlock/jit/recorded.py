@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
-import itertools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.compiler.capture.function import Converted
@@ -21,7 +19,8 @@ from oarlock.core.symbolic import is_placeholder
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, TensorType, Type, sizes
 from oarlock.ir.liveness import pruned
-from oarlock.jit.static_function import StaticFunction, _as_spec
+from oarlock.jit.arguments import Arguments, declared, named
+from oarlock.jit.static_function import StaticFunction
 from oarlock.nn.layer.layers import Layer
 from oarlock.static.input_spec import InputSpec
 
@@ -50,36 +49,30 @@ class _Export(Capture):
     def input_type(self, tensor: Tensor) -> Type:
         return Recording.input_type(self, tensor)
 
+    def unless_testing(self, result: Tensor, alternative: Callable[[], Tensor]) -> Tensor:
+        return alternative()  # eval mode misses `F.dropout(x)`, and layers that are not sublayers
 
-def _specs_for(target: Any, input_spec: Sequence[Any] | None) -> tuple[Any, list[Any]]:
-    """The function that names the arguments, and the arguments with an `InputSpec` for each tensor."""
-    function = target.forward if isinstance(target, Layer) else target
-    if input_spec is None and isinstance(function, StaticFunction):
-        input_spec = function._input_spec or function._last_inputs
-    if input_spec is None:
-        raise ValueError("the inputs are not known: pass input_spec, or call the converted function first")
-    if not isinstance(input_spec, list | tuple):
-        raise TypeError(f"input_spec must be a list or tuple, not {type(input_spec).__name__}")
-    function = getattr(function, "dygraph_function", function)
-    parameters = [
-        p
-        for p in inspect.signature(function).parameters.values()
-        if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
-    ]
-    arguments = []
-    for number, argument in enumerate(pytree.map_leaves(_as_spec, list(input_spec))):
-        name = parameters[number].name if number < len(parameters) else f"input_{number}"
-        names = iter([name]) if isinstance(argument, InputSpec) else (f"{name}_{n}" for n in itertools.count())
 
-        def named(spec: Any, names: Iterator[str] = names) -> Any:
-            return (
-                InputSpec(spec.shape, spec.dtype, spec.name or next(names), spec.stop_gradient)
-                if isinstance(spec, InputSpec)
-                else spec
-            )
+def _forward_of(target: Any) -> Any:
+    return target.forward if isinstance(target, Layer) else target
 
-        arguments.append(pytree.map_leaves(named, argument))
-    return function, arguments
+
+def _source_of(target: Any) -> Any:
+    """The function, as it was written, that a call of `target` runs."""
+    function = _forward_of(target)
+    return getattr(function, "dygraph_function", function)
+
+
+def arguments_for(target: Any, input_spec: Sequence[Any] | None) -> Arguments:
+    """Those of `input_spec`, or else those that `to_static` was told or last recorded a call with."""
+    if input_spec is not None:
+        return Arguments(declared(input_spec), {})
+    function = _forward_of(target)
+    if isinstance(function, StaticFunction) and function._input_spec:
+        return Arguments(function._input_spec, {})
+    if isinstance(function, StaticFunction) and function._last_recorded is not None:
+        return function._last_recorded
+    raise ValueError("the inputs are not known: pass input_spec, or call the converted function first")
 
 
 def _outputs(result: Any) -> Iterator[Tensor]:
@@ -96,14 +89,11 @@ def _outputs(result: Any) -> Iterator[Tensor]:
 
 @contextlib.contextmanager
 def _evaluating(target: Any) -> Iterator[None]:
-    owner = (
-        target if isinstance(target, Layer) else getattr(getattr(target, "dygraph_function", target), "__self__", None)
-    )
-    modes = (
-        [(layer, layer.training) for layer in owner.sublayers(include_self=True)] if isinstance(owner, Layer) else []
-    )
+    owner = target if isinstance(target, Layer) else getattr(_source_of(target), "__self__", None)
+    layers = owner.sublayers(include_self=True) if isinstance(owner, Layer) else []
+    modes = [(layer, layer.training) for layer in layers]
     try:
-        for layer, _ in modes:
+        for layer in layers:
             layer.training = False
         yield
     finally:
@@ -113,7 +103,8 @@ def _evaluating(target: Any) -> Iterator[None]:
 
 def record_for_export(target: Any, input_spec: Sequence[Any] | None) -> Recorded:
     """Record a layer, with its hooks and in evaluation mode, or a function. Unknown sizes become symbols."""
-    function, arguments = _specs_for(target, input_spec)
+    function = _source_of(target)
+    arguments = named(function, arguments_for(target, input_spec))
     specs = [leaf for leaf in pytree.leaves(arguments) if isinstance(leaf, InputSpec)]
     capture = _Export(Converted(function, "export", full_graph=True))
     capture.guards.watch(function, "", "self")
@@ -126,7 +117,8 @@ def record_for_export(target: Any, input_spec: Sequence[Any] | None) -> Recorded
 
     try:
         with _evaluating(target), capture.active(), grad_mode(True):
-            result = capture.call(target, *pytree.map_leaves(placeholder, arguments))
+            args, kwargs = pytree.map_leaves(placeholder, arguments)
+            result = capture.call(target, *args, **kwargs)
             block = pruned(frame.block, [capture.operand(tensor) for tensor in _outputs(result)])
         used = block.uses()
         imports = [found for found in frame.imports.values() if used[found.argument]]
@@ -135,27 +127,25 @@ def record_for_export(target: Any, input_spec: Sequence[Any] | None) -> Recorded
     finally:
         capture.abandon()
         capture.close()
-    return Recorded(
-        Block(block.arguments[: len(specs)] + [found.argument for found in imports], block.ops, block.results),
-        specs,
-        weights,
-    )
+    taken = block.arguments[: len(specs)] + [found.argument for found in imports]
+    return Recorded(Block(taken, block.ops, block.results), specs, weights)
 
 
-def concrete_program(converted: StaticFunction, input_spec: Sequence[Any] | None) -> Any:
+def concrete_program(converted: StaticFunction, arguments: Arguments) -> Any:
     """The function recorded as a static program."""
     from oarlock import static
 
-    function, arguments = _specs_for(converted, input_spec)
+    def fed(item: Any) -> Any:
+        return static.data(str(item.name), list(item.shape), item.dtype) if isinstance(item, InputSpec) else item
+
+    function = converted.dygraph_function
     main, startup, owner = static.Program(), static.Program(), getattr(function, "__self__", None)
     with static.program_guard(main, startup):
-        inputs = pytree.map_leaves(
-            lambda s: static.data(str(s.name), list(s.shape), s.dtype) if isinstance(s, InputSpec) else s, arguments
-        )
-        outputs = list(_outputs(converted._converted(inputs, {})))
+        args, kwargs = pytree.map_leaves(fed, named(function, arguments))
+        outputs = list(_outputs(converted._converted(args, kwargs)))
     parameters = owner.parameters() if isinstance(owner, Layer) else []
     return types.SimpleNamespace(
-        inputs=inputs,
+        inputs=[*args, *kwargs.values()],
         outputs=outputs,
         parameters=parameters,
         function=function,

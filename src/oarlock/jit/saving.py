@@ -40,6 +40,7 @@ def exported(
 def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **configs: Any) -> None:
     """Write a layer or a function to `path.json` and `path.pdiparams`.
 
-    `input_spec` describes the arguments, by default as `to_static` was told or as they were in the last call.
+    `input_spec` describes the arguments, by default as `to_static` was told or as they were when it last
+    recorded a call.
     """
     write_model(checked_prefix(path), *exported(layer, input_spec, configs))

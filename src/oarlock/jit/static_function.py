@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from oarlock.compiler.capture import calls
 from oarlock.compiler.capture.conversion import conversion_of
 from oarlock.compiler.capture.function import Converted
 from oarlock.core import pytree
-from oarlock.core.tensor import Tensor
+from oarlock.jit.arguments import Arguments, bound, declared, described, matched
 from oarlock.nn.layer.layers import Layer
-from oarlock.static.input_spec import InputSpec
 
 _is_enabled = True
 
@@ -24,11 +22,9 @@ class StaticFunction:
     """A converted function. As a class's attribute it gives each instance a converted method of its own."""
 
     def __init__(self, function: Callable[..., Any], input_spec: Sequence[Any] | None, full_graph: bool) -> None:
-        if input_spec is not None and not isinstance(input_spec, list | tuple):
-            raise TypeError(f"input_spec must be a list or tuple, not {type(input_spec).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self._input_spec, self._full_graph = input_spec and pytree.map_leaves(_as_spec, list(input_spec)), full_graph
-        self._last_inputs: list[Any] | None = None
+        self._input_spec, self._full_graph = None if input_spec is None else declared(input_spec), full_graph
+        self._last_recorded: Arguments | None = None
         name = getattr(function, "__qualname__", type(function).__name__)
         self._converted = Converted(function, name, full_graph=full_graph, declare=self._declare)
 
@@ -64,21 +60,14 @@ class StaticFunction:
             return _rebuilt_method, (function.__self__, function.__name__, self._input_spec, self._full_graph)
         return self.__qualname__  # type: ignore[attr-defined]
 
-    def _positional(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        try:
-            return list(inspect.signature(self.dygraph_function).bind_partial(*args, **kwargs).args)
-        except (TypeError, ValueError):  # the call itself will say what is wrong
-            return list(args)
-
     def _declare(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[int, Sequence[int]]:
-        given = self._positional(args, kwargs)
+        given = bound(self.dygraph_function, args, kwargs)
         takes_layer = any(isinstance(leaf, Layer) for leaf in pytree.leaves(given))  # which must not be kept alive
-        self._last_inputs = None if takes_layer else pytree.map_leaves(_as_spec, given)
+        self._last_recorded = None if takes_layer else described(given)
         unknown: dict[int, Sequence[int]] = {}
-        for spec, tensor in _pairs(self._input_spec or [], given):
-            if tensor.ndim != len(spec.shape) or any(
-                size not in (-1, own) for size, own in zip(spec.shape, tensor.shape)
-            ):
+        for spec, tensor in matched(self._input_spec or [], given.args):
+            sizes_fit = all(size in (-1, own) for size, own in zip(spec.shape, tensor.shape))
+            if tensor.ndim != len(spec.shape) or not sizes_fit:
                 raise ValueError(f"an input of shape {tensor.shape} does not match {spec}")
             if tensor.dtype is not spec.dtype:
                 raise TypeError(f"a {tensor.dtype.label} input does not match {spec}")
@@ -107,13 +96,15 @@ class StaticFunction:
 
     def get_concrete_program(self, *args: Any, **kwargs: Any) -> tuple[Any, None]:
         """The program for these tensors or `InputSpec`s, first in a pair as in Paddle."""
-        return self.concrete_program_specify_input_spec(self._positional(args, kwargs)), None
+        from oarlock.jit.recorded import concrete_program
+
+        return concrete_program(self, described(bound(self.dygraph_function, args, kwargs))), None
 
     def concrete_program_specify_input_spec(self, input_spec: Sequence[Any] | None = None) -> Any:
         """The program for these inputs: by default those of `input_spec`, or else of the last recorded call."""
-        from oarlock.jit.recorded import concrete_program
+        from oarlock.jit.recorded import arguments_for, concrete_program
 
-        return concrete_program(self, input_spec)
+        return concrete_program(self, arguments_for(self, input_spec))
 
     concrete_program = property(concrete_program_specify_input_spec)
 
@@ -139,19 +130,6 @@ def _rebuilt_method(instance: Any, name: str, input_spec: Any, full_graph: bool)
     return StaticFunction(
         types.MethodType(getattr(function, "dygraph_function", function), instance), input_spec, full_graph
     )
-
-
-def _as_spec(item: Any) -> Any:
-    return InputSpec(item.shape, item.dtype, stop_gradient=item.stop_gradient) if isinstance(item, Tensor) else item
-
-
-def _pairs(spec: Any, given: Any) -> Iterator[tuple[InputSpec, Tensor]]:
-    if isinstance(spec, InputSpec) and isinstance(given, Tensor):
-        yield spec, given
-    elif isinstance(spec, dict) and isinstance(given, dict):
-        yield from (pair for key in spec if key in given for pair in _pairs(spec[key], given[key]))
-    elif isinstance(spec, list | tuple) and isinstance(given, list | tuple):
-        yield from (pair for parts in zip(spec, given) for pair in _pairs(*parts))
 
 
 def to_static(
