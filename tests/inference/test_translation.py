@@ -7,7 +7,7 @@ import oarlock as paddle
 from oarlock import inference, static
 from oarlock.core.recording import trace
 from oarlock.formats.errors import FormatError
-from oarlock.formats.program import Port, StoredBlock, StoredOp, StoredProgram, StoredTensor
+from oarlock.formats.program import Port, StoredBlock, StoredOp, StoredProgram, StoredTensor, positional
 from oarlock.inference.translation import Translator
 
 AREAS = "activations arithmetic reductions shapes indexing convolutions images recurrent loops detection suppression"
@@ -77,6 +77,23 @@ OLD_OPERATIONS = [
 )
 def test_operations_of_older_versions(name, inputs, attrs, expected):
     np.testing.assert_array_equal(legacy(name, inputs, **attrs), expected)
+
+
+def outputs_of(ops, outputs, **inputs):
+    """Run PIR operations, each given as its name, its operands, its result and its attributes."""
+    body = [StoredOp(name, positional(*names.split()), positional(result), attrs) for name, names, result, attrs in ops]
+    program = StoredProgram(StoredBlock(body), {}, [Port(n, n) for n in inputs], [Port(n, n) for n in outputs.split()])
+    return [tensor.tolist() for tensor in Translator(program)(list(map(paddle.to_tensor, inputs.values())), {})]
+
+
+def test_synchronized_batch_norm_leaves_its_input_alone():
+    ops = [("sync_batch_norm_", "x one one one one", "y", {"epsilon": 3.0})]
+    assert outputs_of(ops, "x y", x=[[5.0]], one=[1.0]) == [[[5]], [[3]]]
+
+
+def test_the_result_of_assigning_is_the_target_and_not_the_source():
+    ops = [("assign_out_", "a target", "result", {}), ("assign_out_", "b result", "again", {})]
+    assert outputs_of(ops, "a target again", a=[1], b=[2], target=[0]) == [[1], [2], [2]]
 
 
 def test_errors_name_the_operation():

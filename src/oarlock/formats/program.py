@@ -136,6 +136,11 @@ def positional(*variables: str | None) -> Slots:
     return {position: [] if name is None else [name] for position, name in enumerate(variables)}
 
 
+def are_scalar_and_single(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether one shape is [] and the other [1]. Versions of Paddle differ in which of them one number has."""
+    return {tuple(first), tuple(second)} == {(), (1,)}
+
+
 def checked_shape(sizes: Any, *, allow_unknown: bool = False) -> tuple[int, ...]:
     if not isinstance(sizes, Sequence) or not all(type(size) is int for size in sizes):
         raise Damage("a shape is not a list of integers")

@@ -21,6 +21,7 @@ from oarlock.formats.program import (
     StoredOp,
     StoredProgram,
     StoredTensor,
+    are_scalar_and_single,
 )
 from oarlock.inference.translation.table import Rule, find_rule
 from oarlock.ir import TensorType
@@ -31,6 +32,8 @@ Variables: TypeAlias = MutableMapping[str, Any]
 UNSET = Absence.IRRELEVANT
 """The value of a variable that no path so far has assigned."""
 _MISSING: Any = object()
+_OVERWRITTEN_OPERAND = {"assign_out_": 1, "where_": 1, "batch_norm_": None, "sync_batch_norm_": None, "rnn_": None}
+"""The in-place operations whose first result is not their first operand. With None it is a new tensor."""
 
 
 def unsupported_operations(program: StoredProgram) -> collections.Counter[str]:
@@ -40,14 +43,11 @@ def unsupported_operations(program: StoredProgram) -> collections.Counter[str]:
 def _plain(attribute: Any) -> Any:
     if isinstance(attribute, list):
         return [_plain(item) for item in attribute]
-    kind = type(attribute)
-    return (
-        int(attribute)
-        if kind is Int64
-        else float(attribute)
-        if kind is Float64
-        else (attribute.value if kind is Scalar else attribute)
-    )
+    if isinstance(attribute, Int64):
+        return int(attribute)
+    if isinstance(attribute, Float64):
+        return float(attribute)
+    return attribute.value if isinstance(attribute, Scalar) else attribute
 
 
 class Translator:
@@ -59,10 +59,11 @@ class Translator:
             raise FormatError(program.source, "the program has no outputs; it was not saved for inference")
         self.program, self.training = program, training
         self._homes: dict[str, str] = {}
-        """The result of a PIR in-place operation is another name for its first operand."""
+        """The result of a PIR in-place operation is another name for the operand that it overwrites."""
         for op in program.body.walk():
-            if op.name.endswith("_") and op.name != "batch_norm_" and op.inputs.get(0) and op.outputs.get(0):
-                self._homes[op.outputs[0][0]] = self.home(op.inputs[0][0])
+            position = _OVERWRITTEN_OPERAND.get(op.name, 0) if op.name.endswith("_") else None
+            if position is not None and op.inputs.get(position) and op.outputs.get(0):
+                self._homes[op.outputs[0][0]] = self.home(op.inputs[position][0])
 
     def __call__(self, inputs: Sequence[Tensor], weights: Mapping[str, Any]) -> list[Tensor]:
         """The program's outputs. `weights` are by name."""
@@ -108,7 +109,7 @@ class Translator:
             raise ValueError(f"a {found} is larger than the limit of {limits.MOST_COMPUTED_BYTES} bytes")
         if not isinstance(declared, StoredTensor):
             return value
-        if {found.shape, declared.shape} == {(), (1,)}:
+        if are_scalar_and_single(found.shape, declared.shape):
             value = P.reshape(value, shape=declared.shape)
         return astype(value, declared.dtype) if found.dtype.is_integer and declared.dtype.is_integer else value
 
