@@ -25,6 +25,11 @@ def test_enable_static_switches_the_mode():
         static.data("x", [1])
 
 
+def test_disable_static_does_not_ignore_its_place():
+    with pytest.raises(ValueError, match="abacus"):
+        ol.disable_static("abacus")
+
+
 def test_unknown_sizes_compile_a_bounded_number_of_times(main, run):
     x = static.data("x", [None, 2])
     y = (x - x.mean(0)).reshape([-1])
@@ -139,6 +144,8 @@ def test_random_numbers_advance_and_follow_the_seed(run):
     assert not np.array_equal(first, second)
     ol.seed(5)
     np.testing.assert_array_equal(run([draw])[0], first)
+    static.default_main_program().random_seed = 5
+    np.testing.assert_array_equal(run([draw])[0], first)
 
 
 @pytest.mark.parametrize("after_minimize", [False, True])
@@ -168,6 +175,26 @@ def test_loading_state_happens_once(main, run):
     run([])
     main.set_state_dict(saved)
     assert run([layer.weight])[0].item() == 4
+
+
+def test_state_is_loaded_whole_or_not_at_all(main, run):
+    first, second = scalar_parameter(name="first"), scalar_parameter(name="second")
+    run([])
+    with pytest.raises(ValueError, match=r"second is a .* given a float32\[3, 2\]"):
+        static.set_program_state(main, {"first": np.float32(5), "second": X})
+    with pytest.warns(UserWarning, match=r"nothing was loaded.*'third'"):
+        static.set_program_state(main, {"third": X})
+    assert run([first, second]) == [1, 1]
+
+
+def test_bfloat16_variables_load_back(main, run, tmp_path):
+    weight = static.create_parameter([], "bfloat16", "weight", default_initializer=Constant(1.5))
+    run([])
+    static.save(main, tmp_path / "run")
+    main.set_state_dict({"weight": np.uint16(0x4000)})
+    assert run([weight.astype("float32")]) == [2]
+    static.load(main, tmp_path / "run")
+    assert run([weight.astype("float32")]) == [1.5]
 
 
 def test_a_gradient_is_of_the_first_value_and_zero_where_cut_off(run):
@@ -249,6 +276,16 @@ def test_print_and_py_func(run, capsys):
     assert printed.count("seen") == 2
     assert "x@GRAD" in printed
     assert "data: [1. 2.]" in printed
+
+
+def test_none_from_py_func_is_a_zero_gradient_but_no_result(main, run):
+    x, factor = static.data("x", [-1]), static.data("factor", [])
+    x.stop_gradient = factor.stop_gradient = False
+    y = static.py_func(np.multiply, [x, factor], ol.zeros_like(x), lambda x, factor, y, dy: (dy * factor, None))
+    grads = run(static.gradients(y, [x, factor]), x=X[0], factor=3.0)
+    assert [grad.tolist() for grad in grads] == [[3, 3], 0]
+    with pytest.raises(ValueError, match=r"py_func expects .*NoneType"):
+        run([static.py_func(lambda x: [None], x, ol.zeros([]))], x=X[0])
 
 
 def test_auc_accumulates(run):

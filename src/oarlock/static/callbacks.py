@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.autograd.derivatives import tensor_list
+from oarlock.core import primitives as P
 from oarlock.core.autodiff.custom import attach_backward
 from oarlock.core.autodiff.tape import Gradients
 from oarlock.core.dispatch import Kind
@@ -25,11 +27,22 @@ def call_python(*operands: Array, function: Callable[..., Any], types: tuple[Ten
     """Calls `function` on copies of the arrays. Since it may have effects, it is never dropped or merged."""
     with unrecorded():
         returned = function(*[np.array(array) for array in operands])
-        parts = returned if isinstance(returned, list | tuple) else [returned] * (returned is not None)
+        parts = returned if isinstance(returned, list | tuple) else [returned]
+        if types and (len(parts) != len(types) or any(part is None for part in parts)):
+            raise ValueError(f"py_func expects {list(types)}, but got {[type(part).__name__ for part in parts]}")
         results = tuple(np.array(part, type_.dtype.numpy) for part, type_ in zip(parts, types))
     if types and [array.shape for array in results] != [type_.shape for type_ in types]:
         raise ValueError(f"py_func expects {list(types)}, but got shapes {[list(np.shape(part)) for part in parts]}")
     return results
+
+
+def _call_backward(function: Callable[..., Any], count: int, *arrays: Array) -> list[Any]:
+    """The first `count` arrays are zeros, which stand in for the gradients that `function` gives as None."""
+    returned = function(*arrays[count:])
+    grads = returned if isinstance(returned, list | tuple) else [returned]
+    if len(grads) != count:
+        raise ValueError(f"backward_func must return a gradient or None for each of {count} inputs, not {len(grads)}")
+    return [zeros if grad is None else grad for zeros, grad in zip(arrays, grads)]
 
 
 def py_func(
@@ -41,7 +54,8 @@ def py_func(
 ) -> Any:
     """Make `out` hold what `func` returns for the arrays of `x`. It must already have the right shapes and dtypes.
 
-    `backward_func` gets the arrays of `x` and `out` that are not skipped, then the gradients of `out`.
+    `backward_func` gets the arrays of `x` and `out` that are not skipped, then the gradients of `out`. It
+    returns a gradient for each of `x`, where None stands for zeros.
     """
     inputs, outputs, skipped = (
         [] if items is None else tensor_list(items, "x, out and the skipped variables")
@@ -54,7 +68,9 @@ def py_func(
         types = tuple(tensor._type for tensor in inputs)
 
         def backward(grads: Any) -> Gradients:
-            return call_python(*kept, *grads, function=backward_func, types=types)
+            zeros = [P.filled(type_.shape, 0, type_.dtype) for type_ in types]
+            function = functools.partial(_call_backward, backward_func, len(zeros))
+            return call_python(*zeros, *kept, *grads, function=function, types=types)
 
         attach_backward(inputs, results, backward)
     for output, result in zip(outputs, results):

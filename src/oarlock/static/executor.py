@@ -22,7 +22,7 @@ from oarlock.ir import SequenceType, TensorType, Type
 from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
 from oarlock.static.extraction import Extract
-from oarlock.static.open_recording import Feed, OpenRecording, settle_active
+from oarlock.static.open_recording import Feed, OpenRecording, settle_active, with_bfloat16_bits
 from oarlock.static.program import Program, default_main_program
 from oarlock.static.scope import Scope, global_scope
 
@@ -112,9 +112,7 @@ def _fed_array(name: str, feed: Feed, data: Any) -> Array:
     if isinstance(data, Tensor):
         data = data._array("feeds a value that a program computes")
     is_typed = hasattr(data, "__array__")
-    array = np.array(data, None if is_typed else type_.dtype.numpy, order="C")
-    if type_.dtype.label == "bfloat16" and array.dtype == np.uint16:
-        array = array.view(type_.dtype.numpy)
+    array = with_bfloat16_bits(np.array(data, None if is_typed else type_.dtype.numpy, order="C"), type_)
     if not is_typed and not array.ndim and type_.numel == 1:
         array = array.reshape(type_.shape)  # type: ignore[arg-type]
     fits = array.ndim == type_.ndim and all(type(n) is not int or n == m for n, m in zip(type_.shape, array.shape))

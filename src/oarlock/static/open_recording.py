@@ -19,16 +19,16 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradients
 from oarlock.core.autodiff.tape import Edge
-from oarlock.core.devices import DeviceArray, on_host
+from oarlock.core.devices import on_host
 from oarlock.core.errors import CaptureError, GraphBreak
 from oarlock.core.recording import Frame, Recording
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Block, Location, TensorType, Type, Value
+from oarlock.ir import Block, Location, TensorType, Type, Value, dtypes
 from oarlock.ir.location import located, user_location
 from oarlock.static.for_test import training_choice
 from oarlock.static.loop_parameters import LoopParameters
-from oarlock.static.scope import Scope, global_scope
+from oarlock.static.scope import Scope, global_scope, has_data
 
 _HELD_FIELDS = ("_value", "_stamp", "_edge")
 _declared: weakref.WeakValueDictionary[Value, Tensor] = weakref.WeakValueDictionary()
@@ -53,8 +53,9 @@ class Training(NamedTuple):
     forward_writes: dict[int, Write]
 
 
-def has_data(cell: Tensor) -> bool:
-    return type(cell._value) in (np.ndarray, DeviceArray)
+def with_bfloat16_bits(array: Array, type_: TensorType) -> Array:
+    """Paddle gives and takes bfloat16 data as uint16 arrays."""
+    return array.view(type_.dtype.numpy) if type_.dtype is dtypes.bfloat16 and array.dtype == np.uint16 else array
 
 
 def is_variable(cell: Tensor) -> bool:
@@ -219,8 +220,10 @@ class OpenRecording(Recording):
             _, location = self.declared_at.get(id(variable), (None, user_location()))
             problem = f"{variable.name} has no value yet: run the startup program, or load the parameters, first"
             raise RuntimeError(located(problem, location))
-        if not has_data(variable) and (data.shape, data.dtype) != ((t := variable._value.type).shape, t.dtype.numpy):
-            raise ValueError(f"{variable.name} is a {t}, but the scope holds a {data.dtype}{list(data.shape)}")
+        if not has_data(variable):
+            type_ = variable._value.type
+            if (data.shape, data.dtype) != (type_.shape, type_.dtype.numpy):
+                raise ValueError(f"{variable.name} is a {type_}, but the scope holds a {data.dtype}{list(data.shape)}")
         return home
 
     def _data_at_hand(self, tensor: Tensor) -> Array | None:
@@ -261,11 +264,13 @@ class OpenRecording(Recording):
     ) -> list[Tensor | None]:
         """The gradient for the first value of each input. Where a condition cuts it off, it is zeros."""
         blocked = [self.cell_named(item) if isinstance(item, str) else item for item in no_grad_set or ()]
-        edges = [
-            None if any(cell is other for other in blocked) else self._first_edges.get(id(cell), (cell, cell))[1]
-            for cell in inputs
-        ]
-        edges = [None if cell._parked_edge else edge for cell, edge in zip(inputs, edges)]  # type: ignore[misc]
+
+        def first_edge(cell: Tensor) -> Any:
+            if cell._parked_edge or any(cell is other for other in blocked):
+                return None
+            return self._first_edges[id(cell)][1] if id(cell) in self._first_edges else cell
+
+        edges = [first_edge(cell) for cell in inputs]
         found = gradients(targets, edges, seeds, create_graph=create_graph, blocked=blocked)
         return [None if grad is None else grad._alias() for grad in found]
 

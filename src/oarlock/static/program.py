@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.core.control.joining import sequence_in, tensor_in
+from oarlock.core.random import generator
 from oarlock.core.state import local
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.device import set_device
 from oarlock.ir import Block, Pass, PassManager, Value, to_text
 from oarlock.static.extraction import Extract, drop_training, extract
 from oarlock.static.inspection import BlockView
-from oarlock.static.open_recording import OpenRecording, is_variable, settle_active
+from oarlock.static.open_recording import OpenRecording, is_variable, settle_active, with_bfloat16_bits
 from oarlock.static.scope import Scope, global_scope
 
 __all__ = [
@@ -35,6 +38,14 @@ def _flat(fetches: Any) -> Iterator[Any]:
         yield tensor_in(fetches)
 
 
+def _data_for(variable: Tensor, given: Any) -> Array:
+    type_ = variable._type
+    array = with_bfloat16_bits(np.array(given._array() if isinstance(given, Tensor) else given), type_)
+    if (array.shape, array.dtype) != (type_.shape, type_.dtype.numpy):
+        raise ValueError(f"{variable.name} is a {type_}, but is given a {array.dtype}{list(array.shape)}")
+    return array
+
+
 class Program:
     """A graph under construction, with named inputs and variables that keep their values between runs."""
 
@@ -43,6 +54,20 @@ class Program:
         self.passes: list[Pass] = []
         """What a `pir.PassManager` ran. They apply to each extract, as only then are the results known."""
         self._plans: tuple[Any, dict[Any, Any]] = None, {}
+        self._random_seed = 0
+
+    @property
+    def random_seed(self) -> int:
+        """Setting it to anything but 0 acts as `paddle.seed` does: all programs share one generator."""
+        return self._random_seed
+
+    @random_seed.setter
+    def random_seed(self, seed: int) -> None:
+        if not isinstance(seed, int):
+            raise ValueError(f"random_seed must be an int, not {type(seed).__name__}")
+        self._random_seed = seed
+        if seed:
+            generator.manual_seed(seed)
 
     def plans(self) -> dict[Any, Any]:
         """The executor's cache, which is emptied whenever the program changes."""
@@ -134,15 +159,14 @@ class Program:
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
-        """Give the variables that `state_dict` names its data."""
+        """Give the variables that `state_dict` names its data. If any does not fit, none is changed."""
         settle_active()
-        for cell in self.persistables():
-            if cell.name in state_dict:
-                given, type_ = state_dict[cell.name], cell._type
-                array = np.array(given._array() if isinstance(given, Tensor) else given)
-                if (array.shape, array.dtype) != (type_.shape, type_.dtype.numpy):
-                    raise ValueError(f"{cell.name} is a {type_}, but is given a {array.dtype}{list(array.shape)}")
-                (scope or global_scope()).home_of(cell)._value = array
+        named = [cell for cell in self.persistables() if cell.name in state_dict]
+        arrays = [_data_for(cell, state_dict[cell.name]) for cell in named]
+        if state_dict and not named:
+            warnings.warn(f"nothing was loaded: the program has none of {list(state_dict)[:5]}", stacklevel=2)
+        for cell, array in zip(named, arrays):
+            (scope or global_scope()).home_of(cell)._value = array
 
     def _inputs(self) -> dict[Value, str]:
         """The name of each argument that is fed or used."""
@@ -174,6 +198,12 @@ class Program:
     __str__ = __repr__ = to_string
 
 
+def checked_program(program: Any) -> Program:
+    if not isinstance(program, Program):
+        raise TypeError(f"expected a Program, not {type(program).__name__}")
+    return program
+
+
 class _Defaults:
     main, startup = Program(), Program()
 
@@ -196,7 +226,9 @@ def enable_static() -> None:
 
 
 def disable_static(place: Any = None) -> None:
-    """Make operations run at once again."""
+    """Make operations run at once again, on `place` if it is given."""
+    if place is not None:
+        set_device(place)
     if isinstance(local.state.recording, OpenRecording):
         settle_active()
         local.state.recording = None

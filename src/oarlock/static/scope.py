@@ -14,6 +14,10 @@ from oarlock.core.tensor import Array, Tensor, wrap
 __all__ = ["Scope", "global_scope", "scope_guard"]
 
 
+def has_data(cell: Tensor) -> bool:
+    return type(cell._value) in (np.ndarray, DeviceArray)
+
+
 class ScopeEntry:
     """One name's data. It plays both of Paddle's parts: the scope's variable and the tensor in it."""
 
@@ -77,7 +81,7 @@ class Scope:
 
         A tensor that was made eagerly has data of its own, and is its own home.
         """
-        if type(variable._value) in (np.ndarray, DeviceArray):
+        if has_data(variable):
             return variable
         return (self.find_var(variable.name) or self.var(variable.name)).cell
 
