@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import os
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from oarlock.formats.legacy_reader import from_protobuf
 from oarlock.formats.pickles import read_pickle
 from oarlock.formats.pir_reader import from_json
 from oarlock.formats.pir_writer import to_json
-from oarlock.formats.program import StoredProgram, StoredTensor
+from oarlock.formats.program import StoredProgram, StoredTensor, are_scalar_and_single
 from oarlock.formats.records import read_records, write_records
 from oarlock.ir import dtypes
 
@@ -40,15 +41,22 @@ class MissingModel(FileNotFoundError, ValueError):
     """No model is at a path. Paddle raises ValueError for this, and scripts catch either."""
 
 
+def checked_prefix(path: PathLike) -> str:
+    """A path to which a suffix can be added."""
+    prefix = os.fspath(path)
+    if not os.path.basename(prefix):
+        raise ValueError(f"the path {prefix!r} has no file name; give a prefix such as 'folder/model'")
+    return prefix
+
+
 def find_model(path: PathLike) -> ModelFiles:
     """The files of the model that a prefix, either file's name or a folder stands for."""
     given = Path(path)
     if given.is_file() and given.suffix != WEIGHTS_SUFFIX:
         return ModelFiles(given, _weights_beside(given))
-    prefixes = [
-        str(given),
-        *([str(given.with_suffix(""))] if given.suffix in (*_PROGRAM_SUFFIXES, WEIGHTS_SUFFIX) else []),
-    ]
+    prefixes = [str(given)]
+    if given.suffix in (*_PROGRAM_SUFFIXES, WEIGHTS_SUFFIX):
+        prefixes.append(str(given.with_suffix("")))
     for prefix, suffix in itertools.product(prefixes, _PROGRAM_SUFFIXES):
         if os.path.isfile(prefix + suffix):
             return ModelFiles(Path(prefix + suffix), Path(prefix + WEIGHTS_SUFFIX))
@@ -125,9 +133,15 @@ def parse_weights(program: StoredProgram, stream: BinaryIO, source: str) -> dict
     return weights
 
 
+def parse_model(program_data: bytes, weights_data: bytes) -> StoredModel:
+    """The model in the contents of its two files."""
+    program = parse_program(program_data, "the program in memory")
+    return StoredModel(program, parse_weights(program, io.BytesIO(weights_data), "the weights in memory"))
+
+
 def _fits(found: StoredTensor, declared: StoredTensor) -> bool:
     if found.dtype is not declared.dtype or len(found.shape) != len(declared.shape):
-        return found.dtype is declared.dtype and {found.shape, declared.shape} == {(), (1,)}
+        return found.dtype is declared.dtype and are_scalar_and_single(found.shape, declared.shape)
     return all(wanted in (size, -1) for size, wanted in zip(found.shape, declared.shape))
 
 

@@ -100,6 +100,14 @@ def _dtype(name: str) -> dtypes.DType | None:
     return dtypes.BY_LABEL.get(name)
 
 
+def _scalar(data: Any) -> Scalar:
+    dtype, parts = _dtype(_field(data, 0, str)), data[1:]
+    are_numbers = all(isinstance(part, int | float) for part in parts)
+    if dtype is None or len(parts) != (2 if dtype.is_complex else 1) or not are_numbers:
+        raise Damage("the program is corrupt: a scalar attribute holds no number")
+    return Scalar(dtype, complex(*[_real({"D": part}) for part in parts]) if dtype.is_complex else parts[0])
+
+
 def _attribute(entry: Any, depth: int = 0) -> Any:
     match _field(entry, "#", str):
         case "0.a_bool":
@@ -123,14 +131,7 @@ def _attribute(entry: Any, depth: int = 0) -> Any:
         case "1.a_place":
             return Place(*[_field(entry.get("D"), position, int) for position in (0, 1)])
         case "1.a_scalar":
-            dtype, parts = _dtype(_field(entry.get("D"), 0, str)), entry["D"][1:]
-            if (
-                dtype is None
-                or len(parts) != 1 + dtype.is_complex
-                or not all(isinstance(p, int | float) for p in parts)
-            ):
-                raise Damage("the program is corrupt: a scalar attribute holds no number")
-            return Scalar(dtype, complex(*[_real({"D": part}) for part in parts]) if dtype.is_complex else parts[0])
+            return _scalar(entry.get("D"))
     return entry.get("D")  # of a kind that no operation that we run needs
 
 

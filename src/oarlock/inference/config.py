@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import enum
-import io
 import os
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from oarlock.compiler.backends.cpu.target import thread_count
-from oarlock.formats.models import PathLike, StoredModel, parse_program, parse_weights, read_model
+from oarlock.formats.models import PathLike, StoredModel, parse_model, read_model
 
 __all__ = ["Config", "PlaceType", "PrecisionType"]
 
@@ -123,8 +122,7 @@ class Config:
 
     def _read(self) -> StoredModel:
         if self._buffers is not None:
-            program = parse_program(self._buffers[0], "the program in memory")
-            return StoredModel(program, parse_weights(program, io.BytesIO(self._buffers[1]), "the weights in memory"))
+            return parse_model(*self._buffers)
         if not self._program:
             raise ValueError("the Config names no model; pass its files to Config, or call set_model")
         return read_model(self._program, self._weights or None)

@@ -148,14 +148,15 @@ class _Freezer:
             return None
         if op.name not in _ARITHMETIC and rule.operand_variable(op, 0) != name:
             return None
-        if op.attrs.get("trainable_statistics") or any(
-            t.size > max(shape) or t.dtype.numpy != dtype for t in others.values() if op.name in _ARITHMETIC
-        ):
+        if op.attrs.get("trainable_statistics"):
+            return None
+        if op.name in _ARITHMETIC and any(t.size > max(shape) or t.dtype.numpy != dtype for t in others.values()):
             return None
         try:
-            factor, shift = (
-                self.batch_norm(op, shape) if op.name in _BATCH_NORMS else self.probed(op, name, others, shape)
-            )
+            if op.name in _BATCH_NORMS:
+                factor, shift = self.batch_norm(op, shape)
+            else:
+                factor, shift = self.probed(op, name, others, shape)
         except (ArithmeticError, FormatError, TypeError, ValueError):
             return None  # running the operation will say what is wrong with it
         return (op, result, factor, shift) if np.isfinite([factor, shift]).all() else None
@@ -177,12 +178,13 @@ class _Freezer:
         layout = op.attrs.get("data_format") or op.attrs.get("data_layout", "NCHW")
         if shape[-1 if is_channels_last(layout) else 1] != channels:
             raise ValueError("it normalizes another axis than the channels")
-        tensors = [self.constant(rule.operand_variable(op, position)) for position in range(1, 5)]
-        mean, variance, weight, bias = (
-            np.full(channels, default)
-            if tensor is None
-            else on_host(tensor._value).reshape(channels).astype(np.float64)
-            for tensor, default in zip(tensors, (np.nan, np.nan, 1.0, 0.0))
-        )
+
+        def vector(position: int, default: float) -> Array:
+            tensor = self.constant(rule.operand_variable(op, position))
+            if tensor is None:
+                return np.full(channels, default)
+            return on_host(tensor._value).reshape(channels).astype(np.float64)
+
+        mean, variance, weight, bias = vector(1, np.nan), vector(2, np.nan), vector(3, 1.0), vector(4, 0.0)
         factor = weight / np.sqrt(variance + op.attrs.get("epsilon", 1e-5))
         return factor, bias - mean * factor

@@ -12,7 +12,7 @@ from oarlock.core.recording import Recording
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.formats.errors import quoted
-from oarlock.formats.program import StoredProgram
+from oarlock.formats.program import StoredProgram, are_scalar_and_single
 from oarlock.ir import Size, TensorType, sizes
 from oarlock.ir.liveness import pruned
 
@@ -27,9 +27,8 @@ def check_inputs(program: StoredProgram, inputs: Sequence[Any]) -> None:
         raise ValueError(f"{program.source} takes {len(program.inputs)} inputs ({names}), not {len(inputs)}")
     for port, tensor in zip(program.inputs, inputs):
         declared, found = program.tensor_type(port.variable), tensor._type
-        if found.dtype is not declared.dtype or found.ndim != len(declared.shape):
-            if found.dtype is declared.dtype and {found.shape, declared.shape} == {(), (1,)}:
-                continue
+        ranks_fit = found.ndim == len(declared.shape) or are_scalar_and_single(found.shape, declared.shape)
+        if found.dtype is not declared.dtype or not ranks_fit:
             raise ValueError(f"the input {quoted(port.name)} of {program.source} must be {declared}, not {found}")
 
 

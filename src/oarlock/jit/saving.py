@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock.core.state import effect
-from oarlock.formats.export import Speller, checked_prefix, export_model
-from oarlock.formats.models import PathLike, StoredModel, write_model
+from oarlock.formats.export import Speller, export_model
+from oarlock.formats.models import PathLike, StoredModel, checked_prefix, write_model
 from oarlock.jit.loading import TranslatedLayer
 from oarlock.jit.recorded import record_for_export
 

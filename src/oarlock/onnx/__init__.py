@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.formats.atomic import write_files
-from oarlock.formats.export import Speller, checked_prefix
-from oarlock.formats.models import PathLike
+from oarlock.formats.export import Speller
+from oarlock.formats.models import PathLike, checked_prefix
 from oarlock.jit.saving import exported
 
 __all__ = ["export"]

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from oarlock.core.tensor import Tensor
-from oarlock.formats.export import checked_prefix, export_model
-from oarlock.formats.models import PathLike, StoredModel, write_model
+from oarlock.formats.export import export_model
+from oarlock.formats.models import PathLike, StoredModel, checked_prefix, write_model
 from oarlock.formats.pir_writer import to_json
 from oarlock.formats.records import write_records
 from oarlock.ir.liveness import needed_ops
-from oarlock.static.program import Program, default_main_program
+from oarlock.static.program import Program, checked_program, default_main_program
 from oarlock.static.scope import global_scope
 
 __all__ = ["normalize_program", "save_inference_model", "serialize_persistables", "serialize_program"]
@@ -32,9 +32,7 @@ def _listed(variables: Variables, what: str) -> list[Tensor]:
 def _for_test(program: Any, options: Mapping[str, Any]) -> Program:
     if unknown := options.keys() - set(_ALWAYS_MET):
         raise ValueError(f"there is no option {min(unknown)!r} for saving a program")
-    if not isinstance(program, Program):
-        raise TypeError(f"expected a Program, not {type(program).__name__}")
-    return program.clone(for_test=True)
+    return checked_program(program).clone(for_test=True)
 
 
 def _exported(

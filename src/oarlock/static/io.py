@@ -12,20 +12,28 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.conversion import as_tensor
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.formats.atomic import write_files
 from oarlock.formats.checkpoints import write_checkpoint
 from oarlock.formats.errors import FormatError, reading
-from oarlock.formats.models import MissingModel, PathLike, StoredModel, parse_program, parse_weights, read_model
+from oarlock.formats.models import (
+    MissingModel,
+    PathLike,
+    StoredModel,
+    checked_prefix,
+    parse_model,
+    parse_program,
+    parse_weights,
+    read_model,
+)
 from oarlock.formats.program import StoredProgram
 from oarlock.formats.records import read_records
 from oarlock.framework import io as checkpoints
 from oarlock.framework.parameter import Parameter
 from oarlock.ir import TensorType
 from oarlock.ir.sizes import fresh_symbol
-from oarlock.static.program import Program, program_guard
+from oarlock.static.program import Program, checked_program, program_guard
 
 __all__ = [
     "deserialize_persistables",
@@ -43,21 +51,14 @@ _origins: weakref.WeakKeyDictionary[Program, StoredProgram] = weakref.WeakKeyDic
 
 
 def _prefix(model_path: PathLike) -> str:
-    path = os.fspath(model_path)
-    if not os.path.basename(path):
-        raise ValueError(f"{path!r} has no file name; give a prefix such as 'folder/model'")
+    path = checked_prefix(model_path)
     stem, suffix = os.path.splitext(path)
     return stem if suffix in (".pdparams", ".pdopt", ".pdmodel", ".json") else path
 
 
-def _check_program(program: Any) -> None:
-    if not isinstance(program, Program):
-        raise TypeError(f"expected a Program, not {type(program).__name__}")
-
-
 def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:
     """Write the parameters to `model_path.pdparams`, and the other persistable variables to `model_path.pdopt`."""
-    _check_program(program)
+    checked_program(program)
     protocol = checkpoints.checked_protocol(configs.pop("pickle_protocol", protocol))
     if configs:
         raise ValueError(f"static.save has no option {min(configs)!r}")
@@ -99,18 +100,16 @@ def _check_complete(state: Mapping[str, Any], variables: Sequence[Tensor], sourc
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     """Give the program's variables the arrays of the same names."""
-    _check_program(program)
+    checked_program(program)
     with unrecorded():
-        program.set_state_dict(
-            {name: as_tensor(item) for name, item in state_dict.items() if not isinstance(item, dict)}
-        )
+        program.set_state_dict({name: item for name, item in state_dict.items() if not isinstance(item, dict)})
 
 
 def load(
     program: Program, model_path: PathLike, executor: Any = None, var_list: Sequence[Tensor] | None = None
 ) -> None:
     """Give the program's persistable variables, or those in `var_list`, the data that `save` wrote."""
-    _check_program(program)
+    checked_program(program)
     state = load_program_state(model_path, var_list)
     if var_list is None:
         has_optimizer_state = os.path.isfile(f"{_prefix(model_path)}.pdopt")
@@ -148,9 +147,7 @@ def load_inference_model(path_prefix: PathLike | None, executor: Any, **kwargs: 
         paths = [name and os.path.join(folder, name) for name in (source, weights_source)]
         model = read_model(paths[0] or path_prefix, paths[1])
     elif isinstance(source, bytes):
-        stored = parse_program(source, "the program in memory")
-        data = io.BytesIO(weights_source or b"")
-        model = StoredModel(stored, parse_weights(stored, data, "the weights in memory"))
+        model = parse_model(source, weights_source or b"")
     else:
         raise ValueError("without a path, model_filename must be the bytes of a program")
     program, outputs = program_of(model.program, _parameters(model))
@@ -177,7 +174,7 @@ def deserialize_program(data: bytes) -> Program:
 
 def deserialize_persistables(program: Program, data: bytes, executor: Any) -> Program:
     """Give a program the weights in the contents of a weights file."""
-    _check_program(program)
+    checked_program(program)
     stream, source = io.BytesIO(data), "the weights in memory"
     if program in _origins:
         state = parse_weights(_origins[program], stream, source)

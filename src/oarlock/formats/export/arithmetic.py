@@ -118,9 +118,9 @@ def _cast(out: Speller, x: Variable, *, dtype: DType) -> Variable:
 
 
 def _identity(reduction: str, dtype: DType) -> Any:
-    return (
-        dtypes.extreme(dtype, highest=reduction == "min") if reduction in ("min", "max") else int(reduction == "prod")
-    )
+    if reduction in ("min", "max"):
+        return dtypes.extreme(dtype, highest=reduction == "min")
+    return 1 if reduction == "prod" else 0
 
 
 @spelling(" ".join(_REDUCTIONS))

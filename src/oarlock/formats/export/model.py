@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 from oarlock.core.random import generator
@@ -10,19 +9,11 @@ from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Tensor
 from oarlock.formats.export.builder import Variable
 from oarlock.formats.export.speller import Speller
-from oarlock.formats.models import PathLike, StoredModel
+from oarlock.formats.models import StoredModel
 from oarlock.formats.program import Place, Port, StoredBlock
 from oarlock.ir import Block, SequenceType, TensorType, dtypes
 
 _KEPT_FOR_EFFECT = ("assert", "cf.yield")
-
-
-def checked_prefix(path: PathLike) -> str:
-    """A path to which a suffix can be added."""
-    prefix = os.fspath(path)
-    if not os.path.basename(prefix):
-        raise ValueError(f"the path {prefix!r} has no file name; give a prefix such as 'folder/model'")
-    return prefix
 
 
 def export_model(

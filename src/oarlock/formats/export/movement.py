@@ -93,7 +93,9 @@ def _places(start: Dim, count: Dim, step: int) -> Any:
 def _bound(position: Dim, size: Dim) -> Dim:
     """A position as a literal, counted from the end, where that is possible."""
     beyond = position - size
-    return position if is_literal(position) or not isinstance(beyond, int) else beyond if beyond < 0 else _THE_END
+    if is_literal(position) or not isinstance(beyond, int):
+        return position
+    return beyond if beyond < 0 else _THE_END
 
 
 @spelling("strided_slice")
@@ -103,7 +105,9 @@ def _strided_slice(out: Speller, x: Variable, *, starts: Shape, shape: Shape, st
     backwards = [axis for axis, step in enumerate(steps) if step < 0 and shape[axis] != 1]
     cuts = {}
     for axis, (start, count, step) in enumerate(zip(starts, shape, steps)):
-        start, step = (start + (count - 1) * step if step < 0 else start), 1 if count == 1 else abs(step)
+        if step < 0:  # it is cut going forwards, and flipped below
+            start += (count - 1) * step
+        step = 1 if count == 1 else abs(step)
         if (start, count, step) != (0, x.shape[axis], 1):
             cuts[axis] = start, count, step
     if x.ndim > _MOST_SLICED_DIMENSIONS:

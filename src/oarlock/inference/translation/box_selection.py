@@ -162,9 +162,8 @@ def select_proposals(
         fits = (sides >= max(min_size, 1)).all(1) & (boxes[:, :2] + sides / 2 <= [width, height]).all(1)
         (kept,) = np.nonzero(fits)
         if nms_thresh > 0:
-            kept = _greedy(boxes, kept, nms_thresh, eta, not pixel_offset)[
-                : post_nms_top_n if post_nms_top_n > 0 else None
-            ]
+            kept = _greedy(boxes, kept, nms_thresh, eta, not pixel_offset)
+            kept = kept[:post_nms_top_n] if post_nms_top_n > 0 else kept
         rows = _rows(0, own.reshape(-1)[order[kept]], boxes[kept], kept)
         images.append(rows if len(rows) else np.zeros((1, 7)))  # later layers need at least one box
     rows, _, counts = _detections(images, scores.dtype)

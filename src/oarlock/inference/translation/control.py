@@ -15,7 +15,7 @@ from oarlock.core.control.loop import carry
 from oarlock.core.conversion import as_tensor
 from oarlock.core.symbolic import number_tensor
 from oarlock.core.tensor import Tensor
-from oarlock.formats.program import Slots, StoredBlock, StoredOp, StoredTensor
+from oarlock.formats.program import Slots, StoredBlock, StoredOp, StoredTensor, are_scalar_and_single
 from oarlock.inference.translation.arguments import number
 from oarlock.inference.translation.table import rule, structural_rule
 from oarlock.inference.translation.translator import UNSET, Translator, Variables
@@ -101,11 +101,8 @@ def _select(translator: Translator, op: StoredOp, variables: Variables) -> None:
 
 def _like(value: Any, before: Any) -> Any:
     """One number may change between shapes [] and [1] from trip to trip, which a carry may not."""
-    if (
-        isinstance(value, Tensor)
-        and isinstance(before, Tensor)
-        and {value._type.shape, before._type.shape} == {(), (1,)}
-    ):
+    are_tensors = isinstance(value, Tensor) and isinstance(before, Tensor)
+    if are_tensors and are_scalar_and_single(value._type.shape, before._type.shape):
         return P.reshape(value, shape=before._type.shape)
     return value
 

@@ -118,15 +118,13 @@ def _pool(x: Tensor, window: Any, pooling_type: str, exclusive: bool = True, **a
         pool = getattr(F, f"{pooling_type}_pool{x.ndim - 2}d")
         ceil_mode = attrs.get("ceil_mode", False)
         return pool(x, numbers(window), strides, padding, ceil_mode=ceil_mode, data_format=layout, **options)
-    pool, size = (
-        getattr(F, f"adaptive_{pooling_type}_pool{x.ndim - 2}d"),
-        1 if attrs.get("global_pooling") else numbers(window),
-    )
+    pool = getattr(F, f"adaptive_{pooling_type}_pool{x.ndim - 2}d")
+    size = 1 if attrs.get("global_pooling") else numbers(window)
     if pooling_type == "avg":
         return pool(x, size, layout)
-    return (
-        P.move_axis(pool(P.move_axis(x, -1, 1), size), 1, -1) if is_channels_last(layout) else pool(x, size, **options)
-    )
+    if is_channels_last(layout):
+        return P.move_axis(pool(P.move_axis(x, -1, 1), size), 1, -1)
+    return pool(x, size, **options)
 
 
 rule("max_pool2d_with_index max_pool3d_with_index", f"X ksize/kernel_size | {_POOLING}", "Out Mask")(
@@ -189,10 +187,8 @@ def _nearest_with_corners(x: Tensor, sizes: list[Any], first_axis: int) -> Tenso
 
 def _interpolate(mode: str, x: Tensor, size: Any, sizes: Any, scale: Any, layout: str = "NCHW", **attrs: Any) -> Tensor:
     rank, last = x.ndim - 2, is_channels_last(layout)
-    size, factors = (
-        numbers(sizes or size),
-        [factor for factor in numbers(scale) if isinstance(factor, Tensor) or factor > 0],
-    )
+    size = numbers(sizes or size)
+    factors = [factor for factor in numbers(scale) if isinstance(factor, Tensor) or factor > 0]
     factors = factors * rank if len(factors) == 1 else factors
     if not size and not factors:
         size = [attrs[name] for name in ("out_d", "out_h", "out_w")[-rank:]]

@@ -59,7 +59,9 @@ def _rnn(
     inside = None if lengths is None else (P.positions((x.shape[0], 1), 0) < as_tensor(lengths, "int64"))[..., None]
     finals = []
     for first in range(0, count, directions):
-        x, outputs = F.dropout(x, dropout_prob, training=training) if first else x, []
+        if first:  # dropout comes between layers
+            x = F.dropout(x, dropout_prob, training=training)
+        outputs = []
         for cell in range(first, first + directions):
             own = weights[2 * cell : 2 * cell + 2] + weights[2 * (count + cell) : 2 * (count + cell) + 2]
             final, y = _direction(mode, x, [state[cell] for state in states], own, inside, reverse=cell > first)
