@@ -60,3 +60,7 @@ def test_an_existing_sitecustomize_and_an_installed_paddle(run, tmp_path):
     files = {"sitecustomize": "import sys; sys.customized = True", "paddle": "raise SystemExit('the other paddle')"}
     result = run("-c", "import sys, paddle; print(sys.customized)", env={"PYTHONPATH": str(tmp_path)}, **files)
     assert result.stdout == "True\n", result.stderr
+
+
+def test_explain_says_when_nothing_was_converted(run):
+    assert run("--explain", "-c", "import paddle").stderr == "No function under to_static was called.\n"

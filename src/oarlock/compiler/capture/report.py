@@ -102,9 +102,8 @@ recent_reports: deque[Report] = deque(maxlen=1000)
 
 
 def _print_reports() -> None:
-    for report in recent_reports:
-        if report.stats.calls:
-            print(report, file=sys.stderr)
+    called = [str(report) for report in recent_reports if report.stats.calls]
+    print("\n".join(called) or "No function under to_static was called.", file=sys.stderr)
 
 
 if os.environ.get("OARLOCK_EXPLAIN") == "1":
