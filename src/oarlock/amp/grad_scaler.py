@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradient_of, set_gradient
 from oarlock.core.autodiff.walk import with_presence
-from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.devices import unplaced
 from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.mutation import store
@@ -30,10 +30,6 @@ def _adjust_scale(cells: Sequence[Tensor], others: Sequence[Tensor], *, options:
     grows, shrinks = good >= good_limit, bad >= bad_limit
     scale = P.where(grows & (scale * growth < np.inf), scale * growth, P.where(shrinks, scale * shrinkage, scale))
     return [scale, P.where(grows, zero, good), P.where(shrinks, zero, bad), overflowed & False]
-
-
-def _widened(x: Tensor) -> Tensor:
-    return astype(x, dtypes.float32) if x.dtype.is_half else x
 
 
 def _has_overflow(grad: Tensor) -> Tensor:
@@ -89,7 +85,7 @@ class GradScaler:
         if not isinstance(var, Tensor):
             raise TypeError(f"GradScaler.scale takes a Tensor, not {type(var).__name__}")
         observe(self)
-        return _widened(var) * P.reshape(self._scale, shape=()) if self._enable else var
+        return widened(var) * P.reshape(self._scale, shape=()) if self._enable else var
 
     def unscale_(self, optimizer: Any) -> None:
         """Divide the gradients by the scale now, to read or clip them. Half-precision ones become float32."""
@@ -106,7 +102,7 @@ class GradScaler:
         with grad_mode(False):
             inverse = 1 / P.reshape(self._scale, shape=())
             for param, grad in _gradients(optimizer):
-                set_gradient(param, with_presence(_widened(grad) * inverse, grad._present))
+                set_gradient(param, with_presence(widened(grad) * inverse, grad._present))
 
     def step(self, optimizer: Any) -> None:
         """Unscale the gradients, and let the optimizer step unless one of them overflowed."""

@@ -37,6 +37,16 @@ def astype(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else P.cast(x, dtype=dtype)  # type: ignore[no-any-return]
 
 
+def widened_dtype(dtype: DType) -> DType:
+    """The precision to compute in: float32 for the half precisions, whose sums would lose too much."""
+    return dtypes.float32 if dtype.is_half else dtype
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in its `widened_dtype`."""
+    return astype(x, dtypes.float32) if x.dtype.is_half else x
+
+
 def _holds_tensors(data: Any) -> bool:
     if not isinstance(data, list | tuple):
         return isinstance(data, Tensor) or is_placeholder(data)

@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core import random
-from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.conversion import as_tensor, astype, widened_dtype
 from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import store
 from oarlock.core.primitive import primitive
@@ -72,7 +72,7 @@ def _fans(shape: Sequence[int]) -> tuple[int, int]:
 def _drawing_dtype(dtype: DType) -> DType:
     if not dtype.is_floating_point:
         raise TypeError(f"a random initializer needs a floating-point tensor, not a {dtype.label} one")
-    return dtypes.float32 if dtype.is_half else dtype
+    return widened_dtype(dtype)
 
 
 class Initializer:

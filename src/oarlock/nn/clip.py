@@ -8,11 +8,10 @@ from typing import TypeAlias
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.walk import with_presence
-from oarlock.core.conversion import astype
+from oarlock.core.conversion import astype, widened
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
-from oarlock.nn.functional.arguments import widened
-from oarlock.nn.functional.loss_reduction import total
+from oarlock.nn.functional.shorthands import total
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from oarlock.core import mutation
 from oarlock.core import primitives as P
-from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.conversion import as_tensor, astype, widened_dtype
 from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DType, dtypes
-from oarlock.optimizer.update import working_dtype
 from oarlock.utils import unique_name
 
 _MASTERS = "master_weights"
@@ -31,7 +30,7 @@ class Slot(NamedTuple):
 
 
 def _first_value(param: Tensor, slot: Slot) -> Tensor:
-    dtype, shape = slot.dtype or working_dtype(param), param._type.shape if slot.shape is None else slot.shape
+    dtype, shape = slot.dtype or widened_dtype(param.dtype), param._type.shape if slot.shape is None else slot.shape
     fill = P.reshape(as_tensor(slot.fill, dtype), shape=())
     if type(param._value) is np.ndarray and type(fill._value) is np.ndarray:
         # In the parameter's memory order, so that the update walks both in step.

@@ -7,17 +7,12 @@ from typing import Any, NamedTuple
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import Composite
-from oarlock.core.conversion import astype
+from oarlock.core.conversion import astype, widened_dtype
 from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.row_gradient import RowGradient, spread_rows
 from oarlock.core.tensor import Tensor
-from oarlock.ir import DType, Shape, TensorType, dtypes
+from oarlock.ir import Shape, TensorType
 from oarlock.nn.clip import ClipGradBase
-
-
-def working_dtype(param: Tensor) -> DType:
-    """The precision of a parameter's update."""
-    return dtypes.float32 if param.dtype.is_half else param.dtype
 
 
 class Member(NamedTuple):
@@ -84,7 +79,7 @@ class Update:
     def _updated(
         self, member: Member, old: list[Tensor], grad: Tensor, rate: Tensor, options: dict[str, Any]
     ) -> list[Tensor]:
-        dtype = working_dtype(old[0])
+        dtype = widened_dtype(old[0].dtype)
         param, *slots = [astype(cell, dtype) if cell.dtype.is_inexact else cell for cell in old[member.has_master :]]
         grad = _scaled(astype(grad, dtype), member.grad_scale)
         if member.regularizer is not None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.shapes import as_size, expect_equal
@@ -18,11 +18,11 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
-from oarlock.nn.functional.arguments import expect_rank, widened
-from oarlock.nn.functional.loss_reduction import expect_shape, kept, total
+from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.rearranging import as_pair
 from oarlock.nn.functional.resizing import clamped
 from oarlock.nn.functional.sampling import sampled
+from oarlock.nn.functional.shorthands import kept, total
 from oarlock.nn.initializer import Normal
 from oarlock.nn.layer.layers import Layer
 from oarlock.utils.missing import module_getattr

@@ -11,15 +11,15 @@ from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import astype, inexact
+from oarlock.core.conversion import astype, inexact, widened
 from oarlock.core.mutation import write
 from oarlock.core.shapes import expect_equal, normalize_axes, normalize_axis
 from oarlock.core.state import unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, as_dtype
-from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last, shown, widened
-from oarlock.nn.functional.loss_reduction import kept
+from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last, shown
+from oarlock.nn.functional.shorthands import kept
 from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [

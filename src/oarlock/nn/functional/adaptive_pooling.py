@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import astype
+from oarlock.core.conversion import astype, widened
 from oarlock.core.shapes import as_size, expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -23,7 +23,6 @@ from oarlock.nn.functional.arguments import (
     per_axis,
     shown,
     spatial_sizes,
-    widened,
 )
 from oarlock.nn.functional.pooling import avg_pool, first_where, flat_positions, max_pool, numbered
 from oarlock.tensor.keywords import with_extra_keywords

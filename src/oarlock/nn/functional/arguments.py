@@ -7,11 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.conversion import astype
 from oarlock.core.recording import inward
-from oarlock.core.shapes import as_size, size_max
+from oarlock.core.shapes import as_size, expect_equal, size_max
 from oarlock.core.tensor import Tensor
-from oarlock.ir import dtypes
 
 Padding = tuple[tuple[Any, Any], ...]
 FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
@@ -35,16 +33,17 @@ def expect_rank(x: Tensor, ndim: int, what: str) -> None:
         raise ValueError(f"{what} must have {ndim} dimensions, but its shape is {x.shape}")
 
 
+def expect_shape(tensor: Tensor, shape: Sequence[Any], what: str) -> None:
+    problem = f"{what} must have shape {list(inward(tuple(shape)))}, not {list(tensor._type.shape)}"
+    for given, wanted in [(tensor.ndim, len(shape)), *zip(tensor.shape, shape)]:
+        expect_equal(given, wanted, problem)
+
+
 def expect_float(x: Tensor, operation: str) -> Tensor:
     if not isinstance(x, Tensor) or not x.dtype.is_floating_point:
         found = x.dtype.label if isinstance(x, Tensor) else type(x).__name__
         raise TypeError(f"{operation} needs a floating-point tensor, not {found}")
     return x
-
-
-def widened(x: Tensor) -> Tensor:
-    """In float32 if it is a half-precision tensor, whose sums would lose too much."""
-    return astype(x, dtypes.float32) if x.dtype.is_half else x
 
 
 def is_listed(value: Any) -> bool:

@@ -13,7 +13,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.activation import softmax
 from oarlock.nn.functional.dropouts import dropout
-from oarlock.nn.functional.loss_reduction import kept
+from oarlock.nn.functional.shorthands import kept
 
 __all__ = ["scaled_dot_product_attention"]
 

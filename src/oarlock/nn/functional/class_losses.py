@@ -9,16 +9,17 @@ from typing import Any
 from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.random import key_for, uniform
 from oarlock.core.shapes import as_size, expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
-from oarlock.nn.functional.arguments import expect_rank, widened
+from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.lookups import looked_up, picked
-from oarlock.nn.functional.loss_reduction import check_reduction, expect_shape, kept, reduced, sum_last, total
+from oarlock.nn.functional.loss_reduction import check_reduction, reduced
+from oarlock.nn.functional.shorthands import kept, sum_last, total
 from oarlock.tensor.sorting import argsort
 
 __all__ = [

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import astype
+from oarlock.core.conversion import astype, widened
 from oarlock.core.mutation import store, write
 from oarlock.core.shapes import as_shape, expect_equal, normalize_axes, sizes_equal
 from oarlock.core.state import grad_mode, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.ir import TensorType, dtypes
-from oarlock.nn.functional.arguments import expect_float, is_channels_last, shown, widened
+from oarlock.nn.functional.arguments import expect_float, is_channels_last, shown
 from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm"]

@@ -14,9 +14,11 @@ from oarlock.core.state import call_user
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
+from oarlock.nn.functional.arguments import expect_shape
 from oarlock.nn.functional.class_losses import logistic_loss
 from oarlock.nn.functional.common import pairwise_distance
-from oarlock.nn.functional.loss_reduction import check_reduction, expect_shape, kept, reduced, sum_last, total
+from oarlock.nn.functional.loss_reduction import check_reduction, reduced
+from oarlock.nn.functional.shorthands import kept, sum_last, total
 
 __all__ = [
     "binary_cross_entropy",

@@ -7,7 +7,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import astype
+from oarlock.core.conversion import astype, widened
 from oarlock.core.shapes import as_shape, at_least, expect_equal, size_max
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -23,7 +23,6 @@ from oarlock.nn.functional.arguments import (
     shown,
     spatial_sizes,
     to_channels_last,
-    widened,
     window_padding,
 )
 

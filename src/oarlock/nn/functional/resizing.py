@@ -10,14 +10,13 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import astype
+from oarlock.core.conversion import astype, widened
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.shapes import as_shape, as_size, expect_at_least, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional import adaptive_pooling
-from oarlock.nn.functional.arguments import widened
-from oarlock.nn.functional.loss_reduction import kept
+from oarlock.nn.functional.shorthands import kept
 
 __all__ = ["interpolate", "upsample"]
 

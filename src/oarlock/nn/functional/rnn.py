@@ -6,9 +6,8 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.control.scan import scan
 from oarlock.core.tensor import Tensor
-from oarlock.nn.functional.arguments import expect_rank
+from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.lookups import picked
-from oarlock.nn.functional.loss_reduction import expect_shape
 
 __all__ = ["gather_tree"]
 

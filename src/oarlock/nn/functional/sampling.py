@@ -10,14 +10,14 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import astype
+from oarlock.core.conversion import astype, widened
 from oarlock.core.shapes import as_shape, expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DType, dtypes
-from oarlock.nn.functional.arguments import widened
+from oarlock.nn.functional.arguments import expect_shape
 from oarlock.nn.functional.lookups import looked_up
-from oarlock.nn.functional.loss_reduction import expect_shape, kept
+from oarlock.nn.functional.shorthands import kept
 
 __all__ = ["affine_grid", "grid_sample"]
 

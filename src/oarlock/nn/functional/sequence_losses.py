@@ -7,14 +7,15 @@ import math
 
 from oarlock.core import primitives as P
 from oarlock.core.control.scan import scan
-from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.shapes import expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
-from oarlock.nn.functional.arguments import expect_rank, widened
+from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.class_losses import checked_labels, log_probabilities
 from oarlock.nn.functional.lookups import looked_up, picked
-from oarlock.nn.functional.loss_reduction import expect_shape, kept, reduced
+from oarlock.nn.functional.loss_reduction import reduced
+from oarlock.nn.functional.shorthands import kept
 
 __all__ = ["ctc_loss", "rnnt_loss"]
 

@@ -16,8 +16,8 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.class_losses import log_probabilities
 from oarlock.nn.functional.lookups import looked_up
-from oarlock.nn.functional.loss_reduction import kept, total
 from oarlock.nn.functional.rnn import gather_tree
+from oarlock.nn.functional.shorthands import kept, total
 from oarlock.nn.layer.rnn_cells import nested_like, swap_batch_and_time, where_rows
 from oarlock.tensor.sorting import topk
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.conversion import widened_dtype
 from oarlock.core.settings import settings
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant, Normal
 from oarlock.framework.param_attr import ParamAttr
-from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+from oarlock.ir import DType, DTypeLike, as_dtype
 from oarlock.nn.functional import activation
 from oarlock.nn.functional import norm as F
 from oarlock.nn.functional.arguments import FORMATS, is_channels_last, is_listed
@@ -48,10 +49,6 @@ def _scale_and_shift(
     return weight, layer.create_parameter([size], bias_attr, dtype, is_bias=True, device=device)
 
 
-def _at_least_single(dtype: DType) -> DType:
-    return dtypes.float32 if dtype.is_half else dtype
-
-
 def _expect_ranks(layer: Layer, x: Tensor, allowed: Sequence[int]) -> None:
     if x.ndim not in allowed:
         wanted = " or ".join(map(str, allowed))
@@ -64,7 +61,7 @@ class _RunningStatistics(Layer):
     """What the legacy batch norm and the newer ones share. As in Paddle, the statistics are frozen parameters."""
 
     def _create(self, size: int, attrs: tuple[Any, Any], names: Sequence[str | None], dtype: DType) -> None:
-        dtype = _at_least_single(dtype)
+        dtype = widened_dtype(dtype)
         self._dtype = dtype.label
         self.weight, self.bias = _scale_and_shift(self, size, *attrs, dtype)
         self._mean, self._variance = (

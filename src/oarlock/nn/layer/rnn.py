@@ -13,9 +13,9 @@ from oarlock.core.conversion import as_tensor
 from oarlock.core.pytree import leaves, map_leaves
 from oarlock.core.state import observe
 from oarlock.core.tensor import Tensor
-from oarlock.nn.functional.arguments import expect_rank
+from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.dropouts import dropout
-from oarlock.nn.functional.loss_reduction import expect_shape, kept
+from oarlock.nn.functional.shorthands import kept
 from oarlock.nn.layer.container import LayerList
 from oarlock.nn.layer.decoding import BeamSearchDecoder, dynamic_decode
 from oarlock.nn.layer.layers import Layer

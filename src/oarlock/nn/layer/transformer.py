@@ -16,7 +16,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.nn.functional import activation as activations
 from oarlock.nn.functional.arguments import expect_rank
 from oarlock.nn.functional.dropouts import dropout
-from oarlock.nn.functional.loss_reduction import kept
+from oarlock.nn.functional.shorthands import kept
 from oarlock.nn.layer.common import Dropout, Linear
 from oarlock.nn.layer.container import LayerList
 from oarlock.nn.layer.layers import Layer

@@ -6,11 +6,10 @@ from collections.abc import Iterable
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradient_of
-from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.mutation import store
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
-from oarlock.nn.functional.arguments import widened
 from oarlock.nn.functional.norm import vector_norm
 
 

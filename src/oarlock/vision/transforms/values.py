@@ -10,8 +10,8 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, inexact
 from oarlock.core.tensor import Tensor
-from oarlock.nn.functional.loss_reduction import kept
 from oarlock.nn.functional.resizing import clamped
+from oarlock.nn.functional.shorthands import kept
 from oarlock.vision.image import pillow
 from oarlock.vision.transforms.kinds import is_pil, on_batch, pil_like
 
