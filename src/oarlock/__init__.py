@@ -1,6 +1,7 @@
 """A deep-learning framework and optimizing compiler with PaddlePaddle's programming model."""
 # ruff: noqa: F401, F811
 
+import atexit as _atexit
 import importlib as _importlib
 import importlib.util as _util
 import math as _math
@@ -154,5 +155,7 @@ __all__ = [
 ]
 
 _engine.install(_driver.compile_block)
+if _os.environ.get("OARLOCK_EXPLAIN") == "1":
+    _atexit.register(_importlib.import_module(f"{__name__}.compiler.capture.report").print_recent_reports)
 if _os.environ.get("OARLOCK_PROFILE"):
     _importlib.import_module(f"{__name__}.profiler.whole_run").start()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import dataclasses
 import enum
 import linecache
-import os
 import sys
 from collections import Counter, deque
 from typing import NamedTuple
@@ -101,10 +99,6 @@ recent_reports: deque[Report] = deque(maxlen=1000)
 """For `oarlock run --explain`. A report holds only text and counts, so it keeps no model alive."""
 
 
-def _print_reports() -> None:
+def print_recent_reports() -> None:
     called = [str(report) for report in recent_reports if report.stats.calls]
     print("\n".join(called) or "No function under to_static was called.", file=sys.stderr)
-
-
-if os.environ.get("OARLOCK_EXPLAIN") == "1":
-    atexit.register(_print_reports)
