@@ -59,9 +59,8 @@ def _fourier_vjp(grad: Tensor, axes: tuple[int, ...], inverse: bool) -> Tensor:
 @primitive(Kind.HOST, lambda x, **attrs: x, {"x": _fourier_vjp})
 def fourier(x: Array, *, axes: tuple[int, ...], inverse: bool) -> Any:
     """Complex to complex. Like the next two, it does not divide by the length."""
-    return (np.fft.ifftn(x, axes=axes, norm="forward") if inverse else np.fft.fftn(x, axes=axes)).astype(
-        x.dtype, copy=False
-    )
+    spectrum = np.fft.ifftn(x, axes=axes, norm="forward") if inverse else np.fft.fftn(x, axes=axes)
+    return spectrum.astype(x.dtype, copy=False)
 
 
 def _multiplicity(half: Tensor, axis: int, size: Dim) -> Tensor:
@@ -128,7 +127,9 @@ def _transform(x: Tensor, s: Any, axes: Any, norm: str, inverse: bool, real_side
     if real_side == "output":
         x = real_signal(x if inverse else P.conjugate(x), axis=last, size=sizes[-1])
     count = P.scalar(math.prod(sizes), dtypes.real_part_of(x.dtype))
-    return x / P.sqrt(count) if norm == "ortho" else x / count if (norm == "backward") == inverse else x
+    if norm == "ortho":
+        return x / P.sqrt(count)
+    return x / count if norm == ("backward" if inverse else "forward") else x
 
 
 def _family(stem: str, what: str, inverse: bool, real_side: str | None = None) -> list[Callable[..., Tensor]]:

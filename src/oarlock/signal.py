@@ -7,6 +7,7 @@ from oarlock.core import primitives as P
 from oarlock.core.shapes import expect_at_least, expect_equal, size_min
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, dtypes, sizes
+from oarlock.tensor.arguments import expect_same_shape
 from oarlock.tensor.attribute import real
 from oarlock.tensor.elementary import checked
 from oarlock.tensor.lines import length, with_axis
@@ -58,8 +59,7 @@ def _window(window: Tensor | None, win_length: int | None, n_fft: int, dtype: DT
     if not 0 < width <= n_fft:
         raise ValueError(f"win_length must be from 1 to n_fft ({n_fft}), not {width}")
     window = P.filled((width,), 1, dtypes.real_part_of(dtype)) if window is None else window
-    for a, b in ((window.ndim, 1), (window._type.numel, width)):
-        expect_equal(a, b, f"the window must be a vector of length {width}, not a {window._type}")
+    expect_same_shape(window.shape, [width], f"the window must be a vector of length {width}, not a {window._type}")
     return with_axis(P.pad(window, [((n_fft - width) // 2, (n_fft - width + 1) // 2)]), -1)
 
 
@@ -88,9 +88,8 @@ def stft(
     """The spectra of overlapping windows of a signal or a batch of them: `[..., frequencies, frames]`."""
     if x.ndim not in (1, 2):
         raise ValueError(f"stft: expected a signal or a batch of them, not a {x._type}")
-    frames = frame(
-        _padded(x, n_fft // 2, pad_mode) if center else x, n_fft, n_fft // 4 if hop_length is None else hop_length
-    )
+    hop = n_fft // 4 if hop_length is None else hop_length
+    frames = frame(_padded(x, n_fft // 2, pad_mode) if center else x, n_fft, hop)
     frames = frames * _window(window, win_length, n_fft, x.dtype)
     if onesided and frames.dtype.is_complex:
         raise ValueError("stft: the spectrum of a complex signal or window cannot be one-sided")
@@ -118,7 +117,8 @@ def istft(
         raise ValueError("istft: a one-sided spectrum has a real signal")
     wanted = n_fft // 2 + 1 if onesided else n_fft
     expect_equal(x.shape[-2], wanted, f"istft: expected {wanted} frequencies, not a {x._type}")
-    hop, weights = n_fft // 4 if hop_length is None else hop_length, _window(window, win_length, n_fft, x.dtype)
+    hop = n_fft // 4 if hop_length is None else hop_length
+    weights = _window(window, win_length, n_fft, x.dtype)
     frames = (fft.irfft if onesided else fft.ifft)(x, n_fft, -2, "ortho" if normalized else "backward")
     signal = overlap_add((frames if return_complex else real(frames)) * weights, hop)
     envelope = overlap_add(P.broadcast_to(weights * weights, (n_fft, x.shape[-1])), hop)

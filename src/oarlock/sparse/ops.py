@@ -12,10 +12,10 @@ from oarlock.core.conversion import as_tensor, promote
 from oarlock.core.shapes import expect_equal, normalize_axes
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DTypeLike, dtypes
-from oarlock.sparse.storage import SparseTensor, find, linear, taken, totals, unraveled
+from oarlock.sparse.storage import SparseTensor, find, linear, taken, totals
 from oarlock.tensor import elementary, folds, shaping
-from oarlock.tensor.arguments import distinct_axes, integers
-from oarlock.tensor.lines import length, with_axis, without_axes
+from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers
+from oarlock.tensor.lines import length, unraveled, with_axis, without_axes
 from oarlock.tensor.manipulation import repeat_interleave
 from oarlock.tensor.sorting import searchsorted
 
@@ -109,8 +109,9 @@ def is_same_shape(x: Tensor, y: Tensor) -> bool:
 
 
 def _expect_alike(x: Tensor, y: Tensor) -> None:
-    for a, b in [(x.ndim, y.ndim), *zip(x.shape, y.shape)]:
-        expect_equal(a, b, f"shapes {x.shape} and {y.shape} differ, and sparse tensors do not broadcast")
+    if not isinstance(x, Tensor) or not isinstance(y, Tensor):
+        raise TypeError(f"expected two tensors, not {type(x).__name__} and {type(y).__name__}")
+    expect_same_shape(x.shape, y.shape, f"shapes {x.shape} and {y.shape} differ, and sparse tensors do not broadcast")
     if isinstance(x, SparseTensor) and isinstance(y, SparseTensor) and x.sparse_dim() != y.sparse_dim():
         raise ValueError(f"one tensor has {x.sparse_dim()} sparse axes and the other {y.sparse_dim()}")
 
@@ -276,9 +277,13 @@ def _attach() -> None:
         "truediv": divide,
         "matmul": matmul,
         "pow": pow,
+        "neg": neg,
+        "abs": abs,
+        "radd": add,
+        "rsub": lambda x, y: subtract(y, x),
+        "rmul": multiply,
+        "rmatmul": lambda x, y: matmul(y, x),
     }
-    operators |= {"neg": neg, "abs": abs, "radd": add, "rmul": multiply}
-    operators |= {"rsub": lambda x, y: subtract(y, x), "rmatmul": lambda x, y: matmul(y, x)}
     for name, function in operators.items():
         setattr(SparseTensor, f"__{name}__", function)
 

@@ -18,8 +18,9 @@ from oarlock.core.views import without_gradient
 from oarlock.device.placement import moved
 from oarlock.ir import DType, DTypeLike, dtypes
 from oarlock.tensor import folds
+from oarlock.tensor.arguments import expect_same_shape
 from oarlock.tensor.elementary import checked
-from oarlock.tensor.lines import flat, length, with_axis
+from oarlock.tensor.lines import flat, length, unraveled, with_axis
 from oarlock.tensor.scans import diff
 from oarlock.tensor.sorting import equal_rows, searchsorted
 
@@ -30,16 +31,6 @@ def linear(coordinates: Sequence[Tensor], sizes: Sequence[Any]) -> Tensor:
     for coordinate, size in zip(coordinates[1:], sizes[1:], strict=True):
         position = position * size + coordinate
     return position
-
-
-def unraveled(position: Tensor, sizes: Sequence[Any]) -> list[Tensor]:
-    """The reverse of `linear`."""
-    coordinates: list[Tensor] = []
-    for size in sizes[:0:-1]:
-        divisor = P.scalar(size, dtypes.int64)
-        coordinates.insert(0, P.remainder(position, divisor))
-        position = P.floor_divide(position, divisor)
-    return [position, *coordinates]
 
 
 def stacked(coordinates: Sequence[Tensor]) -> Tensor:
@@ -316,8 +307,9 @@ def sparse_coo_tensor(
     )
     rows = [flat(P.narrow(indices, 0, axis, 1)) for axis in range(rank)]
     sizes = [*map(_extent, rows), *values.shape[1:]] if shape is None else as_shape(shape)
-    for a, b in [(len(sizes), rank + values.ndim - 1), *zip(sizes[rank:], values.shape[1:])]:
-        expect_equal(a, b, f"shape {list(shape or ())} is not {rank} sizes and then those of a row of a {values._type}")
+    problem = f"shape {list(sizes)} is not {rank} sizes and then those of a row of a {values._type}"
+    expect_equal(len(sizes), rank + values.ndim - 1, problem)
+    expect_same_shape(sizes[rank:], values.shape[1:], problem)
     rows = [P.checked_index(row, size, wrap_negative=False) for row, size in zip(rows, sizes)]
     values = without_gradient(values) if stop_gradient or values.stop_gradient else values
     values.stop_gradient = stop_gradient

@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.core.conversion import astype, wider_dtype
 from oarlock.core.known_values import known_contents
-from oarlock.core.shapes import normalize_axis
+from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.state import local
 from oarlock.core.symbolic import outward
 from oarlock.core.tensor import Tensor
@@ -38,6 +38,13 @@ def distinct_axes(axes: Any, ndim: int) -> list[int]:
     if len(set(positions)) != len(positions):
         raise ValueError(f"axes {integers(axes)} name one axis twice")
     return positions
+
+
+def expect_same_shape(a: Sequence[Any], b: Sequence[Any], problem: str) -> None:
+    """Raise `ValueError(problem)` unless the shapes are equal: now, or else when the graph runs."""
+    expect_equal(len(a), len(b), problem)
+    for size, other in zip(a, b):
+        expect_equal(size, other, problem)
 
 
 def tensor_list(tensors: Any, function: str) -> list[Tensor]:

@@ -20,6 +20,7 @@ from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
+from oarlock.tensor.arguments import expect_same_shape, tensor_list
 from oarlock.tensor.elementary import isnan, select, signbit, trunc
 
 __all__ = [
@@ -177,10 +178,9 @@ def lerp(x: Tensor, y: Tensor, weight: Any, name: str | None = None) -> Tensor:
 
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of several tensors of one shape."""
-    first, *others = [inputs] if isinstance(inputs, Tensor) else inputs
+    first, *others = [inputs] if isinstance(inputs, Tensor) else tensor_list(list(inputs), "add_n")
     for other in others:
-        for a, b in [(first.ndim, other.ndim), *zip(first._type.shape, other._type.shape)]:
-            expect_equal(a, b, f"add_n: a {first._type} and a {other._type} differ in shape")
+        expect_same_shape(first.shape, other.shape, f"add_n: a {first._type} and a {other._type} differ in shape")
     return functools.reduce(P.add, others, first._alias())
 
 

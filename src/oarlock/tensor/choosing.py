@@ -56,9 +56,8 @@ def isin(
     dtype = wider_dtype(x.dtype, test_x.dtype)
     wanted, known = astype(flat(x), dtype), sort(astype(flat(without_gradient(test_x)), dtype))
     position = searchsorted(known, wanted)
-    found = (P.gather(P.pad(known, [(0, 1)]), position, axis=0) == wanted) & (
-        position < P.size_value(size=length(known))
-    )
+    is_inside = position < P.size_value(size=length(known))
+    found = is_inside & (P.gather(P.pad(known, [(0, 1)]), position, axis=0) == wanted)
     return P.reshape(~found if invert else found, shape=x._type.shape)
 
 

@@ -88,11 +88,9 @@ def _typed_constructor(title: str, dtype: DType) -> Callable[..., Tensor]:
     """A function such as `FloatTensor`."""
 
     def construct(*args: Any) -> Tensor:
-        return (
-            zeros(args or [0], dtype)
-            if all(isinstance(arg, int) for arg in args)
-            else to_tensor(args[0], dtype, *args[1:])
-        )
+        if all(isinstance(arg, int) for arg in args):
+            return zeros(args or [0], dtype)
+        return to_tensor(args[0], dtype, *args[1:])
 
     construct.__name__ = construct.__qualname__ = title
     construct.__doc__ = f"A {dtype.label} tensor from data, or of the sizes given."
@@ -271,9 +269,8 @@ def _grid(start: Any, stop: Any, num: Any, dtype: DType) -> Tensor:
     expect_at_least(count, 0, "the number of points must not be negative")
     positions, gaps = astype(P.iota(size=count), dtypes.float64), P.scalar(size_max(count - 1, 1), dtypes.float64)
     step = (last - first) / gaps
-    return P.where(
-        positions * 2 < gaps, first + step * positions, last - step * (gaps - positions)
-    )  # exact at both ends
+    # Each half counts from its own end, so that both ends are exact.
+    return P.where(positions * 2 < gaps, first + step * positions, last - step * (gaps - positions))
 
 
 def linspace(start: Any, stop: Any, num: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from oarlock.core.views import reshaped, transposed
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.tensor.arguments import distinct_axes
 from oarlock.tensor.creation import as_scalar, assign
+from oarlock.tensor.matrices import diagonal_offsets
 from oarlock.tensor.search import nonzero
 from oarlock.tensor.shaping import flatten, moveaxis
 
@@ -31,11 +32,6 @@ __all__ = [
 ]
 
 
-def _offsets(rows: Any, columns: Any) -> Tensor:
-    """For each element of a matrix, which diagonal it is on."""
-    return P.positions((rows, columns), 1) - P.positions((rows, columns), 0)
-
-
 def _matrix_shape(x: Tensor, function: str) -> list[Any]:
     if x.ndim < 2:
         raise ValueError(f"{function} needs at least two axes, not shape {x.shape}")
@@ -44,12 +40,12 @@ def _matrix_shape(x: Tensor, function: str) -> list[Any]:
 
 def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     """The matrices in the last two axes, with zeros above a diagonal."""
-    return P.where(_offsets(*_matrix_shape(x, "tril")) <= diagonal, x, P.scalar(0, x.dtype))
+    return P.where(diagonal_offsets(*_matrix_shape(x, "tril")) <= diagonal, x, P.scalar(0, x.dtype))
 
 
 def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     """The matrices in the last two axes, with zeros below a diagonal."""
-    return P.where(_offsets(*_matrix_shape(x, "triu")) >= diagonal, x, P.scalar(0, x.dtype))
+    return P.where(diagonal_offsets(*_matrix_shape(x, "triu")) >= diagonal, x, P.scalar(0, x.dtype))
 
 
 def _coordinates(mask: Tensor, dtype: DTypeLike) -> Tensor:
@@ -58,12 +54,12 @@ def _coordinates(mask: Tensor, dtype: DTypeLike) -> Tensor:
 
 def tril_indices(row: int, col: int | None = None, offset: int = 0, dtype: DTypeLike = "int64") -> Tensor:
     """The rows and the columns of the elements that `tril` keeps, as the two rows of the result."""
-    return _coordinates(_offsets(as_size(row), as_size(row if col is None else col)) <= offset, dtype)
+    return _coordinates(diagonal_offsets(as_size(row), as_size(row if col is None else col)) <= offset, dtype)
 
 
 def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: DTypeLike = "int64") -> Tensor:
     """The rows and the columns of the elements that `triu` keeps, as the two rows of the result."""
-    return _coordinates(_offsets(as_size(row), as_size(row if col is None else col)) >= offset, dtype)
+    return _coordinates(diagonal_offsets(as_size(row), as_size(row if col is None else col)) >= offset, dtype)
 
 
 class _Diagonal:

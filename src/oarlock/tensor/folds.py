@@ -130,7 +130,8 @@ def nansum(
 
 def nanmean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
-    wide = widened(x := inexact(x))
+    x = inexact(x)
+    wide = widened(x)
     return astype(nansum(wide, axis, None, keepdim) / sum(~isnan(x), axis, wide.dtype, keepdim), x.dtype)
 
 
@@ -165,9 +166,8 @@ def var(
     wide, axes = widened(x), normalize_axes(axis, x.ndim)
     deviation = wide - _mean(wide, axes)
     freedom = P.positive_part(_count(wide, axes) - (correction if unbiased is None else int(unbiased)))
-    return astype(
-        sum(real(deviation * P.conjugate(deviation)), axes, None, keepdim) / freedom, dtypes.real_part_of(x.dtype)
-    )
+    squares = real(deviation * P.conjugate(deviation))
+    return astype(sum(squares, axes, None, keepdim) / freedom, dtypes.real_part_of(x.dtype))
 
 
 def std(

@@ -17,7 +17,9 @@ from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normaliz
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
+from oarlock.tensor.arguments import expect_same_shape
 from oarlock.tensor.creation import as_scalar, zeros
+from oarlock.tensor.lines import flat, without_axes
 from oarlock.tensor.shaping import broadcast_tensors, joint_shape
 from oarlock.tensor.slicing import assigned
 
@@ -44,10 +46,6 @@ __all__ = [
 ]
 
 
-def _flat(x: Tensor) -> Tensor:
-    return P.reshape(x, shape=(x._type.numel,))
-
-
 def _positions(index: Tensor, x: Tensor, axis: int, function: str) -> Tensor:
     """A 0-d, vector or column index as a checked vector of positions along an axis."""
     if not isinstance(index, Tensor):
@@ -56,7 +54,7 @@ def _positions(index: Tensor, x: Tensor, axis: int, function: str) -> Tensor:
         raise ValueError(f"{function}: a 0-d tensor has no axis to index")
     if index.ndim > 2 or index._type.shape[1:] not in ((), (1,)):
         raise ValueError(f"{function}: the index must be a vector or a column, not of shape {index.shape}")
-    return P.checked_index(_flat(index), x._type.shape[axis])
+    return P.checked_index(flat(index), x._type.shape[axis])
 
 
 def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, dim: int | None = None) -> Tensor:
@@ -66,8 +64,8 @@ def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, 
     if dim is not None:
         return take_along_axis(x, index, dim, broadcast=False)
     axis = normalize_axis(0 if axis is None else axis, x.ndim)
-    picked, shape = P.gather(x, _positions(index, x, axis, "gather"), axis=axis), x._type.shape
-    return picked if index.ndim else P.reshape(picked, shape=(*shape[:axis], *shape[axis + 1 :]))
+    picked = P.gather(x, _positions(index, x, axis, "gather"), axis=axis)
+    return picked if index.ndim else without_axes(picked, [axis])
 
 
 def index_select(x: Tensor, index: Any, axis: Any = 0, name: str | None = None) -> Tensor:
@@ -86,7 +84,7 @@ def _linear_nd(x: Tensor, index: Tensor, function: str) -> tuple[Tensor, Tensor,
     rows = P.reshape(index, shape=(math.prod(leading), depth))
     linear = P.filled((math.prod(leading),), 0, dtypes.int64)
     for axis in range(depth):
-        positions = P.checked_index(_flat(P.narrow(rows, 1, axis, 1)), x._type.shape[axis])
+        positions = P.checked_index(flat(P.narrow(rows, 1, axis, 1)), x._type.shape[axis])
         linear = linear * own[axis] + positions if axis else positions
     return P.reshape(x, shape=(math.prod(own[:depth]), *own[depth:])), linear, (*leading, *own[depth:])
 
@@ -97,16 +95,11 @@ def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
     return P.reshape(P.gather(merged, linear, axis=0), shape=shape)
 
 
-def _expect_shape(updates: Tensor, shape: Sequence[Any], function: str) -> None:
-    problem = f"{function}: the updates must have shape {list(shape)}, not {updates.shape}"
-    for given, wanted in [(updates.ndim, len(shape)), *zip(updates.shape, shape)]:
-        expect_equal(given, wanted, problem)
-
-
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None = None) -> Tensor:
     """`x` with `updates` added to the slices that `gather_nd` would read."""
     merged, linear, shape = _linear_nd(x, index, "scatter_nd_add")
-    _expect_shape(updates, shape, "scatter_nd_add")
+    problem = f"scatter_nd_add: the updates must have shape {list(shape)}, not {updates.shape}"
+    expect_same_shape(updates.shape, shape, problem)
     rows = P.reshape(updates, shape=(*linear._type.shape, *merged._type.shape[1:]))
     return P.reshape(P.scatter(merged, linear, rows, axis=0, accumulate=True), shape=x._type.shape)
 
@@ -181,12 +174,17 @@ def _linear_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
     for other in range(x.ndim):
         if other != axis and shape[other] != 1:
             linear = linear + P.positions(shape, other) * math.prod(own[other + 1 :])
-    return _flat(linear)
+    return flat(linear)
 
 
 def picked_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """`take_along_axis` for shapes that are known to fit."""
-    return P.reshape(P.gather(_flat(x), _linear_along(x, index, axis), axis=0), shape=index._type.shape)
+    return P.reshape(P.gather(flat(x), _linear_along(x, index, axis), axis=0), shape=index._type.shape)
+
+
+def picked_from_lines(x: Tensor, index: Tensor) -> Tensor:
+    """`picked_along` the last axis."""
+    return picked_along(x, index, x.ndim - 1)
 
 
 def _check_rank(x: Tensor, index: Tensor, axis: int, function: str) -> int:
@@ -300,10 +298,10 @@ def put_along_axis(
     else:
         _expect_within(indices, values, None, "put_along_axis")
         values = P.strided_slice(values, starts=(0,) * arr.ndim, shape=indices._type.shape, steps=(1,) * arr.ndim)
-    flat, linear, updates = _flat(arr), _linear_along(arr, indices, axis), _flat(values)
+    elements, linear, updates = flat(arr), _linear_along(arr, indices, axis), flat(values)
     if reduce == "assign":
-        return P.reshape(P.scatter(flat, linear, updates, axis=0, accumulate=False), shape=arr._type.shape)
-    return P.reshape(_reduced_at(flat, linear, updates, reduce, include_self), shape=arr._type.shape)
+        return P.reshape(P.scatter(elements, linear, updates, axis=0, accumulate=False), shape=arr._type.shape)
+    return P.reshape(_reduced_at(elements, linear, updates, reduce, include_self), shape=arr._type.shape)
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -328,10 +326,10 @@ def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = No
     if mask.dtype is not dtypes.bool_ or value.dtype is not x.dtype:
         raise TypeError(f"masked_scatter: a {x._type} needs a bool mask and values of its own dtype")
     x, mask = broadcast_tensors([x, mask])
-    taken = P.cumulative_sum(astype(_flat(mask), dtypes.int64), axis=0)
+    taken = P.cumulative_sum(astype(flat(mask), dtypes.int64), axis=0)
     problem = "masked_scatter: the mask has more true elements than there are values"
     taken = P.require(taken, taken <= value.size, error="ValueError", problem=problem)
-    filling = P.gather(_flat(value), P.positive_part(taken - 1), axis=0)
+    filling = P.gather(flat(value), P.positive_part(taken - 1), axis=0)
     return P.where(mask, P.reshape(filling, shape=x._type.shape), x)
 
 
@@ -346,7 +344,7 @@ def repeat_interleave(
 ) -> Tensor:
     """Each slice along an axis repeated in place: all equally often, or as often as a vector says."""
     if axis is None or not x.ndim:
-        x, axis = _flat(x), 0
+        x, axis = flat(x), 0
     axis, shape = normalize_axis(axis, x.ndim), x.shape
     problem = "repeat_interleave: repeats must not be negative"
     if isinstance(repeats, Tensor) and repeats.ndim:

@@ -14,6 +14,7 @@ from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normali
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped
 from oarlock.tensor.arguments import is_literal, is_several, tensor_list, with_common_dtype
+from oarlock.tensor.lines import with_axis, without_axes
 from oarlock.tensor.shaping import atleast_1d, atleast_2d, atleast_3d
 
 __all__ = [
@@ -59,8 +60,7 @@ def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor
         return arrays.joined(sequence, axis, stack=True)
     parts = with_common_dtype(tensor_list(x, "stack"), "stack")
     axis = normalize_axis(axis, parts[0].ndim + 1)
-    shapes = [part._type.shape for part in parts]
-    return P.concatenate(*[P.reshape(p, shape=(*s[:axis], 1, *s[axis:])) for p, s in zip(parts, shapes)], axis=axis)
+    return P.concatenate(*[with_axis(part, axis) for part in parts], axis=axis)
 
 
 def hstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
@@ -187,4 +187,4 @@ def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
     count = int(shape[axis]) if num is None else num
     expect_equal(shape[axis], count, f"unstack: axis {axis} of shape {shape} does not have {count} slices")
     parts = _split(x, axis=axis, sections=(1,) * count) if count else ()
-    return [P.reshape(part, shape=(*shape[:axis], *shape[axis + 1 :])) for part in parts]
+    return [without_axes(part, [axis]) for part in parts]

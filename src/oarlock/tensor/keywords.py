@@ -63,11 +63,9 @@ def _delivered(result: Any, out: Any) -> Any:
 
 def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let a function take synonyms of its parameters, and `out`, `device`, `requires_grad` and `pin_memory`."""
-    parameters = inspect.signature(function).parameters
-    own = frozenset(parameters)
-    renamed = {
-        extra: found for extra, names in _SYNONYMS.items() if (found := next((n for n in names if n in own), ""))
-    }
+    own = frozenset(inspect.signature(function).parameters)
+    meanings = {extra: [name for name in names if name in own] for extra, names in _SYNONYMS.items()}
+    renamed = {extra: names[0] for extra, names in meanings.items() if names}
 
     def translated(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         extras = {key: kwargs.pop(key) for key in list(kwargs) if key not in own}

@@ -271,16 +271,12 @@ def _lu_vjp(grad: Tensor, out: tuple[Tensor, ...]) -> Tensor:
     side = size_max(rows, columns)
     widths = [(0, 0)] * (grad.ndim - 2) + [(0, side - rows), (0, side - columns)]
     square, grad, ones = P.pad(packed, widths), P.pad(grad, widths), identity(side, side, grad.dtype)
-    lower, upper = (
-        lower_part(square, strict=True) + ones,
-        upper_part(square) + ones - P.pad(identity_like(packed), widths[-2:]),
-    )
-    inner = lower_part(adjoint(lower) @ lower_part(grad, strict=True), strict=True) + upper_part(
-        upper_part(grad) @ adjoint(upper)
-    )
-    return permutation(out[1], packed) @ corner(
-        linear_solve(adjoint(lower), _over_adjoint(inner, upper)), rows, columns
-    )
+    lower = lower_part(square, strict=True) + ones
+    upper = upper_part(square) + ones - P.pad(identity_like(packed), widths[-2:])
+    from_lower = lower_part(adjoint(lower) @ lower_part(grad, strict=True), strict=True)
+    from_upper = upper_part(upper_part(grad) @ adjoint(upper))
+    pivoted = linear_solve(adjoint(lower), _over_adjoint(from_lower + from_upper, upper))
+    return permutation(out[1], packed) @ corner(pivoted, rows, columns)
 
 
 @primitive(Kind.HOST, _lu_type, {"x": _lu_vjp}, result_count=3, differentiable_results=1)

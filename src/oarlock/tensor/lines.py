@@ -1,4 +1,4 @@
-"""Helpers that treat a tensor as a batch of lines along its last axis."""
+"""Helpers that add, drop and merge axes, or treat a tensor as a batch of lines along its last axis."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Dim, sizes
-from oarlock.tensor.gathering import picked_along
-from oarlock.tensor.sorting import argsort
+from oarlock.ir import Dim, dtypes, sizes
 
 
 def length(x: Tensor, axis: int = -1) -> Dim:
@@ -42,17 +40,17 @@ def as_lines(x: Tensor, axes: Sequence[int]) -> Tensor:
     return grouped(x, *[[axis] for axis in range(x.ndim) if axis not in axes], axes)
 
 
-def picked(x: Tensor, index: Tensor) -> Tensor:
-    """From each line, the elements at that line's own positions, which must be in range."""
-    return picked_along(x, index, x.ndim - 1)
-
-
 def shifted(x: Tensor, offset: int, fill: Any) -> Tensor:
     """Each line moved one place to the right (1) or the left (-1)."""
     padded = P.pad(x, [(0, 0)] * (x.ndim - 1) + [(1, 0) if offset > 0 else (0, 1)], fill)
     return P.narrow(padded, x.ndim - 1, int(offset < 0), length(x))
 
 
-def line_order(keys: Tensor) -> Tensor:
-    """The positions that sort each line, stably and with NaN last."""
-    return argsort(keys, stable=True)
+def unraveled(position: Tensor, shape: Sequence[Any]) -> list[Tensor]:
+    """Positions in a row-major array of this shape, as one tensor of coordinates for each axis."""
+    coordinates: list[Tensor] = []
+    for size in shape[:0:-1]:
+        divisor = P.maximum(P.size_value(size=size), P.scalar(1, dtypes.int64))  # an empty axis has no positions
+        coordinates.insert(0, P.remainder(position, divisor))
+        position = P.floor_divide(position, divisor)
+    return [position, *coordinates]

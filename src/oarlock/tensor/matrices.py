@@ -32,13 +32,13 @@ def hermitian_part(x: Tensor) -> Tensor:
     return (x + adjoint(x)) / 2
 
 
-def _offsets(rows: Dim, columns: Dim) -> Tensor:
+def diagonal_offsets(rows: Dim, columns: Dim) -> Tensor:
     """How far above the diagonal each element lies."""
     return P.positions((rows, columns), 1) - P.positions((rows, columns), 0)
 
 
 def identity(rows: Dim, columns: Dim, dtype: DType) -> Tensor:
-    return astype(_offsets(rows, columns) == 0, dtype)
+    return astype(diagonal_offsets(rows, columns) == 0, dtype)
 
 
 def identity_like(x: Tensor) -> Tensor:
@@ -46,19 +46,19 @@ def identity_like(x: Tensor) -> Tensor:
 
 
 def upper_part(x: Tensor, *, strict: bool = False) -> Tensor:
-    return select(_offsets(length(x, -2), length(x)) >= int(strict), x, 0)
+    return select(diagonal_offsets(length(x, -2), length(x)) >= int(strict), x, 0)
 
 
 def lower_part(x: Tensor, *, strict: bool = False) -> Tensor:
-    return select(_offsets(length(x, -2), length(x)) <= -int(strict), x, 0)
+    return select(diagonal_offsets(length(x, -2), length(x)) <= -int(strict), x, 0)
 
 
 def diagonal_part(x: Tensor) -> Tensor:
-    return select(_offsets(length(x, -2), length(x)) == 0, x, 0)
+    return select(diagonal_offsets(length(x, -2), length(x)) == 0, x, 0)
 
 
 def diagonal_matrices(values: Tensor) -> Tensor:
-    return select(_offsets(length(values), length(values)) == 0, with_axis(values, -2), 0)
+    return select(diagonal_offsets(length(values), length(values)) == 0, with_axis(values, -2), 0)
 
 
 def diagonal_of(x: Tensor) -> Tensor:

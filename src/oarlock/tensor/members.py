@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -222,7 +223,7 @@ class Members:
     @property
     def strides(self: Any) -> list[Any]:
         """For each axis, how many elements apart its neighbours are in row-major order."""
-        return list(itertools.accumulate(self.shape[:0:-1], lambda a, b: a * b, initial=1))[::-1][: self.ndim]
+        return [math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)]
 
     def get_strides(self: Any) -> list[Any]:
         """`strides`."""

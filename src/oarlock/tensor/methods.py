@@ -10,8 +10,8 @@ from typing import Any
 
 from oarlock.core import mutation
 from oarlock.core.conversion import astype
-from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Tensor
+from oarlock.tensor.arguments import expect_same_shape
 from oarlock.tensor.keywords import with_extra_keywords
 from oarlock.tensor.members import own_members
 
@@ -38,8 +38,7 @@ _FROM_OTHER_PACKAGES = {"softmax": "nn.functional", "stft": "signal", "istft": "
 def _written(x: Tensor, result: Tensor) -> Tensor:
     if result.dtype.category is x.dtype.category:
         return mutation.write(x, astype(result, x.dtype))
-    for old, new in [(x.ndim, result.ndim), *zip(x.shape, result.shape)]:
-        expect_equal(old, new, f"a {result._type} cannot be written in place to a {x._type}")
+    expect_same_shape(x.shape, result.shape, f"a {result._type} cannot be written in place to a {x._type}")
     return mutation.rebind(x, result._alias())  # as in Paddle, `equal_` makes the tensor bool
 
 

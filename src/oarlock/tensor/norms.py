@@ -15,7 +15,7 @@ from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DTypeLike, dtypes
 from oarlock.tensor import folds
-from oarlock.tensor.arguments import distinct_axes, integers
+from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers
 from oarlock.tensor.arithmetic import clip
 from oarlock.tensor.attribute import real
 from oarlock.tensor.elementary import checked, select, widened
@@ -166,8 +166,8 @@ def cov(
     dtype = dtypes.real_part_of(x.dtype)
     counts, trust = (P.filled((length(x),), 1, dtype) if w is None else astype(w, dtype) for w in (fweights, aweights))
     for each in (counts, trust):
-        for a, b in ((each.ndim, 1), (each._type.numel, length(x))):
-            expect_equal(a, b, f"cov: expected one weight for each of {length(x)} observations, not a {each._type}")
+        problem = f"cov: expected one weight for each of {length(x)} observations, not a {each._type}"
+        expect_same_shape(each.shape, x.shape[1:], problem)
     is_valid = (counts >= 0) & (counts == P.floor(counts)) & (trust >= 0)
     problem = "cov: weights must not be negative, and fweights must be whole numbers"
     weights = checked(counts * trust, is_valid, problem)

@@ -13,7 +13,7 @@ from oarlock.core.shapes import expect_at_least, expect_equal, normalize_axis, s
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import transposed
 from oarlock.tensor import folds
-from oarlock.tensor.arguments import distinct_axes, integers, is_literal
+from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers, is_literal
 from oarlock.tensor.diagonals import diagonal
 from oarlock.tensor.lines import flat, grouped, length, with_axis
 from oarlock.tensor.scans import cumprod
@@ -67,7 +67,8 @@ def matmul(
 ) -> Tensor:
     """The matrix product over the last two axes; the others broadcast. A vector acts as a row or a column."""
     x = P.swap_last(x) if transpose_x and x.ndim > 1 else x
-    return operators.matmul(*autocast("matmul", x, P.swap_last(y) if transpose_y and y.ndim > 1 else y))
+    y = P.swap_last(y) if transpose_y and y.ndim > 1 else y
+    return operators.matmul(*autocast("matmul", x, y))
 
 
 def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
@@ -90,7 +91,9 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
 
 def _accumulated(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     product = product if alpha == 1 else alpha * product
-    return product + P.broadcast_to(input if beta == 1 else beta * input, product.shape) if beta else product
+    if not beta:
+        return product
+    return product + P.broadcast_to(input if beta == 1 else beta * input, product.shape)
 
 
 def addmm(
@@ -111,10 +114,9 @@ def baddbmm(
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The inner product of two vectors, or of each pair of rows of two matrices."""
     problem = f"dot: expected two vectors or two matrices of one shape, not a {x._type} and a {y._type}"
-    if x.ndim != y.ndim or x.ndim not in (1, 2):
+    if x.ndim not in (1, 2):
         raise ValueError(problem)
-    for a, b in zip(x._type.shape, y._type.shape):
-        expect_equal(a, b, problem)
+    expect_same_shape(x.shape, y.shape, problem)
     return folds.fold(P.reduce_sum, x * y, -1, keepdim=False)
 
 

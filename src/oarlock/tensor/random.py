@@ -23,8 +23,8 @@ from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
 from oarlock.tensor.elementary import checked, tan, widened
 from oarlock.tensor.keywords import spread
-from oarlock.tensor.lines import length, line_order
-from oarlock.tensor.sorting import searchsorted
+from oarlock.tensor.lines import length
+from oarlock.tensor.sorting import argsort, searchsorted
 
 __all__ = [
     "bernoulli",
@@ -172,7 +172,7 @@ def randint_like(
 
 def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Tensor:
     """0 to `n - 1` in a random order."""
-    return as_tensor(line_order(random.bits(random.key_for(), (as_size(n),))), dtype)
+    return as_tensor(argsort(random.bits(random.key_for(), (as_size(n),))), dtype)
 
 
 def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
@@ -198,7 +198,7 @@ def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False, name
         return searchsorted(totals, rand([*x.shape[:-1], count], dtypes.float64) * totals[..., -1:], right=True)
     expect_at_least(length(x), count, "multinomial: without replacement, num_samples must not exceed the categories")
     arrivals = -P.log1p(-rand(x.shape, dtypes.float64)) / weights  # independent exponential clocks ring in this order
-    return P.narrow(line_order(arrivals), last, 0, count)
+    return P.narrow(argsort(arrivals), last, 0, count)
 
 
 def _drawn_type(key: TensorType, *parameters: TensorType, law: str) -> TensorType:

@@ -14,10 +14,12 @@ from oarlock.core.primitive import in_single_precision, primitive
 from oarlock.core.primitives.rules import FLOAT, INEXACT, NUMERIC, elementwise_type
 from oarlock.core.shapes import normalize_axis, size_max, size_min
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import DTypeLike, as_dtype, dtypes
+from oarlock.ir import DTypeLike, dtypes
+from oarlock.tensor.arguments import index_dtype
 from oarlock.tensor.elementary import select
 from oarlock.tensor.folds import sum
-from oarlock.tensor.lines import flat, length, picked, shifted
+from oarlock.tensor.gathering import picked_from_lines
+from oarlock.tensor.lines import flat, length, shifted
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_trapezoid", "diff", "logcumsumexp", "trapezoid"]
 
@@ -105,11 +107,9 @@ def running_leader(x: Array, *, largest: bool) -> Any:
 
 
 def _running_extreme(x: Tensor, axis: int | None, dtype: DTypeLike, largest: bool) -> tuple[Tensor, Tensor]:
-    if as_dtype(dtype) not in (dtypes.int32, dtypes.int64):
-        raise TypeError(f"the dtype of the positions must be int32 or int64, not {dtype}")
     positions = _along(lambda lines: running_leader(lines, largest=largest), x, axis)
     by_line = flat(positions) if axis is None or not x.ndim else P.move_axis(positions, int(axis), -1)
-    return _along(lambda lines: picked(lines, by_line), x, axis), as_tensor(positions, dtype)
+    return _along(lambda lines: picked_from_lines(lines, by_line), x, axis), as_tensor(positions, index_dtype(dtype))
 
 
 def cummax(

@@ -14,6 +14,7 @@ from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, dtypes
 from oarlock.tensor import sorting
 from oarlock.tensor.arguments import index_dtype
+from oarlock.tensor.lines import flat, length, unraveled, with_axis
 from oarlock.tensor.shaping import broadcast_tensors
 from oarlock.tensor.sorting import *  # noqa: F403
 
@@ -25,7 +26,7 @@ def _extreme_position(reduce: Primitive, x: Tensor, axis: Any, keepdim: bool, dt
     x, shape = without_gradient(x), x._type.shape
     along = 0 if axis is None else normalize_axis(axis, len(shape))
     if axis is None or not shape:
-        x, kept, dropped = P.reshape(x, shape=(x._type.numel,)), (1,) * len(shape), ()
+        x, kept, dropped = flat(x), (1,) * len(shape), ()
     else:
         kept, dropped = (*shape[:along], 1, *shape[along + 1 :]), (*shape[:along], *shape[along + 1 :])
     expect_at_least(x.shape[along], 1, f"an empty axis of shape {list(shape)} has no largest or smallest element")
@@ -63,18 +64,13 @@ def where_(condition: Tensor, x: Tensor, y: Any, name: str | None = None) -> Ten
 
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: one row for each, or one vector for each axis."""
-    flat = P.true_positions(astype(x, dtypes.bool_))
-    columns: list[Tensor] = []
-    for size in x._type.shape[:0:-1]:
-        divisor = P.maximum(P.size_value(size=size), P.scalar(1, dtypes.int64))
-        columns.insert(0, P.remainder(flat, divisor))
-        flat = P.floor_divide(flat, divisor)
-    columns.insert(0, flat)
+    positions = P.true_positions(astype(x, dtypes.bool_))
+    columns = unraveled(positions, x._type.shape)
     if as_tuple:
         return tuple(columns)
     if not x.ndim:
-        return P.filled((*flat._type.shape, 0), 0, dtypes.int64)
-    return P.concatenate(*[P.reshape(column, shape=(*flat._type.shape, 1)) for column in columns], axis=1)
+        return P.filled((length(positions), 0), 0, dtypes.int64)
+    return P.concatenate(*[with_axis(column, 1) for column in columns], axis=1)
 
 
 def argwhere(input: Tensor) -> Tensor:
@@ -87,4 +83,4 @@ def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     if mask.dtype is not dtypes.bool_:
         raise TypeError(f"masked_select: the mask must be bool, not {mask.dtype.label}")
     x, mask = broadcast_tensors([x, mask])
-    return P.gather(P.reshape(x, shape=(x._type.numel,)), P.true_positions(mask), axis=0)
+    return P.gather(flat(x), P.true_positions(mask), axis=0)

@@ -22,6 +22,7 @@ from oarlock.ir import Dim, DTypeLike, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.tensor.arguments import index_dtype, is_literal
 from oarlock.tensor.gathering import picked_along, take_along_axis
+from oarlock.tensor.lines import flat, without_axes
 
 __all__ = [
     "argsort",
@@ -103,10 +104,10 @@ def _checked_count(x: Tensor, k: Any, axis: int, lowest: int, function: str) -> 
 
 
 def _selection(x: Tensor, positions: Tensor, axis: int, keepdim: bool) -> Selection:
-    values, shape = picked_along(x, positions, axis), positions._type.shape
+    values = picked_along(x, positions, axis)
     if keepdim:
         return Selection(values, positions)
-    return Selection(*[P.reshape(part, shape=(*shape[:axis], *shape[axis + 1 :])) for part in (values, positions)])
+    return Selection(without_axes(values, [axis]), without_axes(positions, [axis]))
 
 
 def _only_element(x: Tensor) -> Selection:
@@ -171,7 +172,7 @@ def equal_rows(rows: Array, *, sort: bool) -> tuple[Array, Array, Array]:
 def _distinct(x: Tensor, axis: int | None, wanted: tuple[bool, ...], dtype: DTypeLike, *, sort: bool) -> Any:
     x = without_gradient(x)
     if axis is None or not x.ndim:
-        x, axis = P.reshape(x, shape=(x._type.numel,)), 0
+        x, axis = flat(x), 0
     axis = normalize_axis(axis, x.ndim)
     slices = P.move_axis(_keys(x), axis, 0)
     facts = equal_rows(P.reshape(slices, shape=(slices.shape[0], math.prod(slices.shape[1:]))), sort=sort)
@@ -246,10 +247,8 @@ def searchsorted(
     dtype, count = wider_dtype(sorted_sequence.dtype, values.dtype), math.prod(batch)
     rows = P.reshape(_keys(astype(sorted_sequence, dtype)), shape=(count, length))
     wanted = P.reshape(_keys(astype(values, dtype)), shape=(count, values.shape[-1] if batch else values.size))
-    found = P.reshape(
-        insertion_points(rows, wanted, side=side or ("right" if right else "left")), shape=values._type.shape
-    )
-    return astype(found, dtypes.int32 if out_int32 else dtypes.int64)
+    found = insertion_points(rows, wanted, side=side or ("right" if right else "left"))
+    return astype(P.reshape(found, shape=values._type.shape), dtypes.int32 if out_int32 else dtypes.int64)
 
 
 def bucketize(

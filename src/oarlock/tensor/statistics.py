@@ -19,8 +19,10 @@ from oarlock.core.views import without_gradient
 from oarlock.ir import DType, dtypes, sizes
 from oarlock.tensor import folds
 from oarlock.tensor.elementary import ceil, isnan, select
-from oarlock.tensor.lines import as_lines, flat, length, line_order, picked
+from oarlock.tensor.gathering import picked_from_lines
+from oarlock.tensor.lines import as_lines, flat, length
 from oarlock.tensor.scans import diff
+from oarlock.tensor.sorting import argsort
 
 __all__ = [
     "bincount",
@@ -43,17 +45,17 @@ class _Ranking:
         if length(self.lines) == 0 and x.dtype.is_inexact:
             self.lines = P.filled((*self.lines._type.shape[:-1], 1), math.nan, x.dtype)
         expect_at_least(length(self.lines), 1, "there are no elements to rank")
-        self.order = line_order(self.lines)
+        self.order = argsort(self.lines)
         self.shape = tuple(1 if a in axes else n for a, n in enumerate(x._type.shape) if keepdim or a not in axes)
         self.count = folds.sum(~isnan(self.lines), -1, keepdim=True)
         self.is_undefined = self.count == 0 if skips_nan else self.count < P.size_value(size=length(self.lines))
 
     def position(self, rank: Tensor) -> Tensor:
         """Where the element of each rank is. In a line whose statistics are undefined, the first NaN."""
-        return picked(self.order, select(self.is_undefined, self.count, rank))
+        return picked_from_lines(self.order, select(self.is_undefined, self.count, rank))
 
     def value(self, rank: Tensor) -> Tensor:
-        return picked(self.lines, self.position(rank))
+        return picked_from_lines(self.lines, self.position(rank))
 
 
 def _median(x: Tensor, axis: Any, keepdim: bool, mode: str, skips_nan: bool) -> Any:
@@ -189,9 +191,8 @@ def _histogram(
     if density:
         counts = counts / folds.sum(counts)
         for axis, edge in enumerate(edges):
-            counts = counts / P.reshape(
-                astype(diff(edge), dtype), shape=(length(edge) - 1,) + (1,) * (len(edges) - axis - 1)
-            )
+            widths, later_axes = astype(diff(edge), dtype), len(edges) - axis - 1
+            counts = counts / P.reshape(widths, shape=(length(widths), *[1] * later_axes))
     return counts
 
 
@@ -218,9 +219,8 @@ def histogram(
     """How many elements fall in each of `bins` equal bins from `min` to `max`, or over their range if these agree."""
     samples = _samples(input)
     edges = _edges(samples, bins, None if min == max else (min, max), 1)
-    return _histogram(
-        [samples], [edges], weight, density, dtypes.int64 if weight is None and not density else dtypes.float32
-    )
+    dtype = dtypes.int64 if weight is None and not density else dtypes.float32
+    return _histogram([samples], [edges], weight, density, dtype)
 
 
 def histogramdd(

@@ -16,11 +16,11 @@ from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
 from oarlock.nn import functional as dense
 from oarlock.sparse import ops
-from oarlock.sparse.storage import SparseTensor, distinct, find, linear, stacked, taken, totals, unraveled
+from oarlock.sparse.storage import SparseTensor, distinct, find, linear, stacked, taken, totals
 from oarlock.tensor.arguments import integers
 from oarlock.tensor.elementary import select
 from oarlock.tensor.gathering import scatter_reduce
-from oarlock.tensor.lines import flat, length, with_axis
+from oarlock.tensor.lines import flat, length, unraveled, with_axis
 
 __all__ = [
     "attention",
@@ -154,10 +154,8 @@ def _convolution(label: str, rank: int, keeps_sites: bool) -> Callable[..., Spar
             raise NotImplementedError("a sparse convolution has only one group")
         for a, b in ((len(window), rank), (channels, x.shape[-1])):
             expect_equal(a, b, f"a weight of shape {weight.shape} does not fit an input of shape {x.shape}")
-        strides, paddings, dilations = (
-            per_axis(*each)
-            for each in ((stride, rank, "stride"), (padding, rank, "padding"), (dilation, rank, "dilation"))
-        )
+        strides, paddings = per_axis(stride, rank, "stride"), per_axis(padding, rank, "padding")
+        dilations = per_axis(dilation, rank, "dilation")
         if keeps_sites:
             if set(strides) != {1} or not all(width % 2 for width in window):
                 raise NotImplementedError("a submanifold convolution needs a stride of 1 and odd kernel sizes")
