@@ -144,7 +144,26 @@ def test_transformed_distribution():
     close(ours.log_prob(double([0.5, 4])), stats.lognorm(2, scale=np.e).logpdf([0.5, 4]))
 
 
+def test_a_transform_called_on_another_comes_first():
+    close(D.ExpTransform()(D.AffineTransform(double(1), double(2))).forward(double(3)), 1 + 2 * np.exp(3))
+
+
+def test_laplace_has_its_slope_at_the_median():
+    law, (median, half) = D.Laplace(0.0, 2.0), (paddle.to_tensor(each, stop_gradient=False) for each in (0.0, 0.5))
+    (law.cdf(median) + law.icdf(half)).backward()
+    close(median.grad, stats.laplace(0, 2).pdf(0))
+    close(half.grad, 1 / stats.laplace(0, 2).pdf(0))
+
+
+def test_names_and_shapes_are_paddles():
+    assert (D.Normal(0, 1).name, D.Bernoulli(0.5, "coin").name) == ("Normal", "coin")
+    assert (D.Poisson(2.0).sample([3]).shape, D.Cauchy(0, 1).sample([3], name="draw").shape) == ([3, 1], [3])
+
+
 def test_rejections():
+    for make in (lambda: D.Chi2(0.0), lambda: D.StudentT(-3.0, 0.0, 1.0), lambda: D.StudentT(3.0, 0.0, -1.0)):
+        with pytest.raises(ValueError, match="must be positive"):
+            make()
     with pytest.raises(NotImplementedError, match="register_kl"):
         D.kl_divergence(D.Normal(0, 1), D.Uniform(0, 1))
     with pytest.raises(ValueError, match=r"in \[0, 1\]"):

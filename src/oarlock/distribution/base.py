@@ -47,11 +47,12 @@ class Distribution:
     def __init__(self, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = ()) -> None:
         self._batch_shape, self._event_shape = tuple(batch_shape), tuple(event_shape)
 
-    def _describe(self, parameter: Tensor, event_rank: int = 0) -> None:
+    def _describe(self, parameter: Tensor, event_rank: int = 0, name: str | None = None) -> None:
         """Take the shapes and the dtype from a parameter."""
         cut = parameter.ndim - event_rank
         Distribution.__init__(self, parameter.shape[:cut], parameter.shape[cut:])
         self.dtype = parameter.dtype
+        self.name = name or type(self).__name__
 
     def _lacks(self, what: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {what}")

@@ -13,7 +13,7 @@ from oarlock.core.views import without_gradient
 from oarlock.distribution.base import Distribution, kl_divergence, parameters, register_kl, times_log
 from oarlock.tensor import random
 from oarlock.tensor.arithmetic import clip
-from oarlock.tensor.elementary import atan, select, tan
+from oarlock.tensor.elementary import atan, checked, select, tan
 from oarlock.tensor.special import digamma, erfinv, lgamma
 
 __all__ = [
@@ -38,12 +38,16 @@ def positive_gamma(concentration: Tensor) -> Tensor:
     return clip(random.standard_gamma(concentration), float(np.finfo(concentration.dtype.numpy).tiny))
 
 
+def _positive(parameter: Tensor, what: str) -> Tensor:
+    return checked(parameter, parameter > 0, f"{what} must be positive")
+
+
 class _LocationScale(Distribution):
     """`loc + scale * z`, for `z` from a standard distribution."""
 
     def __init__(self, loc: Any, scale: Any, name: str | None = None) -> None:
         self.loc, self.scale = parameters(loc, scale)
-        self._describe(self.loc)
+        self._describe(self.loc, name=name)
 
     def _standardized(self, value: Any) -> Tensor:
         return (self._cast(value) - self.loc) / self.scale
@@ -56,7 +60,7 @@ class Normal(_LocationScale):
     """With mean `loc` and standard deviation `scale`."""
 
     def __init__(self, loc: Any, scale: Any, name: str | None = None) -> None:
-        super().__init__(loc, scale)
+        super().__init__(loc, scale, name)
         if self.dtype.is_complex or isinstance(loc, complex):
             raise NotImplementedError("a complex normal distribution is not supported")
 
@@ -123,6 +127,11 @@ class LogNormal(Distribution):
 register_kl(LogNormal, LogNormal)(lambda p, q: kl_divergence(p._base, q._base))
 
 
+def _side_of(x: Tensor) -> Tensor:
+    """The sign, but 1 at zero, where `sign` and `abs` would lose the slope of a smooth formula."""
+    return select(x == 0, 1, P.sign(x))
+
+
 class Laplace(_LocationScale):
     """With a density proportional to `exp(-abs(x - loc) / scale)`."""
 
@@ -139,10 +148,12 @@ class Laplace(_LocationScale):
 
     def cdf(self, value: Tensor) -> Tensor:
         z = self._standardized(value)
-        return 0.5 - P.sign(z) * P.expm1(-abs(z)) / 2
+        side = _side_of(z)
+        return 0.5 - side * P.expm1(-side * z) / 2
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.loc - self.scale * P.sign(value - 0.5) * P.log1p(-abs(2 * value - 1))
+        side = _side_of(value - 0.5)
+        return self.loc - self.scale * side * P.log1p(-side * (2 * value - 1))
 
     def entropy(self) -> Tensor:
         return 1 + P.log(2 * self.scale)
@@ -159,6 +170,12 @@ class Cauchy(_LocationScale):
 
     def _lacks(self, what: str) -> Any:
         return ValueError(f"a Cauchy distribution has no {what}")
+
+    def sample(self, shape: Any = (), name: str | None = None) -> Tensor:
+        return super().sample(shape)
+
+    def rsample(self, shape: Any = (), name: str | None = None) -> Tensor:
+        return super().rsample(shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return -P.log1p(self._standardized(value) ** 2) - P.log(math.pi * self.scale)
@@ -211,8 +228,9 @@ class StudentT(_LocationScale):
     """Student's t, with `df` degrees of freedom."""
 
     def __init__(self, df: Any, loc: Any, scale: Any, name: str | None = None) -> None:
-        self.df, loc, scale = parameters(df, loc, scale)
-        super().__init__(loc, scale)
+        df, loc, scale = parameters(df, loc, scale)
+        self.df = _positive(df, "df")
+        super().__init__(loc, _positive(scale, "scale"), name)
 
     @property
     def mean(self) -> Tensor:
@@ -242,7 +260,7 @@ class Uniform(Distribution):
 
     def __init__(self, low: Any, high: Any, name: str | None = None) -> None:
         self.low, self.high = parameters(low, high)
-        self._describe(self.low)
+        self._describe(self.low, name=name)
 
     @property
     def mean(self) -> Tensor:
@@ -315,7 +333,7 @@ class Chi2(Gamma):
     """The sum of the squares of `df` standard normal variates."""
 
     def __init__(self, df: Any) -> None:
-        (self.df,) = parameters(df)
+        self.df = _positive(parameters(df)[0], "df")
         super().__init__(self.df / 2, 0.5)
 
 

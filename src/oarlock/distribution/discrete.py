@@ -52,7 +52,7 @@ class Bernoulli(Distribution):
         margin = float(np.finfo(probs.dtype.numpy).eps)
         self.probs: Any = clip(probs, margin, 1 - margin)
         self.logits = logit(self.probs)
-        self._describe(probs)
+        self._describe(probs, name=name)
 
     @property
     def mean(self) -> Tensor:
@@ -102,6 +102,7 @@ class Categorical(Distribution):
         if not self.logits.ndim:
             raise ValueError("the logits need an axis of categories")
         super().__init__(self.logits.shape[:-1])
+        self.name = name or type(self).__name__
 
     def _log_softmax(self) -> Tensor:
         return self.logits - folds.logsumexp(self.logits, -1, keepdim=True)
@@ -203,7 +204,7 @@ class Poisson(Distribution):
     """The number of independent events that occur `rate` times on average."""
 
     def __init__(self, rate: Any) -> None:
-        (self.rate,) = parameters(rate)
+        (self.rate,) = parameters([rate] if isinstance(rate, int | float) else rate)  # a batch of one, as in Paddle
         self._describe(self.rate)
 
     @property

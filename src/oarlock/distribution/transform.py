@@ -52,10 +52,10 @@ class Transform:
     """How many last axes of the input, and of the result, it treats as one."""
 
     def __call__(self, input: Any) -> Any:
-        """Apply it to a tensor or a distribution, or after another transform."""
+        """Apply it to a tensor or a distribution, or chain another transform after it."""
         if isinstance(input, Distribution):
             return TransformedDistribution(input, [self])
-        return ChainTransform([input, self]) if isinstance(input, Transform) else self.forward(input)
+        return ChainTransform([self, input]) if isinstance(input, Transform) else self.forward(input)
 
     def _forward(self, x: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} has no forward function")
