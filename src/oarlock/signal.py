@@ -30,6 +30,8 @@ def _reversed_axes(x: Tensor) -> Tensor:
 def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1, name: str | None = None) -> Tensor:
     """Windows `hop_length` apart: `[..., frame_length, frames]` for axis -1, `[frames, frame_length, ...]` for 0."""
     _check_framing(axis, frame_length, hop_length)
+    if not x.ndim:
+        raise ValueError("frame: a 0-d tensor has no axis to cut into frames")
     if axis == 0:
         return _reversed_axes(frame(_reversed_axes(x), frame_length, hop_length))
     *batch, size = x._type.shape

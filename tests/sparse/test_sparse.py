@@ -137,6 +137,7 @@ def test_attention():
         (lambda: sparse.sparse_coo_tensor([[0, 1]], [1.0]), ValueError, "a column for each"),
         (lambda: sparse.sparse_csr_tensor([0, 2], [0], [1.0]), ValueError, "crows must ascend"),
         (lambda: coo(A) + coo(C), ValueError, "differ"),
+        (lambda: coo(A) + 1, TypeError, "two tensors"),
         (lambda: paddle.exp(coo(A)), TypeError, "to_dense"),
         (lambda: sparse.sin(paddle.ones([2])), TypeError, "expected a sparse tensor"),
     ],

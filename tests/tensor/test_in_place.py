@@ -25,7 +25,7 @@ def test_in_place_form_stores_the_result(case, in_place):
         if not sample.args or sample.args[0] is not sample.arrays[0]:
             continue
         result, target = sample.apply(case.op, tensors), tensors[0]
-        if result.shape != target.shape and str(case) not in paddle.tensor.methods.REBINDING:
+        if result.shape != target.shape and case.op.__name__ not in paddle.tensor.methods.REBINDING:
             with pytest.raises(ValueError, match="cannot be written in place"):
                 sample.apply(in_place, tensors)
         elif result.dtype is target.dtype or result.dtype is paddle.bool:

@@ -29,10 +29,39 @@ def test_separate_sizes(x):
     assert x.repeat(2, 1).shape == [4, 3] and x.expand(4, -1, -1).shape == [4, 2, 3]
 
 
+def test_a_class_after_the_shape_is_a_dtype(x):
+    assert paddle.ones([2], np.int32).dtype is paddle.int32
+    assert x.new_zeros([2], dtype=int).dtype is paddle.int64
+
+
+def test_the_axis_may_come_before_the_index(x):
+    rows, cells = paddle.to_tensor([1]), paddle.to_tensor([[2], [0]])
+    assert x.gather(1, index=cells).tolist() == [[2], [3]]
+    assert x.index_select(np.int64(0), index=rows).tolist() == [[3, 4, 5]]
+    assert x.index_add(0, index=rows, source=x[:1], alpha=2).tolist() == [[0, 1, 2], [3, 6, 9]]
+    assert x.scatter(1, index=cells, value=9.0).tolist() == [[0, 1, 9], [9, 4, 5]]
+    assert x.scatter(1, cells, x + 1, "add").tolist() == [[0, 1, 3], [7, 4, 5]]
+
+
+@pytest.mark.parametrize("options", [{}, {"src": 1.0}, {"updates": paddle.ones([1, 3]), "reduce": "add"}])
+def test_the_two_forms_of_scatter_do_not_mix(x, options):
+    with pytest.raises(TypeError, match="either"):
+        x.scatter(paddle.to_tensor([1]), **options)
+
+
+def test_less_usual_spellings(x):
+    assert x.transpose(np.int64(0), 1).shape == paddle.swapdims(x, dim0=0, dim1=1).shape == [3, 2]
+    assert x.repeat(repeats=[2, 1]).shape == x.repeat_interleave(2, 0, output_size=-1).shape == [4, 3]
+    assert paddle.linspace(0, 1, 3.0).tolist() == [0, 0.5, 1]
+    assert paddle.norm(x, 1, None, False, None, "float64").dtype is paddle.float64
+    assert paddle.fft.fftn(x, dim=[0]).tolist() == [[3, 5, 7], [-3, -3, -3]]
+
+
 def test_out_receives_the_result(x):
     whole, values, indices = paddle.zeros([2, 2, 3]), paddle.empty([0]), paddle.empty([0])
     paddle.tril(x, out=whole[1])
     paddle.topk(x, 1, out=(values, indices))
+    assert paddle.norm(x, 1, out=whole[0, 0, 0]).item() == whole[0, 0, 0].item() == 15
     np.testing.assert_array_equal(whole[1].numpy(), np.tril(x.numpy()))
     assert (values.tolist(), indices.tolist()) == ([[2], [5]], [[2], [2]])
 

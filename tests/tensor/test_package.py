@@ -16,6 +16,16 @@ def test_an_unknown_name_is_an_attribute_error():
         _ = paddle.concatt
 
 
+def test_functions_are_found_in_paddles_modules():
+    from oarlock.tensor.creation import tril
+    from oarlock.tensor.manipulation import reshape_
+    from oarlock.tensor.math import cumsum
+
+    assert (tril, reshape_, cumsum) == (paddle.tril, paddle.reshape_, paddle.cumsum)
+    with pytest.raises(AttributeError, match=r"paddle\.tensor\.math\.summ"):
+        _ = paddle.tensor.math.summ
+
+
 def test_batch():
     assert list(paddle.batch(lambda: range(5), 2)()) == [[0, 1], [2, 3], [4]]
     assert list(paddle.batch(lambda: range(5), 2, drop_last=True)()) == [[0, 1], [2, 3]]

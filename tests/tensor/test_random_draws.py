@@ -78,6 +78,7 @@ def test_draws_without_replacement_are_distinct():
     [
         (lambda: paddle.rand([2], "int32"), TypeError, "floating-point"),
         (lambda: paddle.randint(3, 3), ValueError, "is empty"),
+        (lambda: paddle.randint(0, 1.5), TypeError, "must be integers"),
         (lambda: paddle.bernoulli(full(1.5)), ValueError, "probability"),
         (lambda: paddle.poisson(full(-1.0)), ValueError, "out of range"),
         (lambda: paddle.multinomial(paddle.to_tensor([0.0, 1]), 2), ValueError, "too few"),

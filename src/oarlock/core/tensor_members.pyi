@@ -639,7 +639,7 @@ class TensorMembers:
     def maximum(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The larger element of each pair, or NaN if either is.'
     def mean(self, axis: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, dtype: Any = ..., **kwargs: Any) -> Tensor:
-        'The mean, after a cast to `dtype`. That of integers is rounded towards zero.'
+        'The mean, after a cast to `dtype`. That of integers is rounded towards zero; that of bools is `any`.'
     def median(self, axis: Any = ..., keepdim: Any = ..., mode: Any = ..., name: Any = ..., *args: Any, dim: Any = ..., **kwargs: Any) -> Any:
         'The median. Mode "min" takes the lower of two middle elements and, along an axis, also gives its position.'
     def min(self, axis: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -715,7 +715,7 @@ class TensorMembers:
         'The number of this dtype that comes next after `x`, going towards `y`.'
     def nonzero(self, as_tuple: Any = ..., *args: Any, **kwargs: Any) -> Any:
         'The indices of the elements that are not zero: one row for each, or one vector for each axis.'
-    def norm(self, p: Any = ..., axis: Any = ..., keepdim: Any = ..., dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+    def norm(self, p: Any = ..., axis: Any = ..., keepdim: Any = ..., out: Any = ..., dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`matrix_norm` if two axes are given, and otherwise `vector_norm`. In both, the default order is 2.'
     def normal_(self, mean: Any = ..., std: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Fill `x` as `normal` would.'
@@ -799,7 +799,7 @@ class TensorMembers:
         'Scale down each slice along `axis` whose p-norm exceeds `max_norm`.'
     def renorm_(self, p: Any = ..., axis: Any = ..., max_norm: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`renorm`, with the result stored in `x`.'
-    def repeat(self, *args: Any, **kwargs: Any) -> Tensor:
+    def repeat(self, repeats: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`tile`.'
     def repeat_interleave(self, repeats: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, output_size: Any = ..., **kwargs: Any) -> Tensor:
         'Each slice along an axis repeated in place: all equally often, or as often as a vector says.'

@@ -51,4 +51,13 @@ class _CallableModule(types.ModuleType):
 sys.modules[__name__].__class__ = _CallableModule
 
 
+def _offer_every_function(module: types.ModuleType) -> None:
+    """Paddle divides the functions among its modules in another way: its `tensor.math` has `sum`, for one."""
+    otherwise = module_getattr(module.__name__)
+    vars(module)["__getattr__"] = lambda name: FUNCTIONS[name] if name in FUNCTIONS else otherwise(name)
+
+
+for _module in (attribute, creation, linalg, logic, manipulation, math, random, search):
+    _offer_every_function(_module)
+
 __getattr__ = module_getattr(__name__)

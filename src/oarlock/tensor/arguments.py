@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from oarlock.core.conversion import astype, wider_dtype
+from oarlock.core.conversion import astype, number_category, wider_dtype
 from oarlock.core.known_values import known_contents
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.state import local
@@ -23,6 +23,11 @@ def is_literal(size: Any, number: int) -> bool:
 def is_several(items: Any) -> bool:
     """Whether an argument lists values, rather than being one number or a 0-d tensor."""
     return isinstance(items, Iterable) and getattr(items, "ndim", None) != 0
+
+
+def is_fractional(number: Any) -> bool:
+    """Whether a number or a tensor is of a kind that holds fractions."""
+    return number.dtype.is_inexact if isinstance(number, Tensor) else number_category(number) is dtypes.Category.FLOAT
 
 
 def integers(items: Any) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.conversion import as_tensor, astype, inexact, number_category, promote
+from oarlock.core.conversion import as_tensor, astype, inexact, promote
 from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import write
 from oarlock.core.primitive import primitive
@@ -20,7 +20,7 @@ from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
-from oarlock.tensor.arguments import expect_same_shape, tensor_list
+from oarlock.tensor.arguments import expect_same_shape, is_fractional, tensor_list
 from oarlock.tensor.elementary import isnan, select, signbit, trunc
 
 __all__ = [
@@ -160,8 +160,7 @@ def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -
     """Limit the elements to `[min, max]`. Either bound may be a number, a tensor or None."""
     if type(min) in (int, float) and type(max) in (int, float) and min > max:
         raise ValueError(f"clip: min ({min}) must not exceed max ({max})")
-    has_float_bound = dtypes.Category.FLOAT in (number_category(min), number_category(max))
-    x = (inexact(x) if has_float_bound else x)._alias()
+    x = (inexact(x) if is_fractional(min) or is_fractional(max) else x)._alias()
     if min is not None:
         low = _bound(min, x)
         x = P.where(x < low, low, x)

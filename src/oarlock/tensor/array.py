@@ -8,10 +8,14 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
+from oarlock.core.conversion import astype
+from oarlock.core.shapes import normalize_axis
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
 from oarlock.tensor.arguments import building_static_program
+from oarlock.tensor.attribute import shape
+from oarlock.tensor.joining import concat, stack
 
 __all__ = ["array_length", "array_read", "array_write", "create_array"]
 
@@ -74,3 +78,16 @@ def array_length(array: list[Any]) -> Any:
     if sequence is not None and building_static_program():
         return P.reshape(P.sequence_length(sequence), shape=(1,))
     return arrays.length(array)
+
+
+def tensor_array_to_tensor(
+    input: list[Any], axis: int = 1, use_stack: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The tensors concatenated or stacked, and the size of each along `axis`. Only `tensor.manipulation` has it."""
+    joined, sequence = (stack if use_stack else concat)(_checked(input), axis), sequence_in(input)
+    if sequence is None:
+        sizes = stack([shape(item)[normalize_axis(axis, item.ndim)] for item in input])
+    else:
+        shapes = arrays.flattened(sequence)[1]
+        sizes = shapes[:, normalize_axis(axis, shapes.shape[1])]
+    return joined, astype(sizes, dtypes.int32) if building_static_program() else sizes

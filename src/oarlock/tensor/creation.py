@@ -20,7 +20,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.device.placement import moved
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
-from oarlock.tensor.arguments import building_static_program, known_size, tensor_list
+from oarlock.tensor.arguments import building_static_program, is_fractional, known_size, tensor_list
 from oarlock.tensor.keywords import spread
 
 __all__ = [
@@ -196,10 +196,6 @@ def eye(num_rows: Any, num_columns: Any = None, dtype: DTypeLike | None = None, 
     return P.cast(P.positions(shape, 0) == P.positions(shape, 1), dtype=_dtype_or(dtype))
 
 
-def _is_fractional(number: Any) -> bool:
-    return number.dtype.is_inexact if isinstance(number, Tensor) else number_category(number) is dtypes.Category.FLOAT
-
-
 def _known_number(number: Any) -> Any:
     """A tensor's one integer as a size, if it follows from shapes; NumPy's scalars as Python's."""
     if isinstance(number, np.generic | np.ndarray):
@@ -210,9 +206,9 @@ def _known_number(number: Any) -> Any:
 def _progression(start: Any, end: Any, step: Any, dtype: DType | None, *, closed: bool) -> Tensor:
     bounds = [_known_number(number) for number in ((0, start, step) if end is None else (start, end, step))]
     start, end, step = bounds
-    is_fractional = any(map(_is_fractional, bounds))
-    dtype = dtype or (settings.default_dtype if is_fractional else dtypes.int64)
-    exact = dtypes.float64 if is_fractional else dtypes.int64
+    has_fractions = any(map(is_fractional, bounds))
+    dtype = dtype or (settings.default_dtype if has_fractions else dtypes.int64)
+    exact = dtypes.float64 if has_fractions else dtypes.int64
     first, stride = (without_gradient(as_scalar(number, exact, "a bound")) for number in (start, step))
     if type(step) in (int, float) and step == 0:
         raise ValueError("a range's step cannot be zero")
@@ -222,7 +218,7 @@ def _progression(start: Any, end: Any, step: Any, dtype: DType | None, *, closed
     elif any(isinstance(number, Tensor) or type(number) in (Number, SymbolicInt) for number in bounds):
         span = without_gradient(as_scalar(end, exact, "a bound")) - first
         signed = span if closed else -span
-        whole = P.floor(signed / stride) if is_fractional else P.floor_divide(signed, stride)
+        whole = P.floor(signed / stride) if has_fractions else P.floor_divide(signed, stride)
         length = P.positive_part(astype(whole + 1 if closed else -whole, dtypes.int64))
         if type(step) not in (int, float):
             length = P.require(length, stride != 0, error="ValueError", problem="a range's step cannot be zero")
@@ -265,6 +261,7 @@ def _check_grid_dtypes(function: str, dtype: DType, num: Any, **bounds: Any) -> 
 def _grid(start: Any, stop: Any, num: Any, dtype: DType) -> Tensor:
     """Evenly spaced float64 numbers between bounds that are first rounded to `dtype`."""
     first, last = (astype(without_gradient(as_scalar(n, dtype, "a bound")), dtypes.float64) for n in (start, stop))
+    num = int(num) if isinstance(num, float) else num
     count = as_size(astype(num, dtypes.int64) if isinstance(num, Tensor) else num)
     expect_at_least(count, 0, "the number of points must not be negative")
     positions, gaps = astype(P.iota(size=count), dtypes.float64), P.scalar(size_max(count - 1, 1), dtypes.float64)

@@ -68,6 +68,8 @@ def sum(
 
 
 def _mean(x: Tensor, axes: Axes) -> Tensor:
+    if x.dtype is dtypes.bool_:
+        return P.reduce_max(x, axes=axes)
     wide, rounding = (widened(x), None) if x.dtype.is_inexact else (astype(x, dtypes.int64), "trunc")
     return astype(divide(P.reduce_sum(wide, axes=axes), _count(wide, axes), rounding_mode=rounding), x.dtype)
 
@@ -75,7 +77,7 @@ def _mean(x: Tensor, axes: Axes) -> Tensor:
 def mean(
     x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None, *, dtype: DTypeLike | None = None
 ) -> Tensor:
-    """The mean, after a cast to `dtype`. That of integers is rounded towards zero."""
+    """The mean, after a cast to `dtype`. That of integers is rounded towards zero; that of bools is `any`."""
     return fold(_mean, as_tensor(x, dtype), axis, keepdim)
 
 

@@ -17,8 +17,9 @@ from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normaliz
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
-from oarlock.tensor.arguments import expect_same_shape
+from oarlock.tensor.arguments import expect_same_shape, is_literal
 from oarlock.tensor.creation import as_scalar, zeros
+from oarlock.tensor.keywords import axis_may_lead
 from oarlock.tensor.lines import flat, without_axes
 from oarlock.tensor.shaping import broadcast_tensors, joint_shape
 from oarlock.tensor.slicing import assigned
@@ -57,10 +58,9 @@ def _positions(index: Tensor, x: Tensor, axis: int, function: str) -> Tensor:
     return P.checked_index(flat(index), x._type.shape[axis])
 
 
+@axis_may_lead("dim", "index")
 def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, dim: int | None = None) -> Tensor:
     """The slices at `index` along an axis. Called as `gather(x, dim, index)`, it picks single elements instead."""
-    if isinstance(index, int) and isinstance(axis, Tensor):
-        dim, index = index, axis
     if dim is not None:
         return take_along_axis(x, index, dim, broadcast=False)
     axis = normalize_axis(0 if axis is None else axis, x.ndim)
@@ -68,10 +68,9 @@ def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, 
     return picked if index.ndim else without_axes(picked, [axis])
 
 
+@axis_may_lead("axis", "index")
 def index_select(x: Tensor, index: Any, axis: Any = 0, name: str | None = None) -> Tensor:
     """The slices at `index` along an axis. The axis may also come before the index."""
-    if isinstance(index, int):
-        axis, index = index, axis
     axis = normalize_axis(axis, x.ndim)
     return P.gather(x, _positions(index, x, axis, "index_select"), axis=axis)
 
@@ -109,11 +108,12 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: Any, name: str | None = No
     return scatter_nd_add(zeros(shape, updates.dtype), index, updates)
 
 
+@axis_may_lead("dim", "index", "src", "reduce")
 def scatter(
     x: Tensor,
-    index: Any = None,
+    index: Tensor,
     updates: Any = None,
-    overwrite: Any = True,
+    overwrite: bool = True,
     name: str | None = None,
     *,
     dim: int | None = None,
@@ -126,10 +126,10 @@ def scatter(
     Called as `scatter(x, dim, index, src)`, it replaces single elements instead, as `put_along_axis` does.
     """
     source = value if src is None else src
-    if isinstance(index, int):
-        dim, index, source = index, updates, overwrite if source is None else source
-    if dim is not None:
+    if dim is not None and source is not None and updates is None:
         return put_along_axis(x, index, source, dim, reduce or "assign", broadcast=False)
+    if not isinstance(updates, Tensor) or any(option is not None for option in (dim, source, reduce)):
+        raise TypeError("scatter takes either an index and a tensor of updates, or dim, index, src and perhaps reduce")
     positions = _positions(index, x, 0, "scatter")
     if updates.ndim < x.ndim and not index.ndim:
         updates = P.reshape(updates, shape=(1, *updates._type.shape))
@@ -141,10 +141,9 @@ def scatter(
     return P.scatter(x, positions, updates, axis=0, accumulate=not overwrite)
 
 
+@axis_may_lead("axis", "index", "value", "alpha")
 def index_add(x: Tensor, index: Any, axis: Any, value: Tensor, alpha: Any = 1, name: str | None = None) -> Tensor:
     """`x` with `alpha * value` added to the slices at `index`. The axis may also come before the index."""
-    if isinstance(index, int):
-        axis, index = index, axis
     axis = normalize_axis(axis, x.ndim)
     scaled = value if type(alpha) is int and alpha == 1 else value * alpha
     return P.scatter(x, _positions(index, x, axis, "index_add"), scaled, axis=axis, accumulate=True)
@@ -358,7 +357,7 @@ def repeat_interleave(
         expect_at_least(count, 0, problem)
         copies = P.broadcast(P.reshape(x, shape=(*before, 1, *after)), shape=(*before, count, *after))
         result = P.reshape(copies, shape=replaced(shape, axis, shape[axis] * count))
-    if output_size is not None:
+    if output_size is not None and not is_literal(output_size, -1):
         expect_equal(result.shape[axis], output_size, f"repeat_interleave: the output's size is not {output_size}")
     return result
 

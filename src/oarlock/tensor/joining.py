@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -122,7 +123,7 @@ def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: str | None = Non
         for section in sections:
             expect_at_least(section, 0, problem)
     else:
-        count = int(num_or_sections)
+        count = operator.index(num_or_sections)
         problem = f"split: axis {axis} of shape {x.shape} cannot be cut into {count} equal parts"
         expect_at_least(count, 1, problem)
         expect_equal(size % count, 0, problem)
@@ -147,7 +148,7 @@ def tensor_split(x: Tensor, num_or_indices: Any, axis: int = 0, name: str | None
     if isinstance(num_or_indices, list | tuple):
         edges = [0, *num_or_indices, None]
     else:
-        count = int(num_or_indices)
+        count = operator.index(num_or_indices)
         expect_at_least(count, 1, f"tensor_split: the number of parts must be positive, not {count}")
         lengths = [(size + count - 1 - part) // count for part in range(count)]
         edges = list(itertools.accumulate(lengths, initial=0))

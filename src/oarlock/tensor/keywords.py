@@ -7,6 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from oarlock.core import mutation
 from oarlock.core.tensor import Tensor
 from oarlock.device.places import as_place
@@ -18,7 +20,8 @@ _SYNONYMS = {
     "mat2": ("y",),
     "vec": ("y",),
     "exponent": ("y",),
-    "dim": ("axis",),
+    "dim": ("axis", "axes"),
+    "dim0": ("axis0",),
     "dims": ("axis", "perm", "repeat_times", "axes"),
     "dimension": ("axis",),
     "ord": ("p",),
@@ -51,13 +54,14 @@ _SYNONYMS = {
 """Each extra keyword, and the parameters that it may stand for. The first that a function has is meant."""
 
 
-def _delivered(result: Any, out: Any) -> Any:
+def delivered(result: Any, out: Any) -> Any:
+    """The result, after storing it in `out`: a tensor, or one for each of its parts."""
     if isinstance(out, Tensor):
         if out._type == result._type:
             return mutation.write(out, result)
         return mutation.rebind(out, result._alias())
     for target, part in zip(out, result, strict=True):
-        _delivered(part, target)
+        delivered(part, target)
     return result
 
 
@@ -81,7 +85,7 @@ def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
         if device is not None:
             result = result.to(as_place(device))
         if out is not None:
-            result = _delivered(result, out)
+            result = delivered(result, out)
         if requires_grad:
             result.stop_gradient = False
         return result
@@ -99,9 +103,27 @@ def spread(position: int) -> Callable[[Callable[..., Tensor]], Callable[..., Ten
     def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Tensor:
-            if len(args) > position + 1 and hasattr(args[position + 1], "__index__"):
+            # Asked of the type, since a class that names a dtype, such as `np.int32`, has the attribute too.
+            if len(args) > position + 1 and hasattr(type(args[position + 1]), "__index__"):
                 return function(*args[:position], args[position:], **kwargs)
             return function(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+def axis_may_lead(*names: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """Let a function be called in PyTorch's order: if an integer follows the tensor, the arguments have these names."""
+
+    def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Tensor:
+            if len(args) < 2 or not isinstance(args[1], int | np.integer):
+                return function(*args, **kwargs)
+            if len(args) > 1 + len(names):
+                raise TypeError(f"{function.__name__} takes a tensor and then {', '.join(names)}, but was given more")
+            return function(args[0], **dict(zip(names, args[1:])), **kwargs)
 
         return call
 

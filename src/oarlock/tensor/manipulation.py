@@ -1,6 +1,7 @@
 """Rearranging tensors. This module gathers those that do it, under Paddle's name for them."""
 
 from oarlock.tensor import diagonals, gathering, joining, memory, shaping, slicing
+from oarlock.tensor.array import tensor_array_to_tensor as tensor_array_to_tensor
 from oarlock.tensor.diagonals import *  # noqa: F403
 from oarlock.tensor.gathering import *  # noqa: F403
 from oarlock.tensor.joining import *  # noqa: F403

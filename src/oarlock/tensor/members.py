@@ -322,9 +322,10 @@ class Members:
         """Replace the data by `func(self)`, for a tensor that needs no gradient."""
         return mutation.write(self, self.apply(func))
 
-    def repeat(self: Any, *repeats: Any) -> Tensor:
+    @spread(1)
+    def repeat(self: Any, repeats: Any) -> Tensor:
         """`tile`."""
-        return shaping.tile(self, *repeats)
+        return shaping.tile(self, repeats)
 
     def new_full(self: Any, size: Any, fill_value: Any, *, dtype: DTypeLike | None = None) -> Tensor:
         """`full`, by default with this tensor's dtype."""

@@ -20,6 +20,7 @@ from oarlock.tensor.arithmetic import clip
 from oarlock.tensor.attribute import real
 from oarlock.tensor.elementary import checked, select, widened
 from oarlock.tensor.factorizations import svdvals
+from oarlock.tensor.keywords import delivered
 from oarlock.tensor.lines import length, with_axis, without_axes
 from oarlock.tensor.matrices import adjoint, check_matrices, diagonal_of
 from oarlock.tensor.solvers import inverse
@@ -85,14 +86,17 @@ def norm(
     p: Any = None,
     axis: Any = None,
     keepdim: bool = False,
+    out: Tensor | None = None,
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
     """`matrix_norm` if two axes are given, and otherwise `vector_norm`. In both, the default order is 2."""
     x = as_tensor(x, dtype)
     if p == "nuc" or (axis is not None and len(integers(axis)) == 2):
-        return matrix_norm(x, 2 if p is None else p, (-2, -1) if axis is None else axis, keepdim)
-    return vector_norm(x, 2 if p in (None, "fro") else p, axis, keepdim)
+        result = matrix_norm(x, 2 if p is None else p, (-2, -1) if axis is None else axis, keepdim)
+    else:
+        result = vector_norm(x, 2 if p in (None, "fro") else p, axis, keepdim)
+    return result if out is None else delivered(result, out)
 
 
 def cond(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:

@@ -21,6 +21,7 @@ from oarlock.core.shapes import as_shape, as_size, expect_at_least
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
+from oarlock.tensor.arguments import is_fractional
 from oarlock.tensor.elementary import checked, tan, widened
 from oarlock.tensor.keywords import spread
 from oarlock.tensor.lines import length
@@ -158,6 +159,8 @@ def randint(
 ) -> Tensor:
     """Uniform integers in `[low, high)`, or in `[0, low)` without `high`."""
     low, high = (0, low) if high is None else (low, high)
+    if is_fractional(low) or is_fractional(high):
+        raise TypeError("randint: low and high must be integers")
     if type(low) is type(high) is int and low >= high:
         raise ValueError(f"randint: the range [{low}, {high}) is empty")
     return as_tensor(random.bits(random.key_for(), as_shape(shape)) % (high - low) + low, dtype)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.primitives.rules import broadcast_shape, replaced
@@ -61,18 +63,32 @@ def _inferred(sizes: Sequence[Any], total: Any, own: Sequence[Any]) -> list[Any]
     return list(replaced(sizes, unknown[0], total // rest))
 
 
+def _with_kept_sizes(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
+    return [own[axis] if is_literal(size, 0) and axis < len(own) else size for axis, size in enumerate(sizes)]
+
+
+def _shape_of_empty(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
+    """What `reshape` makes of a tensor without elements. A 0 is a size here, unless that would leave a -1 open."""
+    if not any(is_literal(size, -1) for size in sizes):
+        return list(sizes)
+    kept = _with_kept_sizes(sizes, own)
+    wanted, had = ([size for size in shape if not is_literal(size, 0)] for shape in (kept, own))
+    if len(kept) - len(wanted) != len(own) - len(had):
+        return _inferred(kept, 0, own)
+    found = iter(_inferred(wanted, math.prod(had), own))  # the empty axes on both sides cancel
+    return [0 if is_literal(size, 0) else next(found) for size in kept]
+
+
 @spread(1)
 def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """A view with another shape. One size may be -1, to be inferred; a 0 keeps the size of that axis."""
     own, sizes = x.shape, as_shape(shape)
     total = math.prod(own)
-    if not is_literal(total, 0):
-        if any(is_literal(size, 0) for size in sizes[len(own) :]):
-            raise ValueError(f"reshape: a 0 in {list(sizes)} keeps a size that shape {own} does not have")
-        sizes = tuple([own[axis] if is_literal(size, 0) else size for axis, size in enumerate(sizes)])
-    elif any(is_literal(size, -1) for size in sizes):
-        sizes = tuple([own[i] if is_literal(n, 0) and i < len(own) else n for i, n in enumerate(sizes)])
-    return reshaped(x, _inferred(sizes, total, own))
+    if is_literal(total, 0):
+        return reshaped(x, _shape_of_empty(sizes, own))
+    if any(is_literal(size, 0) for size in sizes[len(own) :]):
+        raise ValueError(f"reshape: a 0 in {list(sizes)} keeps a size that shape {own} does not have")
+    return reshaped(x, _inferred(_with_kept_sizes(sizes, own), total, own))
 
 
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
@@ -167,7 +183,7 @@ swapdims = swapaxes
 
 def transpose(x: Tensor, perm: Any = None, name: Any = None, *, dim0: Any = None, dim1: Any = None) -> Tensor:
     """A view whose axes are those that `perm` lists. Given two integers instead, it exchanges those axes."""
-    if isinstance(perm, int) or dim0 is not None:
+    if isinstance(perm, int | np.integer) or dim0 is not None:
         return swapaxes(x, perm if dim0 is None else dim0, name if dim1 is None else dim1)
     return permute(x, perm)
 

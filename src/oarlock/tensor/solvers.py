@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -147,6 +148,7 @@ def lstsq(
 def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """The product of `n` copies of a square matrix, or of its inverse if `n` is negative."""
     check_matrices(x._type.with_dtype(dtypes.float32), square=True)
+    n = operator.index(n)
     if n < 0:
         return matrix_power(inverse(x), -n)
     if n < 2:

@@ -11,6 +11,7 @@ def _full(shape, fill_value, dtype=None):
 
 def _filler(op, value):
     samples = [Call([2, 3]), Call([], dtype="int32"), Call(np.array([2, 0])), Call([np.array(2), 1], dtype="bool")]
+    samples += [Call([2], kind) for kind in (np.int32, int, bool)]
     rejects = [(Call([2, -1]), ValueError, "negative")]
     return OpCase(op, lambda shape, dtype=None: _full(shape, value, dtype), samples, rejects)
 

@@ -205,6 +205,7 @@ CASES = [
             Call(SIGNED, -2, 2**40),
             Call(SIGNED, -1.5, 2.5),
             Call(EXTREMES, -1, 1),
+            Call(SIGNED, np.array(-1.5, "float32"), np.array(2.5, "float32")).without_gradient(),
         ],
         [(Call(floats(2), 2, 1), ValueError, "must not exceed")],
     ),
@@ -217,7 +218,7 @@ CASES = [
         paddle.add_n,
         lambda parts: sum(parts),
         [Call([floats(3, 2) for _ in range(3)]), Call([SIGNED])],
-        [(Call([floats(2), floats(1)]), ValueError, "differ in shape")],
+        [(Call([floats(2), floats(1)]), ValueError, "differ in shape"), (Call([]), ValueError, "at least one")],
     ),
     OpCase(
         incremented,

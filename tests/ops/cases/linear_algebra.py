@@ -326,7 +326,12 @@ CASES = [
         Call(SINGULAR, hermitian=True),
         Call(np.diag(np.float32([1, 2, 3])), 1.5),
     ),
-    row(linalg.matrix_power, np.linalg.matrix_power, *[Call(square(2) / 3, n) for n in (5, 0, 1, -2)]),
+    row(
+        linalg.matrix_power,
+        np.linalg.matrix_power,
+        *[Call(square(2) / 3, n) for n in (5, 0, 1, -2)],
+        rejects=[(Call(SINGULAR, 2.5), TypeError, "integer")],
+    ),
     row(linalg.matrix_exp, scipy.linalg.expm, *SQUARES),
     row(
         linalg.householder_product,

@@ -109,6 +109,7 @@ CASES = [
         Call(complexes(3)),
     ),
     fold("mean", np.mean, EMPTY, Call(np.full(70000, 2, "float16")).without_gradient(), Call(complexes(3))),
+    OpCase(paddle.mean, np.any, [Call(np.array([[True, False], [False, False]]), 1)], name="mean_of_bools"),
     fold("prod", np.prod, EMPTY, Call(np.float32([2, 0, 3])), Call(ints(3))),
     fold("max", np.max, Call(GAPS, axis=1), Call(ints(4)), rejects=[NO_EXTREME]),
     fold("min", np.min, Call(GAPS, axis=1), Call(ints(4)), rejects=[NO_EXTREME]),

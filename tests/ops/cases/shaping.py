@@ -74,6 +74,13 @@ CASES = [
         ],
     ),
     OpCase(
+        paddle.reshape,
+        name="reshape_empty_batch",
+        expected=lambda x, shape: np.zeros((0, 6, 2)),
+        samples=[Call(np.zeros((0, 3, 4), "float32"), [0, -1, 2])],
+        rejects=[(Call(np.zeros((0, 3, 4), "float32"), [0, -1, 5]), ValueError, "cannot become")],
+    ),
+    OpCase(
         paddle.flatten,
         expected=_flatten,
         samples=[Call(floats(2, 3, 4), 1), Call(floats()), Call(ints(2, 3, 4), 0, -2)],
@@ -190,6 +197,7 @@ CASES = [
             (Call(floats(5), 2), ValueError, "2 equal parts"),
             (Call(floats(5), [2, 2]), ValueError, "do not add up"),
             (Call(floats(5), [6, -1]), ValueError, "do not add up"),
+            (Call(np.ones(4), 2.5), TypeError, "integer"),
         ],
     ),
     OpCase(paddle.split_with_sizes, _split, [Call(floats(2, 5), [2, 3], 1)]),
