@@ -16,6 +16,15 @@ def test_synonyms(x):
     assert x.softmax(dim=0).sum(0).tolist() == pytest.approx([1, 1, 1])
 
 
+def test_synonyms_of_single_functions(x):
+    row = x[0]
+    assert paddle.outer(input=row, vec2=row)[2, 2].item() == 4 and paddle.dot(input=row, tensor=row).item() == 5
+    assert paddle.bucketize(input=x[1], boundaries=row).tolist() == [3, 3, 3]
+    assert paddle.searchsorted(row, input=row).tolist() == [0, 1, 2]
+    assert paddle.linalg.solve(A=2 * paddle.eye(3), B=row).tolist() == [0, 0.5, 1]
+    assert x.view(size=[-1]).shape == [6] and x.exponential_(lambd=1e9).max().item() < 1e-6
+
+
 def test_unknown_and_doubled_keywords(x):
     with pytest.raises(ValueError, match="another name for axis"):
         x.squeeze(axis=0, dim=0)

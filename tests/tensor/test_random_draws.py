@@ -20,6 +20,7 @@ LAWS = {
     "randn_like": (lambda: paddle.randn_like(full(0.0), "float16"), stats.norm()),
     "complex_randn": (lambda: paddle.randn([COUNT], "complex64").imag(), stats.norm(0, 0.5**0.5)),
     "normal": (lambda: paddle.normal(1.0, 2.0, [COUNT]), stats.norm(1, 2)),
+    "gaussian": (lambda: paddle.tensor.random.gaussian([COUNT], 1.0, 2.0, dtype="float64"), stats.norm(1, 2)),
     "normal_of_tensor": (lambda: paddle.normal(full(3.0), 0.5), stats.norm(3, 0.5)),
     "normal_": (lambda: full(0.0).normal_(1, 2), stats.norm(1, 2)),
     "log_normal": (lambda: paddle.log_normal(0.0, 0.5, [COUNT]), stats.lognorm(0.5)),

@@ -14,11 +14,16 @@ from oarlock.core.tensor import Tensor
 from oarlock.device.places import as_place
 
 _SYNONYMS = {
-    "input": ("x", "arr"),
+    "input": ("x", "arr", "values"),
     "tensors": ("x", "inputs", "input"),
     "other": ("y",),
     "mat2": ("y",),
     "vec": ("y",),
+    "vec2": ("y",),
+    "tensor": ("y",),
+    "A": ("x",),
+    "B": ("y",),
+    "boundaries": ("sorted_sequence",),
     "exponent": ("y",),
     "dim": ("axis", "axes"),
     "dim0": ("axis0",),
@@ -26,7 +31,7 @@ _SYNONYMS = {
     "dimension": ("axis",),
     "ord": ("p",),
     "keepdims": ("keepdim",),
-    "size": ("shape",),
+    "size": ("shape", "shape_or_dtype"),
     "sizes": ("shape",),
     "start_dim": ("start_axis",),
     "end_dim": ("stop_axis",),
@@ -47,7 +52,7 @@ _SYNONYMS = {
     "m": ("num_columns",),
     "device": ("place",),
     "eps": ("epsilon",),
-    "lambd": ("threshold",),
+    "lambd": ("threshold", "lam"),
     "return_indices": ("return_mask",),
     "modules": ("sublayers",),
 }

@@ -107,11 +107,15 @@ def rand(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) ->
     return draw(random.uniform, shape, dtype)
 
 
+def _standard_normal(shape: Any, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
+    noise = draw(random.normal, shape, dtype, seed)
+    return noise * math.sqrt(0.5) if noise.dtype.is_complex else noise  # the two parts share the variance
+
+
 @spread(0)
 def randn(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Normal, with mean 0 and variance 1."""
-    noise = draw(random.normal, shape, dtype)
-    return noise * math.sqrt(0.5) if noise.dtype.is_complex else noise
+    return _standard_normal(shape, dtype)
 
 
 standard_normal = randn
@@ -147,6 +151,14 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None 
         std = P.reshape(std, shape=mean._type.shape)
     like = inexact(mean + std)
     return randn(like.shape, like.dtype) * std + mean
+
+
+def gaussian(
+    shape: Any, mean: Any = 0.0, std: Any = 1.0, seed: int = 0, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """`normal` with a dtype, and a `seed` as for `uniform`. Only this module has it."""
+    noise = _standard_normal(shape, dtype, seed)
+    return astype(noise * std + mean, noise.dtype)
 
 
 def log_normal(mean: Any = 1.0, std: Any = 2.0, shape: Any = None, name: str | None = None) -> Tensor:
