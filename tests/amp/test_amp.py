@@ -84,3 +84,22 @@ def test_a_layer_stays_full_by_its_kind_or_its_flag_but_not_its_name():
     net[1]._cast_to_low_precision = False
     amp.decorate(net, level="O2")
     assert [layer.bias.dtype for layer in net] == [paddle.float32, paddle.float32, paddle.float16]
+
+
+def test_autocast_takes_pytorchs_parameters():
+    line, x = nn.Linear(3, 2), paddle.ones([4, 3])
+    with amp.autocast("cpu", dtype=paddle.bfloat16):
+        assert line(x).dtype is paddle.bfloat16
+        assert amp.get_autocast_cpu_dtype() == amp.get_autocast_gpu_dtype() == "bfloat16"
+        with amp.autocast(device_type="cpu", enabled=False):
+            assert line(x).dtype is paddle.float32
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("incr_ratio", 3.0), ("decr_ratio", 0.25), ("incr_every_n_steps", 7), ("decr_every_n_nan_or_inf", 2)],
+)
+def test_scaler_setters_take_paddles_keywords(option, value):
+    scaler = amp.GradScaler()
+    getattr(scaler, f"set_{option}")(**{f"new_{option}": value})
+    assert scaler.state_dict()[option] == value

@@ -85,3 +85,29 @@ def test_lazy_guard_defers():
     assert not weight._is_initialized()
     weight.initialize()
     assert weight.item() == 7
+
+
+@pytest.mark.parametrize(
+    ("initializer", "law"),
+    [
+        (init.UniformInitializer(low=2.0, high=5.0), stats.uniform(2, 3)),
+        (init.NormalInitializer(loc=1.0, scale=2.0), stats.norm(1, 2)),
+        (init.TruncatedNormalInitializer(loc=0.0, scale=2.0), stats.truncnorm(-1, 1, scale=2)),
+        (init.XavierInitializer(), uniform(2 / 500)),
+        (init.XavierInitializer(uniform=False, gain=2.0), stats.norm(0, 2 * np.sqrt(2 / 500))),
+        (init.MSRAInitializer(), uniform(2 / 400)),
+        (init.MSRAInitializer(uniform=False), stats.norm(0, np.sqrt(2 / 400))),
+    ],
+)
+def test_older_random_initializers(initializer, law):
+    assert stats.kstest(made(initializer, 400, 100).ravel(), law.cdf).statistic < 0.01
+
+
+def test_older_fixed_initializers():
+    assert made(init.ConstantInitializer(value=3.0), 2).tolist() == [3, 3]
+    assert made(init.NumpyArrayInitializer(np.arange(2)), 2).tolist() == [0, 1]
+
+
+def test_older_initializers_refuse_their_own_seed():
+    with pytest.raises(NotImplementedError, match="NormalInitializer does not support seed=7"):
+        init.NormalInitializer(seed=7)

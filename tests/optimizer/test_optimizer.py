@@ -251,3 +251,30 @@ def test_a_static_program_follows_its_scheduler_and_starts_slots_where_told():
         seen += executor.run(main, fetch_list=[param])
         schedule.step()
     assert_allclose(seen, [[-1], [-1.75]])
+
+
+def test_accumulators_show_the_live_slots():
+    param = parameter()
+    adam = Adam(parameters=[param])
+    assert not adam._accumulators["moment1"]
+    (param * 2).sum().backward()
+    adam.step()
+    slots = ["moment1", "moment2", "beta1_pow_acc", "beta2_pow_acc"]
+    assert list(adam._accumulators) == slots
+    assert adam.get_opti_var_name_list() == [f"{param.name}_{slot}_0" for slot in slots]
+    adam._accumulators["moment1"][param.name].set_value(np.ones(2, "float32"))
+    adam.step()
+    assert_allclose(adam._accumulators["moment1"][param.name].numpy(), [0.9 + 0.1 * 2] * 2, rtol=1e-6)
+    with pytest.raises(TypeError):
+        adam._accumulators["moment1"][param.name] = paddle.zeros([2])
+
+
+def test_master_weights_are_shown_unless_a_subclass_keeps_its_own():
+    param = parameter(dtype="float16")
+    sgd = SGD(0.5, [param], multi_precision=True)
+    param.sum().backward()
+    sgd.step()
+    master = sgd._master_weights[param.name]
+    assert (master.dtype, master.tolist()) == (paddle.float32, [0.5, -2.5])
+    sgd._master_weights = own = {}
+    assert sgd._master_weights is own

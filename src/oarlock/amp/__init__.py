@@ -2,8 +2,11 @@
 
 from oarlock.amp.casting import (
     auto_cast,
+    autocast,
     decorate,
+    get_autocast_cpu_dtype,
     get_autocast_dtype,
+    get_autocast_gpu_dtype,
     is_autocast_enabled,
     is_bfloat16_supported,
     is_float16_supported,
@@ -14,8 +17,11 @@ from oarlock.utils.missing import module_getattr
 __all__ = [
     "GradScaler",
     "auto_cast",
+    "autocast",
     "decorate",
+    "get_autocast_cpu_dtype",
     "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
     "is_autocast_enabled",
     "is_bfloat16_supported",
     "is_float16_supported",

@@ -65,6 +65,13 @@ class auto_cast(contextlib.ContextDecorator):
         local.state.autocast = self._outer.pop()
 
 
+def autocast(
+    device_type: str | None, dtype: DTypeLike = "float16", enabled: bool = True, cache_enabled: bool = True
+) -> auto_cast:
+    """`auto_cast` with PyTorch's parameters. It casts on every device, and a cache would change no result."""
+    return auto_cast(enabled, dtype=dtype)
+
+
 def is_autocast_enabled(device_type: str | None = None) -> bool:
     """Whether this code runs under `auto_cast`."""
     return local.state.autocast is not None
@@ -74,6 +81,9 @@ def get_autocast_dtype(device_type: str | None = None) -> str:
     """The half precision in force, or the default one."""
     policy: Any = local.state.autocast
     return "float16" if policy is None else policy.dtype.label
+
+
+get_autocast_cpu_dtype = get_autocast_gpu_dtype = get_autocast_dtype
 
 
 def is_float16_supported(device: Any = None) -> bool:

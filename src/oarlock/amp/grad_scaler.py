@@ -41,10 +41,6 @@ def _getter(name: str) -> Callable[[GradScaler], Any]:
     return lambda self: getattr(self, f"_{name}")
 
 
-def _setter(name: str) -> Callable[[GradScaler, Any], None]:
-    return lambda self, value: self._configure(**{name: value})
-
-
 class GradScaler:
     """Scales the loss so that half-precision gradients do not vanish, and skips the steps in which they overflow."""
 
@@ -169,10 +165,25 @@ class GradScaler:
         self._configure(init_loss_scaling=new_init_loss_scaling)
         store(self._scale, as_tensor([new_init_loss_scaling], dtypes.float32))
 
+    def set_incr_ratio(self, new_incr_ratio: float) -> None:
+        """Set the factor by which the scale grows."""
+        self._configure(incr_ratio=new_incr_ratio)
+
+    def set_decr_ratio(self, new_decr_ratio: float) -> None:
+        """Set the factor by which the scale shrinks."""
+        self._configure(decr_ratio=new_decr_ratio)
+
+    def set_incr_every_n_steps(self, new_incr_every_n_steps: int) -> None:
+        """Set how many clean steps in a row make the scale grow."""
+        self._configure(incr_every_n_steps=new_incr_every_n_steps)
+
+    def set_decr_every_n_nan_or_inf(self, new_decr_every_n_nan_or_inf: int) -> None:
+        """Set how many overflows in a row make the scale shrink."""
+        self._configure(decr_every_n_nan_or_inf=new_decr_every_n_nan_or_inf)
+
     is_enable, is_use_dynamic_loss_scaling = _getter("enable"), _getter("use_dynamic_loss_scaling")
     get_init_loss_scaling = _getter("init_loss_scaling")
     get_incr_ratio, get_decr_ratio, get_incr_every_n_steps, get_decr_every_n_nan_or_inf = map(_getter, _OPTIONS)
-    set_incr_ratio, set_decr_ratio, set_incr_every_n_steps, set_decr_every_n_nan_or_inf = map(_setter, _OPTIONS)
 
 
 def _gradients(optimizer: Any) -> list[tuple[Tensor, Tensor]]:

@@ -15,6 +15,7 @@ from oarlock.utils.missing import module_getattr as _module_getattr
 
 # Paddle also accepts PyTorch's spellings: Module for Layer, and Conv2d for Conv2D.
 Module, ModuleDict, ModuleList, SiLU = Layer, LayerDict, LayerList, Silu
+HuberLoss = SmoothL1Loss
 _RESPELLED = _re.compile(r"(Conv|\w+Pad|Adaptive\w+|LPPool|MaxUnPool|Upsampling\w+)\dD")
 globals().update(
     {name[:-1].replace("UnP", "Unp") + "d": item for name, item in globals().items() if _RESPELLED.fullmatch(name)}

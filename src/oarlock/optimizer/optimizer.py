@@ -17,7 +17,7 @@ from oarlock.framework.mode import in_static_program
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.clip import ClipGradBase
 from oarlock.optimizer.scheduler import LRScheduler, refresh
-from oarlock.optimizer.slots import Slot, Slots
+from oarlock.optimizer.slots import Slot, Slots, SlotsView
 from oarlock.optimizer.update import Member, Update
 from oarlock.regularizer import L2Decay, WeightDecayRegularizer
 
@@ -93,6 +93,8 @@ class Optimizer:
     _revision = 0
     _multi_precision = False
     _rescale_grad = 1.0
+    _accumulators = SlotsView(Slots.cells_by_name)
+    _master_weights = SlotsView(Slots.masters_by_name)
 
     def __init__(
         self,
@@ -277,6 +279,11 @@ class Optimizer:
         if isinstance(self._learning_rate, LRScheduler):
             state["LR_Scheduler"] = self._learning_rate.state_dict()
         return state
+
+    def get_opti_var_name_list(self) -> list[str]:
+        """The names of the slots made so far."""
+        effect("reads an optimizer's state")
+        return [cell.name for cell in self._slots.cells.values()]
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Restore what `state_dict` returned, here or in Paddle."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,9 +87,20 @@ class Slots:
             self.cells[param, slot.name] = cell
         return self.cells[param, slot.name]
 
+    def cells_by_name(self) -> Mapping[str, Mapping[str, Tensor]]:
+        """By slot, then by the name of the parameter or its master weight."""
+        found: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for (param, slot), cell in self.cells.items():
+            found[slot][self.masters.get(param, param).name] = cell
+        views = {slot: MappingProxyType(cells) for slot, cells in found.items()}
+        return MappingProxyType(defaultdict(lambda: MappingProxyType({}), views))
+
+    def masters_by_name(self) -> Mapping[str, Tensor]:
+        return MappingProxyType({param.name: cell for param, cell in self.masters.items()})
+
     def state_dict(self) -> dict[str, Any]:
         state = dict(self._waiting.values()) | {cell.name: cell for cell in self.cells.values()}
-        masters = self._waiting_masters | {param.name: cell for param, cell in self.masters.items()}
+        masters = {**self._waiting_masters, **self.masters_by_name()}
         return state | ({_MASTERS: masters} if masters else {})
 
     def load(self, state: Mapping[str, Any], params: Sequence[Tensor]) -> None:
@@ -119,3 +132,13 @@ class Slots:
                 " parameter name, so build the layers in the same order as when saving, in a fresh process or under"
                 " utils.unique_name.guard()"
             )
+
+
+class SlotsView:
+    """An optimizer's attribute that shows its slots. Unlike a property, it lets a subclass keep its own there."""
+
+    def __init__(self, read: Callable[[Slots], Mapping[str, Any]]) -> None:
+        self.read = read
+
+    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
+        return self if optimizer is None else self.read(optimizer._slots)

@@ -7,7 +7,7 @@ from typing import Any
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant
 from oarlock.nn.functional import activation as F
-from oarlock.nn.layer.function_layer import FunctionLayer
+from oarlock.nn.layer.function_layer import FunctionLayer, synonym
 from oarlock.nn.layer.layers import Layer
 from oarlock.tensor.keywords import with_extra_keywords
 
@@ -128,6 +128,8 @@ class GELU(FunctionLayer, function=F.gelu):
 class GLU(FunctionLayer, function=F.glu):
     """`glu` as a layer."""
 
+    dim = synonym("_axis")
+
     @with_extra_keywords
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         self._configure(name, _axis=axis)
@@ -136,6 +138,8 @@ class GLU(FunctionLayer, function=F.glu):
 class Hardshrink(FunctionLayer, function=F.hardshrink):
     """`hardshrink` as a layer."""
 
+    lambd = synonym("_threshold")
+
     @with_extra_keywords
     def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
         self._configure(name, _threshold=threshold)
@@ -143,6 +147,8 @@ class Hardshrink(FunctionLayer, function=F.hardshrink):
 
 class Softshrink(FunctionLayer, function=F.softshrink):
     """`softshrink` as a layer."""
+
+    lambd = synonym("_threshold")
 
     @with_extra_keywords
     def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:

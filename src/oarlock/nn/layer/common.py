@@ -11,7 +11,7 @@ from oarlock.framework.mode import in_static_program
 from oarlock.framework.parameter import Parameter
 from oarlock.ir import DTypeLike
 from oarlock.nn.functional import common, dropouts
-from oarlock.nn.layer.function_layer import FunctionLayer
+from oarlock.nn.layer.function_layer import FunctionLayer, synonym
 from oarlock.nn.layer.layers import Layer
 from oarlock.tensor.keywords import with_extra_keywords
 
@@ -92,6 +92,8 @@ class Bilinear(Layer):
 
 class Embedding(Layer):
     """A table of vectors, looked up by integer. The row `padding_idx` is zeros and is not trained."""
+
+    padding_idx = synonym("_padding_idx")
 
     def __init__(
         self,
@@ -219,6 +221,8 @@ class Unflatten(FunctionLayer):
 class CosineSimilarity(FunctionLayer):
     """`cosine_similarity` as a layer."""
 
+    dim = synonym("_axis")
+
     @with_extra_keywords
     def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
         self._configure(None, _axis=axis, _eps=eps)
@@ -229,6 +233,9 @@ class CosineSimilarity(FunctionLayer):
 
 class PairwiseDistance(FunctionLayer):
     """`pairwise_distance` as a layer."""
+
+    norm = synonym("p")
+    eps = synonym("epsilon")
 
     @with_extra_keywords
     def __init__(self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None) -> None:

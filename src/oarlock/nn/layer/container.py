@@ -16,6 +16,8 @@ __all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequenti
 
 
 class _Container(Layer):
+    """Each public container restates the methods whose parameters Paddle names differently for it."""
+
     _holds: Any = Layer
 
     @property
@@ -61,7 +63,7 @@ class _List(_Container):
         del members[index]
         self._renumber(members)
 
-    def append(self, member: Any) -> Self:
+    def append(self, member: Any, /) -> Self:
         """Add one at the end."""
         items = self._items
         number = len(items)
@@ -70,13 +72,13 @@ class _List(_Container):
         items[str(number)] = self._checked(member)
         return self
 
-    def extend(self, members: Iterable[Any]) -> Self:
+    def extend(self, members: Iterable[Any], /) -> Self:
         """Add several at the end."""
         for member in list(members):
             self.append(member)
         return self
 
-    def insert(self, index: int, member: Any) -> Self:
+    def insert(self, index: int, member: Any, /) -> Self:
         """Add one before position `index`, and number them all afresh."""
         members = list(self)
         if not -len(members) <= index <= len(members):
@@ -85,7 +87,7 @@ class _List(_Container):
         self._renumber(members)
         return self
 
-    def pop(self, index: int = -1) -> Any:
+    def pop(self, index: int = -1, /) -> Any:
         """Remove one and return it."""
         member = self[index]
         del self[index]
@@ -125,7 +127,7 @@ class _Dict(_Container):
     def clear(self) -> None:
         self._items.clear()
 
-    def update(self, members: Any) -> None:
+    def update(self, members: Any, /) -> None:
         """Add from a mapping, or from (name, member) pairs."""
         for key, member in list(members.items() if isinstance(members, Mapping | _Dict) else members):
             self[key] = member
@@ -153,6 +155,15 @@ class Sequential(_List):
         items = self._items
         del items[index if isinstance(index, str) else self._key(index)]
 
+    def append(self, module: Layer | None) -> Self:
+        return super().append(module)
+
+    def extend(self, sequential: Iterable[Layer | None]) -> Self:
+        return super().extend(sequential)
+
+    def insert(self, index: int, module: Layer | None) -> Self:
+        return super().insert(index, module)
+
     def forward(self, input: Any) -> Any:
         for layer in self:
             input = layer(input)
@@ -167,6 +178,18 @@ class LayerList(_List):
         super().__init__()
         self.extend(() if sublayers is None else sublayers)
 
+    def append(self, sublayer: Layer | None) -> Self:
+        return super().append(sublayer)
+
+    def extend(self, sublayers: Iterable[Layer | None]) -> Self:
+        return super().extend(sublayers)
+
+    def insert(self, index: int, sublayer: Layer | None) -> Self:
+        return super().insert(index, sublayer)
+
+    def pop(self, key: Any = -1) -> Any:
+        return super().pop(key)
+
 
 class ParameterList(_List):
     """A list whose parameters are members."""
@@ -177,6 +200,9 @@ class ParameterList(_List):
         super().__init__()
         self.extend(() if parameters is None else parameters)
 
+    def append(self, parameter: Parameter | None) -> Self:
+        return super().append(parameter)
+
 
 class LayerDict(_Dict):
     """An ordered dict whose layers are sublayers."""
@@ -185,6 +211,9 @@ class LayerDict(_Dict):
     def __init__(self, sublayers: Any = None) -> None:
         super().__init__()
         self.update(() if sublayers is None else sublayers)
+
+    def update(self, sublayers: Any) -> None:
+        super().update(sublayers)
 
 
 class ParameterDict(_Dict):
@@ -195,3 +224,6 @@ class ParameterDict(_Dict):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self.update(() if parameters is None else parameters)
+
+    def update(self, parameters: Any) -> None:
+        super().update(parameters)

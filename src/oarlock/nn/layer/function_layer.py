@@ -43,3 +43,15 @@ class FunctionLayer(Layer):
         labels = ["kernel_size" if key == "ksize" else key.lstrip("_") for key in self._arguments[: self._shown]]
         parts = [f"{label}={value}" for label, value in zip(labels, self._values())]
         return ", ".join([*parts, f"name={self._name}"] if self._name else parts)
+
+
+class InputFunctionLayer(FunctionLayer):
+    """For the layers whose tensor Paddle calls `input` rather than `x`."""
+
+    def forward(self, input: Any) -> Any:
+        return type(self)._function(input, *self._values())
+
+
+def synonym(attribute: str) -> Any:
+    """A property that reads and sets another attribute."""
+    return property(lambda self: getattr(self, attribute), lambda self, value: setattr(self, attribute, value))

@@ -218,6 +218,10 @@ class Layer:
         self._adopt("_sub_layers", name, sublayer)
         return sublayer
 
+    def add_module(self, name: str, module: Layer | None) -> Any:
+        """`add_sublayer`, with PyTorch's spelling."""
+        return self.add_sublayer(name, module)
+
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Keep a tensor that is not trained. A persistable one is part of the state dict."""
         self._check_new_member("_buffers", name, tensor, Tensor)
@@ -537,11 +541,14 @@ class Layer:
         return f"{type(self).__name__}(\n{body}\n)"
 
     set_dict = load_dict = set_state_dict
-    add_module = register_module = add_sublayer
+    register_module = add_module
     get_submodule, set_submodule = get_sublayer, set_sublayer
     register_forward_hook = register_forward_post_hook
     create_variable = create_tensor
-    type = astype
+
+    def type(self, dst_type: DTypeLike) -> Self:
+        """`astype`, with PyTorch's spelling."""
+        return self.astype(dst_type)
 
 
 def _as_hook(entry: Any) -> Hook:

@@ -18,7 +18,7 @@ from oarlock.ir import DType, DTypeLike, as_dtype
 from oarlock.nn.functional import activation
 from oarlock.nn.functional import norm as F
 from oarlock.nn.functional.arguments import FORMATS, is_channels_last, is_listed
-from oarlock.nn.layer.function_layer import FunctionLayer
+from oarlock.nn.layer.function_layer import InputFunctionLayer
 from oarlock.nn.layer.layers import Layer
 from oarlock.tensor.keywords import with_extra_keywords
 
@@ -183,6 +183,9 @@ class SyncBatchNorm(_BatchNormBase):
     ) -> None:
         super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, data_format, None, name)
 
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x)
+
     def _normalize(self, x: Tensor, data_format: str, use_global_stats: bool | None) -> Tensor:
         from oarlock.distributed.environment import get_world_size  # that package builds on this one
         from oarlock.distributed.primitives import reduce_over_ranks
@@ -318,7 +321,7 @@ FULL_PRECISION_NORMS = (_RunningStatistics, _InstanceNormBase, LayerNorm)
 """The layers whose parameters `amp.decorate` leaves in float32."""
 
 
-class LocalResponseNorm(FunctionLayer, function=F.local_response_norm):
+class LocalResponseNorm(InputFunctionLayer, function=F.local_response_norm):
     """`local_response_norm` as a layer."""
 
     _shown = 4

@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional import adaptive_pooling, pooling
-from oarlock.nn.layer.function_layer import FunctionLayer
+from oarlock.nn.layer.function_layer import FunctionLayer, InputFunctionLayer, synonym
 from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
@@ -46,7 +46,7 @@ class _Unpool(_WindowPool):
         return type(self)._function(x, indices, *options, own_size if output_size is None else output_size)
 
 
-class AdaptiveAvgPool1D(FunctionLayer, function=adaptive_pooling.adaptive_avg_pool1d):
+class AdaptiveAvgPool1D(InputFunctionLayer, function=adaptive_pooling.adaptive_avg_pool1d):
     """`adaptive_avg_pool1d` as a layer."""
 
     def __init__(self, output_size: Any, name: str | None = None) -> None:
@@ -55,6 +55,8 @@ class AdaptiveAvgPool1D(FunctionLayer, function=adaptive_pooling.adaptive_avg_po
 
 class AdaptiveAvgPool2D(FunctionLayer, function=adaptive_pooling.adaptive_avg_pool2d):
     """`adaptive_avg_pool2d` as a layer."""
+
+    output_size = synonym("_output_size")
 
     def __init__(self, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> None:
         self._configure(name, _output_size=output_size, _data_format=data_format)
@@ -65,14 +67,18 @@ class AdaptiveAvgPool2D(FunctionLayer, function=adaptive_pooling.adaptive_avg_po
 class AdaptiveAvgPool3D(FunctionLayer, function=adaptive_pooling.adaptive_avg_pool3d):
     """`adaptive_avg_pool3d` as a layer."""
 
+    output_size = synonym("_output_size")
+
     def __init__(self, output_size: Any, data_format: str = "NCDHW", name: str | None = None) -> None:
         self._configure(name, _output_size=output_size, _data_format=data_format)
 
     _shown = 1
 
 
-class AdaptiveMaxPool1D(FunctionLayer, function=adaptive_pooling.adaptive_max_pool1d):
+class AdaptiveMaxPool1D(InputFunctionLayer, function=adaptive_pooling.adaptive_max_pool1d):
     """`adaptive_max_pool1d` as a layer."""
+
+    return_indices = synonym("return_mask")
 
     @with_extra_keywords
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
@@ -82,6 +88,8 @@ class AdaptiveMaxPool1D(FunctionLayer, function=adaptive_pooling.adaptive_max_po
 class AdaptiveMaxPool2D(FunctionLayer, function=adaptive_pooling.adaptive_max_pool2d):
     """`adaptive_max_pool2d` as a layer."""
 
+    return_indices = synonym("_return_mask")
+
     @with_extra_keywords
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
         self._configure(name, _output_size=output_size, _return_mask=return_mask)
@@ -89,6 +97,8 @@ class AdaptiveMaxPool2D(FunctionLayer, function=adaptive_pooling.adaptive_max_po
 
 class AdaptiveMaxPool3D(FunctionLayer, function=adaptive_pooling.adaptive_max_pool3d):
     """`adaptive_max_pool3d` as a layer."""
+
+    return_indices = synonym("_return_mask")
 
     @with_extra_keywords
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
@@ -244,7 +254,7 @@ class LPPool2D(FunctionLayer, function=pooling.lp_pool2d):
         )
 
 
-class MaxPool1D(_WindowPool, function=pooling.max_pool1d):
+class MaxPool1D(InputFunctionLayer, _WindowPool, function=pooling.max_pool1d):
     """`max_pool1d` as a layer."""
 
     def __init__(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.nn.functional import vision as F
-from oarlock.nn.layer.function_layer import FunctionLayer
+from oarlock.nn.layer.function_layer import FunctionLayer, InputFunctionLayer, synonym
 
 __all__ = [
     "ChannelShuffle",
@@ -100,7 +100,7 @@ class ChannelShuffle(FunctionLayer, function=F.channel_shuffle):
         self._configure(name, groups=groups, data_format=data_format)
 
 
-class Unfold(FunctionLayer, function=F.unfold):
+class Unfold(InputFunctionLayer, function=F.unfold):
     """`unfold` as a layer."""
 
     def __init__(
@@ -109,8 +109,14 @@ class Unfold(FunctionLayer, function=F.unfold):
         self._configure(name, kernel_sizes=kernel_sizes, strides=strides, paddings=paddings, dilations=dilations)
 
 
-class Fold(FunctionLayer, function=F.fold):
+class Fold(InputFunctionLayer, function=F.fold):
     """`fold` as a layer."""
+
+    output_size = synonym("output_sizes")
+    kernel_size = synonym("kernel_sizes")
+    dilation = synonym("dilations")
+    padding = synonym("paddings")
+    stride = synonym("strides")
 
     def __init__(
         self,
