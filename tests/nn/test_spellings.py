@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import oarlock as paddle
 from oarlock import nn
+from oarlock.nn import functional as F
 
 
 def test_layer_containers_take_paddles_keywords():
@@ -74,3 +75,35 @@ def test_huber_loss():
     errors = np.array([0.5, -3.0], "float32")
     loss = nn.HuberLoss("none", delta=2.0)(input=paddle.to_tensor(errors), label=paddle.zeros([2]))
     assert_allclose(loss.numpy(), np.where(abs(errors) < 2, errors**2 / 2, 2 * (abs(errors) - 1)))
+
+
+def test_layer_norm_takes_eps():
+    x = paddle.to_tensor([[-1.0, 1.0]])
+    for out in (nn.LayerNorm(2, eps=1e-3)(x), F.layer_norm(x, [2], eps=1e-3)):
+        assert_allclose(out.numpy(), np.array([[-1, 1]]) / np.sqrt(1 + 1e-3), rtol=1e-6)
+    with pytest.raises(ValueError, match="eps is another name for epsilon"):
+        nn.LayerNorm(2, eps=1e-3, epsilon=1e-3)
+
+
+def test_cross_entropy_takes_target():
+    logits, label = paddle.to_tensor([[0.0, 1.0]]), paddle.to_tensor([0])
+    assert_allclose(F.cross_entropy(input=logits, target=label).item(), np.log(1 + np.e), rtol=1e-6)
+    for labels in ({}, {"label": label, "target": label}):
+        with pytest.raises(TypeError, match="needs its labels once"):
+            F.cross_entropy(logits, **labels)
+
+
+def test_fold_takes_its_options_in_the_singular():
+    columns = paddle.arange(4, dtype="float32").reshape([1, 1, 4])
+    options = {"output_size": [3, 3], "kernel_size": 1, "dilation": 1, "padding": 0, "stride": 2}
+    for out in (nn.Fold(**options)(columns), F.fold(input=columns, **options)):
+        assert out.tolist() == [[[[0, 0, 1], [0, 0, 0], [2, 0, 3]]]]
+
+
+def test_functions_take_pytorchs_names_for_their_tensors():
+    x = paddle.to_tensor([[[[3.0, 4.0]]]])
+    assert F.interpolate(input=x, size=[1, 4]).flatten().tolist() == [3, 3, 4, 4]
+    assert F.grid_sample(input=x, grid=paddle.zeros([1, 1, 1, 2])).item() == 3.5
+    assert_allclose(F.log_sigmoid(input=x).numpy().ravel(), -np.log1p(np.exp([-3, -4])), rtol=1e-5)
+    for distance in (nn.PairwiseDistance(), F.pairwise_distance):
+        assert_allclose(distance(x1=x[0, 0], x2=x[0, 0] * 2).item(), 5, rtol=1e-5)

@@ -270,6 +270,7 @@ def _log_sigmoid(x: Tensor) -> Tensor:
     return -_log_one_plus_exp(-x)
 
 
+@with_extra_keywords
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """`log(sigmoid(x))`, without overflow."""
     return _log_sigmoid(x)

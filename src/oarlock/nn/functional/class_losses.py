@@ -94,7 +94,7 @@ def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
 
 def cross_entropy(
     input: Tensor,
-    label: Tensor,
+    label: Tensor | None = None,
     weight: Tensor | None = None,
     ignore_index: int = -100,
     reduction: str = "mean",
@@ -103,11 +103,15 @@ def cross_entropy(
     use_softmax: bool = True,
     label_smoothing: float = 0.0,
     name: str | None = None,
+    *,
+    target: Tensor | None = None,
 ) -> Tensor:
     """Cross entropy of logits (or, without `use_softmax`, probabilities) with class numbers or distributions.
 
     As in Paddle, an unweighted mean leaves ignored labels out of its count only if `ignore_index` is not negative.
     """
+    if (label is None) == (target is None):
+        raise TypeError("cross_entropy needs its labels once, as `label` or as `target`")
     check_reduction(reduction)
     if not input.ndim:
         raise ValueError("cross_entropy needs an input with an axis of classes")
@@ -116,7 +120,7 @@ def cross_entropy(
     if soft_label and ignore_index != -100:
         raise ValueError("ignore_index cannot be used with soft_label=True")
     (input,) = autocast("cross_entropy", input)
-    axis, label = normalize_axis(axis, input.ndim), as_tensor(label)
+    axis, label = normalize_axis(axis, input.ndim), as_tensor(target if label is None else label)
     label_drops_axis = label.ndim < input.ndim
     weight = None if weight is None else _class_weights(weight, input, axis)
     counted = None

@@ -16,6 +16,7 @@ from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, as_dtype, dtypes
 from oarlock.nn.functional.arguments import expect_float, expect_rank, shown
 from oarlock.nn.functional.norm import vector_norm
+from oarlock.nn.keywords import also_named
 from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
@@ -164,6 +165,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     return _without_axis(P.reduce_sum(products, axes=(axis,)) / lengths, axis)
 
 
+@also_named(x1="x", x2="y")
 @with_extra_keywords
 def pairwise_distance(
     x: Tensor, y: Tensor, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None

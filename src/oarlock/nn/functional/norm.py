@@ -259,8 +259,11 @@ def layer_norm(
     bias: Tensor | None = None,
     epsilon: float = 1e-5,
     name: str | None = None,
+    *,
+    eps: float | None = None,
 ) -> Tensor:
-    """Standardize over the trailing axes, whose sizes are `normalized_shape`."""
+    """Standardize over the trailing axes, whose sizes are `normalized_shape`. `eps` is another name for `epsilon`."""
+    epsilon = epsilon if eps is None else eps
     begin_axis = _first_normalized_axis("layer_norm", x, normalized_shape, weight, bias)
     (x,) = autocast("layer_norm", x)
     return _layer_norm(x, *_affine(weight, bias), begin_axis=begin_axis, epsilon=float(epsilon))

@@ -11,8 +11,11 @@ from oarlock.core.recording import inward
 from oarlock.core.shapes import as_shape, expect_equal
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.arguments import expect_rank, is_channels_last
+from oarlock.nn.keywords import also_named
 
 __all__ = ["channel_shuffle", "fold", "pixel_shuffle", "pixel_unshuffle", "temporal_shift", "unfold"]
+
+FOLD_KEYWORDS = {name: f"{name}s" for name in ("output_size", "kernel_size", "dilation", "padding", "stride")}
 
 
 def _channels_first(x: Tensor, data_format: str) -> Tensor:
@@ -106,6 +109,7 @@ def unfold(
     return _rearranged(seen, seen.shape, (0, 5, 3, 4, 1, 2), merged)
 
 
+@also_named(input="x", **FOLD_KEYWORDS)
 def fold(
     x: Tensor,
     output_sizes: Any,

@@ -17,6 +17,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional import adaptive_pooling
 from oarlock.nn.functional.shorthands import kept
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["interpolate", "upsample"]
 
@@ -131,6 +132,7 @@ def _for_each_axis(given: Any, count: int, what: str) -> list[Any]:
     return items
 
 
+@with_extra_keywords
 def interpolate(
     x: Tensor,
     size: Any = None,

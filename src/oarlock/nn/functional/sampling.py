@@ -18,6 +18,7 @@ from oarlock.ir import DType, dtypes
 from oarlock.nn.functional.arguments import expect_shape
 from oarlock.nn.functional.lookups import looked_up
 from oarlock.nn.functional.shorthands import kept
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["affine_grid", "grid_sample"]
 
@@ -72,6 +73,7 @@ def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align
     return P.move_axis(sampled(P.move_axis(x, 1, -1), image, coordinates, nearest=mode == "nearest"), -1, 1)
 
 
+@with_extra_keywords
 def grid_sample(
     x: Tensor,
     grid: Tensor,

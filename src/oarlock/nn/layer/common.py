@@ -11,6 +11,7 @@ from oarlock.framework.mode import in_static_program
 from oarlock.framework.parameter import Parameter
 from oarlock.ir import DTypeLike
 from oarlock.nn.functional import common, dropouts
+from oarlock.nn.keywords import also_named
 from oarlock.nn.layer.function_layer import FunctionLayer, synonym
 from oarlock.nn.layer.layers import Layer
 from oarlock.tensor.keywords import with_extra_keywords
@@ -241,5 +242,6 @@ class PairwiseDistance(FunctionLayer):
     def __init__(self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None) -> None:
         self._configure(name, p=p, epsilon=epsilon, keepdim=keepdim)
 
+    @also_named(x1="x", x2="y")
     def forward(self, x: Tensor, y: Tensor) -> Tensor:  # type: ignore[override]
         return common.pairwise_distance(x, y, *self._values())

@@ -18,6 +18,7 @@ from oarlock.ir import DType, DTypeLike, as_dtype
 from oarlock.nn.functional import activation
 from oarlock.nn.functional import norm as F
 from oarlock.nn.functional.arguments import FORMATS, is_channels_last, is_listed
+from oarlock.nn.keywords import also_named
 from oarlock.nn.layer.function_layer import InputFunctionLayer
 from oarlock.nn.layer.layers import Layer
 from oarlock.tensor.keywords import with_extra_keywords
@@ -291,6 +292,7 @@ class GroupNorm(Layer):
 class LayerNorm(Layer):
     """Standardizes over the trailing axes. As in Paddle, its weight and bias are flat."""
 
+    @also_named(eps="epsilon")
     def __init__(
         self,
         normalized_shape: Any,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.nn.functional import vision as F
+from oarlock.nn.functional.rearranging import FOLD_KEYWORDS
+from oarlock.nn.keywords import also_named
 from oarlock.nn.layer.function_layer import FunctionLayer, InputFunctionLayer, synonym
 
 __all__ = [
@@ -118,6 +120,7 @@ class Fold(InputFunctionLayer, function=F.fold):
     padding = synonym("paddings")
     stride = synonym("strides")
 
+    @also_named(**FOLD_KEYWORDS)
     def __init__(
         self,
         output_sizes: Any,
