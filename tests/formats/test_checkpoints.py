@@ -232,3 +232,39 @@ def test_static_program_resumes(tmp_path):
     paddle.save({}, tmp_path / "other.pdparams")
     with pytest.raises(FormatError, match="lacks the variables"):
         static.load(main, tmp_path / "other")
+
+
+def training_program(rate):
+    main, startup = static.Program(), static.Program()
+    with static.program_guard(main, startup):
+        weight = static.create_parameter([], "float32", "w", default_initializer=paddle.nn.initializer.Constant(1.0))
+        paddle.optimizer.SGD(0.5)  # as in Paddle, only an optimizer that is used takes a number
+        optimizer = paddle.optimizer.SGD(rate)
+        optimizer.minimize(weight * 2)
+    static.Executor().run(startup)
+    return main, optimizer
+
+
+def test_learning_rates_are_saved_where_paddle_looks_for_them(tmp_path):
+    cases = [(0.1, ".pdopt"), (paddle.optimizer.lr.StepDecay(0.1, 1), ".pdparams"), (0.1, ".pdopt")]
+    with paddle.utils.unique_name.guard(), static.scope_guard(static.Scope()):
+        for number, (rate, suffix) in enumerate(cases):
+            static.save(training_program(rate)[0], tmp_path / "run")
+            assert static.load_program_state(tmp_path / "run").keys() == {"w", f"learning_rate_{number}"}
+            saved = pickle.loads((tmp_path / f"run{suffix}").read_bytes())[f"learning_rate_{number}"]
+            np.testing.assert_array_equal(saved, np.float32(0.1), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("saved", "rate"), [({"learning_rate_0": 0.25}, 0.25), ({"learning_rate_0": 0.1}, 0.1), ({}, 0.1)]
+)
+def test_a_saved_learning_rate_is_restored(saved, rate, tmp_path):
+    for suffix, state in ((".pdparams", {"w": 3.0}), (".pdopt", saved)):
+        arrays = {name: np.array(value, "float32") for name, value in state.items()}
+        (tmp_path / f"run{suffix}").write_bytes(pickle.dumps(arrays))
+    with paddle.utils.unique_name.guard(), static.scope_guard(static.Scope()):
+        main, optimizer = training_program(0.1)
+        static.load(main, tmp_path / "run")
+        static.Executor().run(main)
+        assert optimizer.get_lr() == rate
+        assert float(main.state_dict()["w"]) == pytest.approx(3 - 2 * rate)

@@ -307,6 +307,8 @@ class Optimizer:
     def _apply(self, pairs: Pairs) -> None:
         if not pairs:
             return
+        if (program := _open_program()) is not None:
+            program.add_optimizer(self)
         if type(self)._append_optimize_op is not Optimizer._append_optimize_op:
             return self._apply_one_by_one(pairs)
         cache = self._current_cache()

@@ -83,4 +83,5 @@ def drop_training(recording: OpenRecording) -> None:
     roots = [value for op in later if op not in updates for value in op.results]
     block.ops[first:] = needed_ops(Block(block.arguments, later), roots)
     recording.frame.shared.clear()
+    recording.optimizers.clear()
     recording.writes, recording.training = dict(forward_writes), None

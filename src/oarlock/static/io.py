@@ -56,15 +56,24 @@ def _prefix(model_path: PathLike) -> str:
     return stem if suffix in (".pdparams", ".pdopt", ".pdmodel", ".json") else path
 
 
+def _with_constant_rates(program: Program) -> dict[str, Any]:
+    """The optimizers that no scheduler governs, by the name of their rate."""
+    return {name: found for name, found in program.recording.optimizers.items() if type(found._learning_rate) is float}
+
+
 def save(program: Program, model_path: PathLike, protocol: int = 4, **configs: Any) -> None:
     """Write the parameters to `model_path.pdparams`, and the other persistable variables to `model_path.pdopt`."""
     checked_program(program)
     protocol = checkpoints.checked_protocol(configs.pop("pickle_protocol", protocol))
     if configs:
         raise ValueError(f"static.save has no option {min(configs)!r}")
-    writers = {}
+    writers, constant = {}, _with_constant_rates(program)
     for suffix, mode in ((".pdparams", "param"), (".pdopt", "opt")):
         state = program.state_dict(mode)
+        for name, optimizer in program.recording.optimizers.items():
+            if (name in constant) == (mode == "opt"):  # Paddle counts a scheduler's rate as a parameter
+                with unrecorded():
+                    state[name] = wrap(np.array(optimizer.get_lr(), np.float32))
         writers[Path(_prefix(model_path) + suffix)] = functools.partial(
             write_checkpoint, item=state, protocol=protocol, with_names=False
         )
@@ -99,10 +108,16 @@ def _check_complete(state: Mapping[str, Any], variables: Sequence[Tensor], sourc
 
 
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
-    """Give the program's variables the arrays of the same names."""
+    """Give the program's variables and constant learning rates the arrays of the same names."""
     checked_program(program)
+    state = {name: item for name, item in state_dict.items() if not isinstance(item, dict)}
+    optimizers = _with_constant_rates(program)
     with unrecorded():
-        program.set_state_dict({name: item for name, item in state_dict.items() if not isinstance(item, dict)})
+        rates = {name: np.asarray(state.pop(name)).item() for name in optimizers if name in state}
+        program.set_state_dict(state)
+        for name, rate in rates.items():
+            if np.float32(rate) != np.float32(optimizers[name].get_lr()):  # else keep the digits that the file lacks
+                optimizers[name].set_lr(rate)
 
 
 def load(

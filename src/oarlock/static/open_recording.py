@@ -29,6 +29,7 @@ from oarlock.ir.location import located, user_location
 from oarlock.static.for_test import training_choice
 from oarlock.static.loop_parameters import LoopParameters
 from oarlock.static.scope import Scope, global_scope, has_data
+from oarlock.utils import unique_name
 
 _HELD_FIELDS = ("_value", "_stamp", "_edge")
 _declared: weakref.WeakValueDictionary[Value, Tensor] = weakref.WeakValueDictionary()
@@ -85,6 +86,8 @@ class OpenRecording(Recording):
         self.named: dict[str, Tensor] = {}
         self.shared_cells: dict[int, Tensor] = {}
         """What each stand-in stands for, by its id."""
+        self.optimizers: dict[str, Any] = {}
+        """Those that update variables here, by the name that Paddle gives to their learning rate."""
         self.training: Training | None = None
         self.write_count = 0
         self._loop_parameters: LoopParameters | None = None
@@ -111,6 +114,10 @@ class OpenRecording(Recording):
         cell.name = name  # type: ignore[attr-defined]
         self.feeds[name] = Feed(cell, cell._value, user_location())
         return cell
+
+    def add_optimizer(self, optimizer: Any) -> None:
+        if not any(known is optimizer for known in self.optimizers.values()):
+            self.optimizers[unique_name.generator("learning_rate")] = optimizer
 
     def variables(self) -> list[Tensor]:
         """The variables that were declared, read or written here."""
