@@ -281,6 +281,84 @@ def assorted(self, x, i):
 model(assorted, floats(3, 4), np.array([2, 0, 1]), deform=lambda: ops.DeformConv2D(4, 2, 1))
 
 
+def losses(self, x):
+    y, i = x.roll(1) * 1.5, x[:, :3].argmax(1)
+    share, target, logs, weight = F.sigmoid(x), F.sigmoid(y), F.log_softmax(x), y[0].abs()
+    steps, labels = paddle.stack([x, y, x * y, x - y]), paddle.stack([i, i * i % 3], 1).astype("int32") + 1
+    lattice = F.log_softmax(paddle.stack([steps, steps * 2, -steps], 2).transpose([1, 0, 2, 3]))
+    lengths, label_lengths = i // 2 + 3, i % 2 + 1
+    return [
+        F.binary_cross_entropy(share, target), F.smooth_l1_loss(x, y, "none", 0.7), F.kl_div(logs, target, "batchmean"),
+        F.log_loss(share[:, :1], target[:, :1]), F.nll_loss(logs, i, weight, 1), F.nll_loss(logs, i, reduction="none"),
+        F.binary_cross_entropy_with_logits(x, paddle.where(y > 1, paddle.full_like(y, -100), target), reduction="none"),
+        F.sigmoid_focal_loss(x, target), F.hsigmoid_loss(x, i, 4, self.tree.weight, self.tree.bias),
+        F.ctc_loss(steps, labels, lengths, label_lengths, reduction="none"),
+        F.rnnt_loss(lattice, labels, lengths.astype("int32"), label_lengths.astype("int32"), reduction="none"),
+    ]  # fmt: skip
+
+
+model(losses, floats(5, 4), tree=lambda: nn.HSigmoidLoss(4, 4))
+
+
+def matrices(self, x):
+    """Factors are unique only up to their signs."""
+    la, m = paddle.linalg, x[0]
+    positive = m @ m.T + paddle.eye(3)
+    factors = [*la.svd(x), *la.qr(x), la.qr(x, "r"), *la.eigh(positive), *la.eig(positive)]
+    return [
+        *[factor.abs() for factor in factors], la.eigvals(positive).abs(), la.eigvalsh(m, "U"), la.slogdet(x),
+        *la.lu_unpack(*la.lu(x)), la.matrix_power(m, 3), la.triangular_solve(positive, m, False, True), la.inv(x),
+        la.cholesky_solve(m, la.cholesky(positive)), la.lstsq(m[:, :2], m)[0], la.multi_dot([m, positive, m]),
+        la.matrix_rank(x), la.matrix_rank(x, 1.0), la.matrix_rank(m, m[0, :1].abs()), la.pinv(m),
+    ]  # fmt: skip
+
+
+model(matrices, floats(2, 3, 3))
+
+
+def statistics(self, x, i):
+    p = paddle
+    return [
+        p.median(x, 1), *p.mode(x.floor().clip(-1, 0)), p.logspace(0, 2, 3, 2),
+        p.histogram(x, 4, -1, 1), *p.unique_consecutive(i // 2, True, True), p.renorm(x, 2.0, 0, 1.5),
+        p.multiplex([x, -x], (i % 2).astype("int32")[:, None]), p.shard_index(i.unsqueeze(1), 4, 2, 1),
+        p.tril_indices(3, 4, 1), p.triu_indices(4, 3, -1), p.signal.overlap_add(p.signal.frame(x, 3, 2), 1),
+        p.diagonal_scatter(x[0].diag(), x[1, 1:], 1), self.bilinear(x, x), p.sort(p.randperm(4)), p.poisson(x * 0),
+        F.gumbel_softmax(x, hard=True).sum(1), (x * 1).exponential_() >= 0, self.spectral(x[0].diag()),
+        F.gather_tree(p.stack([i, i + 3]).unsqueeze(1), p.stack([i, i]).unsqueeze(1)),
+        F.max_unpool2d(*F.max_pool2d(x.reshape([-1, 1, 1, 5]).tile([1, 1, 2, 1]).cumsum(2), 2, return_mask=True), 2),
+    ]  # fmt: skip
+
+
+model(
+    statistics,
+    floats(3, 5),
+    np.array([2, 0, 1]),
+    bilinear=lambda: nn.Bilinear(5, 5, 2),
+    spectral=lambda: nn.SpectralNorm([5, 5], 1, 2),
+)
+
+
+def since_paddle_3(self, x):
+    p, la, m, volume = paddle, paddle.linalg, x[0, 0, :4], x[:, :, :4].unsqueeze(1)
+    return [
+        F.lp_pool2d(x.abs(), 3, 2, ceil_mode=True), F.lp_pool1d(x[0], 2, 3, 1, 1), F.swiglu(x), F.swiglu(x, x + 1),
+        *F.fractional_max_pool2d(x, 3, random_u=0.3, return_mask=True), F.fractional_max_pool3d(volume, 1, 2, 0.6),
+        F.max_unpool3d(*F.max_pool3d(volume, 2, return_mask=True), 2), *p.median(x, 2, mode="min"),
+        p.nanmedian(x, [1, 3]), p.range(0, 1, 0.25), p.divide(x, x.abs() / 2.5, rounding_mode="trunc"),
+        p.gammaincc(m.abs(), m * m), p.gammaln(m), p.reduce_as(x, m[0]), p.baddbmm(m[None], m[None], m[None], 0.5, 2.0),
+        la.svdvals(m), la.lu_solve(m + 1, *la.lu(m)), la.matrix_rank(m, atol=0.1, rtol=0.4),
+        F.kl_div(x, -x, log_target=True), p.median(x), p.nanmedian(x.sqrt(), 2, True), p.nanmedian(x.sqrt()),
+        F.binary_cross_entropy_with_logits(x, F.sigmoid(-x), reduction="none", pos_weight=m[0].abs()),
+        *p.compat.slogdet(m), p.standard_gamma(m.abs()) >= 0, p.binomial(p.full([2], 3.0), p.ones([2])),
+        (m[0] * p.to_tensor([1 + 2j])).abs(),
+    ]  # fmt: skip
+
+
+if not LEGACY:
+    model(since_paddle_3, floats(2, 2, 5, 4))
+
+
 def save(name, folder):
     function, inputs, layers = MODELS[name]
     layer = type("Model", (nn.Layer,), {"forward": function})()

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from support.modes import backend
@@ -11,8 +13,8 @@ from oarlock.formats.program import Port, StoredBlock, StoredOp, StoredProgram, 
 from oarlock.inference.translation import Translator
 
 AREAS = "activations arithmetic reductions shapes indexing convolutions images recurrent loops detection suppression"
-each_model = pytest.mark.parametrize("name", [*AREAS.split(), "proposals", "decoding", "assorted"])
-each_format = pytest.mark.parametrize("kind", SUFFIXES)
+NAMES = [*AREAS.split(), "proposals", "decoding", "assorted", "losses", "matrices", "statistics"]
+each_model = pytest.mark.parametrize(("kind", "name"), [*itertools.product(SUFFIXES, NAMES), ("pir", "since_paddle_3")])
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +24,6 @@ def interpreter():
         yield
 
 
-@each_format
 @each_model
 def test_frozen_model_agrees_with_paddle(kind, name, tmp_path):
     path = operator_model(kind, name, tmp_path)
@@ -30,7 +31,6 @@ def test_frozen_model_agrees_with_paddle(kind, name, tmp_path):
     assert_agree(inference.create_predictor(inference.Config(path)).run(inputs), expected)
 
 
-@each_format
 @each_model
 def test_program_with_unknown_sizes_agrees_with_paddle(kind, name, tmp_path):
     path, executor = operator_model(kind, name, tmp_path), static.Executor()

@@ -120,6 +120,8 @@ def _attribute(entry: Any, depth: int = 0) -> Any:
             return _real(entry)
         case "0.a_f64":
             return Float64(_real(entry))
+        case "0.a_c64" | "0.a_c128":
+            return _scalar(["complex128", *_field(entry, "D", list)])
         case "0.a_str":
             return _field(entry, "D", str)
         case "0.a_array":

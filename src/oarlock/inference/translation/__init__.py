@@ -5,6 +5,8 @@ from oarlock.inference.translation import (  # noqa: F401
     control,
     creation,
     detection,
+    losses,
+    matrices,
     movement,
     networks,
     recurrent,

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from oarlock import fft, linalg
+from oarlock import fft, linalg, signal
 from oarlock import tensor as T
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
@@ -19,8 +19,8 @@ from oarlock.ir import dtypes
 from oarlock.tensor.norms import vector_norm
 
 _UNARY = """abs acos acosh angle asin asinh atan atanh bitwise_not ceil conj cos cosh digamma erf erfinv exp expm1 floor
-    i0 i0e i1 i1e imag lgamma log log10 log1p log2 logical_not real reciprocal rsqrt sign sin sinh sqrt square tan tanh
-    trunc"""
+    gammaln i0 i0e i1 i1e imag lgamma log log10 log1p log2 logical_not real reciprocal rsqrt sign sin sinh sqrt square
+    tan tanh trunc"""
 _BINARY = {
     "add": "add elementwise_add",
     "subtract": "subtract elementwise_sub",
@@ -34,8 +34,8 @@ _BINARY = {
     "floor_divide": "floor_divide elementwise_floordiv",
     "heaviside": "heaviside elementwise_heaviside",
 }
-_SAME_NAME_BINARY = """bitwise_and bitwise_or bitwise_xor complex copysign equal greater_equal greater_than less_equal
-    less_than logical_and logical_or logical_xor nextafter not_equal"""
+_SAME_NAME_BINARY = """bitwise_and bitwise_or bitwise_xor complex copysign equal gammaincc greater_equal greater_than
+    less_equal less_than logical_and logical_or logical_xor nextafter not_equal"""
 
 
 def lined_up(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -69,6 +69,7 @@ for _name in ("isfinite", "isinf", "isnan"):
 for _name, _stored in (_BINARY | {name: name for name in _SAME_NAME_BINARY.split()}).items():
     rule(_stored, "X Y | axis")(functools.partial(_binary, getattr(T, _name)))
 rule("divide elementwise_div", "X Y | axis")(functools.partial(_binary, _divide))
+rule("trunc_divide", "X Y")(functools.partial(T.divide, rounding_mode="trunc"))
 rule("atan2", "X1 X2")(T.atan2)
 rule("bitwise_left_shift", "X Y | is_arithmetic")(T.bitwise_left_shift)
 rule("bitwise_right_shift", "X Y | is_arithmetic")(T.bitwise_right_shift)
@@ -126,6 +127,18 @@ for _name in ("sum", "mean", "max", "min", "prod", "any", "all", "amax", "amin")
 rule("logsumexp", _REDUCTION)(functools.partial(_reduce, T.logsumexp))
 rule("frobenius_norm", _REDUCTION)(functools.partial(_reduce, _frobenius_norm))
 rule("mean_all")(T.mean)
+rule("reduce_as", "X Target")(T.reduce_as)
+rule("renorm", "X | p axis max_norm")(T.renorm)
+rule("mode", "X | axis keepdim", "Out Indices")(T.mode)
+
+
+def _median(function: Callable[..., Any], x: Tensor, axis: list[int], keepdim: bool, mode: str = "avg") -> Any:
+    found = function(x, axis[0] if len(axis) == 1 else axis or None, keepdim, mode)
+    return [found] if isinstance(found, Tensor) else found
+
+
+for _name in ("median", "nanmedian"):
+    rule(_name, "X | axis keepdim mode", "Out MedianIndex")(functools.partial(_median, getattr(T, _name)))
 
 
 @rule("p_norm", "X | porder axis keepdim asvector")
@@ -197,8 +210,9 @@ rule("bmm", "X Y")(T.bmm)
 rule("dot", "X Y")(T.dot)
 rule("mv", "X Vec")(T.mv)
 rule("addmm", "Input X Y | beta=Beta alpha=Alpha")(T.addmm)
+rule("baddbmm", "Input X Y | beta alpha")(T.baddbmm)
+rule("multi_dot", "X*")(linalg.multi_dot)
 rule("einsum", "Operands* | equation")(lambda operands, equation: T.einsum(equation, *operands))
-rule("inverse", "Input", "Output")(T.inverse)
 rule("searchsorted", "SortedSequence Values | out_int32 right")(T.searchsorted)
 rule("kthvalue", "X | k axis keepdim", "Out Indices")(T.kthvalue)
 rule("cross", "X Y | axis=dim")(T.cross)
@@ -208,6 +222,9 @@ rule("trace", "Input | offset axis1 axis2")(T.trace)
 rule("equal_all", "X Y")(T.equal_all)
 rule("as_complex")(T.as_complex)
 rule("as_real")(T.as_real)
+rule("histogram", "X Weight | bins min max density")(
+    lambda x, weight, **options: T.histogram(x, weight=weight, **options)
+)
 rule("bincount", "X Weights minlength")(lambda x, weights, least: T.bincount(x, weights, number(least, 0)))
 
 
@@ -226,12 +243,14 @@ def _unique(x: Tensor, dtype: Any, axis: Any = (), is_sorted: bool = False) -> A
     return T.unique(x, True, True, True, number(axis or None), dtype_of(dtype))
 
 
+@rule("unique_consecutive", "X | axis dtype", "Out Index Counts")
+def _unique_consecutive(x: Tensor, dtype: Any, axis: Any = ()) -> Any:
+    return T.unique_consecutive(x, True, True, number(axis or None), dtype_of(dtype))
+
+
 rule("polygamma", "X | n")(T.polygamma)
 rule("cummax", "x | axis dtype", "out indices")(T.cummax)
 rule("cummin", "x | axis dtype", "out indices")(T.cummin)
-rule("det determinant", "Input")(linalg.det)
-rule("solve", "X Y")(linalg.solve)
-rule("cholesky", "X | upper")(linalg.cholesky)
 
 
 @rule("logcumsumexp", "X | axis flatten exclusive reverse")
@@ -259,3 +278,7 @@ def _real_spectrum(x: Tensor, axes: list[int], normalization: str, forward: bool
 def _real_signal(x: Tensor, axes: list[int], normalization: str, forward: bool, last_dim_size: int = 0) -> Tensor:
     shape = [*[x.shape[axis] for axis in axes[:-1]], last_dim_size] if last_dim_size else None
     return (fft.hfftn if forward else fft.irfftn)(x, shape, axes, normalization)
+
+
+rule("frame", "X | frame_length hop_length axis")(signal.frame)
+rule("overlap_add", "X | hop_length axis")(signal.overlap_add)

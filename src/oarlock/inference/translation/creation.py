@@ -66,14 +66,28 @@ def _literal(shape: list[int], dtype: Any, **lists: list[Any]) -> Any:
     return as_tensor(np.reshape(values, shape), dtype_of(dtype))
 
 
-@rule("arange range range_v2", "Start End Step | dtype")
+@rule("arange range", "Start End Step | dtype")
 def _arange(start: Tensor, end: Tensor, step: Tensor, dtype: Any = None) -> Tensor:
     return T.arange(number(start), number(end), number(step), dtype_of(dtype, start.dtype))
+
+
+@rule("range_v2", "Start End Step | dtype")
+def _closed_range(start: Tensor, end: Tensor, step: Tensor, dtype: Any = None) -> Tensor:
+    return T.range(number(start), number(end), number(step), dtype_of(dtype, start.dtype))
 
 
 @rule("linspace", "Start Stop Num | dtype")
 def _linspace(start: Tensor, stop: Tensor, count: Tensor, dtype: Any = None) -> Tensor:
     return T.linspace(number(start), number(stop), number(count), dtype_of(dtype, start.dtype))
+
+
+@rule("logspace", "Start Stop Num Base | dtype")
+def _logspace(start: Tensor, stop: Tensor, count: Tensor, base: Tensor, dtype: Any = None) -> Tensor:
+    return T.logspace(number(start), number(stop), number(count), number(base), dtype_of(dtype, start.dtype))
+
+
+rule("tril_indices", "rows cols offset | dtype", "out")(lambda *sizes, dtype: T.tril_indices(*sizes, dtype_of(dtype)))
+rule("triu_indices", "row col offset | dtype", "out")(lambda *sizes, dtype: T.triu_indices(*sizes, dtype_of(dtype)))
 
 
 @rule("eye", "num_rows num_columns | dtype")
@@ -107,7 +121,12 @@ def _randint(shape: Any, low: int, high: int, dtype: Any) -> Tensor:
     return T.randint(low, high, numbers(shape), dtype_of(dtype))
 
 
+rule("randperm", "| n dtype")(lambda n, dtype: T.randperm(n, dtype_of(dtype)))
 rule("bernoulli")(T.bernoulli)
+rule("poisson")(T.poisson)
+rule("standard_gamma")(T.standard_gamma)
+rule("binomial", "count prob", "out")(T.binomial)
+rule("exponential", "X | lam=lambda")(lambda x, lam: T.exponential_(T.zeros_like(x), lam))
 rule("multinomial", "X num_samples | replacement")(
     lambda x, count, **options: T.multinomial(x, number(count), **options)
 )

@@ -164,3 +164,6 @@ def _crop(x: Tensor, shape: Any, offsets: Any) -> Tensor:
 
 
 rule("diag_embed", "Input | offset dim1 dim2")(T.diag_embed)
+rule("fill_diagonal_tensor", "X Y | offset axis1=dim1 axis2=dim2")(T.diagonal_scatter)
+rule("multiplex", "X* Ids")(T.multiplex)
+rule("shard_index", "X | index_num nshards shard_id ignore_value")(T.shard_index)

@@ -15,6 +15,7 @@ from oarlock.inference.translation.table import rule
 from oarlock.nn import functional as F
 from oarlock.nn.functional.arguments import spatial_sizes
 from oarlock.nn.functional.conv import convolve, convolve_transposed
+from oarlock.nn.layer.norm import spectrally_normalized
 
 _LAYOUT = "layout=data_format/data_layout"
 _GEOMETRY = f"strides paddings padding_algorithm dilations groups {_LAYOUT} bias=Bias"
@@ -38,9 +39,11 @@ rule("hardsigmoid hard_sigmoid", "X | slope offset")(F.hardsigmoid)
 rule("hardshrink hard_shrink", "X | threshold")(F.hardshrink)
 rule("softshrink", "X | threshold=lambda")(F.softshrink)
 rule("thresholded_relu", "X | threshold value")(F.thresholded_relu)
+rule("swiglu", "X Y")(F.swiglu)
 rule("maxout", "X | groups axis")(F.maxout)
 rule("softmax", "X | axis")(F.softmax)
 rule("log_softmax", "X | axis")(F.log_softmax)
+rule("gumbel_softmax", "X | temperature hard axis")(F.gumbel_softmax)
 
 
 @rule("hardswish hard_swish", "X | threshold scale offset")
@@ -132,6 +135,27 @@ rule("max_pool2d_with_index max_pool3d_with_index", f"X ksize/kernel_size | {_PO
 )
 
 
+@rule("lp_pool2d", f"X kernel_size | norm_type {_POOLING}")
+def _norm_pool(x: Tensor, window: Any, norm_type: float, ceil_mode: bool = False, **attrs: Any) -> Tensor:
+    if attrs.get("global_pooling") or attrs.get("adaptive"):
+        raise NotImplementedError("global and adaptive pooling by a norm are not supported")
+    strides, padding, layout = _window(x, attrs)
+    return F.lp_pool2d(x, norm_type, numbers(window), strides, padding, ceil_mode, layout)
+
+
+@rule("fractional_max_pool2d fractional_max_pool3d", "X | output_size kernel_size random_u", "Out Mask")
+def _fractional_pool(x: Tensor, output_size: list[int], kernel_size: list[int], random_u: float) -> Any:
+    """Zeros stand for a window and an offset that were not given."""
+    pool = getattr(F, f"fractional_max_pool{x.ndim - 2}d")
+    return pool(x, output_size, kernel_size if any(kernel_size) else None, random_u or None, return_mask=True)
+
+
+@rule("unpool unpool3d", f"X Indices output_size | ksize strides paddings=padding {_LAYOUT}")
+def _unpool(x: Tensor, indices: Tensor, size: Any, ksize: list[int], **attrs: Any) -> Tensor:
+    unpool = getattr(F, f"max_unpool{x.ndim - 2}d")
+    return unpool(x, indices, ksize, *_window(x, attrs), numbers(size) or None)
+
+
 @rule(
     "batch_norm sync_batch_norm",
     f"X Mean Variance Scale Bias | momentum epsilon {_LAYOUT} use_global_stats trainable_statistics training",
@@ -170,6 +194,11 @@ def _group_norm(x: Tensor, weight: Any, bias: Any, groups: int, epsilon: float =
 @rule("instance_norm", "X Scale Bias | epsilon", "Y")
 def _instance_norm(x: Tensor, weight: Any, bias: Any, epsilon: float = 1e-5) -> Tensor:
     return F.instance_norm(x, weight=weight, bias=bias, eps=epsilon, data_format=data_format("NCHW", x))
+
+
+@rule("spectral_norm", "Weight U V | dim power_iters eps")
+def _spectral_norm(weight: Tensor, u: Tensor, v: Tensor, dim: int, power_iters: int, eps: float) -> Tensor:
+    return spectrally_normalized(weight, u, v, dim, power_iters, eps)[0]
 
 
 @rule("norm", "X | axis epsilon")
@@ -245,14 +274,5 @@ rule("unfold", "X | kernel_sizes strides paddings dilations", "Y")(F.unfold)
 rule("fold", "X | output_sizes kernel_sizes strides paddings dilations", "Y")(F.fold)
 rule("temporal_shift", "X | seg_num shift_ratio data_format")(F.temporal_shift)
 rule("rrelu", "X | lower upper training")(F.rrelu)
-rule("label_smooth", "X PriorDist | epsilon")(F.label_smooth)
-
-
-@rule(
-    "cross_entropy_with_softmax softmax_with_cross_entropy",
-    "Logits Label | soft_label use_softmax ignore_index axis",
-    "Softmax Loss",
-)
-def _cross_entropy(x: Tensor, label: Tensor, use_softmax: bool = True, axis: int = -1, **options: Any) -> Any:
-    loss = F.cross_entropy(x, label, reduction="none", axis=axis, use_softmax=use_softmax, **options)
-    return F.softmax(x, axis) if use_softmax else x, loss if loss.ndim == x.ndim else T.unsqueeze(loss, axis)
+rule("bilinear bilinear_tensor_product", "X Y Weight Bias")(F.bilinear)
+rule("gather_tree", "Ids Parents")(F.gather_tree)
