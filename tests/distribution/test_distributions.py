@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 import oarlock as paddle
 from oarlock import distribution as D
@@ -168,3 +168,58 @@ def test_rejections():
         D.kl_divergence(D.Normal(0, 1), D.Uniform(0, 1))
     with pytest.raises(ValueError, match=r"in \[0, 1\]"):
         D.Bernoulli(1.5)
+
+
+@pytest.mark.parametrize("p", [0.02, 0.3, 0.44, 0.5, 0.5001, 0.9])
+def test_continuous_bernoulli_agrees_with_quadrature(p):
+    def density(x, p=p):
+        return p**x * (1 - p) ** (1 - x) / integrate.quad(lambda x: p**x * (1 - p) ** (1 - x), 0, 1)[0]
+
+    def expect(function, end=1):
+        return integrate.quad(lambda x: function(x) * density(x), 0, end)[0]
+
+    probs = paddle.to_tensor(p, "float64", stop_gradient=False)
+    ours, mean, share = D.ContinuousBernoulli(probs), expect(lambda x: x), expect(lambda x: 1, 0.4)
+    variance = expect(lambda x: (x - mean) ** 2)
+    close(ours.prob(double(0.4)), density(0.4))
+    close(ours.mean, mean)
+    close(ours.variance, variance)
+    close(ours.cdf(double([-1, 0.4, 2])), [0, share, 1])
+    close(ours.icdf(double(share)), 0.4)
+    close(ours.entropy(), expect(lambda x: -np.log(density(x))))
+    close(
+        ours.kl_divergence(D.ContinuousBernoulli(double(0.7))), expect(lambda x: np.log(density(x) / density(x, 0.7)))
+    )
+    close(paddle.grad(ours.mean, probs)[0], variance / (p * (1 - p)))
+    paddle.seed(0)
+    drawn = D.ContinuousBernoulli(p).sample([DRAWS])
+    assert drawn.shape == [DRAWS, 1]
+    close(drawn.mean(), mean, 0.01)
+
+
+class Bell(D.ExponentialFamily):
+    _mean_carrier_measure = -np.log(2 * np.pi) / 2
+
+    def __init__(self, loc, scale):
+        self.loc, self.scale = loc, scale
+        super().__init__(loc.shape)
+
+    @property
+    def _natural_parameters(self):
+        precision = self.scale**-2
+        return self.loc * precision, precision / -2
+
+    def _log_normalizer(self, a, b):
+        return -(a**2) / (4 * b) - paddle.log(-2 * b) / 2
+
+
+def test_an_exponential_family_derives_its_entropy_and_divergence():
+    scale = paddle.to_tensor([2.0, 0.5], "float64", stop_gradient=False)
+    p, q = Bell(double([1, 0]), scale), Bell(double([0, 0]), double([1, 1]))
+    close(p.entropy(), stats.norm(0, [2, 0.5]).entropy())
+    close(paddle.grad(p.entropy().sum(), scale)[0], [0.5, 2])
+    assert q.entropy().stop_gradient
+    with paddle.no_grad():
+        close(D.kl_divergence(p, q), [2 - np.log(2), np.log(2) - 0.375])
+    with pytest.raises(NotImplementedError, match="register_kl"):
+        D.kl_divergence(p, D.Beta(1.0, 2.0))

@@ -11,6 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.distribution.base import Distribution, kl_divergence, parameters, register_kl, times_log
+from oarlock.distribution.exponential_family import ExponentialFamily
 from oarlock.tensor import random
 from oarlock.tensor.arithmetic import clip
 from oarlock.tensor.elementary import atan, checked, select, tan
@@ -295,7 +296,7 @@ register_kl(Uniform, Uniform)(
 )
 
 
-class Gamma(Distribution):
+class Gamma(ExponentialFamily):
     """With a density proportional to `x ** (concentration - 1) * exp(-rate * x)`."""
 
     def __init__(self, concentration: Any, rate: Any) -> None:
@@ -353,7 +354,7 @@ class Exponential(Gamma):
         return -P.log1p(-value) / self.rate
 
 
-class Beta(Distribution):
+class Beta(ExponentialFamily):
     """On (0, 1), with a density proportional to `x ** (alpha - 1) * (1 - x) ** (beta - 1)`."""
 
     def __init__(self, alpha: Any, beta: Any) -> None:

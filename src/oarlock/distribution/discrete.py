@@ -12,6 +12,7 @@ from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.shapes import as_shape, as_size
 from oarlock.core.tensor import Tensor
 from oarlock.distribution.base import Distribution, parameters, register_kl, times_log
+from oarlock.distribution.exponential_family import ExponentialFamily
 from oarlock.ir import dtypes
 from oarlock.tensor import folds, random
 from oarlock.tensor.arithmetic import clip
@@ -44,7 +45,7 @@ def _counts_up_to(limit: Tensor, rank: int) -> Tensor:
     return P.reshape(astype(counts, limit.dtype), shape=counts._type.shape + (1,) * rank)
 
 
-class Bernoulli(Distribution):
+class Bernoulli(ExponentialFamily):
     """1 with probability `probs`, and otherwise 0. So that logarithms are finite, it is kept just inside (0, 1)."""
 
     def __init__(self, probs: Any, name: str | None = None) -> None:

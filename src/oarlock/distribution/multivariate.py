@@ -8,6 +8,7 @@ from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
 from oarlock.distribution.base import Distribution, parameters, register_kl, times_log
 from oarlock.distribution.continuous import LOG_SQRT_TWO_PI, positive_gamma
+from oarlock.distribution.exponential_family import ExponentialFamily
 from oarlock.tensor import folds
 from oarlock.tensor.factorizations import cholesky
 from oarlock.tensor.lines import with_axis
@@ -18,7 +19,7 @@ from oarlock.tensor.special import digamma, lgamma
 __all__ = ["Dirichlet", "MultivariateNormal"]
 
 
-class Dirichlet(Distribution):
+class Dirichlet(ExponentialFamily):
     """Positive vectors that sum to one, with a density proportional to `prod(x ** (concentration - 1))`."""
 
     def __init__(self, concentration: Any) -> None:
