@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-__all__ = ["cuda", "cudnn", "full_version", "major", "minor", "nccl", "patch", "rc", "show", "xpu"]
+__all__ = ["commit", "cuda", "cudnn", "full_version", "major", "minor", "nccl", "patch", "rc", "show", "xpu"]
 
 full_version = "3.3.1"
 major, minor, patch = full_version.split(".")
 rc = "0"
+commit = "7688495538f4d6c1893f084dd238a402e8f68ab6"
+"""The commit of Paddle's repository from which that version was released."""
 
 
 def cuda() -> str:

@@ -89,3 +89,25 @@ print(paddle.base.executor.Executor().run(fetch_list=grad(x * x, x))[0], paddle.
 def test_private_modules_under_the_alias(tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     assert output_of("script.py", folder=tmp_path) == "1.0 .json True\n6.0 True\n"
+
+
+SUBMODULES = """
+import paddle
+print(paddle.tensor.stat.var is paddle.var, paddle.distribution.kl.kl_divergence is paddle.distribution.kl_divergence)
+
+from paddle.distribution.normal import Normal
+from paddle.sparse.unary import sin
+from paddle.tensor.linalg import svd
+from paddle.tensor.ops import exp
+
+print(Normal is paddle.distribution.Normal, sin is paddle.sparse.sin, svd is paddle.linalg.svd, exp is paddle.exp)
+"""
+
+
+def test_paddles_submodules_under_the_alias(tmp_path):
+    (tmp_path / "script.py").write_text(SUBMODULES)
+    assert output_of("script.py", folder=tmp_path).split() == ["True"] * 6
+
+
+def test_the_version_names_paddles_commit():
+    assert paddle.version.commit.startswith("7688495")

@@ -15,6 +15,15 @@ from types import CodeType, ModuleType
 
 _PRIVATE = "oarlock.compat.names"
 
+
+def _parts(package: str, names: str) -> dict[str, str]:
+    """Modules of one of Paddle's packages, whose public names our package of the same name exports.
+
+    Importing one binds its name in the package, so none may be the name of a function there.
+    """
+    return {f"paddle.{package}.{name}": f"oarlock.{package}" for name in names.split()}
+
+
 MOVED = {
     "paddle.paddle": "oarlock",
     "paddle.framework.core": f"{_PRIVATE}.base.core",
@@ -29,8 +38,21 @@ MOVED = {
     "paddle.jit.translated_layer": f"{_PRIVATE}._translated_layer",
     "paddle.jit.pir_translated_layer": f"{_PRIVATE}._translated_layer",
     "paddle.io.dataloader": "oarlock.io",
+    "paddle.io.dataloader.batch_sampler": "oarlock.io",
     "paddle.io.reader": "oarlock.io.loader",
     **{f"paddle.optimizer.{name}": "oarlock.optimizer.algorithms" for name in ("adam", "adamw", "momentum", "sgd")},
+    **_parts("optimizer", "adadelta adagrad adamax asgd lamb nadam radam rmsprop rprop"),
+    **_parts("autograd", "autograd backward_mode"),
+    **_parts("nn", "decode layer.distance"),
+    **_parts("nn.functional", "distance extension input"),
+    **_parts("static", "input"),
+    **_parts("vision.datasets", "cifar folder mnist"),
+    **_parts("vision.models", "densenet inceptionv3 mobilenetv1 mobilenetv2 mobilenetv3 shufflenetv2 squeezenet"),
+    **_parts("tensor", "ops stat to_string"),
+    **_parts("sparse", "binary creation multiary unary"),
+    **_parts("distribution", "bernoulli beta binomial categorical cauchy chi2 dirichlet distribution exponential"),
+    **_parts("distribution", "gamma geometric gumbel independent kl laplace lognormal multinomial multivariate_normal"),
+    **_parts("distribution", "normal poisson student_t transformed_distribution uniform"),
 }
 """Paddle's modules whose contents we keep elsewhere."""
 

@@ -51,13 +51,20 @@ class _CallableModule(types.ModuleType):
 sys.modules[__name__].__class__ = _CallableModule
 
 
+_ELSEWHERE = dict.fromkeys(
+    "det eigh lu_solve matrix_exp matrix_norm matrix_rank svd svdvals triangular_solve vector_norm".split(),  # noqa: SIM905
+    "oarlock.linalg",
+) | {"create_parameter": "oarlock"}
+"""Functions that Paddle also has in this package, and the modules that export ours."""
+
+
 def _offer_every_function(module: types.ModuleType) -> None:
     """Paddle divides the functions among its modules in another way: its `tensor.math` has `sum`, for one."""
-    otherwise = module_getattr(module.__name__)
+    otherwise = module_getattr(module.__name__, _ELSEWHERE)
     vars(module)["__getattr__"] = lambda name: FUNCTIONS[name] if name in FUNCTIONS else otherwise(name)
 
 
 for _module in (attribute, creation, linalg, logic, manipulation, math, random, search):
     _offer_every_function(_module)
 
-__getattr__ = module_getattr(__name__)
+__getattr__ = module_getattr(__name__, _ELSEWHERE)
