@@ -109,7 +109,7 @@ def test_resize_and_set():
 def test_copy_and_assign():
     x = paddle.zeros([2, 2])
     row = x[0]
-    x.copy_(paddle.to_tensor([1, 2]))
+    x.copy_(paddle.to_tensor([[1, 2]] * len(x)))
     assert row.tolist() == [1, 2]
     paddle.assign(np.int64([7]), x)
     assert (x.tolist(), x.dtype) == ([7], paddle.int64)

@@ -77,3 +77,11 @@ def test_out_receives_the_result(x):
 
 def test_requires_grad():
     assert not paddle.ones([2], requires_grad=True).stop_gradient
+
+
+def test_pytorchs_keywords_make_median_take_the_lower_middle(x):
+    assert (paddle.median(x).item(), paddle.median(input=x).item()) == (2.5, 2)
+    assert paddle.median(input=x, mode="avg").item() == 2.5
+    assert [part.tolist() for part in paddle.median(input=x, axis=0)] == [[0, 1, 2], [0, 0, 0]]
+    with pytest.raises(ValueError, match="only one"):
+        paddle.median(x, axis=0, dim=1)

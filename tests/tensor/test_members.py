@@ -202,3 +202,23 @@ def test_gpus_are_refused(use_gpu):
 def test_the_cpu_is_the_device():
     assert paddle.set_device("cpu") == matrix().place == paddle.CPUPlace()
     assert paddle.get_device() == "cpu" and not paddle.is_compiled_with_cuda()
+
+
+def test_copy_takes_the_shape_of_its_source():
+    x = matrix()
+    x.copy_(paddle.to_tensor([1.0, 2.0, 3.0]))
+    assert x.tolist() == [1, 2, 3]
+
+
+def test_get_tensor_reads_and_replaces_the_data():
+    x = matrix(stop_gradient=False)
+    handle = x.value().get_tensor()
+    assert (handle.shape(), np.array(handle)[0].tolist()) == ([2, 3], [1, 5, 2])
+    for array in (np.ones((2, 3), "float32"), np.arange(2.0)):
+        handle.set(array, paddle.CPUPlace())
+        np.testing.assert_array_equal(x.numpy(), array, strict=True)
+        assert x.is_leaf and not x.stop_gradient
+
+
+def test_trapezoids_are_methods():
+    assert (matrix().trapezoid().tolist(), matrix()[0].cumulative_trapezoid().tolist()) == ([6.5, 5.5], [3, 6.5])

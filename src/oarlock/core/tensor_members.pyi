@@ -206,7 +206,7 @@ class TensorMembers:
     def contiguous(self, *args: Any, **kwargs: Any) -> Tensor:
         'The tensor itself, as every operation accepts any layout.'
     def copy_(self, other: Any = ..., blocking: Any = ..., non_blocking: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
-        'Replace the data by that of `other`, cast and broadcast to fit.'
+        'Replace the data by that of `other`, cast to this dtype. The tensor takes the shape of `other`.'
     def copysign(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The magnitude of `x` with the sign of `y`.'
     def copysign_(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -245,6 +245,8 @@ class TensorMembers:
         'The running sum, after a cast to `dtype`. By default integers add up as int64.'
     def cumsum_(self, axis: Any = ..., dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`cumsum`, with the result stored in `x`.'
+    def cumulative_trapezoid(self, x: Any = ..., dx: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        'The running `trapezoid`.'
     data: Any
     def deg2rad(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Degrees as radians.'
@@ -405,6 +407,8 @@ class TensorMembers:
         'The number of the GPU that holds the data, or -1.'
     def get_strides(self, *args: Any, **kwargs: Any) -> Any:
         '`strides`.'
+    def get_tensor(self, *args: Any, **kwargs: Any) -> Any:
+        'A handle through which NumPy arrays are read from the tensor and stored in it.'
     grad: Any
     grad_fn: Any
     def gradient(self, *args: Any, **kwargs: Any) -> Any:
@@ -640,7 +644,7 @@ class TensorMembers:
         'The larger element of each pair, or NaN if either is.'
     def mean(self, axis: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, dtype: Any = ..., **kwargs: Any) -> Tensor:
         'The mean, after a cast to `dtype`. That of integers is rounded towards zero; that of bools is `any`.'
-    def median(self, axis: Any = ..., keepdim: Any = ..., mode: Any = ..., name: Any = ..., *args: Any, dim: Any = ..., **kwargs: Any) -> Any:
+    def median(self, axis: Any = ..., keepdim: Any = ..., mode: Any = ..., name: Any = ..., *args: Any, input: Any = ..., dim: Any = ..., **kwargs: Any) -> Any:
         'The median. Mode "min" takes the lower of two middle elements and, along an axis, also gives its position.'
     def min(self, axis: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The smallest element, or NaN if there is one. Ties share the gradient.'
@@ -985,6 +989,8 @@ class TensorMembers:
         'A view whose axes are those that `perm` lists. Given two integers instead, it exchanges those axes.'
     def transpose_(self, perm: Any = ..., name: Any = ..., *args: Any, dim0: Any = ..., dim1: Any = ..., **kwargs: Any) -> Tensor:
         '`transpose`, with the result stored in `x`.'
+    def trapezoid(self, x: Any = ..., dx: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
+        'The integral, by the trapezoidal rule, of samples at the points `x` or `dx` apart.'
     def tril(self, diagonal: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The matrices in the last two axes, with zeros above a diagonal.'
     def tril_(self, diagonal: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -1021,6 +1027,8 @@ class TensorMembers:
         '`unsqueeze`, with the result stored in `x`.'
     def unstack(self, axis: Any = ..., num: Any = ..., *args: Any, **kwargs: Any) -> list[Tensor]:
         'A copy of each slice along an axis, without that axis. `num` is how many there must be.'
+    def value(self, *args: Any, **kwargs: Any) -> Tensor:
+        'The tensor itself, which older scripts ask for before `get_tensor`.'
     def vander(self, n: Any = ..., increasing: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The Vandermonde matrix, whose `n` columns are the powers of a vector.'
     def var(self, axis: Any = ..., unbiased: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, correction: Any = ..., **kwargs: Any) -> Tensor:

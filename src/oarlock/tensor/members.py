@@ -23,6 +23,7 @@ from oarlock.device.placement import device_name, moved
 from oarlock.device.places import Place, as_place
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 from oarlock.tensor import creation, interchange, printing, shaping
+from oarlock.tensor.dense import DenseTensor
 from oarlock.tensor.keywords import spread
 
 _name_numbers = itertools.count()
@@ -289,6 +290,14 @@ class Members:
         """`grad` as an array."""
         return None if self.grad is None else self.grad.numpy()
 
+    def value(self: Any) -> Tensor:
+        """The tensor itself, which older scripts ask for before `get_tensor`."""
+        return self
+
+    def get_tensor(self: Any) -> DenseTensor:
+        """A handle through which NumPy arrays are read from the tensor and stored in it."""
+        return DenseTensor(self)
+
     def set_value(self: Any, value: Any) -> None:
         """Replace the data by an array or tensor of the same shape and dtype, unseen by the tape."""
         if not isinstance(value, Tensor | np.ndarray):
@@ -301,8 +310,8 @@ class Members:
         mutation.load(self, new)
 
     def copy_(self: Any, other: Any, blocking: bool = True, non_blocking: bool = False) -> Tensor:
-        """Replace the data by that of `other`, cast and broadcast to fit."""
-        return creation.assign(P.broadcast_to(as_tensor(other, self.dtype), self.shape), self)
+        """Replace the data by that of `other`, cast to this dtype. The tensor takes the shape of `other`."""
+        return creation.assign(as_tensor(other, self.dtype), self)
 
     def fill_(self: Any, value: Any) -> Tensor:
         """Set every element to `value`."""

@@ -29,7 +29,7 @@ _WRITING = """
 """Their in-place forms keep the tensor's shape."""
 REBINDING = ("cast", "flatten", "reshape", "squeeze", "t", "transpose", "unsqueeze")
 """Their in-place forms give the tensor the result's shape and dtype."""
-_RECEIVERS = {"x", "input", "inputs", "arr", "condition", "abs", "sorted_sequence", "index"}
+_RECEIVERS = {"x", "y", "input", "inputs", "arr", "condition", "abs", "sorted_sequence", "index"}
 """A function whose first parameter has one of these names is also a method."""
 _FROM_OTHER_PACKAGES = {"softmax": "nn.functional", "stft": "signal", "istft": "signal"}
 """Methods whose packages are imported at their first call."""

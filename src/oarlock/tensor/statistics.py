@@ -74,21 +74,25 @@ def _median(x: Tensor, axis: Any, keepdim: bool, mode: str, skips_nan: bool) -> 
 
 
 def median(
-    x: Tensor,
+    x: Tensor | None = None,
     axis: Any = None,
     keepdim: bool = False,
     mode: str | None = None,
     name: str | None = None,
     *,
+    input: Tensor | None = None,
     dim: int | None = None,
 ) -> Any:
     """The median. Mode "min" takes the lower of two middle elements and, along an axis, also gives its position.
 
-    The default mode is "avg", or as in PyTorch "min" if the axis is given as `dim`.
+    The default mode is "avg", or as in PyTorch "min" if the call uses the keyword `input` or `dim`.
     """
-    if dim is None:
-        return _median(x, axis, keepdim, mode or "avg", skips_nan=False)
-    return _median(x, dim, keepdim, mode or "min", skips_nan=False)
+    if (x is not None and input is not None) or (axis is not None and dim is not None):
+        raise ValueError("median: input is another name for x, and dim for axis; give only one")
+    if (data := x if input is None else input) is None:
+        raise TypeError("median needs a tensor")
+    default = "avg" if input is None and dim is None else "min"
+    return _median(data, axis if dim is None else dim, keepdim, mode or default, skips_nan=False)
 
 
 def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg", name: str | None = None) -> Any:

@@ -1,0 +1,36 @@
+"""The handle on a tensor's data that `Tensor.get_tensor` gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.tensor import Array, Tensor
+
+
+class DenseTensor:
+    """Reads and replaces the data of a tensor, unseen by the tape."""
+
+    def __init__(self, owner: Tensor) -> None:
+        self._owner = owner
+
+    def set(self, array: Any, place: Any = None) -> None:
+        """Replace the data by a copy of `array`, of any shape and dtype."""
+        owner, new = self._owner, Tensor(np.array(array), place=place or self._owner.place)
+        if new.place != owner.place:
+            raise NotImplementedError(f"set cannot move a tensor from {owner.place} to {new.place}; use Tensor.to")
+        if new._type == owner._type:
+            owner.set_value(new)
+        else:
+            owner.data = new
+
+    def shape(self) -> list[int]:
+        """The size of each axis."""
+        return self._owner.shape
+
+    def _is_initialized(self) -> bool:
+        return self._owner._is_initialized()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._owner, dtype, copy=copy)
