@@ -44,15 +44,15 @@ class Dirichlet(ExponentialFamily):
         parts = positive_gamma(self._spread(self.concentration, shape))
         return parts / folds.sum(parts, -1, keepdim=True)
 
-    def _log_normalizer(self) -> Tensor:
+    def _log_beta(self) -> Tensor:
         return folds.sum(lgamma(self.concentration), -1) - lgamma(folds.sum(self.concentration, -1))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return folds.sum(times_log(self.concentration - 1, self._cast(value)), -1) - self._log_normalizer()
+        return folds.sum(times_log(self.concentration - 1, self._cast(value)), -1) - self._log_beta()
 
     def _cross_entropy(self, other: Dirichlet) -> Tensor:
         expected_logs = digamma(self.concentration) - digamma(self._total)
-        return other._log_normalizer() - folds.sum((other.concentration - 1) * expected_logs, -1)
+        return other._log_beta() - folds.sum((other.concentration - 1) * expected_logs, -1)
 
     def entropy(self) -> Tensor:
         return self._cross_entropy(self)
