@@ -20,6 +20,8 @@ a, b = sizes.symbol("a"), sizes.symbol("b")
         (sizes.minimum(a, a + b), a),
         (sizes.maximum(a * b, 0), a * b),
         (sizes.broadcast(1, a), a),
+        (sizes.broadcast(sizes.broadcast(b, a), sizes.broadcast(a, b)), sizes.broadcast(a, b)),
+        (sizes.broadcast(sizes.broadcast(a, b), a), sizes.broadcast(a, b)),
     ],
     ids=str,
 )

@@ -31,3 +31,16 @@ def test_squeeze_checks_an_unknown_size(run):
     assert run([squeezed], x=np.float32([[1, 2]]))[0].tolist() == [1, 2]
     with pytest.raises(ValueError, match=r"squeeze: axis 0.*must have size 1"):
         run([squeezed], x=np.ones((3, 2), "float32"))
+
+
+@pytest.mark.parametrize("rows", [(3, 3, 3), (1, 3, 1), (3, 1, 1)])
+def test_a_long_chain_broadcasts_independent_sizes(run, rows):
+    def chain(x, y, z):
+        result = x
+        for _ in range(30):
+            result = (result + y) * (z + result) + x
+        return result
+
+    feed = {name: np.full((count, 4), 0.01 * count, "float32") for name, count in zip("xyz", rows)}
+    (found,) = run([chain(*[static.data(name, [None, 4]) for name in feed])], **feed)
+    np.testing.assert_allclose(found, chain(*feed.values()), rtol=1e-5)

@@ -6,6 +6,7 @@ True means "equal whatever the symbols are" and False means only "not known to b
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -191,7 +192,16 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b if a == 1 else a
     if isinstance(b, int):
         return a if b == 1 else b
-    return a if a == b else _opaque("broadcast", a, b)
+    # Order, grouping and repeats make no difference. Plain nesting would double with each use of a result.
+    parts = sorted(_broadcast_parts(a) | _broadcast_parts(b), key=str)
+    return functools.reduce(functools.partial(_opaque, "broadcast"), parts)
+
+
+def _broadcast_parts(size: Any) -> set[Size]:
+    atom = next(iter(size.terms))[0]
+    if atom.function == "broadcast" and atom.text == size.text:
+        return set().union(*map(_broadcast_parts, atom.arguments))
+    return {size}
 
 
 def ceildiv(a: Dim, b: Dim) -> Dim:
