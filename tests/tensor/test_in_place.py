@@ -113,3 +113,37 @@ def test_copy_and_assign():
     assert row.tolist() == [1, 2]
     paddle.assign(np.int64([7]), x)
     assert (x.tolist(), x.dtype) == ([7], paddle.int64)
+
+
+REARRANGEMENTS = {
+    "reshape_": (lambda x: x.reshape_([9]), lambda array: array.reshape(9)),
+    "t_": (lambda x: x.t_(), lambda array: array.T),
+    "twice": (lambda x: x.t_().unsqueeze_(0), lambda array: array.T[None]),
+}
+
+
+@pytest.mark.parametrize("convert", [lambda function: function, paddle.jit.to_static], ids=["eager", "to_static"])
+@pytest.mark.parametrize("how", REARRANGEMENTS)
+def test_views_keep_their_elements_when_the_parent_is_rearranged(how, convert):
+    def program(x, rearrange):
+        x = x + 0
+        row, column = x[0], x[:, 1]
+        whole = rearrange(x)
+        whole[...] = whole * 2
+        row[1] = -1
+        return whole, row, column
+
+    function, (in_place, in_numpy) = convert(program), REARRANGEMENTS[how]
+    for start in range(2):
+        array = np.arange(start, start + 9, dtype="float32").reshape(3, 3)
+        for found, expected in zip(function(paddle.to_tensor(array), in_place), program(array, in_numpy), strict=True):
+            assert found.tolist() == expected.tolist()
+
+
+def test_views_keep_the_old_contents_when_the_parent_gets_other_elements():
+    x = paddle.zeros([2, 2])
+    row, plain = x[0], x.detach()
+    x[...] = 3
+    x.copy_(paddle.ones([5]))
+    row[0] = 7
+    assert (x.tolist(), row.tolist(), plain.tolist()) == ([1] * 5, [7, 3], [[7, 3], [3, 3]])

@@ -15,7 +15,7 @@ from oarlock.core.settings import settings
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.core.views import Step, replace_data, root_of, without_gradient
+from oarlock.core.views import Arrangement, Step, arrangement_of, replace_data, root_of, without_gradient
 
 
 def write(target: Tensor, value: Tensor) -> Tensor:
@@ -49,13 +49,30 @@ def rebind(target: Tensor, value: Tensor) -> Tensor:
     keeps_gradient = not local.state.grad_enabled and target._edge is not None
     if not keeps_gradient:
         _check_not_leaf(target)
-    stamp = target._stamp
+    stamp, is_own_view = target._stamp, view is not None and view.parent is target
+    if target._arrangement is not None and (is_own_view or target._type != value._type):
+        _rearrange(target, view.steps if view and is_own_view else None)
     target._hold(current, target._edge if keeps_gradient else value._edge)
-    if view is not None and view.parent is target:  # the same elements, which its own views need not read again
+    if is_own_view:  # the same elements, which its own views need not read again
         target._stamp, target._view = stamp, None
     else:
         target._view = view
     return target
+
+
+def _rearrange(cell: Tensor, steps: Sequence[Step] | None) -> None:
+    """Tell a cell's views where their elements go: through these steps, or out of the cell."""
+    cell._will_change()
+    old, shape = arrangement_of(cell), cell._type.shape
+    old.way_back, old.former = (), None
+    if steps is not None and all(definition is P.reshape for definition, _ in steps):
+        old.way_back = ((P.reshape, {"shape": shape}),)
+    elif steps is not None and [definition for definition, _ in steps] == [P.transpose]:
+        old.way_back = ((P.transpose, {"perm": P.inverse_permutation(steps[0][1]["perm"])}),)
+    else:
+        old.former = cell._alias()
+        old.former._stamp = cell._stamp
+    cell._arrangement = old.successor = Arrangement()
 
 
 def modify(target: Tensor, steps: Sequence[Step], change: Callable[[Tensor], Tensor]) -> None:
@@ -74,7 +91,7 @@ def modify(target: Tensor, steps: Sequence[Step], change: Callable[[Tensor], Ten
 
 
 def _modify(cell: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Tensor]) -> None:
-    view = cell._view
+    view = cell._view and cell._view.up_to_date()
     if view is not None and not view.owns_gradient:
         if local.state.recording is None and type(cell._value) is np.ndarray:
             # Let go of the data, so that the parent can be written in place.
@@ -93,11 +110,12 @@ def _modify(cell: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Te
         cell._parked_edge = None
     else:
         replace_data(cell, whole)
-    if cell._view is not None and (parent := cell._view.parent) is not None:
+    view = cell._view and cell._view.up_to_date()
+    if view is not None and (parent := view.parent) is not None:
         data = without_gradient(whole)
         with grad_mode(False):
-            _modify(parent, cell._view.steps, lambda part: data)
-        cell._view = cell._view._replace(seen=parent._stamp)
+            _modify(parent, view.steps, lambda part: data)
+        cell._view = view._replace(seen=parent._stamp)
 
 
 def _changed(whole: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Tensor]) -> Tensor:

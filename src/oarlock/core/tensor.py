@@ -19,7 +19,7 @@ from oarlock.ir import DType, TensorType, Value, dtypes
 
 if TYPE_CHECKING:
     from oarlock.core.tensor_members import TensorMembers
-    from oarlock.core.views import View
+    from oarlock.core.views import Arrangement, View
 else:
     TensorMembers = object
 
@@ -57,6 +57,8 @@ class Tensor(TensorMembers):
     _wants_grad = False
     """`stop_gradient` is False although the dtype has no gradients."""
     _view: View | None = None
+    _arrangement: Arrangement | None = None
+    """None until it has a view."""
     _stamp = 0
     """Changes on every write, so that views notice."""
     _version: list[int] | None = None

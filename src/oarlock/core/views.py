@@ -16,6 +16,22 @@ from oarlock.ir import Value
 Step: TypeAlias = tuple[Primitive, dict[str, Any]]
 
 
+class Arrangement:
+    """A cell's elements as its views address them, until `reshape_` or its like gives the cell another."""
+
+    successor: Arrangement | None = None
+    way_back: tuple[Step, ...] = ()
+    """From the successor to this one."""
+    former: Tensor | None = None
+    """The old contents, if the successor has other elements."""
+
+
+def arrangement_of(cell: Tensor) -> Arrangement:
+    if cell._arrangement is None:
+        cell._arrangement = Arrangement()
+    return cell._arrangement
+
+
 class View(NamedTuple):
     link: Any
     steps: tuple[Step, ...]
@@ -23,13 +39,25 @@ class View(NamedTuple):
     """The parent's stamp when the view's value was computed."""
     owns_gradient: bool
     """It shares only data, as `detach` does. Then its link is weak, so as not to keep the parent's tape alive."""
+    arrangement: Arrangement
+    """The parent's, to which the steps apply."""
 
     @property
     def parent(self) -> Tensor | None:
         return self.link() if self.owns_gradient else self.link  # type: ignore[no-any-return]
 
     def with_own_gradient(self) -> View:
-        return self if self.owns_gradient else View(weakref.ref(self.link), self.steps, self.seen, True)
+        return self if self.owns_gradient else self._replace(link=weakref.ref(self.link), owns_gradient=True)
+
+    def up_to_date(self) -> View:
+        """The same elements, found through the parent's present arrangement."""
+        view, parent = self, self.parent
+        while parent is not None and (old := view.arrangement) is not parent._arrangement and old.successor:
+            if (former := old.former) is not None:
+                link = (lambda cell=former: cell) if view.owns_gradient else former
+                return view._replace(link=link, arrangement=arrangement_of(former))
+            view = view._replace(steps=old.way_back + view.steps, arrangement=old.successor)
+        return view
 
     def refresh(self, tensor: Tensor) -> None:
         parent = self.parent
@@ -39,6 +67,11 @@ class View(NamedTuple):
         if parent._view is not None:
             parent._view.refresh(parent)
         if parent._stamp == self.seen:
+            return
+        if (view := self.up_to_date()) is not self:
+            tensor._will_change()
+            tensor._view = view
+            view.refresh(tensor)
             return
         is_real = type(parent._value) is not Value and type(tensor._value) is not Value
         with unrecorded() if is_real else contextlib.nullcontext():
@@ -60,15 +93,20 @@ def apply_steps(x: Tensor, steps: Sequence[Step]) -> Tensor:
 
 def view_of(x: Tensor, *steps: Step) -> Tensor:
     """Apply view primitives, giving a tensor that shares `x`'s data: a write to either shows in both."""
-    result = apply_steps(x, steps)
-    view = x._view
-    if view is not None and not view.owns_gradient:
-        x, steps = view.link, view.steps + steps
-    if local.state.grad_enabled or x._edge is None:
-        result._view = View(x, steps, x._stamp, False)
+    result, view = apply_steps(x, steps), _view_from(x, steps)
+    if local.state.grad_enabled or view.link._edge is None:
+        result._view = view
     else:
-        result._edge, result._view = None, View(weakref.ref(x), steps, x._stamp, True)
+        result._edge, result._view = None, view.with_own_gradient()
     return result
+
+
+def _view_from(x: Tensor, steps: tuple[Step, ...]) -> View:
+    """A view of a view skips the one between, if both follow the parent's gradient."""
+    outer = x._view
+    if outer is None or outer.owns_gradient:
+        return View(x, steps, x._stamp, False, x._arrangement or arrangement_of(x))
+    return View(outer.link, outer.steps + steps, outer.link._stamp, False, outer.arrangement)
 
 
 def reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
@@ -87,9 +125,8 @@ def without_gradient(x: Tensor) -> Tensor:
 
 def detached(x: Tensor) -> Tensor:
     """A view that takes no part in `x`'s gradient."""
-    result, view = without_gradient(x), x._view
-    parent, steps = (view.link, view.steps) if view is not None and not view.owns_gradient else (x, ())
-    result._view = View(weakref.ref(parent), steps, parent._stamp, True)
+    result = without_gradient(x)
+    result._view = _view_from(x, ()).with_own_gradient()
     return result
 
 

@@ -143,7 +143,18 @@ class Parameter(Tensor):
 
 EagerParamBase = Parameter
 _CELL_FIELDS = frozenset(
-    ["_value", "_edge", "_parked_edge", "_wants_grad", "_view", "_stamp", "_version", "_grad", "_possible_aliases"]
+    [
+        "_value",
+        "_edge",
+        "_parked_edge",
+        "_wants_grad",
+        "_view",
+        "_arrangement",
+        "_stamp",
+        "_version",
+        "_grad",
+        "_possible_aliases",
+    ]
 )
 
 

@@ -402,9 +402,9 @@ def _still_referenced(lists: dict[int, list[Any]]) -> list[list[Any]]:
 
 
 def _relink(tensor: Tensor, known: Mapping[str, int]) -> None:
-    view = tensor._view
-    if view is None:
+    if tensor._view is None:
         return
+    view = tensor._view.up_to_date()
     tensor._view = view._replace(steps=with_sizes(view.steps, known))
     if not view.owns_gradient:
         tensor._value, tensor._view = np.empty(0), tensor._view._replace(seen=-1)

@@ -21,7 +21,7 @@ from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.symbolic import is_placeholder
 from oarlock.core.tensor import CLEARED, Tensor, wrap
-from oarlock.core.views import View, root_of, view_of
+from oarlock.core.views import View, arrangement_of, root_of, view_of
 from oarlock.ir import Size, Value, sizes
 
 
@@ -299,7 +299,7 @@ class Writer:
         raise Unreplayable(f"returns a {type(item).__name__}")
 
     def _tensor(self, tensor: Tensor) -> str:
-        view, output = tensor._view, self.segment.outputs.get(id(tensor))
+        view, output = tensor._view and tensor._view.up_to_date(), self.segment.outputs.get(id(tensor))
         if tensor._grad is not None or tensor._wants_grad:
             raise Unreplayable("returns a tensor that has a gradient of its own")
         own = "None"
@@ -356,7 +356,7 @@ def _view(parent: Tensor, steps: Any, known: dict[str, int], own: Tensor | None)
     steps = with_sizes(steps, known) if known else steps
     if own is None:
         return view_of(parent, *steps)
-    own._view = View(weakref.ref(parent), steps, parent._stamp, True)
+    own._view = View(weakref.ref(parent), steps, parent._stamp, True, arrangement_of(parent))
     return own
 
 
