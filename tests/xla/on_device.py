@@ -42,7 +42,7 @@ def test_new_tensors_live_on_the_default_device():
     layer = nn.BatchNorm1D(2)
     made = [paddle.to_tensor(1.0), paddle.ones([2]), paddle.randn([2]), paddle.arange(3) + 1, layer.weight, layer._mean]
     made += [copy.deepcopy(layer).weight, pickle.loads(pickle.dumps(made[1])), paddle.nonzero(made[1])]
-    assert [tensor.device for tensor in made] == [XLA] * len(made) and paddle.get_device() == XLA
+    assert [tensor.place.name for tensor in made] == [XLA] * len(made) and paddle.get_device() == XLA
     assert f"Place({XLA})" in repr(made[1]) and not made[1].is_cpu
     paddle.device.synchronize()
 
@@ -52,10 +52,10 @@ def test_results_stay_with_their_operands(default, other):
     paddle.set_device(default)
     x = paddle.to_tensor([[1.0, 2.0], [3.0, 4.0]], place=other)
     results = [x + 1, x.sum() * 2, paddle.tril(x), x[[1, 0]], F.dropout(x), paddle.ones_like(x), F.pad(x, [1] * 4)]
-    assert [tensor.device for tensor in results] == [other] * len(results)
+    assert [tensor.place.name for tensor in results] == [other] * len(results)
     x.set_value(np.eye(2, dtype="float32"))
     x.fill_(2.0)[0] = 3
-    assert (x.device, x.tolist()) == (other, [[3, 3], [2, 2]])
+    assert (x.place.name, x.tolist()) == (other, [[3, 3], [2, 2]])
     with pytest.raises(ValueError, match=f"tensors on cpu and {XLA} cannot be combined"):
         x + paddle.ones([2])
 
@@ -63,7 +63,7 @@ def test_results_stay_with_their_operands(default, other):
 def test_gradients_cross_devices():
     x = paddle.to_tensor([1.0, 2.0], place="cpu", stop_gradient=False)
     (x.to(XLA) ** 2).cpu().sum().backward()
-    assert (x.grad.device, x.grad.tolist()) == ("cpu", [2, 4])
+    assert (x.grad.place.name, x.grad.tolist()) == ("cpu", [2, 4])
 
 
 def train(device, convert):
@@ -89,7 +89,7 @@ def train(device, convert):
 def test_training_matches_the_cpu_and_weights_stay_on_the_device(mode):
     expected = train("cpu", lambda step: step)
     for name, tensor in train(XLA, paddle.jit.to_static if mode == "to_static" else lambda step: step).items():
-        assert tensor.device == XLA and not isinstance(tensor._value.data, np.ndarray)
+        assert tensor.place.name == XLA and not isinstance(tensor._value.data, np.ndarray)
         np.testing.assert_allclose(tensor.numpy(), expected[name].numpy(), rtol=1e-4, atol=1e-5, err_msg=name)
 
 
@@ -108,7 +108,7 @@ def test_a_static_program_runs_on_its_executors_device():
         losses = [executor.run(main, feed, [loss], return_numpy=False)[0] for feed in feeds]
     finally:
         paddle.disable_static()
-    assert [(loss.device, float(loss)) for loss in losses] == [(XLA, 2), (XLA, 2), (XLA, -3)]
+    assert [(loss.place.name, float(loss)) for loss in losses] == [(XLA, 2), (XLA, 2), (XLA, -3)]
 
 
 def test_an_update_takes_its_inputs_memory_unless_another_tensor_holds_it():
@@ -151,7 +151,7 @@ def test_a_loop_has_gradients():
     x = paddle.to_tensor(2.0, stop_gradient=False)
     y = compiled(square_until_large, TensorType(paddle.float32, ()))(x)
     y.backward()
-    assert (y.device, float(y), float(x.grad)) == (XLA, 2**8, 8 * 2**7)
+    assert (y.place.name, float(y), float(x.grad)) == (XLA, 2**8, 8 * 2**7)
 
 
 def test_sizes_may_vary_and_depend_on_data():
@@ -182,7 +182,7 @@ def test_loader_workers_stay_off_the_device():
             return paddle.full([100], index) ** 2
 
     batches = list(paddle.io.DataLoader(Squares(), batch_size=2, num_workers=1))
-    assert [(batch.device, batch[:, 0].tolist()) for batch in batches] == [(XLA, [0, 1]), (XLA, [4, 9])]
+    assert [(batch.place.name, batch[:, 0].tolist()) for batch in batches] == [(XLA, [0, 1]), (XLA, [4, 9])]
 
 
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])
@@ -229,7 +229,7 @@ def test_tensors_move_by_paddles_names_for_gpus():
     paddle.set_device("cpu")
     x = paddle.to_tensor([1.0, 2.0])
     for moved in (x.cuda(), x.to("gpu"), x.to("cuda:0"), paddle.to_tensor([1.0, 2.0], place=paddle.CUDAPlace(0))):
-        assert moved.place == paddle.CUDAPlace(0) and moved.place.is_gpu_place()
+        assert moved.place == paddle.CUDAPlace(0) and moved.place.is_gpu_place() and moved.device == "cuda:0"
         assert (moved * 2).cpu().tolist() == [2, 4]
     with pytest.raises(ValueError, match="is not available: the last GPU is"):
         paddle.CUDAPlace(paddle.device.cuda.device_count())

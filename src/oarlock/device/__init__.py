@@ -55,7 +55,7 @@ def synchronize(device: Any = None) -> None:
     """Wait for a device's work. The CPU's is done when a call returns."""
     place = as_place(device)
     if not place.is_cpu_place():
-        discovery.wait_for(place.name)
+        discovery.wait_for_device(discovery.jax_device(place.name))
 
 
 def get_available_device() -> list[str]:

@@ -58,7 +58,7 @@ def _gpu(device: Any) -> Any:
 
 def synchronize(device: Any = None) -> None:
     """Wait for a GPU's work."""
-    discovery.wait_for(_name_of(device))
+    discovery.wait_for_device(_gpu(device))
 
 
 def get_device_name(device: Any = None) -> str:

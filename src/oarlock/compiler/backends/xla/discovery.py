@@ -52,7 +52,7 @@ def jax_device(name: str) -> Any:
     return _devices("cpu")[0] if name == XLA_CPU else gpus()[int(name.removeprefix("gpu:"))]
 
 
-def wait_for(name: str) -> None:
+def wait_for_device(device: Any) -> None:
     """Return when everything that was started on a device has been computed."""
-    for array in jax_device(name).client.live_arrays():
+    for array in device.client.live_arrays():
         array.block_until_ready()

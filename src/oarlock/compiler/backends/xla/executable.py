@@ -2,80 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.backends.xla.discovery import check_not_forked, jax_device
 from oarlock.compiler.backends.xla.lowerings import LOWERINGS
-from oarlock.compiler.backends.xla.tracing import Tracer, is_traceable
+from oarlock.compiler.backends.xla.segment import Segment
+from oarlock.compiler.backends.xla.tracing import is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core.devices import DeviceArray, device_of, on_host
 from oarlock.core.dispatch import Kind
-from oarlock.core.settings import settings
 from oarlock.ir import Block, Operation, Value
 from oarlock.ir.types import bindings
 
 decompose = decomposition_to(LOWERINGS, takes_halves=[Kind.CONTRACTION])
 """Leaves convolutions whole, and products in their own precision, for XLA's kernels."""
-
-_MOST_SPECIALIZATIONS = 256
-
-
-class _Segment:
-    """Consecutive operations as an XLA computation, compiled for each set of sizes that it meets."""
-
-    def __init__(self, ops: list[Operation], wanted: set[Value], donations: Mapping[Value, Value], place: Any) -> None:
-        """`donations` maps values to those whose memory they may take."""
-        made = {value: None for op in ops for value in op.results}
-        read = {value: None for op in ops for value in op.operands if value not in made}
-        donations = {new: old for new, old in donations.items() if new in made and new.type == old.type}
-        # XLA pairs donated inputs and outputs of one type in order, so both come first.
-        self.donated = list(donations.values())
-        inputs = dict.fromkeys([*self.donated, *read])
-        self.block = Block(list(inputs), ops, list(dict.fromkeys([*donations, *filter(wanted.__contains__, made)])))
-        self.symbols, self.place = sorted(self.block.symbols()), place
-        self._specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
-
-    def _specialize(self, is_deterministic: bool, *sizes: int) -> tuple[Any, list[Tracer]]:
-        tracers: list[Tracer] = []
-
-        def computation(*arguments: Any) -> tuple[list[Any], Any]:
-            tracers[:] = [tracer := Tracer(dict(zip(self.symbols, sizes)))]
-            results = tracer.run(self.block, arguments)
-            if not tracer.checks:
-                return results, None
-            for number in range(len(self.donated)):  # a failed step leaves the weights as they were
-                results[number] = jnp.where(tracer.failure.check == 0, results[number], arguments[number])
-            return results, tracer.failure
-
-        # With excess precision, XLA would drop a cast to 16 bits that another undoes.
-        options = {"xla_allow_excess_precision": False, "xla_gpu_deterministic_ops": is_deterministic}
-        function = jax.jit(
-            computation,
-            in_shardings=self.place,
-            out_shardings=self.place,
-            donate_argnums=tuple(range(len(self.donated))),
-            compiler_options=options,
-        )
-        return function, tracers
-
-    def run(self, data: dict[Value, Any], sizes: Mapping[str, int]) -> None:
-        is_deterministic = bool(
-            settings.flags["FLAGS_cudnn_deterministic"] or settings.flags["FLAGS_embedding_deterministic"]
-        )
-        function, tracers = self._specialized(is_deterministic, *[sizes[name] for name in self.symbols])
-        results, failure = function(*[data[value] for value in self.block.arguments])
-        if failure is not None and np.asarray(failure.check):
-            data.update(zip(self.donated, results))
-            raise tracers[0].error(failure)
-        data.update(zip(self.block.results, results))
 
 
 class _Program:
@@ -83,14 +29,14 @@ class _Program:
 
     def __init__(self, block: Block, overwrites: Mapping[int, int], place: Any) -> None:
         self.block, self.place = block, place
-        self.steps: list[_Segment | Operation] = []
+        self.steps: list[Segment | Operation] = []
         self.regions: dict[Block, _Program] = {}
         runs = [(traceable, list(ops)) for traceable, ops in itertools.groupby(block.ops, is_traceable)]
         wanted = set(block.results)
         for traceable, ops in reversed(runs):
             if traceable:
                 donations = {} if self.steps else _donations(block, overwrites)
-                self.steps.append(_Segment(ops, wanted, donations, place))
+                self.steps.append(Segment(ops, wanted, donations, place))
             else:
                 self.steps += reversed(ops)
                 self.regions |= {region: _Program(region, {}, place) for op in ops for region in op.regions}
@@ -109,7 +55,7 @@ class _Program:
 
         bind(self.block.arguments)
         for step in self.steps:
-            if isinstance(step, _Segment):
+            if isinstance(step, Segment):
                 step.run(data, sizes)
             else:
                 data.update(zip(step.results, self._drive(step, [data[value] for value in step.operands], sizes)))
@@ -141,7 +87,7 @@ class XlaExecutable:
         self.device, self.place = device, jax.sharding.SingleDeviceSharding(jax_device(device))
         self.program = _Program(block, overwrites, self.place)
         last = self.program.steps[-1] if self.program.steps else None
-        donated = set(last.donated) if isinstance(last, _Segment) else set()
+        donated = set(last.donated) if isinstance(last, Segment) else set()
         self.donated = [position for position, value in enumerate(block.arguments) if value in donated]
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
@@ -153,11 +99,9 @@ class XlaExecutable:
             data = dict(zip(arguments, buffers, strict=True))
             try:
                 results = self.program.run(data, {})
-            except Exception as error:
+            except Exception:
                 for position in owners:
                     values[position].data = data[arguments[position]]
-                if "RESOURCE_EXHAUSTED" in str(error):
-                    raise MemoryError(f"{self.device} is out of memory: {error}") from None
                 raise
         # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
         held = {id(value.data): value for value in values if device_of(value) == self.device}
