@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from support.capture_kit import floats, ints, value_and_grads, wave
 from support.scenarios import error_of, may_break, one_graph, replays
 
@@ -503,3 +504,112 @@ def test_sizes_that_data_decides(convert):
         return kept.mean() * paddle.nonzero(x < 0).shape[0] + paddle.unique(ints([1, 1, 2])).sum().astype("float32")
 
     yield from on_inputs(convert(f))
+
+
+@replays
+def test_a_loop_over_a_tensors_range_can_be_left_early(convert):
+    def f(x):
+        for i in range((x > 0).sum() + 2):
+            if x.abs().max() > 6:
+                break
+            x = x * 2 + i
+        for _ in range((x > 0).sum()):
+            x = x - 3
+            if x.min() < -4:
+                return x * x
+        return x
+
+    yield from on_inputs(convert(f))
+
+
+@one_graph
+def test_a_loop_over_rows_of_unknown_count_can_be_left_early(convert):
+    def f(x):
+        total = x.sum(0) * 0
+        for row in x:
+            total = total + row * row
+            if total.max() > 0.9:
+                break
+        return total
+
+    yield from on_sizes(convert(f, input_spec=[InputSpec([None, 2])]))
+
+
+def grown(x):
+    items = [x, x + 1]
+    while x.abs().sum() < 20:
+        x = x * 3
+        items.append(x)
+    return items
+
+
+def weighed(items):
+    total = paddle.zeros([3])
+    for position, item in enumerate(items):
+        total = total * 0.5 + item * item * (position + 1)
+    return total
+
+
+@one_graph
+def test_a_grown_list_is_edited(convert):
+    def f(x):
+        items = grown(x)
+        kept = items.copy()
+        items.reverse()
+        items.insert(1, items.pop() * 2)
+        items.insert(-50, items.pop((x > 0).sum() % 2))
+        items.insert(50, x)
+        del items[-2]
+        total = weighed(items)
+        items.clear()
+        items.append(x)
+        return total + weighed(kept) + weighed(items)
+
+    yield from on_inputs(convert(f))
+
+
+@one_graph
+def test_a_grown_list_is_sliced(convert):
+    def f(x):
+        items = grown(x)
+        parts = [items[1:], items[:-1], items[::-1], items[::2], items[-2:0:-2], items[40:], items[-40:2], items[2:1]]
+        return paddle.stack([weighed(part) for part in parts])
+
+    yield from on_inputs(convert(f))
+
+
+@replays
+def test_a_list_is_a_stack_in_a_loop(convert):
+    def f(x):
+        stack = grown(x)
+        while len(stack) > 1 and stack[-1].abs().sum() > 3:
+            x = x * 0.5 + stack.pop()
+        return x + weighed(stack)
+
+    yield from on_inputs(convert(f))
+
+
+@one_graph
+def test_numpys_product_of_a_shape_stays_symbolic(convert):
+    yield from on_sizes(convert(lambda x: x.reshape([np.prod(x.shape)]) * np.prod(x.shape[:1])))
+
+
+@one_graph
+def test_a_reparametrized_layer_runs_in_a_loop(convert):
+    layer = nn.utils.weight_norm(nn.Linear(3, 3))
+
+    def f(x):
+        for _ in range((x > 0).sum()):
+            x = paddle.tanh(layer(x))
+        return x
+
+    for seen in on_inputs(convert(f)):
+        yield seen, layer.weight_g.grad, layer.weight
+
+
+@replays
+def test_a_beam_search_replays_until_its_decoder_changes(convert):
+    decoder = nn.BeamSearchDecoder(nn.GRUCell(4, 4), 0, 1, 2, nn.Embedding(7, 4), nn.Linear(4, 7))
+    decode = convert(lambda x: nn.dynamic_decode(decoder, x, max_step_num=3)[0])
+    for decoder.beam_size in (2, 2, 3):
+        yield decode(wave(3, 4))

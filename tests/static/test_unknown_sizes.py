@@ -44,3 +44,9 @@ def test_a_long_chain_broadcasts_independent_sizes(run, rows):
     feed = {name: np.full((count, 4), 0.01 * count, "float32") for name, count in zip("xyz", rows)}
     (found,) = run([chain(*[static.data(name, [None, 4]) for name in feed])], **feed)
     np.testing.assert_allclose(found, chain(*feed.values()), rtol=1e-5)
+
+
+def test_setitem_gives_a_changed_copy(run):
+    x = static.data("x", [None, 2])
+    found = run([static.setitem(x, (slice(None), 0), 5.0), x * 1], x=np.float32([[1, 2], [3, 4]]))
+    assert [array.tolist() for array in found] == [[[5, 2], [5, 4]], [[1, 2], [3, 4]]]

@@ -100,6 +100,13 @@ WRITES = [
     "state.buffer.add_({R}.detach() * 0.1)",
     "state.buffer[0] = {S}.detach()",
 ]
+LIST_EDITS = [
+    "rows.reverse()",
+    "rows.insert(k % 3, {R} * 1.0)",
+    "rows.append({R} * 1.0); {r} = rows.pop() * 1.0",
+    "rows = rows[::-2]",
+    "rows = rows[-2:]",
+]
 EFFECTS = ["state.calls += 1", "state.log.append(k)", "state.log.append(float({S}))", "state.last = {R}.detach() * 1.0"]
 VARIABLES = {"m": "abc", "r": "uv"}
 RESULTS = ["return {m}, {r}, s", "return {M}, {R}, {S}", "return {m}, paddle.stack(rows).sum(0), s * k"]
@@ -110,7 +117,7 @@ class ProgramWriter:
         self.random = random.Random(seed)
         self.depth = self.loops = 0
         # Each program leaves some features out, so that the others meet more often and it can be one graph.
-        chances = [(ALIASES, 0.5), (WRITES, 0.6), (EFFECTS, 0.25)]
+        chances = [(ALIASES, 0.5), (WRITES, 0.6), (EFFECTS, 0.25), (LIST_EDITS, 0.25)]
         self.simple = [ASSIGNMENTS, *[group for group, chance in chances if self.random.random() < chance]]
         self.branching = self.random.choice([0.0, 0.25, 0.35, 0.45])
 

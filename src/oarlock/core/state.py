@@ -63,6 +63,11 @@ def unrecorded() -> contextlib.AbstractContextManager[None]:
     return thread_setting("recording", None)
 
 
+def in_static_program() -> bool:
+    recording = local.state.recording
+    return recording is not None and not recording.ends
+
+
 # The library's own code is not converted, so it tells a capture what converted code would reveal.
 
 

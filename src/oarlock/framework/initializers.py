@@ -14,9 +14,8 @@ from oarlock.core.conversion import as_tensor, astype, widened_dtype
 from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import store
 from oarlock.core.primitive import primitive
-from oarlock.core.state import effect, initialize
+from oarlock.core.state import effect, in_static_program, initialize
 from oarlock.core.tensor import Array, Tensor
-from oarlock.framework.mode import in_static_program
 from oarlock.ir import DType, dtypes
 
 __all__ = [

@@ -24,8 +24,3 @@ def in_dynamic_or_pir_mode() -> bool:
 def use_pir_api() -> bool:
     """Always True: programs have one IR."""
     return True
-
-
-def in_static_program() -> bool:
-    recording = local.state.recording
-    return recording is not None and not recording.ends

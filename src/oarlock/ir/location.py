@@ -7,7 +7,10 @@ import os
 import sys
 from typing import NamedTuple
 
+import numpy as np
+
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_NUMPY_FOLDER = os.path.dirname(np.__file__) + os.sep
 
 
 class Location(NamedTuple):
@@ -29,9 +32,9 @@ def is_library_file(filename: str) -> bool:
 
 
 def user_location() -> Location | None:
-    """The innermost line on the stack that is not oarlock's own."""
+    """The innermost line on the stack that is neither oarlock's own nor NumPy's."""
     frame = sys._getframe(1)
-    while is_library_file(frame.f_code.co_filename):
+    while is_library_file(filename := frame.f_code.co_filename) or filename.startswith(_NUMPY_FOLDER):
         if frame.f_back is None:
             return None
         frame = frame.f_back

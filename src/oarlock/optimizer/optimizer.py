@@ -11,9 +11,8 @@ import numpy as np
 
 from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
 from oarlock.core.composite import Composite
-from oarlock.core.state import call_user, effect, grad_mode, local, observe
+from oarlock.core.state import call_user, effect, grad_mode, in_static_program, local, observe
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.framework.mode import in_static_program
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.clip import ClipGradBase
 from oarlock.optimizer.scheduler import LRScheduler, refresh

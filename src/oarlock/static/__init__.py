@@ -11,6 +11,7 @@ from oarlock.static.building import (
     device_guard,
     gradients,
     name_scope,
+    setitem,
 )
 from oarlock.static.callbacks import Print, py_func
 from oarlock.static.executor import BuildStrategy, CompiledProgram, Executor
@@ -56,6 +57,7 @@ __all__ = [
     "program_guard",
     "py_func",
     "scope_guard",
+    "setitem",
 ]
 
 _LOADING = (

@@ -35,6 +35,13 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None,
     return recording.add_feed(name, TensorType(settings.default_dtype if dtype is None else as_dtype(dtype), sizes))
 
 
+def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
+    """A copy of `x` with `value` at `index`."""
+    result = x._alias()
+    result[index] = value
+    return result
+
+
 def create_global_var(
     shape: Sequence[int],
     value: float,

@@ -33,7 +33,7 @@ def is_fractional(number: Any) -> bool:
 def integers(items: Any) -> list[int]:
     """One integer or several, in a list or a tensor, as Python integers."""
     if isinstance(items, Tensor):
-        items = items.tolist()
+        items = items._array("takes an axis or a count from a tensor").tolist()
     return [operator.index(item) for item in (items if is_several(items) else [items])]
 
 
@@ -80,12 +80,6 @@ def index_dtype(dtype: DTypeLike) -> DType:
     if found not in (dtypes.int32, dtypes.int64):
         raise TypeError(f"indices are int32 or int64, not {found.label}")
     return found
-
-
-def building_static_program() -> bool:
-    """For the few arguments that Paddle refuses in static programs only."""
-    recording = local.state.recording
-    return recording is not None and not recording.ends
 
 
 def known_size(tensor: Tensor) -> Any:

@@ -10,10 +10,9 @@ from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.conversion import astype
 from oarlock.core.shapes import normalize_axis
-from oarlock.core.state import grad_mode
+from oarlock.core.state import grad_mode, in_static_program
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
-from oarlock.tensor.arguments import building_static_program
 from oarlock.tensor.attribute import shape
 from oarlock.tensor.joining import concat, stack
 
@@ -38,7 +37,7 @@ def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = N
     if not isinstance(items, list | tuple) or not all(isinstance(item, Tensor) for item in items):
         raise TypeError("initialized_list must be a list or tuple of tensors")
     array = TensorArray(dtype)
-    if building_static_program():  # so that gradients can be asked for the array as it is now
+    if in_static_program():  # so that gradients can be asked for the array as it is now
         arrays.as_recorded(array, array.dtype).stop_gradient = False
     for item in items:
         arrays.append(array, item._alias())
@@ -75,7 +74,7 @@ def array_read(array: list[Any], i: Tensor | int) -> Tensor:
 def array_length(array: list[Any]) -> Any:
     """The number of tensors: an int, but in a static program an int64 tensor of shape [1]."""
     sequence = sequence_in(_checked(array))
-    if sequence is not None and building_static_program():
+    if sequence is not None and in_static_program():
         return P.reshape(P.sequence_length(sequence), shape=(1,))
     return arrays.length(array)
 
@@ -90,4 +89,4 @@ def tensor_array_to_tensor(
     else:
         shapes = arrays.flattened(sequence)[1]
         sizes = shapes[:, normalize_axis(axis, shapes.shape[1])]
-    return joined, astype(sizes, dtypes.int32) if building_static_program() else sizes
+    return joined, astype(sizes, dtypes.int32) if in_static_program() else sizes

@@ -14,13 +14,13 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, number_category
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, size_max
-from oarlock.core.state import local
+from oarlock.core.state import in_static_program, local
 from oarlock.core.symbolic import Number, SymbolicInt
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.device.placement import moved
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
-from oarlock.tensor.arguments import building_static_program, is_fractional, known_size, tensor_list
+from oarlock.tensor.arguments import is_fractional, known_size, tensor_list
 from oarlock.tensor.keywords import spread
 
 __all__ = [
@@ -248,7 +248,7 @@ def range(
 
 
 def _check_grid_dtypes(function: str, dtype: DType, num: Any, **bounds: Any) -> None:
-    if not building_static_program():
+    if not in_static_program():
         return
     if isinstance(num, Tensor) and num.dtype not in _COUNT_DTYPES[function]:
         raise TypeError(f"{function}: num cannot be a {num.dtype.label} tensor in a static program")

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.state import effect, local
+from oarlock.core.state import effect, in_static_program, local
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Value
-from oarlock.tensor.arguments import building_static_program
 
 __all__ = ["set_printoptions"]
 
@@ -66,7 +65,7 @@ def describe(tensor: Tensor) -> str:
     """A tensor's type and elements. One that stands for a value of a static program has only its type."""
     if not tensor._is_initialized():
         return "Tensor(not initialized)"
-    if type(tensor._value) is Value and (local.state.recording is None or building_static_program()):
+    if type(tensor._value) is Value and (local.state.recording is None or in_static_program()):
         return f"Tensor({tensor._value.type}, in a graph)"
     array = tensor._array("prints a tensor")
     facts = f"shape={list(array.shape)}, dtype={tensor.dtype.label}, place={tensor.place}"

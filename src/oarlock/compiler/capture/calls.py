@@ -13,6 +13,8 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from oarlock.compiler.capture import purity
 from oarlock.compiler.capture.control_flow import smallest
 from oarlock.compiler.capture.conversion import conversion_of, is_block, is_defined_in_converted_code
@@ -20,7 +22,7 @@ from oarlock.compiler.capture.guards import MISSING, Guards
 from oarlock.compiler.capture.slots import Variable, cells_of
 from oarlock.core import primitives as P
 from oarlock.core import pytree
-from oarlock.core.control import arrays
+from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import Absence, sequence_in
 from oarlock.core.recording import Recording
@@ -31,6 +33,7 @@ NOT_CONVERTED = "_oarlock_not_to_static"
 """The attribute that `not_to_static` sets."""
 ignored_modules: set[str] = set()
 _UNDECIDED = object()
+_SPECIAL_KINDS = type, types.BuiltinFunctionType, type(np.prod)
 _TAKE_SEQUENCES = ("__call__", "stack", "concat", "cat", "while_loop")
 
 
@@ -54,7 +57,7 @@ class Calls:
             return self.call(function.func, *function.args, *args, **(function.keywords | kwargs))
         if hasattr(kind, "_inlined"):  # another converted function, whose Python becomes part of this recording
             return function._inlined(self, args, kwargs)
-        is_special = isinstance(function, type | types.BuiltinFunctionType) and function in _SPECIAL and not kwargs
+        is_special = isinstance(function, _SPECIAL_KINDS) and function in _SPECIAL and not kwargs
         if is_special and (result := _SPECIAL[function](self, *args)) is not _UNDECIDED:
             return result
         if isinstance(function, type):
@@ -153,6 +156,8 @@ class Calls:
         owner, name = method.__self__, method.__name__
         if sequence_in(owner) is not None and name in ("append", "extend") and len(args) == 1:
             return arrays.extend(owner, args if name == "append" else self.iterated(args[0]))
+        if name in list_edits.METHODS and self._edits_sequence(owner) and not kwargs:
+            return list_edits.METHODS[name](owner, *args)
         self._as_real_list(owner)
         if name in ("__init__", "__init_subclass__") and not args and not kwargs:
             return method()
@@ -288,6 +293,12 @@ def _sum(interpreter: Any, items: Any = None, start: Any = 0) -> Any:
     return _UNDECIDED if sequence is None or interpreter._may_break() else arrays.total(sequence, start)
 
 
+def _product(interpreter: Any, items: Any = None, *rest: Any) -> Any:
+    """`np.prod(x.shape)`, which NumPy would need the numbers for."""
+    is_shape = type(items) in (list, tuple) and all(isinstance(item, int) for item in items)
+    return math.prod(items) if is_shape and not rest and any(map(is_placeholder, items)) else _UNDECIDED
+
+
 def _get_attribute(interpreter: Any, owner: Any, name: str, default: Any = MISSING) -> Any:
     try:
         return interpreter.attribute(owner, name)
@@ -318,6 +329,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     any: _quantifier(True),
     all: _quantifier(False),
     sum: _sum,
+    np.prod: _product,
     math.sqrt: lambda _, x: x**0.5 if is_placeholder(x) else _UNDECIDED,
     type: _type_of,
     id: _identity,

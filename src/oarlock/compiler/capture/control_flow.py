@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from oarlock.compiler.capture.slots import Attribute, Reach, cells_of
 from oarlock.compiler.capture.statements import JUMP, Site
@@ -25,7 +26,8 @@ from oarlock.ir import dtypes
 Thunk = Callable[[], Any]
 
 
-class Indexed(NamedTuple):
+@dataclasses.dataclass(frozen=True, slots=True)
+class Indexed:
     """What a `for` loops over, where its items can be had by number."""
 
     length: Thunk

@@ -151,12 +151,12 @@ class Guards:
         if item.nbytes > _MOST_ARRAY_BYTES or item.dtype.hasobject:
             self.give_up(f"reads the array {path}, which is too large to compare on each call")
             return
-        self._snapshots.append((item, _contents(item)))
-        self.require(f"({name}.dtype, {name}.shape, {name}.tobytes()) == {self.constant(_contents(item))}", path)
+        self._snapshots.append((item, contents_of(item)))
+        self.require(f"({name}.dtype, {name}.shape, {name}.tobytes()) == {self.constant(contents_of(item))}", path)
 
     def _watch_container(self, item: Any, name: str, path: str) -> None:
         base = self.constant(_base_of(item))
-        contents = _contents(item)
+        contents = contents_of(item)
         if len(contents) > _MOST_ITEMS:
             self.give_up(f"reads {path}, which is too long to compare on each call")
             return
@@ -203,7 +203,7 @@ class Guards:
     def changed_container(self) -> str | None:
         """A watched container that no longer holds what it did, by whatever means."""
         for item, before in self._snapshots:
-            now = _contents(item)
+            now = contents_of(item)
             is_same = (
                 now == before
                 if isinstance(item, np.ndarray)
@@ -225,7 +225,7 @@ def _base_of(container: Any) -> Any:
     return next(kind for kind in (list, tuple, deque, OrderedDict, dict, set, frozenset) if isinstance(container, kind))
 
 
-def _contents(item: Any) -> Any:
+def contents_of(item: Any) -> Any:
     """A shallow copy, made without running any of a subclass's code."""
     if isinstance(item, np.ndarray):
         return item.dtype, item.shape, item.tobytes()

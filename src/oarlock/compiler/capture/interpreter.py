@@ -21,7 +21,7 @@ from oarlock.compiler.capture.control_flow import ControlFlow
 from oarlock.compiler.capture.guards import BY_VALUE, MISSING, SINGLETONS, Guards
 from oarlock.compiler.capture.slots import Attribute, AttributeRebound
 from oarlock.core import pytree
-from oarlock.core.control import arrays
+from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.errors import GraphBreak, Restart
 from oarlock.core.recording import Recording
@@ -103,7 +103,7 @@ class Interpreter(Calls, ControlFlow):
 
     def _as_real_list(self, items: Any) -> None:
         if sequence_in(items) is not None:
-            hint = "a list that a tensor condition extends supports append, len, indexing, for, stack and concat"
+            hint = "keep to its own methods, len, indexing, slicing, for, sum, stack and concat"
             self.recording.interrupt(GraphBreak("needs the items of a list whose length depends on a tensor", hint))
 
     # Attributes
@@ -204,6 +204,8 @@ class Interpreter(Calls, ControlFlow):
             return self.call(method, owner, key)
         if self._graph_must_index(owner, key):
             return arrays.read(owner, key)
+        if self._edits_sequence(owner):
+            return list_edits.sliced(owner, key)
         self._as_real_list(owner)
         if isinstance(owner, dict):
             if self.compared(key) not in owner and hasattr(owner, "__missing__"):
@@ -221,6 +223,10 @@ class Interpreter(Calls, ControlFlow):
         is_dynamic = isinstance(key, Tensor) or (type(key) is Number and not key.is_decidable)
         return is_dynamic and _are_alike(items) and not self._may_break()
 
+    def _edits_sequence(self, items: Any) -> bool:
+        """Whether the graph must rearrange a list. That copies its items, so a break is preferred where allowed."""
+        return sequence_in(items) is not None and not self._may_break()
+
     def _may_break(self) -> bool:
         return self.recording.may_break and not self.recording.is_speculative
 
@@ -234,6 +240,9 @@ class Interpreter(Calls, ControlFlow):
             self._writes(owner, "changes an item of")
             if isinstance(value, Tensor) and self._graph_must_index(owner, key):
                 arrays.write(owner, key, value, may_append=False)
+                return
+            if value is MISSING and self._edits_sequence(owner) and not isinstance(key, slice):
+                list_edits.pop(owner, key)
                 return
             self._as_real_list(owner)
             key, given = self.concrete(key), tuple(map(self.concrete, given)) if self.is_outside(owner) else given

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from oarlock.compiler.capture.expressions import INTERPRETER
+from oarlock.compiler.capture.guards import contents_of
 from oarlock.compiler.capture.statements import JUMP, RESULT, SITES
 from oarlock.core.control.joining import Absence, Slot, sequence_in
 from oarlock.core.errors import GraphBreak
@@ -116,7 +117,7 @@ class Reach:
         elif isinstance(item, list | tuple | deque | set | dict):
             if not isinstance(item, tuple):
                 self.slots.append(Contents(name, item))
-            yield from ((name, part) for part in (item.values() if isinstance(item, dict) else item))
+            yield from ((name, part) for part in contents_of(item))
         elif isinstance(item, types.MethodType | types.BuiltinMethodType):
             yield from ((name, part) for part in (item.__self__, getattr(item, "__func__", None)))
         elif isinstance(item, functools.partial):

@@ -13,7 +13,7 @@ from oarlock.core.autodiff.walk import add_gradients, walk, with_presence
 from oarlock.core.errors import CaptureError, GraphBreak
 from oarlock.core.row_gradient import RowGradient, make_plain
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import local
+from oarlock.core.state import in_static_program, local
 from oarlock.core.tensor import CLEARED, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir.location import user_location
@@ -43,7 +43,7 @@ def _must_retain(roots: Sequence[Edge], targets: Sequence[Edge] | None) -> bool:
     """Whether the tape has to survive this walk. Refuses a walk that would need a loop's earlier trips."""
     recording = local.state.recording
     if recording is None or not recording.is_speculative:
-        return recording is not None and not recording.ends
+        return in_static_program()
     born = [node.born if isinstance(node, Leaf) else node.number for node, _ in targets or ()]
     for node in reachable(roots):
         if isinstance(node, Carried) and (targets is None or any(b < node.loop_started for b in born)):

@@ -31,7 +31,7 @@ def as_recorded(items: list[Any], dtype: DType) -> Tensor:
     return items[0]  # type: ignore[no-any-return]
 
 
-def _position(items: list[Any], index: Any) -> int | Tensor:
+def position_in(items: list[Any], index: Any) -> int | Tensor:
     """An int if Python can do the indexing itself."""
     recording = local.state.recording
     if type(index) is Number and not index.is_decidable:
@@ -54,7 +54,7 @@ def length(items: list[Any]) -> Any:
 
 
 def read(items: list[Any], index: Any) -> Any:
-    position = _position(items, index)
+    position = position_in(items, index)
     if isinstance(position, int) or not items:
         if not items or not -len(items) <= position < len(items):
             raise IndexError(f"element {index if items else 0} of a tensor array of length {len(items)} is read")
@@ -72,7 +72,7 @@ def _listed(item: Tensor) -> Tensor:
 
 def write(items: list[Any], index: Any, item: Any, *, may_append: bool = True) -> None:
     """Replace an element, or add one at the end."""
-    position = _position(items, index)
+    position = position_in(items, index)
     problem = "element {value} of a tensor array is written, beyond its end"
     if isinstance(position, int):
         if not -len(items) <= position < len(items) + may_append:

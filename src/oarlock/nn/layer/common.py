@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.core.settings import get_default_dtype
-from oarlock.core.state import grad_mode
+from oarlock.core.state import grad_mode, in_static_program
 from oarlock.core.tensor import Tensor
-from oarlock.framework.mode import in_static_program
 from oarlock.framework.parameter import Parameter
 from oarlock.ir import DTypeLike
 from oarlock.nn.functional import common, dropouts

@@ -56,6 +56,11 @@ class BeamSearchDecoder:
         self.cell, self.start_token, self.end_token, self.beam_size = cell, start_token, end_token, beam_size
         self.embedding_fn, self.output_fn = embedding_fn, output_fn
 
+    @property
+    def _fingerprint(self) -> tuple[Any, ...]:
+        callees = self.cell, self.embedding_fn, self.output_fn
+        return self.start_token, self.end_token, self.beam_size, *map(id, callees)
+
     @staticmethod
     def tile_beam_merge_with_batch(x: Tensor, beam_size: int) -> Tensor:
         """Repeat each row once for each beam."""

@@ -12,10 +12,9 @@ from oarlock.core import mutation
 from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.errors import CaptureError
-from oarlock.core.state import effect, grad_mode, local
+from oarlock.core.state import effect, grad_mode, in_static_program, local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import detached, without_gradient
-from oarlock.framework.mode import in_static_program
 from oarlock.ir import DType
 from oarlock.ir.location import user_location
 

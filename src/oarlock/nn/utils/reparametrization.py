@@ -8,7 +8,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store
 from oarlock.core.shapes import normalize_axis
-from oarlock.core.state import initialize
+from oarlock.core.state import call_user, initialize
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant, Normal
 from oarlock.framework.parameter import Parameter
@@ -39,7 +39,7 @@ class _Reparametrization:
         raise NotImplementedError
 
     def __call__(self, layer: Layer, inputs: Any) -> None:
-        setattr(layer, self.name, self.compute(layer))
+        call_user(setattr, layer, self.name, self.compute(layer))  # so that a loop on tensors can carry it
 
 
 def _parameter_from(layer: Layer, source: Tensor, shape: list[int], make: Any) -> Parameter:

@@ -13,13 +13,12 @@ from oarlock.core.control import arrays
 from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import Box, Slot, sequence_in
 from oarlock.core.control.loop import loop
-from oarlock.core.state import call_user, grad_mode, local
+from oarlock.core.state import call_user, grad_mode, in_static_program, local
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.static.callbacks import Print
 from oarlock.static.open_recording import OpenRecording
-from oarlock.tensor.arguments import building_static_program
 from oarlock.tensor.array import TensorArray
 
 __all__ = ["case", "cond", "static_pylayer", "switch_case", "while_loop"]
@@ -39,7 +38,7 @@ def _slots_of(*functions: Any) -> list[Slot]:
 
 def _fetchable(item: Any) -> Any:
     """In a static program, what a region decides is a tensor or a tensor array."""
-    if not building_static_program():
+    if not in_static_program():
         return item
     if type(item) is list and (sequence := sequence_in(item)) is not None:
         return TensorArray(sequence.dtype, item)

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import oarlock
-from oarlock.tensor.arguments import building_static_program
+from oarlock.core.state import in_static_program
 from oarlock.utils.missing import module_getattr
 
 
 @contextlib.contextmanager
 def guard(place: Any = None) -> Iterator[None]:
-    was_static, device = building_static_program(), oarlock.get_device()
+    was_static, device = in_static_program(), oarlock.get_device()
     oarlock.disable_static()
     try:
         oarlock.set_device(place or device)
