@@ -154,6 +154,38 @@ def test_a_loop_has_gradients():
     assert (y.place.name, float(y), float(x.grad)) == (XLA, 2**8, 8 * 2**7)
 
 
+def test_a_differentiated_loop_is_one_computation_however_many_trips_it_makes(monkeypatch):
+    from oarlock.compiler.backends.xla import executable
+
+    monkeypatch.delattr(executable._Program, "_drive")
+    rate = nn.Parameter(paddle.to_tensor(1.001, "float64"))
+    optimizer = paddle.optimizer.SGD(1e-9, parameters=[rate])
+
+    @paddle.jit.to_static(full_graph=True)
+    def step(trips):
+        powers = [rate * 1]
+        for _ in range(trips):
+            powers.append(powers[-1] * rate)
+        (powers[-1] + powers[1]).backward()
+        optimizer.step()
+        optimizer.clear_grad(set_to_zero=False)
+
+    expected = 1.001
+    for trips in (3, 1500, 2):
+        step(paddle.to_tensor(trips))
+        expected -= 1e-9 * ((trips + 1) * expected**trips + 2 * expected)
+        assert float(rate) == pytest.approx(expected, abs=1e-11)
+    with pytest.raises(IndexError, match="element 1 of a tensor array of length 1"):
+        step(paddle.to_tensor(0))
+    assert float(rate) == pytest.approx(expected, abs=1e-11)
+
+
+def test_a_scalar_from_the_host_may_repeat_and_change():
+    scale = compiled(lambda x, factor: x * factor, TensorType(paddle.float32, (2,)), TensorType(paddle.float32, ()))
+    factors = [2.0, 2.0, 2.0, 3.0, 3.0, 2.0]
+    assert [scale(paddle.ones([2]), paddle.to_tensor(f, place="cpu")).tolist()[0] for f in factors] == factors
+
+
 def test_sizes_may_vary_and_depend_on_data():
     function = compiled(lambda x: paddle.sort(x[x > 0]) * 2, TensorType(paddle.float32, (fresh_symbol(),)))
     for given, expected in [([3.0, -1.0, 1.0], [2, 6]), ([-1.0, -2.0], []), ([5.0, 4.0, 1.0], [2, 8, 10])]:
@@ -254,9 +286,12 @@ def test_running_out_of_a_gpus_memory_leaves_the_weights_as_they_were():
     x, too_many = paddle.ones([4]) + 1, paddle.device.cuda.get_device_properties().total_memory
     with pytest.raises(MemoryError):
         float(paddle.cumsum(paddle.tile(x, [too_many // 4]))[-1])
-    wasteful = FusedUpdate(
-        lambda cells, others: [cells[0] + paddle.cumsum(paddle.tile(cells[0], [too_many // 4]))[:: 1 << 20].sum()]
-    )
+
+    def with_a_huge_square(cells, others):
+        square = paddle.tile(cells[0], [1 << 17]).unsqueeze(1) + paddle.arange(1 << 19, dtype="float32")
+        return [cells[0] + (square @ square).sum()]
+
+    wasteful = FusedUpdate(with_a_huge_square)
     with pytest.raises(MemoryError):
         wasteful([x], [])
     assert (x * 2).tolist() == [4] * 4

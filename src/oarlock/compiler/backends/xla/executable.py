@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from oarlock.compiler.backends.xla.tracing import is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core.devices import DeviceArray, device_of, on_host
 from oarlock.core.dispatch import Kind
-from oarlock.ir import Block, Operation, Value
+from oarlock.ir import Block, Operation, TensorType, Value
 from oarlock.ir.types import bindings
 
 decompose = decomposition_to(LOWERINGS, takes_halves=[Kind.CONTRACTION])
@@ -31,11 +32,14 @@ class _Program:
         self.block, self.place = block, place
         self.steps: list[Segment | Operation] = []
         self.regions: dict[Block, _Program] = {}
-        runs = [(traceable, list(ops)) for traceable, ops in itertools.groupby(block.ops, is_traceable)]
+        traces = functools.partial(is_traceable, with_stacks=_is_one_computation(block))
+        runs = [(traceable, list(ops)) for traceable, ops in itertools.groupby(block.ops, traces)]
+        # The results of a region that the host drives may be the arguments' very buffers.
+        drives_regions = any(op.regions for traceable, ops in runs if not traceable for op in ops)
         wanted = set(block.results)
         for traceable, ops in reversed(runs):
             if traceable:
-                donations = {} if self.steps else _donations(block, overwrites)
+                donations = {} if self.steps or drives_regions else _donations(block, overwrites)
                 self.steps.append(Segment(ops, wanted, donations, place))
             else:
                 self.steps += reversed(ops)
@@ -74,9 +78,13 @@ class _Program:
             return run_reference(op, [np.array(operand) for operand in operands], sizes)
 
 
+def _is_one_computation(block: Block) -> bool:
+    """Only then can its sequences be stacks, as the host holds them in another form."""
+    is_closed = all(isinstance(value.type, TensorType) for value in (*block.arguments, *block.results))
+    return is_closed and all(is_traceable(op, with_stacks=True) for op in block.ops)
+
+
 def _donations(block: Block, overwrites: Mapping[int, int]) -> dict[Value, Value]:
-    if any(op.regions and not is_traceable(op) for op in block.ops):  # its results may be the arguments' very buffers
-        return {}
     pairs = [(block.results[result], block.arguments[argument]) for result, argument in overwrites.items()]
     returned = set(block.results)
     return {new: old for new, old in pairs if old not in returned}
@@ -89,12 +97,13 @@ class XlaExecutable:
         last = self.program.steps[-1] if self.program.steps else None
         donated = set(last.donated) if isinstance(last, Segment) else set()
         self.donated = [position for position, value in enumerate(block.arguments) if value in donated]
+        self._scalars: dict[int, tuple[bytes, Any]] = {}
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         check_not_forked()
         arguments = self.program.block.arguments
         with jax.enable_x64(True):
-            buffers = [self._buffer(value) for value in values]
+            buffers = [self._buffer(position, value) for position, value in enumerate(values)]
             owners = self._claim(values, buffers)
             data = dict(zip(arguments, buffers, strict=True))
             try:
@@ -107,13 +116,25 @@ class XlaExecutable:
         held = {id(value.data): value for value in values if device_of(value) == self.device}
         return [held.setdefault(id(r), DeviceArray(r, self.device)) for r in results]
 
-    def _buffer(self, value: Any) -> Any:
-        """A value's data as XLA takes it. A scalar from the host travels with the call; the rest is uploaded once."""
-        if device_of(value) != self.device:
-            return on_host(value)
-        if type(value.data) is np.ndarray and value.shape:
-            value.data = jax.device_put(value.data, self.place, may_alias=False)
-        return value.data
+    def _buffer(self, position: int, value: Any) -> Any:
+        """A value's data as XLA takes it. What comes from the host is uploaded once."""
+        data = value.data if device_of(value) == self.device else on_host(value)
+        if type(data) is not np.ndarray:
+            return data
+        if data.shape and device_of(value) == self.device:
+            value.data = jax.device_put(data, self.place, may_alias=False)
+            return value.data
+        return data if data.shape or position in self.donated else self._scalar(position, data)
+
+    def _scalar(self, position: int, scalar: Any) -> Any:
+        """A scalar travels with the call, until it is seen to repeat, as a learning rate does."""
+        (last, buffer), contents = self._scalars.get(position, (None, None)), scalar.tobytes()
+        if contents != last:
+            buffer = None
+        elif buffer is None:
+            buffer = jax.device_put(scalar, self.place, may_alias=False)
+        self._scalars[position] = contents, buffer
+        return scalar if buffer is None else buffer
 
     def _claim(self, values: Sequence[Any], buffers: list[Any]) -> list[int]:
         """Copy the buffers that are to be donated but cannot be. Returns the positions of the others."""

@@ -11,12 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from oarlock.compiler.backends.xla.discovery import wait_for_device
+from oarlock.compiler.backends.xla.stacks import OutOfRoom, first_capacity
 from oarlock.compiler.backends.xla.tracing import Tracer
 from oarlock.core.settings import settings
 from oarlock.ir import Block, Operation, Value
 from oarlock.ir.sizes import substitute
 
 _MOST_SPECIALIZATIONS = 256
+_MOST_PREFETCHED = 2
+_GROWTH = 4
 _CHECKED_FROM = 16 << 20
 """A computation that needs fewer bytes is not worth asking the device for its free memory."""
 
@@ -39,11 +42,13 @@ class Segment:
         inputs = dict.fromkeys([*self.donated, *read])
         self.block = Block(list(inputs), ops, list(dict.fromkeys([*donations, *filter(wanted.__contains__, made)])))
         self.symbols, self.place = sorted(self.block.symbols()), place
+        self.capacity = first_capacity(self.block)
+        self.scalars = [n for n, value in enumerate(self.block.results) if not value.type.shape and n >= len(donations)]
         self._specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
 
-    def _specialize(self, is_deterministic: bool, *sizes: int) -> _Computation:
+    def _specialize(self, is_deterministic: bool, capacity: int, *sizes: int) -> _Computation:
         known = dict(zip(self.symbols, sizes))
-        tracer = Tracer(known)
+        tracer = Tracer(known, capacity)
 
         def computation(*arguments: Any) -> tuple[list[Any], Any]:
             results = tracer.run(self.block, arguments)
@@ -64,12 +69,24 @@ class Segment:
         return _Computation(call, tracer, new_bytes)
 
     def run(self, data: dict[Value, Any], sizes: Mapping[str, int]) -> None:
+        while True:
+            try:
+                return self._attempt(data, sizes)
+            except OutOfRoom as shortage:
+                self.capacity = _GROWTH * shortage.args[0]
+
+    def _attempt(self, data: dict[Value, Any], sizes: Mapping[str, int]) -> None:
         flags = settings.flags
         is_deterministic = bool(flags["FLAGS_cudnn_deterministic"] or flags["FLAGS_embedding_deterministic"])
-        call, tracer, new_bytes = self._specialized(is_deterministic, *[sizes[name] for name in self.symbols])
+        call, tracer, new_bytes = self._specialized(
+            is_deterministic, self.capacity, *[sizes[name] for name in self.symbols]
+        )
         if new_bytes >= _CHECKED_FROM:
-            _require_memory(*self.place.device_set, new_bytes)
+            _require_memory(next(iter(self.place.device_set)), new_bytes)
         results, failure = call(*[data[value] for value in self.block.arguments])
+        if failure is not None:  # the host must wait anyway, so a loss need not cost it a second round trip
+            for number in self.scalars[:_MOST_PREFETCHED]:
+                results[number].copy_to_host_async()
         if failure is not None and np.asarray(failure.check):
             data.update(zip(self.donated, results))
             raise tracer.error(failure)

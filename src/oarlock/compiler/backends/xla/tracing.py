@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from oarlock.compiler.backends.xla import stacks
 from oarlock.compiler.backends.xla.lowerings import LOWERINGS, padded
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
@@ -16,7 +17,8 @@ from oarlock.core.control.loop import while_loop
 from oarlock.core.dispatch import Kind
 from oarlock.core.known_values import splat_of
 from oarlock.core.primitives.creation import size_holds
-from oarlock.ir import Block, Operation, TensorType, Value
+from oarlock.core.primitives.sequences import MISSING_ELEMENT
+from oarlock.ir import Block, Operation, SequenceType, TensorType, Value
 from oarlock.ir.location import located
 from oarlock.ir.sizes import substitute
 
@@ -27,16 +29,26 @@ def _types(values: Sequence[Value]) -> list[Any]:
     return [value.type for value in values]
 
 
-def is_traceable(op: Operation) -> bool:
-    """Whether XLA can run it: no host call, no sequence, and no size that only running it reveals."""
-    if not op.regions:
-        return op.definition in LOWERINGS or op.definition in (P.require, P.require_size)
-    if not all(isinstance(type_, TensorType) for type_ in _types([*op.operands, *op.results])):
+def _is_array(type_: Any, with_stacks: bool) -> bool:
+    return isinstance(type_, TensorType) or (with_stacks and stacks.can_hold(type_))
+
+
+def _keep_their_sizes(sources: Sequence[Value], targets: Sequence[Value]) -> bool:
+    pairs = zip(_types(sources), _types(targets))
+    return all(a == b or (isinstance(a, SequenceType) and a.element is None) for a, b in pairs)
+
+
+def is_traceable(op: Operation, with_stacks: bool = False) -> bool:
+    """Whether XLA can run it: no host call, no size that only running it reveals, and no sequence but stacks."""
+    if not all(_is_array(type_, with_stacks) for type_ in _types([*op.operands, *op.results])):
         return False
+    if not op.regions:
+        is_check = op.definition in (P.require, P.require_size)
+        return op.definition in LOWERINGS or op.definition.kind is Kind.SEQUENCE or is_check
     return all(
-        _types(region.arguments) == _types(op.operands[1:])
-        and _types(region.results[op.definition is while_loop :]) == _types(op.results)
-        and all(map(is_traceable, region.ops))
+        _keep_their_sizes(op.operands[1:], region.arguments)
+        and _keep_their_sizes(region.results[op.definition is while_loop :], op.results)
+        and all(is_traceable(inner, with_stacks) for inner in region.ops)
         for region in op.regions
     )
 
@@ -66,16 +78,24 @@ class Failure(NamedTuple):
     check: Any
     """Its number, counted from 1. Zero while all is well."""
     value: Any
+    length: Any
+    """Of the sequence that lacks an item."""
 
 
 class Tracer:
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self.sizes = sizes
+    def __init__(self, sizes: Mapping[str, int], capacity: int) -> None:
+        """`capacity` is the room in each stack."""
+        self.sizes, self.capacity = sizes, capacity
         self.checks: list[Operation] = []
-        self.failure = Failure(np.int32(0), np.int64(0))
+        self.failure = Failure(np.int32(0), np.int64(0), np.int64(0))
 
     def error(self, failure: Failure) -> Exception:
         op = self.checks[int(failure.check) - 1]
+        if op.definition is P.sequence_write:
+            return stacks.OutOfRoom(int(failure.value))
+        if op.definition is P.sequence_read:
+            problem = located(MISSING_ELEMENT, op.location)
+            return P.requirement_error("IndexError", problem, int(failure.value), int(failure.length))
         problem, size = located(op.attrs["problem"], op.location), substitute(op.attrs.get("size", 0), self.sizes)
         return P.requirement_error(op.attrs["error"], problem, int(failure.value), size)
 
@@ -92,12 +112,20 @@ class Tracer:
             data.update((value, _rounded(data[value])) for value in op.results if value in delicate)
         return [data[value] for value in block.results]
 
+    def _as(self, type_: Any, data: Any) -> Any:
+        is_sequence = isinstance(type_, SequenceType)
+        return stacks.conformed(data, substitute(type_, self.sizes), self.capacity) if is_sequence else data
+
     def _zeros(self, value: Value) -> Any:
+        if isinstance(value.type, SequenceType):
+            return self._as(value.type, None)
         return jnp.zeros([max(size, 0) for size in substitute(value.type.shape, self.sizes)], value.type.dtype.numpy)
 
     def _results(self, op: Operation, operands: list[Any], attrs: dict[str, Any]) -> Sequence[Any]:
         if op.regions:
             return self._branch(op, *operands) if op.definition is if_else else self._loop(op, *operands)
+        if op.definition.kind is Kind.SEQUENCE:
+            return [self._on_stack(op, *operands) if operands else self._zeros(op.result)]
         if op.definition is P.require_size:
             return []
         if op.definition is P.require:
@@ -116,26 +144,43 @@ class Tracer:
             self._fail_if(~holds.all(), op, x.ravel()[holds.argmin()].astype(np.int64))
         return x
 
-    def _fail_if(self, fails: Any, op: Operation, value: Any) -> None:
+    def _on_stack(self, op: Operation, stack: stacks.Stack, *others: Any) -> Any:
+        type_ = op.result.type
+        if op.definition in (P.sequence_read, P.sequence_read_gradient):
+            type_ = SequenceType(type_.dtype, type_)
+        stack = self._as(type_, stack)
+        if op.definition is P.sequence_add:
+            return stack.add(self._as(type_, others[0]))
+        if op.definition is P.sequence_write:
+            self._fail_if(others[0] >= self.capacity, op, others[0])
+        elif op.definition is P.sequence_read:
+            self._fail_if(~stack.holds(others[0]), op, others[0], stack.length)
+        return stacks.LOWERINGS[op.definition](stack, *others)
+
+    def _fail_if(self, fails: Any, op: Operation, value: Any, length: Any = 0) -> None:
         self.checks.append(op)
-        is_first, found = fails & (self.failure.check == 0), Failure(np.int32(len(self.checks)), value)
+        is_first, found = fails & (self.failure.check == 0), Failure(np.int32(len(self.checks)), value, length)
         self.failure = Failure(*[jnp.where(is_first, new, old) for new, old in zip(found, self.failure)])
 
-    def _region(self, region: Block, failure: Failure, arguments: Sequence[Any]) -> tuple[Failure, list[Any]]:
+    def _region(
+        self, region: Block, failure: Failure, arguments: Sequence[Any], types: Sequence[Any]
+    ) -> tuple[Failure, list[Any]]:
         self.failure = failure
         results = self.run(region, arguments)
-        return self.failure, results
+        return self.failure, list(map(self._as, types, results))
 
     def _branch(self, op: Operation, condition: Any, *captured: Any) -> list[Any]:
-        arms = [lambda failure, region=region: self._region(region, failure, captured) for region in op.regions]
+        types = _types(op.results)
+        arms = [lambda failure, region=region: self._region(region, failure, captured, types) for region in op.regions]
         self.failure, results = lax.cond(condition, arms[0], arms[1], self.failure)
         return results
 
     def _loop(self, op: Operation, *operands: Any) -> list[Any]:
-        state, captured = list(operands[: 1 + len(op.results)]), operands[1 + len(op.results) :]
+        types = _types([op.operands[0], *op.results])
+        state, captured = list(map(self._as, types, operands)), operands[len(types) :]
         self.failure, state = lax.while_loop(
             lambda carry: carry[1][0] & (carry[0].check == 0),
-            lambda carry: self._region(op.regions[0], carry[0], [*carry[1][1:], *captured]),
+            lambda carry: self._region(op.regions[0], carry[0], [*carry[1][1:], *captured], types),
             (self.failure, state),
         )
         return state[1:]
