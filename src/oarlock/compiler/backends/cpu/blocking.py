@@ -24,6 +24,7 @@ _MOST_TILES = 128
 _FAR_STRIDE_BYTES = 512
 """Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
 _FEW_ROWS_PER_PACKING = 96
+_GATHERED_FROM_PANELS = 4
 _UNCACHED_BYTES = 1 << 18
 """A result this large is not expected in the second-level cache."""
 
@@ -50,6 +51,8 @@ class Blocking(NamedTuple):
     packs_left: bool
     packs_right: bool
     """An operand that is not packed is read where it lies."""
+    gathers_tile: bool
+    """Each tile's part of the left operand is copied into one piece, which then stays in the nearest cache."""
     prefetches: bool
     """Whether the register tile asks for the memory that comes after it."""
 
@@ -123,7 +126,11 @@ def _choose(
     is_as_if_packed = is_compact and columns % lanes == 0 and tiles * tile_rows <= _FEW_ROWS_PER_PACKING
     packs_right = not (is_dense and (rows <= FEW_ROWS or is_as_if_packed))
     prefetches = block >= 4 * tile_rows and (not is_one_block or batch * rows * columns * itemsize >= _UNCACHED_BYTES)
-    return Blocking(lanes, tile_rows, tile_vectors, tiles, panels, block, batches, packs_left, packs_right, prefetches)
+    is_across = packs_left or (len(row_axes) == 1 and row_axes[0].left == 1 and bool(depth_axes))
+    gathers_tile = is_across and panels >= _GATHERED_FROM_PANELS
+    return Blocking(
+        lanes, tile_rows, tile_vectors, tiles, panels, block, batches, packs_left, packs_right, gathers_tile, prefetches
+    )
 
 
 def _register_tile(rows: int, vectors: int, registers: int) -> tuple[int, int]:

@@ -36,7 +36,7 @@ class ContractionKernel(NamedTuple):
     blocking: Blocking
 
     def emit(self, f: Function, target: Target) -> None:
-        _Emitter(self, f).run()
+        _Emitter(self, f, target).run()
 
     def grid(self) -> list[Dim]:
         """The chunks along the splits, the batch, the rows and the columns."""
@@ -59,7 +59,7 @@ def describe(step: S.Contraction, target: Target, threads: int) -> tuple[Contrac
 
 
 class _Emitter(Context):
-    def __init__(self, kernel: ContractionKernel, f: Function) -> None:
+    def __init__(self, kernel: ContractionKernel, f: Function, target: Target) -> None:
         super().__init__(f, kernel)
         self.kernel, self.blocking, self.itemsize = kernel, kernel.blocking, kernel.dtype.itemsize
         self.vector = Type(operations.stored_element(kernel.dtype), self.blocking.lanes)
@@ -75,11 +75,12 @@ class _Emitter(Context):
         self.packed = f.scratch(blocking.panels * self.panel_bytes * blocking.packs_right)
         self.sums = f.scratch(self.tile_bytes * (1 if self.is_one_block else blocking.tiles))
         self.offsets = f.scratch(8 * blocking.depth)
-        # An odd number of lines, so that the depths spread over all the sets of the cache.
-        self.left_pitch = CACHE_LINE_BYTES * (
-            parts(blocking.tiles * blocking.tile_rows * self.itemsize, CACHE_LINE_BYTES) | 1
-        )
+        # An odd number of lines, so that the depths spread over all the sets of the cache, with room for a last vector.
+        packed_rows = blocking.tiles * blocking.tile_rows + blocking.lanes
+        self.left_pitch = CACHE_LINE_BYTES * (parts(packed_rows * self.itemsize, CACHE_LINE_BYTES) | 1)
+        self.epilogue_lanes = blocking.lanes * math.gcd(target.interleaving, blocking.tile_vectors)
         self.packed_left = f.scratch(self.left_pitch * blocking.depth * blocking.packs_left)
+        self.gathered = f.scratch((blocking.depth + 2) * blocking.tile_rows * self.itemsize * blocking.gathers_tile)
         self.streams = self._streams() if blocking.prefetches else []
         self.wish_count = len(self.streams) * blocking.tile_rows
         self.wishes = f.scratch(8 * self.wish_count)
@@ -228,9 +229,9 @@ class _Emitter(Context):
 
                 def copy(at: Int, mask: Val | None) -> None:
                     f.prefetch(later + at * self.itemsize)
-                    f.store(target + at * self.itemsize, f.load(source + at * self.itemsize, self.vector, mask), mask)
+                    f.store(target + at * self.itemsize, f.load(source + at * self.itemsize, self.vector, mask))
 
-                self.over_lanes(0, count, lanes, copy)
+                self.over_lanes(0, count, lanes, copy, whole=count)
             done.value += count
             stop_if(done.value >= self.row_count)
 
@@ -255,6 +256,15 @@ class _Emitter(Context):
             return [start + along for start in starts]
 
         return addresses
+
+    def _gathered(self, addresses: Callable[[Int], list[Int]], tile: Int, length: Int) -> Callable[[Int], list[Int]]:
+        """Copies a tile whose rows lie side by side. In place, each depth would take a cache line for a few bytes."""
+        f, tile_rows = self.f, self.blocking.tile_rows
+        column = Type(self.vector.element, 1 << (tile_rows - 1).bit_length())
+        mask = f.first_lanes(f.minimum(tile_rows, self.row_count - tile * tile_rows), column.lanes)
+        with f.count(0, length) as k:
+            f.store(self.gathered + k * tile_rows * self.itemsize, f.load(addresses(k)[0], column, mask))
+        return lambda k: [self.gathered + (k * tile_rows + row) * self.itemsize for row in range(tile_rows)]
 
     def _panel_reader(self, right: Int, first: Int, panel: Int, vectors: int) -> Callable[[Int], list[Val]]:
         """A function that loads the right operand's vectors at one depth of a panel."""
@@ -322,6 +332,8 @@ class _Emitter(Context):
     ) -> None:
         f, blocking = self.f, self.blocking
         factors_at = self._left_reader(left, first, tile)
+        if blocking.gathers_tile:
+            factors_at = self._gathered(factors_at, tile, length)
 
         def multiply_panel(panel: Int, vector_count: int) -> None:
             homes = [
@@ -358,6 +370,7 @@ class _Emitter(Context):
 
     def _finish_tile(self, out: Int, tile: Int, sums: Int) -> None:
         f, blocking, (terms, writes) = self.f, self.blocking, self.kernel.epilogue
+        lanes = self.epilogue_lanes
         places = [
             (term.detail, term.dtype.itemsize if term.op == S.LOAD else 1)
             for term in terms
@@ -372,23 +385,19 @@ class _Emitter(Context):
             def finish(column: Int, mask: Val | None) -> None:
                 def leaf(term: Term, operands: list[Val]) -> Val:
                     if term.op == S.PRODUCT:
-                        return f.load(
-                            sums + number * blocking.panels * self.row_bytes + column * self.itemsize, self.vector
-                        )
+                        row_of_sums = sums + number * blocking.panels * self.row_bytes
+                        return f.load(row_of_sums + column * self.itemsize, self.vector._replace(lanes=lanes))
                     start, stride = located[term.detail]
                     if term.op == S.INDEX:
-                        return self.spread(start + column * stride, stride, blocking.lanes)
-                    return self.read(
-                        start + column * stride * term.dtype.itemsize, stride, term.dtype, blocking.lanes, mask
-                    )
+                        return self.spread(start + column * stride, stride, lanes)
+                    return self.read(start + column * stride * term.dtype.itemsize, stride, term.dtype, lanes, mask)
 
-                values = self.evaluate(terms, blocking.lanes, leaf)
+                values = self.evaluate(terms, lanes, leaf)
                 for write in writes:
                     dtype, (start, stride) = terms[write.term].dtype, located[write.place]
                     self.write(start + column * stride * dtype.itemsize, stride, values[write.term], dtype, mask)
 
-            is_ragged = not isinstance(self.columns, int) or self.columns % blocking.lanes != 0
-            self.over_lanes(0, self.column_count, blocking.lanes, finish, is_ragged=is_ragged)
+            self.over_lanes(0, self.column_count, lanes, finish, whole=self.columns)
 
     def _row_of(self, place: Place, flat: Int, unit: int) -> tuple[Any, Int]:
         """Where a place is at the chunk's first column of the result's row that starts at `flat`, and its stride."""

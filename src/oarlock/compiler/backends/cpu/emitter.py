@@ -197,6 +197,8 @@ class Variable:
 class Module:
     def __init__(self, vector_bytes: int) -> None:
         self.vector_bytes = vector_bytes
+        self.has_masks = vector_bytes >= 64
+        """Before AVX-512, a masked store can take as long as twenty plain ones."""
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
 
@@ -221,6 +223,8 @@ class Function:
         self._allocations: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self._known_masks: dict[str, int] = {}
+        """How many lanes each constant mask has."""
 
     def __str__(self) -> str:
         header = f"define i64 @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
@@ -259,7 +263,9 @@ class Function:
     def first_lanes(self, count: Int, lanes: int) -> Val:
         """A mask of the lanes below `count`, which must lie in [0, lanes]."""
         if isinstance(count, int):
-            return Val(self, Type("i1", lanes), f"<{', '.join(f'i1 {int(lane < count)}' for lane in range(lanes))}>")
+            name = f"<{', '.join(f'i1 {int(lane < count)}' for lane in range(lanes))}>"
+            self._known_masks[name] = count
+            return Val(self, Type("i1", lanes), name)
         return self.lane_numbers(lanes, "i32") < count.convert("trunc", "i32").splat(lanes)
 
     def minimum(self, a: Int, b: Int) -> Any:
@@ -302,9 +308,9 @@ class Function:
         value = self.integer(value)
         if mask is None:
             self.do(f"store {value}, {self.pointer(address)}, align 1")
-        elif mask.name == self.first_lanes(1, mask.type.lanes).name:
-            # Given this mask on AVX-512, LLVM forgets a truncation of the value and writes past the element.
-            self.store(address, value.lane(0))
+        elif (count := self._known_masks.get(mask.name)) is not None and (count == 1 or not self.module.has_masks):
+            # Given a mask of one lane on AVX-512, LLVM forgets a truncation of the value and writes past the element.
+            self._store_first_lanes(address, value, count)
         else:
             self.call(
                 None,
@@ -314,6 +320,14 @@ class Function:
                 self.constant(1, I32),
                 mask,
             )
+
+    def _store_first_lanes(self, address: Int, value: Val, count: int) -> None:
+        done = 0
+        while done < count:
+            lanes = 1 << (count - done).bit_length() - 1
+            part = value.lane(done) if lanes == 1 else value.shuffle(value, range(done, done + lanes))
+            self.store(address + done * value.type.bits // 8, part)
+            done += lanes
 
     def gather(self, addresses: Val, type_: Type, mask: Val | None) -> Val:
         mask = mask or self.constant(1, type_.of("i1"))

@@ -171,14 +171,18 @@ class Context:
         return f.integer(first).splat(lanes) + f.lane_numbers(lanes) * f.integer(step).splat(lanes)  # type: ignore[no-any-return]
 
     def over_lanes(
-        self, start: Int, stop: Int, lanes: int, body: Callable[[Int, Val | None], None], *, is_ragged: bool = True
+        self, start: Int, stop: Int, lanes: int, body: Callable[[Int, Val | None], None], whole: Int
     ) -> None:
-        """Call `body` for each whole vector of a range, then with a mask for the rest, if there can be any."""
+        """Call `body` for each whole vector of a range, then with a mask for the rest, if there can be any.
+
+        The range is one part of `whole` elements, which are cut only between vectors.
+        """
         f, length = self.f, stop - start
-        rest = length % lanes if is_ragged else 0
+        known_rest = whole % lanes if isinstance(whole, int) else None
+        rest = 0 if known_rest == 0 else length % lanes
         if not isinstance(length, int) or length >= lanes:
             with f.count(start, stop - rest, lanes) as index:
                 body(index, None)
         if not isinstance(rest, int) or rest:
             with f.when(rest > 0):
-                body(stop - rest, f.first_lanes(rest, lanes))
+                body(stop - rest, f.first_lanes(known_rest or rest, lanes))

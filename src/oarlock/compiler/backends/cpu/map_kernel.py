@@ -22,6 +22,7 @@ from oarlock.ir.sizes import estimate
 
 _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
+_INTERLEAVED_FROM = 512
 
 
 class MapKernel(NamedTuple):
@@ -82,7 +83,17 @@ class _Emitter(Context):
             return 1
         lanes = target.vector_bytes // max(4, min(sizes, default=4))
         innermost = self.kernel.loops[-1]
+        if self._gains_by_interleaving(lanes * target.interleaving):
+            lanes *= target.interleaving
         return min(lanes, 1 << (innermost - 1).bit_length()) if isinstance(innermost, int) else lanes
+
+    def _gains_by_interleaving(self, lanes: int) -> bool:
+        """It doubles the code, so the loop must be long, and made of whole vectors rather than of single lanes."""
+        loops = self.kernel.loops
+        if estimate(loops[-1]) < lanes or math.prod(map(estimate, loops)) < _INTERLEAVED_FROM:
+            return False
+        along = {place: self._strides_of(place)[-1] for place in self.strides}
+        return set(along.values()) <= {0, 1} and not any(along[p.index_place] for p in along if p.index_place)
 
     def run(self) -> None:
         """Decide which loops go where, and emit them."""
@@ -134,11 +145,10 @@ class _Emitter(Context):
             body(mask)
 
         start, stop, lanes = 0, self.extents[self.last], self.lanes
-        is_ragged = not isinstance(stop, int) or stop % lanes != 0
         if self.kernel.parallel_loops > self.last and not whole:
             first, end = self._share((stop + lanes - 1) // lanes)
             start, stop = first * lanes, self.f.minimum(end * lanes, stop)
-        self.over_lanes(start, stop, lanes, at, is_ragged=is_ragged)
+        self.over_lanes(start, stop, lanes, at, whole=self.extents[self.last])
 
     # Reductions
 

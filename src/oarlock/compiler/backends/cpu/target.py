@@ -21,6 +21,11 @@ class Target(NamedTuple):
     vector_bytes: int
     registers: int
 
+    @property
+    def interleaving(self) -> int:
+        """How many vectors an elementwise loop takes at once, so that one's arithmetic fills the other's waits."""
+        return 2 if self.vector_bytes < CACHE_LINE_BYTES else 1
+
 
 def _x86(cpu: str, vector_bytes: int, registers: int) -> Target:
     return Target("x86_64-unknown-linux-gnu", cpu, "", vector_bytes, registers)
