@@ -14,6 +14,7 @@ from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
 from oarlock.compiler.passes.fuse import fuse
 from oarlock.compiler.passes.layout import lay_out
+from oarlock.compiler.passes.merge_loops import merge_loops
 from oarlock.compiler.passes.parallelize import parallelize
 from oarlock.compiler.passes.plan_memory import plan_memory
 from oarlock.compiler.passes.restructure import restructure
@@ -32,6 +33,7 @@ BLOCK_PASSES = [
     Pass("common subexpressions", merge_duplicates),
     Pass("simplify", simplify),
     Pass("dead code", remove_dead_code),
+    Pass("merge loops", merge_loops),
     Pass("restructure", lambda block: remove_dead_code(restructure(block))),
 ]
 
