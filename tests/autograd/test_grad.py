@@ -134,3 +134,20 @@ def test_second_derivative_through_recompute():
     x = leaf()
     (first,) = ol.grad(recompute(lambda h: ol.sin(h) * x, x * 1), x, create_graph=True)
     np.testing.assert_allclose(ol.grad(first, x)[0].numpy(), 2 * np.cos(X) - X * np.sin(X))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+def test_a_gradient_is_the_same_however_often_it_has_been_taken(dtype):
+    """Rules that are used often are written out as flat functions, one for each set of wanted gradients."""
+    rng = np.random.default_rng(0)
+    arrays = [rng.uniform(0.5, 1, shape).astype(dtype) for shape in ((4, 3), (3, 2), (2,), ())]
+
+    def gradients(wanted):
+        x, w, b, s = leaves = [ol.to_tensor(array, stop_gradient=False) for array in arrays]
+        hidden = ol.tanh(x @ w - b) / s
+        loss = (ol.maximum(hidden, b).t()[::-1] ** s).max(0).prod() + ol.exp(s) * hidden.mean()
+        return [grad.numpy().tobytes() for grad in ol.grad(loss, [leaves[number] for number in wanted])]
+
+    first = gradients(range(4))
+    for wanted in [range(4), [1], [0, 3]] * 20:
+        assert gradients(wanted) == [first[number] for number in wanted]

@@ -25,7 +25,10 @@ FUSE_FROM = 1 << 14
 
 
 def when_large(*operands: Tensor, **attrs: Any) -> bool:
-    return max([getattr(tensor._value, "size", 0) for tensor in operands]) >= FUSE_FROM
+    for tensor in operands:  # noqa: SIM110 (a generator would slow every small call)
+        if getattr(tensor._value, "size", 0) >= FUSE_FROM:
+            return True
+    return False
 
 
 class Expansion(NamedTuple):
@@ -62,6 +65,8 @@ class Composite(Op):
                     tensors if local.state.grad_enabled else [wrap(t._current()) for t in tensors]
                 )
                 return results[0] if self.result_count == 1 else tuple(results)
+            if self.result_count == 1 and not self.rules.exist:  # `_inline`, made short for the common case
+                return self.function(*tensors, **attrs)._alias()
         elif self._stays_whole(recording, tensors):
             return recording.apply(self, tensors, attrs)
         return self._inline(tensors, attrs)

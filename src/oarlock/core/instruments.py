@@ -25,6 +25,10 @@ def instrumented(op: Any, run: Runner) -> Runner:
     return _checking_values(op, run) if settings.flags["FLAGS_check_nan_inf"] else run
 
 
+def are_instrumented() -> bool:
+    return bool(_installed) or settings.flags["FLAGS_check_nan_inf"]
+
+
 def install(instrument: Instrument) -> None:
     _installed.append(instrument)
     _forget_plans()

@@ -86,9 +86,10 @@ def absolute(x: Tensor) -> Any:
 
 def matmul(x: Any, y: Any) -> Any:
     """NumPy's `matmul`: vectors gain and lose an axis, and leading axes broadcast."""
-    if not (isinstance(x, Tensor) and isinstance(y, Tensor) and x.dtype is y.dtype):
-        x, y = promote(as_tensor(x), as_tensor(y))
-    left, right = x._type.shape, y._type.shape
+    x, y = as_tensor(x), as_tensor(y)
+    (x_dtype, left), (y_dtype, right) = x._type, y._type
+    if x_dtype is not y_dtype:
+        x, y = promote(x, y)
     if len(left) == 2 == len(right):
         return P.matrix_product(x, y)
     problem = f"matmul: shapes {list(left)} and {list(right)} cannot be multiplied"

@@ -43,6 +43,10 @@ class Primitive(Op):
         super().__init__(reference, kind, vjp)
         self.reference, self.infer = reference, infer
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.reference.__module__.startswith("oarlock.")
+
     def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
         inferred = self.infer(*operands, **attrs)
         return [inferred] if isinstance(inferred, TensorType | SequenceType) else list(inferred)
@@ -53,6 +57,8 @@ class Primitive(Op):
 
     def runner(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
         on_cpu: Callable[..., Any] = self._overwriting if self.overwrite else self.reference
+        if types and not types[0].dtype.is_half:
+            on_cpu = getattr(on_cpu, "unwidened", on_cpu)
         if self.prefers_native and self.prefers_native(*types, **attrs):
             on_cpu = self._compiled(types, attrs, results)
         return self._on_any_device(on_cpu, types, attrs, results) if settings.uses_devices else on_cpu
@@ -129,4 +135,5 @@ def in_single_precision(reference: Callable[..., Any]) -> Callable[..., Any]:
             return reference(*arrays, **attrs)
         return reference(*[a.astype("float32") if a.dtype == dtype else a for a in arrays], **attrs).astype(dtype)
 
+    widened.unwidened = reference  # type: ignore[attr-defined]
     return widened

@@ -105,9 +105,11 @@ def normalize_axis(axis: Any, ndim: int) -> int:
 
 def normalize_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     """The sorted axes of a reduction. None and an empty list both mean all of them."""
+    if axes is None:
+        return tuple(range(ndim))
     if isinstance(axes, Tensor):
         axes = axes.tolist()
-    listed = [] if axes is None else list(axes) if isinstance(axes, Iterable) else [axes]
+    listed = list(axes) if isinstance(axes, Iterable) else [axes]
     positions = sorted(normalize_axis(axis, ndim) for axis in listed)
     if len(set(positions)) != len(positions):
         raise ValueError(f"axes {listed} name one axis twice")

@@ -84,7 +84,7 @@ def as_dtype(spec: DTypeLike) -> DType:
 
 def real_part_of(dtype: DType) -> DType:
     """The type of a complex type's components; any other type is its own."""
-    return {complex64: float32, complex128: float64}.get(dtype, dtype)
+    return float32 if dtype is complex64 else float64 if dtype is complex128 else dtype
 
 
 def extreme(dtype: DType, *, highest: builtins.bool) -> Any:

@@ -52,7 +52,8 @@ def _summable(x: Tensor) -> Tensor:
 
 
 def _count(x: Tensor, axes: Axes) -> Tensor:
-    return P.scalar(outward(sizes.product(length(x, axis) for axis in axes)), dtypes.real_part_of(x.dtype))
+    dtype, shape = x._type
+    return P.scalar(outward(sizes.product([shape[axis] for axis in axes])), dtypes.real_part_of(dtype))
 
 
 def sum(
@@ -68,10 +69,12 @@ def sum(
 
 
 def _mean(x: Tensor, axes: Axes) -> Tensor:
-    if x.dtype is dtypes.bool_:
+    dtype = x.dtype
+    if dtype is dtypes.bool_:
         return P.reduce_max(x, axes=axes)
-    wide, rounding = (widened(x), None) if x.dtype.is_inexact else (astype(x, dtypes.int64), "trunc")
-    return astype(divide(P.reduce_sum(wide, axes=axes), _count(wide, axes), rounding_mode=rounding), x.dtype)
+    wide = widened(x) if dtype.is_inexact else astype(x, dtypes.int64)
+    total, count = P.reduce_sum(wide, axes=axes), _count(wide, axes)
+    return astype(total / count if dtype.is_inexact else divide(total, count, rounding_mode="trunc"), dtype)
 
 
 def mean(

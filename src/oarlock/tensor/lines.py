@@ -26,7 +26,7 @@ def with_axis(x: Tensor, axis: int) -> Tensor:
 
 def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
     """Drop axes of length one."""
-    return P.reshape(x, shape=tuple(size for axis, size in enumerate(x._type.shape) if axis not in axes))
+    return P.reshape(x, shape=tuple([size for axis, size in enumerate(x._type.shape) if axis not in axes]))
 
 
 def grouped(x: Tensor, *groups: Sequence[int]) -> Tensor:

@@ -28,7 +28,7 @@ class _NotPlain(Exception):
 
 
 def _is_ours(definition: OpDef) -> bool:
-    return getattr(definition, "reference", type(definition)).__module__.startswith("oarlock.")
+    return getattr(definition, "is_built_in", True)
 
 
 def _named(name: str) -> OpDef:

@@ -9,6 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
+from oarlock.core.instruments import are_instrumented
+from oarlock.core.settings import settings
+from oarlock.core.state import local
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 
@@ -20,6 +23,8 @@ A rule's parameters name what it reads, and only that is saved: `grad`, `out`, a
 results, `grad` and `out` are tuples. A rule may return a gradient that is still broadcast.
 """
 Getter: TypeAlias = Callable[["RuleNode", Gradients], Any]
+_FLATTENED_FROM = 16
+"""Uses of the same rules on the same types, after which writing them out as one function has paid for itself."""
 
 
 class Selection(NamedTuple):
@@ -99,6 +104,10 @@ class Usage:
         self.op, self.operand_types, self.result_types = op, operand_types, result_types
         self.rules, self.unruled, self.read, self.reads_results = selection
         self.has_one_gradient = op.result_count == 1 or op.differentiable_results == 1
+        self.uses = 0
+        """How often eager code has gone back through such a node."""
+        self.flat_rules: dict[tuple[Any, ...], Any] = {}
+        """By the settings' version, and which gradients are wanted."""
 
     def attach(
         self, operands: Sequence[Tensor], values: Sequence[Any], attrs: Mapping[str, Any], results: Sequence[Tensor]
@@ -148,6 +157,28 @@ class RuleNode(Node):
         self.released, self.saved, self.sources, self.saved_results = True, None, (), ()
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+        usage, state = self.usage, local.state
+        if state.grad_enabled or state.recording is not None or settings.uses_devices or are_instrumented():
+            return self.apply_rules(grads, wanted)
+        key = settings.version, *wanted
+        flat = usage.flat_rules.get(key) or self._flattened_if_due(key, wanted)
+        if flat is not None:
+            grad: Any = grads[0]
+            array, type_ = grad._value if grad._view is None else grad._current(), usage.result_types[0]
+            if array.shape == type_.shape and array.dtype is type_.dtype.numpy:
+                return state.quiet.run(flat, array, self.saved, self.saved_results)  # type: ignore[no-any-return]
+        return self.apply_rules(grads, wanted)
+
+    def _flattened_if_due(self, key: tuple[Any, ...], wanted: Sequence[bool]) -> Any:
+        usage = self.usage
+        usage.uses += 1
+        if usage.uses >= _FLATTENED_FROM and key not in usage.flat_rules:
+            from oarlock.core.autodiff.flat_rules import flattened
+
+            usage.flat_rules[key] = flattened(self, wanted)
+        return usage.flat_rules.get(key)
+
+    def apply_rules(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         usage = self.usage
         results: list[Tensor | None] = [None] * len(wanted)
         for position, rule in usage.rules:

@@ -120,11 +120,11 @@ def _leading_to(goals: set[Edge], roots: Sequence[Edge]) -> set[Node]:
 
 def _through(node: Node, grads: list[Tensor | None], wanted: Sequence[bool]) -> Gradients:
     recording = local.state.recording
-    if isinstance(node, Refusal):
+    if type(node) is Refusal:
         raise RuntimeError(node.problem)
     if node.released:
         raise RuntimeError(WALKED_TWICE)
-    if node.versions and node.is_stale_for(grads) and (recording is None or recording.checks_writes):
+    if node.versions and node.is_stale and node.is_stale_for(grads) and (recording is None or recording.checks_writes):
         raise RuntimeError(located(CHANGED_IN_PLACE, node.location))
     if recording is None:
         return node.backward(grads, wanted)
