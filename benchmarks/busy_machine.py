@@ -8,11 +8,12 @@ A fair share of the cores would make it 2x. Threads that spin while they wait fo
 import contextlib
 import multiprocessing
 import os
+import statistics
 import time
 
 from measuring import parser_for, race_workload
 
-WARM_STEPS = 4
+WARM_STEPS, ROUNDS = 4, 5
 
 
 def spin(core, started):
@@ -50,7 +51,7 @@ def mean_step(engine, duration):
 def main():
     parser = parser_for(__doc__)
     parser.add_argument("workloads", nargs="*", default=["regression", "mnist", "transformer", "pinn"])
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each timing")
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each timing")
     options = parser.parse_args()
     print("| Workload | Idle, ms | Busy, ms | Ratio |\n|---|--:|--:|--:|")
     for name in options.workloads:
@@ -58,9 +59,12 @@ def main():
         engine = adapter.build(name, workload, "step")
         for _ in range(WARM_STEPS):
             engine.step(0)
-        idle = mean_step(engine, options.seconds)
-        with busy_cores():
-            busy = mean_step(engine, options.seconds)
+        idle, busy = [], []
+        for _ in range(ROUNDS):  # in turns, as a machine's speed drifts
+            idle.append(mean_step(engine, options.seconds))
+            with busy_cores():
+                busy.append(mean_step(engine, options.seconds))
+        idle, busy = statistics.mean(idle), statistics.mean(busy)
         print(f"| {name} | {idle * 1e3:.3f} | {busy * 1e3:.3f} | {busy / idle:.2f}x |", flush=True)
 
 
