@@ -109,7 +109,7 @@ _SUBPACKAGES = (
     "reader", "regularizer", "signal", "sparse", "static", "utils", "vision",
 )  # fmt: skip
 _NAMES_BY_MODULE = {
-    "amp": ("get_autocast_dtype", "is_autocast_enabled"),
+    "amp": ("autocast", "get_autocast_dtype", "is_autocast_enabled"),
     "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
     "distributed": ("DataParallel",),
     "framework": ("LazyGuard", "ParamAttr", "create_parameter", "in_dynamic_mode"),

@@ -120,8 +120,3 @@ def test_data_that_is_used_up_is_reported():
 @pytest.mark.parametrize(("kind", "side"), [(nn.Conv2D, 6), (nn.Conv2DTranspose, 10)])
 def test_flops_of_a_convolution_do_not_depend_on_its_layout(kind, side, data_format, size):
     assert paddle.flops(kind(4, 6, 3, groups=2, data_format=data_format), size) == side * side * 6 * (2 * 9 + 1)
-
-
-def test_fused_linear_with_a_transposed_weight():
-    layer = paddle.incubate.nn.FusedLinear(2, 3, transpose_weight=True)
-    assert_allclose(layer(paddle.to_tensor(POINTS)).numpy(), POINTS @ layer.weight.numpy().T, atol=1e-6)

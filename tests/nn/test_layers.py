@@ -300,3 +300,8 @@ def test_rrelu_takes_the_mean_slope_in_a_program_cloned_for_testing():
         y = nn.RReLU(0.2, 0.4)(paddle.static.data("x", [8]))
     feed = {"x": np.full(8, -1, "float32")}
     assert_close(paddle.static.Executor().run(main.clone(for_test=True), feed, [y])[0], np.full(8, -0.3))
+
+
+def test_fused_linear_with_a_transposed_weight():
+    layer, points = paddle.incubate.nn.FusedLinear(2, 3, transpose_weight=True), np.float32([[1, 2], [-3, 0.5]])
+    np.testing.assert_allclose(layer(paddle.to_tensor(points)).numpy(), points @ layer.weight.numpy().T, atol=1e-6)

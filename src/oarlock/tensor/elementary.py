@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.conversion import astype, inexact, promote
+from oarlock.core.conversion import astype, inexact, promote, widened
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import Primitive, in_single_precision, primitive
 from oarlock.core.primitives.rules import FLOAT, INEXACT, Allowed, elementwise_type
@@ -84,11 +84,6 @@ def select(condition: Tensor, x: Any, y: Any) -> Tensor:
 def checked(x: Tensor, holds: Tensor, problem: str) -> Tensor:
     """`x`, once `holds` is found true everywhere. Otherwise raises ValueError, in every mode."""
     return select(P.require(holds, holds, error="ValueError", problem=problem), x, 0)
-
-
-def widened(x: Tensor) -> Tensor:
-    """A half-precision tensor as float32, so that a formula of several steps rounds only once."""
-    return astype(x, dtypes.float32) if x.dtype.is_half else x
 
 
 def of_floats(label: str, doc: str, formula: Formula) -> Callable[..., Tensor]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.conversion import as_tensor, astype, inexact
+from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.shapes import expect_at_least, normalize_axes
 from oarlock.core.symbolic import outward
 from oarlock.core.tensor import Tensor
@@ -15,7 +15,7 @@ from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, dtypes, sizes
 from oarlock.tensor.arithmetic import divide
 from oarlock.tensor.attribute import real
-from oarlock.tensor.elementary import isnan, select, widened
+from oarlock.tensor.elementary import isnan, select
 from oarlock.tensor.lines import length, without_axes
 
 __all__ = [

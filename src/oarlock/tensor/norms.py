@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.conversion import as_tensor, astype, inexact
+from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DTypeLike, dtypes
@@ -18,7 +18,7 @@ from oarlock.tensor import folds
 from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers
 from oarlock.tensor.arithmetic import clip
 from oarlock.tensor.attribute import real
-from oarlock.tensor.elementary import checked, select, widened
+from oarlock.tensor.elementary import checked, select
 from oarlock.tensor.factorizations import svdvals
 from oarlock.tensor.keywords import delivered
 from oarlock.tensor.lines import length, with_axis, without_axes

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core import random
-from oarlock.core.conversion import as_tensor, astype, inexact
+from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import store, write
 from oarlock.core.primitive import primitive
@@ -22,7 +22,7 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
 from oarlock.tensor.arguments import is_fractional
-from oarlock.tensor.elementary import checked, tan, widened
+from oarlock.tensor.elementary import checked, tan
 from oarlock.tensor.keywords import spread
 from oarlock.tensor.lines import length
 from oarlock.tensor.sorting import argsort, searchsorted
