@@ -192,8 +192,11 @@ class Tensor(TensorMembers):
             raise RuntimeError(f"this tensor is a {value.type} of a graph, and has no data outside it")
         return value if type(value) is np.ndarray else on_host(value)
 
-    def numpy(self) -> Array:
-        """A copy of the data. Like Paddle's, it gives bfloat16 as the uint16 of its bits."""
+    def numpy(self, set_to_1d: bool = True, /) -> Array:
+        """A copy of the data. Like Paddle's, it gives bfloat16 as the uint16 of its bits.
+
+        `set_to_1d` dates from before 0-d tensors. Either way the array has the tensor's shape, as in Paddle.
+        """
         array = np.array(self._array("calls numpy() on a tensor"), order="C")
         return array.view(np.uint16) if array.dtype == dtypes.bfloat16.numpy else array
 
