@@ -1,5 +1,1 @@
-"""Running Paddle code: the import alias, and the private Paddle names that real scripts use."""
-
-from oarlock.utils.missing import module_getattr
-
-__getattr__ = module_getattr(__name__)  # Paddle has a `compat` of its own, which we lack
+"""Running Paddle code: the import alias, Paddle's layout of modules, and the private names that real scripts use."""

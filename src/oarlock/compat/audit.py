@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from oarlock.compat.alias import target_of
+from oarlock.compat import layout
 from oarlock.utils.missing import nearest_name
 
 
@@ -28,16 +27,19 @@ def _has(owner: Any, name: str) -> bool:
 @functools.cache
 def gap_in(name: str) -> Gap | None:
     """What is missing of a dotted name that starts with `paddle`. Only modules and classes are looked into."""
-    found: Any = importlib.import_module("oarlock")
+    layout.attach()
+    found: Any = layout.module_for("paddle")
     path, *parts = name.split(".")
     for part in parts:
+        if layout.exists(path) and layout.exists(f"{path}.{part}") and not isinstance(found, ModuleType):
+            found = layout.module_for(path)  # a function has the name of its module
         if not isinstance(found, ModuleType | type):
             break
         path = f"{path}.{part}"
         if _has(found, part):
             found = getattr(found, part)
-        elif isinstance(found, ModuleType) and (target := target_of(path)):
-            found = importlib.import_module(target)
+        elif isinstance(found, ModuleType) and layout.exists(path):
+            found = layout.module_for(path)
         else:
             return Gap(path, nearest_name(found.__name__, part) if isinstance(found, ModuleType) else None)
     return None

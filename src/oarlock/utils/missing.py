@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import importlib
 import importlib.util
 import sys
@@ -11,23 +12,24 @@ from typing import Any
 
 _COMMON_HOMES = ("oarlock", "oarlock.nn", "oarlock.nn.functional", "oarlock.linalg", "oarlock.static")
 
-moved_modules: dict[str, str] = {}
-"""Our modules that stand for Paddle's of other names. The import alias fills this in."""
+_NEAR = 0.8
+"""How alike two names must be for one to be a slip for the other."""
 
 
 def _public_names(module_name: str) -> list[str]:
     module = sys.modules.get(module_name)
-    names = vars(module).get("__all__") or dir(module) if module else ()
+    names = getattr(module, "__all__", None) or dir(module) if module else ()
     return [name for name in names if not name.startswith("_")]
 
 
+@functools.lru_cache(maxsize=256)  # scripts probe with `hasattr` in their loops
 def nearest_name(module_name: str, name: str) -> str | None:
     """The name that we have which is most like `module_name.name`, as Paddle spells it."""
     for home in _COMMON_HOMES:
         if home != module_name and name in _public_names(home):
             return f"{_as_paddle(home)}.{name}"
     names = {known.lower(): known for known in _public_names(module_name)}
-    close = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(name.lower(), names, n=1, cutoff=_NEAR)
     return f"{_as_paddle(module_name)}.{names[close[0]]}" if close else None
 
 
@@ -42,7 +44,7 @@ def missing_name(module_name: str, name: str) -> AttributeError:
 
 
 def _as_paddle(full_name: str) -> str:
-    return "paddle" + full_name.removeprefix("oarlock").removeprefix(".compat.names")
+    return "paddle" + full_name.removeprefix("oarlock").removeprefix(".compat.names").removeprefix("paddle")
 
 
 def module_getattr(module_name: str, lazy: Mapping[str, str] | None = None) -> Callable[[str], Any]:
@@ -59,8 +61,6 @@ def module_getattr(module_name: str, lazy: Mapping[str, str] | None = None) -> C
         may_be_submodule = "__path__" in vars(module) and name.isidentifier() and not name.startswith("_")
         if may_be_submodule and importlib.util.find_spec(f"{module_name}.{name}"):
             return importlib.import_module(f"{module_name}.{name}")
-        if moved := moved_modules.get(f"{_as_paddle(module_name)}.{name}"):
-            return importlib.import_module(moved)
         raise missing_name(module_name, name)
 
     return __getattr__

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import oarlock
-from oarlock.compat.names import base
 from oarlock.core.state import local
 from oarlock.device.places import Place, as_place
 from oarlock.ir import as_dtype
@@ -38,9 +37,3 @@ def non_static_only(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 dygraph_only = non_static_only
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("EagerParamBase", "Parameter"):
-        return oarlock.framework.Parameter
-    return getattr(oarlock.framework if name in vars(oarlock.framework) else base, name)
