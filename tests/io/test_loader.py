@@ -133,3 +133,11 @@ def test_combining_and_splitting():
 def test_shuffling_an_empty_dataset_says_so():
     with pytest.raises(ValueError, match="empty dataset"):
         io.DataLoader(Computed(int, 0), shuffle=True)
+
+
+def test_batches_are_joined_for_accumulation():
+    plain = io.BatchSampler(range(7), batch_size=2)
+    shared = io.DistributedBatchSampler(range(12), 2, num_replicas=2, rank=1, drop_last=True)
+    plain._acc_steps = shared._acc_steps = 2
+    assert (list(plain), len(plain)) == ([[0, 1, 2, 3], [4, 5, 6]], 2)
+    assert (list(shared), len(shared)) == ([[2, 3, 6, 7]], 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 from oarlock.core.tensor import Tensor
@@ -97,7 +97,12 @@ class ConcatDataset(Dataset[Sample]):
 
     def __init__(self, datasets: Iterable[Dataset[Any]]) -> None:
         self.datasets = _members(self, datasets, streams=False)
-        self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
+        self.cumulative_sizes = self.cumsum(self.datasets)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Sized]) -> list[int]:
+        """The running total of the lengths."""
+        return list(itertools.accumulate(map(len, sequence)))
 
     def __getitem__(self, idx: int) -> Sample:
         if not -len(self) <= idx < len(self):

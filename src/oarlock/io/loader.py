@@ -37,6 +37,7 @@ class _Epoch:
 
     def __init__(self, loader: DataLoader, batches: Iterator[Any]) -> None:
         self._loader, self._batches = loader, batches
+        self._dataset, self._batch_sampler = loader.dataset, loader.batch_sampler
 
     def __iter__(self) -> _Epoch:
         return self
@@ -100,7 +101,8 @@ class DataLoader:
         self.feed_list, self.places, self.return_list = feed_list, places, return_list
         self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
         self.prefetch_factor = positive_count("prefetch_factor", prefetch_factor)
-        self._persistent_workers = persistent_workers
+        self.use_shared_memory, self.use_buffer_reader = use_shared_memory, use_buffer_reader
+        self.reader_buffer_size, self._persistent_workers = reader_buffer_size, persistent_workers
         self._idle_pools: list[WorkerPool] = []
 
     def __len__(self) -> int:

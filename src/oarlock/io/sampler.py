@@ -119,6 +119,9 @@ class SubsetRandomSampler(Sampler[int]):
 class BatchSampler(Sampler[Sequence[int]]):
     """Lists of indices, from either a dataset or a sampler."""
 
+    _acc_steps = 1
+    """How many batches are yielded as one. Trainers that accumulate gradients set it."""
+
     def __init__(
         self,
         dataset: Sized | None = None,
@@ -137,10 +140,10 @@ class BatchSampler(Sampler[Sequence[int]]):
         self.batch_size, self.shuffle, self.drop_last = positive_count("batch_size", batch_size), shuffle, drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        return batched(self.sampler, self.batch_size, self.drop_last)
+        return batched(self.sampler, self.batch_size * self._acc_steps, self.drop_last)
 
     def __len__(self) -> int:
-        return batch_count(len(self.sampler), self.batch_size, self.drop_last)
+        return batch_count(len(self.sampler), self.batch_size * self._acc_steps, self.drop_last)
 
 
 class DistributedBatchSampler(BatchSampler):
@@ -179,7 +182,7 @@ class DistributedBatchSampler(BatchSampler):
             self.epoch += 1
         rounds = batched(order, self.batch_size * self.nranks, drop_last=False)
         own = (np.reshape(indices, (self.nranks, -1))[self.local_rank].tolist() for indices in rounds)
-        return (batch for batch in own if len(batch) == self.batch_size or not self.drop_last)
+        return batched(itertools.chain.from_iterable(own), self.batch_size * self._acc_steps, self.drop_last)
 
     def __len__(self) -> int:
-        return batch_count(self.num_samples, self.batch_size, self.drop_last)
+        return batch_count(self.num_samples, self.batch_size * self._acc_steps, self.drop_last)

@@ -211,6 +211,11 @@ class Auc(Metric):
             raise ValueError("Auc needs probabilities, between 0 and 1")
         np.add.at(self._histogram, (is_positive, (scores * self._num_thresholds).astype(int)), 1)
 
+    @staticmethod
+    def trapezoid_area(x1: float, x2: float, y1: float, y2: float) -> float:
+        """The area under the line from (x1, y1) to (x2, y2)."""
+        return abs(x1 - x2) * (y1 + y2) / 2
+
     def accumulate(self) -> float:
         effect("reads a metric")
         negatives, positives = self._histogram

@@ -19,6 +19,10 @@ _FRACTIONS = ("beta1", "beta2")
 
 
 class _BuiltIn(Optimizer):
+    # Subclasses written for Paddle ask for slots by these.
+    _velocity_acc_str, _moment1_acc_str, _moment2_acc_str = "velocity", "moment1", "moment2"
+    _beta1_pow_acc_str, _beta2_pow_acc_str = "beta1_pow_acc", "beta2_pow_acc"
+
     def _configure(self, **options: Any) -> None:
         for name, value in options.items():
             if value is None:
@@ -144,6 +148,7 @@ class AdamW(Adam):
         self._configure(multi_precision=multi_precision, amsgrad=amsgrad)
         self._configure(weight_decay=weight_decay, use_lowprecision_moment=use_lowprecision_moment)
         self._lr_ratio, self._apply_decay_param_fun = lr_ratio, apply_decay_param_fun
+        self._params_name: set[str] = set()  # where subclasses note what they have decayed
         for group in self._groups():
             if group["weight_decay"] is None:
                 group["weight_decay"] = weight_decay
@@ -199,7 +204,7 @@ class Adagrad(_BuiltIn):
         self.initial_accumulator_value = initial_accumulator_value
 
     def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        group = next((group for group in self._groups() if any(param is p for p in group["params"])), {})
+        group = self._group_of(param)
         return [Slot("moment", group.get("initial_accumulator_value", self.initial_accumulator_value))]
 
 
@@ -285,6 +290,7 @@ class NAdam(_BuiltIn):
     """Adam with Nesterov momentum (Dozat, 2016)."""
 
     _rule, _option_names = rules.nadam, ("beta1", "beta2", "epsilon", "momentum_decay")
+    _beta2_pow_acc_str = "beta2_pow"
 
     def __init__(
         self,
@@ -310,6 +316,7 @@ class RAdam(_BuiltIn):
     """Adam with the variance of its early steps rectified (Liu et al., 2020)."""
 
     _rule, _option_names = rules.radam, ("beta1", "beta2", "epsilon")
+    _beta1_pow_acc_str, _beta2_pow_acc_str = "beta1_pow", "beta2_pow"
 
     def __init__(
         self,

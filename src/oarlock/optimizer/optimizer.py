@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
 from oarlock.core.composite import Composite
+from oarlock.core.conversion import widened_dtype
 from oarlock.core.state import call_user, effect, grad_mode, in_static_program, local, observe
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DTypeLike, as_dtype
@@ -74,6 +75,10 @@ def _is_fusible(clip: ClipGradBase) -> bool:
     return type(clip)._dygraph_clip is ClipGradBase._dygraph_clip and type(clip).__call__ is ClipGradBase.__call__
 
 
+def _regularized(param: Tensor, grad: Tensor, regularizer: WeightDecayRegularizer | None) -> Tensor:
+    return grad if regularizer is None or grad is None else grad + regularizer(param, grad, None)
+
+
 def _snapshot(item: Any) -> Any:
     """A clip or a regularizer with its current attributes, so that a later change to one shows."""
     return item and (item, vars(item).copy())
@@ -110,6 +115,8 @@ class Optimizer:
         self._rate = wrap(np.zeros(()))
         self._slots = Slots()
         self._cache: dict[str, Any] = {}
+        self._auxiliary_vars: dict[str, object] = {}
+        self._already_create_accumulator: set[str] = set()
         self._learning_rate = learning_rate
         self.regularization = _as_regularizer(weight_decay)
         self._weight_decay: Any = weight_decay
@@ -304,7 +311,7 @@ class Optimizer:
         ]
 
     def _apply(self, pairs: Pairs) -> None:
-        if not pairs:
+        if not pairs or self._auxiliary_vars.get("found_inf"):
             return
         if (program := _open_program()) is not None:
             program.add_optimizer(self)
@@ -313,7 +320,7 @@ class Optimizer:
         cache = self._current_cache()
         if cache["has_custom_clip"]:
             pairs = self._clipped(pairs, fusible=False)
-        self._run(cache["updates"], pairs, prepares=True)
+        self._run(cache["updates"], pairs)
 
     def _current_cache(self) -> dict[str, Any]:
         cache, fingerprint = self._cache, self._fingerprint
@@ -323,11 +330,11 @@ class Optimizer:
             cache.update(fingerprint=fingerprint, updates={}, has_custom_clip=has_custom_clip)
         return cache
 
-    def _run(self, updates: dict[Any, Any], pairs: Pairs, *, prepares: bool) -> None:
-        key = prepares, *[(id(param), grad._present is None) for param, grad in pairs]
+    def _run(self, updates: dict[Any, Any], pairs: Pairs) -> None:
+        key = tuple([(id(param), grad._present is None) for param, grad in pairs])
         if key not in updates:
             kept = list({id(param): number for number, (param, _) in enumerate(pairs)}.values())  # shared ones, once
-            updates[key] = kept, self._new_update([pairs[number] for number in kept], prepares)
+            updates[key] = kept, self._new_update([pairs[number] for number in kept])
         kept, update = updates[key]
         update(self._global_learning_rate(), [pairs[number][1] for number in kept])
 
@@ -340,19 +347,24 @@ class Optimizer:
             positions[owners.get(id(param), -1)].append(position)
         return [(group, found) for group, found in zip(groups, positions) if found]
 
-    def _new_update(self, pairs: Pairs, prepares: bool) -> Update:
-        """`prepares` says whether the update also clips and regularizes."""
+    def _group_of(self, param: Tensor) -> dict[str, Any]:
+        return next((group for group in self._groups() if id(param) in map(id, group["params"])), {})
+
+    def _required_rule(self) -> Composite:
         if self._rule is None:
             raise NotImplementedError(f"{type(self).__name__} must define step() or _append_optimize_op()")
+        return self._rule
+
+    def _new_update(self, pairs: Pairs) -> Update:
         members: dict[int, Member] = {}
         clips = []
         for group, positions in self._by_group(pairs):
-            members |= {n: self._member(*pairs[n], group, prepares) for n in positions}
+            members |= {n: self._member(*pairs[n], group, regularizes=True) for n in positions}
             clip = group.get("grad_clip", self._grad_clip)
             covered = [n for n in positions if getattr(pairs[n][0], "need_clip", True)]
-            if prepares and covered and clip is not None and _is_fusible(clip):
+            if covered and clip is not None and _is_fusible(clip):
                 clips.append((clip, covered))
-        return Update(self._rule, [members[position] for position in range(len(pairs))], clips)
+        return Update(self._required_rule(), [members[position] for position in range(len(pairs))], clips)
 
     def _member(self, param: Tensor, grad: Tensor, group: dict[str, Any], regularizes: bool) -> Member:
         if grad._type.shape != param._type.shape:
@@ -395,25 +407,77 @@ class Optimizer:
 
     # What follows is Paddle's protocol for subclasses, in which Python updates one parameter at a time.
 
+    _target_block: ClassVar[Callable[[], object]] = staticmethod(lambda: None)
+    """Gives the `block` that these methods are handed. They need none, but code written for Paddle may inspect it."""
+
     def _apply_one_by_one(self, pairs: Pairs) -> None:
         with grad_mode(False):
             pairs = self._clipped([pair for pair in pairs if settled(pair[1]) is not None], fusible=True)
-            call_user(self._create_accumulators, None, [param for param, _ in pairs])
-            for param, grad in pairs:
-                regularizer = self._regularizer_for(param)
-                grad = grad if regularizer is None else grad + regularizer(param, grad, None)
-                call_user(self._append_optimize_op, None, (param, grad))
-            call_user(self._finish_update, None, pairs)
+            pairs = [(param, _regularized(param, grad, self._regularizer_for(param))) for param, grad in pairs]
+            call_user(self._create_optimization_pass, pairs)
 
-    def _create_accumulators(self, block: None, parameters: Sequence[Tensor]) -> None:
-        """Called before each step, to call `_add_accumulator`."""
+    def _apply_optimize(
+        self, loss: Tensor | None, startup_program: object, params_grads: Pairs, param_group_idx: int = 0
+    ) -> list[Any]:
+        with _initializing_in(startup_program):
+            return self.apply_gradients(self._update_param_group(params_grads))
 
-    def _append_optimize_op(self, block: None, param_and_grad: tuple[Tensor, Tensor]) -> None:
-        """Update one parameter from its clipped and regularized gradient."""
-        self._run(self._current_cache()["updates"], [param_and_grad], prepares=False)
+    def append_regularization_ops(
+        self, parameters_and_grads: Pairs, regularization: WeightDecayRegularizer | None = None
+    ) -> Pairs:
+        """Add to each gradient its parameter's weight decay or, if it has none, that of `regularization`."""
+        with grad_mode(False):
+            return [
+                (param, _regularized(param, grad, getattr(param, "regularizer", None) or regularization))
+                for param, grad in parameters_and_grads
+            ]
 
-    def _finish_update(self, block: None, parameters_and_grads: Pairs) -> None:
+    def _create_optimization_pass(self, parameters_and_grads: Pairs, param_group_idx: int = 0) -> None:
+        """Update all parameters from their clipped and regularized gradients."""
+        block = type(self)._target_block()
+        call_user(self._create_accumulators, block, [param for param, _ in parameters_and_grads])
+        for pair in parameters_and_grads:
+            call_user(self._append_optimize_op, block, pair)
+        call_user(self._finish_update, block, parameters_and_grads)
+
+    def _create_accumulators(self, block: object, parameters: Sequence[Tensor]) -> None:
+        """Make the slots and master weights that do not exist yet."""
+        for param in self._update_param_group(parameters):
+            if param.name not in self._already_create_accumulator:
+                has_master = self._multi_precision and param.dtype.is_half
+                call_user(self._add_moments_pows, self._create_master_weight(param) if has_master else param)
+                self._already_create_accumulator.add(param.name)
+
+    def _add_moments_pows(self, p: Tensor) -> None:
+        """Make the slots of a parameter, which may be given by its master weight."""
+        param = self._slots.owner_of(p)
+        for slot in self._slots_for(param, self._options_for(param, self._group_of(param))):
+            self._slots.cell_of(param, slot)
+
+    def _append_optimize_op(self, block: object, param_and_grad: tuple[Tensor, Tensor]) -> None:
+        """Update one parameter from its clipped and regularized gradient.
+
+        Subclasses change its rate around this call, so each parameter keeps an update under its own settings.
+        """
+        param, grad = param_and_grad
+        member = self._member(param, grad, self._group_of(param), regularizes=False)
+        latest = self._cache.setdefault("by_parameter", {})
+        if param not in latest or latest[param].members[0].settings != member.settings:
+            latest[param] = Update(self._required_rule(), [member], [])
+        latest[param](self._global_learning_rate(), [grad])
+
+    def _finish_update(self, block: object, parameters_and_grads: Pairs) -> None:
         """Called after each step."""
+
+    def _update_param_group(self, parameters: Any) -> Any:
+        """A group's parameters, or the list itself. A group's options are read when its parameters are updated."""
+        return parameters["params"] if isinstance(parameters, dict) else parameters
+
+    def _create_master_weight(self, param: Tensor) -> Tensor:
+        return self._slots.master_of(param)
+
+    def _is_dtype_fp16_or_bf16(self, dtype: DTypeLike) -> bool:
+        return as_dtype(dtype).is_half
 
     def _add_accumulator(
         self,
@@ -422,15 +486,30 @@ class Optimizer:
         dtype: DTypeLike | None = None,
         fill_value: float = 0.0,
         shape: Sequence[int] | None = None,
+        type: object = None,
+        device: str | None = None,
     ) -> Tensor:
+        """`type` and `device` are Paddle's hints for storage. A slot is always dense, and beside its parameter."""
         slot = Slot(name, fill_value, None if shape is None else tuple(shape), as_dtype(dtype or param.dtype))
-        return self._slots.cell_of(param, slot)
+        return self._slots.cell_of(self._slots.owner_of(param), slot)
 
     def _get_accumulator(self, name: str, param: Tensor) -> Tensor:
-        if (param, name) not in self._slots.cells:
+        key = self._slots.owner_of(param), name
+        if key not in self._slots.cells:
             raise KeyError(f"{param.name} has no accumulator {name!r}")
-        return self._slots.cells[param, name]
+        return self._slots.cells[key]
+
+    _get_accumulator_master = _get_accumulator
 
     def _create_param_lr(self, param_and_grad: tuple[Tensor, Tensor]) -> Tensor:
         param = param_and_grad[0]
-        return (self._global_learning_rate() * self._rate_scale(param)).astype(param.dtype)
+        scale = Optimizer._rate_scale(self, param)  # subclasses of AdamW apply its lr_ratio themselves
+        return (self._global_learning_rate() * scale).astype(widened_dtype(param.dtype))
+
+    def _set_auxiliary_var(self, key: str, val: object) -> None:
+        """Leave a note for the step. While "found_inf" is true, steps are skipped."""
+        effect("sets an optimizer's state")
+        self._auxiliary_vars = self._auxiliary_vars | {key: val}
+
+    def _get_auxiliary_var(self, key: str) -> object:
+        return self._auxiliary_vars.get(key)

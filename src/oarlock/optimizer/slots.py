@@ -71,6 +71,10 @@ class Slots:
             self.masters[param] = cell
         return self.masters[param]
 
+    def owner_of(self, tensor: Tensor) -> Tensor:
+        """The parameter whose master weight this is, or else the tensor itself."""
+        return next((param for param, master in self.masters.items() if master is tensor), tensor)
+
     def cell_of(self, param: Tensor, slot: Slot) -> Tensor:
         if (param, slot.name) not in self.cells:
             cell = _new_cell(f"{self.masters.get(param, param).name}_{slot.name}")

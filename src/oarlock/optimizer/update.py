@@ -29,6 +29,12 @@ class Member(NamedTuple):
     regularizer: Callable[..., Tensor] | None
     options: dict[str, Any]
 
+    @property
+    def settings(self) -> tuple[object, ...]:
+        """What tells two updates of one parameter apart, weight decay aside."""
+        options = [id(option) if isinstance(option, Tensor) else option for option in self.options.values()]
+        return list(map(id, self.cells)), self.may_be_absent, self.rate_scale, self.grad_scale, options
+
 
 class Update:
     """The step for one set of parameters under one configuration."""

@@ -13,13 +13,14 @@ from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.dispatch import Kind
-from oarlock.core.mutation import store, write
+from oarlock.core.mutation import write
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import broadcast_shape
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_shape, as_size, expect_at_least
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
+from oarlock.device import current_device, device_count
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
 from oarlock.tensor.arguments import is_fractional
 from oarlock.tensor.elementary import checked, tan
@@ -71,25 +72,27 @@ manual_seed = seed
 
 def get_rng_state(device: str | None = None) -> list[Tensor]:
     """The generator's state, for `set_rng_state`. One generator serves every device."""
-    return [without_gradient(random.generator.cell)]
+    return [random.generator.get_state()]
 
 
 def set_rng_state(state_list: Sequence[Any], device: str | None = None) -> None:
     """Go back to a state that `get_rng_state` gave."""
     if len(state_list) != 1:
         raise ValueError(f"expected the list of one state that get_rng_state gives, not of {len(state_list)}")
-    store(random.generator.cell, as_tensor(state_list[0], dtypes.int64))
+    random.generator.set_state(state_list[0])
 
 
 def get_cuda_rng_state() -> list[Tensor]:
-    """The states of the CUDA generators, of which there are none."""
-    return []
+    """The state of each GPU's generator."""
+    return [random.generator.get_state() for _ in range(device_count())]
 
 
 def set_cuda_rng_state(state_list: Sequence[Any]) -> None:
-    """Accept the empty list that `get_cuda_rng_state` gives."""
-    if len(state_list):
-        raise ValueError("there are no CUDA generators, so the list of their states must be empty")
+    """Go back to states that `get_cuda_rng_state` gave. With no GPU, there is nothing to restore."""
+    if count := device_count():
+        if len(state_list) != count:
+            raise ValueError(f"expected a state for each of the {count} GPUs, not {len(state_list)}")
+        random.generator.set_state(state_list[current_device()])
 
 
 def draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed: int = 0) -> Tensor:

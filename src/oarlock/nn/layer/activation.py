@@ -236,6 +236,7 @@ class PReLU(Layer):
     ) -> None:
         super().__init__()
         self._num_parameters, self._init, self._data_format = num_parameters, init, data_format
+        self._weight_attr, self._name = weight_attr, name
         self._weight = self.create_parameter([num_parameters], weight_attr, default_initializer=Constant(init))
 
     def forward(self, x: Tensor) -> Tensor:

@@ -79,6 +79,8 @@ class Bilinear(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=get_default_dtype())
+        self._in1_features, self._in2_features, self._out_features = in1_features, in2_features, out_features
+        self._weight_attr, self._bias_attr, self._name = weight_attr, bias_attr, name
         self.weight = self.create_parameter([out_features, in1_features, in2_features], weight_attr)
         self.bias = self.create_parameter([1, out_features], bias_attr, is_bias=True)
 
@@ -118,7 +120,7 @@ class Embedding(Layer):
             raise ValueError(f"an embedding's sizes must be positive, not {self._size}")
         row = common.padding_row(padding_idx, num_embeddings)
         self._num_embeddings, self._embedding_dim, self._padding_idx = num_embeddings, embedding_dim, padding_idx
-        self._max_norm, self._norm_type = max_norm, norm_type
+        self._max_norm, self._norm_type, self._name = max_norm, norm_type, name
         self._sparse, self._scale_grad_by_freq, self._weight_attr = sparse, scale_grad_by_freq, weight_attr
         if _weight is None:
             self.weight = self.create_parameter(self._size, weight_attr, dtype, device=device)

@@ -8,7 +8,14 @@ from typing import Any
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Normal
 from oarlock.ir import DTypeLike
-from oarlock.nn.functional.arguments import FORMATS, is_channels_last, per_axis, window_padding
+from oarlock.nn.functional.arguments import (
+    FORMATS,
+    Padding,
+    explicit_padding,
+    is_channels_last,
+    per_axis,
+    window_padding,
+)
 from oarlock.nn.functional.conv import convolve, convolve_transposed
 from oarlock.nn.functional.padding import pad
 from oarlock.nn.layer.layers import Layer
@@ -16,6 +23,10 @@ from oarlock.nn.layer.layers import Layer
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+def _last_axis_first(pairs: Padding) -> list[int]:
+    return [width for pair in reversed(pairs) for width in pair]
 
 
 class _ConvNd(Layer):
@@ -45,6 +56,34 @@ class _ConvNd(Layer):
         self._dilation = list(per_axis(dilation, self._rank, "dilation"))
         self._padding, self._data_format = padding, data_format or FORMATS[self._rank][0]
         self._channel_dim = self._rank + 1 if is_channels_last(self._data_format, self._rank) else 1
+
+    # A subclass with its own `forward` hands these to Paddle's private convolution function.
+    _use_cudnn = False
+
+    @property
+    def _op_type(self) -> str:
+        return f"conv{self._rank}d"
+
+    @property
+    def _padding_algorithm(self) -> str:
+        if self._padding_mode == "zeros" and isinstance(self._padding, str):
+            return self._padding.upper()
+        return "EXPLICIT"
+
+    @property
+    def _updated_padding(self) -> list[int]:
+        """The zeros around each axis: one width for each where both sides agree, and otherwise two."""
+        if self._padding_mode != "zeros" or isinstance(self._padding, str):
+            return [0] * self._rank
+        pairs = explicit_padding(self._padding, self._rank, self._channel_dim != 1)
+        if all(before == after for before, after in pairs):
+            return [before for before, _ in pairs]
+        return [width for pair in pairs for width in pair]
+
+    @property
+    def _reversed_padding_repeated_twice(self) -> list[int]:
+        """The padding as `pad` takes it."""
+        return _last_axis_first(explicit_padding(self._padding, self._rank, self._channel_dim != 1))
 
     def _options(self, padding: Any) -> tuple[Any, ...]:
         return self._stride, padding, self._dilation, self._groups, self._data_format
@@ -100,8 +139,7 @@ class _Conv(_ConvNd):
         padding = self._padding
         if self._padding_mode != "zeros":
             pairs = window_padding(padding, x, self._kernel_size, self._stride, self._channel_dim != 1)
-            widths = [width for pair in reversed(pairs) for width in pair]
-            x, padding = pad(x, widths, self._padding_mode, data_format=self._data_format), 0
+            x, padding = pad(x, _last_axis_first(pairs), self._padding_mode, data_format=self._data_format), 0
         return convolve(self._rank, x, self.weight, self.bias, *self._options(padding))
 
 

@@ -81,10 +81,24 @@ class BeamSearchDecoder:
 
     def step(self, time: Tensor, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any, Any, Tensor]:
         """Extend the beams by a token. Returns the outputs, the next states and inputs, and which have finished."""
-        batch, beams = states.finished.shape
         logits, cell_states = call_user(self.cell, *map_leaves(_merged, (inputs, states.cell_states)), **kwargs)
-        logits = P.reshape(logits, shape=(batch, beams, *logits.shape[1:]))
-        logs = log_probabilities(logits if self.output_fn is None else call_user(self.output_fn, logits), 2)
+        logits, cell_states = map_leaves(self._split_batch_beams, (logits, cell_states))
+        logits = logits if self.output_fn is None else call_user(self.output_fn, logits)
+        outputs, states = self._beam_search_step(time, logits, cell_states, states)
+        return outputs, states, self._embedded(outputs.predicted_ids), states.finished
+
+    def _split_batch_beams(self, x: Tensor) -> Tensor:
+        return P.reshape(x, shape=(x.shape[0] // self.beam_size, self.beam_size, *x.shape[1:]))
+
+    def _merge_batch_beams(self, x: Tensor) -> Tensor:
+        return _merged(x)
+
+    def _beam_search_step(
+        self, time: Tensor, logits: Tensor, next_cell_states: Any, beam_state: StateWrapper
+    ) -> tuple[OutputWrapper, StateWrapper]:
+        """Choose the next beams. The logits and the cell's states are `[batch, beam, ...]`."""
+        states, logs = beam_state, log_probabilities(logits, 2)
+        batch, beams = states.finished.shape
         only_end = kept(P.positions(logs._type.shape, 2) == self.end_token, P.scalar(0, logs.dtype), _HOPELESS)
         totals, words = states.log_probs[..., None] + where_rows(states.finished, only_end, logs), logs.shape[2]
         scores, best = topk(P.reshape(totals, shape=(batch, beams * words)), beams)
@@ -93,8 +107,8 @@ class BeamSearchDecoder:
         had_finished = inherited(_merged(states.finished))
         lengths = inherited(_merged(states.lengths)) + astype(~had_finished, dtypes.int64)
         finished = had_finished | (tokens == self.end_token)
-        states = self.StateWrapper(map_leaves(inherited, cell_states), scores, finished, lengths)
-        return self.OutputWrapper(scores, tokens, parents), states, self._embedded(tokens), finished
+        cell_states = map_leaves(inherited, map_leaves(_merged, next_cell_states))
+        return self.OutputWrapper(scores, tokens, parents), self.StateWrapper(cell_states, scores, finished, lengths)
 
     def finalize(self, outputs: Any, final_states: Any, sequence_lengths: Tensor) -> tuple[Tensor, Any]:
         """Each beam's tokens, as `[time, batch, beam]`, and the final states."""

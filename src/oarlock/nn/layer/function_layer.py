@@ -8,6 +8,11 @@ from typing import Any, ClassVar
 from oarlock.nn.layer.layers import Layer
 
 
+def synonym(attribute: str) -> Any:
+    """A property that reads and sets another attribute."""
+    return property(lambda self: getattr(self, attribute), lambda self, value: setattr(self, attribute, value))
+
+
 class FunctionLayer(Layer):
     """Subclass it as `class ELU(FunctionLayer, function=elu)`.
 
@@ -18,6 +23,8 @@ class FunctionLayer(Layer):
     _arguments: tuple[str, ...] = ()
     _shown: ClassVar[int | None] = None
     """How many of the arguments `repr` shows."""
+
+    name = synonym("_name")
 
     def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -50,8 +57,3 @@ class InputFunctionLayer(FunctionLayer):
 
     def forward(self, input: Any) -> Any:
         return type(self)._function(input, *self._values())
-
-
-def synonym(attribute: str) -> Any:
-    """A property that reads and sets another attribute."""
-    return property(lambda self: getattr(self, attribute), lambda self, value: setattr(self, attribute, value))

@@ -13,6 +13,7 @@ from oarlock.core.settings import settings
 from oarlock.core.shapes import as_size
 from oarlock.core.state import call_user
 from oarlock.core.tensor import Tensor
+from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.functional import activation as activations
 from oarlock.nn.functional.arguments import expect_rank
 from oarlock.nn.functional.dropouts import dropout
@@ -33,12 +34,14 @@ __all__ = [
 ]
 
 
-def _masked(scores: Tensor, mask: Any) -> Tensor:
-    """A float mask is added. Any other says which scores to keep."""
-    mask = as_tensor(mask)
+def additive_mask(attn_mask: Any, dtype: DTypeLike) -> Tensor | None:
+    """What to add to the scores. A float mask is that already, and any other says which scores to keep."""
+    if attn_mask is None:
+        return None
+    mask, dtype = as_tensor(attn_mask), as_dtype(dtype)
     if mask.dtype.is_inexact:
-        return scores + astype(mask, scores.dtype)
-    return scores + kept(mask != 0, P.scalar(0, scores.dtype), -1e4 if scores.dtype.is_half else -1e9)
+        return astype(mask, dtype)
+    return kept(mask != 0, P.scalar(0, dtype), -1e4 if dtype.is_half else -1e9)
 
 
 def _attrs(given: Any, count: int) -> list[Any]:
@@ -112,6 +115,16 @@ class MultiHeadAttention(Layer):
             key, value = (P.filled((key.shape[0], self.num_heads, 0, self.head_dim), 0, key.dtype) for _ in "kv")
         return self.Cache(key, value)
 
+    def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> tuple[Any, ...]:
+        """The heads of the queries, keys and values, and after them the new cache if one was given."""
+        queries = self._by_head(self.q_proj(query))
+        keys, values = cache if isinstance(cache, self.StaticCache) else self.compute_kv(key, value)
+        if isinstance(cache, self.Cache):
+            keys = P.concatenate(astype(cache.k, keys.dtype), keys, axis=2)
+            values = P.concatenate(astype(cache.v, values.dtype), values, axis=2)
+            cache = self.Cache(keys, values)
+        return (queries, keys, values) if cache is None else (queries, keys, values, cache)
+
     def forward(
         self,
         query: Tensor,
@@ -120,25 +133,16 @@ class MultiHeadAttention(Layer):
         attn_mask: Any = None,
         cache: Any = None,
     ) -> Any:
-        queries = self._by_head(self.q_proj(query))
-        if isinstance(cache, self.StaticCache):
-            keys, values = cache
-        else:
-            keys, values = self.compute_kv(query if key is None else key, query if value is None else value)
-        if isinstance(cache, self.Cache):
-            cache = self.Cache(
-                *[P.concatenate(astype(old, new.dtype), new, axis=2) for old, new in zip(cache, (keys, values))]
-            )
-            keys, values = cache
+        key, value = query if key is None else key, query if value is None else value
+        queries, keys, values, *extended = call_user(self._prepare_qkv, query, key, value, cache)
         scores = matmul(queries * self.head_dim**-0.5, keys, transpose_y=True)
-        weights = activations.softmax(scores if attn_mask is None else _masked(scores, attn_mask))
+        mask = additive_mask(attn_mask, scores.dtype)
+        weights = activations.softmax(scores if mask is None else scores + mask)
         if self.dropout:
             weights = dropout(weights, self.dropout, training=self.training)
         mixed = P.move_axis(matmul(weights, values), 1, 2)
         out = self.out_proj(P.reshape(mixed, shape=(*mixed.shape[:2], self.embed_dim)))
-        extras = [weights] if self.need_weights else []
-        if cache is not None:
-            extras.append(cache)
+        extras = [weights, *extended] if self.need_weights else extended
         return (out, *extras) if extras else out
 
 

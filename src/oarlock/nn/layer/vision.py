@@ -84,22 +84,28 @@ class UpsamplingBilinear2D(FunctionLayer, function=F.interpolate):
 class PixelShuffle(FunctionLayer, function=F.pixel_shuffle):
     """`pixel_shuffle` as a layer."""
 
+    upscale_factor, data_format = synonym("_upscale_factor"), synonym("_data_format")
+
     def __init__(self, upscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> None:
-        self._configure(name, upscale_factor=upscale_factor, data_format=data_format)
+        self._configure(name, _upscale_factor=upscale_factor, _data_format=data_format)
 
 
 class PixelUnshuffle(FunctionLayer, function=F.pixel_unshuffle):
     """`pixel_unshuffle` as a layer."""
 
+    downscale_factor, data_format = synonym("_downscale_factor"), synonym("_data_format")
+
     def __init__(self, downscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> None:
-        self._configure(name, downscale_factor=downscale_factor, data_format=data_format)
+        self._configure(name, _downscale_factor=downscale_factor, _data_format=data_format)
 
 
 class ChannelShuffle(FunctionLayer, function=F.channel_shuffle):
     """`channel_shuffle` as a layer."""
 
+    groups, data_format = synonym("_groups"), synonym("_data_format")
+
     def __init__(self, groups: int, data_format: str = "NCHW", name: str | None = None) -> None:
-        self._configure(name, groups=groups, data_format=data_format)
+        self._configure(name, _groups=groups, _data_format=data_format)
 
 
 class Unfold(InputFunctionLayer, function=F.unfold):
