@@ -20,8 +20,12 @@ from oarlock.device import (
     CUDAPinnedPlace,
     CUDAPlace,
     CustomPlace,
+    Generator,
+    XPUPinnedPlace,
     XPUPlace,
+    device_guard,
     get_cudnn_version,
+    get_default_device,
     get_device,
     is_compiled_with_cinn,
     is_compiled_with_cuda,
@@ -29,6 +33,7 @@ from oarlock.device import (
     is_compiled_with_distribute,
     is_compiled_with_rocm,
     is_compiled_with_xpu,
+    set_default_device,
     set_device,
 )
 from oarlock.ir.dtypes import DType as dtype
@@ -53,6 +58,7 @@ if _typing.TYPE_CHECKING:
         amp,
         autograd,
         callbacks,
+        cuda,
         distributed,
         distribution,
         extend,
@@ -106,10 +112,10 @@ e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 _SUBPACKAGES = (
     "amp", "autograd", "callbacks", "distributed", "distribution", "extend", "fft", "framework", "hapi", "incubate",
     "inference", "io", "jit", "linalg", "metric", "nn", "onnx", "optimizer", "pir", "pir_utils", "profiler",
-    "reader", "regularizer", "signal", "sparse", "static", "utils", "vision",
+    "cuda", "reader", "regularizer", "signal", "sparse", "static", "utils", "vision",
 )  # fmt: skip
 _NAMES_BY_MODULE = {
-    "amp": ("autocast", "get_autocast_dtype", "is_autocast_enabled"),
+    "amp": ("autocast", "is_autocast_enabled", *[f"get_autocast_{kind}dtype" for kind in ("", "cpu_", "gpu_")]),
     "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
     "distributed": ("DataParallel",),
     "framework": ("LazyGuard", "ParamAttr", "create_parameter", "in_dynamic_mode"),

@@ -69,3 +69,24 @@ def test_small_helpers():
     utils.require_version("2.6", "3.4.0")
     with pytest.raises(RuntimeError, match="4 or later"):
         utils.require_version("4")
+
+
+def test_a_file_that_is_only_named_like_an_archive_is_left_alone(served, tmp_path):
+    (served[0] / "model.pth.tar").write_bytes(b"weights")
+    found = utils.download.get_path_from_url(f"{served[1]}/model.pth.tar", str(tmp_path))
+    assert Path(found).read_bytes() == b"weights"
+    with pytest.raises(TypeError, match="not a tar or zip"):
+        utils.download.unpack(found)
+
+
+def test_each_host_keeps_one_endpoint():
+    assert utils.download.first_endpoints(["a:2", "b:1", "a:1"]) == {"a:1", "b:1"}
+
+
+def test_structures_are_compared():
+    utils.assert_same_structure({"a": [1], "b": 2}, {"b": 3, "a": (4,)}, check_types=False)
+    with pytest.raises(TypeError, match="a list and a tuple"):
+        utils.assert_same_structure([[1]], [(1,)])
+    with pytest.raises(ValueError, match="differ"):
+        utils.assert_same_structure([1, [2]], [[1], 2])
+    assert (utils.to_sequence("a"), utils.to_sequence((1,))) == (["a"], (1,))

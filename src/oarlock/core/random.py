@@ -12,9 +12,11 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import FUSE_FROM, composite
+from oarlock.core.conversion import as_tensor
 from oarlock.core.mutation import store
-from oarlock.core.state import local, thread_setting
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.state import effect, local, thread_setting
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.core.views import without_gradient
 from oarlock.ir import DType, dtypes
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15 - 2**64
@@ -22,9 +24,16 @@ _GOLDEN_GAMMA = 0x9E3779B97F4A7C15 - 2**64
 
 
 class Generator:
+    """A stream of random numbers. Its state is one int64, which advances by a constant at each draw."""
+
     def __init__(self) -> None:
-        self.state = wrap(np.array(secrets.randbits(63), np.int64))
+        self._seed = secrets.randbits(63)
+        with np.errstate(over="ignore"):
+            self.state = wrap(np.asarray(P.scramble.reference(np.array(self._seed, np.int64))))
         self.lock = threading.RLock()
+        self._shelved: list[Tensor] = [self.state]
+        """The registered states. The entry of the one in use is only brought up to date when another takes over."""
+        self._index = 0
 
     @property
     def cell(self) -> Tensor:
@@ -33,10 +42,54 @@ class Generator:
         return self.state if recording is None else recording.stand_in(self.state)
 
     def manual_seed(self, seed: int) -> Generator:
-        recording = local.state.recording
+        """Restart from a seed."""
+        self._seed, recording = seed, local.state.recording
         with thread_setting("recording", recording if recording and recording.ends else None):  # not on each static run
             store(self.cell, P.scramble(P.scalar(seed if -(2**63) <= seed < 2**63 else seed % 2**63, dtypes.int64)))
         return self
+
+    def seed(self) -> int:
+        """Restart from a seed that the operating system picks, and return it."""
+        effect("picks a random seed")
+        return self.manual_seed(secrets.randbits(63)).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed from which it last restarted."""
+        effect("reads the random seed")
+        return self._seed
+
+    def random(self) -> int:
+        """Draw an integer in [0, 2**64)."""
+        return int(self.next_key().item()) % 2**64
+
+    def get_state(self) -> Tensor:
+        """A copy of the state, for `set_state`."""
+        return without_gradient(self.cell)
+
+    def set_state(self, state: Tensor | Array) -> None:
+        """Go back to a state that `get_state` gave, so that the same draws follow."""
+        store(self.cell, _checked_state(state))
+
+    def register_state_index(self, state: Tensor | Array) -> int:
+        """Keep one more state beside the one in use, switch to it, and return its index."""
+        self._shelved.append(_checked_state(state))
+        self.set_state_index(len(self._shelved) - 1)
+        return self._index
+
+    def get_state_index(self) -> int:
+        """Which registered state is in use. The first is 0."""
+        effect("reads which random state is in use")
+        return self._index
+
+    def set_state_index(self, index: int) -> None:
+        """Switch to a registered state, which goes on from where it was left."""
+        if index not in range(len(self._shelved)):
+            raise ValueError(f"there is no random state {index}; the last one is {len(self._shelved) - 1}")
+        effect("switches the random state")
+        with self.lock:
+            self._shelved[self._index] = self.get_state()
+            self.set_state(self._shelved[index])
+            self._index = index
 
     def next_key(self) -> Tensor:
         """An int64 scalar from which one draw, of any shape, follows."""
@@ -44,6 +97,13 @@ class Generator:
             cell = self.cell
             store(cell, cell + _GOLDEN_GAMMA)
             return P.scramble(cell)  # type: ignore[no-any-return]
+
+
+def _checked_state(state: Tensor | Array) -> Tensor:
+    tensor = as_tensor(state)
+    if tensor.dtype is not dtypes.int64 or tensor.ndim:
+        raise ValueError(f"a random state is the int64 scalar that get_state gives, not a {tensor._type}")
+    return without_gradient(tensor)
 
 
 generator = Generator()

@@ -3,59 +3,73 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+import sys
+from types import ModuleType
 
-from oarlock.compiler.backends.xla import discovery
-from oarlock.core.settings import settings
 from oarlock.device import cuda
-from oarlock.device.cuda import device_count, is_available
-from oarlock.device.places import CPUPlace, CUDAPinnedPlace, CUDAPlace, CustomPlace, Place, XPUPlace, as_place, claimed
+from oarlock.device.cuda import (
+    device_count,
+    empty_cache,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    ipc_collect,
+    is_available,
+    max_memory_allocated,
+    max_memory_reserved,
+    memory_allocated,
+    memory_reserved,
+    reset_max_memory_allocated,
+    reset_max_memory_reserved,
+    reset_peak_memory_stats,
+)
+from oarlock.device.generators import Generator, get_rng_state, manual_seed, manual_seed_all, set_rng_state
+from oarlock.device.places import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
+    CustomPlace,
+    IPUPlace,
+    Place,
+    XPUPinnedPlace,
+    XPUPlace,
+)
+from oarlock.device.selection import (
+    Device,
+    current_device,
+    device_guard,
+    get_default_device,
+    get_device,
+    set_default_device,
+    set_device,
+)
+from oarlock.device.streams import (
+    Event,
+    Stream,
+    current_stream,
+    is_current_stream_capturing,
+    set_stream,
+    stream_guard,
+    synchronize,
+)
 from oarlock.utils.missing import module_getattr
 
 __all__ = [
-    "CPUPlace",
-    "CUDAPinnedPlace",
-    "CUDAPlace",
-    "CustomPlace",
-    "Place",
-    "XPUPlace",
-    "cuda",
-    "device_count",
-    "get_all_custom_device_type",
-    "get_all_device_type",
-    "get_available_custom_device",
-    "get_available_device",
-    "get_cudnn_version",
-    "get_device",
-    "is_available",
-    "is_compiled_with_cinn",
-    "is_compiled_with_cuda",
-    "is_compiled_with_custom_device",
-    "is_compiled_with_distribute",
-    "is_compiled_with_ipu",
-    "is_compiled_with_rocm",
-    "is_compiled_with_xpu",
-    "set_device",
-    "synchronize",
-]
+    "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CustomPlace", "Device", "Event", "Generator", "IPUPlace", "Place",
+    "Stream", "StreamContext", "XPUPinnedPlace", "XPUPlace", "cuda", "current_device", "current_stream", "device",
+    "device_count", "device_guard", "empty_cache", "get_all_custom_device_type", "get_all_device_type",
+    "get_available_custom_device", "get_available_device", "get_cudnn_version", "get_default_device", "get_device",
+    "get_device_capability", "get_device_name", "get_device_properties", "get_rng_state", "ipc_collect", "is_available",
+    "is_bf16_supported", "is_compiled_with_cinn", "is_compiled_with_cuda", "is_compiled_with_custom_device",
+    "is_compiled_with_distribute", "is_compiled_with_ipu", "is_compiled_with_rocm", "is_compiled_with_xpu",
+    "is_current_stream_capturing", "manual_seed", "manual_seed_all", "max_memory_allocated", "max_memory_reserved",
+    "memory_allocated", "memory_reserved", "reset_max_memory_allocated", "reset_max_memory_reserved",
+    "reset_peak_memory_stats", "set_default_device", "set_device", "set_rng_state", "set_stream", "stream",
+    "stream_guard", "synchronize",
+]  # fmt: skip
 
-
-def set_device(device: str | Place) -> Place:
-    """Choose where new tensors live: "cpu", "gpu", "gpu:N" or "xla:cpu". One that is absent raises ValueError."""
-    settings.change(device=claimed(device))
-    return as_place(None)
-
-
-def get_device() -> str:
-    """The name of the device on which new tensors live."""
-    return settings.device
-
-
-def synchronize(device: Any = None) -> None:
-    """Wait for a device's work. The CPU's is done when a call returns."""
-    place = as_place(device)
-    if not place.is_cpu_place():
-        discovery.wait_for_device(discovery.jax_device(place.name))
+device = device_guard
+stream = StreamContext = stream_guard
 
 
 def get_available_device() -> list[str]:
@@ -98,7 +112,21 @@ def is_compiled_with_custom_device(device_type: str) -> bool:
     return device_type in get_all_custom_device_type()
 
 
-__getattr__ = module_getattr(__name__)
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether a GPU computes in bfloat16, or at least stores it."""
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
+
+
+class _CallableModule(ModuleType):
+    def __call__(self, type: str | int | Place, index: int | None = None) -> Device:
+        """`paddle.device("cuda:0")`, as in PyTorch."""
+        return Device(type, index)
+
+
+sys.modules[__name__].__class__ = _CallableModule
+
+_TENSOR_KINDS = ["BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short"]
+__getattr__ = module_getattr(__name__, {f"{kind}Tensor": "oarlock.tensor.creation" for kind in _TENSOR_KINDS})
 
 if _chosen := os.environ.get("OARLOCK_DEVICE"):
     set_device(_chosen)

@@ -32,12 +32,20 @@ class Place:
     def is_xpu_place(self) -> bool:
         return False
 
-    is_custom_place = is_cuda_pinned_place = is_xpu_place
+    is_custom_place = is_cuda_pinned_place = is_ipu_place = is_xpu_pinned_place = is_xpu_place
 
     def get_device_id(self) -> int:
         return int(self.name.removeprefix("gpu:")) if self.is_gpu_place() else 0
 
-    gpu_device_id = get_device_id
+    gpu_device_id = xpu_device_id = ipu_device_id = custom_device_id = get_device_id
+
+    def custom_device_type(self) -> str:
+        """The kind of plug-in device, which is empty for a built-in one."""
+        return ""
+
+    def set_place(self, place: Place) -> None:
+        """Stand for the same device as another place."""
+        self.name = place.name
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Place) and other.name == self.name
@@ -87,20 +95,34 @@ class XPUPlace(Place):
     """An XPU. It exists for `isinstance`; making one raises ValueError."""
 
 
+class XPUPinnedPlace(Place):
+    """Page-locked memory for an XPU. It exists for `isinstance`; making one raises ValueError."""
+
+
+class IPUPlace(Place):
+    """An IPU. It exists for `isinstance`; making one raises ValueError."""
+
+
 class CustomPlace(Place):
     """A plug-in device. It exists for `isinstance`; making one raises ValueError."""
+
+
+DeviceLike = Place | str | int | None
+"""A place, a device's name or a GPU's number. None stands for the default device."""
 
 
 def no_such_device(device: str) -> ValueError:
     return ValueError(f"{device} is not available: the devices are 'cpu', 'gpu', 'gpu:N' and '{XLA_CPU}'")
 
 
-def as_place(device: Any) -> Place:
-    """The place that a name or a place stands for; None stands for the default. Raises if it does not exist."""
+def as_place(device: DeviceLike) -> Place:
+    """The place of a device. Raises if it does not exist."""
     if isinstance(device, Place):
         return device
+    if type(device) is int:
+        return CUDAPlace(device)
     if not isinstance(device, str | None):
-        raise TypeError(f"a device must be a name or a place, not {type(device).__name__}")
+        raise TypeError(f"a device must be a name, a number or a place, not {type(device).__name__}")
     name = settings.device if device is None else device.lower()
     if name in (CPU, "cpu:0"):
         return CPUPlace()
@@ -115,7 +137,7 @@ def _current_gpu() -> int:
     return int(settings.device.removeprefix("gpu:")) if settings.device.startswith("gpu") else 0
 
 
-def claimed(device: Any) -> str:
+def claimed(device: DeviceLike) -> str:
     """The name of a device on which tensors are about to live."""
     name = settings.device if device is None else as_place(device).name
     if name != CPU:

@@ -10,6 +10,7 @@ import tempfile
 import urllib.parse
 import urllib.request
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from tqdm import tqdm
@@ -31,16 +32,23 @@ def get_weights_path_from_url(url: str, md5sum: str | None = None) -> str:
 
 
 def get_path_from_url(
-    url: str, root_dir: str, md5sum: str | None = None, check_exist: bool = True, decompress: bool = True
+    url: str,
+    root_dir: str,
+    md5sum: str | None = None,
+    check_exist: bool = True,
+    decompress: bool = True,
+    method: str = "get",
 ) -> str:
     """Download a file into `root_dir` unless it is there. Returns its path, or that of what an archive held."""
+    if method != "get":
+        raise NotImplementedError(f"files are downloaded by method='get', not {method!r}")
     name = Path(urllib.parse.urlsplit(url).path).name
     if not is_url(url) or name in ("", ".."):
         raise ValueError(f"{url!r} is not the HTTP or HTTPS address of a file")
     path = Path(root_dir, name)
     if not (check_exist and path.is_file() and _has_checksum(path, md5sum)):
-        _download(url, path, md5sum)
-    return str(_unpacked(path) if decompress else path)
+        download(url, path, md5sum)
+    return unpack(path) if decompress and _is_archive(path) else str(path)
 
 
 def _has_checksum(path: Path, md5sum: str | None) -> bool:
@@ -50,7 +58,8 @@ def _has_checksum(path: Path, md5sum: str | None) -> bool:
         return hashlib.file_digest(file, "md5").hexdigest() == md5sum.lower()
 
 
-def _download(url: str, path: Path, md5sum: str | None) -> None:
+def download(url: str, path: Path, md5sum: str | None = None) -> None:
+    """Fetch a file. It appears at `path` only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # so that a broken download is never found later
         partial = Path(folder, path.name)
@@ -68,18 +77,27 @@ def _download(url: str, path: Path, md5sum: str | None) -> None:
         partial.replace(path)
 
 
-def _unpacked(path: Path) -> Path:
+def _is_archive(path: Path) -> bool:
+    """Both the name and the contents must say so: `model.pth.tar` is a pickle, and an `.npz` is read as it is."""
     if path.suffix == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            target, result = _destination(path, zipped.namelist())
-            zipped.extractall(target)
-        return result
-    if {".tar", ".tgz"} & set(path.suffixes):
+        return zipfile.is_zipfile(path)
+    return bool({".tar", ".tgz"} & set(path.suffixes)) and tarfile.is_tarfile(path)
+
+
+def unpack(archive: str | os.PathLike[str]) -> str:
+    """Extract a tar or zip archive beside itself, and return the path of what it held."""
+    path = Path(archive)
+    if tarfile.is_tarfile(path):
         with tarfile.open(path) as tarred:
             target, result = _destination(path, tarred.getnames())
             _extract(tarred, target)
-        return result
-    return path
+    elif zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            target, result = _destination(path, zipped.namelist())
+            zipped.extractall(target)
+    else:
+        raise TypeError(f"{path} is not a tar or zip archive")
+    return str(result)
 
 
 def _extract(archive: tarfile.TarFile, target: Path) -> None:
@@ -99,3 +117,11 @@ def _destination(archive: Path, members: list[str]) -> tuple[Path, Path]:
     if len(tops) == 1 and not tops & {"..", "/"}:
         return archive.parent, archive.parent / tops.pop()
     return archive.with_suffix(""), archive.with_suffix("")
+
+
+def first_endpoints(endpoints: Iterable[str]) -> set[str]:
+    """One `host:port` of each host, the same for every trainer: those that download for their machine."""
+    return set({endpoint.partition(":")[0]: endpoint for endpoint in sorted(endpoints, reverse=True)}.values())
+
+
+_decompress, _get_unique_endpoints = unpack, first_endpoints  # the names under which projects import them

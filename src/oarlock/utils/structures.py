@@ -23,6 +23,33 @@ def _filled(nest: Any, items: Iterator[Any]) -> Any:
     return next(items) if parts is None else pytree.rebuild(pytree.outline(nest), [_filled(p, items) for p in parts])
 
 
+def is_sequence(seq: object) -> bool:
+    """Whether this is a dict, or a sequence other than a string."""
+    return isinstance(seq, dict | Sequence) and not isinstance(seq, str)
+
+
+def to_sequence(nest: object) -> object:
+    """A container as it is, and anything else in a list."""
+    return nest if is_sequence(nest) else [nest]
+
+
+def assert_same_structure(nest1: object, nest2: object, check_types: bool = True) -> None:
+    """Raise unless two structures nest alike and, with `check_types`, in containers of the same types."""
+    first, second = (pytree.children(nest) for nest in (nest1, nest2))
+    if first is None and second is None:
+        return
+    if first is None or second is None or len(first) != len(second):
+        raise ValueError(f"the structures differ: {nest1!r} and {nest2!r}")
+    if check_types and type(nest1) is not type(nest2):
+        raise TypeError(f"the structures differ: a {type(nest1).__name__} and a {type(nest2).__name__}")
+    if isinstance(nest1, dict) and isinstance(nest2, dict):
+        if nest1.keys() != nest2.keys():
+            raise ValueError(f"the structures differ: dicts with the keys {list(nest1)} and {list(nest2)}")
+        second = [nest2[key] for key in nest1]
+    for parts in zip(first, second):
+        assert_same_structure(*parts, check_types)
+
+
 def flatten(nest: Any) -> list[Any]:
     """Everything in a structure that is not itself a container."""
     return list(pytree.leaves(_sorted_dicts(nest)))
