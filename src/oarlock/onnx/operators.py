@@ -13,7 +13,10 @@ from oarlock.formats.program import StoredTensor
 from oarlock.ir import DType, Operation, dtypes
 from oarlock.onnx.graph import Graph, element_type, operator
 
-_EXPANDED = ("adaptive_avg_pool", "gelu", "group_norm", "relu6", "silu")
+_EXPANDED = (
+    *("adaptive_avg_pool", "gelu", "group_norm", "relu6", "silu"),
+    *("box_coder", "deformable_conv", "prior_box", "yolo_box", "yolo_loss"),
+)
 _CAPITALIZED = "abs acos acosh add asin asinh atanh cos cosh det erf exp floor log relu sigmoid sign sin sinh sqrt tanh"
 _ONE_NODE = {name: name.capitalize() for name in _CAPITALIZED.split()} | {
     "assign": "Identity", "assign_array": "Identity", "bitwise_and": "BitwiseAnd", "bitwise_not": "BitwiseNot",
@@ -186,6 +189,22 @@ def _layer_norm(g: Graph, x: str, weight: str, bias: str, epsilon: float, begin_
     if begin_norm_axis < len(g.type.shape) - 1:
         affine = [g("Reshape", vector, shape) for vector in affine]
     return g("LayerNormalization", x, *affine, axis=begin_norm_axis, epsilon=epsilon)
+
+
+@operator("roi_align")
+def _roi_align(g: Graph, x: str, boxes: str, counts: str, aligned: bool, sampling_ratio: int, **grid: Any) -> str:
+    ends = g("CumSum", g("Cast", counts, to=element_type(dtypes.int64)), g.constant(0))
+    positions = g("Range", g.constant(0), g.scalar(g("Shape", boxes, end=1)), g.constant(1))
+    is_past = g("GreaterOrEqual", positions, g("Unsqueeze", ends, g.constant([1])))
+    image = g("ReduceSum", g("Cast", is_past, to=element_type(dtypes.int64)), g.constant([0]), keepdims=0)
+    options = {
+        "coordinate_transformation_mode": "half_pixel" if aligned else "output_half_pixel",
+        "output_height": grid["pooled_height"],
+        "output_width": grid["pooled_width"],
+        "sampling_ratio": max(sampling_ratio, 0),
+        "spatial_scale": grid["spatial_scale"],
+    }
+    return g("RoiAlign", x, boxes, image, **options)
 
 
 @operator("if")

@@ -254,22 +254,3 @@ def _equal_rows(out: Speller, rows: Variable, *, sort: bool) -> list[Variable] |
         dtype=dtypes.int64,
         is_sorted=True,
     )[1:]
-
-
-def _contenders(boxes: Tensor, order: Tensor, kinds: Tensor, wanted_kinds: Tensor) -> tuple[Any, Any]:
-    """The wanted part of `order`, and its boxes. Each kind is moved to where no other can overlap it."""
-    column = P.reshape(P.cast(P.gather(kinds, order, axis=0), dtype=dtypes.int64), shape=(*order._type.shape, 1))
-    order = P.gather(order, P.true_positions(P.reduce_max(column == wanted_kinds, axes=(1,))), axis=0)
-    boxes = P.cast(boxes, dtype=dtypes.float64)
-    span = 2 * P.reduce_max(abs(P.pad(boxes, [(0, 1), (0, 0)])), axes=(0, 1)) + 1
-    offsets = P.reshape(P.cast(kinds, dtype=dtypes.float64), shape=(*kinds._type.shape, 1)) * span
-    return order, P.gather(boxes + offsets, order, axis=0)
-
-
-@spelling("suppress_overlaps")
-def _suppress_overlaps(out: Speller, boxes: Variable, scores: Variable, *kinds: Variable, threshold: float) -> Variable:
-    types = [scores.type, scores.type.with_dtype(dtypes.int64)]
-    order = out.emit_many("argsort", [scores], types, axis=0, descending=True, stable=True)[1]
-    order, ranked = out.traced_many(_contenders, boxes, order, *kinds)
-    survivors = out.emit("nms", [ranked], out.type, threshold=float(threshold))
-    return out.emit("gather", [order, survivors, out.axis(0)], out.type)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any
 
-from oarlock import tensor as T
-from oarlock.core import primitives as P
-from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.tensor import Tensor
-from oarlock.core.views import without_gradient
-from oarlock.inference.translation import box_selection
 from oarlock.inference.translation.table import rule
 from oarlock.vision import ops
+from oarlock.vision.ops.arguments import box_counts
+from oarlock.vision.ops.suppression import multiclass_nms
 
 rule(
     "yolo_box",
@@ -22,12 +19,26 @@ rule(
 rule("nms", "Boxes | iou_threshold=threshold", "KeepBoxesIdxs")(ops.nms)
 
 
-@rule("roi_align", "X ROIs RoisNum | pooled_height pooled_width spatial_scale sampling_ratio aligned")
-def _roi_align(
-    x: Tensor, boxes: Tensor, counts: Any, pooled_height: int, pooled_width: int, aligned: bool = False, **options: Any
-) -> Tensor:
-    counts = as_tensor(boxes.shape[:1], "int32") if counts is None else counts
-    return ops.roi_align(x, boxes, counts, (pooled_height, pooled_width), aligned=aligned, **options)
+@rule(
+    "yolo_loss yolov3_loss",
+    "X GTBox GTLabel GTScore | anchors anchor_mask class_num ignore_thresh downsample_ratio use_label_smooth scale_x_y",
+    "Loss",
+)
+def _yolo_loss(x: Tensor, boxes: Tensor, labels: Tensor, scores: Tensor | None, **options: Any) -> Tensor:
+    return ops.yolo_loss(x, boxes, labels, gt_score=scores, **options)
+
+
+def _with_bins(pool: Callable[..., Tensor], **defaults: bool) -> Callable[..., Tensor]:
+    def pooled(*operands: Tensor, pooled_height: int, pooled_width: int, **options: float) -> Tensor:
+        return pool(*operands, (pooled_height, pooled_width), **(defaults | options))
+
+    return pooled
+
+
+_REGIONS = "X ROIs RoisNum | pooled_height pooled_width spatial_scale"
+rule("roi_align", f"{_REGIONS} sampling_ratio aligned")(_with_bins(ops.roi_align, aligned=False))
+rule("roi_pool", _REGIONS)(_with_bins(ops.roi_pool))
+rule("psroi_pool", _REGIONS)(_with_bins(ops.psroi_pool))
 
 
 @rule(
@@ -35,98 +46,43 @@ def _roi_align(
     "Input Offset Filter Mask | stride=strides padding=paddings dilation=dilations deformable_groups groups",
     "Output",
 )
-def _deformable_convolution(x: Tensor, offset: Tensor, weight: Tensor, mask: Any, **options: Any) -> Tensor:
+def _deformable_convolution(x: Tensor, offset: Tensor, weight: Tensor, mask: Tensor | None, **options: Any) -> Tensor:
     return ops.deform_conv2d(x, offset, weight, mask=mask, **options)
-
-
-def _prior_sides(
-    min_sizes: list[float],
-    max_sizes: Any = (),
-    aspect_ratios: Any = (),
-    flip: bool = True,
-    largest_second: bool = False,
-) -> list[tuple[float, float]]:
-    ratios = [1.0]
-    for ratio in aspect_ratios:
-        if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, 1 / ratio] if flip else [ratio]
-    sides = []
-    for number, size in enumerate(min_sizes):
-        own = [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
-        if max_sizes:
-            side = math.sqrt(size * max_sizes[number])
-            own.insert(1 if largest_second else len(own), (side, side))
-        sides += own
-    return sides
 
 
 @rule(
     "prior_box",
-    "Input Image | variances clip step_w step_h offset min_sizes max_sizes aspect_ratios flip"
-    " largest_second=min_max_aspect_ratios_order",
+    "Input Image | min_sizes max_sizes aspect_ratios variance=variances flip clip step_w step_h offset"
+    " min_max_aspect_ratios_order",
     "Boxes Variances",
 )
 def _prior_box(
-    x: Tensor,
-    image: Tensor,
-    variances: list[float],
-    clip: bool = True,
-    step_w: float = 0.0,
-    step_h: float = 0.0,
-    offset: float = 0.5,
-    **sizes: Any,
+    x: Tensor, image: Tensor, step_w: float = 0.0, step_h: float = 0.0, **options: Any
 ) -> tuple[Tensor, Tensor]:
-    shape = (*x.shape[2:], 1, 1)
-    cells = P.concatenate(*[P.broadcast(P.positions(shape, axis), shape=shape) for axis in (1, 0)], axis=3)
-    extent, grid = (as_tensor(source.shape[:1:-1], x.dtype) for source in (image, x))
-    steps = as_tensor([step_w, step_h], x.dtype) if step_w and step_h else extent / grid
-    centers, reach = (astype(cells, x.dtype) + offset) * steps, as_tensor(_prior_sides(**sizes), x.dtype) / 2
-    boxes = T.concat([(centers - reach) / extent, (centers + reach) / extent], -1)
-    return T.clip(boxes, 0.0, 1.0) if clip else boxes, T.expand(as_tensor(variances, x.dtype), boxes.shape)
+    return ops.prior_box(x, image, steps=(step_w, step_h), **({"flip": True, "clip": True} | options))
 
 
 @rule("box_coder", "PriorBox PriorBoxVar TargetBox | code_type box_normalized axis variance", "OutputBox")
 def _box_coder(
-    priors: Tensor,
-    spread: Any,
-    targets: Tensor,
-    code_type: str,
-    box_normalized: bool = True,
-    axis: int = 0,
-    variance: Any = (),
+    priors: Tensor, variances: Tensor | None, targets: Tensor, variance: list[float] | None = None, **options: Any
 ) -> Tensor:
-    pixel = 0.0 if box_normalized else 1.0
-    spread = as_tensor([variance or [1.0] * 4], priors.dtype) if spread is None else spread
-    is_encoding = code_type == "encode_center_size"
-    if axis == 1 and not is_encoding:
-        priors, spread = priors[:, None], spread[:, None]
-    sides = priors[..., 2:] - priors[..., :2] + pixel
-    centers = priors[..., :2] + sides / 2
-    if is_encoding:
-        low, high = targets[:, None, :2], targets[:, None, 2:]
-        return T.concat([((low + high) / 2 - centers) / sides, T.log(T.abs((high - low + pixel) / sides))], -1) / spread
-    deltas = targets * spread
-    centers, reach = centers + deltas[..., :2] * sides, T.exp(deltas[..., 2:]) * sides / 2
-    return T.concat([centers - reach, centers + reach - pixel], -1)
+    return ops.box_coder(priors, (variance or None) if variances is None else variances, targets, **options)
 
 
 _SELECTION = "score_threshold nms_top_k keep_top_k normalized background_label"
-
-
-@rule(
+rule(
     "multiclass_nms3 multiclass_nms2 multiclass_nms",
     f"BBoxes Scores RoisNum | {_SELECTION} nms_threshold nms_eta",
     "Out Index NmsRoisNum",
-)
-def _multiclass_nms(boxes: Tensor, scores: Tensor, counts: Tensor | None, **options: Any) -> Any:
-    if counts is None:
-        counts = as_tensor(scores.shape[:1], "int32")
-    return box_selection.select_by_class(*map(without_gradient, (boxes, scores, counts)), **options)
+)(multiclass_nms)
 
 
 @rule("matrix_nms", f"BBoxes Scores | {_SELECTION} post_threshold use_gaussian gaussian_sigma", "Out Index RoisNum")
-def _matrix_nms(boxes: Tensor, scores: Tensor, **options: Any) -> Any:
-    return box_selection.select_by_decay(without_gradient(boxes), without_gradient(scores), **options)
+def _matrix_nms(
+    boxes: Tensor, scores: Tensor, post_threshold: float = 0.0, **options: Any
+) -> tuple[Tensor | None, ...]:
+    found, counts, index = ops.matrix_nms(boxes, scores, post_threshold=post_threshold, return_index=True, **options)
+    return found, index, counts
 
 
 @rule(
@@ -135,8 +91,8 @@ def _matrix_nms(boxes: Tensor, scores: Tensor, **options: Any) -> Any:
     " min_size eta pixel_offset",
     "RpnRois RpnRoiProbs RpnRoisNum",
 )
-def _generate_proposals(*operands: Tensor, **options: Any) -> Any:
-    return box_selection.select_proposals(*map(without_gradient, operands), **options)
+def _generate_proposals(*operands: Tensor, **options: Any) -> tuple[Tensor | None, ...]:
+    return ops.generate_proposals(*operands, **({"pixel_offset": True, "return_rois_num": True} | options))
 
 
 @rule(
@@ -145,23 +101,10 @@ def _generate_proposals(*operands: Tensor, **options: Any) -> Any:
     "MultiFpnRois* MultiLevelRoIsNum* RestoreIndex",
 )
 def _distribute_proposals(
-    boxes: Tensor,
-    counts: Any,
-    min_level: int,
-    max_level: int,
-    refer_level: int,
-    refer_scale: int,
-    pixel_offset: bool = True,
-) -> tuple[list[Tensor], list[Tensor], Tensor]:
-    if not 0 <= max_level - min_level < 64:
-        raise ValueError(f"levels {min_level} to {max_level} are not those of a feature pyramid")
-    sides = boxes[:, 2:] - boxes[:, :2]
-    areas = T.prod(sides + float(pixel_offset), 1) * astype(T.all(sides >= 0, 1), boxes.dtype)
-    levels = T.clip(T.floor(T.log2(T.sqrt(areas) / refer_scale + 1e-6) + refer_level), min_level, max_level)
-    counts = astype(as_tensor(boxes.shape[:1]) if counts is None else counts, as_tensor(0).dtype)
-    ends, positions = T.cumsum(counts)[:, None], P.iota(size=boxes.shape[0])
-    owners = (positions < ends) & (positions >= ends - counts[:, None])
-    masks = [levels == level for level in range(min_level, max_level + 1)]
-    chosen = [P.true_positions(mask) for mask in masks]
-    restore = T.argsort(T.argsort(levels, stable=True))[:, None]
-    return [boxes[rows] for rows in chosen], [T.sum(owners & mask, 1, "int32") for mask in masks], restore
+    boxes: Tensor, counts: Tensor | None, pixel_offset: bool = True, **levels: Any
+) -> tuple[list[Tensor], list[Tensor] | None, Tensor]:
+    counts = box_counts(counts, boxes, "rois_num")
+    by_level, restore, level_counts = ops.distribute_fpn_proposals(
+        boxes, pixel_offset=pixel_offset, rois_num=counts, **levels
+    )
+    return by_level, level_counts, restore
