@@ -84,3 +84,12 @@ def test_stacked_layers_start_with_weights_of_their_own():
 def test_heads_must_divide_the_features():
     with pytest.raises(ValueError, match="multiple of num_heads"):
         nn.MultiHeadAttention(5, 2)
+
+
+def test_choosing_a_kernel_needs_at_least_one():
+    x = to_tensor(np.ones([1, 2, 1, 2], "float32"))
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH), nn.functional.sdp_kernel(enable_math=True):
+        assert nn.functional.scaled_dot_product_attention(x, x, x).tolist() == x.tolist()
+    for choice in (nn.attention.sdpa_kernel([]), nn.functional.sdp_kernel(False, False, False)):
+        with pytest.raises(ValueError, match="at least one"), choice:
+            pass

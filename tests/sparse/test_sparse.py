@@ -145,3 +145,20 @@ def test_attention():
 def test_rejections(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_pca_finds_the_singular_values(center):
+    matrix = scattered(8, 4)
+    expected = matrix - matrix.mean(0) * center
+    u, s, v = sparse.pca_lowrank(coo(matrix), center=center)
+    np.testing.assert_allclose(s, np.linalg.svd(expected)[1], rtol=1e-8)
+    np.testing.assert_allclose((u * s) @ v.T, expected, atol=1e-8)
+
+
+def test_sync_batch_norm_standardizes_the_stored_values():
+    x = coo(scattered(2, 3, 3, 2, channels=True).astype("float32"), 3)
+    layer = sparse.nn.SyncBatchNorm.convert_sync_batchnorm(paddle.nn.Sequential(sparse.nn.BatchNorm(2)))
+    values = x.values().numpy()
+    assert type(layer[0]) is sparse.nn.SyncBatchNorm
+    np.testing.assert_allclose(layer(x).values(), (values - values.mean(0)) / values.std(0), atol=1e-4)

@@ -85,3 +85,10 @@ def test_pytorchs_keywords_make_median_take_the_lower_middle(x):
     assert [part.tolist() for part in paddle.median(input=x, axis=0)] == [[0, 1, 2], [0, 0, 0]]
     with pytest.raises(ValueError, match="only one"):
         paddle.median(x, axis=0, dim=1)
+
+
+def test_check_shape_refuses_what_is_no_shape():
+    paddle.check_shape([2, paddle.to_tensor(3)], "op")
+    for shape in ("ab", [1.5], paddle.ones([2])):
+        with pytest.raises(TypeError, match="op: "):
+            paddle.check_shape(shape, "op")

@@ -89,3 +89,19 @@ def test_draws_without_replacement_are_distinct():
 def test_rejections(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("options", "shares"),
+    [
+        ({}, [0, 5 / 6, 1 / 6]),
+        ({"mode": "non-truncated"}, [0, 5 / 8, 3 / 8]),
+        ({"threshold": paddle.to_tensor([0.9])}, [0, 1, 0]),
+    ],
+)
+def test_top_p_sampling_draws_from_the_nucleus(options, shares):
+    paddle.seed(0)
+    chances = paddle.to_tensor([[0.2, 0.5, 0.3]]).tile([4000, 1])
+    scores, tokens = chances.top_p_sampling(paddle.full([4000], 0.6), **options)
+    np.testing.assert_allclose(np.bincount(tokens.numpy().ravel(), minlength=3) / 4000, shares, atol=0.03)
+    np.testing.assert_array_equal(scores, chances.numpy()[0][tokens.numpy()])

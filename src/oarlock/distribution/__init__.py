@@ -6,11 +6,20 @@ from oarlock.distribution.continuous import *  # noqa: F403
 from oarlock.distribution.continuous_bernoulli import ContinuousBernoulli
 from oarlock.distribution.discrete import *  # noqa: F403
 from oarlock.distribution.exponential_family import ExponentialFamily
+from oarlock.distribution.lkj_cholesky import LKJCholesky
 from oarlock.distribution.multivariate import *  # noqa: F403
 from oarlock.distribution.transform import *  # noqa: F403
 from oarlock.utils.missing import module_getattr
 
-__all__ = ["ContinuousBernoulli", "Distribution", "ExponentialFamily", "Independent", "kl_divergence", "register_kl"]
+__all__ = [
+    "ContinuousBernoulli",
+    "Distribution",
+    "ExponentialFamily",
+    "Independent",
+    "LKJCholesky",
+    "kl_divergence",
+    "register_kl",
+]
 __all__ += continuous.__all__
 __all__ += discrete.__all__
 __all__ += multivariate.__all__

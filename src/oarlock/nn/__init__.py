@@ -4,6 +4,7 @@
 import re as _re
 
 from oarlock.framework.parameter import Parameter as Parameter
+from oarlock.nn import attention as attention
 from oarlock.nn import functional as functional
 from oarlock.nn import init as init
 from oarlock.nn import initializer as initializer

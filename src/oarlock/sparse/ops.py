@@ -15,6 +15,7 @@ from oarlock.ir import DTypeLike, dtypes
 from oarlock.sparse.storage import SparseTensor, find, linear, taken, totals
 from oarlock.tensor import elementary, folds, shaping
 from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers
+from oarlock.tensor.factorizations import sketched_svd
 from oarlock.tensor.lines import length, unraveled, with_axis, without_axes
 from oarlock.tensor.manipulation import repeat_interleave
 from oarlock.tensor.sorting import searchsorted
@@ -41,6 +42,7 @@ __all__ = [
     "multiply",
     "mv",
     "neg",
+    "pca_lowrank",
     "pow",
     "rad2deg",
     "reshape",
@@ -267,6 +269,24 @@ def addmm(
 ) -> Tensor:
     """`beta * input + alpha * x @ y`."""
     return add(input * beta, matmul(x, y) * alpha)
+
+
+def pca_lowrank(
+    x: Tensor, q: int | None = None, center: bool = True, niter: int = 2, name: str | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`linalg.pca_lowrank` of a sparse matrix. Its mean is taken from the products, so it stays sparse."""
+    if sparse(x).ndim != 2:
+        raise ValueError(f"pca_lowrank takes one sparse matrix, not a tensor of shape {x.shape}")
+    flipped, rows = transpose(x, [1, 0]), x.shape[0]
+    mean = matmul(flipped, P.filled((rows, 1), 1 if center else 0, x.dtype)) / rows
+
+    def times(y: Tensor) -> Tensor:
+        return matmul(x, y) - P.swap_last(mean) @ y
+
+    def adjoint_times(y: Tensor) -> Tensor:
+        return matmul(flipped, y) - mean * folds.sum(y, 0)
+
+    return sketched_svd(times, adjoint_times, x, q, niter)
 
 
 def _attach() -> None:

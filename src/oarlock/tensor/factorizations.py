@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from oarlock.core import primitives as P
@@ -135,15 +136,26 @@ def svd_lowrank(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`U`, `S` and `V` of about the `q` largest singular values of `x - M`, by randomized subspace iteration."""
     check_matrices(x._type)
-    rank = size_min(*x.shape[-2:])
+    x = x if M is None else x - M
+    return sketched_svd(lambda y: x @ y, lambda y: adjoint(x) @ y, x, q, niter)
+
+
+def sketched_svd(
+    times: Callable[[Tensor], Tensor],
+    adjoint_times: Callable[[Tensor], Tensor],
+    like: Tensor,
+    q: int | None,
+    niter: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`svd_lowrank` of a matrix that is known by its products, and has the shape and dtype of `like`."""
+    rank = size_min(*like.shape[-2:])
     q = size_min(rank, _DEFAULT_LOW_RANK) if q is None else q
     if not 0 <= q <= rank or niter < 0:
         raise ValueError(f"q must be from 0 to {rank} and niter must not be negative, but they are {q} and {niter}")
-    x = x if M is None else x - M
-    basis = qr(x @ randn([x.shape[-1], q], x.dtype))[0]
+    basis = qr(times(randn([like.shape[-1], q], like.dtype)))[0]
     for _ in range(niter):
-        basis = qr(x @ qr(adjoint(x) @ basis)[0])[0]
-    u, s, vh = svd(adjoint(basis) @ x)
+        basis = qr(times(qr(adjoint_times(basis))[0]))[0]
+    u, s, vh = svd(adjoint(adjoint_times(basis)))
     return basis @ u, s, adjoint(vh)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.amp.policy import follows_autocast
 from oarlock.core import mutation
 from oarlock.core.tensor import Tensor
 from oarlock.device.places import as_place
@@ -71,7 +72,11 @@ def delivered(result: Any, out: Any) -> Any:
 
 
 def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Let a function take synonyms of its parameters, and `out`, `device`, `requires_grad` and `pin_memory`."""
+    """Let a function take synonyms of its parameters, and `out`, `device`, `requires_grad` and `pin_memory`.
+
+    This is the function as users call it, so it is also where `auto_cast` casts its operands.
+    """
+    function = follows_autocast(function)
     own = frozenset(inspect.signature(function).parameters)
     meanings = {extra: [name for name in names if name in own] for extra, names in _SYNONYMS.items()}
     renamed = {extra: names[0] for extra, names in meanings.items() if names}

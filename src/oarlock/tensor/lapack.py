@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.amp.policy import without_autocast
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.dispatch import Kind
+from oarlock.core.operators import matmul
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import broadcast_shape, shared_dtype
 from oarlock.core.shapes import expect_equal, size_max
@@ -69,7 +71,7 @@ def _right_side_vjp(grad: Tensor, a: Tensor) -> Tensor:
 @primitive(
     Kind.HOST,
     _solution_type,
-    {"a": lambda grad, a, out: -_right_side_vjp(grad, a) @ adjoint(out), "b": _right_side_vjp},
+    {"a": lambda grad, a, out: -matmul(_right_side_vjp(grad, a), adjoint(out)), "b": _right_side_vjp},
     broadcasts=True,
     unbroadcast_axes=2,
     can_fail=True,
@@ -92,6 +94,7 @@ def _over_adjoint(x: Tensor, divisor: Tensor) -> Tensor:
     return adjoint(linear_solve(divisor, adjoint(x)))
 
 
+@without_autocast
 def _cofactors_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     inverse, cofactor = adjoint(inverted(x)), P.conjugate(out)
     total = P.reduce_sum(grad * cofactor, axes=(x.ndim - 2, x.ndim - 1))
@@ -128,6 +131,7 @@ def log_determinant(x: Array) -> Any:
     return tuple(np.linalg.slogdet(x))
 
 
+@without_autocast
 def _cholesky_vjp(grad: Tensor, out: Tensor) -> Tensor:
     inner = adjoint(out) @ lower_part(grad)
     inner = lower_part(inner) - diagonal_part(inner) / 2
@@ -147,12 +151,14 @@ def _qr_type(x: TensorType, *, complete: bool) -> list[TensorType]:
     return [_each(x, rows, rows if complete else rank), _each(x, rows if complete else rank, columns)]
 
 
+@without_autocast
 def _tall_qr_vjp(q_grad: Tensor, r_grad: Tensor, q: Tensor, r: Tensor) -> Tensor:
     inner = r @ adjoint(r_grad) - adjoint(q_grad) @ q
     below = lower_part(inner, strict=True)
     return _over_adjoint(q_grad + q @ (below + adjoint(below) + diagonal_part(hermitian_part(inner))), r)
 
 
+@without_autocast
 def _qr_vjp(grad: Pair, x: Tensor, out: Pair, complete: bool) -> Tensor:
     (q_grad, r_grad), (q, r), (rows, columns, rank) = grad, out, _sides(x._type)
     if complete and rows != rank:
@@ -188,6 +194,7 @@ def _svd_type(x: TensorType, *, complete: bool) -> list[TensorType]:
     ]
 
 
+@without_autocast
 def _svd_vjp(grad: tuple[Tensor, ...], x_type: TensorType, out: tuple[Tensor, ...]) -> Tensor:
     (rows, columns, rank), s = _sides(x_type), out[1]
     u, u_grad = (corner(each[0], rows, rank) for each in (out, grad))
@@ -206,6 +213,7 @@ def singular_factors(x: Array, *, complete: bool) -> Any:
     return tuple(np.linalg.svd(x, complete))
 
 
+@without_autocast
 def _hermitian_eigen_vjp(grad: Pair, out: Pair) -> Tensor:
     values, vectors = out
     inner = (adjoint(vectors) @ grad[1]) * _inverse_gaps(values) + diagonal_matrices(grad[0])
@@ -229,6 +237,7 @@ def _eigen_type(x: TensorType) -> list[TensorType]:
     return [_each(vectors, x.shape[-1]), vectors]
 
 
+@without_autocast
 def _eigen_vjp(grad: Pair, x_type: TensorType, out: Pair) -> Tensor:
     values, vectors = out
     inner = adjoint(vectors) @ grad[1]
@@ -265,6 +274,7 @@ def _lu_type(x: TensorType) -> list[TensorType]:
     return [x, _each(counts, _sides(x)[2]), _each(counts)]
 
 
+@without_autocast
 def _lu_vjp(grad: Tensor, out: tuple[Tensor, ...]) -> Tensor:
     """An oblong matrix is treated as the corner of a square one, whose factors continue as the identity."""
     packed, (rows, columns) = out[0], grad.shape[-2:]
@@ -295,6 +305,7 @@ def lu_factors(x: Array) -> Any:
     return work.reshape(x.shape), pivots.reshape(*batch, rank), trouble.reshape(batch)
 
 
+@without_autocast
 def _pseudo_inverse_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     grad, back = adjoint(grad), adjoint(out)
     of_rows, of_columns = grad @ (out @ back), (back @ out) @ grad

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.amp.policy import autocast
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.shapes import expect_at_least, expect_equal, normalize_axis, sizes_equal
@@ -68,19 +67,19 @@ def matmul(
     """The matrix product over the last two axes; the others broadcast. A vector acts as a row or a column."""
     x = P.swap_last(x) if transpose_x and x.ndim > 1 else x
     y = P.swap_last(y) if transpose_y and y.ndim > 1 else y
-    return operators.matmul(*autocast("matmul", x, y))
+    return operators.matmul(x, y)
 
 
 def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
     """`input @ mat2`."""
-    return operators.matmul(*autocast("mm", input, mat2))
+    return operators.matmul(input, mat2)
 
 
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The products of two equally long batches of matrices."""
     _expect_ranks("bmm", (x, y), (3, 3))
     expect_equal(length(x, 0), length(y, 0), f"bmm: the batches of a {x._type} and a {y._type} differ")
-    return operators.matmul(*autocast("bmm", x, y))
+    return operators.matmul(x, y)
 
 
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:

@@ -15,10 +15,11 @@ from oarlock.ir import DTypeLike, dtypes
 from oarlock.tensor import sorting
 from oarlock.tensor.arguments import index_dtype
 from oarlock.tensor.lines import flat, length, unraveled, with_axis
+from oarlock.tensor.nucleus import top_p_sampling
 from oarlock.tensor.shaping import broadcast_tensors
 from oarlock.tensor.sorting import *  # noqa: F403
 
-__all__ = ["argmax", "argmin", "argwhere", "masked_select", "nonzero", "where", "where_"]
+__all__ = ["argmax", "argmin", "argwhere", "masked_select", "nonzero", "top_p_sampling", "where", "where_"]
 __all__ += sorting.__all__
 
 

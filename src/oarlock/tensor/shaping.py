@@ -12,7 +12,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.primitives.rules import broadcast_shape, replaced
 from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, normalize_axis, size_max, sizes_equal
-from oarlock.core.symbolic import outward
+from oarlock.core.symbolic import SymbolicInt, outward
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped, transposed
 from oarlock.ir import DTypeLike, as_dtype
@@ -26,6 +26,7 @@ __all__ = [
     "broadcast_tensors",
     "broadcast_to",
     "cast",
+    "check_shape",
     "expand",
     "expand_as",
     "flatten",
@@ -50,6 +51,25 @@ __all__ = [
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """The elements as another dtype. A tensor that already has it is returned itself."""
     return astype(x, as_dtype(dtype))
+
+
+def check_shape(
+    shape: object,
+    op_name: str,
+    expected_shape_type: type | tuple[type, ...] = (list, tuple, Tensor),
+    expected_element_type: type | tuple[type, ...] | None = (int, np.integer, SymbolicInt, Tensor),
+    expected_tensor_dtype: Sequence[str] | None = ("int32", "int64"),
+) -> None:
+    """Raise TypeError unless `shape` is a tensor of sizes, or lists them."""
+    if not isinstance(shape, expected_shape_type):
+        raise TypeError(f"{op_name}: a shape cannot be a {type(shape).__name__}")
+    sizes = shape if isinstance(shape, list | tuple) else []
+    for size in sizes:
+        if expected_element_type is not None and not isinstance(size, expected_element_type):
+            raise TypeError(f"{op_name}: a size cannot be a {type(size).__name__}")
+    for item in [shape, *sizes]:
+        if expected_tensor_dtype and isinstance(item, Tensor) and item.dtype.label not in expected_tensor_dtype:
+            raise TypeError(f"{op_name}: sizes must be {' or '.join(expected_tensor_dtype)}, not {item.dtype.label}")
 
 
 def _inferred(sizes: Sequence[Any], total: Any, own: Sequence[Any]) -> list[Any]:

@@ -7,6 +7,12 @@ from oarlock.nn.functional.attention import *
 from oarlock.nn.functional.common import *
 from oarlock.nn.functional.conv import *
 from oarlock.nn.functional.dropouts import *
+from oarlock.nn.functional.experts import *
+from oarlock.nn.functional.flash_attention import flash_attention_v3_varlen as flash_attention_v3_varlen
+from oarlock.nn.functional.flash_attention import flash_attn_qkvpacked as flash_attn_qkvpacked
+from oarlock.nn.functional.flash_attention import flash_attn_varlen_qkvpacked as flash_attn_varlen_qkvpacked
+from oarlock.nn.functional.flash_attention import flashmask_attention as flashmask_attention
+from oarlock.nn.functional.flash_attention import sdp_kernel as sdp_kernel
 from oarlock.nn.functional.loss import *
 from oarlock.nn.functional.norm import *
 from oarlock.nn.functional.padding import *

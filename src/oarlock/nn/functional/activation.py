@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.amp.policy import autocast
+from oarlock.amp.policy import follows_autocast
 from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.composite import composite, when_large
@@ -386,7 +386,7 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
 
 
 def _logits(operation: str, x: Tensor, dtype: DTypeLike | None) -> Tensor:
-    return expect_float(autocast(operation, x)[0] if dtype is None else astype(x, as_dtype(dtype)), operation)
+    return expect_float(x if dtype is None else astype(x, as_dtype(dtype)), operation)
 
 
 @with_extra_keywords
@@ -398,6 +398,7 @@ def softmax(
     return result if out is None else write(out, result)
 
 
+@follows_autocast
 def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`log(softmax(x))`, without underflow."""
     return _log_softmax(_logits("log_softmax", x, dtype), axis=normalize_axis(axis, x.ndim))
@@ -420,7 +421,7 @@ def gumbel_softmax(
 def _in_place(function: Any) -> Callable[..., Tensor]:
     @functools.wraps(function)
     def overwriting(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return write(x, function(x._alias(), *args, **kwargs))
+        return write(x, astype(function(x._alias(), *args, **kwargs), x.dtype))
 
     overwriting.__name__ = overwriting.__qualname__ = f"{function.__name__}_"
     overwriting.__doc__ = f"`{function.__name__}`, in place."

@@ -12,10 +12,13 @@ from oarlock.core.shapes import expect_equal, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.activation import softmax
+from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.dropouts import dropout
 from oarlock.nn.functional.shorthands import kept
+from oarlock.tensor.gathering import put_along_axis
+from oarlock.tensor.sorting import searchsorted
 
-__all__ = ["scaled_dot_product_attention"]
+__all__ = ["scaled_dot_product_attention", "sparse_attention"]
 
 
 def _shared_heads(x: Tensor, heads: Any) -> Tensor:
@@ -26,6 +29,20 @@ def _shared_heads(x: Tensor, heads: Any) -> Tensor:
     expect_equal(heads % own, 0, f"the query's heads cannot share {x._type.shape[1]} key and value heads")
     grouped = P.broadcast(x[:, :, None], shape=(batch, own, heads // own, length, size))
     return P.reshape(grouped, shape=(batch, heads, length, size))
+
+
+def _heads_first(x: Tensor) -> Tensor:
+    return P.move_axis(x if x.ndim == 4 else x[None], 1, 2)
+
+
+def attention_scores(query: Tensor, key: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
+    """What the softmax is taken of, as `[batch, heads, queries, keys]`."""
+    q, k = _heads_first(query), _heads_first(key)
+    q = q * (1 / P.sqrt(P.scalar(q.shape[3], q.dtype)) if scale is None else scale)
+    scores = q @ P.swap_last(_shared_heads(k, q.shape[1]))
+    if mask is None:
+        return scores
+    return kept(mask, scores, -math.inf) if mask.dtype is dtypes.bool_ else scores + astype(mask, scores.dtype)
 
 
 def scaled_dot_product_attention(
@@ -50,20 +67,48 @@ def scaled_dot_product_attention(
         raise NotImplementedError(f"attention has no backend {backend!r}")
     if query.ndim not in (3, 4) or not query.ndim == key.ndim == value.ndim:
         raise ValueError("query, key and value must all be [batch, length, heads, size], or all lack the batch")
-    operands = autocast("scaled_dot_product_attention", query, key, value)
-    q, k, v = (P.move_axis(x if x.ndim == 4 else x[None], 1, 2) for x in operands)
+    query, key, value = autocast("scaled_dot_product_attention", query, key, value)
     if not enable_gqa:
-        expect_equal(q.shape[1], k.shape[1], "query and key need the same number of heads unless enable_gqa is set")
-    k, v = _shared_heads(k, q.shape[1]), _shared_heads(v, q.shape[1])
-    scores = (q * (1 / P.sqrt(P.scalar(q.shape[3], q.dtype)) if scale is None else scale)) @ P.swap_last(k)
+        problem = "query and key need the same number of heads unless enable_gqa is set"
+        expect_equal(query.shape[-2], key.shape[-2], problem)
+    scores, v = attention_scores(query, key, attn_mask, scale), _shared_heads(_heads_first(value), query.shape[-2])
     if is_causal:
         scores = kept(P.positions(scores._type.shape, 3) <= P.positions(scores._type.shape, 2), scores, -math.inf)
     if attn_mask is None:
         weights = softmax(scores)
     else:
-        is_switch = attn_mask.dtype is dtypes.bool_
-        scores = kept(attn_mask, scores, -math.inf) if is_switch else scores + astype(attn_mask, scores.dtype)
         sees_any = P.reduce_max(scores != -math.inf, axes=(3,))
         weights = kept(sees_any, softmax(kept(sees_any, scores)))
     out = P.move_axis(astype(dropout(weights, dropout_p, training=training), v.dtype) @ v, 1, 2)
     return out if query.ndim == 4 else out[0]
+
+
+def sparse_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    sparse_csr_offset: Tensor,
+    sparse_csr_columns: Tensor,
+    key_padding_mask: Tensor | None = None,
+    attn_mask: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Attention over `[batch, heads, length, size]`, where each head lists the keys of each query as compressed rows.
+
+    A zero in either mask hides a key too. It costs as much as dense attention.
+    """
+    expect_rank(query, 4, "the query")
+    batch, heads, length, _ = query.shape
+    expect_shape(sparse_csr_offset, [batch, heads, length + 1], "sparse_csr_offset")
+    offsets, columns = astype(sparse_csr_offset, dtypes.int64), astype(sparse_csr_columns, dtypes.int64)
+    entries = P.broadcast_to(P.iota(size=columns.shape[2]), columns._type.shape)
+    rows = searchsorted(offsets[..., 1:], entries, right=True)  # entries past the last row land in a spare one
+    listed = P.filled((batch, heads, (length + 1) * length), 0, dtypes.int64)
+    listed = put_along_axis(listed, rows * length + columns, 1, 2, broadcast=False)
+    mask = P.reshape(listed, shape=(batch, heads, length + 1, length))[:, :, :-1] != 0
+    if key_padding_mask is not None:
+        mask = mask & (key_padding_mask[:, None, None] != 0)
+    if attn_mask is not None:
+        mask = mask & (attn_mask != 0)
+    query, key, value = (P.move_axis(x, 1, 2) for x in (query, key, value))
+    return P.move_axis(scaled_dot_product_attention(query, key, value, mask), 1, 2)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.amp.policy import autocast
+from oarlock.amp.policy import follows_autocast
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, widened
@@ -92,6 +92,7 @@ def _class_weights(weight: Tensor, scores: Tensor, axis: int) -> Tensor:
     return weight
 
 
+@follows_autocast
 def cross_entropy(
     input: Tensor,
     label: Tensor | None = None,
@@ -119,7 +120,6 @@ def cross_entropy(
         raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
     if soft_label and ignore_index != -100:
         raise ValueError("ignore_index cannot be used with soft_label=True")
-    (input,) = autocast("cross_entropy", input)
     axis, label = normalize_axis(axis, input.ndim), as_tensor(target if label is None else label)
     label_drops_axis = label.ndim < input.ndim
     weight = None if weight is None else _class_weights(weight, input, axis)
@@ -176,6 +176,7 @@ def softmax_with_cross_entropy(
     return (losses, P.exp(log_probabilities(logits, axis))) if return_softmax else losses
 
 
+@follows_autocast
 def nll_loss(
     input: Tensor,
     label: Tensor,
@@ -187,7 +188,6 @@ def nll_loss(
     """Minus each label's log-probability. The classes lie along axis 1."""
     if input.ndim < 2:
         raise ValueError(f"nll_loss needs an input of at least 2 dimensions, not shape {list(input.shape)}")
-    (input,) = autocast("nll_loss", input)
     label, counted = _class_positions(input, label, 1, ignore_index)
     losses, weights = -picked(input, label, 1), counted
     if weight is not None:
@@ -207,6 +207,7 @@ def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-05, name: str | 
     return reduced(1 - 2 * overlap / (mass + epsilon), "mean")
 
 
+@follows_autocast
 def npair_loss(anchor: Tensor, positive: Tensor, labels: Tensor, l2_reg: float = 0.002) -> Tensor:
     """Cross entropy over the similarities of all pairs in a batch, plus a penalty on the embeddings' length."""
     expect_rank(anchor, 2, "anchor")
@@ -325,6 +326,7 @@ def hsigmoid_loss(
     return P.reduce_sum(logistic_loss(P.where(path_code != 0, scores, -scores)), axes=(1,))
 
 
+@follows_autocast
 def adaptive_log_probabilities(
     input: Tensor, head_weight: Tensor, tail_weights: Sequence[Sequence[Tensor]], head_bias: Tensor | None
 ) -> Tensor:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from oarlock.amp.policy import autocast
+from oarlock.amp.policy import follows_autocast
+from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
-from oarlock.core.conversion import astype, promote
+from oarlock.core.conversion import astype, promote, widened_dtype
 from oarlock.core.mutation import store
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.state import grad_mode
@@ -35,14 +36,16 @@ __all__ = [
 
 @composite(fuses=when_large)
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if x.dtype is not weight.dtype:
+    if widened_dtype(x.dtype) is not widened_dtype(weight.dtype):  # half results outlive `auto_cast`
         raise TypeError(f"linear: the input is {x.dtype.label} but the weight is {weight.dtype.label}")
-    return x @ weight if bias is None else x @ weight + bias
+    product = operators.matmul(x, weight)
+    return product if bias is None else product + bias
 
 
+@follows_autocast
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
     """`x @ weight + bias`, with a weight of shape `[in, out]`."""
-    return _linear(*autocast("linear", x, weight, bias))
+    return _linear(x, weight, bias)
 
 
 def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:

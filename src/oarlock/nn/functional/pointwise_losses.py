@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from oarlock.amp.policy import autocast
+from oarlock.amp.policy import follows_autocast
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, promote
@@ -111,11 +111,11 @@ def _bce_loss(input: Tensor, label: Tensor) -> Tensor:
     return (label - 1) * log_no - label * log_yes
 
 
+@follows_autocast
 def binary_cross_entropy(
     input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Cross entropy of probabilities with labels between 0 and 1."""
-    (input,) = autocast("binary_cross_entropy", input)
     input = _checked(input, (input >= 0) & (input <= 1), "binary_cross_entropy needs probabilities between 0 and 1")
     losses = _bce_loss(input, _matching(label, input))
     return reduced(losses if weight is None else losses * weight, reduction)
@@ -127,6 +127,7 @@ def _sigmoid_cross_entropy(logit: Tensor, label: Tensor, pos_weight: Tensor | No
     return (1 - label) * logit + (missed if pos_weight is None else ((pos_weight - 1) * label + 1) * missed)
 
 
+@follows_autocast
 def binary_cross_entropy_with_logits(
     logit: Tensor,
     label: Tensor,
@@ -136,7 +137,6 @@ def binary_cross_entropy_with_logits(
     name: str | None = None,
 ) -> Tensor:
     """`binary_cross_entropy` of `sigmoid(logit)`, computed stably. `pos_weight` scales the positive term."""
-    (logit,) = autocast("binary_cross_entropy_with_logits", logit)
     pos_weight = None if pos_weight is None else as_tensor(pos_weight, logit.dtype)
     losses = _sigmoid_cross_entropy(logit, _matching(label, logit), pos_weight)
     return reduced(losses if weight is None else losses * weight, reduction)
@@ -166,12 +166,13 @@ def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | 
     return -label * P.log(input + epsilon) - (1 - label) * P.log(1 - input + epsilon)
 
 
+@follows_autocast
 def kl_div(
     input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False, name: str | None = None
 ) -> Tensor:
     """The Kullback-Leibler divergence of the distribution `label` from the log-probabilities `input`."""
     check_reduction(reduction, "batchmean")
-    input, label = promote(*autocast("kl_div", input, label))
+    input, label = promote(input, label)
     expect_shape(label, input.shape, "the label, like the input,")
     if log_target:
         losses = P.exp(label) * (label - input)
@@ -221,6 +222,7 @@ def cosine_embedding_loss(
     return reduced(kept(label == 1, 1 - cosine) + kept(label == -1, P.positive_part(cosine - margin)), reduction)
 
 
+@follows_autocast
 def triplet_margin_with_distance_loss(
     input: Tensor,
     positive: Tensor,
@@ -249,6 +251,7 @@ def triplet_margin_with_distance_loss(
     return reduced(P.positive_part(distance(input, positive) - far + margin), reduction)
 
 
+@follows_autocast
 def triplet_margin_loss(
     input: Tensor,
     positive: Tensor,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.amp.policy import without_autocast
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
@@ -67,6 +68,7 @@ def _blended(x: Tensor, axis: int, sources: Tensor, mode: str) -> Tensor:
     return tap(0) * (1 - fraction) + tap(1) * fraction
 
 
+@without_autocast
 def _filtered(x: Tensor, axis: int, centers: Tensor, step: Tensor, mode: str) -> Tensor:
     """Like `_blended`, with a kernel as wide as the step, so that shrinking does not alias."""
     offsets = astype(P.positions((x.shape[axis], 1), 0), centers.dtype) + 0.5 - centers

@@ -7,6 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.amp.policy import without_autocast
 from oarlock.core import primitives as P
 from oarlock.core.conversion import widened_dtype
 from oarlock.core.settings import settings
@@ -188,20 +189,24 @@ class SyncBatchNorm(_BatchNormBase):
         return super().forward(x)
 
     def _normalize(self, x: Tensor, data_format: str, use_global_stats: bool | None) -> Tensor:
-        from oarlock.distributed.environment import get_world_size  # that package builds on this one
-        from oarlock.distributed.primitives import reduce_over_ranks
+        from oarlock.comm.primitives import reduce_over_ranks
+        from oarlock.comm.world import all_ranks
 
-        if get_world_size() == 1 or ((not self.training) if use_global_stats is None else use_global_stats):
+        if len(all_ranks()) == 1 or ((not self.training) if use_global_stats is None else use_global_stats):
             return super()._normalize(x, data_format, use_global_stats)
-        total = functools.partial(reduce_over_ranks, operation="sum")
+        total = functools.partial(reduce_over_ranks, operation="sum", ranks=all_ranks())
         tensors = (self._mean, self._variance), (self.weight, self.bias)
         return F.pooled_batch_norm(x, *tensors, self._momentum, self._epsilon, data_format, total)
+
+    @classmethod
+    def _replaces(cls, layer: Layer) -> bool:
+        return isinstance(layer, _BatchNormBase) and not isinstance(layer, cls)
 
     @classmethod
     def convert_sync_batchnorm(cls, layer: Layer) -> Layer:
         """Replace each BatchNorm1D, 2D and 3D in a tree by one of these, which shares its tensors."""
         result = layer
-        if isinstance(layer, _BatchNormBase) and not isinstance(layer, cls):
+        if cls._replaces(layer):
             result = cls(layer._num_features, layer._momentum, layer._epsilon, data_format=layer._data_format)
             result.training, result._use_global_stats = layer.training, layer._use_global_stats
             for name in ("weight", "bias", "_mean", "_variance"):
@@ -340,6 +345,7 @@ class LocalResponseNorm(InputFunctionLayer, function=F.local_response_norm):
         self._configure(name, size=size, alpha=alpha, beta=beta, k=k, data_format=data_format)
 
 
+@without_autocast
 def spectrally_normalized(
     weight: Tensor, u: Tensor, v: Tensor, dim: int, iterations: int, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.operators import matmul  # unlike `@`, it leaves the state its precision under `auto_cast`
 from oarlock.core.pytree import leaves, map_leaves
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Tensor
@@ -98,7 +99,7 @@ class GatedCell(RNNCellBase):
 
     def project(self, inputs: Tensor) -> Tensor:
         """The part of the gates that does not depend on the state."""
-        return inputs @ P.swap_last(self.weight_ih) + (self.bias_ih + self.bias_hh)
+        return matmul(inputs, P.swap_last(self.weight_ih)) + (self.bias_ih + self.bias_hh)
 
     def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
         """A function from one step's projection and the states to the output and the next states."""
@@ -136,7 +137,7 @@ class SimpleRNNCell(GatedCell):
         recurrent, activate = P.swap_last(self.weight_hh), P.tanh if self.activation == "tanh" else P.positive_part
 
         def step(projected: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-            hidden = activate(projected + hidden @ recurrent)
+            hidden = activate(projected + matmul(hidden, recurrent))
             return hidden, hidden
 
         return step
@@ -181,9 +182,9 @@ class LSTMCell(GatedCell):
 
         def step(projected: Tensor, states: Any) -> tuple[Tensor, Any]:
             hidden, memory = states
-            hidden, memory = lstm_gates(projected, hidden @ recurrent, memory)
+            hidden, memory = lstm_gates(projected, matmul(hidden, recurrent), memory)
             if self.proj_size:
-                hidden = hidden @ self.weight_ho
+                hidden = matmul(hidden, self.weight_ho)
             return hidden, (hidden, memory)
 
         return step
@@ -207,13 +208,13 @@ class GRUCell(GatedCell):
         )
 
     def project(self, inputs: Tensor) -> Tensor:
-        return inputs @ P.swap_last(self.weight_ih) + self.bias_ih  # the reset gate scales the other bias
+        return matmul(inputs, P.swap_last(self.weight_ih)) + self.bias_ih  # the reset gate scales the other bias
 
     def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
         recurrent = P.swap_last(self.weight_hh)
 
         def step(projected: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-            hidden = gru_gates(projected, hidden @ recurrent + self.bias_hh, hidden)
+            hidden = gru_gates(projected, matmul(hidden, recurrent) + self.bias_hh, hidden)
             return hidden, hidden
 
         return step

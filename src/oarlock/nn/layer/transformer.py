@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.settings import settings
@@ -22,7 +23,6 @@ from oarlock.nn.layer.common import Dropout, Linear
 from oarlock.nn.layer.container import LayerList
 from oarlock.nn.layer.layers import Layer
 from oarlock.nn.layer.norm import LayerNorm
-from oarlock.tensor.linalg import matmul
 
 __all__ = [
     "MultiHeadAttention",
@@ -135,12 +135,13 @@ class MultiHeadAttention(Layer):
     ) -> Any:
         key, value = query if key is None else key, query if value is None else value
         queries, keys, values, *extended = call_user(self._prepare_qkv, query, key, value, cache)
-        scores = matmul(queries * self.head_dim**-0.5, keys, transpose_y=True)
+        scores = (queries * self.head_dim**-0.5) @ P.swap_last(keys)
+        (scores,) = autocast("softmax", scores)  # before the mask is added, which may not fit in half precision
         mask = additive_mask(attn_mask, scores.dtype)
         weights = activations.softmax(scores if mask is None else scores + mask)
         if self.dropout:
             weights = dropout(weights, self.dropout, training=self.training)
-        mixed = P.move_axis(matmul(weights, values), 1, 2)
+        mixed = P.move_axis(weights @ values, 1, 2)
         out = self.out_proj(P.reshape(mixed, shape=(*mixed.shape[:2], self.embed_dim)))
         extras = [weights, *extended] if self.need_weights else extended
         return (out, *extras) if extras else out

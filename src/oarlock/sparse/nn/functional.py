@@ -32,7 +32,9 @@ __all__ = [
     "relu6",
     "softmax",
     "subm_conv2d",
+    "subm_conv2d_igemm",
     "subm_conv3d",
+    "subm_conv3d_igemm",
 ]
 
 CHANNELS_LAST = {2: "NHWC", 3: "NDHWC"}
@@ -178,6 +180,7 @@ def _convolution(label: str, rank: int, keeps_sites: bool) -> Callable[..., Spar
 conv2d, conv3d = _convolution("conv2d", 2, keeps_sites=False), _convolution("conv3d", 3, keeps_sites=False)
 subm_conv2d = _convolution("subm_conv2d", 2, keeps_sites=True)
 subm_conv3d = _convolution("subm_conv3d", 3, keeps_sites=True)
+subm_conv2d_igemm, subm_conv3d_igemm = subm_conv2d, subm_conv3d  # in Paddle, another kernel for the same sums
 
 
 def max_pool3d(

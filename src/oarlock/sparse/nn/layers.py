@@ -23,6 +23,7 @@ __all__ = [
     "Softmax",
     "SubmConv2D",
     "SubmConv3D",
+    "SyncBatchNorm",
 ]
 
 
@@ -64,6 +65,12 @@ class MaxPool3D(nn.Layer):
         return F.max_pool3d(x, *self._options)
 
 
+def _with_dense_channels(x: Tensor) -> Tensor:
+    if ops.sparse(x).dense_dim() != 1:
+        raise ValueError(f"the channels must be the one dense axis; call to_sparse_coo({x.ndim - 1})")
+    return x
+
+
 class BatchNorm(nn.BatchNorm1D):
     """Batch normalization of the stored values, whose one dense axis is the channels."""
 
@@ -83,9 +90,18 @@ class BatchNorm(nn.BatchNorm1D):
         super().__init__(num_features, momentum, epsilon, weight_attr, bias_attr, "NCL", use_global_stats, name)
 
     def forward(self, input: Tensor) -> Tensor:
-        if ops.sparse(input).dense_dim() != 1:
-            raise ValueError(f"the channels must be the one dense axis; call to_sparse_coo({input.ndim - 1})")
-        return ops.mapped(super().forward, input)
+        return ops.mapped(super().forward, _with_dense_channels(input))
+
+
+class SyncBatchNorm(nn.SyncBatchNorm):
+    """`BatchNorm` whose statistics in training span all ranks. The channels are last, whatever `data_format` says."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.mapped(lambda values: self._normalize(values, "NC", self._use_global_stats), _with_dense_channels(x))
+
+    @classmethod
+    def _replaces(cls, layer: nn.Layer) -> bool:
+        return isinstance(layer, BatchNorm)
 
 
 class _Convolution(nn.Layer):
