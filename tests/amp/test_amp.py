@@ -103,3 +103,74 @@ def test_scaler_setters_take_paddles_keywords(option, value):
     scaler = amp.GradScaler()
     getattr(scaler, f"set_{option}")(**{f"new_{option}": value})
     assert scaler.state_dict()[option] == value
+
+
+def test_the_matmul_operator_is_cast_like_the_function():
+    x, w = paddle.rand([2, 3]), paddle.rand([3, 3])
+    with amp.auto_cast():
+        assert (x @ w).dtype is paddle.float16
+        assert (x @ w).tolist() == paddle.matmul(x, w).tolist() == paddle.jit.to_static(lambda: x @ w)().tolist()
+    with amp.auto_cast(custom_black_list=["matmul_v2"]):
+        assert (x @ w).dtype is paddle.float32
+
+
+def assigned(scores, hidden):
+    scores[hidden] = -1e9
+    return scores
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda scores, hidden: scores + hidden.astype(scores.dtype) * -1e9,
+        lambda scores, hidden: scores + (hidden.astype("float32") * -1e9).astype(scores.dtype),
+        lambda scores, hidden: scores.masked_fill(hidden, -1e9),
+        lambda scores, hidden: paddle.where(hidden, paddle.full_like(scores, -1e9), scores),
+        assigned,
+    ],
+)
+def test_a_row_of_padding_stays_finite(masked):
+    x, hidden = paddle.ones([2, 2]), paddle.to_tensor([[False, True], [True, True]])
+    with amp.auto_cast():
+        assert F.softmax(masked(x @ x, hidden)).tolist() == [[1, 0], [0.5, 0.5]]
+
+
+def test_attention_to_a_padded_sample_is_that_of_float32():
+    attention, tokens = nn.MultiHeadAttention(4, 2), paddle.rand([2, 3, 4])
+    mask = paddle.to_tensor([[0, 0, -1e9], [-1e9, -1e9, -1e9]]).reshape([2, 1, 1, 3])
+    heads = tokens.reshape([2, 3, 2, 2])
+    for attend in (
+        lambda: attention(tokens, attn_mask=mask),
+        lambda: F.scaled_dot_product_attention(heads, heads, heads, mask),
+    ):
+        with amp.auto_cast():
+            found = attend()
+        assert_allclose(found.astype("float32").numpy(), attend().numpy(), atol=0.01)
+
+
+def test_what_would_overflow_is_computed_in_float32():
+    with amp.auto_cast():
+        y = paddle.full([300, 1], 30.0) @ paddle.full([1, 1], 10.0)
+        found = [y.sum(), y.square().mean(), (y / 20).exp().max(), F.normalize(y, axis=0).max()]
+    assert_allclose([float(x) for x in found], [9e4, 9e4, np.exp(15), 300**-0.5], rtol=1e-5)
+
+
+def test_half_results_mix_with_float32_after_the_block():
+    with amp.auto_cast():
+        y = paddle.ones([2, 2]) @ paddle.ones([2, 2])
+    ones, index = paddle.ones([2, 2]), paddle.to_tensor([0, 0])
+    assert F.linear(y, ones).tolist() == [[4, 4], [4, 4]]
+    assert F.conv1d(y[None], ones[..., None]).tolist() == [[[4, 4], [4, 4]]]
+    assert ones.index_add_(index, 0, y) is ones
+    assert ones.tolist() == [[5, 5], [1, 1]]
+
+
+@pytest.mark.parametrize("kind", [nn.SimpleRNN, nn.GRU, nn.LSTM])
+@pytest.mark.parametrize("convert", [lambda net: net, paddle.jit.to_static])
+def test_recurrent_layers_take_half_inputs(kind, convert):
+    net, x = nn.Sequential(nn.Linear(2, 2), kind(2, 3)), paddle.rand([2, 4, 2])
+    expected = net(x)[0].numpy()
+    with amp.auto_cast():
+        found = convert(net)(x)[0]
+    found.sum().backward()
+    assert_allclose(found.astype("float32").numpy(), expected, atol=0.01)

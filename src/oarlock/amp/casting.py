@@ -33,8 +33,8 @@ def _op_names(names: Iterable[str] | None) -> frozenset[str]:
 class auto_cast(contextlib.ContextDecorator):
     """Within it, contractions run in half precision, and softmax, losses and layer norm in float32.
 
-    The custom lists move those operations, and the other norms. Everything else, the `@` operator included, follows
-    its widest operand.
+    So does whatever would overflow, such as `exp` and `sum`. The custom lists move those operations, and the other
+    norms. Everything else follows its widest operand.
     """
 
     def __init__(

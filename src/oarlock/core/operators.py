@@ -116,7 +116,7 @@ _ON_EQUAL_FLOATS = {add: P.add, subtract: P.subtract, multiply: P.multiply, divi
 _FLOATS = (dtypes.float32.numpy, dtypes.float64.numpy)
 
 
-def _operator(function: Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+def _operator(name: str, function: Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     direct = _ON_EQUAL_FLOATS.get(function)
 
     def method(self: Tensor, other: Any) -> Any:
@@ -130,6 +130,9 @@ def _operator(function: Binary, *, reflected: bool = False) -> Callable[[Tensor,
                     return direct.run(state, (other, self) if reflected else (self, other), {})
         if not isinstance(other, Tensor | np.ndarray) and number_category(other) is None:
             return NotImplemented
+        policy: Any = state.autocast
+        if policy is not None:
+            self, other = policy.cast_for_operator(name, self, other)
         return function(other, self) if reflected else function(self, other)
 
     return method
@@ -152,8 +155,8 @@ def _attach() -> None:
         "rshift": shift_right,
     }
     comparisons = {"eq": equal, "ne": not_equal, "lt": less, "le": less_equal, "gt": greater, "ge": greater_equal}
-    methods: dict[str, Any] = {name: _operator(function) for name, function in (arithmetic | comparisons).items()}
-    methods |= {f"r{name}": _operator(function, reflected=True) for name, function in arithmetic.items()}
+    methods: dict[str, Any] = {name: _operator(name, rule) for name, rule in (arithmetic | comparisons).items()}
+    methods |= {f"r{name}": _operator(name, function, reflected=True) for name, function in arithmetic.items()}
     methods |= {"neg": lambda x: P.negative(x), "pos": lambda x: x, "invert": lambda x: P.bitwise_not(x)}
     methods |= {"abs": absolute, "getitem": indexing.get_item, "setitem": indexing.set_item, "iter": _rows}
     for name, method in methods.items():

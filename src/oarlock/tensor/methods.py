@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from oarlock.amp.policy import follows_autocast
 from oarlock.core import mutation
 from oarlock.core.conversion import astype
 from oarlock.core.tensor import Tensor
@@ -76,7 +77,7 @@ def _imported(name: str, package: str) -> Function:
 def public_functions(defined: Mapping[str, Any]) -> dict[str, Any]:
     """The functions as users call them, and their in-place forms."""
     names = [name for name in (*_WRITING, *REBINDING) if name in defined]
-    functions = {f"{name}_": _in_place(name, defined[name]) for name in names} | dict(defined)
+    functions = {f"{name}_": _in_place(name, follows_autocast(defined[name])) for name in names} | dict(defined)
     return {name: with_extra_keywords(f) if inspect.isfunction(f) else f for name, f in functions.items()}
 
 

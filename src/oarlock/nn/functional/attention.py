@@ -7,7 +7,7 @@ from typing import Any
 
 from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
-from oarlock.core.conversion import astype
+from oarlock.core.conversion import astype, widened
 from oarlock.core.shapes import expect_equal, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
@@ -35,6 +35,11 @@ def _heads_first(x: Tensor) -> Tensor:
     return P.move_axis(x if x.ndim == 4 else x[None], 1, 2)
 
 
+def _biased(scores: Tensor, mask: Tensor) -> Tensor:
+    scores = scores if mask.dtype is scores.dtype else widened(scores)  # a wider mask may not fit in half precision
+    return scores + astype(mask, scores.dtype)
+
+
 def attention_scores(query: Tensor, key: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
     """What the softmax is taken of, as `[batch, heads, queries, keys]`."""
     q, k = _heads_first(query), _heads_first(key)
@@ -42,7 +47,7 @@ def attention_scores(query: Tensor, key: Tensor, mask: Tensor | None, scale: flo
     scores = q @ P.swap_last(_shared_heads(k, q.shape[1]))
     if mask is None:
         return scores
-    return kept(mask, scores, -math.inf) if mask.dtype is dtypes.bool_ else scores + astype(mask, scores.dtype)
+    return kept(mask, scores, -math.inf) if mask.dtype is dtypes.bool_ else _biased(scores, mask)
 
 
 def scaled_dot_product_attention(

@@ -257,6 +257,7 @@ def class_center_sample(label: Tensor, num_classes: int, num_samples: int, group
     return astype(looked_up(P.cumulative_sum(present, axis=0) - 1, classes), label.dtype), astype(chosen, label.dtype)
 
 
+@follows_autocast
 def multi_margin_loss(
     input: Tensor,
     label: Tensor,
