@@ -15,6 +15,7 @@ from oarlock.compiler import driver as _driver
 from oarlock.core import engine as _engine
 from oarlock.core.settings import get_default_dtype, get_flags, set_default_dtype, set_flags
 from oarlock.core.tensor import Tensor
+from oarlock.core.tensor_shape import TensorShape as Size
 from oarlock.device import (
     CPUPlace,
     CUDAPinnedPlace,
@@ -41,6 +42,8 @@ from oarlock.ir.dtypes import (
     bfloat16,
     complex64,
     complex128,
+    float8_e4m3fn,
+    float8_e5m2,
     float16,
     float32,
     float64,
@@ -49,13 +52,17 @@ from oarlock.ir.dtypes import (
     int32,
     int64,
     uint8,
+    uint16,
+    uint32,
+    uint64,
 )
 from oarlock.ir.dtypes import bool_ as bool
-from oarlock.tensor.attribute import Size, finfo, iinfo
+from oarlock.tensor.attribute import finfo, iinfo
 
 if _typing.TYPE_CHECKING:
     from oarlock import (
         amp,
+        audio,
         autograd,
         callbacks,
         cuda,
@@ -64,6 +71,8 @@ if _typing.TYPE_CHECKING:
         extend,
         fft,
         framework,
+        functional,
+        geometric,
         hapi,
         incubate,
         inference,
@@ -77,10 +86,14 @@ if _typing.TYPE_CHECKING:
         pir,
         pir_utils,
         profiler,
+        quantization,
+        random,
         regularizer,
         signal,
         sparse,
+        special,
         static,
+        text,
         utils,
         vision,
     )
@@ -107,12 +120,14 @@ if _typing.TYPE_CHECKING:
 __version__ = version.full_version
 
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
+short, long = int16, int64
 e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 
 _SUBPACKAGES = (
     "amp", "autograd", "callbacks", "distributed", "distribution", "extend", "fft", "framework", "hapi", "incubate",
     "inference", "io", "jit", "linalg", "metric", "nn", "onnx", "optimizer", "pir", "pir_utils", "profiler",
     "cuda", "reader", "regularizer", "signal", "sparse", "static", "utils", "vision",
+    "audio", "functional", "geometric", "quantization", "random", "special", "text",
 )  # fmt: skip
 _NAMES_BY_MODULE = {
     "amp": ("autocast", "is_autocast_enabled", *[f"get_autocast_{kind}dtype" for kind in ("", "cpu_", "gpu_")]),

@@ -5,6 +5,7 @@ from oarlock.incubate.autograd.functional import (
     Jacobian,
     disable_prim,
     enable_prim,
+    forward_grad,
     grad,
     jvp,
     prim_enabled,
@@ -12,7 +13,7 @@ from oarlock.incubate.autograd.functional import (
 )
 from oarlock.utils.missing import module_getattr
 
-__all__ = ["Hessian", "Jacobian", "disable_prim", "enable_prim", "grad", "jvp", "prim_enabled", "vjp"]
+__all__ = ["Hessian", "Jacobian", "disable_prim", "enable_prim", "forward_grad", "grad", "jvp", "prim_enabled", "vjp"]
 
 
 __getattr__ = module_getattr(__name__)

@@ -15,6 +15,7 @@ from oarlock.core.state import call_user, grad_mode
 from oarlock.core.tensor import Tensor
 
 Function = Callable[..., Any]
+Tensors = Tensor | Sequence[Tensor]
 
 
 def _independent(x: Tensor) -> Tensor:
@@ -35,7 +36,7 @@ def _applied(func: Function, xs: Any) -> tuple[Any, list[Tensor], list[Tensor]]:
     return ys, tensor_list(ys, "the function's result"), inputs
 
 
-def _shaped_like(example: Any, tensors: Sequence[Tensor]) -> Any:
+def _shaped_like(example: Any, tensors: Tensors) -> Any:
     return tensors[0] if isinstance(example, Tensor) else tuple(tensors)
 
 
@@ -52,9 +53,16 @@ def vjp(func: Function, xs: Tensor | Sequence[Tensor], v: Any = None) -> tuple[A
 def jvp(func: Function, xs: Tensor | Sequence[Tensor], v: Any = None) -> tuple[Any, Any]:
     """`func(*xs)`, and its Jacobian times `v`. `v` is shaped like `xs`, and is by default ones."""
     ys, outputs, inputs = _applied(func, xs)
-    seeds = [_independent(P.zeros_of(y._type)) for y in outputs]
-    pulled = gradient_or_zeros(outputs, inputs, seeds)  # linear in the seeds, so its own VJP is the JVP
-    return ys, _shaped_like(ys, gradient_or_zeros(pulled, seeds, _vectors(v)))
+    return ys, _shaped_like(ys, forward_grad(outputs, inputs, v))
+
+
+def forward_grad(outputs: Tensors, inputs: Tensors, grad_inputs: Tensors | None = None) -> Tensors:
+    """How `outputs` change as `inputs` move along `grad_inputs`, which are by default ones."""
+    ys = tensor_list(outputs, "outputs")
+    seeds = [_independent(P.zeros_of(y._type)) for y in ys]
+    pulled = gradient_or_zeros(ys, tensor_list(inputs, "inputs"), seeds)  # linear in the seeds, so its VJP is the JVP
+    found = gradient_or_zeros(pulled, seeds, _vectors(grad_inputs))
+    return found[0] if isinstance(outputs, Tensor) else found
 
 
 def grad(outputs: Any, inputs: Any, grad_outputs: Any = None) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
@@ -14,10 +14,10 @@ from oarlock.core.state import effect, observe
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
-from oarlock.optimizer.optimizer import Optimizer, Parameters
+from oarlock.optimizer.optimizer import Optimizer, Pairs, Parameters
 from oarlock.optimizer.slots import Slot
 
-__all__ = ["ModelAverage"]
+__all__ = ["LookAhead", "ModelAverage"]
 
 _SUMS = [Slot(f"sum_{number}") for number in (1, 2, 3)]
 _COUNTS = [Slot(name, 0, (1,), dtypes.int64) for name in ("num_accumulates", "old_num_accumulates", "num_updates")]
@@ -100,3 +100,45 @@ class ModelAverage(Optimizer):
         for param, value in self._originals:
             store(param, value)
         self._originals = []
+
+
+_LOOKAHEAD_SLOTS = [Slot("slow"), Slot("lookahead_step", 0, (1,), dtypes.int64)]
+
+
+@FusedUpdate
+def _look_ahead(cells: Sequence[Tensor], others: Sequence[Tensor], *, alpha: float, period: int) -> list[Tensor]:
+    fast, slow, steps = cells[0], cells[1], cells[2] + 1
+    count, wide = P.reshape(steps, shape=()), astype(fast, slow.dtype)
+    slow = P.where(count == 1, wide, slow)
+    is_due, blend = count % period == 0, slow + (wide - slow) * alpha
+    return [P.where(is_due, astype(blend, fast.dtype), fast), P.where(is_due, blend, slow), steps]
+
+
+class LookAhead(Optimizer):
+    """Every `k` steps of the inner optimizer, keeps only `alpha` of the way that they went (Zhang et al., 2019)."""
+
+    def __init__(self, inner_optimizer: Optimizer, alpha: float = 0.5, k: int = 5, name: str | None = None) -> None:
+        if not 0 <= alpha <= 1 or k < 1:
+            raise ValueError(f"LookAhead needs an alpha from 0 to 1 and a positive k, not {alpha} and {k}")
+        super().__init__(alpha, inner_optimizer._all_parameters() or None, name=name)
+        self.inner_optimizer, self.alpha, self.k = inner_optimizer, alpha, k
+
+    def _synchronize(self, params: Iterable[Tensor]) -> None:
+        observe(self)
+        for param in params:
+            if not param.stop_gradient:
+                slots = [self._slots.cell_of(param, slot) for slot in _LOOKAHEAD_SLOTS]
+                # With master weights, the inner optimizer's next step starts from those.
+                master = self.inner_optimizer._master_weights.get(param.name, param)
+                _look_ahead([master, *slots], [], alpha=self.alpha, period=self.k)
+                if master is not param:
+                    store(param, astype(master, param.dtype))
+
+    def step(self) -> None:
+        """A step of the inner optimizer, and of the slow weights if it is their turn."""
+        self.inner_optimizer.step()
+        self._synchronize(self._all_parameters())
+
+    def _apply(self, pairs: Pairs) -> None:
+        self.inner_optimizer.apply_gradients(pairs)
+        self._synchronize(param for param, _ in pairs)

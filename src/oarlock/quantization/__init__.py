@@ -1,0 +1,11 @@
+"""Simulated quantization of a model, during training or after it."""
+
+from oarlock.nn.quant.base import BaseObserver, BaseQuanter
+from oarlock.quantization.config import QuantConfig
+from oarlock.quantization.factory import quanter
+from oarlock.quantization.schemes import PTQ, QAT
+from oarlock.utils.missing import module_getattr
+
+__all__ = ["PTQ", "QAT", "BaseObserver", "BaseQuanter", "QuantConfig", "quanter"]
+
+__getattr__ = module_getattr(__name__)
