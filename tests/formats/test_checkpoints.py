@@ -1,10 +1,15 @@
 import argparse
 import collections
+import datetime
+import decimal
 import errno
 import io
+import optparse
 import os
+import pathlib
 import pickle
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -128,9 +133,64 @@ def test_loading_runs_no_code(tmp_path):
     assert loaded(pickle.dumps(Call(eval, ("data", {"data": np.ones(2)})))).tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_paddles_own_objects_load_as_data(protocol, trusted):
+    found = paddle.load(FOLDER / "pir" / f"objects_protocol_{protocol}.pdparams", trusted=trusted)
+    assert found["dtypes"] == [paddle.float32, paddle.bfloat16, paddle.bfloat16]
+    assert (found["legacy"], found["device"], found["w"].tolist()) == ([paddle.float16, paddle.int64], "cuda:1", [1, 1])
+    draws = []
+    for _ in range(2):
+        paddle.set_rng_state(found["rng"])
+        draws.append(paddle.rand([2]).tolist())
+    assert draws[0] == draws[1]
+
+
+PLAIN_DATA = [
+    collections.Counter("aab"),
+    collections.defaultdict(list, a=[1]),
+    collections.defaultdict(int),
+    collections.deque([1, 2], maxlen=3),
+    argparse.Namespace(rate=0.1, kind=float, folder=pathlib.Path("runs/a")),
+    types.SimpleNamespace(steps=range(1, 9, 2), rows=slice(None, 3), raw=bytearray(b"\xff")),
+    datetime.datetime(2020, 2, 29, 1, 2, tzinfo=datetime.UTC),
+    [datetime.date(2020, 1, 2), datetime.time(3, 4), datetime.timedelta(1, 2), decimal.Decimal("0.10")],
+    [paddle.float16, paddle.uint16],
+]
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize("item", PLAIN_DATA, ids=lambda item: type(item).__name__)
+def test_plain_data_round_trips(item, protocol):
+    back = loaded(saved([item], protocol=protocol))[0]
+    assert (back, repr(back)) == (item, repr(item))
+
+
+def test_tensors_and_shapes_inside_plain_data_come_back():
+    x = paddle.ones([2])
+    history = collections.defaultdict(list, loss=collections.deque([x]))
+    back = loaded(saved(argparse.Namespace(history=history, shape=x.shape, count=x.size)))
+    assert (back.history["loss"][0].tolist(), back.history["other"], back.shape, back.count) == ([1, 1], [], [2], 2)
+
+
+@pytest.mark.parametrize(
+    ("item", "cause"),
+    [
+        (collections.defaultdict(os.getcwd), "getcwd.*trusted=True"),
+        (collections.defaultdict(range), "factory must be a plain type"),
+        (Call(getattr, (range, "mro")), r"range\.mro.*trusted=True"),
+        (Call(list, (range(2**50),)), "expected a tuple"),
+        (Call(bytearray, (2**50,)), "expected a bytes"),
+    ],
+)
+def test_plain_data_holds_no_function_and_no_bomb(item, cause):
+    with pytest.raises(FormatError, match=cause):
+        loaded(pickle.dumps(item))
+
+
 def test_other_classes_need_consent(monkeypatch):
-    data = saved({"options": argparse.Namespace(rate=0.1), "w": paddle.ones([1])})
-    with pytest.raises(pickle.UnpicklingError, match=r"argparse\.Namespace"):
+    data = saved({"options": optparse.Values({"rate": 0.1}), "w": paddle.ones([1])})
+    with pytest.raises(pickle.UnpicklingError, match=r"optparse\.Values"):
         loaded(data)
     assert loaded(data, trusted=True)["w"].tolist() == [1]
     monkeypatch.setenv("OARLOCK_TRUST_PICKLES", "1")

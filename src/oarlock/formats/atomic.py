@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import fcntl
 import os
 import secrets
-import shutil
-from collections.abc import Callable, Mapping
+import stat
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,30 +20,79 @@ def write_files(writers: Mapping[Path, Writer | None]) -> None:
 
     All are written out before any is touched. While they are swapped the first one is absent, so that no
     reader ever finds an old file beside a new one; a kill at that moment leaves the old ones as `*.previous`.
+    Processes take turns at swapping, and the files are on the disk when this returns.
     """
     targets = {Path(os.path.realpath(path)) if writer else path: writer for path, writer in writers.items()}
     drafts: dict[Path, Path] = {}
+    changed_folders: set[Path] = set()
     try:
         for path, writer in targets.items():
             if writer is None:
                 continue
-            if path.is_dir():
+            mode = _mode_of(path)  # asked once, as another process may be replacing the file
+            if mode is not None and stat.S_ISDIR(mode):
                 raise IsADirectoryError(f"cannot save to {path}, which is a folder")
-            if path.exists() and not path.is_file():  # a device or a pipe must not be replaced
+            if mode is not None and not stat.S_ISREG(mode):  # a device or a pipe must not be replaced
                 with path.open("wb") as stream:
                     writer(stream)
                 continue
+            changed_folders.update(
+                child.parent for child in (path, *path.parents) if child is path or not child.exists()
+            )
             path.parent.mkdir(parents=True, exist_ok=True)
             drafts[path] = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
-            _write_draft(path, drafts[path], writer)
-        _swap(drafts, [path for path in targets if len(targets) > 1 and path.is_file()])
+            _write_draft(path, drafts[path], writer, mode)
+        if len(targets) > 1:
+            with _locked(next(iter(writers)).parent, fcntl.LOCK_EX):
+                _swap(drafts, [path for path in targets if path.is_file()])
+        else:
+            _swap(drafts, [])
+        for folder in changed_folders:
+            _sync(folder)
     finally:
         for draft in drafts.values():
             with contextlib.suppress(OSError):
                 draft.unlink()
 
 
-def _write_draft(path: Path, draft: Path, writer: Writer) -> None:
+def unchanging(folder: Path) -> contextlib.AbstractContextManager[None]:
+    """Within it, `write_files` swaps no set of files in this folder, so those that are read belong together."""
+    return _locked(folder, fcntl.LOCK_SH)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[None]:
+    """The lock is on the folder itself, so that it leaves no file behind, and ends with its process."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # the folder is absent or unlisted, or its file system has no locks
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, mode)
+            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # closing is not enough after a fork
+        yield
+
+
+def _sync(folder: Path) -> None:
+    """Until its folder is synced, a power cut can undo a rename."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):  # some folders cannot be synced
+            raise
+
+
+def _mode_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def _write_draft(path: Path, draft: Path, writer: Writer, mode: int | None) -> None:
     try:
         with draft.open("xb") as stream:
             writer(stream)
@@ -51,8 +102,8 @@ def _write_draft(path: Path, draft: Path, writer: Writer) -> None:
         if error.errno is None:
             raise
         raise OSError(error.errno, error.strerror, str(path)) from None
-    if path.exists():
-        shutil.copymode(path, draft)
+    if mode is not None:
+        draft.chmod(stat.S_IMODE(mode))
 
 
 def _swap(drafts: Mapping[Path, Path], to_set_aside: list[Path]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import itertools
 import os
@@ -11,7 +12,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias
 
 from oarlock.core.tensor import Array
 from oarlock.formats import limits
-from oarlock.formats.atomic import write_files
+from oarlock.formats.atomic import unchanging, write_files
 from oarlock.formats.errors import Damage, FormatError, quoted, reading, reject_impostor
 from oarlock.formats.legacy_reader import from_protobuf
 from oarlock.formats.pickles import read_pickle
@@ -51,7 +52,15 @@ def checked_prefix(path: PathLike) -> str:
 
 def find_model(path: PathLike) -> ModelFiles:
     """The files of the model that a prefix, either file's name or a folder stands for."""
-    given = Path(path)
+    with _unchanging(path):
+        return _find_model(Path(path))
+
+
+def _unchanging(path: PathLike) -> contextlib.AbstractContextManager[None]:
+    return unchanging(Path(path) if os.path.isdir(path) else Path(path).parent)
+
+
+def _find_model(given: Path) -> ModelFiles:
     if given.is_file() and given.suffix != WEIGHTS_SUFFIX:
         return ModelFiles(given, _weights_beside(given))
     prefixes = [str(given)]
@@ -68,7 +77,7 @@ def find_model(path: PathLike) -> ModelFiles:
     if len(found) != 1:
         problem = f"holds several models; name one of {', '.join(sorted(found))}" if found else "holds no saved model"
         raise MissingModel(f"the folder {given} {problem}")
-    return find_model(*found.values())
+    return _find_model(*found.values())
 
 
 def _weights_beside(program: Path) -> Path:
@@ -146,7 +155,12 @@ def _fits(found: StoredTensor, declared: StoredTensor) -> bool:
 
 
 def read_model(path: PathLike, weights_path: PathLike | None = None) -> StoredModel:
-    files = find_model(path)
+    """The model that `find_model` finds. A process that is saving it meanwhile is waited for."""
+    with _unchanging(path):
+        return _read_model(_find_model(Path(path)), weights_path)
+
+
+def _read_model(files: ModelFiles, weights_path: PathLike | None) -> StoredModel:
     program, source = read_program(files.program), Path(weights_path or files.weights)
     if not program.saved_weights():
         return StoredModel(program, {})
