@@ -4,6 +4,7 @@ from oarlock.autograd.derivatives import backward, grad
 from oarlock.autograd.matrices import hessian, jacobian
 from oarlock.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from oarlock.autograd.py_layer import PyLayer, PyLayerContext
+from oarlock.autograd.saved_tensors import saved_tensors_hooks
 from oarlock.utils.missing import module_getattr
 
 Function = PyLayer
@@ -19,6 +20,7 @@ __all__ = [
     "is_grad_enabled",
     "jacobian",
     "no_grad",
+    "saved_tensors_hooks",
     "set_grad_enabled",
 ]
 

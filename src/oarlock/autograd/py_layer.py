@@ -9,15 +9,30 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core import pytree
 from oarlock.core.autodiff.custom import attach_backward
+from oarlock.core.autodiff.saving import SavingHooks
 from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import write
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import call_user, grad_mode
+from oarlock.core.state import call_user, grad_mode, local
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import without_gradient
 
 __all__ = ["PyLayer", "PyLayerContext"]
+
+
+class _Packed:
+    """A saved tensor, as `saved_tensors_hooks` keep it."""
+
+    def __init__(self, tensor: Tensor, hooks: SavingHooks) -> None:
+        self.hooks, self.contents, self.edge = hooks, hooks.pack(tensor), tensor._edge
+
+    @classmethod
+    def of(cls, item: object, hooks: SavingHooks) -> object:
+        return cls(item, hooks) if isinstance(item, Tensor) else item
+
+    def unpacked(self) -> Tensor:
+        return wrap(self.hooks.unpack(self.contents)._current(), self.edge)
 
 
 class PyLayerContext:
@@ -35,11 +50,15 @@ class PyLayerContext:
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep tensors for `saved_tensor`."""
         self.container = tensors
+        if (hooks := local.state.saving_hooks) is not None and local.state.recording is None:
+            self.container = pytree.map_leaves(lambda item: _Packed.of(item, hooks), tensors)
 
     def saved_tensor(self) -> tuple[Any, ...]:
         """What `save_for_backward` was given."""
 
         def restored(item: Any) -> Any:
+            if type(item) is _Packed:
+                return item.unpacked()
             reference, number = self._output_edges.get(id(item), (lambda: None, 0))
             node = reference()
             return item if node is None else wrap(item._current(), (node, number))

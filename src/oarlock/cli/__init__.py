@@ -12,6 +12,7 @@ from oarlock.version import full_version
 
 COMMANDS = {
     "run": "run a Paddle script, with `import paddle` giving oarlock",
+    "alias": "make `import paddle` give oarlock throughout this Python environment, or stop that",
     "inspect": "describe a saved model: its inputs, outputs, size and operations",
     "view": "write a page that shows a saved model's IR, fused kernels and times",
     "doctor": "report the CPU, threads, cache and extras, and check that compiled code works",

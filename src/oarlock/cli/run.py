@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 from oarlock.cli.arguments import output_file
@@ -15,7 +17,7 @@ from oarlock.compat.alias import aliased_environment
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "oarlock run [options] (SCRIPT | -m MODULE | -c CODE) [ARGS ...]"
+    parser.usage = "oarlock run [options] (SCRIPT | COMMAND | -m MODULE | -c CODE) [ARGS ...]"
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("-m", dest="kind", action="store_const", const="-m", help="run a module, as `python -m` does")
     kind.add_argument("-c", dest="kind", action="store_const", const="-c", help="run code, as `python -c` does")
@@ -56,13 +58,23 @@ def _interpreter_flags() -> list[str]:
     return flags + [flag for flag, is_on in switches.items() if is_on]
 
 
+def _script(name: str) -> str:
+    """A script's path: the name itself, or else that of a command which a package installed beside this Python."""
+    if os.path.isfile(name) or os.path.isfile(os.path.join(name, "__main__.py")) or os.path.dirname(name):
+        return name
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
+    return shutil.which(name, path=os.pathsep.join(folders)) or name
+
+
 def main(options: argparse.Namespace) -> int:
     if not options.program:
         options.parser.error("name a script, or a module after -m")
+    if not options.kind:
+        options.program[0] = _script(options.program[0])
     command = [sys.executable, *_interpreter_flags(), *([options.kind] if options.kind else []), *options.program]
     variables = environment(options)
     if options.nproc is not None:
-        from oarlock.distributed.launcher import on_ranks
+        from oarlock.comm.launcher import on_ranks
 
         script = options.program[0]
         if not options.kind and not script.startswith("-") and not os.path.exists(script):

@@ -166,8 +166,9 @@ class _Extender(Loader):
 
 @functools.cache
 def attach() -> None:
-    """From now on, our modules have the names that Paddle's of the same paths have."""
+    """From now on, our modules and classes have the names that Paddle's have."""
     sys.meta_path.insert(0, _Extender())
     for path in _SOURCES:
         if module := sys.modules.get(_as_ours(path)):
             _extend(module, path)
+    importlib.import_module("oarlock.compat.names.members")

@@ -96,9 +96,12 @@ def wider_dtype(a: DType, b: DType) -> DType:
     low, high = sorted((a, b), key=lambda dtype: (dtype.category, dtype.itemsize))
     if high.is_complex and low is dtypes.float64:
         return dtypes.complex128
-    if low.category is high.category and low.itemsize == high.itemsize:
-        return dtypes.float32 if low.is_half else dtypes.int16
-    return high
+    if low.category is not high.category:
+        return high
+    if low.is_integer:
+        common = np.promote_types(low.numpy, high.numpy)
+        return dtypes.BY_NUMPY[common] if common.kind in "iu" else dtypes.int64
+    return dtypes.float32 if low.itemsize == high.itemsize else high
 
 
 def _tensors_dtype(x: Tensor, y: Tensor) -> DType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -104,6 +105,8 @@ class Graph:
             for number, (array, kind) in enumerate(zip(outputs, halves.seeds))
         ]
         node.watch([*tensors, *results])
+        if (hooks := local.state.saving_hooks) is not None:
+            hooks.pack_node(node)
         return results
 
     def gradient_graph(self, wanted: tuple[bool, ...], seeds: tuple[Presence, ...]) -> tuple[Graph, list[Presence]]:
@@ -172,6 +175,15 @@ class GraphNode(Node):
         """How much of the numbering below this node is free for the nodes that `exposed` puts in its place."""
         self.is_unfolded = False
 
+    @property
+    def saved_values(self) -> Sequence[Any]:
+        return [*self.arguments, *self.saved]
+
+    @saved_values.setter
+    def saved_values(self, values: Sequence[Any]) -> None:
+        count = len(self.arguments)
+        self.arguments, self.saved = list(values[:count]), list(values[count:])
+
     def watch(self, arguments_and_results: Sequence[Tensor]) -> None:
         tensors = [arguments_and_results[position] for position in self.graph.watched]
         self.versions = [(counter := tensor._version_counter(), counter[0]) for tensor in tensors]
@@ -234,7 +246,8 @@ class GraphNode(Node):
         if pieces is None:
             return self, output
         with unrecorded():
-            operands = self._operands()
+            with self.saving_hooks.unpacking(self) if self.saving_hooks else contextlib.nullcontext():
+                operands = self._operands()
             (middle,) = pieces[0](operands)
             results = pieces[1]([*operands, middle])
         for depth, tensors in ((0.6, [middle]), (0.2, results)):

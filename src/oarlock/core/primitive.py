@@ -131,7 +131,7 @@ def in_single_precision(reference: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(reference)
     def widened(*arrays: Any, **attrs: Any) -> Any:
         dtype = arrays[0].dtype
-        if dtype.itemsize != 2 or dtype.kind == "i":
+        if dtype.itemsize != 2 or dtype.kind in "iu":
             return reference(*arrays, **attrs)
         return reference(*[a.astype("float32") if a.dtype == dtype else a for a in arrays], **attrs).astype(dtype)
 

@@ -6,6 +6,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from oarlock.core.tensor_shape import TensorShape
+
+SEQUENCES = (list, tuple, TensorShape)
+"""Exactly these types: a subclass may hold more than its items."""
+
 
 def is_named_tuple(item: Any) -> bool:
     return is_named_tuple_type(type(item))
@@ -17,21 +22,27 @@ def is_named_tuple_type(kind: type) -> bool:
 
 def children(item: Any) -> Sequence[Any] | None:
     """What a container holds, or None if this is no container."""
-    if type(item) in (list, tuple) or is_named_tuple(item):
+    if type(item) in SEQUENCES or is_named_tuple(item):
         return item  # type: ignore[no-any-return]
     return list(item.values()) if type(item) in (dict, OrderedDict) else None
 
 
 def outline(item: Any) -> tuple[type, Any]:
-    """What `rebuild` needs besides the children. Containers of one outline correspond child by child."""
+    """What `rebuild` needs besides the children."""
     return type(item), tuple(item) if isinstance(item, dict) else len(item)
+
+
+def correspond(a: Any, b: Any) -> bool:
+    """Whether two containers have one outline. A shape counts as a list."""
+    are_lists = isinstance(a, list) and isinstance(b, list)
+    return len(a) == len(b) if are_lists else outline(a) == outline(b)
 
 
 def rebuild(shape: tuple[Any, Any], parts: Sequence[Any]) -> Any:
     kind, keys = shape
     if issubclass(kind, dict):
         return kind(zip(keys, parts))
-    return kind(parts) if kind in (list, tuple) else kind._make(parts)
+    return kind(parts) if kind in SEQUENCES else kind._make(parts)
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

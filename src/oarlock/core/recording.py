@@ -81,6 +81,8 @@ class Recording:
     """Whether eager's errors about leaves, aliases and changed saved values apply."""
     ends = True
     """False for a static program, whose tape stays usable however often it is walked."""
+    outlives_python = False
+    """It is recorded once and then runs by itself, as a static program or a saved model does."""
 
     def __init__(self, outer: Recording | None = None) -> None:
         self.frames = [Frame()]
@@ -285,8 +287,13 @@ class Recording:
     def observe(self, owner: Any) -> None:
         """See `state.observe`."""
 
-    def effect(self, reason: str, *, is_harmless: bool = False) -> None:
-        """See `state.effect`. A harmless one, such as printing, cannot change the function's results."""
+    def effect(self, reason: str) -> None:
+        """See `state.effect`."""
+
+    def changes(self, owner: object, reason: str) -> None:
+        """See `state.changes`."""
+        if self.interpreter is None or self.interpreter.is_outside(owner):
+            self.effect(reason)
 
     def reported(self) -> contextlib.AbstractContextManager[None]:
         """Around an effect that was announced already, which the library would announce again."""

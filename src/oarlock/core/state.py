@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
+    from oarlock.core.autodiff.saving import SavingHooks
     from oarlock.core.recording import Recording
 
 
 class ThreadState:
-    __slots__ = ("autocast", "donated", "grad_enabled", "quiet", "recording")
+    __slots__ = ("autocast", "donated", "grad_enabled", "quiet", "recording", "saving_hooks")
 
     def __init__(self) -> None:
         self.recording: Recording | None = None
@@ -24,6 +25,8 @@ class ThreadState:
         """The mixed-precision policy in force. Capture guards on it; only `amp` interprets it."""
         self.donated: Any = None
         """An array that nobody else holds, which an update may overwrite."""
+        self.saving_hooks: SavingHooks | None = None
+        """What the tape does with the values that it saves."""
         self.quiet = contextvars.Context()
         """Where NumPy does not warn about inf and NaN. Entering it is far cheaper than `np.errstate`."""
         self.quiet.run(np.seterr, all="ignore")
@@ -81,6 +84,18 @@ def effect(reason: str) -> None:
     """Say that Python state which outlives the call is about to change, or to be read unguarded."""
     if (recording := local.state.recording) is not None:
         recording.effect(reason)
+
+
+def changes(owner: object, reason: str) -> None:
+    """Say that `owner` is about to change. That is an effect, unless the function being recorded made it."""
+    if (recording := local.state.recording) is not None:
+        recording.changes(owner, reason)
+
+
+def created(owner: object) -> None:
+    """Say that `owner`, which has a `_fingerprint`, is new."""
+    if (recording := local.state.recording) is not None and recording.interpreter is not None:
+        recording.interpreter.note_creation(owner)
 
 
 def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -20,6 +20,7 @@ from oarlock.core.errors import GraphBreak
 from oarlock.core.recording import Recording, inward
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
+from oarlock.core.tensor_shape import ElementCount, TensorShape, size_of
 from oarlock.ir import DType, Size, dtypes, sizes
 from oarlock.ir.location import is_library_file
 
@@ -109,10 +110,17 @@ class SymbolicInt(Placeholder):
     """A size, as `Tensor.shape` gives it."""
 
     python_type = int
+    shape: TensorShape
+    """Only if it came from `Tensor.size`, which can be called."""
 
     def __init__(self, size: Size, recording: Recording | None) -> None:
         self.size = size
         self.hints = recording.hints if recording else {}
+
+    def __call__(self, dim: int | None = None) -> TensorShape | int:
+        if "shape" not in vars(self):
+            raise TypeError("'int' object is not callable")
+        return size_of(self.shape, dim)
 
     def as_size(self) -> Any:
         recording = local.state.recording
@@ -233,7 +241,7 @@ def combine(name: str, a: Any, b: Any) -> Any:
     if recording is None:
         return function(_concrete(a), _concrete(b))
     if SymbolicInt in (type(a), type(b)):
-        a, b = (int(x) if type(x) is bool else x for x in (a, b))
+        a, b = (int(x) if type(x) in (bool, ElementCount) else x for x in (a, b))
     if {type(a), type(b)} <= {int, SymbolicInt} and (
         found := _on_sizes(recording, name, inward(a), inward(b))
     ) is not None:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from oarlock.core.autodiff.tape import Edge, Leaf
 from oarlock.core.devices import on_host
 from oarlock.core.state import local
+from oarlock.core.tensor_shape import ElementCount, TensorShape
 from oarlock.ir import DType, TensorType, Value, dtypes
 
 if TYPE_CHECKING:
@@ -31,9 +32,14 @@ class _ClearedGradient:
 
 
 CLEARED = _ClearedGradient()
-_stamps = itertools.count(1)
+next_stamp = itertools.count(1).__next__
 _new, _new_tuple = object.__new__, tuple.__new__  # quicker than constructors written in Python
 _BY_NUMPY = dtypes.BY_NUMPY
+_NUMPY_STAND_INS = {
+    dtypes.bfloat16.numpy: np.uint16,
+    dtypes.float8_e4m3fn.numpy: np.int8,
+    dtypes.float8_e5m2.numpy: np.int8,
+}
 
 
 def wrap(value: Any, edge: Edge | None = None) -> Tensor:
@@ -113,7 +119,7 @@ class Tensor(TensorMembers):
         self._will_change()
         self._value = value
         self._edge = edge
-        self._stamp = next(_stamps)
+        self._stamp = next_stamp()
 
     def _version_counter(self) -> list[int]:
         owner = self
@@ -135,8 +141,8 @@ class Tensor(TensorMembers):
     def shape(self) -> list[Any]:
         recording = local.state.recording
         if recording is None and type(self._value) is not Value:
-            return list(self._value.shape)
-        return [size if type(size) is int else _outward(size) for size in self._type.shape]
+            return TensorShape(self._value.shape)
+        return TensorShape([size if type(size) is int else _outward(size) for size in self._type.shape])
 
     @property
     def dtype(self) -> DType:
@@ -152,8 +158,11 @@ class Tensor(TensorMembers):
 
     @property
     def size(self) -> Any:
-        """The number of elements."""
-        return _outward(self._type.numel)
+        """The number of elements. As in PyTorch, `size()` is the shape and `size(axis)` one size."""
+        numel = self._type.numel
+        count = ElementCount(numel) if type(numel) is int else _outward(numel)
+        count.shape = self.shape
+        return count
 
     @property
     def stop_gradient(self) -> bool:
@@ -193,12 +202,13 @@ class Tensor(TensorMembers):
         return value if type(value) is np.ndarray else on_host(value)
 
     def numpy(self, set_to_1d: bool = True, /) -> Array:
-        """A copy of the data. Like Paddle's, it gives bfloat16 as the uint16 of its bits.
+        """A copy of the data. Like Paddle's, it gives the bits of bfloat16 as uint16, and of float8 as int8.
 
         `set_to_1d` dates from before 0-d tensors. Either way the array has the tensor's shape, as in Paddle.
         """
         array = np.array(self._array("calls numpy() on a tensor"), order="C")
-        return array.view(np.uint16) if array.dtype == dtypes.bfloat16.numpy else array
+        stand_in = _NUMPY_STAND_INS.get(array.dtype)
+        return array if stand_in is None else array.view(stand_in)
 
     def tolist(self) -> Any:
         return self._array("calls tolist() on a tensor").tolist()

@@ -248,8 +248,12 @@ class TensorMembers:
     def cumulative_trapezoid(self, x: Any = ..., dx: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The running `trapezoid`.'
     data: Any
+    def data_ptr(self, *args: Any, **kwargs: Any) -> Any:
+        'The address of the elements, in row-major order, to read them from. It holds until the tensor is next used.'
     def deg2rad(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Degrees as radians.'
+    def dense_dim(self, *args: Any, **kwargs: Any) -> Any:
+        'How many axes are stored whole.'
     def detach(self, *args: Any, **kwargs: Any) -> Tensor:
         'A view that takes no part in gradients.'
     def detach_(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -353,6 +357,10 @@ class TensorMembers:
         'The elements as float32.'
     def float64(self, *args: Any, **kwargs: Any) -> Tensor:
         'The elements as float64.'
+    def float8_e4m3fn(self, *args: Any, **kwargs: Any) -> Tensor:
+        'The elements as float8_e4m3fn.'
+    def float8_e5m2(self, *args: Any, **kwargs: Any) -> Tensor:
+        'The elements as float8_e5m2.'
     def floor(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Round down.'
     def floor_(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -410,6 +418,7 @@ class TensorMembers:
     def get_tensor(self, *args: Any, **kwargs: Any) -> Any:
         'A handle through which NumPy arrays are read from the tensor and stored in it.'
     grad: Any
+    grad_: Any
     grad_fn: Any
     def gradient(self, *args: Any, **kwargs: Any) -> Any:
         '`grad` as an array.'
@@ -498,6 +507,8 @@ class TensorMembers:
     is_cuda: Any
     def is_dense(self, *args: Any, **kwargs: Any) -> Any:
         'Whether every element is stored.'
+    def is_dist(self, *args: Any, **kwargs: Any) -> Any:
+        'Whether it is spread over the ranks of a `process_mesh`.'
     def is_empty(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Whether there are no elements, as a 0-d tensor.'
     def is_floating_point(self, *args: Any, **kwargs: Any) -> Any:
@@ -506,6 +517,8 @@ class TensorMembers:
         'Whether the elements are integers.'
     def is_same_shape(self, y: Any = ..., *args: Any, **kwargs: Any) -> Any:
         "Whether `y` has this tensor's shape."
+    def is_selected_rows(self, *args: Any, **kwargs: Any) -> Any:
+        'False: a gradient that has only some rows acts as a dense tensor.'
     def is_sparse(self, *args: Any, **kwargs: Any) -> Any:
         'Whether only some elements are stored.'
     def is_sparse_coo(self, *args: Any, **kwargs: Any) -> Any:
@@ -537,6 +550,7 @@ class TensorMembers:
         'The Kronecker product: a copy of `y` scaled by each element of `x`.'
     def kthvalue(self, k: Any = ..., axis: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
         'The `k`-th smallest element along an axis, counted from 1, and its position.'
+    layout: Any
     def lcm(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The least common multiple.'
     def lcm_(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -727,6 +741,7 @@ class TensorMembers:
         'Whether `x != y`, element by element.'
     def not_equal_(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`not_equal`, with the result stored in `x`.'
+    num_shard: Any
     def numel(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The number of elements, as a 0-d tensor.'
     def ones_like(self, dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -747,6 +762,7 @@ class TensorMembers:
     def pinv(self, rcond: Any = ..., hermitian: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The pseudo-inverse. Singular values up to `rcond` times the largest count as zero.'
     place: Any
+    placements: Any
     def poisson(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Poisson counts with these means.'
     def polar(self, angle: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -761,6 +777,7 @@ class TensorMembers:
         '`x ** y`.'
     def pow_(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`pow`, with the result stored in `x`.'
+    process_mesh: Any
     def prod(self, axis: Any = ..., keepdim: Any = ..., dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The product, after a cast to `dtype`.'
     def put_along_axis(self, indices: Any = ..., values: Any = ..., axis: Any = ..., reduce: Any = ..., include_self: Any = ..., broadcast: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -900,6 +917,8 @@ class TensorMembers:
         'The solution of `x @ out == y`, or if not `left` of `out @ x == y`. `y` may hold vectors.'
     def sort(self, axis: Any = ..., descending: Any = ..., stable: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The elements in order along an axis. NaN is the largest.'
+    def sparse_dim(self, *args: Any, **kwargs: Any) -> Any:
+        'How many leading axes are indexed by coordinates.'
     def split(self, num_or_sections: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> list[Tensor]:
         '`x` cut into a number of equal parts, or into parts of listed sizes, of which one may be -1.'
     def split_with_sizes(self, split_sizes: Any = ..., dim: Any = ..., *args: Any, **kwargs: Any) -> list[Tensor]:
@@ -976,11 +995,13 @@ class TensorMembers:
     def to_dense(self, *args: Any, **kwargs: Any) -> Tensor:
         'The tensor with every element stored.'
     def to_dlpack(self, *args: Any, **kwargs: Any) -> Any:
-        'A DLPack capsule with a copy of the data.'
+        "A DLPack capsule that shares the tensor's memory."
     def to_sparse_coo(self, sparse_dim: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The slices that are not all zero, with their coordinates along the first `sparse_dim` axes.'
     def to_sparse_csr(self, *args: Any, **kwargs: Any) -> Tensor:
         'A matrix, or a batch of them, in compressed rows.'
+    def top_p_sampling(self, ps: Any = ..., threshold: Any = ..., topp_seed: Any = ..., seed: Any = ..., k: Any = ..., mode: Any = ..., return_top: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
+        'For each row of probabilities, one of the likeliest that together reach `ps`, and its position.'
     def topk(self, k: Any = ..., axis: Any = ..., largest: Any = ..., sorted: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
         'The `k` largest or smallest elements along an axis, always in order, and their positions.'
     def trace(self, offset: Any = ..., axis1: Any = ..., axis2: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -1007,6 +1028,12 @@ class TensorMembers:
         '`trunc`, with the result stored in `input`.'
     def type_as(self, other: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The elements as the dtype of `other`.'
+    def uint16(self, *args: Any, **kwargs: Any) -> Tensor:
+        'The elements as uint16.'
+    def uint32(self, *args: Any, **kwargs: Any) -> Tensor:
+        'The elements as uint32.'
+    def uint64(self, *args: Any, **kwargs: Any) -> Tensor:
+        'The elements as uint64.'
     def uint8(self, *args: Any, **kwargs: Any) -> Tensor:
         'The elements as uint8.'
     def unbind(self, axis: Any = ..., *args: Any, **kwargs: Any) -> list[Tensor]:

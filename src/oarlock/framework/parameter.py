@@ -104,7 +104,8 @@ class Parameter(Tensor):
         self._take_first_value(initializer)
 
     def _is_initialized(self) -> bool:
-        return self._pending_initializer is None
+        is_waiting = self._pending_initializer is not None and not self._stamp
+        return not is_waiting and super()._is_initialized()
 
     def _take_first_value(self, initializer: Any) -> None:
         shape, dtype = self._value.shape, dtypes.BY_NUMPY[self._value.dtype]

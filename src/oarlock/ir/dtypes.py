@@ -31,7 +31,9 @@ class DType:
         self.is_complex = category is Category.COMPLEX
         self.is_integer = category is Category.INTEGER
         self.is_inexact = category >= Category.FLOAT
+        self.is_unsigned = self.numpy.kind == "u"
         self.is_half = self.is_floating_point and self.itemsize == 2
+        self.is_float8 = self.is_floating_point and self.itemsize == 1
         BY_LABEL[self.label] = BY_NUMPY[self.numpy] = self
 
     @property
@@ -42,8 +44,8 @@ class DType:
     def __repr__(self) -> str:
         return f"paddle.{self.label}"
 
-    def __reduce__(self) -> tuple[Any, tuple[str]]:
-        return as_dtype, (self.label,)
+    def __reduce__(self) -> str | tuple[Any, tuple[str]]:
+        return (as_dtype, (self.label,)) if as_dtype(self.label) is self else self.label
 
 
 BY_LABEL: dict[str, DType] = {}
@@ -51,10 +53,15 @@ BY_NUMPY: dict[np.dtype[Any], DType] = {}
 
 bool_ = DType(np.bool_, Category.BOOL)
 uint8 = DType(np.uint8, Category.INTEGER)
+uint16 = DType(np.uint16, Category.INTEGER)
+uint32 = DType(np.uint32, Category.INTEGER)
+uint64 = DType(np.uint64, Category.INTEGER)
 int8 = DType(np.int8, Category.INTEGER)
 int16 = DType(np.int16, Category.INTEGER)
 int32 = DType(np.int32, Category.INTEGER)
 int64 = DType(np.int64, Category.INTEGER)
+float8_e4m3fn = DType(ml_dtypes.float8_e4m3fn, Category.FLOAT)
+float8_e5m2 = DType(ml_dtypes.float8_e5m2, Category.FLOAT)
 float16 = DType(np.float16, Category.FLOAT)
 bfloat16 = DType(ml_dtypes.bfloat16, Category.FLOAT)
 float32 = DType(np.float32, Category.FLOAT)
@@ -69,7 +76,7 @@ def as_dtype(spec: DTypeLike) -> DType:
     """The element type that a name, a NumPy type or a Python type stands for."""
     if isinstance(spec, DType):
         return spec
-    if isinstance(spec, str) and spec in BY_LABEL:
+    if isinstance(spec, str) and spec in BY_LABEL and spec != "uint16":
         return BY_LABEL[spec]
     try:
         storage = None if spec is None else np.dtype(spec)
@@ -94,4 +101,5 @@ def extreme(dtype: DType, *, highest: builtins.bool) -> Any:
         return limits.max if highest else limits.min
     if dtype is bool_:
         return highest
-    return np.inf if highest else -np.inf
+    farthest = float(ml_dtypes.finfo(dtype.numpy).max) if dtype is float8_e4m3fn else np.inf  # it has no infinity
+    return farthest if highest else -farthest

@@ -86,3 +86,20 @@ def matched(spec: Any, given: Any) -> Iterator[tuple[InputSpec, Tensor]]:
         yield from (pair for key in spec if key in given for pair in matched(spec[key], given[key]))
     elif isinstance(spec, list | tuple) and isinstance(given, list | tuple):
         yield from (pair for parts in zip(spec, given) for pair in matched(*parts))
+
+
+def specs_in(arguments: Arguments) -> list[InputSpec]:
+    return [leaf for leaf in pytree.leaves(arguments) if isinstance(leaf, InputSpec)]
+
+
+def is_part_of(function: Callable[..., Any], part: Arguments, whole: Arguments) -> bool:
+    """Whether named arguments only pick some of the `whole`, and are no call in their own right."""
+    if not {spec.name for spec in specs_in(part)} < {spec.name for spec in specs_in(whole)}:
+        return False
+    try:
+        inspect.signature(function).bind(*part.args, **part.kwargs)
+    except TypeError:
+        return True
+    return any(
+        isinstance(a, dict) and isinstance(b, dict) and a.keys() < b.keys() for a, b in zip(part.args, whole.args)
+    )

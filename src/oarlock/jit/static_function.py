@@ -15,6 +15,8 @@ from oarlock.core import pytree
 from oarlock.jit.arguments import Arguments, bound, declared, described, matched
 from oarlock.nn.layer.layers import Layer
 
+INSTANCE_PREFIX = "_converted_"
+"""An instance keeps its own copy of a class's converted method under a name that starts with this."""
 _is_enabled = True
 
 
@@ -25,6 +27,7 @@ class StaticFunction:
         functools.update_wrapper(self, function, updated=())
         self._input_spec, self._full_graph = None if input_spec is None else declared(input_spec), full_graph
         self._last_recorded: Arguments | None = None
+        self._shown: tuple[object, Any] | None = None
         name = getattr(function, "__qualname__", type(function).__name__)
         self._converted = Converted(function, name, full_graph=full_graph, declare=self._declare)
 
@@ -40,13 +43,16 @@ class StaticFunction:
         return interpreter.call(interpreter.attribute(self, "dygraph_function"), *args, **kwargs)
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._attribute = f"_converted_{owner.__qualname__}_{name}"
+        self._attribute = f"{INSTANCE_PREFIX}{owner.__qualname__}_{name}"
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         function = self.dygraph_function
         if instance is None or isinstance(function, types.MethodType):
             return self
-        fields, key = getattr(instance, "__dict__", {}), getattr(self, "_attribute", f"_converted_{self.__qualname__}")  # type: ignore[attr-defined]
+        fields, key = (
+            getattr(instance, "__dict__", {}),
+            getattr(self, "_attribute", f"{INSTANCE_PREFIX}{self.__qualname__}"),
+        )  # type: ignore[attr-defined]
         if key not in fields or fields[key].dygraph_function.__self__ is not instance:  # copy.copy brings another's
             fields[key] = StaticFunction(types.MethodType(function, instance), self._input_spec, self._full_graph)
         return fields[key]
@@ -106,7 +112,17 @@ class StaticFunction:
 
         return concrete_program(self, arguments_for(self, input_spec))
 
-    concrete_program = property(concrete_program_specify_input_spec)
+    @property
+    def concrete_program(self) -> Any:
+        """It is kept until the inputs or the layer's mode change, so that its parts belong together."""
+        from oarlock.jit.recorded import arguments_for
+
+        owner = getattr(self.dygraph_function, "__self__", None)
+        modes = [layer._fingerprint for layer in owner.sublayers(True)] if isinstance(owner, Layer) else None
+        key = repr(arguments_for(self, None)), modes
+        if self._shown is None or self._shown[0] != key:
+            self._shown = key, self.concrete_program_specify_input_spec()
+        return self._shown[1]
 
     @property
     def main_program(self) -> Any:

@@ -71,6 +71,7 @@ def _declare(cell: Tensor, type_: Type) -> Tensor:
 
 class OpenRecording(Recording):
     ends = False
+    outlives_python = True
     checks_writes = False
     is_test = False
     """Layers such as dropout act as in eval mode."""

@@ -15,6 +15,8 @@ from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.device import set_device
 from oarlock.ir import Block, Pass, PassManager, Value, to_text
+from oarlock.ir.liveness import needed_ops
+from oarlock.ir.sizes import symbols_of
 from oarlock.static.extraction import Extract, drop_training, extract
 from oarlock.static.inspection import BlockView
 from oarlock.static.open_recording import OpenRecording, is_variable, settle_active, with_bfloat16_bits
@@ -115,6 +117,23 @@ class Program:
             drop_training(twin.recording)
             twin.recording.is_test = True
         return twin
+
+    def _prune(self, targets: Any) -> Program:
+        """A copy with only the operations and inputs that these values need."""
+        twin, values = self.clone(), self.values_of(targets)
+        recording = twin.recording
+        recording.block.ops[:] = needed_ops(recording.block, values, keep_failures=False)
+        recording.writes, recording.training = {}, None
+        recording.frame.shared.clear()
+        used = {*values, *[need for op in recording.block.ops for need in (*op.operands, *op.symbols())]}
+        for name, feed in list(recording.feeds.items()):
+            if used.isdisjoint([feed.argument, *symbols_of(feed.argument.type)]):
+                del recording.feeds[name]
+        return twin
+
+    def _optimized_guard(self, param_and_grads: object) -> contextlib.AbstractContextManager[None]:
+        """Marks an optimizer's operations in Paddle. Here they are known by what they write."""
+        return contextlib.nullcontext()
 
     def global_block(self) -> BlockView:
         """The outermost block."""

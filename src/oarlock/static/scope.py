@@ -37,6 +37,8 @@ class ScopeEntry:
     def shape(self) -> list[int]:
         return list(self.cell._value.shape) if self._is_initialized() else []
 
+    _get_dims = shape
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if not self._is_initialized():
             raise RuntimeError(f"{self.name} has no data yet")

@@ -24,6 +24,11 @@ def _area(positives: Tensor, negatives: Tensor) -> Tensor:
     return ordered_pairs / (positives.sum() * negatives.sum()).clip(min=1)
 
 
+def _counters(rows: int, bins: int) -> Tensor:
+    """Scripts reset these between passes by looking up their names."""
+    return create_global_var([rows, bins], 0, "int64", persistable=True, name=unique_name.generate("_generated_var"))
+
+
 def auc(
     input: Tensor,
     label: Tensor,
@@ -43,9 +48,9 @@ def auc(
         for counts in (is_positive, 1 - is_positive):
             empty = P.filled((num_thresholds + 1,), 0, bins.dtype)
             row = empty.index_add(bins, 0, counts).unsqueeze(0)
-            total.append(create_global_var(row.shape, 0, "int64", persistable=True))
+            total.append(_counters(1, num_thresholds + 1))
             store(total[-1], total[-1] + row)
-            recent.append(create_global_var([max(slide_steps, 1), num_thresholds + 1], 0, "int64", persistable=True))
+            recent.append(_counters(max(slide_steps, 1), num_thresholds + 1))
             store(recent[-1], P.concatenate(recent[-1][1:], row, axis=0) if slide_steps else total[-1])
         return _area(*total), _area(*[rows.sum(0) for rows in recent]), [*recent, *total]
 

@@ -38,14 +38,6 @@ def tolist(x: Tensor) -> Any:
     return x.tolist()
 
 
-class Size(list[int]):
-    """A shape."""
-
-    def numel(self) -> int:
-        """The number of elements in a tensor of this shape."""
-        return math.prod(self)
-
-
 def _dtype_of(x: Any) -> DType:
     if not isinstance(x, Tensor):
         raise TypeError(f"expected a Tensor, not {type(x).__name__}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core import primitives as P
 from oarlock.core.tensor import Array, Tensor
 
 
@@ -29,8 +30,21 @@ class DenseTensor:
         """The size of each axis."""
         return self._owner.shape
 
+    _get_dims = shape
+
+    def _share_data_with(self, other: DenseTensor) -> None:
+        """Take the other's data, without a copy. Later writes to one do not show in the other."""
+        self._owner.data = other._owner
+
+    def _clear(self) -> None:
+        """Give up the data's memory. The tensor keeps its shape, and counts as uninitialized until it is written."""
+        owner = self._owner
+        owner._view = None
+        owner._hold(P.zeros_of(owner._type)._value, owner._edge)
+        vars(owner)["_cleared_at"] = owner._stamp
+
     def _is_initialized(self) -> bool:
         return self._owner._is_initialized()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._owner, dtype, copy=copy)
+        return self._owner.__array__(dtype, copy)

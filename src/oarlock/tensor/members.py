@@ -67,6 +67,8 @@ class Members:
     """Everything defined here is copied to Tensor."""
 
     persistable = False
+    layout = "NCHW"
+    process_mesh = placements = num_shard = None
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         """A tensor from data, as `to_tensor` makes it, or a float32 one of the sizes given."""
@@ -83,8 +85,12 @@ class Members:
             kwargs["place"] = args[1]
         elif len(args) > 2:
             raise TypeError("Tensor() takes data and a place, or sizes")
-        stop_gradient = kwargs.pop("stop_gradient", True)
-        self._value = creation.to_tensor(args[0], **kwargs)._value
+        stop_gradient, zero_copy = kwargs.pop("stop_gradient", True), kwargs.pop("zero_copy", False)
+        made = creation.to_tensor(args[0], **kwargs)
+        if zero_copy and isinstance(args[0], np.ndarray) and made.is_cpu and as_dtype(args[0].dtype) is made.dtype:
+            made = interchange.sharing(args[0].view(made.dtype.numpy))
+            self._view = made._view
+        self._value = made._value
         if (recording := local.state.recording) is not None:
             recording.made(self)
         self.stop_gradient = stop_gradient
@@ -134,6 +140,22 @@ class Members:
     def is_sparse_csr(self: Any) -> bool:
         """Whether it is in compressed rows."""
         return False
+
+    def is_dist(self: Any) -> bool:
+        """Whether it is spread over the ranks of a `process_mesh`."""
+        return self.process_mesh is not None
+
+    def is_selected_rows(self: Any) -> bool:
+        """False: a gradient that has only some rows acts as a dense tensor."""
+        return False
+
+    def sparse_dim(self: Any) -> int:
+        """How many leading axes are indexed by coordinates."""
+        return 0
+
+    def dense_dim(self: Any) -> int:
+        """How many axes are stored whole."""
+        return self.ndim
 
     def to_dense(self: Any) -> Tensor:
         """The tensor with every element stored."""
@@ -200,6 +222,11 @@ class Members:
     def grad_fn(self: Any) -> Any:
         """The tape's record of the operation that made the tensor. A leaf has none."""
         return None if self.is_leaf or self._edge is None else self._edge[0]
+
+    @property
+    def grad_(self: Any) -> Tensor | None:
+        """`grad`."""
+        return self.grad
 
     def get_device(self: Any) -> int:
         """The number of the GPU that holds the data, or -1."""
@@ -353,7 +380,7 @@ class Members:
         return creation.ones(size, dtype or self.dtype)
 
     def _is_initialized(self: Any) -> bool:
-        return getattr(self, "_value", None) is not None
+        return getattr(self, "_value", None) is not None and getattr(self, "_cleared_at", None) != self._stamp
 
     def _is_shared_buffer_with(self: Any, other: Tensor) -> bool:
         return root_of(self) is root_of(other)
@@ -364,6 +391,7 @@ class Members:
         return self.numpy() if dtype is None else np.array(self._array("gives a tensor to NumPy"), dtype, order="C")
 
     __dlpack__ = interchange.export
+    data_ptr = interchange.address_of
     __repr__ = printing.describe
 
     def __dlpack_device__(self: Any) -> tuple[int, int]:

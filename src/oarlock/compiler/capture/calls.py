@@ -28,6 +28,7 @@ from oarlock.core.control.joining import Absence, sequence_in
 from oarlock.core.recording import Recording
 from oarlock.core.symbolic import PYTHON_DTYPES, Number, is_placeholder
 from oarlock.core.tensor import Tensor
+from oarlock.ir import Value
 
 NOT_CONVERTED = "_oarlock_not_to_static"
 """The attribute that `not_to_static` sets."""
@@ -81,11 +82,13 @@ class Calls:
     def _call_function(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
         if function is Tensor.item and len(args) == 1 and (number := self._number_in(args[0])) is not None:
             return number
+        if function is Tensor.numpy and self.recording.outlives_python and type(args[0]._value) is Value:
+            return P.detach(args[0])  # as in Paddle, the tensor stands in for the array that Python will never get
         if purity.is_library(function):
             return self._call_library(function, args, kwargs)
         if is_block(function.__code__):
             return function(*args, **kwargs)
-        is_excluded = getattr(function, NOT_CONVERTED, False)
+        is_excluded = getattr(function, NOT_CONVERTED, False) and not self.recording.outlives_python
         may_convert = not is_excluded and purity.is_worth_converting(function, ignored_modules)
         conversion = conversion_of(function) if may_convert else None
         if conversion is None:
@@ -141,15 +144,15 @@ class Calls:
             made = kind(*args, **kwargs)
         elif _is_made_by_init(kind):
             made = kind.__new__(kind)
-            self._note_creation(made)
+            self.note_creation(made)
             self.call(self.attribute(kind, "__init__"), made, *args, **kwargs)
         else:
             made = self._call_unconverted(kind, args, kwargs)
-        self._note_creation(made)
+        self.note_creation(made)
         return made
 
-    def _note_creation(self, made: Any) -> None:
-        if hasattr(type(made), "_fingerprint"):
+    def note_creation(self, made: Any) -> None:
+        if hasattr(type(made), "_fingerprint") and made not in self.guards:
             self.created[id(made)] = made
 
     def _call_builtin_method(self, method: Any, args: Any, kwargs: Any) -> Any:
@@ -161,13 +164,14 @@ class Calls:
         self._as_real_list(owner)
         if name in ("__init__", "__init_subclass__") and not args and not kwargs:
             return method()
+        if name == "__getattribute__" and method.__objclass__ in (object, dict) and len(args) == 1:
+            return self.stored_attribute(owner, args[0])
         is_known = purity.is_pure_method(owner, name) or name in purity.MUTATORS
         if not is_known or name in ("__getattribute__", "__next__"):
             return self._call_unconverted(method, args, kwargs)
         if name in purity.MUTATORS and not isinstance(owner, str | bytes):
-            self._writes(owner, f"calls {name}() on", is_harmless=name == "append")
-            if self.is_outside(owner):
-                args = [self.concrete(argument) for argument in args]
+            self._writes(owner, f"calls {name}() on")
+            args = self.stored_in(owner, args)
         if name in ("get", "pop", "setdefault") and args:
             self.compared(args[0])
         if name in purity.STORES or name.startswith("__"):
@@ -182,7 +186,10 @@ class Calls:
             only_iterates = is_listed and function in purity.SEE_ONLY_CONTAINERS
             return self._call_pure(function, args, kwargs, looks_at_items=not only_iterates)
         is_output = function is print or function is warnings.warn or purity.module_of(function) == "logging"
-        self.unseen(f"calls {getattr(function, '__qualname__', type(function).__name__)}", is_harmless=is_output)
+        if is_output and self.recording.outlives_python:  # it happens now, and shows tensors by their types
+            with self.recording.reported():
+                return function(*args, **kwargs)
+        self.unseen(f"calls {getattr(function, '__qualname__', type(function).__name__)}")
         if isinstance(function, types.FunctionType):  # Python code can work with placeholders, and so stay in one graph
             for argument in (*args, *kwargs.values()):
                 self._as_real_list(argument)
@@ -192,7 +199,7 @@ class Calls:
     def _call_pure(self, function: Any, args: Any, kwargs: Any, *, looks_at_items: bool) -> Any:
         def prepared(argument: Any) -> Any:
             is_iterable = hasattr(type(argument), "__iter__")
-            if callable(argument) and not isinstance(argument, type) and not is_iterable:
+            if callable(argument) and not isinstance(argument, type | int) and not is_iterable:
                 return self.callback(argument)
             if looks_at_items:
                 return self.compared(argument)
@@ -275,7 +282,7 @@ def _quantifier(decisive: bool) -> Callable[..., Any]:
     """`any` or `all`. Only of a list or tuple, as a generator must not run past the item that decides."""
 
     def quantify(interpreter: Any, items: Any = None, *rest: Any) -> Any:
-        if rest or type(items) not in (list, tuple) or sequence_in(items) is not None:
+        if rest or type(items) not in pytree.SEQUENCES or sequence_in(items) is not None:
             return _UNDECIDED
         result: Any = not decisive
         for item in items:
@@ -295,7 +302,7 @@ def _sum(interpreter: Any, items: Any = None, start: Any = 0) -> Any:
 
 def _product(interpreter: Any, items: Any = None, *rest: Any) -> Any:
     """`np.prod(x.shape)`, which NumPy would need the numbers for."""
-    is_shape = type(items) in (list, tuple) and all(isinstance(item, int) for item in items)
+    is_shape = type(items) in pytree.SEQUENCES and all(isinstance(item, int) for item in items)
     return math.prod(items) if is_shape and not rest and any(map(is_placeholder, items)) else _UNDECIDED
 
 
@@ -332,6 +339,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     np.prod: _product,
     math.sqrt: lambda _, x: x**0.5 if is_placeholder(x) else _UNDECIDED,
     type: _type_of,
+    callable: lambda _, item: False if is_placeholder(item) and not hasattr(item, "shape") else _UNDECIDED,
     id: _identity,
     getattr: _get_attribute,
     hasattr: lambda interpreter, owner, name: _get_attribute(interpreter, owner, name, _UNDECIDED) is not _UNDECIDED,

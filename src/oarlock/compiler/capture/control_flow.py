@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from oarlock.compiler.capture.slots import Attribute, Reach, cells_of
 from oarlock.compiler.capture.statements import JUMP, Site
 from oarlock.core import primitives as P
+from oarlock.core import pytree
 from oarlock.core.control import arrays
 from oarlock.core.control.arm import as_condition
 from oarlock.core.control.branch import branch
@@ -289,7 +290,7 @@ def _indexed(items: Any) -> Indexed | None:
         return Indexed(lambda: items.shape[0], items.__getitem__, True)
     if sequence_in(items) is not None:
         return Indexed(functools.partial(arrays.length, items), functools.partial(arrays.read, items), True)
-    return Indexed(items.__len__, items.__getitem__, False) if type(items) in (list, tuple) else None
+    return Indexed(items.__len__, items.__getitem__, False) if type(items) in pytree.SEQUENCES else None
 
 
 def _range(*bounds: Any) -> Indexed:

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.tensor import Tensor
+from oarlock.core.tensor_shape import ElementCount
 from oarlock.ir import DType
 from oarlock.ir.location import is_library_file
 
@@ -37,6 +38,8 @@ _BY_IDENTITY = (
 _MOST_ITEMS = 1024
 _MOST_ARRAY_BYTES = 1 << 20
 MISSING = object()
+Reader = Callable[[Any, str], Any]
+"""`getattr`, or a more direct way to an attribute."""
 
 
 class Guards:
@@ -115,6 +118,10 @@ class Guards:
             self.require(f"type(t := {expression}) is {kind.__name__} and t == {self.constant(item)}", path)
         elif kind is float or isinstance(item, np.generic):  # zeros and NaN, which == does not tell apart
             self.require(f"type(t := {expression}) is {self.constant(kind)} and repr(t) == {repr(item)!r}", path)
+        elif kind is ElementCount:
+            self.require(
+                f"type(t := {expression}) is {self.constant(kind)} and t.shape == {self.constant(item.shape)}", path
+            )
         elif item in self:
             self.require(f"{expression} is {self.variable(item)}", path)
         else:
@@ -181,16 +188,17 @@ class Guards:
                 f"{path}[{position}]",
             )
 
-    def watch_attribute(self, owner: Any, name: str, value: Any) -> None:
-        if self.is_new("attribute", id(owner), name):
-            variable = self.variable(owner)
-            is_plain = value is not MISSING and name.isidentifier()
-            expression = (
-                f"{variable}.{name}"
-                if is_plain and not keyword.iskeyword(name)
-                else f"getattr({variable}, {name!r}, MISSING)"
-            )
-            self.watch(value, expression, f"{self.paths[id(owner)]}.{name}")
+    def watch_attribute(self, owner: Any, name: str, value: Any, read: Reader = getattr) -> None:
+        if not self.is_new("attribute", id(owner), name):
+            return
+        variable = self.variable(owner)
+        if read is not getattr:
+            expression = f"{self.constant(_read_or_missing)}({self.constant(read)}, {variable}, {name!r})"
+        elif value is not MISSING and name.isidentifier() and not keyword.iskeyword(name):
+            expression = f"{variable}.{name}"
+        else:
+            expression = f"getattr({variable}, {name!r}, MISSING)"
+        self.watch(value, expression, f"{self.paths[id(owner)]}.{name}")
 
     def watch_global(self, namespace: Mapping[str, Any], name: str) -> None:
         if self.is_new("global", id(namespace), name):
@@ -219,6 +227,13 @@ class Guards:
         namespace = dict(self.constants)
         exec(compile(f"def guards(args, kwargs):\n{body}\n    return {outputs}", "<guards>", "exec"), namespace)
         return namespace.pop("guards")  # type: ignore[no-any-return]
+
+
+def _read_or_missing(read: Reader, owner: object, name: str) -> object:
+    try:
+        return read(owner, name)
+    except AttributeError:
+        return MISSING
 
 
 def _base_of(container: Any) -> Any:

@@ -11,6 +11,7 @@ import functools
 import operator
 import types
 from collections import defaultdict, deque
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ import numpy as np
 from oarlock.compiler.capture import purity
 from oarlock.compiler.capture.calls import Calls
 from oarlock.compiler.capture.control_flow import ControlFlow
-from oarlock.compiler.capture.guards import BY_VALUE, MISSING, SINGLETONS, Guards
+from oarlock.compiler.capture.guards import BY_VALUE, MISSING, SINGLETONS, Guards, Reader
 from oarlock.compiler.capture.slots import Attribute, AttributeRebound
 from oarlock.core import pytree
 from oarlock.core.control import arrays, list_edits
@@ -27,10 +28,11 @@ from oarlock.core.errors import GraphBreak, Restart
 from oarlock.core.recording import Recording
 from oarlock.core.symbolic import Number, SymbolicInt, is_placeholder
 from oarlock.core.tensor import Tensor
+from oarlock.core.tensor_shape import ElementCount
 from oarlock.ir import Value
 from oarlock.ir.location import PACKAGE_FOLDER
 
-_INERT = frozenset({*BY_VALUE, *SINGLETONS, float, slice, Tensor, Number, SymbolicInt})
+_INERT = frozenset({*BY_VALUE, *SINGLETONS, float, slice, Tensor, Number, SymbolicInt, ElementCount})
 _MUTABLE = (list, dict, set, deque, np.ndarray, bytearray)
 _CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, deque, *map(type, ({}.values(), {}.items(), {}.keys())))
 
@@ -43,6 +45,18 @@ def _is_users(member: Any) -> bool:
     """Whether a class's member is Python code that is not the library's."""
     function = getattr(member, "fget", None) or getattr(member, "__func__", member)
     return isinstance(function, types.FunctionType) and not purity.is_library(function)
+
+
+def _has_own_lookup(kind: type) -> bool:
+    is_custom = _is_users(class_attribute(kind, "__getattribute__")) or _is_users(class_attribute(kind, "__getattr__"))
+    return is_custom and not issubclass(kind, type | types.ModuleType)
+
+
+def _fields_of(owner: object, read: Reader) -> Container[str]:
+    try:
+        return read(owner, "__dict__")
+    except AttributeError:
+        return ()
 
 
 class Interpreter(Calls, ControlFlow):
@@ -68,15 +82,20 @@ class Interpreter(Calls, ControlFlow):
             return type(getattr(item, "_value", None)) is not Value
         return hasattr(type(item), "_fingerprint") and id(item) not in self.created
 
-    def unseen(self, reason: str, *, is_harmless: bool = False) -> None:
+    def unseen(self, reason: str) -> None:
         """Something is about to happen that may read or change anything."""
+        self._refuse_under_condition(reason)
+        self.recording.effect(reason)
+
+    def _refuse_under_condition(self, reason: str) -> None:
         if self.recording.is_speculative:
             raise GraphBreak(f"{reason} under a tensor condition", "move it out of the branch or loop")
-        self.recording.effect(reason, is_harmless=is_harmless)
 
-    def _writes(self, owner: Any, what: str, *, is_harmless: bool = False) -> None:
+    def _writes(self, owner: Any, what: str) -> None:
         if self.is_outside(owner):
-            self.unseen(f"{what} {self.guards.name_of(owner)}", is_harmless=is_harmless)
+            reason = f"{what} {self.guards.name_of(owner)}"
+            self._refuse_under_condition(reason)
+            self.recording.changes(owner, reason)
         elif isinstance(owner, np.ndarray | bytearray) and (
             self.recording.is_speculative or getattr(owner, "base", None) in self.guards
         ):
@@ -101,6 +120,11 @@ class Interpreter(Calls, ControlFlow):
             value[key] = part
         return value
 
+    def stored_in(self, owner: Any, values: Any) -> Any:
+        """What to give an object in place of these values. One that outlives the call needs real numbers."""
+        is_kept = self.is_outside(owner) and not self.recording.outlives_python
+        return tuple(map(self.concrete, values)) if is_kept else values
+
     def _as_real_list(self, items: Any) -> None:
         if sequence_in(items) is not None:
             hint = "keep to its own methods, len, indexing, slicing, for, sum, stack and concat"
@@ -114,23 +138,28 @@ class Interpreter(Calls, ControlFlow):
             return getattr(owner, name)
         if kind is super:
             return self._inherited_attribute(owner, name)
-        member, is_own = class_attribute(kind, name), name in getattr(owner, "__dict__", ())
+        try:
+            custom = class_attribute(kind, "__getattribute__")
+            return self.call(custom, owner, name) if _is_users(custom) else self.stored_attribute(owner, name)
+        except AttributeError:
+            if not _is_users(fallback := class_attribute(kind, "__getattr__")):
+                raise
+        return self.call(fallback, owner, name)
+
+    def stored_attribute(self, owner: Any, name: str) -> Any:
+        """An attribute, without the `__getattribute__` and `__getattr__` of the user's own."""
+        kind = type(owner)
+        read = object.__getattribute__ if _has_own_lookup(kind) else getattr
+        member, is_own = class_attribute(kind, name), name in _fields_of(owner, read)
         is_enum = isinstance(owner, enum.Enum)
-        if _is_users(class_attribute(kind, "__getattribute__")):
-            self.unseen(f"calls {kind.__name__}.__getattribute__")
-        elif isinstance(member, property) and _is_users(member) and not is_enum:
+        if isinstance(member, property) and _is_users(member) and not is_enum:
             self.guards.watch_attribute(kind, name, member)
             self.guards.pin(member)
             return self.call(member.fget, owner)
-        elif not is_own and not is_enum and _is_users(class_attribute(type(member), "__get__")):
+        if not is_own and not is_enum and _is_users(class_attribute(type(member), "__get__")):
             self.unseen(f"reads {name} through a descriptor")
-        elif member is MISSING and not is_own and _is_users(fallback := class_attribute(kind, "__getattr__")):
-            if self.is_outside(owner) and self.guards.is_new("absent", id(owner), name):
-                self.guards.require(f"{name!r} not in getattr({self.guards.variable(owner)}, '__dict__', ())", name)
-            return self.call(fallback, owner, name)
-        else:
-            return self._plain_attribute(owner, name, is_inherited=member is not MISSING and not is_own)
-        return getattr(owner, name)
+            return read(owner, name)
+        return self._plain_attribute(owner, name, read, is_inherited=member is not MISSING and not is_own)
 
     def _inherited_attribute(self, proxy: Any, name: str) -> Any:
         order = proxy.__self_class__.__mro__
@@ -144,18 +173,18 @@ class Interpreter(Calls, ControlFlow):
                 break
         return getattr(proxy, name)
 
-    def _plain_attribute(self, owner: Any, name: str, *, is_inherited: bool) -> Any:
+    def _plain_attribute(self, owner: Any, name: str, read: Reader, *, is_inherited: bool) -> Any:
         is_guarded = isinstance(owner, Tensor) or type(owner) in purity.DATA  # by contents; their class is fixed
         if is_guarded and is_inherited:
-            return getattr(owner, name)
+            return read(owner, name)
         try:
-            value = getattr(owner, name)
+            value = read(owner, name)
         except AttributeError:
             if self.is_outside(owner):
-                self.guards.watch_attribute(owner, name, MISSING)
+                self.guards.watch_attribute(owner, name, MISSING, read)
             raise
         if self.is_outside(owner):
-            self.guards.watch_attribute(owner, name, value)
+            self.guards.watch_attribute(owner, name, value, read)
         elif is_inherited and not purity.is_library(type(owner)):
             self.guards.watch_attribute(type(owner), name, getattr(type(owner), name, MISSING))
         return value
@@ -171,8 +200,8 @@ class Interpreter(Calls, ControlFlow):
         elif self._rebinds_tensor(owner, name, value):
             self._attribute_slot(owner, name).set(value)
         else:
-            self._writes(owner, f"sets the attribute {name} of", is_harmless=not self.guards.was_read(owner, name))
-            given = tuple(map(self.concrete, given)) if self.is_outside(owner) else given
+            self._writes(owner, f"sets the attribute {name} of")
+            given = self.stored_in(owner, given)
             with self.recording.reported():
                 (delattr if value is MISSING else setattr)(owner, name, *given)
 
@@ -245,7 +274,7 @@ class Interpreter(Calls, ControlFlow):
                 list_edits.pop(owner, key)
                 return
             self._as_real_list(owner)
-            key, given = self.concrete(key), tuple(map(self.concrete, given)) if self.is_outside(owner) else given
+            key, given = self.concrete(key), self.stored_in(owner, given)
         (operator.delitem if value is MISSING else operator.setitem)(owner, key, *given)
 
     def items_of(self, owner: Any, is_updated: bool = False) -> Any:
@@ -288,7 +317,7 @@ class Interpreter(Calls, ControlFlow):
     def matched(self, subject: Any) -> Any:
         leaves = [leaf for leaf in pytree.leaves(self.compared(subject)) if type(leaf) not in _INERT]
         if any(map(self.is_outside, leaves)):
-            self.recording.effect("matches a pattern against an object", is_harmless=True)
+            self.recording.effect("matches a pattern against an object")
         return self.concrete(subject)
 
     def truth(self, value: Any) -> Any:
@@ -337,7 +366,7 @@ class Interpreter(Calls, ControlFlow):
 
     def imported(self, item: Any) -> None:
         if not callable(item) and not isinstance(item, types.ModuleType):
-            self.recording.effect("imports a value that may change", is_harmless=True)
+            self.recording.effect("imports a value that may change")
 
     def writes_global(self, name: str) -> None:
         self.unseen(f"sets the global {name}")

@@ -104,7 +104,7 @@ class Capture(Recording):
         self.is_replayable = False
         self.owner.report.note(EventKind.RETRACE, reason, self.where() or self.owner.location, hint)
 
-    def effect(self, reason: str, *, is_harmless: bool = False) -> None:
+    def effect(self, reason: str) -> None:
         if self._muted:
             return
         if self.is_speculative or self.is_trying:

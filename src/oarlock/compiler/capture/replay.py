@@ -21,6 +21,7 @@ from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.symbolic import is_placeholder
 from oarlock.core.tensor import CLEARED, Tensor, wrap
+from oarlock.core.tensor_shape import ElementCount
 from oarlock.core.views import View, arrangement_of, root_of, view_of
 from oarlock.ir import Size, Value, sizes
 
@@ -55,7 +56,7 @@ class Result:
         self._cut_private_views()
 
     def _visit(self, item: Any) -> None:
-        if id(item) in self._seen or type(item) in (*BY_VALUE, *SINGLETONS, float) or item is CLEARED:
+        if id(item) in self._seen or _is_constant(item):
             return
         self._seen.add(id(item))
         parts: Any = ()
@@ -262,7 +263,7 @@ class Writer:
 
     def _build(self, item: Any) -> str:
         """An expression for a new copy of something that the first call made."""
-        if type(item) in (*BY_VALUE, *SINGLETONS, float) or item is CLEARED:
+        if _is_constant(item):
             return self._constant(item)
         if id(item) not in self.built:
             self.built[id(item)] = ""
@@ -327,6 +328,10 @@ class Writer:
             raise Unreplayable("returns a view whose place depends on a tensor's value")
         known = ", ".join(f"{name!r}: {self._need(name)}" for name in sorted(symbols))
         return f"_view({self._build(view.parent)}, {self._constant(steps)}, {{{known}}}, {own})"
+
+
+def _is_constant(item: object) -> bool:
+    return type(item) in (*BY_VALUE, *SINGLETONS, float, ElementCount) or item is CLEARED
 
 
 def _is_recorded(item: Any) -> TypeGuard[Tensor]:

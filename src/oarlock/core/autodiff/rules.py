@@ -124,6 +124,8 @@ class Usage:
                 for result in results:
                     versions.append((counter := result._version_counter(), counter[0]))
             node.saved, node.sources, node.versions = saved, edges, versions
+            if (hooks := local.state.saving_hooks) is not None and local.state.recording is None:
+                hooks.pack_node(node)
         if self.unruled:
             node.edges = [None if position in self.unruled else edge for position, edge in enumerate(edges)]
         if len(results) == 1:
@@ -148,6 +150,14 @@ class RuleNode(Node):
     sources: Sequence[Edge | None] = ()
     """Every operand's edge, even where `edges` has None for want of a rule."""
     saved_results: Sequence[Any] = ()
+
+    @property
+    def saved_values(self) -> Sequence[Any]:
+        return [*self.saved.values(), *self.saved_results]
+
+    @saved_values.setter
+    def saved_values(self, values: Sequence[Any]) -> None:
+        self.saved, self.saved_results = dict(zip(self.saved, values)), values[len(self.saved) :]
 
     def output_edge(self, number: int) -> Edge | None:
         limit, dtype = self.usage.op.differentiable_results, self.usage.result_types[number].dtype

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from oarlock.ir import Location
 
 if TYPE_CHECKING:
+    from oarlock.core.autodiff.saving import SavingHooks
     from oarlock.core.tensor import Tensor
 
 Edge: TypeAlias = "tuple[Node, int]"
@@ -37,6 +38,10 @@ class Node:
     hooks: dict[int, dict[int, Callable[[Tensor], Any]]] | None = None
     retainers: dict[int, weakref.ref[Tensor]] | None = None
     """Tensors that keep their gradient although they are not leaves, by output."""
+    saved_values: Sequence[Any] = ()
+    """All that it keeps for `backward`, as one list that can be replaced."""
+    saving_hooks: SavingHooks | None = None
+    """If set, `saved_values` are what these hooks made of them."""
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         """The gradient for each wanted edge, given those of the outputs."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
+from oarlock.core.recording import Recording
 from oarlock.core.state import call_user, grad_mode, local
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import SequenceType
@@ -126,8 +127,13 @@ def _through(node: Node, grads: list[Tensor | None], wanted: Sequence[bool]) -> 
         raise RuntimeError(WALKED_TWICE)
     if node.versions and node.is_stale and node.is_stale_for(grads) and (recording is None or recording.checks_writes):
         raise RuntimeError(located(CHANGED_IN_PLACE, node.location))
-    if recording is None:
-        return node.backward(grads, wanted)
+    if node.saving_hooks is not None:
+        with node.saving_hooks.unpacking(node):
+            return node.backward(grads, wanted) if recording is None else _recorded(recording, node, grads, wanted)
+    return node.backward(grads, wanted) if recording is None else _recorded(recording, node, grads, wanted)
+
+
+def _recorded(recording: Recording, node: Node, grads: list[Tensor | None], wanted: Sequence[bool]) -> Gradients:
     recording.walks(node)
     with contextlib.nullcontext() if node.runs_user_code else recording.deriving(node.location):
         results = node.backward(grads, wanted)

@@ -13,6 +13,7 @@ from oarlock.core.errors import GraphBreak
 from oarlock.core.state import local
 from oarlock.core.symbolic import PYTHON_DTYPES, Number, SymbolicInt, is_placeholder
 from oarlock.core.tensor import Tensor
+from oarlock.core.tensor_shape import ElementCount
 from oarlock.ir import SequenceType, TensorType, Value, sizes
 from oarlock.ir.types import without_symbols
 
@@ -95,7 +96,7 @@ def tensor_in(item: Any) -> Any:
 
 
 def _is_number(item: Any) -> bool:
-    return type(item) in PYTHON_DTYPES or is_placeholder(item)
+    return type(item) in (*PYTHON_DTYPES, ElementCount) or is_placeholder(item)
 
 
 def _is_same_constant(a: Any, b: Any) -> bool:
@@ -151,7 +152,7 @@ class Join:
         if all(isinstance(side, Tensor) or (_is_number(side) and self.widens_numbers) for side in (a, b)):
             return self._pair(name, Form.TENSOR, a, b)
         left, right = pytree.children(a), pytree.children(b)
-        if left is None or right is None or pytree.outline(a) != pytree.outline(b):
+        if left is None or right is None or not pytree.correspond(a, b):
             raise self._refusal(name, a, b)
         return self._container(a, [self.join(name, x, y) for x, y in zip(left, right)])
 

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from oarlock.core import primitives as P
@@ -324,16 +325,27 @@ def where(condition: Array, x: Array, y: Array) -> Any:
     shortcut=lambda x, *, dtype: x if x.dtype is dtype else None,
 )
 def cast(x: Array, *, dtype: DType) -> Any:
-    """A float that no integer holds gives the lowest int64, or int32 for narrower types, as x86 does."""
+    """A float that no integer holds gives the lowest int64, or int32 for narrower types, as x86 does.
+
+    What is too large for a float8 gives its largest number.
+    """
     if x.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool_:
         x = x.real
     if dtype.is_integer and x.dtype.kind not in "biu":
-        wide: Any = np.int64 if dtype is dtypes.int64 else np.int32
+        wide: Any = integer_for_casts(dtype).numpy
         lowest, x = np.iinfo(wide).min, x.astype(np.float64)
         x = np.where(np.abs(x) < -float(lowest), x, lowest).astype(wide)
-    elif dtypes.BY_NUMPY[x.dtype].is_half or dtype.is_half:
+    elif dtype.is_float8:
+        largest = np.float32(ml_dtypes.finfo(dtype.numpy).max)
+        x = np.clip(x.astype(np.float32), -largest, largest)
+    elif (x.itemsize <= 2 and x.dtype.kind not in "biu") or dtype.is_half:
         x = x.astype(np.float32)
     return x.astype(dtype.numpy, copy=False)
+
+
+def integer_for_casts(dtype: DType) -> DType:
+    """The signed type through which a float becomes an integer of this type."""
+    return dtypes.int64 if dtype.itemsize == 8 or dtype is dtypes.uint32 else dtypes.int32
 
 
 def _zero_like(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import call_user, effect, local, observe
+from oarlock.core.state import call_user, changes, created, local, observe
 from oarlock.core.tensor import Tensor
 from oarlock.device.placement import move_in_place
 from oarlock.device.places import as_place
@@ -67,7 +67,7 @@ class Layer:
             cls._library_reads_attributes = True
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
-        effect("creates a layer")
+        created(self)
         vars(self).update(
             {name: Registry(self) for name in _REGISTRIES},
             training=True,
@@ -148,7 +148,7 @@ class Layer:
         kind = self._kind_of_member(name, value, held_in)
         if kind == held_in and _is_same(fields.get(name, _ABSENT), value):
             return
-        effect(f"sets the attribute {name} of a layer")
+        changes(self, f"sets the attribute {name} of a layer")
         if kind is not None:
             self._adopt(kind, name, value)
             if kind == "_buffers" and held_in != kind:
@@ -176,7 +176,7 @@ class Layer:
         vars(self)[kind][name] = member
 
     def __delattr__(self, name: str) -> None:
-        effect(f"deletes the attribute {name} of a layer")
+        changes(self, f"deletes the attribute {name} of a layer")
         vars(self)["_revision"] = self._revision + 1
         for kind in _MEMBERS:
             if name in vars(self).get(kind, ()):
@@ -225,7 +225,7 @@ class Layer:
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
         """Keep a tensor that is not trained. A persistable one is part of the state dict."""
         self._check_new_member("_buffers", name, tensor, Tensor)
-        effect("registers a buffer")
+        changes(self, "registers a buffer")
         vars(self)["_revision"] += 1
         self._buffers[name] = tensor
         if persistable:

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from oarlock.core.state import effect
+from oarlock.core.state import changes
 
 _hook_numbers = itertools.count()
 
@@ -21,8 +21,8 @@ class Registry(OrderedDict[Any, Any]):
         self._owner = weakref.ref(owner)
 
     def _begin_change(self) -> dict[str, Any]:
-        effect("changes a layer's members or hooks")
         owner = self._owner()
+        changes(owner, "changes a layer's members or hooks")
         fields = {"_revision": 0} if owner is None else vars(owner)
         fields["_revision"] += 1
         return fields

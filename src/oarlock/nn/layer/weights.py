@@ -13,7 +13,7 @@ from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.errors import CaptureError
 from oarlock.core.state import effect, grad_mode, in_static_program, local
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import detached, without_gradient
 from oarlock.ir import DType
 from oarlock.ir.location import user_location
@@ -36,16 +36,17 @@ def load(targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warn: bool
             continue
         missing.append(key)
         if warn:
-            found = "is not in the state dict" if value is None else f"has shape {list(value.shape)} in the state dict"
-            warnings.warn(f"Skip loading for {key}: it {found}; the layer has {target.shape}", stacklevel=3)
+            warnings.warn(f"Skip loading for {key}. {key} {_misfit(value, target)}.", stacklevel=3)
     for key, value in fitting.items():
-        _overwrite(targets[key], value)
+        mutation.load(targets[key], as_tensor(value, targets[key].dtype))
     return missing, [key for key in source if key not in fitting]
 
 
-def _overwrite(target: Tensor, value: Any) -> None:
-    mutation.load(target, as_tensor(value, target.dtype))
-    vars(target).pop("_pending_initializer", None)
+def _misfit(value: Tensor | Array | None, target: Tensor) -> str:
+    """Projects filter and parse the warning by these words."""
+    if value is None:
+        return "is not found in the provided dict"
+    return f"receives a shape {list(value.shape)}, but the expected shape is {target.shape}"
 
 
 def convert(tensor: Tensor, dtype: DType) -> None:

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import enum
 from types import SimpleNamespace
 
+from oarlock.autograd import is_grad_enabled, set_grad_enabled
 from oarlock.core.settings import settings
 from oarlock.core.state import effect
 from oarlock.core.tensor import Tensor
-from oarlock.ir import dtypes
+from oarlock.device import cuda
+from oarlock.device.generators import default_cpu_generator as default_cpu_generator
+from oarlock.ir import DTypeLike, as_dtype, dtypes
+from oarlock.tensor.dense import DenseTensor
+from oarlock.tensor.interchange import from_buffer
 from oarlock.utils.missing import module_getattr
 
 
@@ -67,18 +73,70 @@ def _remove_skip_comp_ops(*names: str) -> None:
 
 _set_prim_forward_blacklist = _set_prim_backward_blacklist = _add_skip_comp_ops
 
-DataType = SimpleNamespace(**{dtype.name: dtype for dtype in dtypes.BY_LABEL.values()})
-VarDesc = SimpleNamespace(
-    VarType=SimpleNamespace(
-        **{name.replace("BFLOAT", "BF").replace("FLOAT", "FP"): dtype for name, dtype in vars(DataType).items()}
-    )
-)
-eager = SimpleNamespace(Tensor=Tensor)
 
-_TOP = "CPUPlace CUDAPlace is_compiled_with_cuda is_compiled_with_rocm is_compiled_with_xpu"
+class VarType(enum.Enum):
+    """The kinds of variable. As in Paddle, the class also has the dtypes, under their older names."""
+
+    DENSE_TENSOR = LOD_TENSOR = 7
+    SELECTED_ROWS = 8
+    FEED_MINIBATCH = 9
+    FETCH_LIST = 10
+    STEP_SCOPES = 11
+    DENSE_TENSOR_ARRAY = LOD_TENSOR_ARRAY = 13
+    PLACE_LIST = 14
+    READER = 15
+    RAW = 17
+    STRING = 25
+    STRINGS = 26
+    VOCAB = 27
+    SPARSE_COO = 30
+
+
+for _dtype in dtypes.BY_LABEL.values():
+    setattr(VarType, _dtype.name.replace("BFLOAT", "BF").replace("FLOAT", "FP"), _dtype)
+    setattr(dtypes.DType, _dtype.name, _dtype)
+
+DataType = dtypes.DType
+VarDesc = SimpleNamespace(VarType=VarType)
+eager = SimpleNamespace(Tensor=Tensor)
+LoDTensor = DenseTensor
+frombuffer = from_buffer
+
+
+class AmpLevel(enum.Enum):
+    O0 = enum.auto()
+    OD = enum.auto()
+    O1 = enum.auto()
+    O2 = enum.auto()
+
+
+class EOFException(Exception):
+    """What scripts catch around a static program's reader. Nothing here has one, so it is never raised."""
+
+
+def size_of_dtype(dtype: DTypeLike) -> int:
+    return as_dtype(dtype).itemsize
+
+
+def _has_grad() -> bool:
+    return is_grad_enabled()
+
+
+def _set_has_grad(enabled: bool) -> None:
+    set_grad_enabled(enabled)
+
+
+def get_cuda_device_count() -> int:
+    return cuda.device_count()
+
+
+_INFERENCE = "PredictorPool create_predictor get_num_bytes_of_data_type get_version"
+_PLACES = "CPUPlace CUDAPlace CUDAPinnedPlace CustomPlace XPUPlace XPUPinnedPlace"
+_TOP = f"{_PLACES} Generator MmapStorage Size is_compiled_with_cuda is_compiled_with_rocm is_compiled_with_xpu"
 __getattr__ = module_getattr(
     __name__,
     dict.fromkeys(_TOP.split(), "oarlock")
+    | dict.fromkeys(_INFERENCE.split(), "oarlock.inference")
     | dict.fromkeys(["is_bfloat16_supported", "is_float16_supported"], "oarlock.amp")
     | {"Place": "oarlock.device", "Scope": "oarlock.static"},
 )

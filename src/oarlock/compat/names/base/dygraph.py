@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import oarlock
+from oarlock.autograd import no_grad
 from oarlock.core.state import in_static_program
-from oarlock.utils.missing import module_getattr
 
 
 @contextlib.contextmanager
@@ -24,4 +24,18 @@ def guard(place: Any = None) -> Iterator[None]:
             oarlock.enable_static()
 
 
-__getattr__ = module_getattr(__name__, dict.fromkeys(["enable_grad", "grad", "no_grad"], "oarlock"))
+def in_to_static_mode() -> bool:
+    """Whether `to_static` or `jit.save` is recording a whole graph."""
+    return not oarlock.in_dynamic_mode() and not in_static_program()
+
+
+in_declarative_mode = in_to_static_mode
+no_grad_ = no_grad
+
+
+def enable_dygraph(place: Any = None) -> None:
+    oarlock.disable_static(place)
+
+
+def disable_dygraph() -> None:
+    oarlock.enable_static()

@@ -19,6 +19,9 @@ class LayerHelper:
     def input_dtype(self, input_param_name: str = "input") -> Any:
         return self.input(input_param_name).dtype
 
+    def get_default_dtype(self) -> str:
+        return oarlock.get_default_dtype()
+
     def create_parameter(
         self, attr: Any, shape: Any, dtype: Any = None, is_bias: bool = False, default_initializer: Any = None
     ) -> Any:

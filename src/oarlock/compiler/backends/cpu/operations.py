@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.compiler.backends.cpu import vector_math
 from oarlock.compiler.backends.cpu.emitter import Function, Type, Val, floor_divide
-from oarlock.core.primitives.elementwise import SCRAMBLE_ROUNDS
+from oarlock.core.primitives.elementwise import SCRAMBLE_ROUNDS, integer_for_casts
 from oarlock.ir import DType, dtypes
 from oarlock.ir.dtypes import Category
 
@@ -36,7 +36,7 @@ def apply(name: str, source: DType, result: DType, *operands: Val) -> Val:
     """The primitive `name`, whose last operand has the dtype `source`."""
     if name == "cast":
         return cast(operands[0], source, result)
-    table = _UNSIGNED if source is dtypes.uint8 else _BY_CATEGORY[source.category]
+    table = _UNSIGNED if source.is_unsigned else _BY_CATEGORY[source.category]
     if name not in table:
         raise NotImplementedError(
             f"{name} has no native code for {source.label}; give it a `lowering`, or the kind HOST"
@@ -51,14 +51,14 @@ def cast(x: Val, source: DType, target: DType) -> Val:
         return _narrowed(cast(x, source, dtypes.float32), target)
     if target is dtypes.bool_:
         return x.differs(0)
-    element, is_unsigned = stored_element(target), source in (dtypes.bool_, dtypes.uint8)
+    element, is_unsigned = stored_element(target), source is dtypes.bool_ or source.is_unsigned
     grows = Type(element).bits > x.type.bits
     if target.is_inexact:
         return x.convert(
             ("fpext" if grows else "fptrunc") if source.is_inexact else "uitofp" if is_unsigned else "sitofp", element
         )
     if source.is_inexact:
-        bits = 64 if target is dtypes.int64 else 32
+        bits = 8 * integer_for_casts(target).itemsize
         fits = x.intrinsic("fabs") < 2.0 ** (bits - 1)
         return fits.select(x.convert("fptosi", f"i{bits}"), -(1 << bits - 1)).convert("trunc", element)
     return x.convert(("zext" if is_unsigned else "sext") if grows else "trunc", element)

@@ -36,9 +36,14 @@ def lays_out(*subjects: OpDef | Kind) -> Callable[[Rule], Rule]:
     return register
 
 
+def _has_arithmetic(dtype: DType) -> bool:
+    """Whether kernels compute with it. The others they only move around."""
+    return not (dtype.is_complex or dtype.is_float8)
+
+
 def _rule_for(op: Operation) -> Rule:
     kind = op.definition.kind
-    if does_arithmetic(op) and any(value.type.dtype.is_complex for value in (*op.operands, *op.results)):
+    if does_arithmetic(op) and not all(_has_arithmetic(value.type.dtype) for value in (*op.operands, *op.results)):
         return _RULES[Kind.HOST]
     if op.definition in _RULES:
         return _RULES[op.definition]
