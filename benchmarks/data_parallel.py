@@ -17,7 +17,7 @@ import sys
 import time
 
 import oarlock as paddle
-from oarlock.distributed.environment import current_job
+from oarlock.comm.world import current_job
 
 MACHINES = (8, 64)
 NETWORKS = {"10 Gbit/s": (10e9 / 8, 50e-6), "100 Gbit/s": (100e9 / 8, 5e-6)}

@@ -11,7 +11,7 @@ from distributed import ranks
 
 import oarlock as paddle
 from oarlock import distributed as dist
-from oarlock.distributed.launcher import allowed_cores
+from oarlock.comm.launcher import allowed_cores
 
 pytestmark = pytest.mark.skipif(not dist.is_available(), reason="needs the mpi extra")
 

@@ -1,20 +1,23 @@
-"""This process's place among those that train together, and its connection to them."""
+"""Joining the other ranks, and the groups that they form."""
 
 from __future__ import annotations
 
+import datetime
+import importlib.util
+import itertools
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
 
+from oarlock.comm import world
+from oarlock.comm.world import Ranks
 from oarlock.core.settings import settings
 from oarlock.core.state import effect
 from oarlock.device import cuda, set_device
 
-if TYPE_CHECKING:
-    from oarlock.distributed.job import Job
-
 __all__ = [
     "Group",
     "ParallelEnv",
+    "destroy_process_group",
     "get_backend",
     "get_group",
     "get_rank",
@@ -22,110 +25,159 @@ __all__ = [
     "init_parallel_env",
     "is_available",
     "is_initialized",
+    "new_group",
 ]
 
-_LAUNCHER_VARIABLES = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
-"""Where Open MPI, MPICH and `srun` put the rank and the number of ranks, which scripts ask for before joining."""
+_TIMEOUT = datetime.timedelta(minutes=30)
+"""Paddle's default. Here a wait has no limit: it fails as soon as it is known to be in vain."""
 
-_job: Job | None = None
-
-
-def _position() -> tuple[int, int]:
-    if _job is not None:
-        return _job.rank, _job.size
-    for rank, size in _LAUNCHER_VARIABLES:
-        if rank in os.environ and size in os.environ:
-            return int(os.environ[rank]), int(os.environ[size])
-    return 0, 1
+_groups: dict[int, Group] = {}
+_group_ids = itertools.count(1)
 
 
 class Group:
-    """All ranks. There are no smaller groups."""
+    """Some of the ranks. `rank` is this process's position among them, or -1."""
 
-    id, backend = 0, "MPI"
+    backend = "MPI"
 
-    def __init__(self) -> None:
-        self.rank, self.nranks = _position()
-        self.world_size, self.ranks = self.nranks, list(range(self.nranks))
+    def __init__(self, rank_in_group: int, id: int, ranks: Iterable[int], *, name: str | None = None) -> None:
+        self.rank, self.id, self.ranks = rank_in_group, id, list(ranks)
+        self.name = name or f"_default_pg{id or ''}"
+        self.nranks = self.world_size = len(self.ranks) if rank_in_group >= 0 else -1
 
     def is_member(self) -> bool:
-        return True
+        return self.rank >= 0
 
     def get_group_rank(self, rank: int) -> int:
-        return rank if rank in self.ranks else -1
+        """The position of one of the job's ranks in this group, or -1."""
+        return self.ranks.index(rank) if rank in self.ranks else -1
+
+    def get_global_rank(self, rank: int) -> int:
+        """The job's rank at a position in this group, or -1."""
+        return self.ranks[rank] if 0 <= rank < len(self.ranks) else -1
+
+    @property
+    def _fingerprint(self) -> Ranks:
+        return tuple(self.ranks)
+
+    def __repr__(self) -> str:
+        return f"Group(id={self.id}, ranks={self.ranks}, rank={self.rank})"
 
 
-def check_group(group: Any) -> None:
-    if group is not None and not isinstance(group, Group):
-        raise TypeError(f"group must be None or what init_parallel_env() returned, not {type(group).__name__}")
+def resolved(group: Group | None) -> Group:
+    """A `group` argument, in which None stands for all ranks."""
+    if group is None:
+        return Group(world.position()[0], 0, world.all_ranks())
+    if not isinstance(group, Group):
+        raise TypeError(f"group must be None or what new_group() returned, not {type(group).__name__}")
+    return group
 
 
-def current_job() -> Job:
-    if _job is None:
-        raise RuntimeError("call paddle.distributed.init_parallel_env() before communicating with other ranks")
-    return _job
+def members(group: Group | None) -> Ranks:
+    return tuple(resolved(group).ranks)
+
+
+def refuse_several_ranks(feature: str, count: int) -> None:
+    if count > 1:
+        raise NotImplementedError(f"{feature} runs only on one rank, not on {count}")
 
 
 def init_parallel_env() -> Group:
     """Join the other ranks, and take a share of this machine's cores and GPUs. Alone, it needs no MPI."""
-    global _job
-    if _job is None and (get_world_size() > 1 or "PMIX_RANK" in os.environ):
-        from oarlock.distributed.job import Job
+    if not world.has_joined():
+        world.join()
+        if world.has_joined() and settings.device.startswith("gpu"):
+            set_device(f"gpu:{world.current_job().local_rank % cuda.device_count()}")
+    return get_group()
 
-        effect("joins the other ranks")
-        _job = Job(get_world_size())
-        if settings.device.startswith("gpu"):
-            set_device(f"gpu:{_job.local_rank % cuda.device_count()}")
-    return Group()
+
+def new_group(
+    ranks: Iterable[int] | None = None,
+    backend: str | None = None,
+    timeout: datetime.timedelta = _TIMEOUT,
+    nccl_comm_init_option: int = 0,
+    nccl_config: object = None,
+) -> Group:
+    """A group of these ranks, in ascending order. MPI serves every `backend`, so NCCL's settings do not apply."""
+    rank, size = world.position()
+    chosen = sorted(map(int, range(size) if ranks is None else ranks))
+    if not chosen or len(set(chosen)) < len(chosen) or not 0 <= chosen[0] <= chosen[-1] < size:
+        raise ValueError(f"a group needs distinct ranks from 0 to {size - 1}, not {chosen}")
+    effect("makes a group of ranks")
+    group = Group(chosen.index(rank) if rank in chosen else -1, next(_group_ids), chosen)
+    _groups[group.id] = group
+    return group
+
+
+def destroy_process_group(group: Group | None = None) -> None:
+    """Forget a group, or all of them. The connection itself lasts until the process exits."""
+    if resolved(group).id == 0:
+        _groups.clear()
+    else:
+        del _groups[get_group(resolved(group).id).id]
 
 
 def is_available() -> bool:
     """Whether processes can train together, which takes the `mpi` extra."""
-    import importlib.util
-
     return importlib.util.find_spec("mpi4py") is not None
 
 
 def is_initialized() -> bool:
     """Whether this process has joined others."""
-    return _job is not None
+    return world.has_joined()
 
 
 def get_rank(group: Group | None = None) -> int:
-    """This process's number."""
-    check_group(group)
-    return _position()[0]
+    """This process's number, in the job or in a group."""
+    return resolved(group).rank
 
 
 def get_world_size(group: Group | None = None) -> int:
-    """The number of processes."""
-    check_group(group)
-    return _position()[1]
+    """The number of processes, in the job or in a group."""
+    return resolved(group).nranks
 
 
 def get_group(id: int = 0) -> Group:
-    """The group of all ranks, whose number is 0."""
-    if id != 0:
+    """The group with this number. Group 0 holds all ranks."""
+    if id != 0 and id not in _groups:
         raise ValueError(f"there is no group {id}; group 0 holds all ranks")
-    return Group()
+    return resolved(_groups.get(id))
 
 
 def get_backend(group: Group | None = None) -> str:
     """What carries the messages."""
-    check_group(group)
-    return Group.backend
+    return resolved(group).backend
 
 
 class ParallelEnv:
-    """The rank, the number of processes and the device, as attributes. As in Paddle, `local_rank` is the rank."""
+    """The rank, the number of processes and the device, as attributes."""
 
-    def __init__(self) -> None:
-        self.rank = self.local_rank = get_rank()
-        self.world_size = self.nranks = get_world_size()
-        kind, _, number = settings.device.partition(":")
-        self.device_type = kind
-        self.device_id = self.dev_id = int(number) if kind == "gpu" else 0
+    nrings = 1
+    pg_timeout = _TIMEOUT // datetime.timedelta(milliseconds=1)
+
+    @property
+    def rank(self) -> int:
+        return get_rank()
+
+    @property
+    def world_size(self) -> int:
+        return get_world_size()
+
+    @property
+    def device_type(self) -> str:
+        return settings.device.partition(":")[0]
+
+    @property
+    def device_id(self) -> int:
+        return int(settings.device.partition(":")[2]) if self.device_type == "gpu" else 0
+
+    @property
+    def current_endpoint(self) -> str:
+        """What the environment says, if anything. MPI has no use for it."""
+        return os.environ.get("PADDLE_CURRENT_ENDPOINT", "")
+
+    @property
+    def trainer_endpoints(self) -> list[str]:
+        return os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
+
+    local_rank, nranks, dev_id = rank, world_size, device_id  # as in Paddle, `local_rank` is the rank in the job

@@ -1,5 +1,6 @@
-"""Saving memory in training."""
+"""Saving memory in training, and handling files."""
 
-from oarlock.autograd.recompute import recompute
+from oarlock.distributed.fleet.files import LocalFS
+from oarlock.distributed.fleet.recomputation import recompute
 
-__all__ = ["recompute"]
+__all__ = ["LocalFS", "recompute"]

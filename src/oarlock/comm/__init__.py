@@ -1,0 +1,4 @@
+"""What carries tensors between processes: the MPI job, its launcher, and collectives as primitives.
+
+A set of ranks is a tuple of their numbers in the job. Paddle's API on top of this is `oarlock.distributed`.
+"""

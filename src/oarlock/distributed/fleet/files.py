@@ -1,0 +1,50 @@
+"""The local file system, behind the interface that Paddle gives to remote ones."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+__all__ = ["LocalFS"]
+
+
+class LocalFS:
+    is_file, is_dir, is_exist = staticmethod(os.path.isfile), staticmethod(os.path.isdir), staticmethod(os.path.exists)
+
+    def need_upload_download(self) -> bool:
+        return False
+
+    def ls_dir(self, fs_path: str) -> tuple[list[str], list[str]]:
+        """The names of the folders in a folder, and those of the files. Nothing, if it does not exist."""
+        _, folders, files = next(os.walk(fs_path), ("", [], []))
+        return folders, files
+
+    def list_dirs(self, fs_path: str) -> list[str]:
+        return self.ls_dir(fs_path)[0]
+
+    def mkdirs(self, fs_path: str) -> None:
+        os.makedirs(fs_path, exist_ok=True)
+
+    def touch(self, fs_path: str, exist_ok: bool = True) -> None:
+        Path(fs_path).touch(exist_ok=exist_ok)
+
+    def rename(self, fs_src_path: str, fs_dst_path: str) -> None:
+        os.rename(fs_src_path, fs_dst_path)
+
+    def delete(self, fs_path: str) -> None:
+        """Remove a file, or a folder with all that is in it, if it exists."""
+        if os.path.isdir(fs_path):
+            shutil.rmtree(fs_path)
+        else:
+            Path(fs_path).unlink(missing_ok=True)
+
+    def mv(self, src_path: str, dst_path: str, overwrite: bool = False, test_exists: bool = False) -> None:
+        """`rename`, which replaces something only if told to. It always tests what exists."""
+        if not os.path.exists(src_path):
+            raise FileNotFoundError(f"{src_path} does not exist")
+        if overwrite:
+            self.delete(dst_path)
+        if os.path.exists(dst_path):
+            raise FileExistsError(f"{dst_path} exists already")
+        self.rename(src_path, dst_path)

@@ -1,0 +1,75 @@
+"""Adding up the gradients of half-precision weights in float32, in each parameter's `main_grad`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from oarlock.amp import GradScaler
+from oarlock.core.autodiff.gradients import after_backward, gradient_of, set_gradient
+from oarlock.core.conversion import widened
+from oarlock.core.state import effect, grad_mode
+from oarlock.distributed.environment import get_world_size, refuse_several_ranks
+from oarlock.distributed.optimizers import OptimizerWrapper
+from oarlock.distributed.parallel import LayerWrapper
+from oarlock.nn import Layer
+from oarlock.optimizer import Optimizer
+
+__all__ = ["MixPrecisionLayer", "MixPrecisionOptimizer", "MixPrecisionScaler"]
+
+
+class MixPrecisionLayer(LayerWrapper):
+    """After each backward, moves the layer's gradients to `main_grad`. That goes on without this wrapper."""
+
+    def __init__(self, layers: Layer, dtype: str = "float16") -> None:
+        if dtype not in ("float16", "bfloat16"):
+            raise ValueError(f"dtype must be 'float16' or 'bfloat16', not {dtype!r}")
+        refuse_several_ranks("MixPrecisionLayer", get_world_size())
+        super().__init__(layers, "mix_precision")
+        parameters = layers.parameters()
+
+        def collect() -> None:
+            effect("adds to main_grad")
+            for parameter, grad in Optimizer._pairs(parameters):
+                with grad_mode(False):
+                    total = widened(grad) if parameter.main_grad is None else parameter.main_grad + widened(grad)
+                vars(parameter)["main_grad"] = total
+                set_gradient(parameter, None)
+
+        vars(layers)["_collect_main_gradients"] = collect  # which keeps it alive
+        for parameter in parameters:
+            vars(parameter)["main_grad"] = None
+            after_backward[id(parameter)] = collect
+
+
+def _adopt_main_gradients(optimizer: Optimizer | OptimizerWrapper) -> None:
+    effect("reads main_grad")
+    for parameter in optimizer._all_parameters():
+        if getattr(parameter, "main_grad", None) is not None and gradient_of(parameter) is None:
+            set_gradient(parameter, parameter.main_grad)
+
+
+class MixPrecisionOptimizer(OptimizerWrapper):
+    """Steps by each parameter's `main_grad`."""
+
+    def step(self) -> None:
+        _adopt_main_gradients(self)
+        super().step()
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        effect("clears main_grad")
+        for parameter in self._all_parameters():
+            set_gradient(parameter, None)
+            if (grad := getattr(parameter, "main_grad", None)) is not None:
+                parameter.main_grad = grad.new_zeros(grad.shape) if set_to_zero else None
+
+
+def _unscale_main_gradients(unscale: Callable[[Optimizer], None], optimizer: Optimizer) -> None:
+    _adopt_main_gradients(optimizer)
+    unscale(optimizer)
+
+
+def MixPrecisionScaler(scaler: GradScaler) -> GradScaler:
+    """Make a scaler unscale and check each parameter's `main_grad`."""
+    vars(scaler)["_unscale"] = functools.partial(_unscale_main_gradients, scaler._unscale)
+    return scaler

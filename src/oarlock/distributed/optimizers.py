@@ -1,0 +1,155 @@
+"""Optimizers for ranks that hold copies of the weights, parts of them, or parts of the optimizer's state."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock.amp import GradScaler
+from oarlock.comm.partitioned import sum_terms
+from oarlock.comm.world import Ranks, all_ranks
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
+from oarlock.core.autodiff.walk import with_presence
+from oarlock.core.conversion import astype, widened
+from oarlock.core.state import call_user, grad_mode, in_static_program, observe
+from oarlock.core.tensor import Tensor
+from oarlock.distributed.buckets import average_gradients
+from oarlock.distributed.collectives import broadcast
+from oarlock.distributed.environment import Group, members
+from oarlock.ir import dtypes
+from oarlock.nn.clip import ClipGradByGlobalNorm, squared_norm
+from oarlock.optimizer import Optimizer
+
+
+class OptimizerWrapper:
+    """Has its own `step`. Its other attributes are those of `_inner_opt`."""
+
+    def __init__(self, optimizer: Optimizer | OptimizerWrapper) -> None:
+        if not isinstance(optimizer, Optimizer | OptimizerWrapper):
+            raise TypeError(f"{type(self).__name__} wraps an Optimizer, not {type(optimizer).__name__}")
+        vars(self)["_inner_opt"] = optimizer
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_inner_opt":  # while it is being copied or unpickled
+            raise AttributeError(name)
+        return getattr(self._inner_opt, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self) or hasattr(type(self), name) or not hasattr(self._inner_opt, name):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._inner_opt, name, value)
+
+    def step(self) -> None:
+        call_user(self._inner_opt.step)
+
+    def minimize(self, loss: Tensor) -> tuple[list[object], list[tuple[Tensor, Tensor]]]:
+        """`step`, after `loss.backward()`."""
+        if in_static_program():
+            raise NotImplementedError(f"{type(self).__name__} does not work in static programs; use to_static")
+        self.step()
+        return [], self._inner_opt.backward(loss)
+
+
+def _with_gradients(parameters: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    return Optimizer._pairs(list({id(parameter): parameter for parameter in parameters}.values()))
+
+
+class JointClipping:
+    """Takes clipping by the global norm away from an optimizer that sees only part of the gradients.
+
+    Parameters marked `is_distributed` are split among `ranks`, and the others are the same on all of them.
+    """
+
+    def __init__(self, optimizer: Optimizer | OptimizerWrapper, ranks: Ranks) -> None:
+        self.ranks = ranks
+        self.clips: list[tuple[ClipGradByGlobalNorm, list[Tensor]]] = []
+        groups = optimizer._groups() or [{"params": optimizer._all_parameters(), "grad_clip": optimizer._grad_clip}]
+        for group in groups:
+            if isinstance(group["grad_clip"], ClipGradByGlobalNorm):
+                self.clips.append((group["grad_clip"], group["params"]))
+                group["grad_clip"] = None
+        if isinstance(optimizer._grad_clip, ClipGradByGlobalNorm):
+            optimizer._grad_clip = None
+
+    @property
+    def _fingerprint(self) -> list[float]:
+        return [clip.clip_norm for clip, _ in self.clips]
+
+    def __call__(self) -> None:
+        observe(self)
+        for clip, parameters in self.clips:
+            pairs = _with_gradients([parameter for parameter in parameters if getattr(parameter, "need_clip", True)])
+            with grad_mode(False):
+                norm = self._norm(pairs)
+                scale = P.where(norm <= clip.clip_norm, P.scalar(1, norm.dtype), clip.clip_norm / norm)
+                for parameter, grad in pairs:
+                    set_gradient(parameter, with_presence(astype(widened(grad) * scale, grad.dtype), grad._present))
+
+    def _norm(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+        split = whole = P.scalar(0, dtypes.float32)
+        for parameter, grad in pairs:
+            if getattr(parameter, "is_distributed", False):
+                split = split + squared_norm(grad)
+            else:
+                whole = whole + squared_norm(grad)
+        return P.sqrt(whole + sum_terms(split, self.ranks))
+
+
+class ShardedOptimizer(OptimizerWrapper):
+    """Each rank of a group updates some of the parameters, keeps the state of only those, and hands out the results."""
+
+    def __init__(self, optimizer: Optimizer | OptimizerWrapper, group: Group, model_ranks: Ranks) -> None:
+        super().__init__(optimizer)
+        self._group, self._clip = group, JointClipping(optimizer, model_ranks)
+        self._rank2params: dict[int, list[Tensor]] = {position: [] for position in range(group.nranks)}
+        loads = [0] * group.nranks
+        distinct = {id(parameter): parameter for parameter in optimizer._all_parameters()}.values()
+        for parameter in sorted(distinct, key=lambda parameter: -math.prod(parameter.shape)):
+            lightest = loads.index(min(loads))
+            self._rank2params[lightest].append(parameter)
+            loads[lightest] += math.prod(parameter.shape)
+        self._param2rank = {param.name: at for at, share in self._rank2params.items() for param in share}
+
+    def step(self) -> None:
+        observe(self)
+        average_gradients(self._all_parameters(), members(self._group))
+        self._clip()
+        self._update_own()
+        for position, share in self._rank2params.items():
+            for parameter in share:
+                if not parameter.stop_gradient:
+                    broadcast(parameter, self._group.ranks[position], self._group)
+
+    def _update_own(self) -> None:
+        others = [param for at, share in self._rank2params.items() if at != self._group.rank for param in share]
+        hidden = [(parameter, stored_gradient(parameter)) for parameter in others]
+        for parameter in others:
+            set_gradient(parameter, None)
+        try:
+            super().step()
+        finally:
+            for parameter, grad in hidden:
+                set_gradient(parameter, grad)
+
+
+def _unscale_together(unscale: Callable[[Optimizer], None], optimizer: Optimizer) -> None:
+    unscale(optimizer)
+    pairs = _with_gradients(optimizer._all_parameters())
+    with grad_mode(False):
+        poison = P.scalar(0, dtypes.float32)  # NaN if any element is not finite
+        for _, grad in pairs:
+            poison = poison + astype(squared_norm(grad * 0), dtypes.float32)
+        poison = sum_terms(poison, all_ranks())
+        for parameter, grad in pairs[:1]:
+            set_gradient(parameter, with_presence(grad + astype(poison, grad.dtype), grad._present))
+
+
+def distributed_scaler(scaler: GradScaler) -> GradScaler:
+    """Make a scaler skip a step on all ranks if a gradient overflows on any."""
+    if len(all_ranks()) > 1:
+        vars(scaler)["_unscale"] = functools.partial(_unscale_together, scaler._unscale)
+    return scaler
