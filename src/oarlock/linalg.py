@@ -17,6 +17,7 @@ from oarlock.tensor.factorizations import (
     svd_lowrank,
     svdvals,
 )
+from oarlock.tensor.float8_product import fp8_fp8_half_gemm_fused
 from oarlock.tensor.keywords import with_extra_keywords as _with_extra_keywords
 from oarlock.tensor.manipulation import diagonal
 from oarlock.tensor.norms import cond, corrcoef, cov, matrix_norm, norm, vector_norm
@@ -52,6 +53,7 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "fp8_fp8_half_gemm_fused",
     "householder_product",
     "inv",
     "lstsq",

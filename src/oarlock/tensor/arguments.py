@@ -89,3 +89,8 @@ def known_size(tensor: Tensor) -> Any:
     recording = local.state.recording
     known = tensor._array() if recording is None else known_contents(recording, tensor)
     return tensor if known is None else outward(known.item())
+
+
+def truncated(sizes: Any) -> Any:
+    """A tensor of floats as integers, for the functions whose sizes Paddle casts. Anything else stays."""
+    return astype(sizes, dtypes.int64) if isinstance(sizes, Tensor) and sizes.dtype.is_inexact else sizes

@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
 from oarlock.core.primitives import rules
-from oarlock.core.shapes import expect_equal
+from oarlock.core.shapes import expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
@@ -64,7 +64,7 @@ def isin(
 def multiplex(inputs: Sequence[Tensor], index: Tensor, name: str | None = None) -> Tensor:
     """Row `i` of `inputs[index[i]]`, for each `i`."""
     choices, index = stack(tensor_list(inputs, "multiplex")), flat(index)
-    expect_equal(length(index), length(choices, 1), "multiplex: there must be one index for each row")
+    expect_at_least(length(choices, 1), length(index), "multiplex: there are more indices than rows")
     return choices[P.checked_index(index, len(inputs), wrap_negative=False), P.iota(size=length(index))]
 
 

@@ -20,7 +20,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.device.placement import moved
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
-from oarlock.tensor.arguments import is_fractional, known_size, tensor_list
+from oarlock.tensor.arguments import is_fractional, known_size, tensor_list, truncated
 from oarlock.tensor.keywords import spread
 
 __all__ = [
@@ -166,7 +166,7 @@ def ones(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) ->
 @spread(0)
 def empty(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor to be filled later. It holds zeros, which take no memory."""
-    return zeros(shape, dtype)
+    return zeros(truncated(shape), dtype)
 
 
 def full_like(x: Tensor, fill_value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
@@ -191,8 +191,8 @@ def empty_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = Non
 
 def eye(num_rows: Any, num_columns: Any = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
-    rows = as_size(num_rows)
-    shape = (rows, rows if num_columns is None else as_size(num_columns))
+    rows = as_size(truncated(num_rows))
+    shape = (rows, rows if num_columns is None else as_size(truncated(num_columns)))
     return P.cast(P.positions(shape, 0) == P.positions(shape, 1), dtype=_dtype_or(dtype))
 
 

@@ -59,6 +59,8 @@ _SYNONYMS = {
 }
 """Each extra keyword, and the parameters that it may stand for. The first that a function has is meant."""
 
+_CATEGORIES: dict[type[Exception], str] = {ValueError: "(InvalidArgument)", TypeError: "(InvalidType)"}
+
 
 def delivered(result: Any, out: Any) -> Any:
     """The result, after storing it in `out`: a tensor, or one for each of its parts."""
@@ -69,6 +71,13 @@ def delivered(result: Any, out: Any) -> Any:
     for target, part in zip(out, result, strict=True):
         delivered(part, target)
     return result
+
+
+def _name_category(error: Exception) -> None:
+    """Start the message with the word by which programs written for Paddle tell its errors apart."""
+    category = _CATEGORIES.get(type(error))
+    if category is not None and not str(error).startswith(category):
+        error.args = (f"{category} {error}",)
 
 
 def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -102,7 +111,11 @@ def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs) if not kwargs or own.issuperset(kwargs) else translated(args, kwargs)
+        try:
+            return function(*args, **kwargs) if not kwargs or own.issuperset(kwargs) else translated(args, kwargs)
+        except (TypeError, ValueError) as error:
+            _name_category(error)
+            raise
 
     return call
 

@@ -54,3 +54,8 @@ def unraveled(position: Tensor, shape: Sequence[Any]) -> list[Tensor]:
         coordinates.insert(0, P.remainder(position, divisor))
         position = P.floor_divide(position, divisor)
     return [position, *coordinates]
+
+
+def zeros_with_gradient(x: Tensor) -> Tensor:
+    """Zeros whatever `x` holds, NaN included, through which `x` gets a gradient of zeros rather than none."""
+    return P.where(P.scalar(False, dtypes.bool_), x, P.scalar(0, x.dtype))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
+from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, dtypes
 from oarlock.tensor import folds
 from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers
@@ -21,7 +22,7 @@ from oarlock.tensor.attribute import real
 from oarlock.tensor.elementary import checked, select
 from oarlock.tensor.factorizations import svdvals
 from oarlock.tensor.keywords import delivered
-from oarlock.tensor.lines import length, with_axis, without_axes
+from oarlock.tensor.lines import length, with_axis, without_axes, zeros_with_gradient
 from oarlock.tensor.matrices import adjoint, check_matrices, diagonal_of
 from oarlock.tensor.solvers import inverse
 
@@ -36,6 +37,14 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     if not 0 < exponent < 1:
         return x**exponent
     return select(x == 0, 0, select(x == 0, 1, x) ** exponent)
+
+
+def _extreme_size(sizes: Tensor, extreme: Callable[..., Tensor], axis: Any, keepdim: bool) -> Tensor:
+    """As in Paddle, each element that ties gets the norm's whole gradient, where `max` would share it."""
+    fixed = without_gradient(sizes)
+    ties = (fixed == extreme(fixed, axis, True)) & (fixed < math.inf)
+    changes = P.where(ties, sizes - fixed, P.scalar(0, sizes.dtype))
+    return extreme(fixed, axis, keepdim) + folds.sum(changes, axis, None, keepdim)
 
 
 def vector_norm(
@@ -53,9 +62,9 @@ def vector_norm(
     x = inexact(as_tensor(x, dtype))
     wide = widened(x)
     if p == 0:
-        result = folds.count_nonzero(x, axis, keepdim)
+        result = folds.sum(real(zeros_with_gradient(wide) + astype(x != 0, wide.dtype)), axis, None, keepdim)
     elif math.isinf(p):
-        result = (folds.max if p > 0 else folds.min)(operators.absolute(x), axis, keepdim)
+        result = _extreme_size(operators.absolute(x), folds.max if p > 0 else folds.min, axis, keepdim)
     else:
         terms = real(wide * P.conjugate(wide)) if p == 2 else _power(operators.absolute(wide), p)
         result = _power(folds.sum(terms, axis, None, keepdim), 1 / p)

@@ -14,7 +14,7 @@ from oarlock.core.views import transposed
 from oarlock.tensor import folds
 from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers, is_literal
 from oarlock.tensor.diagonals import diagonal
-from oarlock.tensor.lines import flat, grouped, length, with_axis
+from oarlock.tensor.lines import flat, grouped, length, with_axis, zeros_with_gradient
 from oarlock.tensor.scans import cumprod
 
 __all__ = [
@@ -90,9 +90,9 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
 
 def _accumulated(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     product = product if alpha == 1 else alpha * product
-    if not beta:
-        return product
-    return product + P.broadcast_to(input if beta == 1 else beta * input, product.shape)
+    if beta != 1:
+        input = beta * input if beta else zeros_with_gradient(input)
+    return product + P.broadcast_to(input, product.shape)
 
 
 def addmm(

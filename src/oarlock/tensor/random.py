@@ -22,7 +22,7 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.device import current_device, device_count
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
-from oarlock.tensor.arguments import is_fractional
+from oarlock.tensor.arguments import is_fractional, truncated
 from oarlock.tensor.elementary import checked, tan
 from oarlock.tensor.keywords import spread
 from oarlock.tensor.lines import length
@@ -96,7 +96,7 @@ def set_cuda_rng_state(state_list: Sequence[Any]) -> None:
 
 
 def draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
-    dtype = settings.default_dtype if dtype is None else as_dtype(dtype)
+    shape, dtype = truncated(shape), settings.default_dtype if dtype is None else as_dtype(dtype)
     if dtype.is_complex:
         return P.make_complex(*draw(law, (2, *as_shape(shape)), dtypes.real_part_of(dtype), seed))
     if not dtype.is_inexact:

@@ -159,4 +159,9 @@ CASES = [
     ),
 ]
 
-TESTED_ELSEWHERE = [F.sdp_kernel, paddle.check_shape, paddle.tensor.top_p_sampling]
+TESTED_ELSEWHERE = [
+    F.sdp_kernel,
+    paddle.check_shape,
+    paddle.tensor.top_p_sampling,
+    paddle.linalg.fp8_fp8_half_gemm_fused,
+]

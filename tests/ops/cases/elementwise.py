@@ -242,8 +242,8 @@ CASES = [
     ),
     OpCase(
         paddle.multiplex,
-        lambda inputs, index: np.choose(index, inputs),
-        [Call([floats(3, 2), floats(3, 2)], np.int32([[1], [0], [1]]))],
+        lambda inputs, index: np.choose(index, [rows[: len(index)] for rows in inputs]),
+        [Call([floats(3, 2), floats(3, 2)], np.int32([[1], [0], [1]])), Call([np.eye(2), -np.eye(2)], np.int32([[1]]))],
     ),
     OpCase(
         paddle.cartesian_prod,

@@ -100,8 +100,8 @@ def _hardtanh(x: Tensor, *, low: float, high: float) -> Tensor:
 
 
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
-    """`x` limited to between `min` and `max`."""
-    return _hardtanh(x, low=float(min), high=float(max))
+    """`x` limited to between `min` and `max`. If they cross, `max` holds."""
+    return _hardtanh(x, low=float(max if max < min else min), high=float(max))
 
 
 @_activation
@@ -116,7 +116,7 @@ def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: 
 
 @_activation
 def _hardswish(x: Tensor) -> Tensor:
-    return x * _clamped(x + 3, 0, 6) * (1 / 6)
+    return x * (_clamped(x + 3, 0, 6) * (1 / 6))  # in this order, large values pass unrounded
 
 
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:

@@ -32,7 +32,9 @@ def window_first(weight: Tensor) -> tuple[int, ...]:
 
 
 def _finished(y: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
-    if bias is not None:
+    if bias is not None and bias._type.numel == 1:
+        y = P.add(y, P.reshape(bias, shape=()))
+    elif bias is not None:
         filters = y.shape[-1]
         expect_equal(
             bias.size, filters, f"a bias of shape {shown(bias.shape)} does not match {shown(filters)} output channels"

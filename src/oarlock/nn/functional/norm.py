@@ -16,6 +16,7 @@ from oarlock.core.state import grad_mode, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.ir import TensorType, dtypes
 from oarlock.nn.functional.arguments import expect_float, is_channels_last, shown
+from oarlock.tensor import norms
 from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm"]
@@ -364,10 +365,8 @@ def local_response_norm(
 
 def vector_norm(x: Tensor, p: float, axes: Axes) -> Tensor:
     """The p-norm, keeping the axes. Its gradient at zero is zero."""
-    if p == 0:
-        return P.reduce_sum(astype(x != 0, x.dtype), axes=axes)
-    if math.isinf(p):
-        return (P.reduce_max if p > 0 else P.reduce_min)(abs(x), axes=axes)
+    if p == 0 or math.isinf(p):
+        return norms.vector_norm(x, p, axes, keepdim=True)
     total = P.reduce_sum(x * x if p == 2 else abs(x) ** p, axes=axes)
     is_zero = total == 0
     return P.where(is_zero, total, P.where(is_zero, P.scalar(1, total.dtype), total) ** (1 / p))

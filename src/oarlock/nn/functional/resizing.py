@@ -18,6 +18,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional import adaptive_pooling
 from oarlock.nn.functional.shorthands import kept
+from oarlock.tensor.arguments import truncated
 from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["interpolate", "upsample"]
@@ -166,7 +167,9 @@ def interpolate(
     if size is not None:
         if recompute_scale_factor:
             raise ValueError("recompute_scale_factor has no meaning when size is given")
-        sizes = as_shape([int(n) if isinstance(n, float) else n for n in _for_each_axis(size, count, "size")])
+        sizes = as_shape(
+            [int(n) if isinstance(n, float) else truncated(n) for n in _for_each_axis(size, count, "size")]
+        )
     else:
         if isinstance(scale_factor, Tensor) and scale_factor.shape == [1]:
             scale_factor = scale_factor[0]
