@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import random
 import signal
 import threading
 
@@ -74,6 +75,12 @@ def test_workers_draw_different_numbers_which_a_seed_repeats():
         runs.append(values(loader) + values(loader))
     assert runs[0] == runs[1]
     assert len(np.unique(runs[0])) == 4
+
+
+def test_workers_draw_the_numbers_that_paddles_do():
+    dataset = Computed(lambda index: np.array([np.random.randint(1000), random.randrange(1000)]), 2)
+    np.random.seed(0)
+    assert [batch[0].tolist() for batch in io.DataLoader(dataset, num_workers=2)] == [[522, 218], [234, 791]]
 
 
 def test_persistent_workers_survive_an_abandoned_epoch():

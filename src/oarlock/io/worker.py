@@ -65,6 +65,14 @@ def _send_all(replies: queue.SimpleQueue[bytes], link: Connection) -> None:
             link.send_bytes(replies.get())
 
 
+def _seed_generators(info: WorkerInfo) -> None:
+    """As Paddle does, so that a dataset's random augmentations are the same for the same seed."""
+    random.seed(info.seed)
+    seed_tensors(info.seed)
+    high, low = divmod(info.seed - info.id, 2**32)
+    np.random.seed(np.random.SeedSequence([info.id, low, high, 0]).generate_state(4))
+
+
 def _serve(link: Connection, info: WorkerInfo, fetcher: Any, prepare: Callable[[int], None] | None) -> None:
     global _info
     _info = info
@@ -75,8 +83,7 @@ def _serve(link: Connection, info: WorkerInfo, fetcher: Any, prepare: Callable[[
     replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # so that the next batch is made while one waits to be read
     threading.Thread(target=_send_all, args=(replies, link), daemon=True).start()
     with unrecorded(), contextlib.suppress(EOFError, ConnectionError):
-        for seed in (random.seed, np.random.seed, seed_tensors):
-            seed(info.seed)
+        _seed_generators(info)
         current_epoch = None
         while parent.sentinel not in wait([link, parent.sentinel]) and (message := link.recv()) is not None:
             epoch, task = message
@@ -125,7 +132,7 @@ class WorkerPool:
         self.close = weakref.finalize(
             self, _stop, self.processes, self.links, self.pending, multiprocessing.current_process()
         )
-        context, first_seed = _context(), np.random.randint(2**31 - count)
+        context, first_seed = _context(), np.random.randint(sys.maxsize)
         for number in range(count):
             ours, theirs = context.Pipe()
             info = WorkerInfo(number, count, fetcher.dataset, first_seed + number)
