@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from distributed import exchanges, hybrid
 
 import oarlock as paddle
 from oarlock import distributed as dist
@@ -116,12 +117,24 @@ def unused_parameters(finds):
     return [None if weight.grad is None else float(weight.grad) for weight in model.parameters()]
 
 
-def everything(folder):
+def on_two(folder):
     found = {"training": training(folder), "collectives": collectives(), "unused": unused_parameters(True)}
     with contextlib.suppress(RuntimeError):
         found["unexpected"] = unused_parameters(False)
     found["threads"] = int(os.environ["OMP_NUM_THREADS"])
+    found |= {name: hybrid.train(**options) for name, options in hybrid.ON_TWO.items()}
+    found |= {"group sharded": hybrid.train_group_sharded(folder), "random": hybrid.random_draws()}
+    report(folder, found | {"overflow": hybrid.step_with_overflow_on_rank_one()})
+
+
+def on_four(folder):
+    report(folder, exchanges.everything() | {name: hybrid.train(**options) for name, options in hybrid.ON_FOUR.items()})
+    exchanges.wait_in_vain(folder)
+
+
+def report(folder, found):
     (folder / f"{dist.get_rank()}.pickle").write_bytes(pickle.dumps(found))
+    dist.barrier()
 
 
 def fail(folder, how):
@@ -144,4 +157,4 @@ if __name__ == "__main__":
     if what == "early" and dist.get_rank() == 1:
         raise ValueError("bad configuration on this rank")
     dist.init_parallel_env()
-    everything(where) if what == "everything" else fail(where, what)
+    {"two": on_two, "four": on_four}.get(what, lambda folder: fail(folder, what))(where)

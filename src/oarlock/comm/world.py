@@ -15,6 +15,8 @@ Ranks: TypeAlias = tuple[int, ...]
 
 _job: Job | None = None
 
+os.environ.update(paddle_variables(os.environ))  # under mpiexec or srun: projects read them before they join
+
 
 def position() -> tuple[int, int]:
     """The rank and the number of ranks, which scripts ask for before they join."""
@@ -55,7 +57,6 @@ def join() -> None:
 
         effect("joins the other ranks")
         _job = Job(position()[1])
-        os.environ.update(paddle_variables(os.environ))
 
 
 def current_job() -> Job:

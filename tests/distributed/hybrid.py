@@ -1,0 +1,160 @@
+"""A small language model, trained under fleet. Alone it is made of plain layers, and sees the whole batch."""
+
+import numpy as np
+
+import oarlock as paddle
+from oarlock import distributed as dist
+from oarlock import nn
+from oarlock.distributed import fleet
+from oarlock.distributed.fleet import meta_parallel, sequence_parallel
+from oarlock.distributed.sharding import group_sharded_parallel, save_group_sharded_model
+from oarlock.nn import functional as F
+
+WORDS, WIDTH, HIDDEN, LENGTH, BATCH, STEPS = 8, 4, 6, 4, 4, 3
+IGNORED = 1
+
+
+class Plain(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.norm = nn.Embedding(WORDS, WIDTH), nn.LayerNorm(WIDTH)
+        self.up, self.down, self.head = nn.Linear(WIDTH, HIDDEN), nn.Linear(HIDDEN, WIDTH), nn.Linear(WIDTH, WORDS)
+
+    def forward(self, words, labels):
+        x = self.embedding(words)
+        logits = self.head(x + self.down(F.tanh(self.up(self.norm(x)))))
+        return F.cross_entropy(logits, labels, ignore_index=IGNORED, reduction="none").mean()
+
+
+class Split(nn.Layer):
+    """`style` says what lies between the two linear layers: parts of the features, all of them, or a split sequence."""
+
+    def __init__(self, style):
+        super().__init__()
+        self.style = style
+        column, row = meta_parallel.ColumnParallelLinear, meta_parallel.RowParallelLinear
+        self.embedding, self.norm = meta_parallel.VocabParallelEmbedding(WORDS, WIDTH), nn.LayerNorm(WIDTH)
+        self.head = column(WIDTH, WORDS, has_bias=True, gather_output=False)
+        self.loss = meta_parallel.ParallelCrossEntropy(ignore_index=IGNORED)
+        if style == "sequence":
+            column, row = sequence_parallel.ColumnSequenceParallelLinear, sequence_parallel.RowSequenceParallelLinear
+        self.up = column(WIDTH, HIDDEN, has_bias=True, gather_output=style == "gathered")
+        self.down = row(HIDDEN, WIDTH, input_is_parallel=style != "gathered")
+        if style == "sequence":
+            for parameter in self.norm.parameters():
+                sequence_parallel.mark_as_sequence_parallel_parameter(parameter)
+            sequence_parallel.register_sequence_parallel_allreduce_hooks(self, 1, False)
+
+    def forward(self, words, labels):
+        x = self.embedding(words)
+        x = sequence_parallel.ScatterOp.apply(x) if self.style == "sequence" else x
+        x = x + self.down(F.tanh(self.up(self.norm(x))))
+        x = sequence_parallel.GatherOp.apply(x) if self.style == "sequence" else x
+        return self.loss(self.head(x), labels).mean()
+
+
+def load_first_weights(net, rank=0, ranks=1):
+    rng = np.random.default_rng(1)
+    for _, parameter in sorted(net.state_dict().items()):
+        shape, axis = list(parameter.shape), getattr(parameter, "split_axis", 0)
+        count = ranks if parameter.is_distributed else 1
+        shape[axis] *= count
+        parameter.set_value(np.split(rng.normal(size=shape).astype("float32"), count, axis)[rank % count])
+
+
+def new_optimizer(net):
+    """With so large an epsilon, Adam's steps show the gradients' scale."""
+    return paddle.optimizer.AdamW(0.1, epsilon=0.1, parameters=net.parameters(), grad_clip=nn.ClipGradByGlobalNorm(0.5))
+
+
+def run_steps(model, optimizer, replica=0, replicas=1, compiled=False):
+    def step(words, labels):
+        model(words, labels).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    step = paddle.jit.to_static(step, full_graph=True) if compiled else step
+    for batch in np.random.default_rng(2).integers(0, WORDS, (STEPS, 2, LENGTH, BATCH)):
+        step(*map(paddle.to_tensor, np.split(batch, replicas, -1)[replica]))
+
+
+def whole_weights(net, group=None):
+    weights = {}
+    for name, parameter in net.state_dict().items():
+        parts = [parameter]
+        if parameter.is_distributed:
+            dist.all_gather(parts := [], parameter, group)
+        weights[name] = paddle.concat(parts, getattr(parameter, "split_axis", 0)).numpy()
+    return weights
+
+
+def alone():
+    net = Plain()
+    load_first_weights(net)
+    run_steps(net, new_optimizer(net))
+    return whole_weights(net)
+
+
+def set_up(**degrees):
+    strategy = fleet.DistributedStrategy()
+    strategy.hybrid_configs = {f"{axis}_degree": degree for axis, degree in degrees.items()}
+    strategy.tensor_parallel_configs = {"tensor_init_seed": 5}
+    fleet.init(is_collective=True, strategy=strategy)
+    return fleet.get_hybrid_communicate_group()
+
+
+def train(style="parts", compiled=False, **degrees):
+    hcg = set_up(**degrees)
+    net, group = Split(style), hcg.get_model_parallel_group()
+    load_first_weights(net, group.rank, group.nranks)
+    model, optimizer = fleet.distributed_model(net), fleet.distributed_optimizer(new_optimizer(net))
+    _, replicas = hcg.create_fuse_group(["data", "sharding"])
+    run_steps(model, optimizer, replicas.rank, replicas.nranks, compiled)
+    return {"weights": whole_weights(net, group), "moments": sum("moment1" in key for key in optimizer.state_dict())}
+
+
+def train_group_sharded(folder):
+    net = Plain()
+    load_first_weights(net)
+    model, optimizer, _ = group_sharded_parallel(net, new_optimizer(net), "os")
+    run_steps(model, optimizer, dist.get_rank(), dist.get_world_size())
+    save_group_sharded_model(model, str(folder / "sharded"), optimizer)
+    return {"weights": whole_weights(net)}
+
+
+def random_draws():
+    set_up(mp=2)
+    weight = meta_parallel.ColumnParallelLinear(2, 2).weight
+    with meta_parallel.get_rng_state_tracker().rng_state():
+        own = float(paddle.rand([]))
+    return {"shared": float(paddle.rand([])), "own": own, "weight": weight.tolist()}
+
+
+def step_with_overflow_on_rank_one():
+    set_up(sharding=2)
+    net = nn.Linear(1, 1)
+    model, optimizer = fleet.distributed_model(net), fleet.distributed_optimizer(new_optimizer(net))
+    scaler, before = fleet.distributed_scaler(paddle.amp.GradScaler(init_loss_scaling=8)), float(net.bias)
+    scaler.scale(model(paddle.to_tensor([np.inf if dist.get_rank() else 1.0]))).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    return float(net.bias) - before, float(scaler.state_dict()["scale"][0])
+
+
+ON_TWO = {
+    "data": {"dp": 2},
+    "tensor": {"mp": 2},
+    "tensor, compiled": {"mp": 2, "compiled": True},
+    "gathered": {"mp": 2, "style": "gathered"},
+    "sequence": {"mp": 2, "style": "sequence"},
+    "sequence, compiled": {"mp": 2, "style": "sequence", "compiled": True},
+    "sharded": {"sharding": 2},
+    "sharded, compiled": {"sharding": 2, "compiled": True},
+}
+ON_FOUR = {
+    "data x tensor": {"dp": 2, "mp": 2},
+    "data x tensor, compiled": {"dp": 2, "mp": 2, "compiled": True},
+    "sharded x tensor": {"sharding": 2, "mp": 2},
+    "sharded x tensor, compiled": {"sharding": 2, "mp": 2, "compiled": True},
+    "data x sharded": {"dp": 2, "sharding": 2},
+}
