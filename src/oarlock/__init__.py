@@ -74,6 +74,7 @@ if _typing.TYPE_CHECKING:
         functional,
         geometric,
         hapi,
+        hub,
         incubate,
         inference,
         io,
@@ -117,7 +118,7 @@ if _typing.TYPE_CHECKING:
     from oarlock.tensor.reduction import *  # noqa: F403
     from oarlock.tensor.search import *  # noqa: F403
 
-__version__ = version.full_version
+__version__, __git_commit__ = version.full_version, version.commit
 
 half, float, double, cfloat, cdouble = float16, float32, float64, complex64, complex128
 short, long = int16, int64
@@ -126,7 +127,7 @@ e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 _SUBPACKAGES = (
     "amp", "autograd", "callbacks", "distributed", "distribution", "extend", "fft", "framework", "hapi", "incubate",
     "inference", "io", "jit", "linalg", "metric", "nn", "onnx", "optimizer", "pir", "pir_utils", "profiler",
-    "cuda", "reader", "regularizer", "signal", "sparse", "static", "utils", "vision",
+    "cuda", "hub", "reader", "regularizer", "signal", "sparse", "static", "utils", "vision",
     "audio", "functional", "geometric", "quantization", "random", "special", "text",
 )  # fmt: skip
 _NAMES_BY_MODULE = {

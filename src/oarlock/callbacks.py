@@ -8,8 +8,18 @@ from oarlock.hapi.callbacks import (
     ProgBarLogger,
     ReduceLROnPlateau,
 )
+from oarlock.hapi.trackers import VisualDL, WandbCallback
 from oarlock.utils.missing import module_getattr
 
-__all__ = ["Callback", "EarlyStopping", "LRScheduler", "ModelCheckpoint", "ProgBarLogger", "ReduceLROnPlateau"]
+__all__ = [
+    "Callback",
+    "EarlyStopping",
+    "LRScheduler",
+    "ModelCheckpoint",
+    "ProgBarLogger",
+    "ReduceLROnPlateau",
+    "VisualDL",
+    "WandbCallback",
+]
 
 __getattr__ = module_getattr(__name__)

@@ -116,3 +116,16 @@ def test_run_with_profile(tmp_path):
     assert done.returncode == 0 and done.stdout == ""
     assert any("tanh+add" in line and "script.py:4" in line for line in done.stderr.splitlines())
     assert "tanh+add" in [e["name"] for e in json.loads((tmp_path / "oarlock-trace.json").read_text())["traceEvents"]]
+
+
+def test_a_protobuf_trace_holds_the_same_events(tmp_path):
+    with profiler.Profiler(on_trace_ready=profiler.export_protobuf("traces", "me")) as p, profiler.RecordEvent("mine"):
+        paddle.ones([2]) + 1
+    (path,) = (tmp_path / "traces").glob("me_*.paddle_trace.pb")
+    expected = events_of(p, tmp_path, "range") + events_of(p, tmp_path, "eager operation")
+    found = profiler.load_profiler_result(path)["traceEvents"]
+    fields = ("name", "cat", "tid", "ts", "dur")
+    assert [[e[key] for key in fields] for e in found] == [[e[key] for key in fields] for e in expected]
+    path.write_bytes(b"no trace")
+    with pytest.raises(ValueError, match="is not a trace"):
+        profiler.load_profiler_result(path)

@@ -46,7 +46,7 @@ def _forget_plans() -> None:
 
 
 class NotFiniteError(RuntimeError):
-    """What `FLAGS_check_nan_inf` raises."""
+    """What `FLAGS_check_nan_inf` and the tensor checker raise."""
 
 
 def inexact_arrays(values: Sequence[Any]) -> list[Any]:
@@ -54,10 +54,10 @@ def inexact_arrays(values: Sequence[Any]) -> list[Any]:
     return [array for array in arrays if dtypes.BY_NUMPY[array.dtype].is_inexact]
 
 
-def check_values(op: Any, operands: Sequence[Any], results: Sequence[Any], location: Location | None = None) -> None:
-    """Raise if an operation gave a NaN, or made an infinity from finite numbers. A mask of -inf is no fault."""
+def fault_in(op: Any, operands: Sequence[Any], results: Sequence[Any]) -> str | None:
+    """Describes a NaN in the results, or an infinity made from finite numbers. A mask of -inf is no fault."""
     if op.kind.name in ("CREATION", "VIEW"):
-        return
+        return None
     for result in inexact_arrays(results):
         if np.isfinite(result).all():
             continue
@@ -66,10 +66,16 @@ def check_values(op: Any, operands: Sequence[Any], results: Sequence[Any], locat
             continue
         what = f"NaN in {nans}" if nans else f"an infinity in {int(np.isinf(result).sum())}"
         type_ = TensorType(dtypes.BY_NUMPY[result.dtype], result.shape)
-        message = f"FLAGS_check_nan_inf: {op.name} gave {what} of the {result.size} elements of a {type_}"
+        message = f"{op.name} gave {what} of the {result.size} elements of a {type_}"
         if any(np.isnan(source).any() for source in sources):
             message += "; an operand already held NaN"
-        raise NotFiniteError(located(message, location or user_location()))
+        return message
+    return None
+
+
+def check_values(op: Any, operands: Sequence[Any], results: Sequence[Any], location: Location | None = None) -> None:
+    if fault := fault_in(op, operands, results):
+        raise NotFiniteError(located(f"FLAGS_check_nan_inf: {fault}", location or user_location()))
 
 
 def _checking_values(op: Any, run: Runner) -> Runner:

@@ -33,6 +33,7 @@ from oarlock.device.places import (
     Place,
     XPUPinnedPlace,
     XPUPlace,
+    as_place,
 )
 from oarlock.device.selection import (
     Device,
@@ -70,6 +71,7 @@ __all__ = [
 
 device = device_guard
 stream = StreamContext = stream_guard
+_convert_to_place = as_place  # the name under which projects call it
 
 
 def get_available_device() -> list[str]:

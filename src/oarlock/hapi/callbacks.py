@@ -248,14 +248,18 @@ class ReduceLROnPlateau(_Monitor):
         super().__init__(monitor, mode, min_delta, patience, verbose)
         self.factor, self.cooldown, self.min_lr, self.cooldown_counter = factor, cooldown, min_lr, 0
 
+    def in_cooldown(self) -> bool:
+        """Whether it is still waiting after its last reduction."""
+        return self.cooldown_counter > 0
+
     def on_eval_end(self, logs: Logs = None) -> None:
         optimizer = self.model._optimizer
         if isinstance(optimizer._learning_rate, lr.LRScheduler):
             warnings.warn("ReduceLROnPlateau does nothing while a scheduler sets the learning rate", stacklevel=2)
             return
-        if self.cooldown_counter:
+        if self.in_cooldown():
             self.cooldown_counter, self.wait = self.cooldown_counter - 1, 0
-        is_stuck = self._improved(logs) is False and not self.cooldown_counter and self.wait >= self.patience
+        is_stuck = self._improved(logs) is False and not self.in_cooldown() and self.wait >= self.patience
         if is_stuck and optimizer.get_lr() > self.min_lr:
             optimizer.set_lr(max(optimizer.get_lr() * self.factor, self.min_lr))
             self.cooldown_counter, self.wait = self.cooldown, 0

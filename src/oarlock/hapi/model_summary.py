@@ -63,7 +63,7 @@ def _is_leaf(layer: nn.Layer) -> bool:
     return not layer.sublayers() or bool(layer.parameters(include_sublayers=False))
 
 
-def _size(params: Sequence[Tensor]) -> int:
+def element_count(params: Sequence[Tensor]) -> int:
     return sum(math.prod(param.shape) for param in params)
 
 
@@ -74,13 +74,20 @@ def _shapes(tree: Any) -> str:
 def _print_table(calls: Sequence[_Call], **extra: Sequence[int]) -> None:
     rows = [["Layer", "Input shape", "Output shape", "Parameters", *extra]]
     for number, (layer, inputs, output) in enumerate(calls):
-        counts = [_size(layer.parameters(include_sublayers=False)), *[column[number] for column in extra.values()]]
+        counts = [
+            element_count(layer.parameters(include_sublayers=False)),
+            *[column[number] for column in extra.values()],
+        ]
         rows.append(
             [f"{type(layer).__name__}-{number + 1}", _shapes(inputs), _shapes(output), *map("{:,}".format, counts)]
         )
+    print_rows(rows)
+
+
+def print_rows(rows: Sequence[Sequence[str]]) -> None:
+    """Headings, and below them rows of a name, two shapes and counts."""
     widths = [max(map(len, column)) for column in zip(*rows)]
-    rows.insert(1, ["-" * width for width in widths])
-    for row in rows:
+    for row in (rows[0], ["-" * width for width in widths], *rows[1:]):
         print("  ".join(f"{cell:{'<' if n < 3 else '>'}{width}}" for n, (cell, width) in enumerate(zip(row, widths))))
 
 
@@ -93,8 +100,8 @@ def summary(net: nn.Layer, input_size: Any = None, dtypes: Any = None, input: An
     else:
         raise ValueError("summary needs an input or an input_size")
     _print_table(_calls(net, inputs, _is_leaf))
-    total = _size(net.parameters())
-    trainable = _size([param for param in net.parameters() if not param.stop_gradient])
+    total = element_count(net.parameters())
+    trainable = element_count([param for param in net.parameters() if not param.stop_gradient])
     print(f"Total params: {total:,}\nTrainable params: {trainable:,}\nNon-trainable params: {total - trainable:,}")
     return {"total_params": total, "trainable_params": trainable}
 
@@ -108,7 +115,7 @@ def _transposed_convolution(layer: Any, x: Tensor, y: Tensor) -> int:
     return y.size * (inputs // layer._groups * math.prod(window) + (layer.bias is not None))
 
 
-_COSTS: dict[str, Callable[[Any, Tensor, Tensor], int]] = {
+COSTS: dict[str, Callable[[Any, Tensor, Tensor], int]] = {
     **{f"Conv{rank}D": _convolution for rank in "123"},
     **{f"Conv{rank}DTranspose": _transposed_convolution for rank in "123"},
     **{f"BatchNorm{rank}": lambda layer, x, y: 2 * x.size for rank in ("", "1D", "2D", "3D")},
@@ -125,7 +132,7 @@ def _cost(call: _Call, custom: Mapping[type, Callable[..., None]]) -> int:
         layer.total_ops = 0
         custom[type(layer)](*call)
         return int(layer.total_ops)
-    rule = next((_COSTS[kind.__name__] for kind in type(layer).__mro__ if kind.__name__ in _COSTS), None)
+    rule = next((COSTS[kind.__name__] for kind in type(layer).__mro__ if kind.__name__ in COSTS), None)
     return 0 if rule is None else rule(layer, call.inputs[0], call.output)
 
 
@@ -141,5 +148,5 @@ def flops(
     costs = [_cost(call, custom) for call in calls]
     if print_detail:
         _print_table(calls, Flops=costs)
-    print(f"Total Flops: {sum(costs)}     Total Params: {_size(net.parameters())}")
+    print(f"Total Flops: {sum(costs)}     Total Params: {element_count(net.parameters())}")
     return sum(costs)

@@ -1,7 +1,13 @@
 """Measures where the time goes: each kernel, eager operation and marked range, with the user's line."""
 
 from oarlock.profiler.collection import RecordEvent, TracerEventType
-from oarlock.profiler.profiler import Profiler, ProfilerTarget, export_chrome_tracing, load_profiler_result
+from oarlock.profiler.profiler import (
+    Profiler,
+    ProfilerTarget,
+    export_chrome_tracing,
+    export_protobuf,
+    load_profiler_result,
+)
 from oarlock.profiler.scheduling import ProfilerState, make_scheduler
 from oarlock.profiler.tables import SortedKeys, SummaryView
 from oarlock.utils.missing import module_getattr
@@ -15,6 +21,7 @@ __all__ = [
     "SummaryView",
     "TracerEventType",
     "export_chrome_tracing",
+    "export_protobuf",
     "load_profiler_result",
     "make_scheduler",
 ]

@@ -116,7 +116,7 @@ class Collection:
 
         return timed
 
-    def write_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+    def chrome_trace(self) -> dict[str, Any]:
         origin, process = min([event.start for _, event in self.events], default=0), os.getpid()
         events = [
             {
@@ -131,8 +131,10 @@ class Collection:
             }
             for thread, event in self.events
         ]
-        trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"droppedEvents": self.dropped}}
-        Path(path).write_text(json.dumps(trace), encoding="utf-8")
+        return {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"droppedEvents": self.dropped}}
+
+    def write_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        Path(path).write_text(json.dumps(self.chrome_trace()), encoding="utf-8")
 
 
 def _details(event: Event) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import json
 import os
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from oarlock.profiler import node_trees
 from oarlock.profiler.collection import Category, Collection, Event
 from oarlock.profiler.scheduling import ProfilerState, Scheduler, as_scheduler
 from oarlock.profiler.tables import SortedKeys, SummaryView, summarize
@@ -119,12 +121,15 @@ class Profiler:
         return text
 
     def export(self, path: str | os.PathLike[str] = "", format: str = "json") -> None:
-        """Write the last recorded steps as a Chrome trace."""
-        if format != "json":
-            raise NotImplementedError(f"a trace can only be written as 'json', not as {format!r}")
+        """Write the last recorded steps as a Chrome trace ("json") or in Paddle's own format ("pb")."""
+        if format not in ("json", "pb"):
+            raise ValueError(f"a trace is written as 'json' or 'pb', not as {format!r}")
         if not path:
             raise ValueError("export needs the path of the file to write")
-        self._recorded().write_chrome_trace(path)
+        if format == "json":
+            self._recorded().write_chrome_trace(path)
+        else:
+            Path(path).write_bytes(node_trees.encoded(self._recorded().events))
 
     def summary(
         self,
@@ -149,20 +154,33 @@ class Profiler:
 def export_chrome_tracing(
     dir_name: str | os.PathLike[str], worker_name: str | None = None
 ) -> Callable[[Profiler], None]:
-    """An `on_trace_ready` that writes each trace to a new file in a folder."""
+    """An `on_trace_ready` that writes each trace to a new file in a folder, for Chrome's viewer."""
+    return _exporting(dir_name, worker_name, "json")
+
+
+def export_protobuf(dir_name: str | os.PathLike[str], worker_name: str | None = None) -> Callable[[Profiler], None]:
+    """An `on_trace_ready` that writes each trace to a new file in a folder, in Paddle's own format."""
+    return _exporting(dir_name, worker_name, "pb")
+
+
+def _exporting(dir_name: str | os.PathLike[str], worker_name: str | None, format: str) -> Callable[[Profiler], None]:
     Path(dir_name).mkdir(parents=True, exist_ok=True)
 
     def export(profiler: Profiler) -> None:
         worker = worker_name or f"host_{platform.node()}_pid_{os.getpid()}"
         moment = f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_step_{profiler.step_num}"
-        profiler.export(Path(dir_name, f"{worker}_time_{moment}.paddle_trace.json"))
+        profiler.export(Path(dir_name, f"{worker}_time_{moment}.paddle_trace.{format}"), format)
 
     return export
 
 
 def load_profiler_result(filename: str | os.PathLike[str]) -> dict[str, Any]:
-    """The contents of a Chrome trace that `Profiler.export` wrote."""
+    """What `Profiler.export` wrote in either format, as the contents of a Chrome trace."""
+    data, collection = Path(filename).read_bytes(), Collection()
+    with contextlib.suppress(ValueError):
+        return json.loads(data)
     try:
-        return json.loads(Path(filename).read_bytes())
+        collection.events = node_trees.decoded(data)
     except ValueError:
-        raise ValueError(f"{filename} is not a trace in JSON, the only format that can be read") from None
+        raise ValueError(f"{filename} is not a trace, in JSON or in Paddle's own format") from None
+    return collection.chrome_trace()
