@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from oarlock import atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, einsum, meshgrid, norm, unique_consecutive
 from oarlock.core.shapes import normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.tensor import manipulation
-from oarlock.tensor.creation import meshgrid
-from oarlock.tensor.linalg import einsum, norm
-from oarlock.tensor.manipulation import atleast_1d, atleast_2d, atleast_3d, broadcast_shapes
-from oarlock.tensor.sorting import unique_consecutive
 
 __all__ = [
     "atleast_1d",

@@ -1,7 +1,5 @@
 """Functions under the names that PyTorch's `special` gives them."""
 
-from oarlock import softmax
-from oarlock.tensor.math import expm1
-from oarlock.tensor.reduction import logsumexp
+from oarlock import expm1, logsumexp, softmax
 
 __all__ = ["expm1", "logsumexp", "softmax"]

@@ -57,7 +57,7 @@ def _reduced(rows: Tensor, groups: Tensor, count: int, how: str) -> Tensor:
     total = _summed(rows, groups, count)
     if how == "sum":
         return total
-    sizes = _summed(P.filled(groups.shape, 1, dtypes.int64), groups, count).clip(min=1)
+    sizes = _summed(P.filled(groups._type.shape, 1, dtypes.int64), groups, count).clip(min=1)
     divisor = _with_rank(astype(sizes, rows.dtype), rows.ndim)
     return total / divisor if rows.dtype.is_inexact else total.sign() * (total.abs() // divisor)
 

@@ -53,7 +53,7 @@ class Quantization(abc.ABC):
             if not isinstance(layer, ConvertibleQuantedLayer):
                 _replace_children(layer, converted)
             elif not layer.converted and _has_scales(layer):
-                layer._convert(remain_weight)
+                layer._fix_scales(remain_weight)
             return layer
 
         return converted(model if inplace else copy.deepcopy(model))

@@ -8,6 +8,7 @@ from oarlock.incubate.nn.layers import (
     FusedMultiHeadAttention,
     FusedTransformerEncoderLayer,
 )
+from oarlock.incubate.nn.multi_transformer import FusedMultiTransformer
 from oarlock.utils.missing import module_getattr
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "FusedFeedForward",
     "FusedLinear",
     "FusedMultiHeadAttention",
+    "FusedMultiTransformer",
     "FusedTransformerEncoderLayer",
 ]
 

@@ -120,7 +120,9 @@ def _checked_estimate(matrix: Tensor) -> Tensor:
     matrix = without_gradient(matrix)
     is_valid = matrix.isclose(matrix.t()).all() & (eigvalsh(matrix) > 0).all()
     problem = "initial_inverse_hessian_estimate must be symmetric and positive definite"
-    return P.require(matrix, is_valid, error="ValueError", problem=problem)
+    return matrix * astype(
+        P.require(P.scalar(1, dtypes.int64), is_valid, error="ValueError", problem=problem), matrix.dtype
+    )
 
 
 def _bfgs_update(memory: list[Tensor], step: Tensor, change: Tensor, rho: Tensor) -> list[Tensor]:

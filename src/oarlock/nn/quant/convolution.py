@@ -24,7 +24,8 @@ class Convolution(NamedTuple):
 
     @staticmethod
     def of(layer: Layer) -> Convolution:
-        return Convolution(*layer._options(layer._padding), layer._padding_mode, layer.output_padding)
+        geometry = layer._stride, layer._padding, layer._dilation, layer._groups, layer._data_format
+        return Convolution(*geometry, layer._padding_mode, layer.output_padding)
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding

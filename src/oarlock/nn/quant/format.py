@@ -111,7 +111,7 @@ class ConvertibleQuantedLayer(Layer, metaclass=abc.ABCMeta):
     def activation_quanters(self) -> list[str]:
         """The attribute names of the other quanters."""
 
-    def _convert(self, remain_weight: bool = False) -> None:
+    def _fix_scales(self, remain_weight: bool = False) -> None:
         for weight_name, name in self.weights_to_quanters():
             if (quanter := getattr(self, name, None)) is None:
                 continue

@@ -14,6 +14,7 @@ from oarlock.incubate.nn.functional.experts import (
     moe_gate_dispatch,
     moe_gate_dispatch_partial_nosoftmaxtopk,
 )
+from oarlock.incubate.nn.functional.multi_transformer import fused_multi_transformer
 from oarlock.incubate.nn.functional.norms import (
     fast_ln,
     fast_rms_norm,
@@ -50,6 +51,7 @@ __all__ = [
     "fused_linear_activation",
     "fused_matmul_bias",
     "fused_multi_head_attention",
+    "fused_multi_transformer",
     "fused_rms_norm",
     "fused_rms_norm_ext",
     "fused_rotary_position_embedding",

@@ -27,7 +27,7 @@ def int_bincount(x: Tensor, low: int, high: int, dtype: DTypeLike | None = None,
         raise ValueError(f"int_bincount: high ({high}) is below low ({low})")
     values, dtype = astype(x.flatten(), dtypes.int64), x.dtype if dtype is None else as_dtype(dtype)
     bins = kept((values >= low) & (values < high), values - low, high - low)  # one more bin takes the rest
-    zeros, ones = P.filled((high - low + 1,), 0, dtype), P.filled(bins.shape, 1, dtype)
+    zeros, ones = P.filled((high - low + 1,), 0, dtype), P.filled(bins._type.shape, 1, dtype)
     return P.scatter(zeros, bins, ones, axis=0, accumulate=True)[:-1]
 
 
