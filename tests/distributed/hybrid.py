@@ -78,14 +78,8 @@ def run_steps(model, optimizer, replica=0, replicas=1, compiled=False):
         step(*map(paddle.to_tensor, np.split(batch, replicas, -1)[replica]))
 
 
-def whole_weights(net, group=None):
-    weights = {}
-    for name, parameter in net.state_dict().items():
-        parts = [parameter]
-        if parameter.is_distributed:
-            dist.all_gather(parts := [], parameter, group)
-        weights[name] = paddle.concat(parts, getattr(parameter, "split_axis", 0)).numpy()
-    return weights
+def whole_weights(net):
+    return {name: tensor.numpy() for name, tensor in net.full()}
 
 
 def alone():
@@ -110,7 +104,9 @@ def train(style="parts", compiled=False, **degrees):
     model, optimizer = fleet.distributed_model(net), fleet.distributed_optimizer(new_optimizer(net))
     _, replicas = hcg.create_fuse_group(["data", "sharding"])
     run_steps(model, optimizer, replicas.rank, replicas.nranks, compiled)
-    return {"weights": whole_weights(net, group), "moments": sum("moment1" in key for key in optimizer.state_dict())}
+    moments = sum("moment1" in key for key in optimizer.state_dict())
+    own = {name: parameter.numpy() for name, parameter in net.state_dict().items() if not parameter.is_distributed}
+    return {"weights": whole_weights(net) | own, "moments": moments}
 
 
 def train_group_sharded(folder):

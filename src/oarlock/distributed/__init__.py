@@ -11,6 +11,7 @@ from oarlock.distributed.auto_parallel import (
     shard_tensor,
     unshard_dtensor,
 )
+from oarlock.distributed.checkpoints import load_state_dict, save_state_dict
 from oarlock.distributed.collectives import (
     ReduceOp,
     all_gather,
@@ -100,12 +101,14 @@ __all__ = [
     "is_available",
     "is_initialized",
     "isend",
+    "load_state_dict",
     "new_group",
     "recv",
     "recv_object_list",
     "reduce",
     "reduce_scatter",
     "reshard",
+    "save_state_dict",
     "scatter",
     "scatter_object_list",
     "send",

@@ -85,6 +85,10 @@ class LayerWrapper(Layer):
 
     set_dict = load_dict = set_state_dict
 
+    def sharded_state_dict(self, structured_name_prefix: str = "") -> Mapping[str, object]:
+        """That of the wrapped layer."""
+        return self._layers.sharded_state_dict(structured_name_prefix)
+
 
 class DataParallel(LayerWrapper):
     """Gives every rank the weights of the first, and averages the gradients over the ranks in each backward.

@@ -5,7 +5,7 @@ Projects import them in any case, but most are called only when a model is sprea
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -43,20 +43,6 @@ def create_sharded_weight_with_new_local(
 ) -> ShardedWeight:
     whole, offset = reference_tensor.global_shape, reference_tensor.global_offset
     return ShardedWeight(new_key, new_local_tensor, tuple(new_local_tensor.shape), whole, offset)
-
-
-def flatten_state_dict(state_dict: Mapping[str, object]) -> tuple[dict[str, object], dict[str, tuple[str, ...]]]:
-    """The values by their dotted keys, and the path that each of those stands for."""
-    values: dict[str, object] = {}
-    paths: dict[str, tuple[str, ...]] = {}
-    for key, value in state_dict.items():
-        if isinstance(value, Mapping):
-            inner_values, inner_paths = flatten_state_dict(value)
-            values |= {f"{key}.{inner}": item for inner, item in inner_values.items()}
-            paths |= {f"{key}.{inner}": (key, *path) for inner, path in inner_paths.items()}
-        else:
-            values[key], paths[key] = value, (key,)
-    return values, paths
 
 
 @dataclass

@@ -1,0 +1,162 @@
+"""Checkpoints that hold whole tensors, so that they load however the ranks split them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from oarlock.core.conversion import as_tensor
+from oarlock.core.state import effect
+from oarlock.core.tensor import Array, Tensor
+from oarlock.distributed.collectives import barrier
+from oarlock.distributed.environment import Group, get_rank
+from oarlock.distributed.objects import all_gather_object
+from oarlock.distributed.rearrangement import Rearrangement
+from oarlock.distributed.sharded_weights import ShardedWeight, build_sharded_state_dict, make_replicated_sharded_weight
+from oarlock.framework.io import load, save
+from oarlock.nn import Layer
+
+__all__ = ["load_state_dict", "save_state_dict"]
+
+StateDict: TypeAlias = Mapping[str, "Tensor | ShardedWeight | StateDict"]
+Statements: TypeAlias = Mapping[str, Sequence[str]] | None
+
+
+def flatten_state_dict(state_dict: StateDict) -> tuple[dict[str, Tensor | ShardedWeight], dict[str, tuple[str, ...]]]:
+    """The tensors by their dotted keys, and the path that each of those stands for."""
+    values: dict[str, Tensor | ShardedWeight] = {}
+    paths: dict[str, tuple[str, ...]] = {}
+    for key, value in state_dict.items():
+        if isinstance(value, Mapping):
+            inner_values, inner_paths = flatten_state_dict(value)
+            values |= {f"{key}.{inner}": item for inner, item in inner_values.items()}
+            paths |= {f"{key}.{inner}": (key, *path) for inner, path in inner_paths.items()}
+        elif isinstance(value, Tensor | ShardedWeight):
+            values[key], paths[key] = value, (key,)
+        else:
+            raise ValueError(f"{key} should be a tensor or a dict of tensors, not {type(value).__name__}")
+    return values, paths
+
+
+def _weights(state_dict: StateDict, statements: Statements) -> dict[str, ShardedWeight]:
+    effect("reads or writes a checkpoint")
+    weights = {
+        key: value if isinstance(value, ShardedWeight) else make_replicated_sharded_weight(key, value)
+        for key, value in flatten_state_dict(state_dict)[0].items()
+    }
+    for key, weight in weights.items():
+        if weight.is_flattened or (statements and not _is_whole(weight)):
+            raise NotImplementedError(f"{key} is flattened, or is split among ranks and has an aoa_config")
+    return weights
+
+
+def _is_whole(weight: ShardedWeight) -> bool:
+    return tuple(weight.local_shape) == tuple(weight.global_shape)
+
+
+def _block(weight: ShardedWeight) -> tuple[slice, ...]:
+    return tuple(slice(start, start + size) for start, size in zip(weight.global_offset, weight.local_shape))
+
+
+def _data(tensor: Tensor) -> Array:
+    return tensor._array("saves a tensor")
+
+
+def _whole_arrays(weights: Mapping[str, ShardedWeight], group: Group | None) -> dict[str, Array]:
+    """Ranks may have different keys. Only what some rank lacks travels."""
+    all_gather_object(keys := [], [key for key, weight in weights.items() if _is_whole(weight)], group)
+    everywhere = set(weights).intersection(*keys)
+    own = [dataclasses.replace(weight, key=key) for key, weight in weights.items() if key not in everywhere]
+    all_gather_object(shares := [], own, group)
+    arrays = {key: _data(weight.local_tensor) for key, weight in weights.items() if key in everywhere}
+    for part in (part for share in shares for part in share):
+        if part.key not in arrays:
+            arrays[part.key] = np.zeros(part.global_shape, part.local_tensor.dtype.numpy)
+        arrays[part.key][_block(part)] = _data(part.local_tensor).reshape(part.local_shape)
+    return arrays
+
+
+def save_state_dict(
+    state_dict: StateDict, path: str, process_group: Group | None = None, coordinator_rank: int = 0
+) -> None:
+    """Join the ranks' tensors, and have one rank write them in the folder `path`."""
+    arrays = _whole_arrays(_weights(state_dict, None), process_group)
+    if get_rank() == coordinator_rank:
+        save({key: as_tensor(array) for key, array in arrays.items()}, str(Path(path, "0_0.distcp")))
+    barrier(process_group)
+
+
+def _stored_arrays(folder: Path, safetensors: bool) -> dict[str, Array]:
+    suffix, arrays = ".safetensors" if safetensors else ".distcp", {}
+    if not (files := sorted(folder.glob(f"*{suffix}"))):
+        raise FileNotFoundError(f"{folder} has no {suffix} file")
+    for file in files:
+        if safetensors:
+            from safetensors.numpy import load_file
+
+            found = load_file(file)
+        else:
+            found = {key: _data(as_tensor(value)) for key, value in load(str(file)).items()}
+        if repeated := found.keys() & arrays.keys():
+            raise NotImplementedError(f"{folder} has {min(repeated)} in several files, but only whole tensors are read")
+        arrays |= found
+    return arrays
+
+
+def load_state_dict(
+    state_dict: StateDict,
+    path: str,
+    process_group: Group | None = None,
+    coordinator_rank: int = 0,
+    *,
+    offload: bool = False,
+    aoa_config: Statements = None,
+    safetensors: bool = False,
+) -> None:
+    """Fill the tensors from a folder, after the statements of `aoa_config`.
+
+    Each rank reads the files for itself, into host memory, so the group, the coordinator and `offload` change nothing.
+    """
+    weights = _weights(state_dict, aoa_config)
+    stored = Rearrangement(_stored_arrays(Path(path), safetensors), aoa_config)
+    weights = {key: weight for key, weight in weights.items() if key in stored.arrays or key not in stored.skipped}
+    for key, weight in weights.items():
+        if key not in stored.arrays:
+            raise KeyError(f"{path} has no {key}")
+        if stored.arrays[key].shape != tuple(weight.global_shape):
+            raise ValueError(f"{key} has shape {weight.global_shape}, but the saved one has {stored.arrays[key].shape}")
+    for key, weight in weights.items():
+        target = weight.local_tensor
+        target.set_value(as_tensor(stored.arrays[key][_block(weight)].reshape(target.shape), target.dtype))
+
+
+def full_param(
+    sharded_state_dict: StateDict, aoa_config: Statements = None, *, memory_growth_threshold: int | None = None
+) -> Iterator[tuple[str, Tensor]]:
+    """The whole tensors by name, after the statements of `aoa_config`. All are made at once, whatever the threshold."""
+    result = Rearrangement(_whole_arrays(_weights(sharded_state_dict, aoa_config), None), aoa_config)
+    return ((key, as_tensor(result.arrays[key])) for key in sorted(result.arrays.keys() - result.used))
+
+
+def _sharded_state_dict(layer: Layer, structured_name_prefix: str = "") -> dict[str, ShardedWeight]:
+    """`state_dict`, with each tensor's place in the whole. A subclass may override it."""
+    own = layer.state_dict(include_sublayers=False)
+    axes = {key: tensor.split_axis for key, tensor in own.items() if hasattr(tensor, "split_axis")}
+    weights = build_sharded_state_dict(own, axes, structured_name_prefix)
+    for name, sublayer in layer._sub_layers.items():
+        if sublayer is not None:
+            weights |= sublayer.sharded_state_dict(f"{structured_name_prefix}{name}.")
+    return weights
+
+
+def _full(layer: Layer, aoa_config: Statements = None, **options: int) -> Iterator[tuple[str, Tensor]]:
+    """`full_param` of this layer's weights."""
+    return full_param(layer.sharded_state_dict(), aoa_config, **options)
+
+
+for _name, _method in ("sharded_state_dict", _sharded_state_dict), ("full", _full):
+    setattr(Layer, _name, _method)

@@ -1,0 +1,197 @@
+"""What projects use of `distributed` and fleet in a single process."""
+
+import copy
+import io
+import sys
+
+import numpy as np
+import pytest
+from distributed import hybrid
+from scipy import special
+
+import oarlock as paddle
+from oarlock import distributed as dist
+from oarlock import nn
+from oarlock.distributed import fleet
+from oarlock.distributed.fleet import main_gradients, meta_parallel, topology
+from oarlock.distributed.fleet.recomputation import recompute_sequential
+from oarlock.nn import functional as F
+
+
+@pytest.fixture(autouse=True)
+def fresh_fleet(monkeypatch):
+    monkeypatch.setattr(topology, "_HYBRID_PARALLEL_GROUP", None)
+    before = vars(fleet.fleet).copy()
+    yield
+    fleet.fleet.__dict__ = before
+    meta_parallel.get_rng_state_tracker().reset()
+
+
+def test_every_collective_hands_a_rank_its_own_data():
+    x, group = paddle.to_tensor([1.0, 2.0]), dist.new_group([0])
+    outputs = [paddle.zeros([2]) for _ in range(4)]
+    dist.scatter(outputs[0], [x], group=group)
+    dist.stream.reduce_scatter(outputs[1], x)
+    dist.stream.alltoall(outputs[2], x)
+    dist.all_gather([outputs[3]], x)
+    dist.gather(x, gathered := [])
+    dist.alltoall(swapped := [], [x])
+    assert [tensor.tolist() for tensor in (*outputs, *gathered, *swapped)] == [[1, 2]] * 6
+    assert (group.rank, group.nranks, dist.get_group(group.id)) == (0, 1, group)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: dist.new_group([0, 1]), ValueError, "distinct ranks from 0 to 0"),
+        (lambda: dist.send(paddle.ones([1]), 0), ValueError, "with itself"),
+        (lambda: dist.scatter(paddle.ones([1]), []), ValueError, "a tensor for each"),
+        (lambda: hybrid.set_up(mp=2), ValueError, "need 2 ranks, not 1"),
+        (lambda: hybrid.set_up(tp=2), ValueError, "no key 'tp_degree'"),
+        (lambda: setattr(fleet.DistributedStrategy(), "ampere", True), TypeError, "not an attribute"),
+        (lambda: fleet.init(fleet.UserDefinedRoleMaker(role=fleet.Role.SERVER)), NotImplementedError, "servers"),
+        (lambda: meta_parallel.PipelineLayer([], num_stages=2), NotImplementedError, "only on one rank"),
+        (lambda: dist.shard_tensor([1.0], dist.ProcessMesh([0, 1]), []), NotImplementedError, "only on one rank"),
+        (lambda: fleet.get_hybrid_communicate_group(), AttributeError, "fleet.init"),
+    ],
+)
+def test_refusals(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+def test_a_switch_that_is_not_built_is_not_ignored():
+    strategy = fleet.DistributedStrategy()
+    strategy.gradient_merge = True
+    fleet.init(is_collective=True, strategy=strategy)
+    with pytest.raises(NotImplementedError, match="gradient_merge"):
+        fleet.distributed_model(nn.Linear(1, 1))
+
+
+@pytest.mark.parametrize("style", ["parts", "gathered", "sequence"])
+def test_parallel_layers_are_the_plain_ones(style):
+    found = hybrid.train(style)["weights"]
+    for name, expected in hybrid.alone().items():
+        np.testing.assert_allclose(found[name], expected, rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+def test_parallel_cross_entropy():
+    logits, labels = np.random.default_rng(0).normal(0, 50, (3, 4)), np.array([2, -100, 0])
+    expected = -special.log_softmax(logits, -1)[range(3), labels % 4] * (labels >= 0)
+    found = meta_parallel.ParallelCrossEntropy()(paddle.to_tensor(logits), paddle.to_tensor(labels))
+    np.testing.assert_allclose(found, expected[:, None], atol=1e-12)
+
+
+def test_topology_numbers_a_grid():
+    grid, ranks = fleet.CommunicateTopology(["data", "pipe", "model"], [2, 3, 2]), np.arange(12).reshape(2, 3, 2)
+    assert grid.get_rank(data=1, pipe=2, model=0) == ranks[1, 2, 0] and grid.get_coord(7) == (1, 0, 1)
+    assert grid.get_comm_list("pipe") == np.moveaxis(ranks, 1, -1).reshape(-1, 3).tolist()
+    assert grid.get_axis_list("model", 1) == ranks[..., 1].ravel().tolist()
+    assert grid.get_rank_from_stage(7, pipe=2) == ranks[1, 2, 1]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_tracked_stream_is_apart_from_the_generator(compiled):
+    def draws(seed):
+        paddle.seed(seed)
+        return [paddle.rand([2]).tolist() for _ in range(3)]
+
+    def draw():
+        with meta_parallel.get_rng_state_tracker().rng_state("mine"):
+            inner = paddle.rand([2])
+        return inner, paddle.rand([2])
+
+    expected = list(zip(draws(7), draws(1)))
+    paddle.seed(1)
+    meta_parallel.get_rng_state_tracker().add("mine", 7)
+    draw = paddle.jit.to_static(draw, full_graph=True) if compiled else draw
+    assert [tuple(tensor.tolist() for tensor in draw()) for _ in range(3)] == expected
+
+
+def test_recompute_repeats_draws_from_the_tracker_and_numpy():
+    tracker = meta_parallel.get_rng_state_tracker()
+    tracker.add("mine", 7)
+
+    def noisy(x):
+        with tracker.rng_state("mine"):
+            return F.dropout(x) * np.random.rand()
+
+    x = paddle.to_tensor([1.0] * 32, stop_gradient=False)
+    y = fleet.utils.recompute(noisy, x)
+    after_forward = int(tracker.states_["mine"][0])
+    y.sum().backward()
+    assert x.grad.tolist() == y.tolist() and int(tracker.states_["mine"][0]) == after_forward
+
+
+def test_recompute_sequential():
+    x = paddle.to_tensor(2.0, stop_gradient=False)
+    recompute_sequential({"segments": 2}, nn.Sequential(nn.Tanh(), nn.Tanh(), nn.Identity()), x).backward()
+    np.testing.assert_allclose(x.grad, (1 - np.tanh(np.tanh(2)) ** 2) * (1 - np.tanh(2) ** 2), rtol=1e-5)
+
+
+def test_a_pipeline_of_one_stage_trains_on_parts_of_a_batch():
+    def tied(forward=None):
+        return meta_parallel.SharedLayerDesc("tied", nn.Linear, forward, "weight", 2, 2, bias_attr=False)
+
+    strategy = fleet.DistributedStrategy()
+    strategy.pipeline_configs = {"accumulate_steps": 2}
+    fleet.init(is_collective=True, strategy=strategy)
+    steps = [tied(), meta_parallel.LayerDesc(nn.Identity), lambda x: 2 * x, tied(lambda layer, x: x @ layer.weight.T)]
+    net = meta_parallel.PipelineLayer(steps, 1, loss_fn=lambda y, t: (y * t).mean(), recompute_interval=3)
+    assert list(net.state_dict()) == ["shared_layers.tied.weight"]
+    (weight,), (x, t) = net.parameters(), np.random.default_rng(0).normal(size=(2, 4, 2)).astype("float32")
+    w, optimizer = weight.numpy(), paddle.optimizer.SGD(1.0, parameters=[weight])
+    loss = fleet.distributed_model(net).train_batch([paddle.to_tensor(x), paddle.to_tensor(t)], optimizer)
+    np.testing.assert_allclose(loss, (2 * x @ w @ w.T * t).mean(), rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(weight, w - (x.T @ t + t.T @ x) @ w / 4, rtol=1e-4, atol=1e-6)
+
+
+def test_main_gradients_add_up_in_float32():
+    net = nn.Linear(1, 1, nn.initializer.Constant(0), bias_attr=False).astype("bfloat16")
+    main_gradients.MixPrecisionLayer(net, "bfloat16")
+    optimizer = main_gradients.MixPrecisionOptimizer(paddle.optimizer.SGD(1.0, net.parameters(), multi_precision=True))
+    scaler = main_gradients.MixPrecisionScaler(paddle.amp.GradScaler(init_loss_scaling=2))
+    for value in 256, 1, 1:  # bfloat16 has no 257
+        scaler.scale(net(paddle.full([1], value, "bfloat16"))).backward()
+    assert net.weight.grad is None and float(net.weight.main_grad) == 2 * 258
+    scaler.step(optimizer)
+    optimizer.clear_grad()
+    assert (float(net.weight), float(net.weight.main_grad)) == (-258, 0)
+
+
+def test_meshes():
+    mesh = dist.ProcessMesh([[0, 1, 2], [3, 4, 5]], ["x", "y"])
+    assert mesh[1] == dist.ProcessMesh([3, 4, 5]) and mesh[:, 1].dim_names == ["x"] and mesh == copy.deepcopy(mesh)
+    assert mesh.get_mesh_with_dim("y").process_ids == [0, 3, 1, 4, 2, 5] and mesh["x"].process_ids == [0, 3]
+    assert mesh.get_rank_by_dim_and_process_id("y", 5) == 2 and dist.DistAttr(mesh, [None, "x"]).dims_mapping == [-1, 0]
+
+
+def test_a_mesh_of_one_rank_holds_whole_tensors():
+    mesh, x = dist.ProcessMesh([0], ["x"]), paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    sharded = dist.shard_tensor(x, mesh, [dist.Shard(0)])
+    assert sharded.is_dist() and sharded.placements[0].is_shard(0) and not x.is_dist()
+    (dist.unshard_dtensor(dist.reshard(sharded, mesh, [dist.Partial()])) ** 2).sum().backward()
+    assert x.grad.tolist() == [2, 4]
+    layer = dist.shard_layer(nn.Linear(2, 1), mesh, output_fn=lambda y, mesh: y * 0)
+    assert layer.weight.placements == [dist.Replicate()] and layer(x).tolist() == [0]
+
+
+def test_local_files(tmp_path):
+    files, folder = fleet.utils.LocalFS(), str(tmp_path)
+    files.mkdirs(f"{folder}/a/b")
+    files.touch(f"{folder}/c")
+    assert files.ls_dir(folder) == (["a"], ["c"])
+    with pytest.raises(FileExistsError):
+        files.mv(f"{folder}/c", f"{folder}/a")
+    files.mv(f"{folder}/c", f"{folder}/a", overwrite=True)
+    assert files.ls_dir(folder) == ([], ["a"]) and files.ls_dir(f"{folder}/none") == ([], [])
+
+
+def test_slot_data(monkeypatch, capsys):
+    class Words(fleet.MultiSlotDataGenerator):
+        def generate_sample(self, line):
+            return lambda: [[("words", list(map(int, line.split()))), ("label", [1])]]
+
+    monkeypatch.setattr(sys, "stdin", io.StringIO("4 5\n6\n"))
+    Words().run_from_stdin()
+    assert capsys.readouterr().out == "2 4 5 1 1\n1 6 1 1\n"
