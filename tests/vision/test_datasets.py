@@ -7,6 +7,7 @@ import tarfile
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.io import savemat
 
 from oarlock.vision import datasets, image_load, transforms
 
@@ -90,3 +91,49 @@ def test_folders(tmp_path):
     assert (labelled.classes, list(labelled)) == (["cat", "dog"], [(1, 0), (2, 1), (3, 1)])
     assert [image.size for (image,) in datasets.ImageFolder(tmp_path, extensions=[".bmp"])] == [(3, 2)]
     assert image_load(tmp_path / "dog/b.png", "cv2")[0, 0].tolist() == [9, 0, 3]
+
+
+def encoded(mode, value, kind):
+    stream = io.BytesIO()
+    Image.new(mode, (4, 3), value).save(stream, kind)
+    return stream.getvalue()
+
+
+def archived(path, files):
+    with tarfile.open(path, "w:gz" if path.suffix == ".tgz" else "w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return path
+
+
+def test_flowers(tmp_path):
+    images = {f"jpg/image_0000{n}.jpg": encoded("RGB", (10 * n,) * 3, "JPEG") for n in (1, 2, 3)}
+    files = archived(tmp_path / "102flowers.tgz", images), tmp_path / "labels.mat", tmp_path / "sets.mat"
+    savemat(files[1], {"labels": np.array([[77, 5, 102]], np.uint8)})
+    savemat(files[2], {"tstid": [[3, 1]], "trnid": [[2]], "valid": [[1]]})
+    train = datasets.Flowers(*files)
+    assert [(image.getpixel((0, 0))[0], label.tolist()) for image, label in train] == [(30, [102]), (10, [77])]
+    (train.data_path / "jpg/image_00002.jpg").unlink()  # as if unpacking had been interrupted
+    image, label = datasets.Flowers(*files, "test", transforms.Transpose(), backend="cv2")[0]
+    assert (image.shape, image.dtype, label.dtype, label.tolist()) == ((3, 3, 4), np.float32, np.int64, [5])
+    with pytest.raises(ValueError, match="'train', 'valid' or 'test'"):
+        datasets.Flowers(*files, "val")
+
+
+def test_voc2012(tmp_path):
+    files = {"ImageSets/Segmentation/trainval.txt": b"a\nb\n", "ImageSets/Segmentation/val.txt": b"b\n"}
+    for name, kind in (("a", 4), ("b", 255)):
+        files[f"JPEGImages/{name}.jpg"] = encoded("RGB", (50,) * 3, "JPEG")
+        files[f"SegmentationClass/{name}.png"] = encoded("L", kind, "PNG")
+    path = archived(tmp_path / "voc.tar", {f"VOCdevkit/VOC2012/{name}": data for name, data in files.items()})
+    train = datasets.VOC2012(path, transform=transforms.Resize((2, 2)))
+    assert [(image.size, mask.size, mask.getpixel((0, 0))) for image, mask in train] == [
+        ((2, 2), (4, 3), 4),
+        ((2, 2), (4, 3), 255),
+    ]
+    ((image, mask),) = datasets.VOC2012(path, "valid", backend="cv2")
+    assert (image.shape, mask.dtype, mask.tolist()) == ((3, 4, 3), np.float32, [[255] * 4] * 3)
+    with pytest.raises(ValueError, match=r"holds no file named .*train\.txt"):
+        datasets.VOC2012(path, "test")

@@ -124,3 +124,10 @@ def test_bad_input_is_named():
         T.RandomCrop(7)(PIXELS)
     with pytest.raises(ValueError, match="HueTransform"):
         T.ColorJitter(hue=0.7)
+
+
+def test_a_random_perspective_moves_the_corners_inwards():
+    corners, moved = T.RandomPerspective().get_params(20, 10, 0.4)
+    assert corners == [[0, 0], [19, 0], [19, 9], [0, 9]]
+    inwards = np.subtract(moved, corners) * [[1, 1], [-1, 1], [-1, -1], [1, -1]]
+    assert ((inwards >= 0) & (inwards <= [4, 2])).all()

@@ -6,6 +6,8 @@ import os
 from typing import Any, TypeVar
 
 from oarlock import nn
+from oarlock.framework.param_attr import ParamAttr
+from oarlock.nn.functional.arguments import per_axis
 from oarlock.utils.download import get_weights_path_from_url
 
 Model = TypeVar("Model", bound=nn.Layer)
@@ -31,8 +33,37 @@ _CHECKSUMS = {
     "mobilenet_v2_x1.0": "0340af0a901346c8d46f4529882fb63d",
     "mobilenet_v3_small_x1.0": "34fe0e7c1f8b00b2b056ad6788d0590c",
     "mobilenet_v3_large_x1.0": "118db5792b4e183b925d8e8e334db3df",
+    "inception_v3": "649a4547c3243e8b59c656f41fe330b8",
+    "shufflenet_v2_x0_25": "1e509b4c140eeb096bb16e214796d03b",
+    "shufflenet_v2_x0_33": "3d7b3ab0eaa5c0927ff1026d31b729bd",
+    "shufflenet_v2_x0_5": "5e5cee182a7793c4e4c73949b1a71bd4",
+    "shufflenet_v2_x1_0": "122d42478b9e81eb49f8a9ede327b1a4",
+    "shufflenet_v2_x1_5": "faced5827380d73531d0ee027c67826d",
+    "shufflenet_v2_x2_0": "cd3dddcd8305e7bcd8ad14d1c69a5784",
+    "shufflenet_v2_swish": "adde0aa3b023e5b0c94a68be1c394b84",
 }
 """The MD5 sum of each weights file that Paddle publishes."""
+_PADDLECLAS_CHECKSUMS = {
+    "AlexNet": "7f0f9f737132e02732d75a1459d98a43",
+    "DenseNet121": "db1b239ed80a905290fd8b01d3af08e4",
+    "DenseNet161": "62158869cb315098bd25ddbfd308a853",
+    "DenseNet169": "82cc7c635c3f19098c748850efb2d796",
+    "DenseNet201": "16ca29565a7712329cf9e36e02caaf58",
+    "DenseNet264": "3270ce516b85370bba88cfdd9f60bff4",
+    "GoogLeNet": "80c06f038e905c53ab32c40eca6e26ae",
+    "SqueezeNet1_0": "30b95af60a2178f03cf9b66cd77e1db1",
+    "SqueezeNet1_1": "a11250d3a1f91d7131fd095ebbf09eee",
+}
+"""The same for the models whose weights are on PaddleClas's server."""
+
+
+def _downloaded(name: str) -> str:
+    if name in _CHECKSUMS:
+        return get_weights_path_from_url(f"https://paddle-hapi.bj.bcebos.com/models/{name}.pdparams", _CHECKSUMS[name])
+    if name in _PADDLECLAS_CHECKSUMS:
+        address = f"https://paddle-imagenet-models-name.bj.bcebos.com/dygraph/{name}_pretrained.pdparams"
+        return get_weights_path_from_url(address, _PADDLECLAS_CHECKSUMS[name])
+    raise ValueError(f"there are no pretrained weights for {name}")
 
 
 def with_weights(model: Model, name: str, pretrained: Pretrained) -> Model:
@@ -42,11 +73,7 @@ def with_weights(model: Model, name: str, pretrained: Pretrained) -> Model:
     from oarlock.framework.io import load
 
     if not isinstance(pretrained, str | os.PathLike):
-        if name not in _CHECKSUMS:
-            raise ValueError(f"there are no pretrained weights for {name}")
-        pretrained = get_weights_path_from_url(
-            f"https://paddle-hapi.bj.bcebos.com/models/{name}.pdparams", _CHECKSUMS[name]
-        )
+        pretrained = _downloaded(name)
     model.set_state_dict(load(os.fspath(pretrained)))
     return model
 
@@ -60,12 +87,30 @@ def rounded_channels(count: float, multiple: int = 8) -> int:
 def conv_block(
     inputs: int,
     outputs: int,
-    kernel: int = 1,
+    kernel: int | tuple[int, int] = 1,
     stride: int = 1,
     groups: int = 1,
     activation: Any = nn.ReLU,
     norm: Any = nn.BatchNorm2D,
+    pads: bool = True,
 ) -> nn.Sequential:
-    """A convolution that keeps the size at stride 1, a norm, and an activation unless that is None."""
-    convolution = nn.Conv2D(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias_attr=False)
+    """A convolution, a norm, and an activation unless that is None. If it `pads`, stride 1 keeps the size."""
+    padding = [side // 2 if pads else 0 for side in per_axis(kernel, 2, "kernel")]
+    convolution = nn.Conv2D(inputs, outputs, kernel, stride, padding, groups=groups, bias_attr=False)
     return nn.Sequential(convolution, norm(outputs), *([activation()] if activation else []))
+
+
+def named(**layers: nn.Layer) -> nn.Sequential:
+    """Layers that run in turn, under the names that they have in a state dict."""
+    return nn.Sequential(*layers.items())
+
+
+def uniform(fan_in: float) -> ParamAttr:
+    """A parameter that starts within `1 / sqrt(fan_in)` of zero."""
+    bound = fan_in**-0.5
+    return ParamAttr(initializer=nn.initializer.Uniform(-bound, bound))
+
+
+def classic_dropout(p: float) -> nn.Dropout:
+    """Dropout as it was first described: it scales at inference, not in training."""
+    return nn.Dropout(p, mode="downscale_in_infer")

@@ -230,11 +230,17 @@ class RandomPerspective(_Sometimes):
             raise ValueError(f"distortion_scale must be between 0 and 1, not {distortion_scale}")
         self.distortion_scale, self.interpolation, self.fill = distortion_scale, interpolation, fill
 
-    def _change(self, img: Any) -> Any:
-        size, is_far = np.array(height_and_width(img)[::-1]), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
-        inwards = [[random.randint(0, int(self.distortion_scale * (side // 2))) for side in size] for _ in is_far]
+    def get_params(self, width: int, height: int, distortion_scale: float) -> tuple[list[list[int]], list[list[int]]]:
+        """The corners as `[x, y]`, clockwise from the top left, and a draw of where they go."""
+        size, is_far = np.array([width, height]), np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
+        inwards = [[random.randint(0, int(distortion_scale * (side // 2))) for side in size] for _ in is_far]
         corners = is_far * (size - 1)
-        return F.perspective(img, corners, corners + (1 - 2 * is_far) * inwards, self.interpolation, self.fill)
+        return corners.tolist(), (corners + (1 - 2 * is_far) * inwards).tolist()
+
+    def _change(self, img: Any) -> Any:
+        height, width = height_and_width(img)
+        corners, moved = self.get_params(width, height, self.distortion_scale)
+        return F.perspective(img, corners, moved, self.interpolation, self.fill)
 
 
 class RandomErasing(_Sometimes):
