@@ -32,7 +32,7 @@ class Execution(NamedTuple):
 Observer = Callable[[Execution], None]
 
 _observers: list[Observer] = []
-_decompose = decomposition_to(takes_halves=Kind)
+_decompose = decomposition_to(takes_halves=set(Kind))
 
 
 class _Nesting(threading.local):

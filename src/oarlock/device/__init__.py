@@ -33,7 +33,6 @@ from oarlock.device.places import (
     Place,
     XPUPinnedPlace,
     XPUPlace,
-    as_place,
 )
 from oarlock.device.selection import (
     Device,
@@ -71,7 +70,6 @@ __all__ = [
 
 device = device_guard
 stream = StreamContext = stream_guard
-_convert_to_place = as_place  # the name under which projects call it
 
 
 def get_available_device() -> list[str]:

@@ -54,7 +54,7 @@ class Device(str):
     """A device's name with PyTorch's `type` and `index`. It need not exist until it is used, as by a `with`."""
 
     type: str
-    index: int | None
+    index: int | None  # type: ignore[assignment]
     _guard: device_guard
 
     def __new__(cls, type: str | int | Place, index: int | None = None) -> Device:

@@ -97,7 +97,7 @@ class _TrustingUnpickler(pickle._Unpickler):
         self.stack[-1] = result
         self.memo.update({index: result for index, item in self.memo.items() if item is target})
 
-    dispatch = pickle._Unpickler.dispatch | {pickle.BUILD[0]: load_build}  # type: ignore[operator]
+    dispatch = pickle._Unpickler.dispatch | {pickle.BUILD[0]: load_build}  # type: ignore[assignment]
 
 
 def read_pickle(stream: BinaryIO, source: str, *, trusted: bool = False) -> Any:

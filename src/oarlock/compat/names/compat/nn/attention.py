@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import oarlock
 from oarlock import nn
@@ -54,7 +55,7 @@ class MultiheadAttention(nn.Layer):
         self.bias_k = parameter(add_bias_kv, 1, 1, embed_dim, initializer=nn.initializer.XavierNormal)
         self.bias_v = parameter(add_bias_kv, 1, 1, embed_dim, initializer=nn.initializer.XavierNormal)
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
-        if bias:
+        if self.out_proj.bias is not None:
             nn.initializer.Constant(0.0)(self.out_proj.bias)
 
     def forward(
@@ -96,7 +97,7 @@ class MultiheadAttention(nn.Layer):
 
     def _projected(self, *inputs: Tensor) -> list[Tensor]:
         separate = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        weights = separate if self.in_proj_weight is None else self.in_proj_weight.chunk(3)
+        weights: Any = separate if self.in_proj_weight is None else self.in_proj_weight.chunk(3)
         biases = [None] * 3 if self.in_proj_bias is None else self.in_proj_bias.chunk(3)
         return [linear(*operands) for operands in zip(inputs, weights, biases)]
 

@@ -63,7 +63,7 @@ def scaled_dot_product_attention(
     if is_causal and attn_mask is not None:
         raise ValueError("attention takes a mask or is_causal, but not both")
     query, key, value = (x.moveaxis(-3, -2) for x in (query, key, value))
-    options = {"scale": scale, "enable_gqa": enable_gqa}
-    return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options).moveaxis(
-        -2, -3
+    result = F.scaled_dot_product_attention(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
     )
+    return result.moveaxis(-2, -3)

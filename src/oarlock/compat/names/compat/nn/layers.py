@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -27,9 +28,11 @@ class Linear(nn.Layer):
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        options = {"dtype": dtype, "device": device, "default_initializer": self._initializer()}
-        self.weight = self.create_parameter([out_features, in_features], **options)
-        self.bias = self.create_parameter([out_features], is_bias=True, **options) if bias else None
+        create = functools.partial(
+            self.create_parameter, dtype=dtype, device=device, default_initializer=self._initializer()
+        )
+        self.weight = create([out_features, in_features])
+        self.bias = create([out_features], is_bias=True) if bias else None
 
     def _initializer(self) -> nn.initializer.Uniform:
         bound = self.in_features**-0.5 if self.in_features else 0.0
