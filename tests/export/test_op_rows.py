@@ -29,7 +29,8 @@ UNWRITABLE = """bin_of common_divisor equal_rows fold_groups general_eigen hermi
     log_determinant lu_factors matrix_exponential mode_position pivoted_rows pseudo_inverse qr_factors reinterpret
     singular_factors split_exponent"""
 UNWRITABLE_IN_ONNX = f"""{UNWRITABLE} cholesky complex cummax cummin cumprod digamma erfinv fft_c2r i0 i0e i1 i1e imag
-    lgamma logcumsumexp nextafter nms polygamma real repeat_interleave_with_tensor_index searchsorted solve unique"""
+    lgamma logcumsumexp nextafter nms polygamma real repeat_interleave_with_tensor_index searchsorted solve unique
+    distribute_fpn_proposals generate_proposals matrix_nms multiclass_nms3 psroi_pool roi_pool"""
 
 
 def recorded(case, sample, *, symbolic):

@@ -116,7 +116,8 @@ class Graph:
                 problem = "complex numbers" if is_complex else op.name
                 raise ExportError(located(f"oarlock cannot write {problem} to ONNX", self.origins[variables[0]]))
             operands = [self.names[names[0]] if names else "" for names in op.inputs.values()]
-            results = _OPERATORS[op.name](self, *operands, **op.attrs)
+            attrs = {name: value for name, value in op.attrs.items() if name != "persistable"}  # only Paddle needs it
+            results = _OPERATORS[op.name](self, *operands, **attrs)
             self.names.update(zip(variables, results if isinstance(results, tuple) else [results]))
 
 

@@ -14,7 +14,7 @@ from oarlock.ir import DType, Operation, dtypes
 from oarlock.onnx.graph import Graph, element_type, operator
 
 _EXPANDED = (
-    *("adaptive_avg_pool", "gelu", "group_norm", "relu6", "silu"),
+    *("adaptive_avg_pool", "gelu", "grid_sample", "group_norm", "relu6", "silu"),
     *("box_coder", "deformable_conv", "prior_box", "yolo_box", "yolo_loss"),
 )
 _CAPITALIZED = "abs acos acosh add asin asinh atanh cos cosh det erf exp floor log relu sigmoid sign sin sinh sqrt tanh"

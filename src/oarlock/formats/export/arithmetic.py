@@ -128,13 +128,16 @@ def _reduce(out: Speller, x: Variable, *, axes: tuple[int, ...]) -> Variable:
     name = _REDUCTIONS[out.op.name]
     if not axes:
         return x
-    if 0 in x.shape:  # Paddle refuses to find the extreme of nothing
-        return out.traced(
-            P.filled, shape=out.type.shape, number=_identity(name, out.op.result.type.dtype), dtype=x.dtype
-        )
+    identity = _identity(name, out.op.result.type.dtype)
+    if 0 in x.shape:
+        return out.traced(P.filled, shape=out.type.shape, number=identity, dtype=x.dtype)
+    if pooled := pooled_windows(out, name, axes):
+        return pooled
+    if name in ("min", "max"):  # Paddle refuses to find the extreme of nothing
+        widths = [(0, 1 if axis in axes and out.may_be_zero(size) else 0) for axis, size in enumerate(x.shape)]
+        x = out.traced(P.pad, x, widths=widths, value=identity)
     extra = {"sum": {"dtype": x.dtype}, "prod": {"reduce_all": False}}.get(name, {})
-    pooled = pooled_windows(out, name, axes)
-    return pooled or out.emit(name, [x, out.size_vector(axes)], out.type, keepdim=True, **extra)  # type: ignore[arg-type]
+    return out.emit(name, [x, out.size_vector(axes)], out.type, keepdim=True, **extra)  # type: ignore[arg-type]
 
 
 @spelling("cumulative_sum")

@@ -87,6 +87,7 @@ class Builder:
         self._shared: ChainMap[Any, list[Variable]] = ChainMap()
         self._sizes: ChainMap[Size, Variable] = ChainMap()
         self._axes: ChainMap[Size, tuple[Variable, int]] = ChainMap()
+        self._positive: set[Dim] = set()
 
     def variable(self, type_: Any) -> Variable:
         name = f"v{next(self._numbers)}"
@@ -129,11 +130,11 @@ class Builder:
     @contextlib.contextmanager
     def region(self) -> Iterator[StoredBlock]:
         """Build a nested block, whose values are out of scope afterwards."""
-        outer = self.block, self._shared, self._sizes, self._axes
-        self.block, self._shared = StoredBlock(), self._shared.new_child()
+        outer = self.block, self._shared, self._sizes, self._axes, self._positive
+        self.block, self._shared, self._positive = StoredBlock(), self._shared.new_child(), self._positive.copy()
         self._sizes, self._axes = self._sizes.new_child(), self._axes.new_child()
         yield self.block
-        self.block, self._shared, self._sizes, self._axes = outer
+        self.block, self._shared, self._sizes, self._axes, self._positive = outer
 
     def packed(self, items: Sequence[Variable]) -> Variable:
         return self.emit("builtin.combine", items, [item.type for item in items])
@@ -180,6 +181,13 @@ class Builder:
             for axis, size in enumerate(variable.shape):
                 if isinstance(size, Size):
                     self._axes.setdefault(size, (variable, axis))
+
+    def note_positive(self, size: Dim) -> None:
+        """From here on, the model is only meant for inputs that make this size at least 1."""
+        self._positive.add(size)
+
+    def may_be_zero(self, size: Dim) -> bool:
+        return size == 0 if isinstance(size, int) else size not in self._positive
 
     def define_size(self, size: Size, count: Variable) -> None:
         self._sizes[size] = count

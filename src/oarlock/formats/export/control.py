@@ -67,6 +67,8 @@ def _require(out: Speller, x: Variable, holds: Variable, **message: Any) -> Vari
 
 @spelling("require_size")
 def _require_size(out: Speller, *, size: Any, relation: str, error: str, problem: str) -> list[Variable]:
+    if relation == ">=":
+        out.note_positive(size + 1)
     if error != "ValueError":  # that is for shapes that do not fit, which the stored operations refuse themselves
         compare = P.equal if relation == "==" else P.less_equal
         _assert(out, out.traced(lambda: compare(P.scalar(0, dtypes.int64), P.size_value(size=size))))

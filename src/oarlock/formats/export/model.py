@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 
 from oarlock.core.random import generator
@@ -14,6 +15,9 @@ from oarlock.formats.program import Place, Port, StoredBlock
 from oarlock.ir import Block, SequenceType, TensorType, dtypes
 
 _KEPT_FOR_EFFECT = ("assert", "cf.yield")
+_OVERWRITERS = """acos acosh asin asinh atanh copysign cos cosh cumprod cumsum digamma erf erfinv expm1 floor
+    floor_divide i0 lgamma log log10 log1p log2 polygamma remainder scatter silu sin sinh where"""
+"""The operations that Paddle's predictor may run in place, and for which it has no oneDNN kernel."""
 
 
 def export_model(
@@ -44,6 +48,7 @@ def export_model(
     program = out.program
     program.inputs = [Port(name, variable.name) for name, variable in zip(input_names, inputs)]
     taken = {variable.name for variable in inputs} | {weight.variable for weight in program.weights}
+    taken |= _protect_shared_operands(program.body, results)
     for number, result in enumerate(results):
         result = out.emit("assign", [result], result.type) if result.name in taken else result
         taken.add(result.name)
@@ -71,3 +76,19 @@ def _remove_unused(block: StoredBlock, needed: set[str]) -> None:
             for inner in op.blocks:
                 _remove_unused(inner, needed)
     block.ops = kept[::-1]
+
+
+def _protect_shared_operands(body: StoredBlock, results: Sequence[Variable]) -> set[str]:
+    """Keep Paddle 3.3's predictor from overwriting a value that is read again. Gives the variables that this marks.
+
+    It loses count of the readers of what oneDNN has computed, so `y - floor(y)` gives zeros. It never computes a
+    persistable result in place, but cannot return one either.
+    """
+    readers = collections.Counter(name for op in body.walk() for names in op.inputs.values() for name in names)
+    readers.update(result.name for result in results)
+    overwriters, marked = _OVERWRITERS.split(), set()
+    for op in body.walk():
+        if op.name in overwriters and any(readers[name] > 1 for names in op.inputs.values() for name in names):
+            op.attrs["persistable"] = [True]
+            marked.update(op.outputs[0])
+    return marked

@@ -56,6 +56,13 @@ def _embedding(out: Speller, ids: Variable, weight: Variable, *, padding_idx: in
     return out.emit("embedding", [ids, weight], out.type, padding_idx=padding, sparse=False)
 
 
+@spelling("grid_sample")
+def _grid_sample(out: Speller, x: Variable, grid: Variable, **attrs: str | bool) -> Variable | None:
+    if attrs["mode"] != "bilinear" or grid.dtype is not x.dtype:
+        return None
+    return out.emit("grid_sample", [x, grid], out.type, **attrs)
+
+
 def _layout(rank: int) -> str:
     return "NCDHW" if rank == 3 else "NCHW"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -57,9 +58,9 @@ def _deformable_convolution(x: Tensor, offset: Tensor, weight: Tensor, mask: Ten
     "Boxes Variances",
 )
 def _prior_box(
-    x: Tensor, image: Tensor, step_w: float = 0.0, step_h: float = 0.0, **options: Any
+    x: Tensor, image: Tensor, step_w: float = 0, step_h: float = 0, flip: bool = True, clip: bool = True, **sizes: Any
 ) -> tuple[Tensor, Tensor]:
-    return ops.prior_box(x, image, steps=(step_w, step_h), **({"flip": True, "clip": True} | options))
+    return ops.prior_box(x, image, steps=(step_w, step_h), flip=flip, clip=clip, **sizes)
 
 
 @rule("box_coder", "PriorBox PriorBoxVar TargetBox | code_type box_normalized axis variance", "OutputBox")
@@ -85,14 +86,12 @@ def _matrix_nms(
     return found, index, counts
 
 
-@rule(
+rule(
     "generate_proposals generate_proposals_v2",
     "Scores BboxDeltas ImShape Anchors Variances | pre_nms_top_n=pre_nms_topN post_nms_top_n=post_nms_topN nms_thresh"
     " min_size eta pixel_offset",
     "RpnRois RpnRoiProbs RpnRoisNum",
-)
-def _generate_proposals(*operands: Tensor, **options: Any) -> tuple[Tensor | None, ...]:
-    return ops.generate_proposals(*operands, **({"pixel_offset": True, "return_rois_num": True} | options))
+)(functools.partial(ops.generate_proposals, pixel_offset=True, return_rois_num=True))
 
 
 @rule(

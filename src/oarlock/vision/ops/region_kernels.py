@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
-from oarlock.core.tensor import Array
+from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, TensorType, dtypes
 
 
@@ -37,8 +37,8 @@ def sample_weights(starts: Array, extents: Array, *, bins: int, size: int, sampl
 
 def _patches(rows: Array, columns: Array) -> Iterator[tuple[int, slice, slice]]:
     """Each box that gives weight to any pixel, and the rows and columns in which those lie."""
-    for box, (used_rows, used_columns) in enumerate(zip(rows.any(1), columns.any(1))):
-        ys, xs = np.flatnonzero(used_rows), np.flatnonzero(used_columns)
+    for box in range(len(rows)):
+        ys, xs = np.flatnonzero(rows[box].any(0)), np.flatnonzero(columns[box].any(0))
         if ys.size and xs.size:
             yield box, slice(ys[0], ys[-1] + 1), slice(xs[0], xs[-1] + 1)
 
@@ -47,11 +47,11 @@ def _pooled_type(x: TensorType, image: TensorType, rows: TensorType, columns: Te
     return x.with_shape((image.shape[0], x.shape[1], rows.shape[1], columns.shape[1]))
 
 
-@primitive(
-    Kind.HOST,
-    _pooled_type,
-    {"x": lambda grad, x_type, image, rows, columns: spread_regions(grad, image, rows, columns, batch=x_type.shape[0])},
-)
+def _pool_vjp(grad: Tensor, x_type: TensorType, image: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    return spread_regions(grad, image, rows, columns, batch=x_type.shape[0])
+
+
+@primitive(Kind.HOST, _pooled_type, {"x": _pool_vjp})
 def pool_regions(x: Array, image: Array, rows: Array, columns: Array) -> Array:
     """For each box and channel, `rows[box] @ x[image[box], channel] @ columns[box].T`."""
     pixels, channels = np.ascontiguousarray(np.moveaxis(x, 1, 3)), x.shape[1]

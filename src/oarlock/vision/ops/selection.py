@@ -17,16 +17,16 @@ from oarlock.ir.sizes import fresh_symbol
 _LARGEST_LOG_SCALE = math.log(1000 / 16)
 
 
-def _area(width: Array, height: Array, normalized: bool) -> Array:
+def _area(sides: Array, normalized: bool) -> Array:
     """Pixel coordinates include both ends."""
-    pixel = 0 if normalized else 1
+    (width, height), pixel = sides, 0 if normalized else 1
     return np.where((width >= 0) & (height >= 0), (width + pixel) * (height + pixel), 0)
 
 
 def _overlaps(a: Array, b: Array, normalized: bool) -> Array:
     """Intersection over union, broadcast. The four coordinates are along the first axis."""
-    shared = _area(*(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])), normalized)
-    union = _area(*(a[2:] - a[:2]), normalized) + _area(*(b[2:] - b[:2]), normalized) - shared
+    shared = _area(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), normalized)
+    union = _area(a[2:] - a[:2], normalized) + _area(b[2:] - b[:2], normalized) - shared
     return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
 
 
@@ -215,7 +215,7 @@ def distribute_fpn_proposals(
     pixel_offset: bool,
 ) -> list[Array]:
     """The boxes of each level, then each level's counts by image, then where each box is once the levels are joined."""
-    scales = np.sqrt(_area(*(boxes[:, 2:] - boxes[:, :2]).T, not pixel_offset)) / boxes.dtype.type(refer_scale)
+    scales = np.sqrt(_area((boxes[:, 2:] - boxes[:, :2]).T, not pixel_offset)) / boxes.dtype.type(refer_scale)
     levels = np.nan_to_num(np.floor(np.log2(scales + 1e-6) + refer_level)).clip(min_level, max_level)
     masks = [levels == level for level in range(min_level, max_level + 1)]
     level_counts = [np.array([part.sum() for part in _by_image(mask, counts)], np.int32) for mask in masks]
