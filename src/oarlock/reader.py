@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 from oarlock.io.sampler import batched
 from oarlock.utils.missing import module_getattr
 
-__all__ = ["batch", "shuffle"]
+__all__ = ["batch", "shuffle", "xmap_readers"]
 
 Reader: TypeAlias = Callable[[], Iterable[Any]]
 
@@ -35,6 +36,20 @@ def shuffle(reader: Reader, buf_size: int) -> Reader:
             yield from group
 
     return shuffled
+
+
+def xmap_readers(
+    mapper: Callable[[Any], object], reader: Reader, process_num: int, buffer_size: int, order: bool = False
+) -> Reader:
+    """A reader of `mapper(sample)`, computed on threads for `buffer_size` samples at a time. They stay in order."""
+    groups = batch(reader, buffer_size)
+
+    def mapped() -> Iterator[object]:
+        with ThreadPoolExecutor(process_num) as pool:
+            for group in groups():
+                yield from pool.map(mapper, group)
+
+    return mapped
 
 
 __getattr__ = module_getattr(__name__)

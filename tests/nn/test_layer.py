@@ -89,7 +89,7 @@ def test_bad_members_are_refused():
 
 def test_set_state_dict_copies_what_fits_and_reports_the_rest():
     fc, source = nn.Linear(2, 3), np.ones(3, "float32")
-    with pytest.warns(UserWarning, match=r"weight: it has shape \[3, 3\]"):
+    with pytest.warns(UserWarning, match=r"weight receives a shape \[3, 3\], but the expected shape is \[2, 3\]"):
         assert fc.set_state_dict({"weight": np.ones((3, 3)), "bias": source, "z": 1}) == (["weight"], ["weight", "z"])
     source[:] = 5
     assert fc.bias.tolist() == [1, 1, 1] and fc.bias.is_leaf and not fc.bias.stop_gradient

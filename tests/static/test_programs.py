@@ -6,6 +6,7 @@ from oarlock import nn, pir, static
 from oarlock.core.errors import CaptureError
 from oarlock.nn.initializer import Assign, Constant
 from oarlock.tensor import array_length, array_read, array_write, create_array
+from oarlock.utils import unique_name
 
 X = np.float32([[1, 2], [3, -1], [0, 4]])
 
@@ -313,3 +314,15 @@ def test_input_spec():
     assert static.InputSpec.from_numpy(X).shape == static.InputSpec.from_tensor(ol.to_tensor(X)).shape == (3, 2)
     with pytest.raises(ValueError, match="has -2"):
         static.InputSpec([-2])
+
+
+def test_the_counters_of_auc_can_be_reset_by_name(main):
+    with unique_name.guard():
+        auc = static.auc(static.data("scores", [None, 2]), static.data("labels", [None, 1], "int64"))[0]
+    executor, scores = static.Executor(), np.float32([[0.9, 0.1], [0.1, 0.9]])
+    executor.run(static.default_startup_program())
+    assert executor.run(feed={"scores": scores, "labels": np.int64([[1], [0]])}, fetch_list=[auc]) == [0]
+    for number in range(4):
+        counts = static.global_scope().find_var(f"_generated_var_{number}").get_tensor()
+        counts.set(np.zeros(counts._get_dims(), "int64"))
+    assert executor.run(feed={"scores": scores, "labels": np.int64([[0], [1]])}, fetch_list=[auc]) == [1]

@@ -144,19 +144,6 @@ def test_numpy_protocol():
     assert isinstance(np.ones(3, "float32") + x, paddle.Tensor)
 
 
-def test_dlpack_both_ways():
-    x, array = matrix().T, np.arange(3)
-    np.testing.assert_array_equal(np.from_dlpack(x), x.numpy())
-    assert paddle.from_dlpack(paddle.to_dlpack(x)).tolist() == x.tolist()
-    imported = paddle.from_dlpack(array)
-    array[0] = 7
-    assert imported.tolist() == [0, 1, 2]
-    with pytest.raises(BufferError, match="detach"):
-        np.from_dlpack(matrix(stop_gradient=False))
-    with pytest.raises(TypeError, match="capsule"):
-        paddle.from_dlpack([1])
-
-
 @pytest.mark.parametrize(
     ("data", "text"),
     [

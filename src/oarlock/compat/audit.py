@@ -31,7 +31,7 @@ def gap_in(name: str) -> Gap | None:
     found: Any = layout.module_for("paddle")
     path, *parts = name.split(".")
     for part in parts:
-        if layout.exists(path) and layout.exists(f"{path}.{part}") and not isinstance(found, ModuleType):
+        if layout.exists(path) and not isinstance(found, ModuleType) and not _has(found, part):
             found = layout.module_for(path)  # a function has the name of its module
         if not isinstance(found, ModuleType | type):
             break

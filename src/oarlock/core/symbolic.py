@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core import tensor_shape
 from oarlock.core.devices import DeviceArray
 from oarlock.core.errors import GraphBreak
 from oarlock.core.recording import Recording, inward
@@ -160,7 +161,10 @@ class SymbolicInt(Placeholder):
         """A static program's unknown size is -1 to the user's code, as in Paddle, but never to the library's."""
         recording = local.state.recording
         is_static = (recording is None or not recording.ends) and not self.is_decidable
-        return is_static and not is_library_file(sys._getframe(2).f_code.co_filename)
+        asker = sys._getframe(2)
+        if asker.f_globals is vars(tensor_shape) and asker.f_back is not None:  # it compares on its caller's behalf
+            asker = asker.f_back
+        return is_static and not is_library_file(asker.f_code.co_filename)
 
     def __int__(self) -> int:
         return -1 if self._reads_as_minus_one() else self.value()

@@ -269,4 +269,5 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
         settle_active()
         _Defaults.main, _Defaults.startup = defaults
         _Defaults.main.recording.startup = _Defaults.startup.recording
-        local.state.recording = outer
+        if local.state.recording is not None:  # a `disable_static` inside the `with` lasts
+            local.state.recording = outer

@@ -340,13 +340,13 @@ class Members:
         """Replace the data by that of `other`, cast to this dtype. The tensor takes the shape of `other`."""
         return creation.assign(as_tensor(other, self.dtype), self)
 
-    def fill_(self: Any, value: Any) -> Tensor:
+    def fill_(x: Any, value: Any) -> Tensor:
         """Set every element to `value`."""
-        return creation.assign(creation.full_like(self, value), self)
+        return creation.assign(creation.full_like(x, value), x)
 
-    def zero_(self: Any) -> Tensor:
+    def zero_(x: Any) -> Tensor:
         """Set every element to zero."""
-        return self.fill_(0)
+        return x.fill_(0)
 
     def apply(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
         """`func(self)`, for a tensor that needs no gradient."""

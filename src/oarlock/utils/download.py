@@ -52,10 +52,12 @@ def get_path_from_url(
 
 
 def _has_checksum(path: Path, md5sum: str | None) -> bool:
-    if md5sum is None:
-        return True
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "md5").hexdigest() == md5sum.lower()
+    return md5sum is None or md5_of(path) == md5sum.lower()
+
+
+def md5_of(path: str | os.PathLike[str]) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "md5").hexdigest()
 
 
 def download(url: str, path: Path, md5sum: str | None = None) -> None:

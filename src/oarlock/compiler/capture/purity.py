@@ -22,7 +22,8 @@ def _names(*lines: str) -> frozenset[str]:
 _PURE_LIBRARY = (
     *("core", "ir", "tensor", "nn", "autograd", "amp", "optimizer", "regularizer", "linalg", "fft", "signal", "sparse"),
     *("static", "device", "distribution", "distributed", "incubate", "framework", "compat", "jit", "metric", "version"),
-    *("vision.ops", "vision.models"),
+    *("vision.ops", "vision.models", "geometric", "quantization", "functional", "special", "comm"),
+    *("audio.features", "audio.functional", "audio.windows", "text.viterbi"),
 )
 _IMPURE_LIBRARY = ("framework.io", "static.io", "static.executor", "jit.saving", "jit.report")
 _PURE_MODULES = frozenset(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import call_user, changes, created, local, observe
+from oarlock.core.state import call_user, changes, created, local, observe, unrecorded
 from oarlock.core.tensor import Tensor
 from oarlock.device.placement import move_in_place
 from oarlock.device.places import as_place
@@ -68,11 +68,13 @@ class Layer:
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         created(self)
+        with unrecorded():  # a replay makes no layer and skips its number, which only weights' names would show
+            full_name = unique_name.generate(name_scope or _snake_case(type(self).__name__))
         vars(self).update(
             {name: Registry(self) for name in _REGISTRIES},
             training=True,
             _revision=self._revision + 1,
-            _full_name=unique_name.generate(name_scope or _snake_case(type(self).__name__)),
+            _full_name=full_name,
             _dtype=dtype,
             _non_persistable_buffer_names_set=set(),
             _cast_to_low_precision=True,
