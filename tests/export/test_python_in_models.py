@@ -9,6 +9,7 @@ import oarlock as paddle
 from oarlock import nn
 from oarlock.static import InputSpec
 
+SPECS = [InputSpec([None, 2])]
 X = np.float32([[1, -2]])
 
 
@@ -91,7 +92,7 @@ def fresh_weights(self, x):
     return nn.Linear(2, 2)(x)
 
 
-def saved(model, folder, input_spec=(InputSpec([None, 2]),), **options):
+def saved(model, folder, input_spec=SPECS, **options):
     paddle.jit.save(model, folder / "model", input_spec, **options)
     return paddle.jit.load(folder / "model")
 

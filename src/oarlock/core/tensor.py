@@ -201,7 +201,7 @@ class Tensor(TensorMembers):
             raise RuntimeError(f"this tensor is a {value.type} of a graph, and has no data outside it")
         return value if type(value) is np.ndarray else on_host(value)
 
-    def numpy(self, set_to_1d: bool = True, /) -> Array:
+    def numpy(self, set_to_1d: bool = True) -> Array:
         """A copy of the data. Like Paddle's, it gives the bits of bfloat16 as uint16, and of float8 as int8.
 
         `set_to_1d` dates from before 0-d tensors. Either way the array has the tensor's shape, as in Paddle.

@@ -63,6 +63,16 @@ def _in_layout_of(old: Array, new: Array) -> Array:
     return result
 
 
+def _tensor_by_keyword(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """In Paddle it is a function, which `Tensor.zero_(x=tensor)` calls."""
+
+    @functools.wraps(method)
+    def call(*args: object, **kwargs: object) -> Tensor:
+        return method(kwargs.pop("x"), **kwargs) if "x" in kwargs and not args else method(*args, **kwargs)
+
+    return call
+
+
 class Members:
     """Everything defined here is copied to Tensor."""
 
@@ -340,13 +350,15 @@ class Members:
         """Replace the data by that of `other`, cast to this dtype. The tensor takes the shape of `other`."""
         return creation.assign(as_tensor(other, self.dtype), self)
 
-    def fill_(x: Any, value: Any) -> Tensor:
+    @_tensor_by_keyword
+    def fill_(self: Any, value: Any) -> Tensor:
         """Set every element to `value`."""
-        return creation.assign(creation.full_like(x, value), x)
+        return creation.assign(creation.full_like(self, value), self)
 
-    def zero_(x: Any) -> Tensor:
+    @_tensor_by_keyword
+    def zero_(self: Any) -> Tensor:
         """Set every element to zero."""
-        return x.fill_(0)
+        return self.fill_(0)
 
     def apply(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
         """`func(self)`, for a tensor that needs no gradient."""
