@@ -38,3 +38,21 @@ def test_attention_uses_overridden_projections():
 def test_layers_keep_their_arguments_under_both_names():
     shuffle = nn.PixelShuffle(2, name="up")
     assert (shuffle._upscale_factor, shuffle.upscale_factor, shuffle._data_format, shuffle.name) == (2, 2, "NCHW", "up")
+
+
+def test_a_beam_search_with_its_own_step_finds_the_same_tokens():
+    class OwnStep(nn.BeamSearchDecoder):
+        def step(self, time, inputs, states):
+            rows = inputs.reshape([self.batch_size * self.beam_size, -1])
+            out, hidden = self.cell(rows, self._merge_batch_beams(states.cell_states))
+            logits, hidden = self._split_batch_beams(self.output_fn(out)), self._split_batch_beams(hidden)
+            found, states = self._beam_search_step(time=time, logits=logits, next_cell_states=hidden, beam_state=states)
+            return found, states, self.embedding_fn(found.predicted_ids), states.finished
+
+    arguments = nn.GRUCell(3, 4), 0, 1, 2, nn.Embedding(5, 3), nn.Linear(4, 5)
+    own, plain = OwnStep(*arguments), nn.BeamSearchDecoder(*arguments)
+    converted = paddle.jit.to_static(lambda state: nn.dynamic_decode(own, state, 2)[0])
+    for batch in (2, 3):
+        state = paddle.randn([batch, 4])
+        expected = nn.dynamic_decode(plain, state, 2)[0].tolist()
+        assert converted(state).tolist() == nn.dynamic_decode(own, state, 2)[0].tolist() == expected

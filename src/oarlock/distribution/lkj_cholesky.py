@@ -12,7 +12,8 @@ from oarlock.core.tensor import Tensor
 from oarlock.distribution.base import Distribution, parameters
 from oarlock.distribution.continuous import Beta
 from oarlock.tensor import folds
-from oarlock.tensor.creation import eye, tril
+from oarlock.tensor.creation import eye
+from oarlock.tensor.diagonals import tril
 from oarlock.tensor.elementary import checked, select
 from oarlock.tensor.matrices import diagonal_of
 from oarlock.tensor.scans import cumprod

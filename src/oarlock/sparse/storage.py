@@ -244,7 +244,7 @@ class SparseTensor(Tensor):
             raise ValueError(f"compressed rows need 2 or 3 axes, all sparse, not shape {self.shape}")
         return SparseTensor(*self.coalesce()._parts, self._sizes, ordered=True, csr=True)
 
-    def numpy(self) -> Any:
+    def numpy(self, set_to_1d: bool = True, /) -> Any:
         """The dense data."""
         return self.to_dense().numpy()
 

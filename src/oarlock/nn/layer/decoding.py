@@ -71,7 +71,8 @@ class BeamSearchDecoder:
 
     def initialize(self, initial_cell_states: Any) -> tuple[Any, Any, Tensor]:
         """The first inputs and states, and which beams have finished."""
-        shape = (next(leaves(initial_cell_states)).shape[0], self.beam_size)
+        self.batch_size = next(leaves(initial_cell_states)).shape[0]  # subclasses read it in `step`
+        shape = (self.batch_size, self.beam_size)
         states = map_leaves(functools.partial(_for_each_beam, beam_size=self.beam_size), initial_cell_states)
         is_first = P.positions(shape, 1) == 0  # the beams start alike, so only one may be extended
         scores = kept(is_first, P.filled(shape, 0, settings.default_dtype), _HOPELESS)
