@@ -146,6 +146,7 @@ def generate_proposals(scores, deltas, sizes, anchors, variances, before, after,
 
 
 def distribute_fpn_proposals(regions, low, high, level, scale, rois_num):
+    rois_num, regions = rois_num.ravel(), regions[: rois_num.sum()]
     sides = np.sqrt(np.prod(regions[:, 2:] - regions[:, :2], 1))
     levels = np.digitize(sides, [scale * 2.0 ** (n - level) for n in range(low + 1, high + 1)])
     members = [np.flatnonzero(levels == n) for n in range(high - low + 1)]
@@ -269,10 +270,11 @@ CASES = [
         [
             Call(boxes(12, span=500), 2, 5, 4, 224, rois_num=counts(5, 7)),
             Call(boxes(0), 2, 5, 4, 224, rois_num=counts(0, 0)),
+            Call(REGIONS * 30, 2, 5, 4, 224, rois_num=np.array(2, "int32")),
         ],
         [
             (Call(boxes(3), 5, 2, 4, 224), ValueError, "feature pyramid"),
-            (Call(boxes(3), 2, 5, 4, 224, rois_num=counts(1, 1)), ValueError, "there are 3 boxes"),
+            (Call(boxes(3), 2, 5, 4, 224, rois_num=counts(1, 3)), ValueError, "there are 3 boxes"),
         ],
         gradients=0,
     ),

@@ -32,6 +32,8 @@ def box_counts(counts: Tensor | None, boxes: Tensor, what: str) -> Tensor:
     if counts is None:
         return as_tensor(boxes.shape[:1], "int32")
     counts = as_tensor(counts)
+    if counts.ndim == 0:
+        counts = counts[None]
     expect_rank(counts, 1, what)
     if not counts.dtype.is_integer:
         raise TypeError(f"{what} must hold integers, not {counts.dtype.label}")

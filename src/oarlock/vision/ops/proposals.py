@@ -67,7 +67,7 @@ def distribute_fpn_proposals(
     """Send each box to level `refer_level + floor(log2(sqrt(area) / refer_scale))`, or the nearest that exists.
 
     Gives each level's boxes, the `[count, 1]` index that restores their order once joined, and with `rois_num`
-    each level's counts by image.
+    each level's counts by image. Boxes beyond those that `rois_num` counts are left out.
     """
     expect_boxes(fpn_rois, "fpn_rois")
     levels = max_level - min_level + 1

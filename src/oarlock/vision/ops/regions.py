@@ -158,37 +158,31 @@ def psroi_pool(
     return astype(_psroi_pool(*operands, **grid, output_channels=channels // bins), x.dtype)
 
 
-class RoIAlign(Layer):
-    """`roi_align` as a layer."""
-
-    def __init__(self, output_size: int | Sequence[int], spatial_scale: float = 1.0) -> None:
-        super().__init__()
-        self._output_size, self._spatial_scale = output_size, spatial_scale
-
-    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:
-        return roi_align(x, boxes, boxes_num, self._output_size, self._spatial_scale, aligned=aligned)
-
-
-class RoIPool(Layer):
-    """`roi_pool` as a layer."""
-
-    def __init__(self, output_size: int | Sequence[int], spatial_scale: float = 1.0) -> None:
-        super().__init__()
-        self._output_size, self._spatial_scale = output_size, spatial_scale
-
-    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
-        return roi_pool(x, boxes, boxes_num, self._output_size, self._spatial_scale)
-
-    def extra_repr(self) -> str:
-        return f"output_size={self._output_size}, spatial_scale={self._spatial_scale}"
-
-
-class PSRoIPool(Layer):
-    """`psroi_pool` as a layer."""
-
+class _RegionPool(Layer):
     def __init__(self, output_size: int | Sequence[int], spatial_scale: float = 1.0) -> None:
         super().__init__()
         self.output_size, self.spatial_scale = output_size, spatial_scale
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}, spatial_scale={self.spatial_scale}"
+
+
+class RoIAlign(_RegionPool):
+    """`roi_align` as a layer."""
+
+    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor, aligned: bool = True) -> Tensor:
+        return roi_align(x, boxes, boxes_num, self.output_size, self.spatial_scale, aligned=aligned)
+
+
+class RoIPool(_RegionPool):
+    """`roi_pool` as a layer."""
+
+    def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
+        return roi_pool(x, boxes, boxes_num, self.output_size, self.spatial_scale)
+
+
+class PSRoIPool(_RegionPool):
+    """`psroi_pool` as a layer."""
 
     def forward(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
         return psroi_pool(x, boxes, boxes_num, self.output_size, self.spatial_scale)

@@ -200,7 +200,7 @@ def _level_types(
     boxes: TensorType, counts: TensorType, *, min_level: int, max_level: int, **options: float
 ) -> list[TensorType]:
     by_level = [boxes.with_shape((fresh_symbol(), 4)) for _ in range(min_level, max_level + 1)]
-    return [*by_level, *[counts] * len(by_level), counts.with_shape((boxes.shape[0], 1))]
+    return [*by_level, *[counts] * len(by_level), counts.with_shape((fresh_symbol(), 1))]
 
 
 @primitive(Kind.HOST, _level_types, defines_sizes=True, result_count=None)
@@ -215,6 +215,7 @@ def distribute_fpn_proposals(
     pixel_offset: bool,
 ) -> list[Array]:
     """The boxes of each level, then each level's counts by image, then where each box is once the levels are joined."""
+    boxes = boxes[: counts.sum()]
     scales = np.sqrt(_area((boxes[:, 2:] - boxes[:, :2]).T, not pixel_offset)) / boxes.dtype.type(refer_scale)
     levels = np.nan_to_num(np.floor(np.log2(scales + 1e-6) + refer_level)).clip(min_level, max_level)
     masks = [levels == level for level in range(min_level, max_level + 1)]
