@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import secrets
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.composite import FUSE_FROM, composite
 from oarlock.core.conversion import as_tensor
+from oarlock.core.locks import Lock
 from oarlock.core.mutation import store
 from oarlock.core.state import effect, local, thread_setting
 from oarlock.core.tensor import Array, Tensor, wrap
@@ -30,7 +30,7 @@ class Generator:
         self._seed = secrets.randbits(63)
         with np.errstate(over="ignore"):
             self.state = wrap(np.asarray(P.scramble.reference(np.array(self._seed, np.int64))))
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self._shelved: list[Tensor] = [self.state]
         """The registered states. The entry of the one in use is only brought up to date when another takes over."""
         self._index = 0

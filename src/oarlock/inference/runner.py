@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.core.graph import Graph
+from oarlock.core.locks import Lock
 from oarlock.core.mutation import store
 from oarlock.core.recording import Recording
 from oarlock.core.state import local
@@ -67,7 +67,7 @@ class Runner:
         self.function, self.title = function, title
         self.compiled: list[_Compiled] = []
         self._by_signature: dict[Any, _Compiled] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         state, types = local.state, [tensor._type for tensor in tensors]

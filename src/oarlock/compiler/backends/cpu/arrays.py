@@ -7,13 +7,13 @@ arrays come from a pool, to which their memory returns when NumPy drops them.
 from __future__ import annotations
 
 import math
-import threading
 from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 
 from oarlock.compiler.backends.cpu.runtime import aligned_bytes
+from oarlock.core.locks import Lock
 
 POOLED_FROM = 1 << 15
 _FEWEST_KEPT_BYTES = 32 << 20
@@ -24,7 +24,7 @@ class _Pool:
         self.free: OrderedDict[int, list[Any]] = OrderedDict()
         """By size, least recently used first."""
         self.free_bytes = self.lent_bytes = self.peak_bytes = 0
-        self.lock = threading.RLock()
+        self.lock = Lock()
 
     def take(self, nbytes: int) -> Any:
         with self.lock:

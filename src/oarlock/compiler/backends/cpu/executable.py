@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Argument, Constant, View
 from oarlock.core import primitives as P
+from oarlock.core.locks import Lock
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
 from oarlock.ir import Operation, TensorType, sizes
 from oarlock.ir.location import located
@@ -44,7 +44,7 @@ class NativeExecutable:
         self.types, self.schedule, self.title = types, schedule, title
         self.variants: dict[Orders, Variant] = {}
         self.current: Variant | None = None
-        self.lock = threading.RLock()
+        self.lock = Lock()
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         variant = self.current

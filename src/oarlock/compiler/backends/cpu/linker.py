@@ -5,8 +5,6 @@ from __future__ import annotations
 import collections
 import ctypes
 import functools
-import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,6 +16,7 @@ from oarlock.compiler import progress
 from oarlock.compiler.backends.cpu.emitter import Module
 from oarlock.compiler.backends.cpu.target import Target, host_target
 from oarlock.compiler.cache import store
+from oarlock.core.locks import Lock, delaying_forks
 
 _RECENT_KERNELS = 512
 """Kept although unused, since the next program is likely to want some of them."""
@@ -30,8 +29,7 @@ class Code:
         self.address, self.library = address, library
 
 
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+lock = delaying_forks(Lock())
 _loaded: weakref.WeakValueDictionary[Any, Code] = weakref.WeakValueDictionary()
 _recent: collections.deque[Code] = collections.deque(maxlen=_RECENT_KERNELS)
 

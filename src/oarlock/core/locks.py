@@ -1,0 +1,58 @@
+"""Locks that a forked child can always take. The package uses no other kind.
+
+Only the thread that forks lives on in the child, so a plain lock that another thread held would stay held for ever.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import weakref
+from collections.abc import Callable
+from typing import Self
+
+
+class Lock(_thread.RLock):  # type: ignore[misc]
+    """A reentrant lock that a child finds free, unless the thread that forked holds it.
+
+    If a vanished thread held it, the child calls `repair`, to undo what that thread left half done.
+    It extends the built-in lock, since Ctrl-C could strike inside an `__enter__` that was written in Python.
+    """
+
+    def __new__(cls, repair: Callable[[], object] | None = None) -> Self:
+        return super().__new__(cls)
+
+    def __init__(self, repair: Callable[[], object] | None = None) -> None:
+        self.repair = repair
+        _locks.add(self)
+
+    def is_held_elsewhere(self) -> bool:
+        if not self.acquire(blocking=False):
+            return True
+        self.release()
+        return False
+
+
+_locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+
+
+def delaying_forks(lock: Lock) -> Lock:
+    """Make every fork wait for a module's lock, which guards state that nothing could repair, such as LLVM's."""
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    return lock
+
+
+def in_forked_child(function: Callable[[], None]) -> Callable[[], None]:
+    """Decorates a function that each child calls, once its locks are free."""
+    os.register_at_fork(after_in_child=function)
+    return function
+
+
+@in_forked_child
+def _free_abandoned_locks() -> None:
+    abandoned = [lock for lock in _locks if lock.is_held_elsewhere()]
+    for lock in abandoned:
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
+    for lock in abandoned:  # only now, as a repair may take other locks
+        if lock.repair is not None:
+            lock.repair()
