@@ -80,9 +80,9 @@ def a_child_computes_whichever_locks_were_held():
 
 def all_scenarios():
     only_abandoned_locks_are_repaired()
-    a_fork_waits_for_what_cannot_be_repaired()
     a_child_computes_whichever_locks_were_held()
+    a_fork_waits_for_what_cannot_be_repaired()
 
 
 def test_locks_in_a_child():
-    run_alone(all_scenarios, OMP_NUM_THREADS=2)
+    run_alone(all_scenarios, OMP_NUM_THREADS=2, timeout=100)
