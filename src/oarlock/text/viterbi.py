@@ -12,6 +12,7 @@ from oarlock.ir import dtypes
 from oarlock.nn import Layer
 from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.shorthands import kept
+from oarlock.tensor.arguments import with_common_dtype
 from oarlock.tensor.gathering import picked_from_lines
 
 
@@ -34,6 +35,7 @@ def viterbi_decode(
     problem = "lengths must be between 0 and {size}, but one is {value}"
     lengths = astype(lengths, dtypes.int64)
     lengths = P.require(lengths, (lengths >= 0) & (lengths <= steps), error="ValueError", problem=problem, size=steps)
+    potentials, transition_params = with_common_dtype([potentials, transition_params], "viterbi_decode")
     emissions, transitions = P.move_axis(without_gradient(potentials), 1, 0), without_gradient(transition_params)
     times = P.positions((steps, 1, 1), 0)
     is_inside = times < lengths[:, None]

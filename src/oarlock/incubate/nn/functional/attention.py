@@ -101,7 +101,7 @@ def masked_multihead_attention(
     step = P.checked_index(step, cache_kv._type.shape[3], wrap_negative=False)
     q, k, v = plus(x.reshape([batch, 3, heads, size]), bias).unsqueeze(3).unbind(1)
     slots = P.positions((1, 1, capacity, 1), 2)
-    updated = P.where(slots == step, stack([k, v]), cache_kv)
+    updated = P.where(slots == step, astype(stack([k, v]), cache_kv.dtype), cache_kv)
     store(cache_kv, updated)
     if src_mask is not None:
         src_mask = P.pad(src_mask, [(0, 0), (0, 0), (0, 0), (0, capacity)])[..., :capacity]
