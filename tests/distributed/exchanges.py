@@ -55,6 +55,7 @@ def everything():
     compiled = paddle.jit.to_static(on_tensors, full_graph=True)
     compiled(x + 1, group)
     modes = {"eager": on_tensors(x, group), "compiled": compiled(x, group)}
+    assert paddle.jit.stats(compiled).replays, paddle.jit.explain(compiled)
     found = {mode: {name: tensor.tolist() for name, tensor in tensors.items()} for mode, tensors in modes.items()}
     return found | {"lists": on_lists(x, group), "ring": around_the_ring(x), "long": long.tolist()}
 

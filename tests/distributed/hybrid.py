@@ -10,7 +10,7 @@ from oarlock.distributed.fleet import meta_parallel, sequence_parallel
 from oarlock.distributed.sharding import group_sharded_parallel, save_group_sharded_model
 from oarlock.nn import functional as F
 
-WORDS, WIDTH, HIDDEN, LENGTH, BATCH, STEPS = 8, 4, 6, 4, 4, 3
+WORDS, WIDTH, HIDDEN, LENGTH, BATCH, STEPS = 8, 4, 6, 4, 4, 4
 IGNORED = 1
 
 
@@ -76,6 +76,7 @@ def run_steps(model, optimizer, replica=0, replicas=1, compiled=False):
     step = paddle.jit.to_static(step, full_graph=True) if compiled else step
     for batch in np.random.default_rng(2).integers(0, WORDS, (STEPS, 2, LENGTH, BATCH)):
         step(*map(paddle.to_tensor, np.split(batch, replicas, -1)[replica]))
+    assert not compiled or paddle.jit.stats(step).replays, paddle.jit.explain(step)
 
 
 def whole_weights(net):

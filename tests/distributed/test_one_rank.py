@@ -106,6 +106,7 @@ def test_a_tracked_stream_is_apart_from_the_generator(compiled):
     meta_parallel.get_rng_state_tracker().add("mine", 7)
     draw = paddle.jit.to_static(draw, full_graph=True) if compiled else draw
     assert [tuple(tensor.tolist() for tensor in draw()) for _ in range(3)] == expected
+    assert not compiled or paddle.jit.stats(draw).replays
 
 
 def test_recompute_repeats_draws_from_the_tracker_and_numpy():
@@ -174,6 +175,24 @@ def test_a_mesh_of_one_rank_holds_whole_tensors():
     assert x.grad.tolist() == [2, 4]
     layer = dist.shard_layer(nn.Linear(2, 1), mesh, output_fn=lambda y, mesh: y * 0)
     assert layer.weight.placements == [dist.Replicate()] and layer(x).tolist() == [0]
+
+
+def test_local_functions_and_layers_place_their_outputs():
+    class Doubling(dist.LocalLayer):
+        def forward(self, x):
+            return 2 * x
+
+    mesh = dist.ProcessMesh([0])
+    doubled = Doubling([(mesh, [dist.Shard(0)])])(paddle.ones([2]))
+    total = dist.local_map(paddle.sum, [[dist.Partial()]])(doubled)
+    assert (float(total), total.placements, doubled.placements) == (4, [dist.Partial()], [dist.Shard(0)])
+
+
+@pytest.mark.parametrize(("operation", "axis"), [("linear", 0), ("linear", 1), ("embedding", 0)])
+def test_split_applies_a_new_layer(operation, axis):
+    x = paddle.to_tensor([1]) if operation == "embedding" else paddle.to_tensor([[0.0, 1.0]])
+    weight = nn.initializer.Assign(np.float32([[1, 2, 3], [4, 5, 6]]))
+    assert dist.split(x, (2, 3), operation, axis, weight_attr=weight).tolist() == [[4, 5, 6]]
 
 
 def test_local_files(tmp_path):

@@ -32,10 +32,14 @@ def sum_terms_of_ranks(x: Array, *, ranks: Ranks) -> Array:
     return reduce_over_ranks.reference(x, operation="sum", ranks=ranks)
 
 
+def _row_vjp(grad: Tensor, index: int, ranks: Ranks) -> Tensor:
+    return stack_rows_of_ranks(grad, index=index, ranks=ranks)
+
+
 @primitive(
     Kind.HOST,
     lambda x, **_: x.with_shape(x.shape[1:]),
-    {"x": lambda grad, index, ranks: stack_rows_of_ranks(grad, index=index, ranks=ranks)},
+    {"x": _row_vjp},
     lowering=lambda x, index, ranks: row(x, index),
 )
 def row_of_rank(x: Array, *, index: int, ranks: Ranks) -> Array:

@@ -4,6 +4,7 @@ from oarlock.distributed import stream
 from oarlock.distributed.auto_parallel import (
     LocalLayer,
     dtensor_from_fn,
+    local_map,
     reshard,
     shard_layer,
     shard_optimizer,
@@ -37,6 +38,7 @@ from oarlock.distributed.environment import (
     is_initialized,
     new_group,
 )
+from oarlock.distributed.fleet.tensor_parallel import split
 from oarlock.distributed.fleet.topology import ParallelMode
 from oarlock.distributed.mesh import (
     DistAttr,
@@ -102,6 +104,7 @@ __all__ = [
     "is_initialized",
     "isend",
     "load_state_dict",
+    "local_map",
     "new_group",
     "recv",
     "recv_object_list",
@@ -120,6 +123,7 @@ __all__ = [
     "shard_tensor",
     "shard_weight",
     "spawn",
+    "split",
     "stream",
     "unshard_dtensor",
     "wait",

@@ -22,6 +22,7 @@ from oarlock.optimizer import Optimizer
 __all__ = [
     "LocalLayer",
     "dtensor_from_fn",
+    "local_map",
     "reshard",
     "shard_layer",
     "shard_optimizer",
@@ -31,6 +32,7 @@ __all__ = [
 ]
 
 Placements: TypeAlias = Sequence[Placement]
+Result = TypeVar("Result")
 Placed = TypeVar("Placed", bound=Tensor)
 
 
@@ -119,6 +121,36 @@ def shard_scaler(scaler: GradScaler) -> GradScaler:
     return scaler
 
 
+def _all_placed(outputs: Result, attrs: Sequence[tuple[ProcessMesh, Placements | None]]) -> Result:
+    if (count := len(list(pytree.leaves(outputs)))) != len(attrs):
+        raise ValueError(f"there are {count} outputs, but placements for {len(attrs)}")
+    remaining = iter(attrs)
+
+    def placed(output: Tensor) -> Tensor:
+        mesh, placements = next(remaining)
+        return output if placements is None else reshard(output, mesh, placements)
+
+    return pytree.map_leaves(placed, outputs)
+
+
+def local_map(
+    func: Callable[..., Result],
+    out_placements: Sequence[Placements | None],
+    in_placements: Sequence[Placements | None] | None = None,
+    process_mesh: ProcessMesh | None = None,
+    reshard_inputs: bool = False,
+) -> Callable[..., Result]:
+    """A function of this rank's parts, whose outputs get these placements. The inputs are whole in any placement."""
+
+    def mapped(*args: object, **kwargs: object) -> Result:
+        tensors = [leaf for leaf in pytree.leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        mesh = process_mesh or next((tensor.process_mesh for tensor in tensors if tensor.process_mesh), None)
+        outputs = call_user(func, *args, **kwargs)
+        return outputs if mesh is None else _all_placed(outputs, [(mesh, each) for each in out_placements])
+
+    return mapped
+
+
 class LocalLayer(Layer):
     """Its `forward` works on this rank's parts, and its outputs get these meshes and placements."""
 
@@ -131,8 +163,4 @@ class LocalLayer(Layer):
         self.out_dist_attrs, self.grad_dist_attrs = out_dist_attrs, grad_dist_attrs
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        outputs = super().__call__(*inputs, **kwargs)
-        if (count := len(pytree.leaves(outputs))) != len(self.out_dist_attrs):
-            raise ValueError(f"forward returned {count} outputs, but out_dist_attrs has {len(self.out_dist_attrs)}")
-        attrs = iter(self.out_dist_attrs)
-        return pytree.map_leaves(lambda output: reshard(output, *next(attrs)), outputs)
+        return _all_placed(super().__call__(*inputs, **kwargs), self.out_dist_attrs)

@@ -68,10 +68,12 @@ def _data(tensor: Tensor) -> Array:
 
 def _whole_arrays(weights: Mapping[str, ShardedWeight], group: Group | None) -> dict[str, Array]:
     """Ranks may have different keys. Only what some rank lacks travels."""
-    all_gather_object(keys := [], [key for key, weight in weights.items() if _is_whole(weight)], group)
+    keys: list[list[str]] = []
+    all_gather_object(keys, [key for key, weight in weights.items() if _is_whole(weight)], group)
     everywhere = set(weights).intersection(*keys)
     own = [dataclasses.replace(weight, key=key) for key, weight in weights.items() if key not in everywhere]
-    all_gather_object(shares := [], own, group)
+    shares: list[list[ShardedWeight]] = []
+    all_gather_object(shares, own, group)
     arrays = {key: _data(weight.local_tensor) for key, weight in weights.items() if key in everywhere}
     for part in (part for share in shares for part in share):
         if part.key not in arrays:
@@ -91,7 +93,8 @@ def save_state_dict(
 
 
 def _stored_arrays(folder: Path, safetensors: bool) -> dict[str, Array]:
-    suffix, arrays = ".safetensors" if safetensors else ".distcp", {}
+    suffix = ".safetensors" if safetensors else ".distcp"
+    arrays: dict[str, Array] = {}
     if not (files := sorted(folder.glob(f"*{suffix}"))):
         raise FileNotFoundError(f"{folder} has no {suffix} file")
     for file in files:

@@ -14,13 +14,14 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.autodiff.walk import with_presence
 from oarlock.core.conversion import astype, widened
+from oarlock.core.mutation import store
 from oarlock.core.state import call_user, grad_mode, in_static_program, observe
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.buckets import average_gradients
 from oarlock.distributed.collectives import broadcast
 from oarlock.distributed.environment import Group, members
 from oarlock.ir import dtypes
-from oarlock.nn.clip import ClipGradByGlobalNorm, squared_norm
+from oarlock.nn.clip import ClipGradBase, ClipGradByGlobalNorm, Pairs, squared_norm
 from oarlock.optimizer import Optimizer
 
 
@@ -38,10 +39,17 @@ class OptimizerWrapper:
         return getattr(self._inner_opt, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in vars(self) or hasattr(type(self), name) or not hasattr(self._inner_opt, name):
-            super().__setattr__(name, value)
+        optimizer = self._inner_opt
+        while isinstance(optimizer, OptimizerWrapper):
+            optimizer = optimizer._inner_opt
+        if name in vars(optimizer):
+            setattr(optimizer, name, value)
         else:
-            setattr(self._inner_opt, name, value)
+            super().__setattr__(name, value)
+
+    @property
+    def _fingerprint(self) -> object:
+        return self._inner_opt._fingerprint
 
     def step(self) -> None:
         call_user(self._inner_opt.step)
@@ -58,45 +66,49 @@ def _with_gradients(parameters: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]
     return Optimizer._pairs(list({id(parameter): parameter for parameter in parameters}.values()))
 
 
-class JointClipping:
-    """Takes clipping by the global norm away from an optimizer that sees only part of the gradients.
+class JointClip(ClipGradBase):
+    """Clipping by the global norm, for an optimizer that sees only part of the gradients. It is done ahead of the step.
 
     Parameters marked `is_distributed` are split among `ranks`, and the others are the same on all of them.
     """
 
-    def __init__(self, optimizer: Optimizer | OptimizerWrapper, ranks: Ranks) -> None:
-        self.ranks = ranks
-        self.clips: list[tuple[ClipGradByGlobalNorm, list[Tensor]]] = []
-        groups = optimizer._groups() or [{"params": optimizer._all_parameters(), "grad_clip": optimizer._grad_clip}]
-        for group in groups:
-            if isinstance(group["grad_clip"], ClipGradByGlobalNorm):
-                self.clips.append((group["grad_clip"], group["params"]))
-                group["grad_clip"] = None
-        if isinstance(optimizer._grad_clip, ClipGradByGlobalNorm):
-            optimizer._grad_clip = None
+    def __init__(self, clip: ClipGradByGlobalNorm, parameters: Sequence[Tensor], ranks: Ranks) -> None:
+        self.clip_norm, self._parameters, self._ranks = clip.clip_norm, parameters, ranks
 
-    @property
-    def _fingerprint(self) -> list[float]:
-        return [clip.clip_norm for clip, _ in self.clips]
+    def clip_in_place(self) -> None:
+        pairs = _with_gradients([parameter for parameter in self._parameters if getattr(parameter, "need_clip", True)])
+        with grad_mode(False):
+            split = _sum_of_squares([grad for param, grad in pairs if getattr(param, "is_distributed", False)])
+            whole = _sum_of_squares([grad for param, grad in pairs if not getattr(param, "is_distributed", False)])
+            call_user(self._global_norm, split, whole)
+            norm = P.sqrt(split + whole)
+            scale = P.where(norm <= self.clip_norm, P.scalar(1, norm.dtype), self.clip_norm / norm)
+            for parameter, grad in pairs:
+                set_gradient(parameter, with_presence(astype(widened(grad) * scale, grad.dtype), grad._present))
 
-    def __call__(self) -> None:
-        observe(self)
-        for clip, parameters in self.clips:
-            pairs = _with_gradients([parameter for parameter in parameters if getattr(parameter, "need_clip", True)])
-            with grad_mode(False):
-                norm = self._norm(pairs)
-                scale = P.where(norm <= clip.clip_norm, P.scalar(1, norm.dtype), clip.clip_norm / norm)
-                for parameter, grad in pairs:
-                    set_gradient(parameter, with_presence(astype(widened(grad) * scale, grad.dtype), grad._present))
+    def _global_norm(self, split: Tensor, whole: Tensor) -> None:
+        """Make this rank's two sums of squares those of the whole model. Projects wrap it, to log the norm."""
+        store(split, sum_terms(split, self._ranks))
 
-    def _norm(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-        split = whole = P.scalar(0, dtypes.float32)
-        for parameter, grad in pairs:
-            if getattr(parameter, "is_distributed", False):
-                split = split + squared_norm(grad)
-            else:
-                whole = whole + squared_norm(grad)
-        return P.sqrt(whole + sum_terms(split, self.ranks))
+    def _dygraph_clip(self, params_grads: Pairs) -> Pairs:
+        return params_grads
+
+
+def _sum_of_squares(grads: Sequence[Tensor]) -> Tensor:
+    return sum(map(squared_norm, grads), P.scalar(0, dtypes.float32)._alias())
+
+
+def join_clips(optimizer: Optimizer | OptimizerWrapper, ranks: Ranks) -> list[JointClip]:
+    """Replace each of an optimizer's clips by the global norm with a `JointClip`."""
+    groups = optimizer._groups() or [{"params": optimizer._all_parameters(), "grad_clip": optimizer._grad_clip}]
+    clips = []
+    for group in groups:
+        if isinstance(clip := group["grad_clip"], ClipGradByGlobalNorm):
+            clips.append(JointClip(clip, group["params"], ranks))
+            group["grad_clip"] = clips[-1]
+            if optimizer._grad_clip is clip:
+                optimizer._grad_clip = clips[-1]
+    return clips
 
 
 class ShardedOptimizer(OptimizerWrapper):
@@ -104,7 +116,7 @@ class ShardedOptimizer(OptimizerWrapper):
 
     def __init__(self, optimizer: Optimizer | OptimizerWrapper, group: Group, model_ranks: Ranks) -> None:
         super().__init__(optimizer)
-        self._group, self._clip = group, JointClipping(optimizer, model_ranks)
+        self._group, self._clips = group, join_clips(optimizer, model_ranks)
         self._rank2params: dict[int, list[Tensor]] = {position: [] for position in range(group.nranks)}
         loads = [0] * group.nranks
         distinct = {id(parameter): parameter for parameter in optimizer._all_parameters()}.values()
@@ -117,7 +129,12 @@ class ShardedOptimizer(OptimizerWrapper):
     def step(self) -> None:
         observe(self)
         average_gradients(self._all_parameters(), members(self._group))
-        self._clip()
+        self.step_without_averaging()
+
+    def step_without_averaging(self) -> None:
+        observe(self)
+        for clip in self._clips:
+            clip.clip_in_place()
         self._update_own()
         for position, share in self._rank2params.items():
             for parameter in share:
@@ -140,10 +157,8 @@ def _unscale_together(unscale: Callable[[Optimizer], None], optimizer: Optimizer
     unscale(optimizer)
     pairs = _with_gradients(optimizer._all_parameters())
     with grad_mode(False):
-        poison = P.scalar(0, dtypes.float32)  # NaN if any element is not finite
-        for _, grad in pairs:
-            poison = poison + astype(squared_norm(grad * 0), dtypes.float32)
-        poison = sum_terms(poison, all_ranks())
+        own = _sum_of_squares([grad * 0 for _, grad in pairs])  # NaN if any element is not finite
+        poison = sum_terms(astype(own, dtypes.float32), all_ranks())
         for parameter, grad in pairs[:1]:
             set_gradient(parameter, with_presence(grad + astype(poison, grad.dtype), grad._present))
 

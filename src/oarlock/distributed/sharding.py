@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from oarlock.amp import GradScaler
 from oarlock.core.tensor import Tensor
@@ -62,7 +63,7 @@ def group_sharded_parallel(
 
 def save_group_sharded_model(model: Layer, output: str, optimizer: Optimizer | OptimizerWrapper | None = None) -> None:
     """Rank 0 writes `model.pdmodel`, and `model.pdopt` with the state of all ranks, in the folder `output`."""
-    states = {"model.pdmodel": model.state_dict()}
+    states: dict[str, dict[str, Any]] = {"model.pdmodel": model.state_dict()}
     if optimizer is not None:
         shares = [optimizer.state_dict()]
         if isinstance(optimizer, ShardedOptimizer):

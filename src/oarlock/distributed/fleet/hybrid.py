@@ -13,7 +13,7 @@ from oarlock.distributed.collectives import broadcast
 from oarlock.distributed.environment import Group, members
 from oarlock.distributed.fleet.strategy import DistributedStrategy
 from oarlock.distributed.fleet.topology import HybridCommunicateGroup, ParallelMode
-from oarlock.distributed.optimizers import JointClipping, OptimizerWrapper, ShardedOptimizer
+from oarlock.distributed.optimizers import OptimizerWrapper, ShardedOptimizer, join_clips
 from oarlock.distributed.parallel import LayerWrapper, sync_params_buffers
 from oarlock.nn import Layer
 from oarlock.optimizer import Optimizer
@@ -39,7 +39,7 @@ def fused_allreduce_gradients_with_group(
 
 def fused_allreduce_gradients(parameter_list: Iterable[Tensor], hcg: HybridCommunicateGroup | None) -> None:
     """Average the gradients over a topology's data-parallel group, or over all ranks."""
-    fused_allreduce_gradients_with_group(parameter_list, hcg and hcg.get_data_parallel_group())
+    fused_allreduce_gradients_with_group(parameter_list, None if hcg is None else hcg.get_data_parallel_group())
 
 
 def obtain_optimizer_parameters_list(optimizer: Optimizer) -> list[Tensor]:
@@ -47,7 +47,7 @@ def obtain_optimizer_parameters_list(optimizer: Optimizer) -> list[Tensor]:
     return list(optimizer._all_parameters())
 
 
-def unwrap_optimizer(optimizer: Any, optimizer_instances: tuple[type, ...] = ()) -> Any:
+def unwrap_optimizer(optimizer: Any, optimizer_instances: tuple[type[OptimizerWrapper], ...] = ()) -> Any:
     """What is inside any wrappers of these classes."""
     while isinstance(optimizer, optimizer_instances):
         optimizer = optimizer._inner_opt
@@ -84,6 +84,10 @@ class DygraphShardingOptimizer(ShardedOptimizer):
         super().__init__(optimizer, hcg._sharding_comm_group, members(hcg._mp_comm_group))
         self._hcg = hcg
 
+    def reduce_gradients(self, parameter_list: Iterable[Tensor], hcg: HybridCommunicateGroup) -> None:
+        """Average the gradients ahead of `step`, in order to read them."""
+        fused_allreduce_gradients_with_group(parameter_list, hcg.get_sharding_parallel_group())
+
 
 class HybridParallelOptimizer(OptimizerWrapper):
     """Steps as one optimizer would with the whole batch and the whole weights."""
@@ -96,18 +100,25 @@ class HybridParallelOptimizer(OptimizerWrapper):
                 raise NotImplementedError("sharding gives each rank whole parameters, so split_param is not supported")
             optimizer = DygraphShardingOptimizer(optimizer, hcg)
         super().__init__(optimizer)
-        is_split = hcg._mp_degree > 1 and hcg._sharding_degree == 1
-        vars(self).update(
-            _hcg=hcg,
-            _strategy=strategy,
-            _clip=JointClipping(optimizer, members(hcg._mp_comm_group)) if is_split else None,
-            _dp_enable=hcg.get_parallel_mode() != ParallelMode.DATA_PARALLEL,  # or else the model has averaged them
-        )
+        self._hcg, self._strategy, self._sharding_enable = hcg, strategy, hcg._sharding_degree > 1
+        self._dp_enable = hcg.get_parallel_mode() != ParallelMode.DATA_PARALLEL  # or else the model averages
+        self._clips = join_clips(optimizer, members(hcg._mp_comm_group)) if hcg._mp_degree > 1 else []
 
     def step(self) -> None:
         observe(self)
+        parameters = self._all_parameters()
+        if self._sharding_enable:
+            self._inner_opt.reduce_gradients(parameters, self._hcg)
         if self._dp_enable:
-            fused_allreduce_gradients(self._all_parameters(), self._hcg)
-        if self._clip is not None:
-            self._clip()
-        super().step()
+            fused_allreduce_gradients(parameters, self._hcg)
+        self._step(parameters)
+
+    def _step(self, parameters_list: Iterable[Tensor]) -> None:
+        """The rest of a step, for trainers that average the gradients themselves."""
+        observe(self)
+        for clip in self._clips:
+            clip.clip_in_place()
+        if self._sharding_enable:
+            self._inner_opt.step_without_averaging()
+        else:
+            super().step()

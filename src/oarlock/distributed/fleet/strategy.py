@@ -19,7 +19,7 @@ _UNSUPPORTED = _off(
     " is_with_coordinator lamb lars localsgd pipeline qat recompute semi_auto sharding sync_batch_norm tensor_parallel"
 )
 """Switches with which Paddle rewrites a program."""
-_TUNING = {
+_TUNING: dict[str, object] = {
     **_off("adam_d2sum cudnn_batchnorm_spatial_persistent cudnn_exhaustive_search fuse_grad_merge"),
     **_off("use_hierarchical_allreduce"),
     **dict.fromkeys(["a_sync", "fuse_all_reduce_ops", "split_data", "sync_nccl_allreduce"], True),

@@ -20,7 +20,7 @@ from oarlock.nn import Layer
 from oarlock.nn import functional as F
 from oarlock.nn.initializer import Constant
 
-__all__ = ["ColumnParallelLinear", "ParallelCrossEntropy", "RowParallelLinear", "VocabParallelEmbedding"]
+__all__ = ["ColumnParallelLinear", "ParallelCrossEntropy", "RowParallelLinear", "VocabParallelEmbedding", "split"]
 
 
 def _localized(index: Tensor, start: int, count: int) -> tuple[Tensor, Tensor]:
@@ -175,3 +175,29 @@ class ParallelCrossEntropy(SplitLayer):
 
     def forward(self, input: Tensor, label: Tensor) -> Tensor:
         return split_cross_entropy(input, label, self.model_parallel_group, self.ignore_index)[0]
+
+
+def split(
+    x: Tensor,
+    size: Sequence[int],
+    operation: str,
+    axis: int = 0,
+    num_partitions: int = 1,
+    gather_out: bool = True,
+    weight_attr: ParamAttr | None = None,
+    bias_attr: bool | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Apply a new "embedding" or "linear" layer, whose weight of this size is split along an axis."""
+    if num_partitions != (count := model_parallel_group().nranks):
+        raise ValueError(f"num_partitions is {num_partitions}, but layers are split among {count} ranks")
+    if not isinstance(bias_attr, bool | None):
+        raise NotImplementedError("split takes only False or None as bias_attr")
+    (rows, columns), has_bias = size, bias_attr is not False
+    if (operation, axis) == ("embedding", 0):
+        return VocabParallelEmbedding(rows, columns, weight_attr, name=name)(x)
+    if (operation, axis) == ("linear", 0):
+        return RowParallelLinear(rows, columns, weight_attr, has_bias, x.shape[-1] != rows, name=name)(x)
+    if (operation, axis) == ("linear", 1):
+        return ColumnParallelLinear(rows, columns, weight_attr, has_bias, gather_out, name=name)(x)
+    raise ValueError(f"split takes 'embedding' along axis 0 or 'linear' along 0 or 1, not {operation!r} along {axis}")

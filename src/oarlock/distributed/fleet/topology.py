@@ -6,6 +6,7 @@ import collections
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from oarlock.distributed.environment import Group, get_rank, get_world_size, new_group, refuse_several_ranks, resolved
 
@@ -31,7 +32,7 @@ class CommunicateTopology:
         self, hybrid_group_names: Sequence[str] = tuple(AXES.values()), dims: Sequence[int] = (1,) * len(AXES)
     ) -> None:
         self._sizes = dict(zip(hybrid_group_names, dims))
-        self.coordinate = collections.namedtuple("Coordinate", self._sizes)  # type: ignore[misc]
+        self.coordinate: Any = collections.namedtuple("Coordinate", self._sizes)  # type: ignore[misc]
         self._points = [self.coordinate(*point) for point in itertools.product(*map(range, self._sizes.values()))]
 
     def get_hybrid_group_names(self) -> list[str]:
