@@ -326,3 +326,29 @@ def test_the_counters_of_auc_can_be_reset_by_name(main):
         counts = static.global_scope().find_var(f"_generated_var_{number}").get_tensor()
         counts.set(np.zeros(counts._get_dims(), "int64"))
     assert executor.run(feed={"scores": scores, "labels": np.int64([[0], [1]])}, fetch_list=[auc]) == [1]
+
+
+def test_append_backward_covers_persistable_inputs_and_results_but_minimize_does_not(main, run):
+    x, weight = static.data("x", [1]), scalar_parameter(2.0)
+    x.stop_gradient, x.persistable = False, True
+    y = x * weight
+    y.persistable = True
+    y = y**2
+    pairs = static.append_backward(y.sum())
+    np.testing.assert_allclose([grad.item() for grad in run([grad for _, grad in pairs], x=[3.0])], [36, 24, 12])
+    assert [param.name for param, _ in ol.optimizer.SGD().minimize(y.sum())[1]] == [weight.name]
+
+
+def test_python_may_decide_a_loop_but_not_for_ever(run):
+    x = static.data("x", [1])
+    with pytest.raises(TypeError, match="never ends"):
+        static.nn.while_loop(lambda x: 1, lambda x: x + 1, [x])
+    (grown,) = static.nn.while_loop(lambda x: x.shape[0] < 4, lambda x: ol.concat([x, x]), [x])
+    _, counted = static.nn.while_loop(lambda n, x: n < 200, lambda n, x: [n + 1, x + 1], [0, x])
+    assert [value.tolist() for value in run([grown, counted], x=[1.0])] == [[1] * 4, [201]]
+
+
+@pytest.mark.parametrize("arguments", [(0, 10, 2.7), ([0], 10, 3), (0, 10, 3, [2]), (0, 10, 3, 2, "int8")])
+def test_logspace_checks_its_arguments(main, arguments):
+    with pytest.raises(TypeError, match="logspace"):
+        ol.logspace(*arguments)

@@ -263,6 +263,10 @@ class Recording:
         """Like `interrupt`, for Python that backward has to call. That is allowed even where breaks are not."""
         self.interrupt(cause)
 
+    def custom_backward(self) -> contextlib.AbstractContextManager[Callable[[Node], None]]:
+        """Around the recording of a backward that the user wrote. What it gives is then told of the tape's node."""
+        return contextlib.nullcontext(lambda node: None)
+
     def walks(self, node: Node) -> None:
         """The reverse walk is about to go through a node."""
 
@@ -292,7 +296,7 @@ class Recording:
 
     def changes(self, owner: object, reason: str) -> None:
         """See `state.changes`."""
-        if self.interpreter is None or self.interpreter.is_outside(owner):
+        if self.interpreter is None or not self.interpreter.is_made_in(owner, self.frame):
             self.effect(reason)
 
     def reported(self) -> contextlib.AbstractContextManager[None]:
@@ -337,9 +341,12 @@ class Recording:
         """See `state.create_once`."""
         return make()
 
-    def unless_testing(self, result: Tensor, alternative: Callable[[], Tensor]) -> Tensor:
+    def unless_testing(self, training: Callable[..., Any], testing: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """See `state.unless_testing`."""
-        return result
+        return training(*operands)
+
+    def persists(self, tensor: Tensor) -> None:
+        """The user has marked a tensor as persistable."""
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """See `state.call_user`."""

@@ -32,6 +32,15 @@ def stays_as_rows(table: TensorType, count: Dim) -> bool:
     return is_mostly_zero(table, count) and table.numel >= _SMALLEST_TABLE and not settings.uses_devices  # type: ignore[operator]
 
 
+def mark_as_sparse(table: Tensor) -> None:
+    """Note that the user asked for a sparse gradient, which is what a lazy optimizer goes by."""
+    vars(table)["_is_sparse_table"] = True
+
+
+def is_marked_as_sparse(table: Tensor) -> bool:
+    return "_is_sparse_table" in vars(table)
+
+
 def spread_rows(table: TensorType, index: Tensor, rows: Tensor, axis: int = 0) -> Tensor:
     return P.scatter(P.zeros_of(table), index, rows, axis=axis, accumulate=True)  # type: ignore[no-any-return]
 

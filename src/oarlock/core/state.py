@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import itertools
+import operator
 import threading
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 if TYPE_CHECKING:
     from oarlock.core.autodiff.saving import SavingHooks
     from oarlock.core.recording import Recording
+
+_Result = TypeVar("_Result")
 
 
 class ThreadState:
@@ -40,21 +45,43 @@ class _Local(threading.local):
 local = _Local()
 
 
-class thread_setting:
-    """Change one field of this thread's state for the length of a `with`.
+class _Action(functools.partial[object]):
+    """A call that reading `done` makes."""
 
-    It is not a generator, because one that Ctrl-C leaves unfinished would restore the field when it is collected.
-    """
+    done = property(operator.call)
+
+
+_DO_AND_IGNORE_THE_REST = "{0.done!s:.0}".format
+"""Does an action, takes the three arguments of an `__exit__`, and gives "", which swallows no exception."""
+
+
+class _UninterruptibleExit:
+    """Gives each instance an `__exit__` that runs no Python, since Ctrl-C can strike on entering any function."""
+
+    def __get__(self, manager: thread_setting | None, owner: type | None = None) -> Callable[..., None]:
+        if manager is None:  # `ExitStack` takes it from the class
+            return lambda instance, *error: instance.__exit__(*error)
+        restores = itertools.starmap(setattr, iter(manager._earlier.pop, None))
+        return functools.partial(_DO_AND_IGNORE_THE_REST, _Action(next, restores))  # type: ignore[arg-type]
+
+
+class thread_setting:
+    """Change one field of this thread's state for the length of a `with`, wherever Ctrl-C may strike."""
 
     def __init__(self, name: str, value: Any) -> None:
-        self.name, self.value = name, value
+        self._name, self._value = name, value
+        self._earlier: list[tuple[ThreadState, str, Any]] = []
 
     def __enter__(self) -> None:
-        self.before = getattr(local.state, self.name)
-        setattr(local.state, self.name, self.value)
+        state = local.state
+        self._earlier.append((state, self._name, getattr(state, self._name)))
+        try:
+            setattr(state, self._name, self._value)
+        except BaseException:
+            self.__exit__()
+            raise
 
-    def __exit__(self, *error: object) -> None:
-        setattr(local.state, self.name, self.before)
+    __exit__ = _UninterruptibleExit()
 
 
 def grad_mode(enabled: bool) -> contextlib.AbstractContextManager[None]:
@@ -122,10 +149,13 @@ def create_once(make: Callable[[], Any]) -> Any:
     return make() if recording is None else recording.create_once(make)
 
 
-def unless_testing(result: Any, alternative: Callable[[], Any]) -> Any:
-    """`result`, a tensor computed for training. A static program cloned for testing has `alternative()` instead."""
+def unless_testing(training: Callable[..., _Result], testing: Callable[..., _Result], *operands: Any) -> _Result:
+    """`training(*operands)`, one tensor or a tuple. A program cloned for testing, or saved, has `testing` instead.
+
+    Neither writes to a tensor, and whatever they pass a gradient to must be among the operands.
+    """
     recording = local.state.recording
-    return result if recording is None else recording.unless_testing(result, alternative)
+    return training(*operands) if recording is None else recording.unless_testing(training, testing, operands)
 
 
 def initialize(cell: Any, make: Callable[[], Any], *, draws: bool = False) -> None:

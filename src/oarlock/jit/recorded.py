@@ -113,8 +113,8 @@ class _Export(Capture):
     def input_type(self, tensor: Tensor) -> Type:
         return Recording.input_type(self, tensor)
 
-    def unless_testing(self, result: Tensor, alternative: Callable[[], Tensor]) -> Tensor:
-        return alternative()  # eval mode misses `F.dropout(x)`, and layers that are not sublayers
+    def unless_testing(self, training: Callable[..., Any], testing: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        return testing(*operands)  # eval mode misses `F.dropout(x)`, and layers that are not sublayers
 
 
 def _attributes_of(op: Operation) -> Hashable:

@@ -1,6 +1,6 @@
 """The first-order optimizers: each names its rule, options and slots.
 
-`use_multi_tensor` changes nothing, as a step is always one call. Nor does `lazy_mode`, as gradients are dense.
+`use_multi_tensor` changes nothing, as a step is always one call.
 """
 
 from __future__ import annotations
@@ -85,7 +85,10 @@ class Momentum(_BuiltIn):
 
 
 class Adam(_BuiltIn):
-    """Adam (Kingma and Ba, 2015), or with `amsgrad` its variant that keeps the highest second moment."""
+    """Adam (Kingma and Ba, 2015), or with `amsgrad` its variant that keeps the highest second moment.
+
+    In `lazy_mode`, a step changes only those rows of an embedding with `sparse=True` that have a gradient.
+    """
 
     _rule = rules.adam
     _option_names: ClassVar[tuple[str, ...]] = ("beta1", "beta2", "epsilon")
@@ -109,6 +112,7 @@ class Adam(_BuiltIn):
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon, multi_precision=multi_precision, amsgrad=amsgrad)
+        self._lazy_mode = bool(lazy_mode)
 
     def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
         dtype = param.dtype if self._use_lowprecision_moment else None
@@ -144,7 +148,7 @@ class AdamW(Adam):
     ) -> None:
         if not isinstance(weight_decay, numbers.Real | Tensor):
             raise TypeError(f"AdamW's weight_decay must be a number or a Tensor, not {type(weight_decay).__name__}")
-        super().__init__(learning_rate, beta1, beta2, epsilon, parameters, grad_clip=grad_clip, name=name)
+        super().__init__(learning_rate, beta1, beta2, epsilon, parameters, None, grad_clip, lazy_mode, name=name)
         self._configure(multi_precision=multi_precision, amsgrad=amsgrad)
         self._configure(weight_decay=weight_decay, use_lowprecision_moment=use_lowprecision_moment)
         self._lr_ratio, self._apply_decay_param_fun = lr_ratio, apply_decay_param_fun

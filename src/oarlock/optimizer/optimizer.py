@@ -12,6 +12,7 @@ import numpy as np
 from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import widened_dtype
+from oarlock.core.row_gradient import is_marked_as_sparse
 from oarlock.core.state import call_user, effect, grad_mode, in_static_program, local, observe
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DTypeLike, as_dtype
@@ -96,6 +97,7 @@ class Optimizer:
     """The rule's attributes. Each is kept as `self._<name>`, and a parameter group may override it."""
     _revision = 0
     _multi_precision = False
+    _lazy_mode = False
     _rescale_grad = 1.0
     _accumulators = SlotsView(Slots.cells_by_name)
     _master_weights = SlotsView(Slots.masters_by_name)
@@ -377,6 +379,7 @@ class Optimizer:
             shape=param._type.shape,
             has_master=bool(masters),
             may_be_absent=grad._present is not None,
+            is_lazy=group.get("lazy_mode", self._lazy_mode) and is_marked_as_sparse(param),
             rate_scale=self._rate_scale(param),
             grad_scale=group.get("rescale_grad", self._rescale_grad),
             regularizer=self._regularizer_for(param) if regularizes else None,

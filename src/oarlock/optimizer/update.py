@@ -24,6 +24,8 @@ class Member(NamedTuple):
     has_master: bool
     may_be_absent: bool
     """Whether its gradient carries a presence bit."""
+    is_lazy: bool
+    """Whether the rows that have no gradient keep their values and their slots."""
     rate_scale: float
     grad_scale: float
     regularizer: Callable[..., Tensor] | None
@@ -33,7 +35,7 @@ class Member(NamedTuple):
     def settings(self) -> tuple[object, ...]:
         """What tells two updates of one parameter apart, weight decay aside."""
         options = [id(option) if isinstance(option, Tensor) else option for option in self.options.values()]
-        return list(map(id, self.cells)), self.may_be_absent, self.rate_scale, self.grad_scale, options
+        return list(map(id, self.cells)), self.may_be_absent, self.is_lazy, self.rate_scale, self.grad_scale, options
 
 
 class Update:
@@ -76,6 +78,8 @@ class Update:
             old = _take(olds, len(member.cells))
             options = {name: stand_ins.get(id(option), option) for name, option in member.options.items()}
             new = self._updated(member, old, grad, rate, options)
+            if member.is_lazy:
+                new = _in_rows_with_gradient(grad, new, old)
             if member.may_be_absent:
                 present = next(operands)
                 new = [P.where(present, after, before) for after, before in zip(new, old)]
@@ -93,6 +97,12 @@ class Update:
         rule = self.rule.function if self.tensor_options else self.rule  # a tensor cannot be an attribute
         new = rule(param, grad, astype(_scaled(rate, member.rate_scale), dtype), *slots, **options)
         return [astype(after, before.dtype) for after, before in zip([*new[: member.has_master], *new], old)]
+
+
+def _in_rows_with_gradient(grad: Tensor, new: list[Tensor], old: list[Tensor]) -> list[Tensor]:
+    """The new values of a table and its slots, where its gradient's row is not all zeros. Step counts always move."""
+    has_gradient = (grad != 0).any(axis=1, keepdim=True)
+    return [P.where(has_gradient, after, before) if after.ndim == 2 else after for after, before in zip(new, old)]
 
 
 def _take(items: Iterator[Tensor], count: int) -> list[Tensor]:

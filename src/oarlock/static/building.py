@@ -66,10 +66,15 @@ def append_backward(
     checkpoints: Any = None,
     distop_context: Any = None,
 ) -> list[tuple[Tensor, Tensor]]:
-    """Add the backward part, and return each parameter that `loss` depends on with its gradient."""
+    """Add the backward part, and return each parameter that `loss` depends on with its gradient.
+
+    By default, the parameters are all persistable values, even inputs and intermediate results.
+    """
     if callbacks or checkpoints or distop_context:
         raise NotImplementedError("append_backward does not take callbacks, checkpoints or distop_context")
-    return open_recording("append_backward").append_backward(loss, parameter_list, no_grad_set)
+    recording = open_recording("append_backward")
+    parameters = recording.persistable_values() if parameter_list is None else parameter_list
+    return recording.append_backward(loss, parameters, no_grad_set)
 
 
 def gradients(targets: Any, inputs: Any, target_gradients: Any = None, no_grad_set: Any = None) -> list[Any]:

@@ -26,7 +26,7 @@ from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Block, Location, TensorType, Type, Value, dtypes
 from oarlock.ir.location import located, user_location
-from oarlock.static.for_test import training_choice
+from oarlock.static.for_test import in_both_modes
 from oarlock.static.loop_parameters import LoopParameters
 from oarlock.static.scope import Scope, global_scope, has_data
 from oarlock.utils import unique_name
@@ -85,6 +85,7 @@ class OpenRecording(Recording):
         """The last value of each variable that was written, as of the last `settle`."""
         self.declared_at: dict[int, tuple[Tensor, Location | None]] = {}
         self.named: dict[str, Tensor] = {}
+        self.marked_persistable: dict[int, Tensor] = {}
         self.shared_cells: dict[int, Tensor] = {}
         """What each stand-in stands for, by its id."""
         self.optimizers: dict[str, Any] = {}
@@ -208,8 +209,17 @@ class OpenRecording(Recording):
         finally:
             self._loop_parameters = outer
 
-    def unless_testing(self, result: Tensor, alternative: Callable[[], Tensor]) -> Tensor:
-        return training_choice(result, alternative())
+    def unless_testing(self, training: Callable[..., Any], testing: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        return in_both_modes(training, testing, operands)
+
+    def persists(self, tensor: Tensor) -> None:
+        if not self.is_speculative:
+            self.marked_persistable[id(tensor)] = tensor
+
+    def persistable_values(self) -> list[Tensor]:
+        """The variables, inputs and intermediate results that are persistable."""
+        inputs = [feed.cell for feed in self.feeds.values()]
+        return [cell for cell in (*self.variables(), *inputs, *self.marked_persistable.values()) if cell.persistable]
 
     def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
         self.settle()

@@ -252,8 +252,14 @@ def _check_grid_dtypes(function: str, dtype: DType, num: Any, **bounds: Any) -> 
         return
     if isinstance(num, Tensor) and num.dtype not in _COUNT_DTYPES[function]:
         raise TypeError(f"{function}: num cannot be a {num.dtype.label} tensor in a static program")
+    if isinstance(num, float) and not num.is_integer():
+        raise TypeError(f"{function}: num must be a whole number in a static program, not {num}")
+    if function == "logspace" and not dtype.is_inexact and dtype.itemsize < 4:
+        raise TypeError(f"logspace: powers soon overflow {dtype.label}; use int32, int64 or a floating-point dtype")
     narrower = {dtypes.float64: (dtypes.float32, dtypes.int32), dtypes.int64: (dtypes.int32,)}
     for what, bound in bounds.items():
+        if isinstance(bound, list | tuple):
+            raise TypeError(f"{function}: {what} must be a number or a tensor in a static program, not {bound}")
         if isinstance(bound, Tensor) and dtype in narrower.get(bound.dtype, ()):
             raise ValueError(f"{function}: {what} is {bound.dtype.label}, which a result of {dtype.label} may not hold")
 

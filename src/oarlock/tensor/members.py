@@ -40,7 +40,6 @@ _CONVERSIONS = {
     "cfloat": dtypes.complex64,
     "cdouble": dtypes.complex128,
 } | dtypes.BY_LABEL
-_CORE_STATE = set(Tensor.__annotations__) | {"_wants_grad", "_stamp"}
 
 
 def _restored(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
@@ -48,10 +47,6 @@ def _restored(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
     tensor._value = placed(array, settings.device)
     tensor.stop_gradient = stop_gradient
     return tensor
-
-
-def _own_attributes(tensor: Tensor) -> dict[str, Any]:
-    return {key: item for key, item in vars(tensor).items() if key not in _CORE_STATE}
 
 
 def _in_layout_of(old: Array, new: Array) -> Array:
@@ -76,9 +71,19 @@ def _tensor_by_keyword(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
 class Members:
     """Everything defined here is copied to Tensor."""
 
-    persistable = False
     layout = "NCHW"
     process_mesh = placements = num_shard = None
+
+    @property
+    def persistable(self: Any) -> bool:
+        """Whether it is saved with a static program, and gets a gradient from `append_backward`."""
+        return bool(vars(self).get("persistable"))
+
+    @persistable.setter
+    def persistable(self: Any, flag: bool) -> None:
+        vars(self)["persistable"] = flag
+        if flag and (recording := local.state.recording) is not None:
+            recording.persists(self)
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         """A tensor from data, as `to_tensor` makes it, or a float32 one of the sizes given."""
@@ -414,13 +419,13 @@ class Members:
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
         array = np.array(self._array("pickles a tensor"))
-        return _restored, (type(self), array, self.stop_gradient), _own_attributes(self)
+        return _restored, (type(self), array, self.stop_gradient), self._attributes()
 
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Tensor:
         result = memo[id(self)] = without_gradient(self)
         result.__class__ = type(self)
         result.stop_gradient = self.stop_gradient
-        vars(result).update(copy.deepcopy(_own_attributes(self), memo))
+        vars(result).update(copy.deepcopy(self._attributes(), memo))
         if "name" in vars(self):
             result.name = f"{self.name}_deepcopy_{next(_name_numbers)}"
         return result

@@ -170,9 +170,9 @@ def _batch_norm(
     trainable_statistics: bool = False,
     **options: Any,
 ) -> Tensor:
-    uses_batch = (training or trainable_statistics) and not use_global_stats
+    options["use_global_stats"] = use_global_stats if use_global_stats or trainable_statistics else None
     mean, variance, weight, bias = vectors
-    return F.batch_norm(x, mean, variance, weight, bias, uses_batch, data_format=data_format(layout, x), **options)
+    return F.batch_norm(x, mean, variance, weight, bias, training, data_format=data_format(layout, x), **options)
 
 
 @rule("affine_channel", f"X Scale Bias | {_LAYOUT}")

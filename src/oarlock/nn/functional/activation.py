@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.amp.policy import follows_autocast
 from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.composite import composite, when_large
@@ -99,6 +98,7 @@ def _hardtanh(x: Tensor, *, low: float, high: float) -> Tensor:
     return _clamped(x, low, high)
 
 
+@with_extra_keywords
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """`x` limited to between `min` and `max`. If they cross, `max` holds."""
     return _hardtanh(x, low=float(max if max < min else min), high=float(max))
@@ -140,7 +140,7 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     if weight.ndim > 1:
         raise ValueError(f"prelu: the weight must be a vector, not of shape {weight.shape}")
     shape: tuple[Any, ...] = ()
-    if type(count) is not int or count != 1:
+    if weight._type.numel != 1:
         problem = (
             f"prelu: a weight of shape {shown(weight.shape)} does not match the channels of shape {shown(x.shape)}"
         )
@@ -155,11 +155,15 @@ def rrelu(
     """`leaky_relu` with a random slope for each element in training, and the mean slope otherwise."""
     if not 0 <= lower <= upper <= 1:
         raise ValueError(f"rrelu needs 0 <= lower <= upper <= 1, not {lower} and {upper}")
-    if not training:
+
+    def with_mean_slope(x: Tensor) -> Tensor:
         return leaky_relu(x, (lower + upper) / 2)
-    unit = random.uniform(random.key_for(), shape=tuple(x.shape), dtype=expect_float(x, "rrelu").dtype)
-    drawn = P.where(x >= 0, x, x * (unit * (upper - lower) + lower))
-    return unless_testing(drawn, lambda: leaky_relu(x, (lower + upper) / 2))
+
+    def with_drawn_slopes(x: Tensor) -> Tensor:
+        unit = random.uniform(random.key_for(), shape=tuple(x.shape), dtype=expect_float(x, "rrelu").dtype)
+        return P.where(x >= 0, x, x * (unit * (upper - lower) + lower))
+
+    return unless_testing(with_drawn_slopes, with_mean_slope, x) if training else with_mean_slope(x)
 
 
 def _exponential_below_zero(x: Tensor, alpha: float, rate: float = 1.0) -> Tensor:
@@ -398,7 +402,7 @@ def softmax(
     return result if out is None else write(out, result)
 
 
-@follows_autocast
+@with_extra_keywords
 def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`log(softmax(x))`, without underflow."""
     return _log_softmax(_logits("log_softmax", x, dtype), axis=normalize_axis(axis, x.ndim))

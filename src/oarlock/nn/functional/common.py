@@ -10,6 +10,7 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, promote, widened_dtype
 from oarlock.core.mutation import store
+from oarlock.core.row_gradient import mark_as_sparse
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
@@ -106,9 +107,14 @@ def embedding(
     scale_grad_by_freq: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The rows of `weight` that `x` names; `padding_idx` gives zeros. With `sparse` too, the gradient is dense."""
+    """The rows of `weight` that `x` names; `padding_idx` gives zeros.
+
+    With `sparse`, an optimizer in `lazy_mode` leaves the other rows alone. The gradient is dense either way.
+    """
     expect_rank(weight, 2, "the weight of an embedding")
     count = weight.shape[0]
+    if sparse:
+        mark_as_sparse(weight)
     if max_norm:
         embedding_renorm_(x, weight, max_norm, norm_type)
     rows = _embedding(x, weight, padding_idx=padding_row(padding_idx, count))

@@ -65,17 +65,16 @@ def dropout(
         return x
     source, axes = expect_float(x, "dropout")._alias(), normalize_axes(axis, x.ndim)
 
-    def in_eval_mode() -> Tensor:
-        return source if upscale else source * (1 - rate)
+    def in_eval_mode(x: Tensor, rate: Any) -> Tensor:
+        return x if upscale else x * (1 - rate)
 
-    if not training:
-        result = in_eval_mode()
-    elif type(rate) is float:
-        result = _dropout(source, random.key_for(), p=rate, axes=axes, upscale=upscale)
-    else:
+    def in_training(x: Tensor, rate: Any) -> Tensor:
+        if type(rate) is float:
+            return _dropout(x, random.key_for(), p=rate, axes=axes, upscale=upscale)
         kept = astype(_survivors(x, random.key_for(), rate, axes), x.dtype)
-        result = source * (P.where(rate < 1, kept / (1 - rate), kept) if upscale else kept)
-    result = unless_testing(result, in_eval_mode) if training else result
+        return x * (P.where(rate < 1, kept / (1 - rate), kept) if upscale else kept)
+
+    result = unless_testing(in_training, in_eval_mode, source, rate) if training else in_eval_mode(source, rate)
     return write(x, result) if inplace and (training or not upscale) else result
 
 
@@ -107,13 +106,15 @@ def dropout3d(
 
 def _alpha_dropout(x: Tensor, p: float, training: bool, axes: Sequence[int]) -> Tensor:
     p = _probability(p)
-    if not training:
-        return x
-    if p == 1:
-        return unless_testing(x * 0, x._alias)
-    scale = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
-    kept = _survivors(expect_float(x, "alpha_dropout"), random.key_for(), p, axes)
-    return unless_testing((P.where(kept, x, P.scalar(_SELU_FLOOR, x.dtype)) - _SELU_FLOOR * p) * scale, x._alias)
+
+    def in_training(x: Tensor) -> Tensor:
+        if p == 1:
+            return x * 0
+        scale = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
+        kept = _survivors(expect_float(x, "alpha_dropout"), random.key_for(), p, axes)
+        return (P.where(kept, x, P.scalar(_SELU_FLOOR, x.dtype)) - _SELU_FLOOR * p) * scale
+
+    return unless_testing(in_training, Tensor._alias, x) if training else x
 
 
 def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None) -> Tensor:

@@ -155,39 +155,77 @@ def batch_norm(
     use_global_stats: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Standardize each channel by the batch's statistics, updating the running ones, or else by the running ones."""
-    axis = _channel_axis("batch_norm", x, data_format, running_mean, running_var, weight, bias)
-    (x,) = autocast("batch_norm", x)
-    affine, attrs = _affine(weight, bias), {"axis": axis, "epsilon": float(epsilon)}
-    if (not training) if use_global_stats is None else use_global_stats:
-        return _batch_norm_inference(x, running_mean, running_var, *affine, **attrs)
-    if sizes_equal(math.prod(x.shape[other] for other in _all_but(x, axis)), 1):
-        return x._alias()  # as in Paddle: one value has no spread to standardize by
-    y, *statistics = _batch_norm(x, *affine, **attrs)
-    y = unless_testing(y, lambda: _batch_norm_inference(x, running_mean, running_var, *affine, **attrs))
-    _update_running((running_mean, running_var), statistics, momentum)
-    return y
+    """Standardize each channel by the batch's statistics, updating the running ones, or else by the running ones.
 
-
-def _update_running(cells: Sequence[Tensor], statistics: Sequence[Tensor], momentum: float) -> None:
-    with grad_mode(False):
-        for running, current in zip(cells, statistics):
-            updated = running * momentum + astype(current, running.dtype) * (1 - momentum)
-            store(running, unless_testing(updated, running._alias))
+    `use_global_stats` chooses between the two whatever the mode. If it is None, `training` does.
+    """
+    options = training, momentum, epsilon, data_format, use_global_stats
+    return pooled_batch_norm(x, running_mean, running_var, weight, bias, *options, total=None)
 
 
 def pooled_batch_norm(
     x: Tensor,
-    running: tuple[Tensor, Tensor],
-    affine: tuple[Tensor | None, Tensor | None],
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
     momentum: float,
     epsilon: float,
     data_format: str,
-    total: Callable[[Tensor], Tensor],
+    use_global_stats: bool | None,
+    total: Callable[[Tensor], Tensor] | None,
 ) -> Tensor:
-    """`batch_norm` in training, where `x` is one part of the batch and `total` adds a tensor up over all parts."""
-    axis = _channel_axis("batch_norm", x, data_format, *running, *affine)
+    """`batch_norm`. With `total`, which adds a tensor up over all parts of the batch, `x` is one of those parts."""
+    axis = _channel_axis("batch_norm", x, data_format, running_mean, running_var, weight, bias)
     (x,) = autocast("batch_norm", x)
+    running, affine, epsilon = (running_mean, running_var), _affine(weight, bias), float(epsilon)
+
+    def by_running(x: Tensor, *affine: Tensor | None) -> tuple[Tensor, ...]:
+        return _batch_norm_inference(x, *running, *affine, axis=axis, epsilon=epsilon), *running
+
+    def by_batch(x: Tensor, *affine: Tensor | None) -> tuple[Tensor, ...]:
+        if total is None:
+            return _by_own_statistics(x, running, affine, axis, epsilon, momentum)
+        statistics = _pooled_statistics(x, axis, total)
+        y = _batch_norm_inference(x, *statistics, *affine, axis=axis, epsilon=epsilon)
+        return y, *_blended(running, statistics, momentum)
+
+    if (not training) if use_global_stats is None else use_global_stats:
+        return by_running(x, *affine)[0]
+    if use_global_stats is None:
+        y, *updated = unless_testing(by_batch, by_running, x, *affine)
+    else:
+        y, *updated = by_batch(x, *affine)
+    with grad_mode(False):
+        for cell, value in zip(running, updated):
+            store(cell, value)
+    return y
+
+
+def _blended(running: Sequence[Tensor], statistics: Sequence[Tensor], momentum: float) -> list[Tensor]:
+    with grad_mode(False):
+        return [old * momentum + astype(new, old.dtype) * (1 - momentum) for old, new in zip(running, statistics)]
+
+
+def _by_own_statistics(
+    x: Tensor, running: Sequence[Tensor], affine: Sequence[Tensor | None], axis: int, epsilon: float, momentum: float
+) -> tuple[Tensor, ...]:
+    """The result and the new running statistics. As in Paddle, one value has no spread, and changes nothing."""
+    extents = [x._type.shape[other] for other in _all_but(x, axis)]
+    count = math.prod(extents)
+    is_single = all(size == 1 for size in extents if type(size) is int) and sizes_equal(count, 1)
+    if is_single:
+        return x._alias(), *running
+    y, *statistics = _batch_norm(x, *affine, axis=axis, epsilon=epsilon)
+    results = y, *_blended(running, statistics, momentum)
+    if is_single is None:
+        return tuple(P.where(P.size_value(size=count) == 1, old, new) for old, new in zip((x, *running), results))
+    return results
+
+
+def _pooled_statistics(x: Tensor, axis: int, total: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """The mean and the biased variance of each channel, over all parts of the batch."""
     wide, axes, channels = widened(x), _all_but(x, axis), x.shape[axis]
     count = P.size_value(size=math.prod(x.shape[other] for other in axes))
     own_mean = P.reduce_sum(wide, axes=axes) / astype(P.maximum(count, P.scalar(1, count.dtype)), wide.dtype)
@@ -200,10 +238,7 @@ def pooled_batch_norm(
     sums = total(P.concatenate(counts, counts * means, spreads + counts * means * means, axis=0))
     counts, first, second = P.sections(sums, axis=0, lengths=(channels,) * 3)
     mean = first / counts
-    variance = P.positive_part(second / counts - mean * mean)
-    y = _batch_norm_inference(x, mean, variance, *_affine(*affine), axis=axis, epsilon=float(epsilon))
-    _update_running(running, (mean, variance), momentum)
-    return unless_testing(y, lambda: batch_norm(x, *running, *affine, epsilon=epsilon, data_format=data_format))
+    return mean, P.positive_part(second / counts - mean * mean)
 
 
 def _trailing(x: Tensor, begin_axis: int) -> Axes:

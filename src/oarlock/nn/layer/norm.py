@@ -101,7 +101,7 @@ class BatchNorm(_RunningStatistics):
         self._act, self._momentum, self._epsilon, self._data_layout = act, momentum, epsilon, data_layout
         if act is not None:
             self._activation()
-        # As in Paddle's dynamic mode, `training` decides rather than `is_test`, and `in_place` is only a hint.
+        self.training = not is_test
         self._is_test, self._in_place, self._param_attr = is_test, in_place, param_attr
         self._use_global_stats, self._trainable_statistics = use_global_stats, trainable_statistics
         self._create(num_channels, (param_attr, bias_attr), (moving_mean_name, moving_variance_name), as_dtype(dtype))
@@ -114,8 +114,8 @@ class BatchNorm(_RunningStatistics):
         return functools.partial(getattr(activation, name), **_LEGACY_OPTIONS.get(str(self._act), {}))
 
     def forward(self, input: Tensor) -> Tensor:
-        frozen = self._use_global_stats or not (self.training or self._trainable_statistics)
-        y = self._normalize(input, self._data_layout, frozen)
+        mode_decides = not (self._use_global_stats or self._trainable_statistics)
+        y = self._normalize(input, self._data_layout, None if mode_decides else bool(self._use_global_stats))
         return y if self._act is None else self._activation()(y)
 
 
@@ -192,11 +192,11 @@ class SyncBatchNorm(_BatchNormBase):
         from oarlock.comm.primitives import reduce_over_ranks
         from oarlock.comm.world import all_ranks
 
-        if len(all_ranks()) == 1 or ((not self.training) if use_global_stats is None else use_global_stats):
+        if len(all_ranks()) == 1:
             return super()._normalize(x, data_format, use_global_stats)
         total = functools.partial(reduce_over_ranks, operation="sum", ranks=all_ranks())
-        tensors = (self._mean, self._variance), (self.weight, self.bias)
-        return F.pooled_batch_norm(x, *tensors, self._momentum, self._epsilon, data_format, total)
+        options = self.training, self._momentum, self._epsilon, data_format, use_global_stats
+        return F.pooled_batch_norm(x, self._mean, self._variance, self.weight, self.bias, *options, total)
 
     @classmethod
     def _replaces(cls, layer: Layer) -> bool:

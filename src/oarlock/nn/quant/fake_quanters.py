@@ -8,6 +8,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store
 from oarlock.core.shapes import normalize_axis
+from oarlock.core.state import unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.framework.initializers import Constant
@@ -86,10 +87,16 @@ class _MovingScale(Layer):
         self._scale, self._state, self._accum = (statistic(self, value, dtype) for value in (scale, sums, sums))
 
     def _observe(self, x: Tensor) -> None:
+        cells = self._state, self._accum, self._scale
+
+        def updated() -> tuple[Tensor, ...]:
+            state = self._state * self._moving_rate + 1
+            accum = self._accum * self._moving_rate + astype(largest_magnitude(x), self._accum.dtype)
+            return state, accum, accum / state
+
         if self.training:
-            store(self._state, self._state * self._moving_rate + 1)
-            store(self._accum, self._accum * self._moving_rate + astype(largest_magnitude(x), self._accum.dtype))
-            store(self._scale, self._accum / self._state)
+            for cell, value in zip(cells, unless_testing(updated, lambda: cells)):
+                store(cell, value)
 
 
 class FakeQuantMovingAverageAbsMax(_MovingScale):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store
 from oarlock.core.shapes import normalize_axis
-from oarlock.core.state import call_user, initialize
+from oarlock.core.state import call_user, initialize, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant, Normal
 from oarlock.framework.parameter import Parameter
@@ -84,11 +85,15 @@ class SpectralNorm(_Reparametrization):
 
     def compute(self, layer: Layer) -> Tensor:
         weight, u, v = (getattr(layer, f"{self.name}_{suffix}") for suffix in ("orig", "u", "v"))
-        iterations = self.iterations if layer.training else 0
-        result, new_u, new_v = spectrally_normalized(weight, u, v, self.dim, iterations, self.eps)
-        if iterations:
-            store(u, new_u)
-            store(v, new_v)
+
+        def after(iterations: int) -> Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]:
+            return lambda weight: spectrally_normalized(weight, u, v, self.dim, iterations, self.eps)
+
+        if not layer.training:
+            return after(0)(weight)[0]
+        result, new_u, new_v = unless_testing(after(self.iterations), after(0), weight)
+        store(u, new_u)
+        store(v, new_v)
         return result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import Box, Slot, sequence_in
 from oarlock.core.control.loop import loop
 from oarlock.core.state import call_user, grad_mode, in_static_program, local
-from oarlock.core.symbolic import Number
+from oarlock.core.symbolic import Number, is_placeholder
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.static.callbacks import Print
@@ -24,6 +25,9 @@ from oarlock.tensor.array import TensorArray
 __all__ = ["case", "cond", "static_pylayer", "switch_case", "while_loop"]
 
 Branch = Callable[[], Any]
+
+_MOST_UNROLLED = 128
+"""How many trips of a static loop over tensors Python may decide, as it can from their sizes."""
 
 
 def _check_callable(role: str, function: Any) -> None:
@@ -107,6 +111,12 @@ def switch_case(
     return case([(branch_index == index, function) for index, function in sorted(pairs)], default)
 
 
+def _is_decided_without(condition: object, loop_vars: list[Any]) -> bool:
+    """Whether a condition is a Python value that holds, although all loop variables are tensors."""
+    is_python = not (isinstance(condition, Tensor) or is_placeholder(condition))
+    return is_python and bool(condition) and all(isinstance(leaf, Tensor) for leaf in pytree.leaves(loop_vars))
+
+
 def while_loop(
     cond: Callable[..., Any],
     body: Callable[..., Any],
@@ -137,9 +147,17 @@ def while_loop(
         for box, result in zip(boxes, results):
             box.value = result
 
-    is_static = isinstance(recording, OpenRecording)
+    is_static, unrolled = isinstance(recording, OpenRecording), itertools.count()
+
+    def test() -> Any:
+        values = [box.value for box in boxes]
+        holds = call_user(cond, *values)
+        if is_static and _is_decided_without(holds, values) and next(unrolled) == _MOST_UNROLLED:
+            raise TypeError(f"cond must return a bool tensor, but keeps returning {holds!r}, so the loop never ends")
+        return holds
+
     with recording.sharing_parameters(trip) if is_static else contextlib.nullcontext(trip) as step:
-        loop(lambda: call_user(cond, *[box.value for box in boxes]), step, lambda: [*boxes, *_slots_of(cond, body)])
+        loop(test, step, lambda: [*boxes, *_slots_of(cond, body)])
     return [_fetchable(box.value) for box in boxes]
 
 
