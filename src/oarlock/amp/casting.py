@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Iterable
 from typing import Any
 
 from oarlock.amp.policy import FULL_OPS, HALF_OPS, KERNEL_NAMES, Policy
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import rebind
-from oarlock.core.state import effect, grad_mode, local
+from oarlock.core.state import effect, grad_mode, local, thread_setting
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 
 
@@ -30,7 +31,7 @@ def _op_names(names: Iterable[str] | None) -> frozenset[str]:
     return frozenset(op for name in names or () for op in KERNEL_NAMES.get(name, (name,)))
 
 
-class auto_cast(contextlib.ContextDecorator):
+class auto_cast(thread_setting, contextlib.ContextDecorator):
     """Within it, contractions run in half precision, and softmax, losses and layer norm in float32.
 
     So does whatever would overflow, such as `exp` and `sum`. The custom lists move those operations, and the other
@@ -55,14 +56,13 @@ class auto_cast(contextlib.ContextDecorator):
             self._policy = Policy(
                 _half_dtype(dtype), level, (HALF_OPS - full) | half, (FULL_OPS - half) | full, use_promote
             )
-        self._outer: list[Any] = []
+        super().__init__("autocast", self._policy)
 
-    def __enter__(self) -> None:
-        self._outer.append(local.state.autocast)
-        local.state.autocast = self._policy
-
-    def __exit__(self, *error: object) -> None:
-        local.state.autocast = self._outer.pop()
+    def _recreate_cm(self) -> auto_cast:
+        """Each call of a decorated function gets its own, as threads may call it at once."""
+        twin = copy.copy(self)
+        thread_setting.__init__(twin, "autocast", self._policy)
+        return twin
 
 
 def autocast(

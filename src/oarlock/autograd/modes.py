@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any
 
-from oarlock.core.state import call_user, grad_mode, local
+from oarlock.core.state import call_user, grad_mode, local, thread_setting
 
 __all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 
@@ -40,21 +40,14 @@ def _in_mode(function: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
     return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
 
 
-class _GradMode:
+class _GradMode(thread_setting):
     enabled: bool
 
     def __new__(cls, func: Any = None) -> Any:
         return super().__new__(cls) if func is None else _in_mode(func, cls.enabled)
 
     def __init__(self) -> None:
-        self._before: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._before.append(local.state.grad_enabled)
-        local.state.grad_enabled = self.enabled
-
-    def __exit__(self, *error: object) -> None:
-        local.state.grad_enabled = self._before.pop()
+        super().__init__("grad_enabled", self.enabled)
 
     def __call__(self, func: Callable[..., Any]) -> Callable[..., Any]:
         return _in_mode(func, self.enabled)
@@ -72,21 +65,20 @@ class enable_grad(_GradMode):
     enabled = True
 
 
-class set_grad_enabled:
+class set_grad_enabled(thread_setting):
     """Turn the tape on or off at once. As a context or decorator, it also restores the earlier mode."""
 
     def __init__(self, mode: bool) -> None:
         if not isinstance(mode, bool):
             raise TypeError(f"set_grad_enabled takes a bool, not {type(mode).__name__}")
+        super().__init__("grad_enabled", mode)
         self.mode, self._before = mode, local.state.grad_enabled
         local.state.grad_enabled = mode
 
     def __enter__(self) -> None:
-        local.state.grad_enabled = self.mode
-
-    def __exit__(self, *error: object) -> None:
         local.state.grad_enabled = self._before
+        super().__enter__()
 
     def __call__(self, func: Callable[..., Any]) -> Callable[..., Any]:
-        self.__exit__()
+        local.state.grad_enabled = self._before
         return _in_mode(func, self.mode)

@@ -26,7 +26,7 @@ from oarlock.ir import DType, Size, dtypes, sizes
 from oarlock.ir.location import is_library_file
 
 PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
 
@@ -105,6 +105,20 @@ class Placeholder:
 
     def __divmod__(self, other: Any) -> Any:
         return combine("floordiv", self, other), combine("mod", self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return combine("floordiv", other, self), combine("mod", other, self)
+
+    def __invert__(self) -> Any:
+        if self.python_type is float:
+            raise TypeError("bad operand type for unary ~: 'float'")
+        return combine("sub", -1, self)
+
+    def __trunc__(self) -> int:
+        return int(self.value())
+
+    def __complex__(self) -> complex:
+        return complex(self.value())
 
 
 class SymbolicInt(Placeholder):
@@ -251,18 +265,28 @@ def combine(name: str, a: Any, b: Any) -> Any:
     ) is not None:
         return found
     decidable = all(x.is_decidable for x in (a, b) if is_placeholder(x))  # type: ignore[union-attr]
-    if decidable and name in _COMPARISONS:
-        return function(_concrete(a), _concrete(b))
     kinds = {_python_type(a), _python_type(b)}
     is_fraction = float in kinds or name == "truediv" or (name == "pow" and not is_placeholder(b) and b < 0)
+    may_outgrow_int64 = name in ("pow", "lshift") and not is_fraction
+    divides_by_zero = name in ("truediv", "floordiv", "mod") and decidable and _is_zero(recording, b)
+    if decidable and (name in _COMPARISONS or may_outgrow_int64 or divides_by_zero):
+        return function(_concrete(a), _concrete(b))
     kind = float if is_fraction else bool if kinds == {bool} and name in ("and", "or", "xor", "eq", "ne") else int
     tensor = function(number_tensor(a, kind), number_tensor(b, kind))
     return Number(tensor, (lambda: function(_concrete(a), _concrete(b))) if decidable else None)
 
 
+def _is_zero(recording: Recording, number: Any) -> bool:
+    if type(number) is SymbolicInt:
+        return bool(recording.decide(number.as_size(), "=="))
+    return not is_placeholder(number) and not number
+
+
 def _on_sizes(recording: Recording, name: str, a: Any, b: Any) -> Any:
     if name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and recording.decide(b, "==") is not True):
         return outward(getattr(operator, name)(a, b))
+    if name in ("lshift", "rshift") and type(b) is int and 0 <= b < 32:
+        return outward(a * (1 << b) if name == "lshift" else a // (1 << b))
     if name == "pow" and type(b) is int and 0 <= b <= 4:
         return outward(sizes.product([a] * b))
     if name in ("eq", "ne"):
@@ -279,6 +303,10 @@ def _comparison(name: str) -> Callable[[SymbolicInt, Any], Any]:
     return compare
 
 
+def _power(base: Placeholder, exponent: Any, modulus: Any = None) -> Any:
+    return combine("pow", base, exponent) if modulus is None else pow(*map(_concrete, (base, exponent, modulus)))
+
+
 def _add_operators() -> None:
     for name in (*_ARITHMETIC, *_COMPARISONS):
         setattr(Placeholder, f"__{name}__", lambda self, other, name=name: combine(name, self, other))
@@ -286,6 +314,7 @@ def _add_operators() -> None:
         setattr(SymbolicInt, f"__{name}__", _comparison(name))
     for name in _ARITHMETIC:
         setattr(Placeholder, f"__r{name}__", lambda self, other, name=name: combine(name, other, self))
+    Placeholder.__pow__ = _power  # type: ignore[operator]
 
 
 _add_operators()

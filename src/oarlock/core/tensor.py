@@ -106,6 +106,10 @@ class Tensor(TensorMembers):
         recording = local.state.recording
         return self._value if recording is None else recording.value_of(self)
 
+    def _attributes(self) -> dict[str, Any]:
+        """What has been set on it besides its value and its place on the tape, such as a name."""
+        return {name: item for name, item in vars(self).items() if name not in _CELL_FIELDS}
+
     def _alias(self) -> Tensor:
         """Another cell with this one's value and gradient edge. It costs no copy."""
         return wrap(self._current(), self._edge)
@@ -244,6 +248,9 @@ class Tensor(TensorMembers):
         if not self.ndim:
             raise TypeError("len() of a 0-d tensor")
         return int(self.shape[0])
+
+
+_CELL_FIELDS = frozenset({*Tensor.__annotations__, "_wants_grad", "_stamp"})
 
 
 def _outward(size: Any) -> Any:

@@ -123,18 +123,14 @@ class Parameter(Tensor):
             self._value = self._value.copy()  # a fill has no memory of its own, which updates in place need
         move_in_place(self, None)
 
-    def _own_fields(self) -> dict[str, Any]:
-        """What layers, optimizers and users have attached, without the cell's value and place on the tape."""
-        return {key: item for key, item in vars(self).items() if key not in _CELL_FIELDS}
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         twin = memo[id(self)] = type(self).from_tensor(self, self.name, self.trainable)
-        vars(twin).update(copy.deepcopy(self._own_fields(), memo))
+        vars(twin).update(copy.deepcopy(self._attributes(), memo))
         twin.name = self.name + unique_name.generate("_deepcopy")
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self._array(), self.name, self.trainable, self._own_fields())
+        return _rebuild, (type(self), self._array(), self.name, self.trainable, self._attributes())
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -143,20 +139,6 @@ class Parameter(Tensor):
 
 
 EagerParamBase = Parameter
-_CELL_FIELDS = frozenset(
-    [
-        "_value",
-        "_edge",
-        "_parked_edge",
-        "_wants_grad",
-        "_view",
-        "_arrangement",
-        "_stamp",
-        "_version",
-        "_grad",
-        "_possible_aliases",
-    ]
-)
 
 
 def _rebuild(cls: type[Parameter], array: Array, name: str, trainable: bool, fields: dict[str, Any]) -> Parameter:

@@ -18,6 +18,7 @@ import numpy as np
 from oarlock.compiler.capture import purity
 from oarlock.compiler.capture.control_flow import smallest
 from oarlock.compiler.capture.conversion import conversion_of, is_block, is_defined_in_converted_code
+from oarlock.compiler.capture.frames import call_as_user
 from oarlock.compiler.capture.guards import MISSING, Guards
 from oarlock.compiler.capture.slots import Variable, cells_of
 from oarlock.core import primitives as P
@@ -25,7 +26,7 @@ from oarlock.core import pytree
 from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import Absence, sequence_in
-from oarlock.core.recording import Recording
+from oarlock.core.recording import Frame, Recording
 from oarlock.core.symbolic import PYTHON_DTYPES, Number, is_placeholder
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
@@ -41,7 +42,8 @@ _TAKE_SEQUENCES = ("__call__", "stack", "concat", "cat", "while_loop")
 class Calls:
     recording: Recording
     guards: Guards
-    created: dict[int, Any]
+    created: dict[int, tuple[Any, Frame]]
+    escaped: list[Any]
     has_seen_writes: bool
 
     if TYPE_CHECKING:
@@ -69,7 +71,7 @@ class Calls:
         if is_builtin and not isinstance(function.__self__, types.ModuleType | None):
             return self._call_builtin_method(function, args, kwargs)
         method = getattr(kind, "__call__", None)  # noqa: B004
-        if isinstance(method, types.FunctionType):
+        if isinstance(method, types.FunctionType) and not purity.module_of(kind).startswith("numpy"):
             if not purity.is_library(method):
                 self.guards.watch_attribute(kind, "__call__", method)
             return self.call(method, function, *args, **kwargs)
@@ -110,6 +112,8 @@ class Calls:
 
     def _watch_function(self, function: types.FunctionType) -> None:
         guards = self.guards
+        for name, cell in cells_of(function).items():
+            guards.note_read(Variable(name, cell).get())
         if guards.is_new("function", id(function)):
             variable, path = guards.variable(function), function.__name__
             guards.require(f"{variable}.__code__ is {guards.constant(function.__code__)}", path)
@@ -135,6 +139,9 @@ class Calls:
         if function.__name__ not in _TAKE_SEQUENCES and "array" not in function.__name__:
             for argument in (*args, *kwargs.values()):
                 self._as_real_list(argument)
+        if not is_method:  # a method, such as a layer's call, may only pass its arguments on to converted code
+            for argument in (*args, *kwargs.values()):
+                self.converted_by_library(argument)
         return function(*args, **kwargs)
 
     def _construct(self, kind: Any, args: Any, kwargs: Any) -> Any:
@@ -152,8 +159,8 @@ class Calls:
         return made
 
     def note_creation(self, made: Any) -> None:
-        if hasattr(type(made), "_fingerprint") and made not in self.guards:
-            self.created[id(made)] = made
+        if hasattr(type(made), "_fingerprint") and made not in self.guards and id(made) not in self.created:
+            self.created[id(made)] = made, self.recording.frame
 
     def _call_builtin_method(self, method: Any, args: Any, kwargs: Any) -> Any:
         owner, name = method.__self__, method.__name__
@@ -188,13 +195,15 @@ class Calls:
         is_output = function is print or function is warnings.warn or purity.module_of(function) == "logging"
         if is_output and self.recording.outlives_python:  # it happens now, and shows tensors by their types
             with self.recording.reported():
-                return function(*args, **kwargs)
+                return call_as_user(function, args, kwargs)
         self.unseen(f"calls {getattr(function, '__qualname__', type(function).__name__)}")
-        if isinstance(function, types.FunctionType):  # Python code can work with placeholders, and so stay in one graph
-            for argument in (*args, *kwargs.values()):
+        if isinstance(function, types.FunctionType) and purity.is_worth_converting(function, set()):
+            for argument in (*args, *kwargs.values()):  # the user's code can work with placeholders, in one graph
                 self._as_real_list(argument)
-            return function(*args, **kwargs)
-        return function(*map(self.concrete, args), **{key: self.concrete(item) for key, item in kwargs.items()})
+            self.escaped += [*args, *kwargs.values()]
+        else:
+            args, kwargs = [*map(self.concrete, args)], {key: self.concrete(item) for key, item in kwargs.items()}
+        return call_as_user(function, args, kwargs) if is_output else function(*args, **kwargs)
 
     def _call_pure(self, function: Any, args: Any, kwargs: Any, *, looks_at_items: bool) -> Any:
         def prepared(argument: Any) -> Any:

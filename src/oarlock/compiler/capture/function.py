@@ -9,28 +9,27 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import threading
 import types
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from oarlock.compiler.capture.conversion import is_block
+from oarlock.compiler.capture.frames import users_traceback
 from oarlock.compiler.capture.graph_cache import GraphCache
 from oarlock.compiler.capture.guards import Guards
 from oarlock.compiler.capture.interpreter import Interpreter
 from oarlock.compiler.capture.recording import Capture
-from oarlock.compiler.capture.replay import Replay, Result, Unreplayable, Writer, with_real_numbers
+from oarlock.compiler.capture.replay import Replay, Result, Unreplayable, Writer
 from oarlock.compiler.capture.report import EventKind, Report, recent_reports
 from oarlock.compiler.capture.segment import Segment
 from oarlock.core.control import arrays
 from oarlock.core.errors import CaptureError, GraphBreak, Restart
 from oarlock.core.graph import Graph
+from oarlock.core.locks import Lock
 from oarlock.core.settings import settings
 from oarlock.core.state import local, unrecorded
 from oarlock.ir import Location, TensorType
-from oarlock.ir.location import PACKAGE_FOLDER
 
 _MOST_REPLAYS = 16
 _RECORDINGS_WITHOUT_A_REPLAY = 32
@@ -54,8 +53,10 @@ class Converted:
         self.cache = GraphCache(name, self.report.count_compilation)
         self.replays: list[Replay] = []
         self.forced_breaks: set[Location | None] = set()
+        self.keeps_gradients_in_python = False
+        """A custom backward reads Python's state, and runs after the call, by when that may have changed."""
         self.last_graph: Graph | None = None
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._writes = False
         self._shapes: dict[str, tuple[TensorType, set[int]]] = {}
         self._misses = self._recompilations = 0
@@ -76,7 +77,7 @@ class Converted:
                 found = self._find_replay(args, kwargs)
                 return self._record(args, kwargs) if found is None else found[0](*found[1])
         except Exception as error:
-            raise error.with_traceback(_users_traceback(error.__traceback__))  # noqa: B904
+            raise error.with_traceback(users_traceback(error.__traceback__))  # noqa: B904
 
     def _find_replay(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Callable[..., Any], Any] | None:
         for replay in self.replays:
@@ -117,6 +118,7 @@ class Converted:
                 except Exception as error:
                     if not (isinstance(error, CaptureError) and capture.can_restart):
                         capture.run_all()  # what came before the error has happened, as in eager
+                        capture.interpreter.settle_escaped()
                     raise
                 if modes != (state.grad_enabled, state.autocast):
                     capture.forbid_replay("leaves the gradient or precision mode changed")
@@ -154,6 +156,7 @@ class Converted:
             capture.close()
 
     def _finish(self, capture: Capture, returned: Any) -> Any:
+        capture.check_custom_gradients()
         result, replay = Result(capture, returned), None
         self._misses += 1
         if capture.is_replayable and result.is_transparent:
@@ -185,7 +188,8 @@ class Converted:
         if replay is not None:
             self._keep(replay)
         with unrecorded():
-            return with_real_numbers(returned, capture.interpreter)
+            capture.interpreter.settle_escaped()
+            return capture.interpreter.concrete(returned)
 
     def _keep(self, replay: Replay) -> None:
         owner = weakref.ref(self)
@@ -231,25 +235,3 @@ class Converted:
         if len(self._shapes) < _MOST_PATHS:
             self._shapes[path] = first, axes
         return {axis: first.shape[axis] for axis in sorted(axes)}
-
-
-def _users_traceback(traceback: types.TracebackType | None) -> types.TracebackType | None:
-    """The frames that eager code would have shown: none of capture's, and one for each of the user's functions."""
-    kept: list[types.TracebackType] = []
-    while traceback is not None:
-        code = traceback.tb_frame.f_code
-        if is_block(code):
-            while kept and kept.pop().tb_frame.f_code.co_filename != code.co_filename:
-                pass
-        if not code.co_filename.startswith(_MACHINERY) and not code.co_filename.endswith("contextlib.py"):
-            kept.append(traceback)
-        traceback = traceback.tb_next
-    result = None
-    for entry in reversed(kept):
-        result = types.TracebackType(result, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return result
-
-
-_MACHINERY = tuple(
-    PACKAGE_FOLDER + part for part in ("compiler", "core/control", "core/recording", "core/graph", "core/state", "jit")
-)

@@ -5,13 +5,13 @@ Constants are left out of the structure. One that is large, or is seen to vary, 
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.graph import Graph
+from oarlock.core.locks import Lock
 from oarlock.core.recording import attribute_key
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Block, Operation, Value, sizes
@@ -35,7 +35,7 @@ class GraphCache:
     def __init__(self, title: str, on_compile: Callable[[], None]) -> None:
         self.title, self.on_compile = title, on_compile
         self._families: OrderedDict[Any, _Family] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def graph_for(
         self, block: Block, overwrites: Mapping[int, int], differentiable: Sequence[bool], watched: Sequence[int]

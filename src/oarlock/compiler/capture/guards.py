@@ -19,8 +19,9 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.compiler.capture import purity
 from oarlock.core.tensor import Tensor
-from oarlock.core.tensor_shape import ElementCount
+from oarlock.core.tensor_shape import ElementCount, TensorShape
 from oarlock.ir import DType
 from oarlock.ir.location import is_library_file
 
@@ -35,6 +36,8 @@ _BY_IDENTITY = (
     types.MethodDescriptorType,
     types.WrapperDescriptorType,
 )
+_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_SCALARS = frozenset({*BY_VALUE, *SINGLETONS, float})
 _MOST_ITEMS = 1024
 _MOST_ARRAY_BYTES = 1 << 20
 MISSING = object()
@@ -54,6 +57,8 @@ class Guards:
         """How the user would name each object."""
         self._variables: dict[int, str] = {}
         self._alive: list[Any] = []
+        self.state_reads = 0
+        """How often something was read that could change without any code being replaced."""
         self._done: set[Any] = set()
         self._snapshots: list[tuple[Any, Any]] = []
 
@@ -145,10 +150,21 @@ class Guards:
         elif isinstance(item, Tensor) and hasattr(type(item), "_with_parts"):
             self.watch(item._parts, f"{name}._parts", path)
             self.require(f"{name}._layout == {self.constant(item._layout)}", path)
-        elif isinstance(item, np.ndarray):
+        elif type(item) is np.ndarray:
             self._watch_array(item, name, path)
         elif isinstance(item, list | tuple | deque | dict | set | frozenset):
             self._watch_container(item, name, path)
+        elif isinstance(item, _DICT_VIEWS):
+            self.watch(dict(item.mapping), f"dict({name}.mapping)", path)
+        elif isinstance(item, types.MappingProxyType):
+            self.watch(dict(item), f"dict({name})", path)
+        elif purity.is_transparent(item):
+            if not isinstance(item, Tensor) and purity.is_library_value(item):
+                self.watch_attribute(item, "__dict__", vars(item))  # the library's own reads are not seen
+        elif isinstance(item, purity.IMMUTABLE) or callable(item) or hasattr(type(item), "__next__"):
+            self.pin(item)  # calling it or advancing it is judged by itself
+        else:
+            self.give_up(f"reads {path}, a {type(item).__name__} whose contents cannot be checked")
 
     def _watch_fields(self, item: Any, name: str, path: str, *fields: str) -> None:
         for field in fields:
@@ -189,6 +205,8 @@ class Guards:
             )
 
     def watch_attribute(self, owner: Any, name: str, value: Any, read: Reader = getattr) -> None:
+        if not purity.is_fixed_module(owner):
+            self.note_read(value)
         if not self.is_new("attribute", id(owner), name):
             return
         variable = self.variable(owner)
@@ -201,9 +219,28 @@ class Guards:
         self.watch(value, expression, f"{self.paths[id(owner)]}.{name}")
 
     def watch_global(self, namespace: Mapping[str, Any], name: str) -> None:
+        self.note_read(namespace.get(name, MISSING))
         if self.is_new("global", id(namespace), name):
             self._alive.append(namespace)
             self.watch(namespace.get(name, MISSING), f"{self.constant(namespace)}.get({name!r}, MISSING)", name)
+
+    def note_read(self, value: Any) -> None:
+        is_code = callable(value) or isinstance(value, types.ModuleType | property | DType) or value is MISSING
+        self.state_reads += not is_code
+
+    def watch_fields_of(self, owner: Any) -> None:
+        """Guard the lists and other mutable attributes that the library's own code may read from an object."""
+        plain, others = [], {}
+        for name, value in vars(owner).items():
+            if type(value) in (list, TensorShape) and all(type(item) in _SCALARS for item in value):
+                plain.append(value)
+            elif type(value) in (list, tuple, dict, np.ndarray) and not _is_flat_tuple(value):
+                others[name] = value
+        if plain:  # most are short lists of sizes, which one comparison covers
+            copies = [list(value) for value in plain]
+            self.require(f"{self.constant(plain)} == {self.constant(copies)}", f"a list in {self.paths[id(owner)]}")
+        for name, value in others.items():
+            self.watch_attribute(owner, name, value)
 
     def was_read(self, owner: Any, name: str) -> bool:
         return ("attribute", id(owner), name) in self._done
@@ -234,6 +271,10 @@ def _read_or_missing(read: Reader, owner: object, name: str) -> object:
         return read(owner, name)
     except AttributeError:
         return MISSING
+
+
+def _is_flat_tuple(value: object) -> bool:
+    return type(value) is tuple and all(type(item) in _SCALARS for item in value)
 
 
 def _base_of(container: Any) -> Any:

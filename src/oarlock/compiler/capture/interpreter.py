@@ -9,6 +9,7 @@ import contextlib
 import enum
 import functools
 import operator
+import sys
 import types
 from collections import defaultdict, deque
 from collections.abc import Container
@@ -19,14 +20,15 @@ import numpy as np
 from oarlock.compiler.capture import purity
 from oarlock.compiler.capture.calls import Calls
 from oarlock.compiler.capture.control_flow import ControlFlow
+from oarlock.compiler.capture.escapes import without_placeholders
 from oarlock.compiler.capture.guards import BY_VALUE, MISSING, SINGLETONS, Guards, Reader
 from oarlock.compiler.capture.slots import Attribute, AttributeRebound
 from oarlock.core import pytree
 from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.errors import GraphBreak, Restart
-from oarlock.core.recording import Recording
-from oarlock.core.symbolic import Number, SymbolicInt, is_placeholder
+from oarlock.core.recording import Frame, Recording
+from oarlock.core.symbolic import Number, SymbolicInt
 from oarlock.core.tensor import Tensor
 from oarlock.core.tensor_shape import ElementCount
 from oarlock.ir import Value
@@ -65,15 +67,19 @@ class Interpreter(Calls, ControlFlow):
     def __init__(self, recording: Recording, guards: Guards) -> None:
         self.recording, self.guards = recording, guards
         self.iterators, self.attribute_slots = [], []
-        self.created: dict[int, Any] = {}
-        """Layers and the like that were made during the recording."""
+        self.created = {}
+        """Layers and the like that were made during the recording, each with the block that was open then."""
+        self.escaped = []
+        """What was stored outside, or given to unconverted code."""
+        self.written_globals: list[tuple[dict[str, Any], str]] = []
+        self.written_cells: list[types.CellType] = []
         self.has_seen_writes = False
         """Whether any function that was entered has what looks like a write in place."""
 
     def retire(self) -> None:
         """A generator may outlive the recording. From now on it just runs."""
         self.recording, self.guards = Recording(), Guards(lambda reason: None)
-        self.iterators, self.attribute_slots, self.created = [], [], {}
+        self.iterators, self.attribute_slots, self.created, self.escaped = [], [], {}, []
 
     def is_outside(self, item: Any) -> bool:
         if item in self.guards or isinstance(item, type | types.ModuleType):
@@ -81,6 +87,12 @@ class Interpreter(Calls, ControlFlow):
         if isinstance(item, Tensor):
             return type(getattr(item, "_value", None)) is not Value
         return hasattr(type(item), "_fingerprint") and id(item) not in self.created
+
+    def is_made_in(self, item: Any, frame: Frame) -> bool:
+        """Whether a change to it can be forgotten: nothing outside the call, or outside the region, knows it."""
+        if id(item) in self.created:
+            return not self.recording.is_speculative or self.created[id(item)][1] is frame
+        return not self.is_outside(item)
 
     def unseen(self, reason: str) -> None:
         """Something is about to happen that may read or change anything."""
@@ -100,30 +112,33 @@ class Interpreter(Calls, ControlFlow):
             self.recording.is_speculative or getattr(owner, "base", None) in self.guards
         ):
             self.unseen(f"{what} an array")
+        elif isinstance(owner, Tensor) and owner._value not in self.recording.frame.carries_gradient:
+            self.unseen(f"{what} a tensor")  # a region could not undo it
         elif self.recording.is_speculative and not hasattr(owner, "__dict__") and not isinstance(owner, _MUTABLE):
             self.unseen(f"{what} a {type(owner).__name__}")
 
     def concrete(self, value: Any) -> Any:
         """A value that is about to leave the recording's sight, with real numbers and items in it."""
-        if is_placeholder(value):
-            return value.value()
-        self._as_real_list(value)
-        parts = None if value in self.guards else pytree.children(value)
-        if parts is None or all(type(part) in (int, float, str) for part in parts):
-            return value
-        settled = [self.concrete(part) for part in parts]
-        if all(map(operator.is_, settled, parts)):
-            return value
-        if isinstance(value, tuple):
-            return pytree.rebuild(pytree.outline(value), settled)
-        for key, part in zip(list(value) if isinstance(value, dict) else range(len(value)), settled):
-            value[key] = part
-        return value
+        return without_placeholders(value, self.is_outside, self._as_real_list)
+
+    def settle_escaped(self) -> None:
+        """Give real numbers to what left the recording's sight, and was given a placeholder after that."""
+        for value in self.escaped:
+            self.concrete(value)
+        for namespace, name in self.written_globals:
+            if name in namespace:
+                namespace[name] = self.concrete(namespace[name])
+        for cell in self.written_cells:
+            with contextlib.suppress(ValueError):  # it is empty
+                cell.cell_contents = self.concrete(cell.cell_contents)
 
     def stored_in(self, owner: Any, values: Any) -> Any:
         """What to give an object in place of these values. One that outlives the call needs real numbers."""
-        is_kept = self.is_outside(owner) and not self.recording.outlives_python
-        return tuple(map(self.concrete, values)) if is_kept else values
+        if not self.is_outside(owner) or self.recording.outlives_python:
+            return values
+        values = tuple(map(self.concrete, values))
+        self.escaped += values
+        return values
 
     def _as_real_list(self, items: Any) -> None:
         if sequence_in(items) is not None:
@@ -295,6 +310,15 @@ class Interpreter(Calls, ControlFlow):
                 self.unseen(f"applies an operator to a {kind.__name__}")
         return item
 
+    def converted_by_library(self, item: Any) -> None:
+        """An argument that the library may turn into numbers, through methods that conversion does not see."""
+        kind = type(item)
+        if kind in pytree.SEQUENCES:
+            for part in item:
+                self.converted_by_library(part)
+        elif kind not in _INERT and _has_conversions(kind):
+            self.unseen(f"reads a {kind.__name__} as numbers")
+
     def compared(self, item: Any) -> Any:
         """Compared, hashed or formatted, which looks into containers too."""
         if type(item) in _INERT:
@@ -370,10 +394,12 @@ class Interpreter(Calls, ControlFlow):
 
     def writes_global(self, name: str) -> None:
         self.unseen(f"sets the global {name}")
+        self.written_globals.append((sys._getframe(1).f_globals, name))
 
     def writes_closure(self, name: str, mention: Any) -> None:
         if mention.__closure__[0] in self.guards:
             self.unseen(f"sets the nonlocal {name}")
+            self.written_cells.append(mention.__closure__[0])
 
     # Exceptions
 
@@ -425,6 +451,13 @@ def _has_operators(kind: type) -> bool:
     }
     generated = {"__repr__"} if issubclass(kind, tuple) else set()
     return bool(special - _NOT_OPERATORS - generated)
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_conversions(kind: type) -> bool:
+    names = ("__array__", "__bool__", "__float__", "__getitem__", "__index__", "__int__", "__iter__", "__len__")
+    is_data = not hasattr(kind, "_fingerprint") and not issubclass(kind, dict | enum.Enum)
+    return is_data and any(_is_users(class_attribute(kind, name)) for name in names)
 
 
 class _Subscriptable:

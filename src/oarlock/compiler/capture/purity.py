@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import builtins
 import collections
+import datetime
+import decimal
 import functools
 import operator
+import re
 import sys
+import threading
 import types
+import typing
 from typing import Any
 
 import numpy as np
@@ -32,14 +37,14 @@ _PURE_MODULES = frozenset(
 _CONVERTED_STANDARD_MODULES = frozenset({"contextlib", "_collections_abc", "collections"})
 _IMPURE_NUMPY = (
     "numpy.random",
-    "numpy.lib._npyio_impl",
     "numpy.testing",
-    "numpy._core.arrayprint",
-    "numpy._core._ufunc_config",
+    *("numpy.lib._npyio_impl", "numpy._core.arrayprint", "numpy._core._ufunc_config"),
+    *("numpy.lib.npyio", "numpy.core.arrayprint", "numpy.core._ufunc_config"),  # the same three in NumPy 1
 )
 _NUMPY_WRITERS = _names(
     "put putmask place copyto fill_diagonal put_along_axis load loadtxt genfromtxt fromfile save savez",
     "savez_compressed savetxt memmap seterr set_printoptions at",
+    "recfromcsv recfromtxt seterrobj set_string_function",  # NumPy 1 only
 )
 
 SEE_ONLY_TYPES = frozenset(
@@ -92,7 +97,21 @@ DATA = (
     np.generic,
     np.dtype,
 )
-_HEAP_TYPE = 1 << 9
+IMMUTABLE = (
+    *(int, float, complex, str, bytes, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta),
+    *(datetime.tzinfo, re.Pattern, property, staticmethod, classmethod, types.UnionType, types.CodeType),
+)
+"""The same object is the same value."""
+_ATTRIBUTE_HOLDERS = (
+    object,
+    types.SimpleNamespace,
+    types.FunctionType,
+    types.CellType,
+    threading.local,
+    typing.Generic,
+)
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+"""Flags of a class. Those written in C have the first, and those written in Python the second."""
 _NDARRAY_IO = frozenset({"tofile", "dump"})
 
 
@@ -121,12 +140,20 @@ def is_pure(function: Any, keywords: Any = ()) -> bool:
     if isinstance(function, operator.attrgetter | operator.methodcaller) or function is operator.call:
         return False
     module, name = module_of(function), getattr(function, "__name__", "")
+    if isinstance(function, np.ufunc):  # one made by `frompyfunc` calls Python, and takes only objects
+        return "out" not in keywords and not all("O" in signature for signature in function.types)
+    if module.partition(".")[0] in ("numpy", "ml_dtypes") and not _is_top_level(function, module, name):
+        return False  # an object such as a `vectorize`, or a method of one, which may hold anything
     if module.partition(".")[0] in ("numpy", "ml_dtypes"):
         return not module.startswith(_IMPURE_NUMPY) and name not in _NUMPY_WRITERS and "out" not in keywords
     return (module in _PURE_MODULES and not name.startswith(("set", "del", "insort"))) or (module, name) == (
         "copy",
         "copy",
     )
+
+
+def _is_top_level(function: Any, module: str, name: str) -> bool:
+    return any(getattr(sys.modules.get(home), name, None) is function for home in (module, "numpy"))
 
 
 def is_pure_method(owner: Any, name: str) -> bool:
@@ -146,6 +173,24 @@ def is_plain_object(item: Any) -> bool:
     kinds = type(item).__mro__[:-1]
     is_python = all(kind.__flags__ & _HEAP_TYPE and "__slots__" not in vars(kind) for kind in kinds)
     return hasattr(item, "__dict__") and is_python and not any(map(is_library, kinds))
+
+
+def is_library_value(item: Any) -> bool:
+    """Whether it is one of the library's small objects, such as a place or an initializer, that report nothing."""
+    kind = type(item)
+    is_ours = any(map(is_library, kind.__mro__[:-1])) and hasattr(item, "__dict__")
+    return is_ours and not hasattr(kind, "_reports_its_effects") and not hasattr(kind, "_inlined")
+
+
+def is_fixed_module(item: Any) -> bool:
+    """Whether it is a module whose attributes nobody sets."""
+    top = item.__name__.partition(".")[0] if isinstance(item, types.ModuleType) else None
+    return top in ("oarlock", "paddle", "numpy", "math")
+
+
+def is_transparent(item: Any) -> bool:
+    """Whether all its state is in attributes, so that only Python code, which conversion sees, can depend on it."""
+    return all(kind in _ATTRIBUTE_HOLDERS or not kind.__flags__ & _IMMUTABLE_TYPE for kind in type(item).__mro__)
 
 
 def is_worth_converting(function: types.FunctionType, ignored_modules: set[str]) -> bool:

@@ -64,6 +64,7 @@ class Capture(Recording):
         self._declared: dict[int, tuple[weakref.ref[Tensor], Type]] = {}
         self._shared_symbols: dict[Any, Size] = {}
         self._failures: dict[Any, int] = {}
+        self._early_reads: list[weakref.ref[Node]] = []
         self._catching = self._muted = 0
         self._may_fail = False
 
@@ -91,6 +92,7 @@ class Capture(Recording):
 
     def observe(self, owner: Any) -> None:
         guards = self.guards
+        guards.state_reads += self.interpreter.is_outside(owner)
         if self.interpreter.is_outside(owner) and guards.is_new("observe", id(owner)):
             variable = guards.variable(owner)
             guards.require(
@@ -99,6 +101,8 @@ class Capture(Recording):
             )
             for name in getattr(owner, "_called_attributes", ()):
                 guards.watch_attribute(owner, name, getattr(owner, name))
+            if getattr(owner, "_library_reads_attributes", False):
+                guards.watch_fields_of(owner)
 
     def forbid_replay(self, reason: str, hint: str | None = None) -> None:
         self.is_replayable = False
@@ -118,6 +122,7 @@ class Capture(Recording):
 
     def _commit(self) -> None:
         """Something is about to happen that must not happen twice, so this is the last chance to restart."""
+        self.check_custom_gradients()
         if self.can_restart and self._fears_ambiguous_writes():
             tensors = [tensor for reference in self._aliased if (tensor := reference()) is not None]
             origins = {origin for t in tensors for other, origin in t._possible_aliases if other() is not None}
@@ -184,6 +189,28 @@ class Capture(Recording):
                 make_plain(tensor._grad)
                 guards.define("t", f"{guards.constant(make_plain)}({guards.variable(tensor)}._grad)", "a gradient")
             guards.watch_attribute(tensor, "_grad", tensor._grad)
+
+    @contextlib.contextmanager
+    def custom_backward(self) -> Iterator[Callable[[Node], None]]:
+        """One that reads Python's state is right only if it runs in this call. Otherwise it must stay Python."""
+
+        def note(node: Node) -> None:
+            if reads_state:
+                self._early_reads.append(weakref.ref(node))
+
+        before = self.guards.state_reads
+        yield note
+        has_choice = not self.outlives_python and (self.may_break or not self.is_speculative)
+        reads_state = has_choice and self.guards.state_reads > before
+        if reads_state and (self.owner.keeps_gradients_in_python or not self.can_restart or self.is_speculative):
+            raise GraphBreak("has a custom backward that reads Python's state", "keep that on ctx in forward")
+
+    def check_custom_gradients(self) -> None:
+        """Record again, if a backward that has read its state already is yet to run."""
+        nodes = [reference() for reference in self._early_reads]
+        if self.can_restart and any(node is not None and not node.released for node in nodes):
+            self.owner.keeps_gradients_in_python = True
+            raise Restart(None)
 
     def walks(self, node: Node) -> None:
         self.walked = True
@@ -322,6 +349,8 @@ class Capture(Recording):
             self.run_all()
         else:
             self.forbid_replay(cause.reason, cause.hint)
+            if self.recorded([reference() for reference in self._tensors]):  # other names for its inputs
+                self.run_all()
 
     # Running
 

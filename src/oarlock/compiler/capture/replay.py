@@ -68,6 +68,8 @@ class Result:
             parts = getattr(item, "_parts", None) or (item._present, item._grad)
             if _is_recorded(item):
                 self.tensors[id(item)] = item
+                if item not in self.capture.guards:
+                    parts = [*parts, *item._attributes().values()]
         elif not self.capture.interpreter.is_outside(item):
             parts = pytree.children(item)
             if parts is None:
@@ -89,13 +91,6 @@ class Result:
                 tensor._view = None
             while _is_recorded(parent := tensor._view and tensor._view.parent):
                 tensor = self.tensors.setdefault(id(parent), parent)
-
-
-def with_real_numbers(item: Any, interpreter: Any) -> Any:
-    """The first call's result, once its graph has run."""
-    if is_plain_object(item) and not interpreter.is_outside(item) and not is_placeholder(item):
-        interpreter.concrete(vars(item))
-    return interpreter.concrete(item)
 
 
 class Writer:
@@ -272,9 +267,15 @@ class Writer:
             self.after.append(f"{name} = {expression}")
             if _is_recorded(item) and item._present is not None:
                 self.after.append(f"{name}._present = {self._build(item._present)}")
+            if _is_recorded(item) and not self._is_outside(item):
+                for key, value in item._attributes().items():
+                    self.after.append(f"vars({name})[{key!r}] = {self._build(value)}")
         if not self.built[id(item)]:
             raise Unreplayable("returns something that contains itself")
         return self.built[id(item)]
+
+    def _is_outside(self, item: Any) -> bool:
+        return id(item) in self.capture.frame.undo or self.capture.interpreter.is_outside(item)
 
     def _expression(self, item: Any) -> str:
         if is_placeholder(item):
@@ -286,7 +287,7 @@ class Writer:
             if sizes.symbols_of(as_sizes(item._layout)):
                 raise Unreplayable("returns a sparse tensor whose size varies")
             return f"{self._constant(item._with_parts((None, None)))}._with_parts({self._build(item._parts)})"
-        if item in self.guards or id(item) in self.capture.frame.undo or self.capture.interpreter.is_outside(item):
+        if self._is_outside(item):
             return self._outside(item)
         if isinstance(item, Tensor):
             return self._tensor(item)
@@ -301,6 +302,8 @@ class Writer:
 
     def _tensor(self, tensor: Tensor) -> str:
         view, output = tensor._view and tensor._view.up_to_date(), self.segment.outputs.get(id(tensor))
+        if type(tensor) is not Tensor:
+            raise Unreplayable(f"returns a new {type(tensor).__name__}")
         if tensor._grad is not None or tensor._wants_grad:
             raise Unreplayable("returns a tensor that has a gradient of its own")
         own = "None"

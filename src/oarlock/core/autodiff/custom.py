@@ -78,7 +78,8 @@ def _record(
 
     types, slots = [output._type for output in outputs], recording.slots_of(*uses)
     before = [slot.get() for slot in slots]
-    arm = Arm(recording, slots, path)
+    with recording.custom_backward() as on_tape:
+        arm = Arm(recording, slots, path)
     if arm.written_cells() or not all(map(_is_unchanged, before, arm.values)):
         raise GraphBreak("a custom backward changes state outside it")
     reached = tuple(grad is not None for grad in arm.result)
@@ -92,7 +93,7 @@ def _record(
             types,
             [region],
         )
-    _attach_region(op, [*outputs, *inputs, *captured], results, {})
+    on_tape(_attach_region(op, [*outputs, *inputs, *captured], results, {}))
     for output, result in zip(outputs, results):
         output._hold(result._value, result._edge)
 
@@ -107,7 +108,7 @@ def _is_unchanged(before: Any, after: Any) -> bool:
 
 def _attach_region(
     op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor], sizes: Mapping[str, Any]
-) -> None:
+) -> Node:
     count, reached = len(results), op.attrs["reached"]
     types = [result._type for result in results]
 
@@ -117,13 +118,14 @@ def _attach_region(
         found = iter(evaluate(op.regions[0], given + saved, sizes))
         return [next(found) if flag else None for flag in reached]
 
-    CustomNode(operands[count : count + len(reached)], results, backward, is_recorded=True)
+    node = CustomNode(operands[count : count + len(reached)], results, backward, is_recorded=True)
     # A saved output counts as the operation's result, so that a second derivative comes back through it.
     as_result = dict(zip(op.operands, results))
     tensors = [as_result.get(value, tensor) for value, tensor in zip(op.operands, operands)]
     captured = [(tensor._current(), tensor._edge) for tensor in tensors[count + len(reached) :]]
     assert local.state.recording is not None
     local.state.recording.track(results)
+    return node
 
 
 def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> bool:

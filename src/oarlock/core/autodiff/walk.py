@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
 from oarlock.core.recording import Recording
-from oarlock.core.state import call_user, grad_mode, local
+from oarlock.core.state import call_user, grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import SequenceType
 from oarlock.ir.location import located
@@ -80,7 +80,7 @@ def walk(
             heapq.heappush(queue, (-node.number, -node.born, node))
         totals[output] = gradient if totals[output] is None else add_gradients(totals[output], gradient)
 
-    with grad_mode(create_graph):
+    with grad_mode(create_graph), thread_setting("autocast", None):  # rules compute in the dtypes that forward had
         for root, seed in zip(roots, seeds, strict=True):
             send(root, seed)
         while queue:

@@ -95,6 +95,11 @@ def tensor_in(item: Any) -> Any:
     return item if found is None else found
 
 
+def _has_attributes(item: Any) -> bool:
+    is_computed = type(item) is Tensor and type(item._value) is Value
+    return is_computed and bool(item._attributes().keys() - {"name", "persistable"})
+
+
 def _is_number(item: Any) -> bool:
     return type(item) in (*PYTHON_DTYPES, ElementCount) or is_placeholder(item)
 
@@ -184,6 +189,8 @@ class Join:
 
     def _pair(self, name: str, form: Form, a: Any, b: Any) -> Builder:
         number = len(self.pairs)
+        if any(_has_attributes(side) for side in (a, b)) and local.state.recording.may_break:  # type: ignore[union-attr]
+            raise self._refusal(name, a, b, "a tensor with attributes, which the joined one would lack")
         if isinstance(a, Tensor) and isinstance(b, Tensor):  # two names for one tensor stay so
             number = self._numbers.setdefault((id(a), id(b)), number)
         if number == len(self.pairs):
