@@ -15,6 +15,7 @@ from support.random_blocks import sample
 from oarlock.compiler import driver
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu import contraction_kernel, linker, map_kernel
+from oarlock.compiler.backends.cpu.abi import ROUTINE_PARAMETERS, SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.emitter import I32, I64, Module
 from oarlock.compiler.backends.cpu.target import NAMED_TARGETS
 from oarlock.compiler.schedule import steps as S
@@ -55,6 +56,7 @@ class Image:
 def module_for(schedule, image):
     module = Module(TARGET.vector_bytes)
     f = module.function("run", 1)
+    scratch = f.call(I64, "malloc", SCRATCH_BYTES)
 
     def word(item):
         item = item.target if isinstance(item, S.Output) else item
@@ -69,12 +71,12 @@ def module_for(schedule, image):
             kernel, arguments, chunks = (
                 map_kernel.describe(step) if is_map else contraction_kernel.describe(step, TARGET, 2)
             )
-            kernel.emit(module.function(f"kernel{number}", 3), TARGET)
-            table = f.scratch(8 * len(arguments))
+            kernel.emit(module.function(f"kernel{number}", ROUTINE_PARAMETERS), TARGET)
+            table = f.on_stack(8 * len(arguments))
             for position, argument in enumerate(arguments):
                 f.set_word(table, position, word(argument))
             with f.count(0, image.known(chunks)) as chunk:
-                f.call(I64, f"kernel{number}", table, chunk, 0)
+                f.call(I64, f"kernel{number}", table, chunk, 0, scratch)
     return module
 
 

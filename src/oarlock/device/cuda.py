@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.xla import discovery
 from oarlock.core.state import effect
 from oarlock.device import streams
@@ -57,7 +58,8 @@ def is_available() -> bool:
 
 
 def empty_cache() -> None:
-    """Accepted as a hint. XLA keeps the memory that it has taken, and uses it again."""
+    """Give the system the main memory that compiled code keeps for reuse. XLA keeps what it has taken on a GPU."""
+    shrinker.release_all()
 
 
 def _name_of(device: DeviceLike) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor
 from oarlock.core.state import effect, grad_mode, thread_setting, unrecorded
@@ -147,8 +148,9 @@ class Predictor:
         """Nothing to do: intermediate results live in memory that all compiled programs share."""
 
     def try_shrink_memory(self) -> int:
-        """The number of bytes that were freed, which is 0 for the same reason."""
-        return 0
+        """Give that memory back to the system now, rather than after some more calls. Returns the number of bytes."""
+        effect("releases memory")
+        return shrinker.release_all()
 
 
 def _named(handles: list[Handle], name: str, role: str) -> Handle:

@@ -2,13 +2,18 @@
 
 A program is an array of i64s that holds instructions: a routine's address, a count of arguments, then one
 operand for the number of chunks and one for each argument. An operand is a register and a constant to add
-to it. Every routine, kernels included, is called as `routine(arguments, chunk, frame)`, where `frame` is the
-array of registers. All state lives there, so a program can return to Python and be resumed.
+to it. Every routine, kernels included, is called as `routine(arguments, chunk, frame, scratch)`. `frame` is
+the array of registers. All state lives there, so a program can return to Python and be resumed. `scratch` is memory
+of the calling thread's own, in place of its stack, which may be small.
 """
 
 from __future__ import annotations
 
 import enum
+
+ROUTINE_PARAMETERS = 4
+SCRATCH_BYTES = 4 << 20
+"""For each thread. Only the pages that a kernel touches take memory."""
 
 
 class Register(enum.IntEnum):
@@ -25,7 +30,7 @@ class Register(enum.IntEnum):
     """With a failure: the two numbers for its message."""
     ARENA = 7
     SLOTS = 8
-    """The address of (address, capacity) pairs."""
+    """The address of an array of `SlotEntry`s."""
     ARRAYS = 9
     """The address of the items of the Python tuple of input and output arrays."""
     ARGUMENTS = 10
@@ -39,7 +44,17 @@ class Register(enum.IntEnum):
     BLOCK = 15
     BLOCK_USED = 16
     """The heap from which sequences are allocated: a list of blocks that lasts from one call to the next."""
-    FIRST_FREE = 17
+    SCRATCH = 17
+    """That of the thread which runs the program."""
+    FIRST_FREE = 18
+
+
+class SlotEntry(enum.IntEnum):
+    ADDRESS = 0
+    CAPACITY = 1
+    USED = 2
+    """The most bytes that were asked for since Python last cleared it."""
+    WORDS = 3
 
 
 class Status(enum.IntEnum):

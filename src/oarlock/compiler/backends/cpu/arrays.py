@@ -8,51 +8,101 @@ from __future__ import annotations
 
 import math
 from collections import OrderedDict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from oarlock.compiler.backends.cpu.runtime import aligned_bytes
+from oarlock.compiler.backends.cpu.platform import aligned_bytes
+from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core.locks import Lock
 
 POOLED_FROM = 1 << 15
 _FEWEST_KEPT_BYTES = 32 << 20
 
 
-class _Pool:
+class _Block(NamedTuple):
+    memory: NDArray[np.uint8]
+    address: int
+
+
+class _Shelf:
+    """Free blocks by size, with the size that was least recently put there first."""
+
     def __init__(self) -> None:
-        self.free: OrderedDict[int, list[Any]] = OrderedDict()
-        """By size, least recently used first."""
-        self.free_bytes = self.lent_bytes = self.peak_bytes = 0
-        self.lock = Lock()
+        self.blocks: OrderedDict[int, list[_Block]] = OrderedDict()
+        self.nbytes = 0
 
-    def take(self, nbytes: int) -> Any:
+    def put(self, size: int, blocks: list[_Block]) -> None:
+        self.blocks.setdefault(size, []).extend(blocks)
+        self.blocks.move_to_end(size)
+        self.nbytes += size * len(blocks)
+
+    def take(self, size: int) -> _Block | None:
+        if not (blocks := self.blocks.get(size)):
+            return None
+        self.nbytes -= size
+        return blocks.pop()
+
+    def drop_oldest(self) -> None:
+        size, blocks = self.blocks.popitem(last=False)
+        self.nbytes -= size * len(blocks)
+
+
+class _Pool:
+    """A `shrinking.Reserve`."""
+
+    def __init__(self) -> None:
+        self.lock = Lock(repair=self._forget_free_blocks)
+        self.lent_bytes = self.peak_bytes = 0
+        self.recent, self.unused = _Shelf(), _Shelf()
+        """The blocks that came back in this period, and before it."""
+
+    def take(self, nbytes: int) -> _Block:
         with self.lock:
+            block = self.recent.take(nbytes) or self.unused.take(nbytes) or self._new_block(nbytes)
             self.lent_bytes += nbytes
-            if blocks := self.free.get(nbytes):
-                self.free.move_to_end(nbytes)
-                self.free_bytes -= nbytes
-                return blocks.pop()
-            # Holding no more than was ever needed at once bounds what sizes that do not come back can waste.
-            while self.free and self.free_bytes + self.lent_bytes > max(self.peak_bytes * 5 // 4, _FEWEST_KEPT_BYTES):
-                size, blocks = self.free.popitem(last=False)
-                self.free_bytes -= size * len(blocks)
-            try:
-                memory = aligned_bytes(nbytes)
-            except (MemoryError, ValueError):
-                self.lent_bytes -= nbytes
-                raise MemoryError(f"cannot allocate a tensor of {nbytes:,} bytes") from None
-            self.peak_bytes = max(self.peak_bytes, self.lent_bytes)
-            return memory, memory.ctypes.data
+            return block
 
-    def give_back(self, nbytes: int, block: Any) -> None:
+    def give_back(self, nbytes: int, block: _Block) -> None:
         with self.lock:
-            self.free.setdefault(nbytes, []).append(block)
-            self.free_bytes += nbytes
+            self.recent.put(nbytes, [block])
             self.lent_bytes -= nbytes
+
+    def _new_block(self, nbytes: int) -> _Block:
+        # Holding no more than was ever needed at once bounds what sizes that do not come back can waste.
+        most = max(self.peak_bytes * 5 // 4, _FEWEST_KEPT_BYTES)
+        for shelf in (self.unused, self.recent):
+            while shelf.blocks and self.held_bytes() + nbytes > most:
+                shelf.drop_oldest()
+        memory = aligned_bytes(nbytes)
+        self.peak_bytes = max(self.peak_bytes, self.lent_bytes + nbytes)
+        return _Block(memory, memory.ctypes.data)
+
+    def _forget_free_blocks(self) -> None:
+        self.recent, self.unused = _Shelf(), _Shelf()
+
+    def held_bytes(self) -> int:
+        return self.lent_bytes + self.recent.nbytes + self.unused.nbytes
+
+    def unused_bytes(self) -> int:
+        return self.unused.nbytes
+
+    def release_unused(self) -> None:
+        with self.lock:
+            self.unused = _Shelf()
+            self.peak_bytes = min(self.peak_bytes, self.held_bytes())
+
+    def start_period(self) -> None:
+        with self.lock:
+            returned, self.recent = self.recent, _Shelf()
+            for size, blocks in returned.blocks.items():
+                if blocks:
+                    self.unused.put(size, blocks)
 
 
 _pool = _Pool()
+shrinker.reserves.append(_pool)
 
 
 class _Loan:
@@ -72,5 +122,5 @@ def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     loan: Any = _Loan()
     loan.pool, loan.nbytes = _pool, nbytes
     loan.block = _pool.take(nbytes)
-    loan.__array_interface__ = {"shape": shape, "typestr": dtype.str, "data": (loan.block[1], False), "version": 3}
+    loan.__array_interface__ = {"shape": shape, "typestr": dtype.str, "data": (loan.block.address, False), "version": 3}
     return np.asarray(loan)

@@ -12,6 +12,7 @@ from oarlock.compiler.backends.cpu import contraction_kernel, linker, map_kernel
 from oarlock.compiler.backends.cpu.abi import Register, Status
 from oarlock.compiler.backends.cpu.kernel import Pointer
 from oarlock.compiler.backends.cpu.target import host_target
+from oarlock.compiler.backends.cpu.workspace import Needs
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, Argument, Constant, Slot, View
 from oarlock.ir import Dim, Operation, Size, sizes
@@ -50,7 +51,7 @@ class Program:
         self._kept += kernels.values()
         self.words = np.array([word if isinstance(word, int) else code[word].address for word in self._words], np.int64)
         self.address: int = self.words.ctypes.data
-        self.needs = self._registers, self._most_arguments + 8, schedule.arena_bytes, schedule.slot_count
+        self.needs = Needs(self._registers, self._most_arguments + 8, schedule.arena_bytes, schedule.slot_count)
         del self._words, self._bases, self._computed
 
     # Operands

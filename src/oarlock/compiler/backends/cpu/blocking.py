@@ -1,6 +1,6 @@
 """Cuts a contraction into register tiles, cache blocks and chunks for threads.
 
-No cut changes the order in which an element's sum is added up, so results do not depend on any of this.
+Only the blocks of the depth change the order in which a sum is added up, and they follow from its length alone.
 """
 
 from __future__ import annotations

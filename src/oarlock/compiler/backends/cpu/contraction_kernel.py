@@ -72,18 +72,18 @@ class _Emitter(Context):
         self.row_bytes = blocking.width * self.itemsize
         self.panel_bytes = (blocking.depth + blocking.lanes) * self.row_bytes  # transposing writes whole squares
         self.tile_bytes = blocking.tile_rows * blocking.panels * self.row_bytes
-        self.packed = f.scratch(blocking.panels * self.panel_bytes * blocking.packs_right)
-        self.sums = f.scratch(self.tile_bytes * (1 if self.is_one_block else blocking.tiles))
-        self.offsets = f.scratch(8 * blocking.depth)
+        self.packed = self.scratch(blocking.panels * self.panel_bytes * blocking.packs_right)
+        self.sums = self.scratch(self.tile_bytes * (1 if self.is_one_block else blocking.tiles))
+        self.offsets = f.on_stack(8 * blocking.depth)
         # An odd number of lines, so that the depths spread over all the sets of the cache, with room for a last vector.
         packed_rows = blocking.tiles * blocking.tile_rows + blocking.lanes
         self.left_pitch = CACHE_LINE_BYTES * (parts(packed_rows * self.itemsize, CACHE_LINE_BYTES) | 1)
         self.epilogue_lanes = blocking.lanes * math.gcd(target.interleaving, blocking.tile_vectors)
-        self.packed_left = f.scratch(self.left_pitch * blocking.depth * blocking.packs_left)
-        self.gathered = f.scratch((blocking.depth + 2) * blocking.tile_rows * self.itemsize * blocking.gathers_tile)
+        self.packed_left = self.scratch(self.left_pitch * blocking.depth * blocking.packs_left)
+        self.gathered = self.scratch((blocking.depth + 2) * blocking.tile_rows * self.itemsize * blocking.gathers_tile)
         self.streams = self._streams() if blocking.prefetches else []
         self.wish_count = len(self.streams) * blocking.tile_rows
-        self.wishes = f.scratch(8 * self.wish_count)
+        self.wishes = f.on_stack(8 * self.wish_count)
 
     def _offset(self, index: Int, axes: Sequence[S.Axis], side: str) -> Any:
         """In elements, of a flat index over several axes, in the left or right operand or the result."""
@@ -342,10 +342,6 @@ class _Emitter(Context):
                 for column in range(0, vector_count * blocking.lanes, blocking.lanes)
             ]
             totals = [f.variable(f.constant(0, self.vector)) for _ in homes]
-            if isinstance(is_first, Val):
-                with f.when(~is_first):
-                    for total, home in zip(totals, homes):
-                        total.value = f.load(home, self.vector)
             vectors_at = self._panel_reader(right, first, panel, vector_count)
             with self._over_depth(length, panel) as k:
                 vectors = vectors_at(k)
@@ -353,6 +349,10 @@ class _Emitter(Context):
                     factor = f.load(address, Type(self.vector.element)).splat(blocking.lanes)
                     for total, vector in zip(totals[row * vector_count :], vectors):
                         total.value = _multiply_add(factor, vector, total.value)
+            if isinstance(is_first, Val):  # each block is summed from zero, or a long sum would stall
+                with f.when(~is_first):
+                    for total, home in zip(totals, homes):
+                        total.value += f.load(home, self.vector)
             for total, home in zip(totals, homes):
                 f.store(home, total.value)
 

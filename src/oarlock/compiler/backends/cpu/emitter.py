@@ -284,8 +284,8 @@ class Function:
         self._allocations.append(f"{name} = alloca {type_}, align 64")
         return Val(self, POINTER, name)
 
-    def scratch(self, nbytes: int) -> Val:
-        """The address of stack memory."""
+    def on_stack(self, nbytes: int) -> Val:
+        """The address of a few words. A thread's stack may be small, so buffers go in a kernel's scratch memory."""
         return self.allocate(f"[{nbytes} x i8]").convert("ptrtoint", "i64")
 
     def pointer(self, address: Int) -> Val:

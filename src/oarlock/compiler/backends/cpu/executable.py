@@ -13,6 +13,8 @@ from oarlock.compiler.backends.cpu import runtime
 from oarlock.compiler.backends.cpu.abi import Register, Status
 from oarlock.compiler.backends.cpu.arrays import POOLED_FROM, new_array
 from oarlock.compiler.backends.cpu.assembler import Program
+from oarlock.compiler.backends.cpu.shrinking import shrinker
+from oarlock.compiler.backends.cpu.workspace import Workspace, idle_workspaces
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Argument, Constant, View
@@ -114,6 +116,7 @@ class Variant:
     def __init__(self, schedule: S.Schedule, orders: Orders, title: str) -> None:
         self.orders, self.inputs = orders, schedule.inputs
         self.program = Program(schedule, title)
+        self.arena_bytes = schedule.arena_bytes
         self.call = runtime.program_runner()
         shapes = {}
         for view in reversed(schedule.results):
@@ -141,12 +144,14 @@ class Variant:
         outputs = self._sized_outputs(inputs) if self.is_symbolic else self.outputs
         arrays = (*inputs, *[allocate(shape, dtype) for shape, dtype in outputs])
         try:
-            workspace = runtime.idle_workspaces.pop()
+            workspace = idle_workspaces.pop()
         except IndexError:
-            workspace = runtime.Workspace()
+            workspace = Workspace()
         try:
             if program.needs not in workspace.fits:
                 workspace.make_room(program.needs)
+            if self.arena_bytes > workspace.arena_used:
+                workspace.arena_used = self.arena_bytes
             frame = workspace.frame
             frame[_NEXT], frame[_ARRAYS] = 0, id(arrays) + _TUPLE_ITEMS
             if program.is_parallel:
@@ -160,7 +165,10 @@ class Variant:
         finally:
             if workspace.frame[_BLOCK]:
                 workspace.reset_heap()
-            runtime.idle_workspaces.append(workspace)
+            idle_workspaces.append(workspace)
+            shrinker.countdown -= 1
+            if shrinker.countdown <= 0:
+                shrinker.review()
 
     def _sized_outputs(self, inputs: Sequence[Any]) -> list[Any]:
         known = {
@@ -173,10 +181,10 @@ class Variant:
             (tuple([max(size, 0) for size in sizes.substitute(shape, known)]), dtype) for shape, dtype in self.outputs
         ]
 
-    def _known_sizes(self, workspace: runtime.Workspace) -> dict[str, int]:
+    def _known_sizes(self, workspace: Workspace) -> dict[str, int]:
         return {name: workspace.frame[register] for name, register in self.program.symbols.items()}
 
-    def _results(self, arrays: Sequence[Any], workspace: runtime.Workspace) -> list[Any]:
+    def _results(self, arrays: Sequence[Any], workspace: Workspace) -> list[Any]:
         known = self._known_sizes(workspace) if self.is_symbolic else {}
         addresses = iter(workspace.arguments(2 + len(self.results))[2:])
         found = []
@@ -198,7 +206,7 @@ class Variant:
             found.append(whole.reshape(shape).transpose(P.inverse_permutation(result.order())))
         return found
 
-    def _finish(self, status: int, workspace: runtime.Workspace) -> None:
+    def _finish(self, status: int, workspace: Workspace) -> None:
         """Serve a program that has stopped for Python, until it finishes or fails."""
         frame = workspace.frame
         pending: list[Any] = []
@@ -214,7 +222,7 @@ class Variant:
                 pending = self._serve(self.program.culprits[culprit], pending, workspace)
             status = self.call(self.program.address, workspace.address)
 
-    def _serve(self, step: Any, pending: list[Any], workspace: runtime.Workspace) -> list[Any]:
+    def _serve(self, step: Any, pending: list[Any], workspace: Workspace) -> list[Any]:
         known = self._known_sizes(workspace)
         views = step.operands if isinstance(step, S.HostCall) else step.results
         arrays = [

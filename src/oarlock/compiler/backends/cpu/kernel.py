@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu import operations
+from oarlock.compiler.backends.cpu.abi import SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.emitter import Function, Int, Type, Val, floor_divide
+from oarlock.compiler.backends.cpu.target import CACHE_LINE_BYTES
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, Pattern
 from oarlock.ir import Dim, DType, sizes
@@ -110,11 +112,20 @@ class Context:
 
     def __init__(self, f: Function, description: Any) -> None:
         self.f = f
-        self._arguments, self.chunk, self.frame = f.parameters
+        self._arguments, self.chunk, self.frame, self._scratch = f.parameters
+        self._scratch_used = 0
         self._symbols = {name: self.argument(int(name[1:])) for name in sorted(sizes.symbols_of(description))}
 
     def argument(self, number: int) -> Val:
         return self.f.word(self._arguments, number)
+
+    def scratch(self, nbytes: int) -> Val:
+        """The address of whole cache lines that are this thread's until the chunk ends."""
+        start = self._scratch_used
+        self._scratch_used += nbytes + -nbytes % CACHE_LINE_BYTES
+        if self._scratch_used > SCRATCH_BYTES:
+            raise MemoryError(f"a kernel needs {self._scratch_used:,} bytes of scratch memory")
+        return self._scratch + start  # type: ignore[no-any-return]
 
     def start_of(self, place: Place) -> Val:
         return self.argument(place.argument) + place.displacement

@@ -13,6 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from oarlock.compiler import progress
+from oarlock.compiler.backends.cpu.abi import ROUTINE_PARAMETERS
 from oarlock.compiler.backends.cpu.emitter import Module
 from oarlock.compiler.backends.cpu.target import Target, host_target
 from oarlock.compiler.cache import store
@@ -68,7 +69,7 @@ def object_code(module: Module, target: Target) -> bytes:
 
 def kernel_module(description: Any, name: str, target: Target) -> Module:
     module = Module(target.vector_bytes)
-    description.emit(module.function(name, 3), target)
+    description.emit(module.function(name, ROUTINE_PARAMETERS), target)
     return module
 
 
@@ -92,7 +93,9 @@ def link(objects: Iterable[bytes], names: Iterable[str]) -> dict[str, Code]:
     for name in names:
         builder.export_symbol(name)
     # A JIT keeps a record of every library that it ever had, so each library gets its own, and both go together.
-    library = builder.link(llvm.create_lljit_compiler(_machine(host_target()), suppress_errors=True), "oarlock")
+    # JITLink maps an object in one piece. The older linker aborts if code and constants land over 2 GiB apart.
+    jit = llvm.create_lljit_compiler(_machine(host_target()), use_jit_link=True, suppress_errors=True)
+    library = builder.link(jit, "oarlock")
     return {name: Code(library[name], library) for name in names}
 
 

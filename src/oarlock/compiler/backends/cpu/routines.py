@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.compiler.backends.cpu.abi import Register, Status
+from oarlock.compiler.backends.cpu.abi import ROUTINE_PARAMETERS, Register, SlotEntry, Status
 from oarlock.compiler.backends.cpu.emitter import I32, I64, Function, Int, Module, Val, floor_divide
 
 _POLL_NANOSECONDS = 20_000_000
 _WORD = 8
+_LARGEST_SIZE = (1 << 63) - 1
 _ARRAY_FIELDS = object.__basicsize__
 """NumPy's array struct starts, after the object header, with: data, ndim, shape, strides. That is its C ABI."""
 _DATA, _NDIM, _SHAPE, _STRIDES = (_ARRAY_FIELDS + _WORD * number for number in range(4))
@@ -21,7 +22,7 @@ class Routine:
 
     def __init__(self, f: Function) -> None:
         self.f = f
-        self.arguments, _, self.frame = f.parameters
+        self.arguments, _, self.frame, _ = f.parameters
 
     def get(self, register: Register) -> Val:
         return self.f.word(self.frame, register)
@@ -51,12 +52,12 @@ def routine(definition: Definition) -> Definition:
 def add_routines(module: Module) -> None:
     _run_program(module.function("run_program", 2))
     for name, definition in ROUTINES.items():
-        r = Routine(module.function(name, 3))
+        r = Routine(module.function(name, ROUTINE_PARAMETERS))
         definition(r, *[r.f.word(r.arguments, number) for number in range(definition.__code__.co_argcount - 1)])
 
 
 def _now(f: Function) -> Any:
-    moment = f.scratch(2 * _WORD)
+    moment = f.on_stack(2 * _WORD)
     f.call(I32, "clock_gettime", f.constant(time.CLOCK_MONOTONIC, I32), moment)
     return f.word(moment, 0) * 1_000_000_000 + f.word(moment, 1)
 
@@ -64,8 +65,8 @@ def _now(f: Function) -> Any:
 def _run_program(f: Function) -> None:
     """Run instructions from the frame's next one until one sets a status, and return that."""
     program, frame = f.parameters
-    arguments, pool, times = (
-        f.word(frame, register) for register in (Register.ARGUMENTS, Register.POOL, Register.TIMES)
+    arguments, pool, times, scratch = (
+        f.word(frame, register) for register in (Register.ARGUMENTS, Register.POOL, Register.TIMES, Register.SCRATCH)
     )
     f.set_word(frame, Register.STATUS, Status.RUNNING)
     started = f.variable(0)
@@ -84,7 +85,7 @@ def _run_program(f: Function) -> None:
             started.value = _now(f)
         chunks = operand(0)
         with f.when(chunks.equals(1)):
-            f.call_address(f.word(instruction, 0), arguments, 0, frame)
+            f.call_address(f.word(instruction, 0), arguments, 0, frame, scratch)
         with f.when(chunks > 1):
             f.call(I64, "run_chunks", pool, f.word(instruction, 0), arguments, chunks, frame)
         with f.when(times.differs(0)):
@@ -131,13 +132,15 @@ def jump_back(r: Routine, target: Val) -> None:
 
 @routine
 def size_add(r: Routine, out: Val, a: Val, b: Val) -> None:
-    r.f.store(out, a + b)
+    total = a + b
+    r.stop_if((total ^ a) & (total ^ b) < 0, Status.OUT_OF_MEMORY, value=_LARGEST_SIZE)
+    r.f.store(out, total)
 
 
 @routine
 def size_multiply(r: Routine, out: Val, a: Val, b: Val) -> None:
     product = a * b
-    r.stop_if(b.differs(0) & floor_divide(r.f, product, b).differs(a), Status.OUT_OF_MEMORY, value=(1 << 63) - 1)
+    r.stop_if(b.differs(0) & floor_divide(r.f, product, b).differs(a), Status.OUT_OF_MEMORY, value=_LARGEST_SIZE)
     r.f.store(out, product)
 
 
@@ -181,15 +184,16 @@ def copy_bytes(r: Routine, target: Val, source: Val, nbytes: Val) -> None:
 
 @routine
 def reserve(r: Routine, slot: Val, nbytes: Val, out: Val) -> None:
-    f, entry = r.f, r.get(Register.SLOTS) + slot * 2 * _WORD
-    with f.when((nbytes > f.word(entry, 1)) | f.word(entry, 0).equals(0)):
+    f, entry = r.f, r.get(Register.SLOTS) + slot * SlotEntry.WORDS * _WORD
+    f.set_word(entry, SlotEntry.USED, f.maximum(f.word(entry, SlotEntry.USED), nbytes))
+    with f.when((nbytes > f.word(entry, SlotEntry.CAPACITY)) | f.word(entry, SlotEntry.ADDRESS).equals(0)):
         capacity = f.maximum(nbytes, 0) + f.minimum(nbytes // 4, 1 << 26) + 64  # room to grow a little, and to align
-        f.call(None, "free", f.word(entry, 0))
+        f.call(None, "free", f.word(entry, SlotEntry.ADDRESS))
         address = f.call(I64, "malloc", capacity)
-        f.set_word(entry, 0, address)
-        f.set_word(entry, 1, address.equals(0).select(0, capacity - 64))
+        f.set_word(entry, SlotEntry.ADDRESS, address)
+        f.set_word(entry, SlotEntry.CAPACITY, address.equals(0).select(0, capacity - 64))
         r.stop_if(address.equals(0), Status.OUT_OF_MEMORY, value=nbytes)
-    f.store(out, (f.word(entry, 0) + 63) & -64)
+    f.store(out, (f.word(entry, SlotEntry.ADDRESS) + 63) & -64)
 
 
 @routine

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 
+from oarlock.compiler.backends.cpu.abi import Register
 from oarlock.compiler.backends.cpu.emitter import I1, I32, I64, Function, Int, Module, Val
 
 CACHE_LINE_WORDS = 16
@@ -31,11 +32,17 @@ class Pool(enum.IntEnum):
     ARGUMENTS = EPOCH + 3
     FRAME = EPOCH + 4
     UNFINISHED = 3 * CACHE_LINE_WORDS
-    JOINED = 4 * CACHE_LINE_WORDS
-    MUTEX = 5 * CACHE_LINE_WORDS
-    CONDITION = 6 * CACHE_LINE_WORDS
-    RUNS = 7 * CACHE_LINE_WORDS
+    MUTEX = 4 * CACHE_LINE_WORDS
+    CONDITION = 5 * CACHE_LINE_WORDS
+    RUNS = 6 * CACHE_LINE_WORDS
     """A cache line for each thread, whose first word has its run's end above its next chunk."""
+
+
+class Worker(enum.IntEnum):
+    """What a new worker finds in the first words of its scratch memory."""
+
+    POOL = 0
+    NUMBER = 1
 
 
 def _load(f: Function, address: Int) -> Val:
@@ -64,14 +71,14 @@ def _relax(f: Function, pool: Val, spins: Val, is_x86: bool) -> None:
 
 
 def add_thread_pool(module: Module, *, is_x86: bool) -> None:
-    _work(module.function("work", 2))
+    _work(module.function("work", 3))
     _worker(module.function("worker", 1), is_x86)
     _run_chunks(module.function("run_chunks", 5), is_x86)
 
 
 def _work(f: Function) -> None:
     """Claim and run chunks until none is left, starting with one thread's own."""
-    pool, own = f.parameters
+    pool, own, scratch = f.parameters
     threads, finished = f.word(pool, Pool.THREADS), f.variable(0)
     with f.count(0, threads) as turn:
         run = pool + 8 * (Pool.RUNS + (own + turn) % threads * CACHE_LINE_WORDS)
@@ -85,19 +92,19 @@ def _work(f: Function) -> None:
                 routine, arguments, frame = (
                     f.word(pool, field) for field in (Pool.ROUTINE, Pool.ARGUMENTS, Pool.FRAME)
                 )
-                f.call_address(routine, arguments, is_own.select(chunk, end - 1), frame)
+                f.call_address(routine, arguments, is_own.select(chunk, end - 1), frame, scratch)
                 finished.value += 1
     with f.when(finished.value > 0):
         _add(f, pool + 8 * Pool.UNFINISHED, -finished.value)
 
 
 def _worker(f: Function, is_x86: bool) -> None:
-    (pool,) = f.parameters
-    own = _add(f, pool + 8 * Pool.JOINED, 1) + 1
+    (scratch,) = f.parameters
+    pool, own = f.word(scratch, Worker.POOL), f.word(scratch, Worker.NUMBER)
     epoch, sleepers, mutex = (pool + 8 * field for field in (Pool.EPOCH, Pool.SLEEPERS, Pool.MUTEX))
     with f.repeat():
         seen, spins = _load(f, epoch), f.variable(0)
-        f.call(I64, "work", pool, own)
+        f.call(I64, "work", pool, own, scratch)
         with f.repeat() as stop_if:
             stop_if(_load(f, epoch).differs(seen))
             _relax(f, pool, spins.value, is_x86)
@@ -113,12 +120,12 @@ def _worker(f: Function, is_x86: bool) -> None:
 
 def _run_chunks(f: Function, is_x86: bool) -> None:
     pool, routine, arguments, chunks, frame = f.parameters
-    is_shared = f.variable(f.constant(0, I1))
+    scratch, is_shared = f.word(frame, Register.SCRATCH), f.variable(f.constant(0, I1))
     with f.when((chunks > 1) & (chunks < 1 << 31) & (f.word(pool, Pool.THREADS) > 1)):
         is_shared.value = _exchange(f, pool + 8 * Pool.IS_TAKEN, 0, 1)
     with f.when(~is_shared.value):  # another Python thread has the pool, or there is nothing to share
         with f.count(0, chunks) as chunk:
-            f.call_address(routine, arguments, chunk, frame)
+            f.call_address(routine, arguments, chunk, frame, scratch)
         f.leave()
     for field, value in {
         Pool.ROUTINE: routine,
@@ -136,7 +143,7 @@ def _run_chunks(f: Function, is_x86: bool) -> None:
         f.call(I32, "pthread_mutex_lock", pool + 8 * Pool.MUTEX)
         f.call(I32, "pthread_cond_broadcast", pool + 8 * Pool.CONDITION)
         f.call(I32, "pthread_mutex_unlock", pool + 8 * Pool.MUTEX)
-    f.call(I64, "work", pool, 0)
+    f.call(I64, "work", pool, 0, scratch)
     spins = f.variable(0)
     with f.repeat() as stop_if:
         stop_if(_load(f, pool + 8 * Pool.UNFINISHED).equals(0))
