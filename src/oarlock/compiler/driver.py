@@ -14,6 +14,7 @@ from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
 from oarlock.compiler.passes.fuse import fuse
 from oarlock.compiler.passes.layout import lay_out
+from oarlock.compiler.passes.long_sums import widen_long_sums
 from oarlock.compiler.passes.merge_loops import merge_loops
 from oarlock.compiler.passes.parallelize import parallelize
 from oarlock.compiler.passes.plan_memory import plan_memory
@@ -45,10 +46,11 @@ def block_passes() -> list[Pass]:
 
 
 def schedule_passes(orders: Any, overwrites: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
-    """A program needs the first and the last. Those between only make it faster."""
+    """A program needs the first and the last. Those between only make it faster or more exact."""
     return [
         Pass("layout", lambda source: lay_out(source, orders, overwrites)),
         Pass("fuse", fuse),
+        Pass("long sums", widen_long_sums),
         Pass("parallelize", parallelize),
         Pass("plan memory", functools.partial(plan_memory, reuse=reuse)),
     ]

@@ -13,7 +13,7 @@ from oarlock.ir.sizes import estimate
 _WORK_PER_CHUNK = 1 << 16
 """In elements loaded, computed or stored. Less than this is over before another thread could start."""
 _MOST_CHUNKS = 256
-_MOST_PARTIAL_SUMS = 32
+MOST_PARTIAL_SUMS = 32
 _COSTLY_OP = 4
 
 
@@ -68,7 +68,7 @@ def _divide(step: S.Map) -> list[S.Map]:
     strides = strides_on(reductions[0].access.pattern, loops) or ()
     reduced = next((axis for axis, stride in enumerate(strides) if stride != 0), len(loops))
     results = reductions[0].access.buffer.size
-    limit = _MOST_CHUNKS if results == 1 else _MOST_PARTIAL_SUMS
+    limit = _MOST_CHUNKS if results == 1 else MOST_PARTIAL_SUMS
     wanted = sizes.minimum(wanted, sizes.minimum(step.count // results // 16, limit))
     if isinstance(wanted, int) and wanted < 2:
         return []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.compiler.schedule.memory import Buffer, Pattern, View, boundaries, coalesce, loop_sizes
+from oarlock.core import primitives as P
 from oarlock.ir import Dim, DType, Location, Operation, Shape, dtypes
 
 
@@ -46,6 +46,9 @@ class Node:
     dtype: DType
     inputs: tuple[Node, ...] = ()
     detail: Any = None
+
+    def cast(self, dtype: DType) -> Node:
+        return Node(P.cast.name, dtype, (self,))
 
 
 LOAD = "load"
@@ -109,6 +112,7 @@ class Map(Step):
     parallel_loops: int = 0
     """How many of the outer loops are divided among the chunks."""
     chunks: Dim = 1
+    _nodes: list[Node] | None = field(default=None, init=False, repr=False)
 
     @property
     def can_fail(self) -> bool:  # type: ignore[override]
@@ -116,15 +120,15 @@ class Map(Step):
 
     def nodes(self) -> list[Node]:
         """Every node, inputs first."""
+        if self._nodes is None:  # `cached_property` holds a lock before Python 3.12, which a fork could strand
+            self._nodes = self._ordered_nodes()
         return self._nodes
 
     def keep_stores(self, stores: list[Store]) -> None:
         if len(stores) < len(self.stores):
-            self.stores = stores
-            vars(self).pop("_nodes", None)
+            self.stores, self._nodes = stores, None
 
-    @functools.cached_property
-    def _nodes(self) -> list[Node]:
+    def _ordered_nodes(self) -> list[Node]:
         ordered: dict[Node, None] = {}
 
         def visit(node: Node) -> None:

@@ -12,12 +12,16 @@ from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.layout import check_slice, python_slices
+from oarlock.core.primitives.reductions import in_double_precision
 from oarlock.core.primitives.rules import replaced, shared_dtype
 from oarlock.core.row_gradient import gradient_of_table
 from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, Shape, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
+
+LONGEST_SCATTER = 1 << 20
+"""More updates than this are added up in double precision, as they may all go to one place."""
 
 
 def _concat_type(*parts: TensorType, axis: int) -> TensorType:
@@ -146,12 +150,20 @@ def _scatter_type(x: TensorType, index: TensorType, updates: TensorType, *, axis
 
 
 def _write_at(x: Array, index: Array, updates: Array, *, axis: int, accumulate: bool) -> None:
-    if x.size:
-        where: Any = (*[slice(None)] * axis, np.clip(index, 0, x.shape[axis] - 1))
-        if accumulate:
-            np.add.at(x, where, updates)
-        else:
-            x[where] = updates
+    if not x.size:
+        return
+    before, index = (slice(None),) * axis, np.clip(index, 0, x.shape[axis] - 1)
+    if not accumulate:
+        x[*before, index] = updates
+    elif len(index) > LONGEST_SCATTER or dtypes.BY_NUMPY[x.dtype].is_half:
+        wide = np.dtype(np.float32) if dtypes.BY_NUMPY[x.dtype].is_half else x.dtype
+        wide = in_double_precision(wide) if len(index) > LONGEST_SCATTER else wide
+        touched, positions = np.unique(index, return_inverse=True)
+        totals = np.take(x, touched, axis).astype(wide)
+        np.add.at(totals, (*before, positions), updates.astype(wide))  # type: ignore[arg-type]
+        x[*before, touched] = totals
+    else:
+        np.add.at(x, (*before, index), updates)  # type: ignore[arg-type]
 
 
 def _scatter_base_vjp(grad: Tensor, index: Tensor, updates_type: TensorType, axis: int, accumulate: bool) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -16,6 +17,13 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import TensorType, dtypes
 
 Axes = tuple[int, ...]
+LONGEST_CHAIN = 1 << 14
+"""More terms than this are not added one after the other in single precision. At 2^24, a sum of ones stalls."""
+
+
+def in_double_precision(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
+    """The type in which to add up a long chain."""
+    return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
 
 
 def _reduced_type(allowed: Allowed) -> Callable[..., TensorType]:
@@ -32,6 +40,20 @@ def _nothing_to_reduce(x: Tensor, *, axes: Axes) -> Tensor | None:
     return x if all(0 <= axis < x.ndim and x._type.shape[axis] == 1 for axis in axes) else None
 
 
+def _chain_length(x: Array, axes: Axes) -> int:
+    """How many terms NumPy may add one after the other. It adds pairwise only along the axis that is dense."""
+    chained = set(axes)
+    dense = x.itemsize
+    for axis in sorted(range(x.ndim), key=lambda axis: x.strides[axis]):
+        if x.shape[axis] == 1:
+            continue
+        if axis not in axes or x.strides[axis] != dense:
+            break
+        chained.remove(axis)
+        dense *= x.shape[axis]
+    return math.prod(x.shape[axis] for axis in chained)
+
+
 @primitive(
     Kind.REDUCTION,
     _reduced_type(NUMERIC),
@@ -42,6 +64,8 @@ def _nothing_to_reduce(x: Tensor, *, axes: Axes) -> Tensor | None:
 )
 @in_single_precision
 def reduce_sum(x: Array, *, axes: Axes) -> Any:
+    if x.size > LONGEST_CHAIN and _chain_length(x, axes) > LONGEST_CHAIN:
+        return np.add.reduce(x, axes, in_double_precision(x.dtype), keepdims=True).astype(x.dtype, copy=False)
     return np.add.reduce(x, axes, x.dtype, keepdims=True)  # without the dtype, NumPy would widen int32
 
 
@@ -109,4 +133,6 @@ def _cumulative_type(x: TensorType, *, axis: int) -> TensorType:
 )
 @in_single_precision
 def cumulative_sum(x: Array, *, axis: int) -> Any:
+    if x.shape[axis] > LONGEST_CHAIN:
+        return np.cumsum(x, axis, in_double_precision(x.dtype)).astype(x.dtype, copy=False)
     return np.cumsum(x, axis, x.dtype)

@@ -21,8 +21,10 @@ from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, View
 from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
+from oarlock.core.primitives.movement import LONGEST_SCATTER
+from oarlock.core.primitives.reductions import LONGEST_CHAIN
 from oarlock.core.primitives.rules import replaced
-from oarlock.ir import Dim, Operation, Shape, dtypes, sizes
+from oarlock.ir import Dim, DType, Operation, Shape, dtypes, sizes
 
 _BORDERS_FROM = 1 << 14
 """For fewer elements, filling a whole buffer is quicker than calling a kernel for each border."""
@@ -105,8 +107,21 @@ def _reduction(builder: Builder, op: Operation, x: View) -> View:
 
 @lays_out(P.cumulative_sum)
 def _cumulative_sum(builder: Builder, op: Operation, x: View) -> View:
-    axis, order, zeros, ones = op.attrs["axis"], x.order(), (0,) * len(x.shape), (1,) * len(x.shape)
-    out, shape = builder.updatable(x, x), replaced(x.shape, axis, sizes.maximum(x.shape[axis] - 1, 0))
+    axis, order = op.attrs["axis"], x.order()
+    if x.buffer.dtype is not dtypes.float32 or sizes.is_nonnegative(LONGEST_CHAIN - x.shape[axis]):
+        return _added_up(builder, builder.updatable(x, x), axis, order)
+    wide = _added_up(builder, _converted(builder, x, dtypes.float64), axis, order)
+    return _converted(builder, wide, dtypes.float32)
+
+
+def _converted(builder: Builder, x: View, dtype: DType) -> View:
+    return builder.store(builder.new(dtype, x.shape, x.order()), x.order(), load(x, x.order()).cast(dtype))
+
+
+def _added_up(builder: Builder, out: View, axis: int, order: Order) -> View:
+    """Adds to each element the one before it, in place."""
+    zeros, ones = (0,) * len(out.shape), (1,) * len(out.shape)
+    shape = replaced(out.shape, axis, sizes.maximum(out.shape[axis] - 1, 0))
     earlier, later = out.sliced(zeros, shape, ones), out.sliced(replaced(zeros, axis, 1), shape, ones)
     builder.store(later, order, load(earlier, order), combine=P.add.name, is_serial=True)
     return out
@@ -185,8 +200,27 @@ def _gather(builder: Builder, op: Operation, table: View, index: View) -> View:
 def _scatter(builder: Builder, op: Operation, base: View, index: View, updates: View) -> View:
     if updates.buffer is base.buffer:
         updates = builder.copy(updates, updates.order())
-    out = builder.updatable(base, updates)
-    rest, lookup = _looked_up(builder, out, index, op.attrs["axis"], updates.shape, out.order())
+    out, axis = builder.updatable(base, updates), op.attrs["axis"]
     combine = P.add.name if op.attrs["accumulate"] else None
+    if combine and out.buffer.dtype is dtypes.float32:
+        # If the length is only known at run time, both ways are laid out, and one of them gets no updates.
+        is_long = sizes.minimum(index.shape[0] // (LONGEST_SCATTER + 1), 1)
+        if is_long != 0:
+            long = _kept_if(is_long, out, axis), _kept_if(is_long, index, 0), _kept_if(is_long, updates, axis)
+            _add_in_double_precision(builder, *long, axis)
+            index, updates = _kept_if(1 - is_long, index, 0), _kept_if(1 - is_long, updates, axis)
+    rest, lookup = _looked_up(builder, out, index, axis, updates.shape, out.order())
     builder.store(rest, out.order(), load(updates, out.order()), lookup=lookup, combine=combine)
     return out
+
+
+def _kept_if(flag: Dim, x: View, axis: int) -> View:
+    """`x` if the flag is 1, and an empty part of it if that is 0."""
+    return x._replace(shape=replaced(x.shape, axis, x.shape[axis] * flag))
+
+
+def _add_in_double_precision(builder: Builder, table: View, index: View, updates: View, axis: int) -> None:
+    wide, order = _converted(builder, table, dtypes.float64), table.order()
+    rest, lookup = _looked_up(builder, wide, index, axis, updates.shape, order)
+    builder.store(rest, order, load(updates, order).cast(dtypes.float64), lookup=lookup, combine=P.add.name)
+    builder.store(table, order, load(wide, order).cast(dtypes.float32))
