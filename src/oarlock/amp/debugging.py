@@ -7,7 +7,6 @@ import contextlib
 import enum
 import functools
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
@@ -19,6 +18,7 @@ from oarlock.amp.observation import Execution, add_observer, remove_observer
 from oarlock.core import pytree
 from oarlock.core.conversion import as_tensor
 from oarlock.core.dispatch import Kind
+from oarlock.core.errors import warn
 from oarlock.core.instruments import NotFiniteError, fault_in, inexact_arrays
 from oarlock.core.primitive import Primitive
 from oarlock.core.state import effect
@@ -73,7 +73,7 @@ class DebugMode(enum.Enum):
 def _primitive_names(names: Iterable[str] | None) -> frozenset[str]:
     found = frozenset(_PADDLES_NAMES.get(name, name) for name in names or ())
     if unknown := sorted(name for name in found if not isinstance(OpDef.registry.get(name), Primitive)):
-        warnings.warn(f"no primitive is named {', '.join(unknown)}; collect_operator_stats lists them", stacklevel=3)
+        warn(f"no primitive is named {', '.join(unknown)}; collect_operator_stats lists them")
     return found
 
 

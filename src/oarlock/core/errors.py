@@ -1,8 +1,18 @@
-"""Errors of recording."""
+"""Errors of recording, and warnings."""
 
 from __future__ import annotations
 
-from oarlock.ir.location import Location, located, user_location
+import sys
+import warnings
+
+from oarlock.ir.location import Location, located, user_frame, user_location
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning at the user's line, however deep in the library this is called."""
+    frame = user_frame() or sys._getframe(1)
+    module, shown = frame.f_globals.get("__name__", "<string>"), frame.f_globals.setdefault("__warningregistry__", {})
+    warnings.warn_explicit(message, category, frame.f_code.co_filename, frame.f_lineno, module, shown)
 
 
 class CaptureError(RuntimeError):

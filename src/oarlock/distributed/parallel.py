@@ -29,7 +29,11 @@ def sync_params_buffers(
 
     `is_model_parallel` also spares those of which each rank holds its own part. `fuse_params` changes no result.
     """
-    for tensor in (*model.parameters(), *model.buffers()):
+    sync_tensors([*model.parameters(), *model.buffers()], comm_group, src_rank, is_model_parallel)
+
+
+def sync_tensors(tensors: list[Tensor], comm_group: Group | None, src_rank: int, is_model_parallel: bool) -> None:
+    for tensor in tensors:
         is_own = getattr(tensor, "no_sync", False) or (is_model_parallel and getattr(tensor, "is_distributed", False))
         if not is_own:
             broadcast(tensor, src_rank, comm_group)

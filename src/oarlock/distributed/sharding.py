@@ -11,7 +11,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.distributed.environment import Group, get_rank, refuse_several_ranks, resolved
 from oarlock.distributed.objects import all_gather_object
 from oarlock.distributed.optimizers import OptimizerWrapper, ShardedOptimizer, distributed_scaler
-from oarlock.distributed.parallel import DataParallel, sync_params_buffers
+from oarlock.distributed.parallel import DataParallel, sync_tensors
 from oarlock.framework.io import save
 from oarlock.nn import Layer
 from oarlock.optimizer import Optimizer
@@ -43,7 +43,7 @@ def group_sharded_parallel(
     dp_group: Group | None = None,
     exclude_layer: Sequence[str | int] | None = None,
 ) -> tuple[Layer, GroupShardedOptimizerStage2, GradScaler | None]:
-    """The model, optimizer and scaler to train with. Every rank starts from the first one's weights and buffers.
+    """The model, optimizer and scaler to train with. Every rank starts from the first one's weights.
 
     Only the level "os" runs on several ranks. The sizes, `sync_comm` and `exclude_layer` tune the other levels.
     """
@@ -54,7 +54,7 @@ def group_sharded_parallel(
         refuse_several_ranks(f"sharding at the level {level!r}", group.nranks)
     if offload:
         raise NotImplementedError("group_sharded_parallel does not offload")
-    sync_params_buffers(model, group, group.ranks[0])
+    sync_tensors([*model.parameters(), *(model.buffers() if sync_buffers else ())], group, group.ranks[0], False)
     if dp_group is not None:
         model = DataParallel(model, group=dp_group)
     sharded = GroupShardedOptimizerStage2(optimizer._all_parameters(), optimizer, group)

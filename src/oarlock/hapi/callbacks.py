@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from tqdm import tqdm
 
+from oarlock.core.errors import warn
 from oarlock.optimizer import lr
 
 Logs: TypeAlias = Any
@@ -190,7 +190,7 @@ class _Monitor(Callback):
     def _improved(self, logs: Logs) -> bool | None:
         """Note a new figure. None if the logs lack it."""
         if not logs or self.monitor not in logs:
-            warnings.warn(f"{type(self).__name__} watches {self.monitor!r}, which was not measured", stacklevel=2)
+            warn(f"{type(self).__name__} watches {self.monitor!r}, which was not measured")
             return None
         current = float(np.ravel(logs[self.monitor])[0])
         improved = self._sign * (self.best_value - current) > self.min_delta
@@ -255,7 +255,7 @@ class ReduceLROnPlateau(_Monitor):
     def on_eval_end(self, logs: Logs = None) -> None:
         optimizer = self.model._optimizer
         if isinstance(optimizer._learning_rate, lr.LRScheduler):
-            warnings.warn("ReduceLROnPlateau does nothing while a scheduler sets the learning rate", stacklevel=2)
+            warn("ReduceLROnPlateau does nothing while a scheduler sets the learning rate")
             return
         if self.in_cooldown():
             self.cooldown_counter, self.wait = self.cooldown_counter - 1, 0

@@ -6,13 +6,13 @@ import contextlib
 import inspect
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.amp import GradScaler, auto_cast, decorate
+from oarlock.core.errors import warn
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Array, Tensor
 from oarlock.distributed import DataParallel, get_rank, get_world_size, init_parallel_env
@@ -238,7 +238,7 @@ class Model:
             events.send("on_epoch_begin", epoch, {})
             logs = self._epoch("train", loader, events, train)
             if not logs:
-                warnings.warn(f"epoch {epoch + 1} had no batches: the data is empty, or used up", stacklevel=2)
+                warn(f"epoch {epoch + 1} had no batches: the data is empty, or used up")
             events.send("on_epoch_end", epoch, logs)
             if held_out is not None and epoch % eval_freq == 0:
                 self._evaluate(held_out, events, None)
@@ -326,7 +326,7 @@ class Model:
                 continue
             if not skip_mismatch:
                 raise ValueError(problem)
-            warnings.warn(f"{problem}; skipping it", stacklevel=2)
+            warn(f"{problem}; skipping it")
         self.network.set_state_dict(state)
         if reset_optimizer:
             return

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 
+from oarlock.core.errors import warn
 from oarlock.distributed import get_rank
 from oarlock.hapi.callbacks import Callback, Logs
 from oarlock.utils.helpers import try_import
@@ -92,7 +92,7 @@ class WandbCallback(_Tracker):
         if self._run is not None or get_rank() != 0:
             return
         if self.wandb.run is not None:
-            warnings.warn("a wandb run is in progress, and is used; wandb.finish() ends it", stacklevel=3)
+            warn("a wandb run is in progress, and is used; wandb.finish() ends it")
         self._run = self.wandb.run or self.wandb.init(**self.wandb_args)
         for figures, axis in (("train/*", "train/step"), ("eval/*", "epoch")):
             self._run.define_metric(axis)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import enum
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from oarlock.compiler.backends.cpu.target import thread_count
+from oarlock.core.errors import warn
 from oarlock.formats.models import PathLike, StoredModel, parse_model, read_model
 
 __all__ = ["Config", "PlaceType", "PrecisionType"]
@@ -105,7 +105,7 @@ class Config:
             raise ValueError(f"the number of threads must be positive, not {count}")
         if count != (pool := thread_count()):
             advice = "set OMP_NUM_THREADS before the process starts to change that"
-            warnings.warn(f"the predictor uses {pool} threads, not {count}; {advice}", stacklevel=2)
+            warn(f"the predictor uses {pool} threads, not {count}; {advice}")
         self._threads = int(count)
 
     def cpu_math_library_num_threads(self) -> int:
@@ -113,7 +113,7 @@ class Config:
 
     def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: Any = None) -> None:
         """Like a CPU build of Paddle, this says that it cannot, and goes on."""
-        warnings.warn("the predictor runs on the CPU only", stacklevel=2)
+        warn("the predictor runs on the CPU only")
 
     def summary(self) -> str:
         """The settings, one on each line."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
@@ -31,14 +32,19 @@ def is_library_file(filename: str) -> bool:
     return filename.startswith(PACKAGE_FOLDER) or filename.endswith(("contextlib.py", "<frozen runpy>"))
 
 
-def user_location() -> Location | None:
-    """The innermost line on the stack that is neither oarlock's own nor NumPy's."""
+def user_frame() -> FrameType | None:
+    """The innermost frame on the stack that is neither oarlock's own nor NumPy's."""
     frame = sys._getframe(1)
     while is_library_file(filename := frame.f_code.co_filename) or filename.startswith(_NUMPY_FOLDER):
         if frame.f_back is None:
             return None
         frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return frame
+
+
+def user_location() -> Location | None:
+    frame = user_frame()
+    return None if frame is None else Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 def located(message: str, location: Location | None) -> str:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oarlock.core.errors import CaptureError
+from oarlock.core.errors import CaptureError, warn
 from oarlock.core.state import effect
 from oarlock.formats.export import Speller, export_model
 from oarlock.formats.models import PathLike, StoredModel, checked_prefix, write_model
@@ -62,6 +61,6 @@ def save(layer: Any, path: PathLike, input_spec: Sequence[Any] | None = None, **
         except (CaptureError, NotImplementedError, ValueError) as error:
             if skips_forward:
                 raise
-            warnings.warn(f"the converted method {name} is not saved: {error}", stacklevel=2)
+            warn(f"the converted method {name} is not saved: {error}")
     for stem, model in models.items():
         write_model(stem, *model)

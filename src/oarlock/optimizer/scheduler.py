@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from oarlock.core.errors import warn
 from oarlock.core.state import effect, repeatable, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 
@@ -92,7 +92,7 @@ class LRScheduler:
         if lacking := [key for key in self.keys if key not in state_dict]:
             raise RuntimeError(f"the saved state of this {type(self).__name__} lacks {lacking}")
         if unused := state_dict.keys() - set(self.keys):
-            warnings.warn(f"{type(self).__name__} does not use the saved {sorted(unused)}", stacklevel=2)
+            warn(f"{type(self).__name__} does not use the saved {sorted(unused)}")
         for key in self.keys:
             setattr(self, key, state_dict[key])
 

@@ -8,11 +8,11 @@ import json
 import os
 import platform
 import time
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from oarlock.core.errors import warn
 from oarlock.profiler import node_trees
 from oarlock.profiler.collection import Category, Collection, Event
 from oarlock.profiler.scheduling import ProfilerState, Scheduler, as_scheduler
@@ -53,7 +53,7 @@ class Profiler:
         if profile_memory or emit_nvtx or custom_device_types:
             raise NotImplementedError("profile_memory, emit_nvtx and custom_device_types are not supported")
         if others := [str(target) for target in targets or () if target is not ProfilerTarget.CPU]:
-            warnings.warn(f"only the CPU is profiled, not {', '.join(others)}", stacklevel=2)
+            warn(f"only the CPU is profiled, not {', '.join(others)}")
         self.scheduler, self.on_trace_ready = as_scheduler(scheduler), on_trace_ready
         self.record_shapes, self.timer_only = record_shapes, timer_only
         self.step_num, self.current_state = 0, ProfilerState.CLOSED

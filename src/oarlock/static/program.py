@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.core.control.joining import sequence_in, tensor_in
+from oarlock.core.errors import warn
 from oarlock.core.random import generator
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
@@ -183,7 +183,7 @@ class Program:
         named = [cell for cell in self.persistables() if cell.name in state_dict]
         arrays = [_data_for(cell, state_dict[cell.name]) for cell in named]
         if state_dict and not named:
-            warnings.warn(f"nothing was loaded: the program has none of {list(state_dict)[:5]}", stacklevel=2)
+            warn(f"nothing was loaded: the program has none of {list(state_dict)[:5]}")
         for cell, array in zip(named, arrays):
             (scope or global_scope()).home_of(cell)._value = array
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import importlib
 import re
-import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from oarlock.core.errors import warn
 from oarlock.version import full_version
 
 __all__ = ["deprecated", "require_version", "run_check", "try_import"]
@@ -45,7 +45,7 @@ def deprecated(update_to: str = "", since: str = "", reason: str = "", level: in
             if level == 2:
                 raise RuntimeError(message)
             if level == 1:
-                warnings.warn(message, DeprecationWarning, stacklevel=2)
+                warn(message, DeprecationWarning)
             return function(*args, **kwargs)
 
         call.__doc__ = f"{message}.\n\n{function.__doc__ or ''}".strip()

@@ -7,13 +7,13 @@ import logging
 import queue
 import random
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
 from oarlock.core import pytree
+from oarlock.core.errors import warn
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.environment import refuse_several_ranks
 from oarlock.distributed.fleet.hybrid import DygraphShardingOptimizer, obtain_optimizer_parameters_list
@@ -39,7 +39,7 @@ class DygraphShardingOptimizerV2(DygraphShardingOptimizer):
 
 def check_recompute_necessary(inputs: Iterable[object]) -> None:
     if all(leaf.stop_gradient for leaf in pytree.leaves(list(inputs)) if isinstance(leaf, Tensor)):
-        warnings.warn("no input of the recomputed function needs a gradient", stacklevel=2)
+        warn("no input of the recomputed function needs a gradient")
 
 
 @contextlib.contextmanager

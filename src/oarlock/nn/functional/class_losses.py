@@ -12,6 +12,7 @@ from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.random import key_for, uniform
+from oarlock.core.row_gradient import mark_as_sparse
 from oarlock.core.shapes import as_size, expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -309,7 +310,9 @@ def hsigmoid_loss(
     is_sparse: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Binary decisions along each label's path in a tree, a complete one by default. Gradients are always dense."""
+    """Binary decisions along each label's path in a tree, a complete one by default."""
+    if is_sparse:
+        mark_as_sparse(weight)
     expect_rank(input, 2, "the input")
     rows = input.shape[0]
     if path_table is None or path_code is None:

@@ -460,7 +460,7 @@ class Layer:
         if assign:
             raise NotImplementedError("load_state_dict copies values; assign=True is not supported")
         targets = self._collect_state(OrderedDict(), True, "", False, False)
-        keys = IncompatibleKeys(*weights.load(targets, state_dict, warn=False))
+        keys = IncompatibleKeys(*weights.load(targets, state_dict, warns=False))
         if strict and any(keys):
             raise RuntimeError(f"the state dict does not match {type(self).__name__}: {keys}")
         return keys

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from oarlock.core import mutation
 from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.conversion import as_tensor, astype
-from oarlock.core.errors import CaptureError
+from oarlock.core.errors import CaptureError, warn
 from oarlock.core.state import effect, grad_mode, in_static_program, local
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import detached, without_gradient
@@ -19,7 +18,9 @@ from oarlock.ir import DType
 from oarlock.ir.location import user_location
 
 
-def load(targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warn: bool = True) -> tuple[list[str], list[str]]:
+def load(
+    targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warns: bool = True
+) -> tuple[list[str], list[str]]:
     """Copy what fits. Returns the targets that got nothing, and the keys of `source` that went unused."""
     if local.state.recording is not None and not in_static_program():
         problem = "set_state_dict cannot load a state dict inside a to_static function"
@@ -35,8 +36,8 @@ def load(targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warn: bool
             fitting[key] = value
             continue
         missing.append(key)
-        if warn:
-            warnings.warn(f"Skip loading for {key}. {key} {_misfit(value, target)}.", stacklevel=3)
+        if warns:
+            warn(f"Skip loading for {key}. {key} {_misfit(value, target)}.")
     for key, value in fitting.items():
         mutation.load(targets[key], as_tensor(value, targets[key].dtype))
     return missing, [key for key in source if key not in fitting]
