@@ -69,7 +69,7 @@ OPS = {
     "addmm": (lambda a, b, c: sparse.addmm(a @ c, b, c, 2.0, 3.0), 2 * A @ C + 3 * B @ C),
     "masked_matmul": (
         lambda a, b, c: sparse.masked_matmul((a @ c).to_dense(), c.to_dense().mT, b),
-        A @ C @ C.mT * (B != 0),
+        A @ C @ C.T * (B != 0),
     ),
     "softmax": (lambda a, b, c: sparse.nn.Softmax()(a), special.softmax(np.where(A != 0, A, -1e9), -1) * (A != 0)),
     "leaky_relu": (lambda a, b, c: sparse.nn.LeakyReLU(0.5)(a), np.maximum(A, A / 2)),
@@ -125,7 +125,7 @@ def test_max_pool():
 def test_attention():
     query, key, value = np.random.default_rng(0).normal(size=(3, 1, 2, 4, 3))
     pattern, padding = np.tril(np.ones((2, 4, 4))), np.array([[1.0, 1, 0, 1]])
-    weights = special.softmax(np.where(pattern * padding, query @ key.mT / 3**0.5, -np.inf), -1)
+    weights = special.softmax(np.where(pattern * padding, query @ key.swapaxes(-1, -2) / 3**0.5, -np.inf), -1)
     dense = [paddle.to_tensor(each) for each in (query, key, value, padding)]
     close(F.attention(*dense[:3], coo(pattern).to_sparse_csr(), dense[3]), weights @ value)
 

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from oarlock.core import engine
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.devices import CPU, device_for, from_host, on_host
@@ -17,6 +19,7 @@ from oarlock.ir import Block, Operation, SequenceType, TensorType, Type, Value
 
 _MOST_COMPUTED_ON_HOST = 64
 """Up to this size, what follows from numbers and sizes alone is not worth a kernel on a device."""
+_PROMOTES_BY_VALUE = np.lib.NumpyVersion(np.__version__).major < 2
 
 
 class Primitive(Op):
@@ -41,6 +44,8 @@ class Primitive(Op):
 
     def __init__(self, reference: Callable[..., Any], kind: Kind, infer: Callable[..., Any], vjp: Rules | None) -> None:
         super().__init__(reference, kind, vjp)
+        if _PROMOTES_BY_VALUE and kind is Kind.ELEMENTWISE:
+            reference = _never_on_scalars(reference)
         self.reference, self.infer = reference, infer
 
     @property
@@ -100,6 +105,21 @@ class Primitive(Op):
 def _kept_compiled(definition: Primitive, types: Sequence[Type], attrs: Any) -> Callable[..., Any]:
     """XLA takes long to compile, so its kernels outlive the plans, which any change of a setting retires."""
     return definition._compiled(types, dict(attrs), definition.checked_types(types, dict(attrs)))
+
+
+def _never_on_scalars(reference: Callable[..., Any]) -> Callable[..., Any]:
+    """In NumPy 1, `x + 1` widens a 0-d float32 to float64. Given one axis, it keeps its dtype, as in NumPy 2."""
+
+    @functools.wraps(reference)
+    def on_arrays(*arrays: Any, **attrs: Any) -> Any:
+        for array in arrays:
+            if array.ndim:
+                return reference(*arrays, **attrs)
+        return reference(*[array.reshape(1) for array in arrays], **attrs)[0]
+
+    if hasattr(reference, "unwidened"):
+        vars(on_arrays)["unwidened"] = _never_on_scalars(reference.unwidened)
+    return on_arrays
 
 
 def _owner(array: Any) -> Any:

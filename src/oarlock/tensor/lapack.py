@@ -78,6 +78,8 @@ def _right_side_vjp(grad: Tensor, a: Tensor) -> Tensor:
 )
 def linear_solve(a: Array, b: Array) -> Any:
     """`inverse(a) @ b`."""
+    if b.ndim == a.ndim - 1:
+        b = b[None]  # or NumPy 1 would take it for a batch of vectors
     try:
         return np.linalg.solve(a, b)
     except np.linalg.LinAlgError:

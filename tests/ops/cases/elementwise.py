@@ -67,6 +67,11 @@ BYTES = np.int8([-128, -7, -7, -7, 100]), np.int8([7, 0, 2, 8, 3])
 HALVES = Call(np.float32([0.5, 1.5, 2.5, -0.5, -1.5, NAN, INF])).without_gradient()
 SIGNED = ints(6, low=-5, high=5)
 
+
+def sign(x):
+    return np.exp(1j * np.angle(x)) * (x != 0) if np.iscomplexobj(x) else np.sign(x)  # NumPy 1 goes by the real part
+
+
 CASES = [
     *[
         unary(name, getattr(np, name), takes_complex=True)
@@ -100,7 +105,7 @@ CASES = [
     unary("rad2deg", np.rad2deg),
     unary("abs", np.abs, Call(SIGNED), takes_complex=True),
     unary("neg", np.negative, Call(SIGNED), takes_complex=True),
-    unary("sign", np.sign, Call(SIGNED), Call(EXTREMES), takes_complex=True),
+    unary("sign", sign, Call(SIGNED), Call(EXTREMES), takes_complex=True),
     *[unary(name, getattr(np, name), HALVES) for name in ("floor", "ceil", "trunc")],
     unary("round", np.round, HALVES, Call(floats(4, dtype="float64"), 2), Call(floats(4, scale=99), -1), Call(SIGNED)),
     unary("frac", lambda x: x - np.trunc(x)),

@@ -14,7 +14,7 @@ def square(*batch, side=3, make=floats):
 
 
 def adjoint(x):
-    return x.conj().mT
+    return x.conj().swapaxes(-1, -2)
 
 
 def gram(x):
@@ -61,7 +61,7 @@ def approximation(function):
 
 
 def matmul(x, y, transpose_x=False, transpose_y=False):
-    return (x.mT if transpose_x else x) @ (y.mT if transpose_y else y)
+    return (x.swapaxes(-1, -2) if transpose_x else x) @ (y.swapaxes(-1, -2) if transpose_y else y)
 
 
 def accumulate(input, x, y, beta=1, alpha=1):
@@ -69,7 +69,14 @@ def accumulate(input, x, y, beta=1, alpha=1):
 
 
 def vector_norm(x, p=2, axis=None, keepdim=False):
-    return np.linalg.vector_norm(x, ord=p, axis=axis, keepdims=keepdim)
+    axes = tuple(range(x.ndim)) if axis is None else tuple(np.atleast_1d(axis))
+    vectors = np.moveaxis(x, axes, range(-len(axes), 0))
+    norms = np.linalg.norm(vectors.reshape(*vectors.shape[: x.ndim - len(axes)], -1), p, axis=-1)
+    return np.expand_dims(norms, axes) if keepdim else norms
+
+
+def vecdot(x, y, axis=-1):
+    return (x.conj() * y).sum(axis)
 
 
 def matrix_norm(x, p="fro", axis=(-2, -1), keepdim=False):
@@ -153,7 +160,7 @@ CASES = [
         Call(complexes(2, 3), complexes(2, 3)),
         rejects=[(Call(floats(1), floats(3)), ValueError, "one shape")],
     ),
-    row(paddle.vecdot, np.vecdot, Call(floats(2, 3), floats(3)), Call(complexes(2, 3), complexes(2, 3), axis=0)),
+    row(paddle.vecdot, vecdot, Call(floats(2, 3), floats(3)), Call(complexes(2, 3), complexes(2, 3), axis=0)),
     row(paddle.inner, np.inner, Call(floats(2, 3), floats(4, 2, 3)), Call(floats(), floats(2))),
     row(paddle.outer, np.outer, Call(floats(2, 2), floats(3)), Call(ints(), ints(2))),
     row(
@@ -186,7 +193,7 @@ CASES = [
         Call(floats(3)),
         rejects=[(Call(floats(1, 2, 3)), ValueError, "at most 2")],
     ),
-    row(paddle.matrix_transpose, np.matrix_transpose, Call(floats(2, 3, 4))),
+    row(paddle.matrix_transpose, lambda x: x.swapaxes(-1, -2), Call(floats(2, 3, 4))),
     row(paddle.vander, np.vander, Call(floats(3)), Call(ints(3), 4, True), Call(floats(2), 0)),
     row(
         linalg.multi_dot,
@@ -297,7 +304,7 @@ CASES = [
         linalg.qr, np.linalg.qr, *OBLONGS, Call(floats(2, 3, 2), "r"), Call(floats(3, 2), "complete").without_gradient()
     ),
     row(linalg.svd, np.linalg.svd, *OBLONGS, Call(floats(2, 4, 2), True), of=singular_pairs),
-    row(linalg.svdvals, np.linalg.svdvals, *OBLONGS),
+    row(linalg.svdvals, lambda x: np.linalg.svd(x, compute_uv=False), *OBLONGS),
     row(linalg.eigh, np.linalg.eigh, *SQUARES, Call(square(), UPLO="U"), of=projectors),
     row(linalg.eigvalsh, np.linalg.eigvalsh, *SQUARES, of=on_gram),
     row(
