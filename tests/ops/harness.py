@@ -34,6 +34,7 @@ from oarlock.core.autodiff.gradients import gradients
 from oarlock.core.tensor import Tensor
 from oarlock.tensor.creation import to_tensor
 
+EXHAUSTIVE = bool(os.environ.get("OARLOCK_TEST_EXHAUSTIVE"))
 _TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 2e-5, "complex64": 2e-5}
 _DOUBLE_TOLERANCE = 1e-9
 _STEP = 1e-6
@@ -137,7 +138,7 @@ def case_modules():
     return {name: importlib.import_module(f"ops.cases.{name}") for name in names}
 
 
-def _results(tree):
+def results_of(tree):
     return [leaf for leaf in pytree.leaves(list(tree) if isinstance(tree, tuple) else tree) if leaf is not None]
 
 
@@ -158,16 +159,25 @@ def _wanted_dtype(expected, sample):
     return {"float64": precision.name, "complex128": "complex64"}.get(expected.dtype.name, expected.dtype.name)
 
 
+def _tolerance(case, dtype):
+    return case.tolerance or _TOLERANCES.get(dtype, _DOUBLE_TOLERANCE)
+
+
+def are_close(case, actual, expected):
+    tolerance = _tolerance(case, actual.dtype.name) if _is_inexact(actual) else 0
+    return np.allclose(_widened(actual), _widened(expected), tolerance, tolerance, equal_nan=True)
+
+
 def assert_matches(case, sample, result):
     with np.errstate(all="ignore"):
         expected = sample.apply(case.expected, [array.copy() for array in sample.arrays])
-    results, expected = _results(result), [np.asarray(item) for item in _results(expected)]
+    results, expected = results_of(result), [np.asarray(item) for item in results_of(expected)]
     assert len(results) == len(expected), sample
     for tensor, array in zip(results, expected):
         dtype = case.dtype or _wanted_dtype(array, sample)
         assert (tensor.dtype.label, tensor.shape) == (dtype, list(array.shape)), sample
         if tensor.dtype.is_inexact:
-            tolerance = case.tolerance or _TOLERANCES.get(dtype, _DOUBLE_TOLERANCE)
+            tolerance = _tolerance(case, dtype)
             actual = _widened(tensor._array())
             np.testing.assert_allclose(actual, _widened(array), rtol=tolerance, atol=tolerance, err_msg=repr(sample))
         else:
@@ -189,7 +199,7 @@ def _direction(rng, shape, is_complex):
 
 
 def _inexact_results(function):
-    return lambda *tensors: [r for r in _results(function(*tensors)) if isinstance(r, Tensor) and r.dtype.is_inexact]
+    return lambda *tensors: [r for r in results_of(function(*tensors)) if isinstance(r, Tensor) and r.dtype.is_inexact]
 
 
 def _tensors(arrays, varied):
@@ -268,13 +278,15 @@ _LIMITS = {
     "interpreted": {values_and_dtypes: None, first_gradient: 2, second_gradient: 1, rejections: None},
     "native": {values_and_dtypes: 1, first_gradient: 1, rejections: None},
     "symbolic": {values_and_dtypes: 1},
+    "converted": {values_and_dtypes: 1, first_gradient: 1, rejections: 1},
+    "large": {values_and_dtypes: None, first_gradient: 1, rejections: None},
 }
 """How many samples each check takes in each mode. None means all."""
 
 
 def checks_of(case, mode):
     """The checks that apply to a row in a mode, each with its limit."""
-    limits = _LIMITS["eager" if os.environ.get("OARLOCK_TEST_EXHAUSTIVE") else mode.name]
+    limits = _LIMITS["eager" if EXHAUSTIVE else mode.name]
     order = case.gradients if _differentiable(case, 1) else 0
     applies = {first_gradient: order >= 1, second_gradient: order >= 2, rejections: bool(case.rejects)}
     return {} if mode.name in case.skip_modes else {c: n for c, n in limits.items() if applies.get(c, True)}

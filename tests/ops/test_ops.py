@@ -6,12 +6,14 @@ import os
 
 import pytest
 from ops import harness
-from support.modes import MODES
+from support.modes import MODES, LargeOperands, Mode
 
 import oarlock
 
 MODULES = harness.case_modules()
 ROWS = [(f"{file}.{case}", case) for file, module in MODULES.items() for case in module.CASES]
+BACKEND = "cpu" if harness.EXHAUSTIVE else "reference"
+TABLE_MODES = [*MODES, Mode("converted", "reference", oarlock.jit.to_static), LargeOperands("large", BACKEND)]
 NAMESPACES = ("nn.functional", "linalg", "fft", "signal")
 
 
@@ -20,7 +22,7 @@ NAMESPACES = ("nn.functional", "linalg", "fft", "signal")
     [
         pytest.param(case, mode, check, limit, id=f"{name}-{mode}-{check.__name__}")
         for name, case in ROWS
-        for mode in MODES
+        for mode in TABLE_MODES
         for check, limit in harness.checks_of(case, mode).items()
     ],
 )

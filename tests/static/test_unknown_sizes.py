@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+import oarlock.nn.functional as F
 from oarlock import static
 
 
@@ -26,11 +27,24 @@ def test_cross_refuses_an_earlier_axis_that_turns_out_to_be_three(run):
         run([product], **vectors(3, 3))
 
 
-def test_squeeze_checks_an_unknown_size(run):
-    squeezed = static.data("x", [None, 2]).squeeze(0)
-    assert run([squeezed], x=np.float32([[1, 2]]))[0].tolist() == [1, 2]
-    with pytest.raises(ValueError, match=r"squeeze: axis 0.*must have size 1"):
-        run([squeezed], x=np.ones((3, 2), "float32"))
+def test_a_squeezed_batch_of_one_trains(run):
+    x, y = static.data("x", [None, 2]), static.data("y", [None])
+    weight = ol.create_parameter([2, 1], "float32", default_initializer=ol.nn.initializer.Constant(1))
+    loss = F.mse_loss((x @ weight).squeeze(), y)
+    ol.optimizer.SGD(0.1).minimize(loss)
+    feed = {"x": np.float32([[1, 2]]), "y": np.float32([2])}
+    np.testing.assert_allclose([run([loss], **feed)[0] for _ in range(2)], [1, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("sides", [(2, 8, 7, 6, 2), (8, 7, 6, 2, 5)])
+def test_a_window_overhangs_a_small_image_whatever_was_fed_before(run, sides):
+    pooled = F.max_pool2d(static.data("x", [1, 1, None, None]), 3, 2)
+    for side in sides:
+        image = np.arange(side * side, dtype="float32").reshape(1, 1, side, side)
+        corners = image[..., 2::2, 2::2] if side > 2 else image[..., 1:, 1:]
+        np.testing.assert_array_equal(run([pooled], x=image)[0], corners, strict=True)
+    with pytest.raises(ValueError, match="does not fit"):
+        run([pooled], x=np.ones((1, 1, 1, 1), "float32"))
 
 
 @pytest.mark.parametrize("rows", [(3, 3, 3), (1, 3, 1), (3, 1, 1)])

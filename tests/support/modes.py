@@ -1,9 +1,11 @@
 """The ways to run a function of tensors. Each mode turns a function into one that must behave the same."""
 
 import contextlib
+from unittest import mock
 
-from oarlock.core import pytree
+from oarlock.core import composite, pytree
 from oarlock.core.graph import Graph
+from oarlock.core.primitives import contractions, elementwise
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Tensor
@@ -58,6 +60,28 @@ class Mode:
     def __str__(self):
         return self.name
 
+
+class LargeOperands(Mode):
+    """Eager code that takes every operand for a large one, and so runs it through compiled kernels."""
+
+    def __init__(self, name, backend_name):
+        super().__init__(name, backend_name, lambda function: function)
+
+    def __enter__(self):
+        self.context = contextlib.ExitStack()
+        for module, threshold in _THRESHOLDS:
+            self.context.enter_context(mock.patch.object(module, threshold, 1))
+        self.context.enter_context(backend(self.backend_name))
+        self.context.callback(_retire_plans)
+        _retire_plans()
+        return self.convert
+
+
+def _retire_plans():
+    settings.version += 1
+
+
+_THRESHOLDS = [(composite, "FUSE_FROM"), (contractions, "_NATIVE_MATMUL_FROM"), (elementwise, "_NATIVE_FROM")]
 
 eager = Mode("eager", "cpu", lambda function: function)
 interpreted = Mode("interpreted", "reference", lambda function: _traced(function, symbolic=False))

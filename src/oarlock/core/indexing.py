@@ -11,7 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.mutation import modify
 from oarlock.core.recording import inward
-from oarlock.core.shapes import as_size, at_least, expect_at_least, expect_equal, size_max, size_min
+from oarlock.core.shapes import as_size, at_least, expect_at_least, expect_equal, size_max, size_min, sizes_equal
 from oarlock.core.state import local
 from oarlock.core.symbolic import Number, SymbolicInt, number_tensor, outward
 from oarlock.core.tensor import Tensor
@@ -192,7 +192,7 @@ def get_item(x: Tensor, index: Any) -> Tensor:
 
 def _fitted(value: Tensor, shape: tuple[Any, ...]) -> Tensor:
     own = value._type.shape
-    while len(own) > len(shape) and own[0] == 1:
+    while len(own) > len(shape) and sizes_equal(own[0], 1) is not False:  # the reshape checks what is unknown
         own = own[1:]
     return P.broadcast_to(P.reshape(value, shape=own), shape)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from oarlock.core.errors import GraphBreak
 from oarlock.core.recording import inward
 from oarlock.core.state import local
 from oarlock.core.symbolic import Number, SymbolicInt, outward
@@ -62,6 +63,39 @@ def _expect(difference: Any, relation: str, problem: str, error: type[Exception]
         require_size(size=difference, relation=relation, error=error.__name__, problem=problem)
     elif not holds:
         raise error(problem)
+
+
+def learn_sizes(function: str) -> bool:
+    """Run what is recorded so far, so that every size is known. False where there can be no graph break."""
+    recording = local.state.recording
+    if recording is None or not recording.may_break:
+        return False
+    recording.interrupt(GraphBreak(f"{function} depends on a size that is only known when the graph runs"))
+    return True
+
+
+def choose_equal(a: Sequence[Any], b: Sequence[Any], function: str, *, assumed: bool, problem: str) -> bool:
+    """Whether two lists of sizes are equal, for a choice that cannot wait for the graph, such as that of a rank.
+
+    If not even a graph break can tell, the answer is `assumed`, and a run that proves it wrong raises `problem`.
+    """
+    answers = list(map(sizes_equal, a, b))
+    if len(a) != len(b) or False in answers:
+        return False
+    if None not in answers:
+        return True
+    if learn_sizes(function):
+        return all(map(sizes_equal, a, b))
+    distance = sum((inward(m) - inward(n)) * (inward(m) - inward(n)) for m, n in zip(a, b))
+    if assumed:
+        expect_equal(distance, 0, wrong_assumption(function, problem))
+    else:
+        expect_at_least(distance, 1, wrong_assumption(function, problem))
+    return assumed
+
+
+def wrong_assumption(function: str, problem: str) -> str:
+    return f"{function}: {problem}, but that size was unknown when the graph was built"
 
 
 def as_size(item: Any) -> Any:

@@ -8,11 +8,12 @@ import operator
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.recording import inward
-from oarlock.core.shapes import as_size, at_least, expect_equal
+from oarlock.core.shapes import as_size, expect_equal, size_max
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
 from oarlock.nn.functional.shorthands import kept
+from oarlock.tensor.arguments import expect_same_shape
 
 _MESSAGES = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 
@@ -21,8 +22,8 @@ def index_vector(index: Tensor, what: str) -> Tensor:
     """A vector or a column of integers, as a vector of int64."""
     if not index.dtype.is_integer:
         raise TypeError(f"{what} must hold integers, not {index.dtype.label}")
-    if index.ndim not in (1, 2) or index._type.shape[1:] not in ((), (1,)):
-        raise ValueError(f"{what} must be a vector or a column, not of shape {index.shape}")
+    if index.ndim != 1:
+        expect_same_shape(index.shape[1:], [1], f"{what} must be a vector or a column, not of shape {index.shape}")
     return astype(index.flatten(), dtypes.int64)
 
 
@@ -106,8 +107,9 @@ def _combined(x: Tensor, y: Tensor, message_op: str) -> Tensor:
 def _received(messages: Tensor, dst_index: Tensor, how: str, nodes: int, out_size: int | Tensor | None) -> Tensor:
     if isinstance(out_size, Tensor):
         nodes = as_size(P.where(out_size > 0, out_size, P.scalar(0, out_size.dtype) + nodes))
-    elif out_size is not None and at_least(0, out_size) is not True:
-        nodes = as_size(out_size)
+    elif out_size is not None:
+        wanted = size_max(as_size(out_size), 0)
+        nodes = wanted + nodes * size_max(1 - wanted, 0)  # as many as before, if none are asked for
     return _reduced(messages, index_vector(dst_index, "dst_index"), nodes, how)
 
 

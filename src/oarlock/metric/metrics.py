@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.mutation import store
-from oarlock.core.shapes import expect_equal
+from oarlock.core.shapes import choose_equal, expect_equal
 from oarlock.core.state import effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
@@ -106,7 +106,9 @@ class Accuracy(Metric):
 
     def compute(self, pred: Tensor, label: Tensor, *args: Any) -> Tensor:
         """For each sample, a row with 1 at the rank of the right class. Labels are indices or one-hot rows."""
-        if label.ndim == pred.ndim > 1 and label._type.shape[-1] != 1:
+        if label.ndim == pred.ndim > 1 and not choose_equal(
+            label.shape[-1:], [1], "Accuracy", assumed=False, problem="labels in a column of size 1 are indices"
+        ):
             label = P.first_position(label, P.reduce_max(label, axes=(label.ndim - 1,)), label.ndim - 1)
         return astype(_rank_of_label(pred, label) == P.iota(size=self.maxk), dtypes.float32)
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from oarlock.compiler.passes.decompose import inline_composite
+from oarlock.compiler.passes.late_squeeze import with_late_squeezes
 from oarlock.core.control import arrays
 from oarlock.core.devices import placed
+from oarlock.core.errors import warn
 from oarlock.core.evaluate import evaluate
 from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
@@ -18,18 +20,23 @@ from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.device.places import XLACPUPlace, as_place, claimed
-from oarlock.ir import SequenceType, TensorType, Type
+from oarlock.ir import Block, RuleSet, SequenceType, TensorType, Type
 from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
 from oarlock.static.extraction import Extract
 from oarlock.static.open_recording import Feed, OpenRecording, settle_active, with_bfloat16_bits
 from oarlock.static.program import Program, default_main_program
 from oarlock.static.scope import Scope, global_scope
+from oarlock.tensor.shaping import squeeze
 
 __all__ = ["BuildStrategy", "CompiledProgram", "Executor"]
 
 _MOST_SPECIALIZATIONS = 3
 """After this many sets of fed shapes, one compilation for all sizes serves any further ones."""
+
+_inlined = RuleSet()
+"""A composite that is recorded again takes its sizes on trust, so the graph for all sizes keeps the first expansion."""
+_inlined.rewrite()(inline_composite)
 
 
 class BuildStrategy:
@@ -53,7 +60,9 @@ class _Plan:
 
     def __init__(self, extract: Extract, recording: OpenRecording) -> None:
         key = recording.identity_of
-        self.block, self.recording, self.written = extract.block, recording, extract.written
+        self.recording, self.written = recording, extract.written
+        fetch_count = len(extract.block.results) - len(self.written)
+        self.block, self.late_squeezes = with_late_squeezes(extract.block, fetch_count)
         self.feed_count = len(extract.feed_names)
         distinct = {key(cell): cell for cell in extract.variables}
         places = {name: self.feed_count + number for number, name in enumerate(distinct)}
@@ -61,15 +70,15 @@ class _Plan:
         self.sources = [*range(self.feed_count), *[places[key(cell)] for cell in extract.variables]]
         types = dict(zip(self.sources, [argument.type for argument in self.block.arguments]))
         self.types: list[Any] = [types[place] for place in range(len(types))]
-        self.fetched = [value.type for value in self.block.results[: len(self.block.results) - len(self.written)]]
+        self.fetched = [value.type for value in self.block.results[:fetch_count]]
         first_write = len(self.fetched) + sum(isinstance(type_, SequenceType) for type_ in self.fetched)
         last_writes = {places[key(cell)]: number for number, cell in enumerate(self.written) if key(cell) in places}
         self.overwrites = {first_write + number: place for place, number in last_writes.items()}
         self.graphs: dict[Any, Graph] = {}
 
-    def _graph(self, types: Sequence[Type]) -> Graph:
+    def _graph(self, source: Block, types: Sequence[Type]) -> Graph:
         def program(*tensors: Tensor) -> list[Tensor]:
-            results = evaluate(self.block, [tensors[place] for place in self.sources])
+            results = evaluate(source, [tensors[place] for place in self.sources])
             return [
                 part
                 for result in results
@@ -85,9 +94,9 @@ class _Plan:
             types = [type_.with_shape(shape) for type_, shape in zip(self.types, shapes)]
             # If these sizes do not fit, the general graph says so in the user's terms, and only if it gets there.
             with contextlib.suppress(ValueError, IndexError):
-                self.graphs[shapes] = self._graph(types + self.types[len(feeds) :])
+                self.graphs[shapes] = self._graph(self.block, types + self.types[len(feeds) :])
         if shapes not in self.graphs and None not in self.graphs:
-            self.graphs[None] = self._graph(self.types)
+            self.graphs[None] = self._graph(_inlined(self.block), self.types)
         return self.graphs.get(shapes) or self.graphs[None]
 
     def run(self, feeds: Sequence[Array], scope: Scope, device: str) -> list[Any]:
@@ -98,13 +107,19 @@ class _Plan:
                 home._value = placed(home._value, device)
         results = iter(self._graph_for(feeds)([*map(wrap, feeds), *homes]))
         fetched = [
-            arrays.unflattened(next(results), next(results)) if isinstance(type_, SequenceType) else next(results)
-            for type_ in self.fetched
+            arrays.unflattened(next(results), next(results))
+            if isinstance(type_, SequenceType)
+            else _squeezed(next(results), axes)
+            for type_, axes in zip(self.fetched, self.late_squeezes)
         ]
         for cell, result in zip(self.written, results, strict=True):
             home = scope.home_of(self.recording.shared_cells.get(id(cell), cell))
             home._hold(result._value, home._edge)
         return fetched
+
+
+def _squeezed(result: Tensor, axes: Sequence[int]) -> Tensor:
+    return squeeze(result, axes) if axes else result
 
 
 def _fed_array(name: str, feed: Feed, data: Any) -> Array:
@@ -158,7 +173,7 @@ class Executor:
         settle_active()
         recording = program.recording
         for name in feed.keys() - recording.feeds.keys():
-            warnings.warn(f"{name!r} is fed, but the program has no such input", stacklevel=2)
+            warn(f"{name!r} is fed, but the program has no such input")
         fed = {name: _fed_array(name, entry, feed[name]) for name, entry in recording.feeds.items() if name in feed}
         fetches = program.values_of(fetch_list)
         key = (tuple(fed), tuple(fetches), use_prune, settings.version)

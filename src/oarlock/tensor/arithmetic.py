@@ -16,7 +16,7 @@ from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import write
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import FLOAT, INTEGER, elementwise_type
-from oarlock.core.shapes import expect_equal
+from oarlock.core.shapes import choose_equal, expect_equal
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
@@ -153,7 +153,10 @@ def _bound(limit: Any, x: Tensor) -> Tensor:
         lowest, highest = (dtypes.extreme(x.dtype, highest=flag) for flag in (False, True))
         limit = lowest if limit < lowest else highest if limit > highest else limit
     bound = as_tensor(limit, x.dtype)
-    return P.reshape(bound, shape=()) if bound._type.shape == (1,) else bound
+    if bound.ndim == 1 and not x.ndim:  # any other `x` has the same shape whether or not the axis stays
+        is_number = choose_equal(bound.shape, [1], "clip", assumed=True, problem="a bound of size 1 counts as a number")
+        return P.reshape(bound, shape=()) if is_number else bound
+    return bound
 
 
 def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -> Tensor:

@@ -185,4 +185,8 @@ def std(
 def reduce_as(x: Tensor, target: Tensor, name: str | None = None) -> Tensor:
     """Sum `x` down to the shape of `target`, which must broadcast to it."""
     P.broadcast_to(target, x.shape)  # raises if it does not
-    return P.sum_to(_summable(x)._alias(), target._type.shape)
+    total = P.sum_to(_summable(x)._alias(), target._type.shape)
+    for axis, size in enumerate(target._type.shape):
+        if type(size) is not int:  # it may yet be 1
+            total = P.unstretch(total, axis=axis, size=size)
+    return total

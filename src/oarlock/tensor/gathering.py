@@ -53,8 +53,9 @@ def _positions(index: Tensor, x: Tensor, axis: int, function: str) -> Tensor:
         raise TypeError(f"{function}: the index must be a tensor, not {type(index).__name__}")
     if not x.ndim:
         raise ValueError(f"{function}: a 0-d tensor has no axis to index")
-    if index.ndim > 2 or index._type.shape[1:] not in ((), (1,)):
-        raise ValueError(f"{function}: the index must be a vector or a column, not of shape {index.shape}")
+    if index.ndim > 1:
+        problem = f"{function}: the index must be a vector or a column, not of shape {index.shape}"
+        expect_same_shape(index.shape[1:], [1], problem)
     return P.checked_index(flat(index), x._type.shape[axis])
 
 

@@ -41,12 +41,21 @@ __all__ = [
 ]
 
 
+def _is_placeholder(part: Tensor, rank: int) -> bool:
+    """An empty vector joins anything."""
+    if part.ndim == 1 and rank > 1:
+        expect_equal(part.shape[0], 0, f"concat: a {part._type} cannot join tensors of {rank} dimensions")
+        return True
+    return part._type.shape == (0,)
+
+
 def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
     if (sequence := sequence_in(x)) is not None:
         return arrays.joined(sequence, axis, stack=False)
     parts = with_common_dtype(tensor_list(x, "concat"), "concat")
-    parts = [part for part in parts if part._type.shape != (0,)] or parts  # an empty vector joins anything
+    rank = max(part.ndim for part in parts)
+    parts = [part for part in parts if not _is_placeholder(part, rank)] or parts
     if not parts[0].ndim:
         raise ValueError("concat: 0-d tensors have no axis to join along; use stack")
     return P.concatenate(*parts, axis=normalize_axis(axis, parts[0].ndim))

@@ -6,12 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
-from oarlock.core.shapes import expect_equal, normalize_axis
+from oarlock.core.shapes import at_least, choose_equal, expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, dtypes
@@ -19,6 +17,7 @@ from oarlock.tensor import folds
 from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers
 from oarlock.tensor.arithmetic import clip
 from oarlock.tensor.attribute import real
+from oarlock.tensor.diagonals import triu_indices
 from oarlock.tensor.elementary import checked, select
 from oarlock.tensor.factorizations import svdvals
 from oarlock.tensor.keywords import delivered
@@ -142,7 +141,7 @@ def cdist(
     if min(x.ndim, y.ndim) < 2 or p < 0:
         raise ValueError(f"cdist: expected matrices and p >= 0, not a {x._type}, a {y._type} and {p}")
     expect_equal(length(x), length(y), f"cdist: the rows of a {x._type} and a {y._type} differ in length")
-    is_large = any(type(n) is not int or n > _PRODUCT_FROM for n in (length(x, -2), length(y, -2)))
+    is_large = not all(at_least(_PRODUCT_FROM, n) for n in (length(x, -2), length(y, -2)))
     uses_product = {
         "use_mm_for_euclid_dist_if_necessary": is_large,
         "use_mm_for_euclid_dist": True,
@@ -160,7 +159,7 @@ def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
     """The distance between each pair of rows of a matrix, in the order (0, 1), (0, 2), ..."""
     if x.ndim != 2:
         raise ValueError(f"pdist: expected a matrix, not a {x._type}")
-    first, second = (P.gather(x, as_tensor(rows), axis=0) for rows in np.triu_indices(len(x), 1))
+    first, second = (P.gather(x, rows, axis=0) for rows in triu_indices(x.shape[0], offset=1))
     return vector_norm(first - second, p, -1)
 
 
@@ -188,7 +187,8 @@ def cov(
     centered = x - folds.sum(x * weights, 1, keepdim=True) / total
     freedom = P.positive_part(total - int(ddof) * folds.sum(weights * trust) / total)
     result = (centered * weights) @ adjoint(centered) / freedom
-    return P.reshape(result, shape=()) if result._type.shape == (1, 1) else result
+    is_single = choose_equal(x.shape[:1], [1], "cov", assumed=False, problem="a single variable gives a 0-d result")
+    return P.reshape(result, shape=()) if is_single else result
 
 
 def corrcoef(x: Tensor, rowvar: bool = True, name: str | None = None) -> Tensor:

@@ -8,9 +8,10 @@ from typing import Any
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.shapes import expect_at_least, expect_equal, normalize_axis, sizes_equal
+from oarlock.core.shapes import expect_at_least, expect_equal, learn_sizes, normalize_axis, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import transposed
+from oarlock.ir import sizes
 from oarlock.tensor import folds
 from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers, is_literal
 from oarlock.tensor.diagonals import diagonal
@@ -159,6 +160,9 @@ def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> T
     """Sum products over the last `axes` axes of `x` and the first of `y`, or over two lists of axes."""
     x_axes, y_axes = _paired_axes(axes, x.ndim, y.ndim)
     for a, b in zip(x_axes, y_axes):
+        if sizes.symbols_of((length(x, a), length(y, b))):
+            joint = P.joint_size(length(x, a), length(y, b))
+            x, y = P.fit_axis(x, a, joint), P.fit_axis(y, b, joint)
         if is_literal(length(x, a), 1):
             y = P.reduce_sum(y, axes=(b,))
         elif is_literal(length(y, b), 1):
@@ -179,6 +183,8 @@ def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 def _first_axis_of_three(x: Tensor) -> int:
     """The axis must be chosen now, so an unknown size before it is checked when the graph runs."""
     is_three = [sizes_equal(size, 3) for size in x._type.shape]
+    if next((answer for answer in is_three if answer is not False), False) is None and learn_sizes("cross"):
+        return _first_axis_of_three(x)
     axis = is_three.index(True) if True in is_three else is_three.index(None) if None in is_three else 0
     for earlier in range(axis):
         if is_three[earlier] is None:

@@ -17,7 +17,7 @@ from oarlock.core.mutation import write
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import broadcast_shape
 from oarlock.core.settings import settings
-from oarlock.core.shapes import as_shape, as_size, expect_at_least
+from oarlock.core.shapes import as_shape, as_size, expect_at_least, sizes_equal, wrong_assumption
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.device import current_device, device_count
@@ -144,13 +144,23 @@ def uniform(
     return astype(unit * (max - min) + min, unit.dtype)
 
 
+def _pairs_elements(mean: Tensor, std: Tensor) -> bool:
+    """As many deviations as means go with them one by one, whatever their shapes. Others broadcast."""
+    equal = sizes_equal(mean.size, std.size)
+    if equal is None:  # broadcasting is right unless it multiplies equal counts
+        joint, excess = (mean + std).size, mean.size - std.size
+        problem = wrong_assumption("normal", "`std` takes the shape of `mean` if they have one size")
+        expect_at_least(excess * excess * joint, joint - mean.size, problem)
+    return bool(equal)
+
+
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
     """Normal. If `mean` or `std` is a tensor, it gives the shape and dtype."""
     if not isinstance(mean, Tensor) and not isinstance(std, Tensor):
         if shape is None:
             raise ValueError("normal: give a shape, or a tensor as the mean or the standard deviation")
         return randn(shape, as_tensor(mean + 0.0).dtype if isinstance(mean, complex) else None) * std + mean
-    if isinstance(mean, Tensor) and isinstance(std, Tensor) and mean._type.numel == std._type.numel:
+    if isinstance(mean, Tensor) and isinstance(std, Tensor) and _pairs_elements(mean, std):
         std = P.reshape(std, shape=mean._type.shape)
     like = inexact(mean + std)
     return randn(like.shape, like.dtype) * std + mean

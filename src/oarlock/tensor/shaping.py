@@ -11,10 +11,20 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.primitives.rules import broadcast_shape, replaced
-from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, normalize_axis, size_max, sizes_equal
+from oarlock.core.recording import inward
+from oarlock.core.shapes import (
+    as_shape,
+    as_size,
+    expect_at_least,
+    expect_equal,
+    learn_sizes,
+    normalize_axis,
+    size_max,
+    sizes_equal,
+)
 from oarlock.core.symbolic import SymbolicInt, outward
 from oarlock.core.tensor import Tensor
-from oarlock.core.views import reshaped, transposed
+from oarlock.core.views import reshaped, transposed, view_of
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.tensor.arguments import distinct_axes, integers, is_literal, is_several, tensor_list
 from oarlock.tensor.keywords import spread
@@ -78,8 +88,11 @@ def _inferred(sizes: Sequence[Any], total: Any, own: Sequence[Any]) -> list[Any]
     if not unknown:
         return list(sizes)
     rest = math.prod(size for size in sizes if not is_literal(size, -1))
-    if len(unknown) > 1 or is_literal(rest, 0) or (type(rest) is type(total) is int and total % rest):
-        raise ValueError(f"reshape: shape {list(own)} cannot become {list(sizes)}")
+    if len(unknown) > 1 or sizes_equal(rest, 0) or not sizes_equal(total % rest, 0):
+        problem = f"reshape: shape {list(own)} cannot become {list(sizes)}"
+        expect_equal(len(unknown), 1, problem)
+        expect_at_least(rest, 1, problem)
+        expect_equal(total % rest, 0, problem)
     return list(replaced(sizes, unknown[0], total // rest))
 
 
@@ -99,16 +112,33 @@ def _shape_of_empty(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
     return [0 if is_literal(size, 0) else next(found) for size in kept]
 
 
+def _with_literal_zeros(sizes: Sequence[Any]) -> list[Any]:
+    return [0 if sizes_equal(size, 0) else size for size in sizes]
+
+
+def _inferred_from_changed_axes(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
+    """An unknown size that stays may be 0, so it must not be divided by."""
+    pairs = zip(map(inward, sizes), map(inward, own))
+    stay = [axis for axis, (new, old) in enumerate(pairs) if type(old) is not int and new == old]
+    wanted, had = ([size for axis, size in enumerate(shape) if axis not in stay] for shape in (sizes, own))
+    found = iter(_inferred(wanted, math.prod(had), own))
+    return [size if axis in stay else next(found) for axis, size in enumerate(sizes)]
+
+
 @spread(1)
 def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """A view with another shape. One size may be -1, to be inferred; a 0 keeps the size of that axis."""
     own, sizes = x.shape, as_shape(shape)
     total = math.prod(own)
-    if is_literal(total, 0):
-        return reshaped(x, _shape_of_empty(sizes, own))
+    is_implicit = any(is_literal(size, 0) or is_literal(size, -1) for size in sizes)
+    if is_literal(total, 0) or (is_implicit and sizes_equal(total, 0)):
+        return reshaped(x, _shape_of_empty(_with_literal_zeros(sizes), _with_literal_zeros(own)))
     if any(is_literal(size, 0) for size in sizes[len(own) :]):
         raise ValueError(f"reshape: a 0 in {list(sizes)} keeps a size that shape {own} does not have")
-    return reshaped(x, _inferred(_with_kept_sizes(sizes, own), total, own))
+    sizes = _with_kept_sizes(sizes, own)
+    if type(total) is int:
+        return reshaped(x, _inferred(sizes, total, own))
+    return reshaped(x, _inferred_from_changed_axes(sizes, own))
 
 
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
@@ -135,17 +165,14 @@ def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
     """A view without the axes of size 1: all of them, or those among `axis`."""
     shape = x.shape
     named = [] if axis is None else [normalize_axis(item, len(shape)) for item in integers(axis)]
-
-    def is_dropped(position: int, size: Any) -> bool:
-        if named and position not in named:
-            return False
-        is_one = sizes_equal(size, 1)
-        if is_one is None and named:  # the rank must be chosen now
-            expect_equal(size, 1, f"squeeze: axis {position}, whose size was unknown, must have size 1")
-            return True
-        return bool(is_one)
-
-    return reshaped(x, [size for position, size in enumerate(shape) if not is_dropped(position, size)])
+    is_one = [sizes_equal(size, 1) if position in named or not named else False for position, size in enumerate(shape)]
+    if None in is_one and learn_sizes("squeeze"):
+        return squeeze(x, axis)
+    left = [(size, answer) for size, answer in zip(shape, is_one) if not answer]
+    x = reshaped(x, [size for size, _ in left]) if True in is_one or None not in is_one else x
+    if unknown := tuple(position for position, (_, answer) in enumerate(left) if answer is None):
+        return view_of(x, (P.assumed_squeeze, {"axes": unknown, "drops": bool(named)}))  # the rank that Paddle declares
+    return x
 
 
 def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:

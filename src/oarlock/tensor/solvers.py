@@ -10,7 +10,7 @@ import numpy as np
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, promote
-from oarlock.core.shapes import at_least, expect_equal, size_max
+from oarlock.core.shapes import choose_equal, expect_equal, size_max, size_min
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.tensor import folds, lapack
@@ -44,10 +44,16 @@ def inverse(x: Tensor, name: str | None = None) -> Tensor:
     return lapack.inverted(x)
 
 
+def _holds_vectors(x: Tensor, y: Tensor) -> bool:
+    looks_so = length(y) == length(x) != length(y, -2)
+    problem = "whether `y` holds vectors or matrices depends on a size"
+    return choose_equal(y.shape, x.shape[:-1], "solve", assumed=looks_so, problem=problem)
+
+
 def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
     """The solution of `x @ out == y`, or if not `left` of `out @ x == y`. `y` may hold vectors."""
     check_matrices(x._type, square=True)
-    if y.ndim == 1 or (left and y._type.shape == x._type.shape[:-1]):
+    if y.ndim == 1 or (left and _holds_vectors(x, y)):
         solution = _solved(x if left else P.swap_last(x), with_axis(y, -1))
         return without_axes(solution, [solution.ndim - 1])
     return _solved(x, y) if left else P.swap_last(_solved(P.swap_last(x), P.swap_last(y)))
@@ -127,6 +133,12 @@ def matrix_rank(
     return folds.sum((values > with_axis(absolute, -1)) & (values > relative), -1)
 
 
+def _is_wide(x: Tensor) -> bool:
+    rows, columns = x.shape[-2:]
+    problem = "there are only residuals for more rows than columns"
+    return choose_equal([size_min(rows, columns)], [rows], "lstsq", assumed=False, problem=problem)
+
+
 def lstsq(
     x: Tensor, y: Tensor, rcond: float | None = None, driver: str | None = None, name: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -139,7 +151,7 @@ def lstsq(
     expect_equal(x.ndim, y.ndim, f"lstsq: a {x._type} and a {y._type} must have as many dimensions")
     rcond = float(_rounding_level(x)) if rcond is None else rcond
     solution, nothing = pinv(x, rcond) @ y, P.filled((0,), 0, dtypes.real_part_of(x.dtype))
-    has_residuals = driver != "gelsy" and at_least(length(x, -2), length(x) + 1)
+    has_residuals = driver != "gelsy" and not _is_wide(x)
     residuals = folds.sum(operators.absolute(x @ solution - y) ** 2, -2) if has_residuals else nothing
     rank = astype(nothing, dtypes.int64) if driver == "gels" else astype(matrix_rank(x, rtol=rcond), dtypes.int32)
     return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else nothing._alias()

@@ -13,7 +13,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
-from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axes
+from oarlock.core.shapes import as_size, choose_equal, expect_at_least, expect_equal, normalize_axes, size_max
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DType, dtypes, sizes
@@ -42,8 +42,9 @@ class _Ranking:
     def __init__(self, x: Tensor, axis: Any, keepdim: bool, skips_nan: bool) -> None:
         axes = normalize_axes(axis, x.ndim)
         self.lines = as_lines(x, axes)
-        if length(self.lines) == 0 and x.dtype.is_inexact:
-            self.lines = P.filled((*self.lines._type.shape[:-1], 1), math.nan, x.dtype)
+        if x.dtype.is_inexact:  # an empty line gets a NaN
+            widths = [(0, 0)] * (self.lines.ndim - 1) + [(0, size_max(1 - self.lines.shape[-1], 0))]
+            self.lines = P.pad(self.lines, widths, math.nan)
         expect_at_least(length(self.lines), 1, "there are no elements to rank")
         self.order = argsort(self.lines)
         self.shape = tuple(1 if a in axes else n for a, n in enumerate(x._type.shape) if keepdim or a not in axes)
@@ -122,7 +123,8 @@ def _quantile(x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str, s
         low = at("lower")
         weight = 0.5 if interpolation == "midpoint" else astype(rank - P.floor(rank), low.dtype)
         result = low + weight * (at("higher") - low)
-    leading = () if length(levels) == 1 else (length(levels),)
+    is_single = choose_equal(levels.shape, [1], "quantile", assumed=False, problem="a single `q` adds no axis")
+    leading = () if is_single else (length(levels),)
     return P.reshape(P.move_axis(result, -1, 0), shape=leading + ranking.shape)
 
 

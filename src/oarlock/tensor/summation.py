@@ -12,7 +12,7 @@ from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Dim
+from oarlock.ir import Dim, sizes
 from oarlock.tensor import folds
 from oarlock.tensor.arguments import is_literal, tensor_list
 from oarlock.tensor.lines import grouped, length, without_axes
@@ -66,6 +66,20 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     return inputs, output
 
 
+def _aligned(tensors: Sequence[Tensor], inputs: Sequence[str]) -> list[Tensor]:
+    """The operands, changed so that an axis broadcasts only if its size is a literal 1."""
+    joint: dict[str, Dim] = {}
+    for tensor, labels in zip(tensors, inputs):
+        for label, size in zip(labels, tensor._type.shape):
+            joint[label] = P.joint_size(joint.get(label, 1), size)
+    fitted = []
+    for tensor, labels in zip(tensors, inputs):
+        for axis, label in enumerate(labels):
+            tensor = P.fit_axis(tensor, axis, joint[label])
+        fitted.append(tensor)
+    return fitted
+
+
 def _simplified(tensor: Tensor, labels: str) -> _Term:
     """Without axes of length one, which broadcast, and with diagonals taken for repeated labels."""
     ones = [axis for axis in range(tensor.ndim) if is_literal(length(tensor, axis), 1)]
@@ -107,6 +121,8 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     is_one_list = len(operands) == 1 and isinstance(operands[0], list | tuple)
     tensors = tensor_list(operands[0] if is_one_list else operands, "einsum")
     inputs, output = _parse(equation, [tensor.ndim for tensor in tensors])
+    if any(sizes.symbols_of(tensor._type) for tensor in tensors):
+        tensors = _aligned(tensors, inputs)
     size_of: dict[str, Dim] = {}
     for tensor, labels in zip(tensors, inputs):
         for label, size in zip(labels, tensor._type.shape):

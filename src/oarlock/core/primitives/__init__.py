@@ -79,10 +79,13 @@ from oarlock.core.primitives.elementwise import (
 )
 from oarlock.core.primitives.layout import (
     aligned,
+    assumed_squeeze,
     broadcast,
     broadcast_to,
+    fit_axis,
     flip,
     inverse_permutation,
+    joint_size,
     move_axis,
     narrow,
     reshape,
@@ -119,13 +122,14 @@ from oarlock.core.primitives.sequences import (
     sequence_read_gradient,
     sequence_write,
 )
-from oarlock.core.primitives.windows import overlap_add, window_count, windows
+from oarlock.core.primitives.windows import overhang, overlap_add, window_count, windows
 
 __all__ = [
     "Geometry",
     "absolute",
     "add",
     "aligned",
+    "assumed_squeeze",
     "atan2",
     "bitwise_and",
     "bitwise_not",
@@ -153,6 +157,7 @@ __all__ = [
     "expm1",
     "filled",
     "first_position",
+    "fit_axis",
     "flip",
     "floor",
     "floor_divide",
@@ -161,6 +166,7 @@ __all__ = [
     "imag",
     "inverse_permutation",
     "iota",
+    "joint_size",
     "less",
     "less_equal",
     "log",
@@ -175,6 +181,7 @@ __all__ = [
     "multiply_add",
     "narrow",
     "negative",
+    "overhang",
     "overlap_add",
     "pad",
     "positions",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -12,7 +13,8 @@ from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal
+from oarlock.core.recording import Recording, inward
+from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal, wrong_assumption
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, Shape, TensorType, sizes
@@ -21,10 +23,12 @@ _LARGEST_DENSE_FILL = 1 << 10
 """Compiled code takes dense arrays, so a small fill is written out once rather than for each call."""
 _COPY_SLICES_BELOW = 1 / 4
 """A small slice is copied, so that it does not keep the whole from being updated in place."""
+_assuming_ranks: weakref.WeakSet[Recording] = weakref.WeakSet()
+"""After an `assumed_squeeze`, even a reshape that seems to change nothing is recorded, as it settles the rank."""
 
 
 def _unchanged(x: Tensor, *, shape: Shape) -> Tensor | None:
-    return x if x._type.shape == shape else None
+    return x if x._type.shape == shape and local.state.recording not in _assuming_ranks else None
 
 
 def _check_sizes(shape: Shape) -> None:
@@ -32,8 +36,17 @@ def _check_sizes(shape: Shape) -> None:
         raise ValueError(f"shape {list(shape)} has a negative size")
 
 
+def _expect_no_negatives(shape: Shape, known: Shape) -> None:
+    """A size that was computed, such as `n - 2`, may be negative unless a tensor is `known` to have it."""
+    for size in shape:
+        if type(size) is not int and size not in known:
+            expect_at_least(size, 0, f"shape {list(shape)} has a negative size")
+
+
 def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     _check_sizes(shape)
+    if sum(not sizes.is_nonnegative(size) for size in shape) > 1:  # one alone would show in the product
+        _expect_no_negatives(shape, x.shape)
     expect_equal(x.numel, sizes.product(shape), f"shape {list(x.shape)} cannot become {list(shape)}")
     return x.with_shape(shape)
 
@@ -48,6 +61,47 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
 )
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
+
+
+def _squeeze_requirement(size: Dim, drops: bool) -> dict[str, Any]:
+    if drops:
+        problem = wrong_assumption("squeeze", "an axis that is named must have size 1, as it was taken out")
+        return {"size": size - 1, "relation": "==", "error": "ValueError", "problem": problem}
+    problem = wrong_assumption("squeeze", "give `axis`, as an axis of size 1 had to stay")
+    return {"size": (size - 1) * (size - 1) - 1, "relation": ">=", "error": "ValueError", "problem": problem}
+
+
+def _squeezed_type(x: TensorType, *, axes: tuple[int, ...], drops: bool) -> TensorType:
+    return x.with_shape(size for axis, size in enumerate(x.shape) if not drops or axis not in axes)
+
+
+def _lower_squeeze(x: Tensor, *, axes: tuple[int, ...], drops: bool) -> Tensor:
+    for axis in axes:
+        P.require_size(**_squeeze_requirement(x._type.shape[axis], drops))
+    return cast(Tensor, reshape(x, shape=_squeezed_type(x._type, axes=axes, drops=drops).shape))
+
+
+def _note_assumption(x: Tensor, *, axes: tuple[int, ...], drops: bool) -> Tensor | None:
+    if not sizes.symbols_of(tuple(x._type.shape[axis] for axis in axes)):
+        return _lower_squeeze(x, axes=axes, drops=drops)
+    _assuming_ranks.add(cast(Recording, local.state.recording))
+    return None
+
+
+@primitive(
+    Kind.VIEW,
+    _squeezed_type,
+    {"x": lambda grad, x_type: reshape(grad, shape=x_type.shape)},
+    shortcut=_note_assumption,
+    lowering=_lower_squeeze,
+    write_back=lambda whole, part, *, axes, drops: reshape(part, shape=whole._type.shape),
+    can_fail=True,
+)
+def assumed_squeeze(x: Array, *, axes: tuple[int, ...], drops: bool) -> Array:
+    """Squeezes axes of unknown sizes. It `drops` them all or keeps them all, and fails if that proves wrong."""
+    for axis in axes:
+        P.require_size.reference(**_squeeze_requirement(x.shape[axis], drops))
+    return x.squeeze(axes) if drops else x
 
 
 def inverse_permutation(perm: Sequence[int]) -> tuple[int, ...]:
@@ -80,6 +134,7 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 
 def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
     _check_sizes(shape)
+    _expect_no_negatives(shape, x.shape)
     problem = f"shape {list(x.shape)} does not broadcast to {list(shape)}"
     expect_at_least(len(shape), x.ndim, problem)
     for old, new in zip(reversed(x.shape), reversed(shape)):
@@ -165,7 +220,7 @@ def unstretch(x: Array, *, axis: int, size: int) -> Any:
     return x if x.shape[axis] == size else x.sum(axis, keepdims=True, dtype=x.dtype)
 
 
-def _with_axis(x: Tensor, axis: int, size: Dim) -> Tensor:
+def fit_axis(x: Tensor, axis: int, size: Dim) -> Tensor:
     """Make a symbolic axis either equal to `size` or a literal 1."""
     shape = x._type.shape
     old = shape[axis]
@@ -182,7 +237,8 @@ def _with_axis(x: Tensor, axis: int, size: Dim) -> Tensor:
     return cast(Tensor, stretch(x, axis=axis, size=size))
 
 
-def _joint_size(a: Dim, b: Dim) -> Dim:
+def joint_size(a: Dim, b: Dim) -> Dim:
+    """What two sizes broadcast to. `fit_axis` checks that they do."""
     if a == 1 or b == 1 or sizes_equal(a, b):
         return b if a == 1 else a
     return b if sizes_equal(a, 1) else a if sizes_equal(b, 1) else sizes.broadcast(a, b)
@@ -201,21 +257,20 @@ def aligned(operands: Sequence[Tensor], keep_last: int = 0) -> list[Tensor]:
         if len(along) > 1 and any(type(size) is not int for size in along):
             joint: Dim = 1
             for size in along:
-                joint = _joint_size(joint, size)
+                joint = joint_size(joint, size)
             for number in present:
-                tensors[number] = _with_axis(tensors[number], tensors[number].ndim + axis, joint)
+                tensors[number] = fit_axis(tensors[number], tensors[number].ndim + axis, joint)
     return tensors
 
 
 def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
     """NumPy's `broadcast_to`, for any sizes."""
-    from oarlock.core.recording import inward
-
     target = inward(tuple(shape))
+    _expect_no_negatives(target, x._type.shape)  # before an axis is stretched to one
     for axis in range(max(0, x.ndim - len(target)), x.ndim):
         size = target[axis + len(target) - x.ndim]
         if type(x._type.shape[axis]) is not int:
-            x = _with_axis(x, axis, size)
+            x = fit_axis(x, axis, size)
     return cast(Tensor, broadcast(x, shape=target))
 
 

@@ -11,7 +11,7 @@ from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import in_single_precision, primitive
 from oarlock.core.shapes import expect_at_least
 from oarlock.core.tensor import Array
-from oarlock.ir import Dim, Shape, TensorType
+from oarlock.ir import Dim, Shape, TensorType, sizes
 
 Steps = tuple[int, ...]
 
@@ -19,6 +19,11 @@ Steps = tuple[int, ...]
 def window_count(size: Dim, window: Dim, stride: int, dilation: int) -> Dim:
     """How many whole windows fit along an axis."""
     return (size - dilation * (window - 1) - 1) // stride + 1
+
+
+def overhang(size: Dim, window: Dim, before: Dim, after: Dim) -> Dim:
+    """By how much a window is longer than a padded axis."""
+    return sizes.maximum(window - before - size - after, 0)
 
 
 def _windows_type(x: TensorType, *, window: Shape, strides: Steps, dilations: Steps) -> TensorType:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock.core import primitives as P
 from oarlock.formats.export.builder import Variable
 from oarlock.formats.export.speller import Speller, spelling
 from oarlock.formats.program import Int64, StoredBlock, StoredOp, positional
 from oarlock.ir import SequenceType, TensorType, dtypes
 
 _FLAG = TensorType(dtypes.bool_, ())
+_RUN_TIME_VALUE = re.compile(r"\bs\d+\b|\{value\}|\{size\}")
 
 
 def _copy(out: Speller, x: Variable, type_: Any) -> Variable:
@@ -53,15 +54,17 @@ def _while_loop(out: Speller, condition: Variable, *operands: Variable) -> list[
     return out.emit_many("while", initial, out.types, [block])
 
 
-def _assert(out: Speller, holds: Variable) -> None:
+def _assert(out: Speller, holds: Variable, problem: str) -> None:
+    """Paddle ignores `problem`, which is for oarlock to show."""
     if holds.splat is None or not holds.splat:
-        everywhere = out.emit("all", [holds], _FLAG, axis=[], keepdim=False) if holds.ndim else holds
-        out.emit_many("assert", [everywhere, out.packed([everywhere])], [], summarize=Int64(1))
+        shown = _RUN_TIME_VALUE.sub("?", problem)
+        everywhere = out.emit("all", [holds], _FLAG, axis=[], keepdim=False) if holds.type.numel != 1 else holds
+        out.emit_many("assert", [everywhere, out.packed([everywhere])], [], summarize=Int64(1), problem=shown)
 
 
 @spelling("require", widens_from=None)
-def _require(out: Speller, x: Variable, holds: Variable, **message: Any) -> Variable:
-    _assert(out, holds)
+def _require(out: Speller, x: Variable, holds: Variable, *, problem: str, **message: Any) -> Variable:
+    _assert(out, holds, problem)
     return out.spread(x)[0]
 
 
@@ -69,9 +72,8 @@ def _require(out: Speller, x: Variable, holds: Variable, **message: Any) -> Vari
 def _require_size(out: Speller, *, size: Any, relation: str, error: str, problem: str) -> list[Variable]:
     if relation == ">=":
         out.note_positive(size + 1)
-    if error != "ValueError":  # that is for shapes that do not fit, which the stored operations refuse themselves
-        compare = P.equal if relation == "==" else P.less_equal
-        _assert(out, out.traced(lambda: compare(P.scalar(0, dtypes.int64), P.size_value(size=size))))
+    compare = "equal" if relation == "==" else "less_equal"
+    _assert(out, out.emit(compare, [out.size(0), out.size(size)], _FLAG.with_shape((1,))), problem)
     return []
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
+from oarlock.compiler.passes.late_squeeze import with_late_squeezes
 from oarlock.core.random import generator
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Tensor
@@ -37,14 +38,17 @@ def export_model(
         raise ValueError("the model returns no tensor, so there is nothing to save")
     if any(isinstance(value.type, SequenceType) for value in block.results):
         raise ValueError("the model returns a list whose length depends on its input; stack or concat it first")
-    out = speller or Speller()
+    out = speller or Speller(has_free_ranks=True)
     with unrecorded():
+        block, late_squeezes = with_late_squeezes(block, len(block.results) if out.has_free_ranks else 0)
         inputs = [out.variable(value.type) for value in block.arguments[: len(input_names)]]
         stored: dict[int, Variable] = {}
         for weight, source in zip(weights, weights if data is None else data, strict=True):
             if id(weight) not in stored:
                 stored[id(weight)] = _stored_weight(out, weight, source)
         results = out.walk(block, inputs + [stored[id(weight)] for weight in weights])
+    for number, axes in enumerate(late_squeezes):
+        results[number] = _squeezed(out, results[number], axes) if axes else results[number]
     program = out.program
     program.inputs = [Port(name, variable.name) for name, variable in zip(input_names, inputs)]
     taken = {variable.name for variable in inputs} | {weight.variable for weight in program.weights}
@@ -57,6 +61,12 @@ def export_model(
     _remove_unused(program.body, needed)
     program.weights = [weight for weight in program.weights if weight.variable in needed]
     return StoredModel(program, {weight.name: out.arrays[weight.name] for weight in program.weights})
+
+
+def _squeezed(out: Speller, x: Variable, axes: Sequence[int]) -> Variable:
+    """As in Paddle's own files, the declared rank is that for sizes of 1."""
+    shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    return out.emit("squeeze", [x, out.size_vector(axes)], x.type.with_shape(shape))
 
 
 def _stored_weight(out: Speller, weight: Tensor, source: Tensor) -> Variable:

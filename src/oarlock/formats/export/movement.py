@@ -66,9 +66,11 @@ def _reshape(out: Speller, x: Variable, *, shape: Shape) -> Variable:
     # A 0 copies the operand's size and a -1 takes what is left, which spares most models any arithmetic on sizes.
     pattern = [0 if not is_literal(size) and x.shape[n : n + 1] == (size,) else size for n, size in enumerate(shape)]
     unknown = [axis for axis, size in enumerate(pattern) if not is_literal(size)]
+    # In an empty tensor a 0 is a size, so it may only copy an axis that nothing else can leave empty.
+    is_ambiguous = 0 in pattern and sum(not is_literal(size) for size in x.shape) > 1
     if len(unknown) == 1:
         pattern[unknown[0]] = -1
-    return out.emit("reshape", [x, out.size_vector(shape if len(unknown) > 1 else pattern)], out.type)
+    return out.emit("reshape", [x, out.size_vector(shape if len(unknown) > 1 or is_ambiguous else pattern)], out.type)
 
 
 @spelling("transpose")

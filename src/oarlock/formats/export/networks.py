@@ -16,7 +16,7 @@ from oarlock.core.symbolic import outward
 from oarlock.formats.export.builder import Variable, is_literal, wide_ints
 from oarlock.formats.export.speller import Speller, spelling
 from oarlock.formats.program import Float64, Int64
-from oarlock.ir import Shape, TensorType, dtypes, sizes
+from oarlock.ir import Dim, Shape, TensorType, dtypes, sizes
 
 Steps = tuple[int, ...]
 Padding = tuple[tuple[Any, Any], ...]
@@ -209,8 +209,17 @@ def _pooled(
     return _as_images(out, x, type_, channels_last, pool)
 
 
+def _without_overhang(size: Dim, window: Dim, widths: tuple[Dim, Dim]) -> tuple[Dim, Dim]:
+    """Paddle's pooling itself lets a lone window overhang the input, for which oarlock's is padded."""
+    before, after = widths
+    given = after if isinstance(after, int) else after.terms.get((), 0)
+    return (before, given) if after == given + P.overhang(size, window, before, given) else widths
+
+
 @spelling("max_pool avg_pool")
 def _pool(out: Speller, x: Variable, *, window: Steps, channels_last: bool, **options: Any) -> Variable | None:
+    spatial = x.shape[1:-1] if channels_last else x.shape[2:]
+    options["padding"] = tuple(map(_without_overhang, spatial, window, options["padding"]))
     if not is_literal(window, *options.values()):
         return None
     return _pooled(out, x, out.type, out.op.name[:3], window, channels_last, **options)

@@ -74,10 +74,13 @@ class Speller(Builder):
     types: list[Any]
     """The types that its spelling should give."""
 
-    def __init__(self, expands: Callable[[Operation], bool] | None = None) -> None:
-        """`expands` picks composites to write as their expansions although they have a spelling."""
+    def __init__(self, expands: Callable[[Operation], bool] | None = None, *, has_free_ranks: bool = False) -> None:
+        """`expands` picks composites to write as their expansions although they have a spelling.
+
+        With `has_free_ranks`, the rank of a model's output may depend on its input, as Paddle allows.
+        """
         super().__init__()
-        self.expands = expands
+        self.expands, self.has_free_ranks = expands, has_free_ranks
         self.values: dict[Value, Variable] = {}
         self.user_op = ""
         self._last_uses: dict[Value, Operation | None] = {}

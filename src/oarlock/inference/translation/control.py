@@ -133,10 +133,10 @@ def _loop(translator: Translator, op: StoredOp, variables: Variables) -> None:
     _assign(translator, variables, results + changed, final[1:])
 
 
-@rule("assert", "Cond")
-def _assert(condition: Tensor) -> None:
+@rule("assert", "Cond | problem")
+def _assert(condition: Tensor, problem: str = "an assertion of the saved model fails") -> None:
     holds = T.all(condition)
-    P.require(holds, holds, error="ValueError", problem="an assertion of the saved model fails")
+    P.require(holds, holds, error="ValueError", problem=str(problem))
 
 
 rule("create_array", "")(list)

@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.recording import inward
-from oarlock.core.shapes import as_size, expect_equal, size_max
+from oarlock.core.shapes import as_size, expect_at_least, expect_equal, size_max
 from oarlock.core.tensor import Tensor
 
 Padding = tuple[tuple[Any, Any], ...]
@@ -86,8 +86,10 @@ def explicit_padding(padding: Any, rank: int, channels_last: bool) -> Padding:
     if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
         raise ValueError(f"padding {padding} does not describe {rank} spatial axes")
     result = tuple((as_size(before), as_size(after)) for before, after in pairs)
-    if any(type(width) is int and width < 0 for pair in result for width in pair):
-        raise ValueError(f"padding must not be negative, but is {padding}")
+    for pair in result:
+        for width in pair:
+            if type(width) is not int or width < 0:
+                expect_at_least(width, 0, f"padding must not be negative, but is {padding}")
     return result
 
 

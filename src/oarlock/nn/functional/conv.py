@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from oarlock.amp.policy import autocast
@@ -32,14 +33,11 @@ def window_first(weight: Tensor) -> tuple[int, ...]:
 
 
 def _finished(y: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
-    if bias is not None and bias._type.numel == 1:
-        y = P.add(y, P.reshape(bias, shape=()))
-    elif bias is not None:
-        filters = y.shape[-1]
-        expect_equal(
-            bias.size, filters, f"a bias of shape {shown(bias.shape)} does not match {shown(filters)} output channels"
-        )
-        y = P.add(y, P.reshape(bias, shape=(filters,)))
+    if bias is not None:
+        count, filters = math.prod(bias.shape), y.shape[-1]
+        problem = f"a bias of shape {shown(bias.shape)} does not match {shown(filters)} output channels"
+        expect_equal((count - 1) * (count - filters), 0, problem)  # a single one serves them all
+        y = P.add(y, P.reshape(bias, shape=(count,)))
     return from_channels_last(y, channels_last)
 
 

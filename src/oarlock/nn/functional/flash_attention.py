@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, widened
+from oarlock.core.shapes import sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.arguments import expect_rank
@@ -270,7 +271,7 @@ def flashmask_attention(
         mask = mask & (lag <= before) & (lag >= -after)
     if startend_row_indices is not None:
         by_head = _unmasked_rows(rows, startend_row_indices, bool(causal))
-        if by_head.shape[1] != 1:
+        if not sizes_equal(by_head.shape[1], 1):
             by_head = repeat_interleave(by_head, query.shape[2] // by_head.shape[1], 1)
         mask = mask & by_head
     return scaled_dot_product_attention(query, key, value, mask, dropout, training=training, scale=softmax_scale)

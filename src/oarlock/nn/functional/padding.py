@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
-from oarlock.core.shapes import as_shape, expect_at_least
+from oarlock.core.shapes import as_shape, expect_at_least, size_max, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.arguments import FORMATS, expect_rank, is_channels_last, is_listed, shown
@@ -52,8 +52,8 @@ def _cropped(x: Tensor, widths: list[tuple[Any, Any]]) -> tuple[Tensor, list[tup
     """Apply the negative widths, and return the others."""
     remaining = []
     for axis, pair in enumerate(widths):
-        front, back = (-width if type(width) is int and width < 0 else 0 for width in pair)
-        if front or back:
+        front, back = (size_max(-width, 0) for width in pair)
+        if not sizes_equal(front + back, 0):
             expect_at_least(x.shape[axis], front + back, f"padding {shown(pair)} removes more than axis {axis} holds")
             x = P.narrow(x, axis, front, x.shape[axis] - front - back)
         remaining.append((pair[0] + front, pair[1] + back))

@@ -8,7 +8,9 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
-from oarlock.core.shapes import as_shape, at_least, expect_equal, size_max
+from oarlock.core.recording import inward
+from oarlock.core.shapes import as_shape, at_least, expect_at_least, expect_equal, size_max
+from oarlock.core.symbolic import outward
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
@@ -47,6 +49,8 @@ NOWHERE = 2**31 - 1
 
 def _covering(x: Tensor, window: Steps, strides: Steps, padding: Padding, ceil_mode: bool) -> list[tuple[Any, Any]]:
     """The padding of a channels-last tensor, with what `ceil_mode` adds so that a last partial window fits."""
+    for size in x.shape[1:-1]:
+        expect_at_least(size, 1, "a window does not fit in an empty axis")
     if not ceil_mode:
         return list(padding)
     return [
@@ -149,6 +153,18 @@ def _avg_pool(
     return from_channels_last(astype(total / count, x.dtype), channels_last)
 
 
+def _with_overhang(size: Any, window: int, stride: int, widths: tuple[Any, Any], ceil_mode: bool) -> tuple[Any, Any]:
+    """As in Paddle, a lone window still counts if it overhangs the input by less than a stride."""
+    before, after = widths
+    overhang, allowed = window - (before + size + after), (stride - 1) * (2 if ceil_mode else 1)
+    least = size_max(overhang + size - allowed, 1)
+    if type(least) is not int or (least > 1 and at_least(size, least) is not True):  # `_covering` refuses an empty axis
+        expect_at_least(size, least, f"a window of {shown(window)} does not fit in an axis of size {shown(size)}")
+    if at_least(0, overhang + size - least) or at_least(0, overhang):
+        return widths
+    return before, after + outward(P.overhang(*inward((size, window, before, after))))
+
+
 def _attributes(
     rank: int, x: Tensor, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str
 ) -> dict[str, Any]:
@@ -159,13 +175,8 @@ def _attributes(
     strides = window if stride is None else per_axis(stride, rank, "stride")
     if ceil_mode and isinstance(padding, str) and padding.upper() == "VALID":
         raise ValueError("ceil_mode cannot be used with padding='VALID'")
-    widths = []
     padded = window_padding(padding, x, window, strides, last)
-    for n, size, step, (before, after) in zip(spatial_sizes(x, last), window, strides, padded):
-        # As in Paddle, a lone window still counts if it overhangs the input by less than a stride.
-        overhang, allowed = size - (before + n + after), (step - 1) * (2 if ceil_mode else 1)
-        is_short = at_least(overhang, 1) and at_least(allowed, overhang)
-        widths.append((before, after + overhang if is_short else after))
+    widths = [_with_overhang(*axis, ceil_mode) for axis in zip(spatial_sizes(x, last), window, strides, padded)]
     return {
         "window": window,
         "strides": strides,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.shapes import as_shape, as_size, expect_at_least, sizes_equal
+from oarlock.core.shapes import as_shape, as_size, choose_equal, expect_at_least, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional import adaptive_pooling
@@ -128,6 +129,14 @@ def _scaled_size(size: Any, scale: float) -> Any:
     return as_size(astype(P.scalar(size, dtypes.float32) * scale, dtypes.int64))
 
 
+def _changes_nothing(old: Sequence[Any], new: Sequence[Any], scales: Sequence[float | None]) -> bool:
+    """Resampling to the same sizes gives the input back anyway, unless it goes by a factor just above 1."""
+    if all(scale is not None and 1 <= scale < 2 for scale in scales):
+        problem = "a scale_factor that leaves every size as it is changes nothing"
+        return choose_equal(old, new, "interpolate", assumed=False, problem=problem)
+    return all(map(sizes_equal, old, new))
+
+
 def _for_each_axis(given: Any, count: int, what: str) -> list[Any]:
     items = list(given) if isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0 else [given] * count
     if len(items) != count:
@@ -179,7 +188,7 @@ def interpolate(
         sizes, scales = tuple(map(_scaled_size, spatial, factors)), scales if recompute_scale_factor else factors
     for extent in (*spatial, *sizes):
         expect_at_least(extent, 1, "interpolate: the old and the new sizes must be positive")
-    if all(map(sizes_equal, spatial, sizes)):
+    if _changes_nothing(spatial, sizes, scales):
         return x._alias()
     if mode == "area":
         average = getattr(adaptive_pooling, f"adaptive_avg_pool{count}d")
