@@ -70,3 +70,14 @@ def test_a_group_may_ask_for_it_and_other_rows_do_not_decay():
         return paddle.optimizer.AdamW(RATE, parameters=[{"params": parameters, "lazy_mode": True}], weight_decay=0.5)
 
     check(eager, make, True, decay=0.5)
+
+
+def test_the_nodes_of_a_sparse_hierarchical_sigmoid_are_rows_too():
+    loss = nn.HSigmoidLoss(2, 4, is_sparse=True)
+    optimizer, history = lazy_adam([loss.weight]), []
+    for label in (0, 3):  # their paths share the root, and go on to the nodes 1 and 2
+        loss(paddle.ones([1, 2]), paddle.to_tensor([label])).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        history.append(loss.weight.numpy())
+    assert (history[0] != history[1]).any(1).tolist() == [True, False, True]

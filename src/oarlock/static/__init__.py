@@ -25,7 +25,8 @@ from oarlock.static.program import (
     program_guard,
 )
 from oarlock.static.scope import Scope, global_scope, scope_guard
-from oarlock.static.statistics import ExponentialMovingAverage, auc
+from oarlock.static.statistics import ExponentialMovingAverage, auc, ctr_metric_bundle
+from oarlock.static.weight_norm import WeightNormParamAttr
 from oarlock.utils.missing import module_getattr
 
 __all__ = [
@@ -39,11 +40,13 @@ __all__ = [
     "Program",
     "Scope",
     "Variable",
+    "WeightNormParamAttr",
     "append_backward",
     "auc",
     "cpu_places",
     "create_global_var",
     "create_parameter",
+    "ctr_metric_bundle",
     "cuda_places",
     "data",
     "default_main_program",
@@ -62,7 +65,7 @@ __all__ = [
 
 _LOADING = (
     "save load load_inference_model load_program_state set_program_state deserialize_program deserialize_persistables"
-    " save_to_file load_from_file"
+    " save_to_file load_from_file save_vars load_vars"
 )
 _EXPORTING = "save_inference_model normalize_program serialize_program serialize_persistables"
 __getattr__ = module_getattr(

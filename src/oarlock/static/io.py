@@ -6,9 +6,9 @@ import functools
 import io
 import os
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -28,12 +28,12 @@ from oarlock.formats.models import (
     read_model,
 )
 from oarlock.formats.program import StoredProgram
-from oarlock.formats.records import read_records
+from oarlock.formats.records import read_records, write_records
 from oarlock.framework import io as checkpoints
 from oarlock.framework.parameter import Parameter
 from oarlock.ir import TensorType
 from oarlock.ir.sizes import fresh_symbol
-from oarlock.static.program import Program, checked_program, program_guard
+from oarlock.static.program import Program, checked_program, default_main_program, program_guard
 
 __all__ = [
     "deserialize_persistables",
@@ -42,8 +42,10 @@ __all__ = [
     "load_from_file",
     "load_inference_model",
     "load_program_state",
+    "load_vars",
     "save",
     "save_to_file",
+    "save_vars",
     "set_program_state",
 ]
 
@@ -132,6 +134,63 @@ def load(
     set_program_state(program, state)
 
 
+def _by_file(
+    dirname: PathLike,
+    program: Program,
+    variables: Sequence[Tensor] | None,
+    predicate: Callable[[Tensor], bool] | None,
+    filename: str | None,
+) -> dict[Path, list[str]]:
+    """The files of `save_vars`, each with the names of the variables in it."""
+    known = checked_program(program).persistables()
+    if variables is None:
+        variables = [cell for cell in known if predicate is None or predicate(cell)]
+    names = sorted({cell.name for cell in variables})
+    if unknown := set(names) - {cell.name for cell in known}:
+        raise ValueError(f"{min(unknown)} is not a persistable variable of the program; pass its main_program")
+    return {Path(dirname, filename): names} if filename else {Path(dirname, name): [name] for name in names}
+
+
+def save_vars(
+    executor: object,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    vars: Sequence[Tensor] | None = None,
+    predicate: Callable[[Tensor], bool] | None = None,
+    filename: str | None = None,
+) -> None:
+    """Write `vars`, or the persistable variables that meet `predicate`, to a file each or all to `filename`."""
+    program = default_main_program() if main_program is None else main_program
+    files, state = _by_file(dirname, program, vars, predicate, filename), program.state_dict()
+    with unrecorded():
+        contents = {path: [state[name]._array() for name in names] for path, names in files.items()}
+        write_files({path: functools.partial(write_records, arrays=arrays) for path, arrays in contents.items()})
+
+
+def load_vars(
+    executor: object,
+    dirname: PathLike,
+    main_program: Program | None = None,
+    vars: Sequence[Tensor] | None = None,
+    predicate: Callable[[Tensor], bool] | None = None,
+    filename: str | None = None,
+) -> None:
+    """Read what `save_vars` wrote with the same arguments."""
+    program, state = default_main_program() if main_program is None else main_program, {}
+    for path, names in _by_file(dirname, program, vars, predicate, filename).items():
+        with open(path, "rb") as stream:
+            state |= _named_records(stream, names, path)
+    set_program_state(program, state)
+
+
+def _named_records(stream: BinaryIO, names: Sequence[str], source: PathLike) -> dict[str, Array]:
+    with reading(source):
+        arrays = list(read_records(stream))
+    if len(names) != len(arrays):
+        raise FormatError(source, f"there are {len(arrays)} tensors for {len(names)} variables")
+    return dict(zip(names, arrays))
+
+
 def program_of(stored: StoredProgram, weights: Mapping[str, Tensor]) -> tuple[Program, list[Tensor]]:
     """A stored program as a static one, with its outputs."""
     from oarlock.inference.translation import Translator
@@ -194,11 +253,7 @@ def deserialize_persistables(program: Program, data: bytes, executor: Any) -> Pr
     if program in _origins:
         state = parse_weights(_origins[program], stream, source)
     else:
-        with reading(source):
-            names, arrays = sorted(cell.name for cell in program.persistables()), list(read_records(stream))
-        if len(names) != len(arrays):
-            raise FormatError(source, f"there are {len(arrays)} tensors, but the program has {len(names)} variables")
-        state = dict(zip(names, arrays))
+        state = _named_records(stream, sorted(cell.name for cell in program.persistables()), source)
     set_program_state(program, state)
     return program
 

@@ -13,9 +13,10 @@ from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.static.building import create_global_var
 from oarlock.static.program import Program, default_main_program, program_guard
+from oarlock.tensor.creation import ones_like
 from oarlock.utils import unique_name
 
-__all__ = ["ExponentialMovingAverage", "auc"]
+__all__ = ["ExponentialMovingAverage", "auc", "ctr_metric_bundle"]
 
 
 def _area(positives: Tensor, negatives: Tensor) -> Tensor:
@@ -53,6 +54,20 @@ def auc(
             recent.append(_counters(max(slide_steps, 1), num_thresholds + 1))
             store(recent[-1], P.concatenate(recent[-1][1:], row, axis=0) if slide_steps else total[-1])
         return _area(*total), _area(*[rows.sum(0) for rows in recent]), [*recent, *total]
+
+
+def ctr_metric_bundle(input: Tensor, label: Tensor, ins_tag_weight: Tensor | None = None) -> tuple[Tensor, ...]:
+    """Sums over all runs: of squared errors, absolute errors, predictions, their sigmoids, labels, and examples."""
+    if ins_tag_weight is not None:
+        raise NotImplementedError("ctr_metric_bundle does not take ins_tag_weight")
+    with grad_mode(False):
+        predicted, clicks = input.astype("float32"), label.astype("float32")
+        error = predicted - clicks
+        terms = error * error, error.abs(), predicted, predicted.sigmoid(), clicks, ones_like(clicks)
+        totals = tuple(create_global_var([1], 0, "float32", persistable=True) for _ in terms)
+        for total, term in zip(totals, terms):
+            store(total, total + term.sum())
+    return totals
 
 
 class ExponentialMovingAverage:

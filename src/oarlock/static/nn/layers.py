@@ -13,6 +13,8 @@ from oarlock.framework.initializers import Constant, Normal
 from oarlock.framework.param_attr import ParamAttr
 from oarlock.framework.parameter import parameter_in_scope
 from oarlock.nn import functional as F
+from oarlock.nn.functional.arguments import expect_rank
+from oarlock.static.weight_norm import WeightNormParamAttr
 from oarlock.utils import unique_name
 
 __all__ = [
@@ -22,12 +24,14 @@ __all__ = [
     "conv2d_transpose",
     "conv3d",
     "conv3d_transpose",
+    "deform_conv2d",
     "embedding",
     "fc",
     "group_norm",
     "instance_norm",
     "layer_norm",
     "prelu",
+    "row_conv",
     "spectral_norm",
 ]
 
@@ -44,6 +48,8 @@ class _Call:
         return list(sizes)
 
     def weight(self, shape: Sequence[Any], attr: Any, initializer: Any = None) -> Any:
+        if isinstance(attr, WeightNormParamAttr):
+            return attr._weight(self.prefix, self.known(shape), self.dtype, initializer)
         return parameter_in_scope(self.prefix, self.known(shape), attr, self.dtype, False, initializer)
 
     def bias(self, shape: Sequence[Any], attr: Any) -> Any:
@@ -120,6 +126,10 @@ def _per_axis(sizes: Any, rank: int) -> list[int]:
     return listed * rank if len(listed) == 1 else listed
 
 
+def _kaiming(channels: int, window: Sequence[int]) -> Normal:
+    return Normal(0.0, math.sqrt(2 / (math.prod(window) * channels)))
+
+
 def _convolution(rank: int, default_format: str) -> Any:
     def conv(
         input: Tensor,
@@ -139,8 +149,7 @@ def _convolution(rank: int, default_format: str) -> Any:
         """A convolution with `num_filters` new filters."""
         call, groups, window = _Call(conv.__name__, name, input.dtype), groups or 1, _per_axis(filter_size, rank)
         (channels,) = call.known([_channels(input, data_format)])
-        spread = Normal(0.0, math.sqrt(2 / (math.prod(window) * channels)))
-        weight = call.weight([num_filters, channels // groups, *window], param_attr, spread)
+        weight = call.weight([num_filters, channels // groups, *window], param_attr, _kaiming(channels, window))
         bias, function = call.bias([num_filters], bias_attr), getattr(F, conv.__name__)
         return _activated(function(input, weight, bias, stride, padding, dilation, groups, data_format), act)
 
@@ -184,6 +193,41 @@ def _transposed_convolution(rank: int, default_format: str) -> Any:
 
 conv2d, conv3d = _convolution(2, "NCHW"), _convolution(3, "NCDHW")
 conv2d_transpose, conv3d_transpose = _transposed_convolution(2, "NCHW"), _transposed_convolution(3, "NCDHW")
+
+
+def deform_conv2d(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    num_filters: int,
+    filter_size: int | Sequence[int],
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int | None = 1,
+    deformable_groups: int = 1,
+    im2col_step: int = 1,
+    weight_attr: Any = None,
+    bias_attr: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """`vision.ops.deform_conv2d` with `num_filters` new filters."""
+    from oarlock.vision import ops  # it is slow to import
+
+    call, groups, window = _Call("deformable_conv", name, x.dtype), groups or 1, _per_axis(filter_size, 2)
+    (channels,) = call.known([x.shape[1]])
+    weight = call.weight([num_filters, channels // groups, *window], weight_attr, _kaiming(channels, window))
+    bias = call.bias([num_filters], bias_attr)
+    return ops.deform_conv2d(x, offset, weight, bias, stride, padding, dilation, deformable_groups, groups, mask)
+
+
+def row_conv(input: Tensor, future_context_size: int, param_attr: Any = None, act: str | None = None) -> Tensor:
+    """Each feature of `[batch, time, features]` as a weighted sum over this and `future_context_size` more steps."""
+    expect_rank(input, 3, "the input of row_conv")
+    width = input.shape[2]
+    weight = _Call("row_conv", None, input.dtype).weight([future_context_size + 1, width], param_attr)
+    filters, padding = weight.t().unsqueeze(1), [0, future_context_size]
+    return _activated(F.conv1d(input, filters, padding=padding, groups=width, data_format="NLC"), act)
 
 
 def batch_norm(
