@@ -33,7 +33,7 @@ class CommunicateTopology:
     ) -> None:
         self._sizes = dict(zip(hybrid_group_names, dims))
         self.coordinate: Any = collections.namedtuple("Coordinate", self._sizes)  # type: ignore[misc]
-        self._points = [self.coordinate(*point) for point in itertools.product(*map(range, self._sizes.values()))]
+        self._points: list[Any] = list(map(self.coordinate._make, itertools.product(*map(range, self._sizes.values()))))
 
     def get_hybrid_group_names(self) -> list[str]:
         return list(self._sizes)
