@@ -25,6 +25,10 @@ class ParallelMode:
     DATA_PARALLEL, TENSOR_PARALLEL, PIPELINE_PARALLEL, SHARDING_PARALLEL, SEGMENT_PARALLEL = range(5)
 
 
+def _point_type(axes: list[str]) -> Any:
+    return collections.namedtuple("Coordinate", axes)
+
+
 class CommunicateTopology:
     """Numbers the points of a grid, with the last axis varying fastest."""
 
@@ -32,7 +36,7 @@ class CommunicateTopology:
         self, hybrid_group_names: Sequence[str] = tuple(AXES.values()), dims: Sequence[int] = (1,) * len(AXES)
     ) -> None:
         self._sizes = dict(zip(hybrid_group_names, dims))
-        self.coordinate: Any = collections.namedtuple("Coordinate", self._sizes)  # type: ignore[misc]
+        self.coordinate = _point_type(list(self._sizes))
         self._points: list[Any] = list(map(self.coordinate._make, itertools.product(*map(range, self._sizes.values()))))
 
     def get_hybrid_group_names(self) -> list[str]:
