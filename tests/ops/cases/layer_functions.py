@@ -82,6 +82,7 @@ CASES = [
             Call(floats(8, 2, 3) + 30, **affine(2)),
         ],
         name="batch_norm_training",
+        skip_modes=["saved_model"],  # it is saved in its inference form
     ),
     OpCase(
         F.batch_norm,

@@ -216,7 +216,10 @@ def _cholesky(out: Speller, x: Variable) -> Variable | None:
 
 @spelling("linear_solve")
 def _solve(out: Speller, a: Variable, b: Variable) -> Variable | None:
-    return None if a.dtype.is_complex else out.emit("solve", [a, b], out.type)
+    if a.dtype.is_complex:
+        return None
+    matrices = out.reshaped(b, (1,) * (a.ndim - b.ndim) + b.shape)  # with one axis fewer, Paddle may see vectors
+    return out.emit("solve", [a, matrices], out.type)
 
 
 def _unscaled(axes: tuple[int, ...], *, inverse: bool) -> dict[str, Any]:

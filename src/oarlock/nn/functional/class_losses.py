@@ -13,7 +13,7 @@ from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.random import key_for, uniform
 from oarlock.core.row_gradient import mark_as_sparse
-from oarlock.core.shapes import as_size, expect_at_least, normalize_axis
+from oarlock.core.shapes import as_size, expect_at_least, normalize_axis, size_min
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
@@ -362,5 +362,6 @@ def adaptive_log_softmax_with_loss(
     logs = adaptive_log_probabilities(
         P.reshape(input, shape=(rows, input.shape[-1])), head_weight, tail_weights[: len(cutoffs) - 1], head_bias
     )
-    output = picked(logs, checked_labels(P.reshape(label, shape=(rows, 1)), cutoffs[-1]), 1)
+    classes = size_min(cutoffs[-1], logs.shape[1])
+    output = picked(logs, checked_labels(P.reshape(label, shape=(rows, 1)), classes), 1)
     return P.reshape(output, shape=tuple(label.shape)), reduced(-output, "mean")

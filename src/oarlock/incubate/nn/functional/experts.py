@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
-from oarlock.core.shapes import as_size
+from oarlock.core.shapes import as_size, expect_equal
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.incubate.nn.functional.attention import refuse
@@ -68,6 +68,7 @@ def moe_gate_dispatch(
         raise NotImplementedError("moe_gate_dispatch needs use_pad=True")
     expect_rank(x, 2, "x")
     expect_rank(gate_logits, 2, "gate_logits")
+    expect_equal(gate_logits.shape[0], x.shape[0], "gate_logits must have a row for each token of x")
     count = gate_logits.shape[1]
     experts = plus(gate_logits, corr_bias).topk(k, 1)[1]
     ahead, demand = _queued(experts.t(), count)
