@@ -29,8 +29,8 @@ class ParamAttr:
             raise TypeError(f"learning_rate must be a number, not {type(learning_rate).__name__}")
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be an Initializer, not {type(initializer).__name__}")
-        self.name = name
-        self.initializer = initializer
+        self.name: str | None = name
+        self.initializer: Any = initializer
         self.learning_rate = learning_rate
         self.regularizer = regularizer
         self.trainable = trainable

@@ -35,7 +35,15 @@ def _forked(x: Tensor) -> tuple[Tensor, Tensor] | None:
     return None if _is_testing() is None else (x._alias(), x._alias())
 
 
-@primitive(Kind.CONTROL, lambda x: [x, x], {"x": lambda grad: training_choice(*grad)}, shortcut=_forked, result_count=2)
+def _fork_vjp(grad: tuple[Tensor, Tensor]) -> Any:
+    return training_choice(*grad)
+
+
+def _side_of(number: int) -> Callable[[Tensor], Any]:
+    return lambda grad: training_fork(grad)[number]
+
+
+@primitive(Kind.CONTROL, lambda x: [x, x], {"x": _fork_vjp}, shortcut=_forked, result_count=2)
 def training_fork(x: Array) -> tuple[Array, Array]:
     """The operand for training, and again for testing. Only static programs hold it."""
     return x, x
@@ -44,7 +52,7 @@ def training_fork(x: Array) -> tuple[Array, Array]:
 @primitive(
     Kind.CONTROL,
     lambda training, testing: training,
-    {"training": lambda grad: training_fork(grad)[0], "testing": lambda grad: training_fork(grad)[1]},
+    {"training": _side_of(0), "testing": _side_of(1)},
     shortcut=_chosen,
 )
 def training_choice(training: Array, testing: Array) -> Array:

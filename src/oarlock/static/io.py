@@ -176,7 +176,8 @@ def load_vars(
     filename: str | None = None,
 ) -> None:
     """Read what `save_vars` wrote with the same arguments."""
-    program, state = default_main_program() if main_program is None else main_program, {}
+    program = default_main_program() if main_program is None else main_program
+    state: dict[str, Array] = {}
     for path, names in _by_file(dirname, program, vars, predicate, filename).items():
         with open(path, "rb") as stream:
             state |= _named_records(stream, names, path)

@@ -47,12 +47,12 @@ class WeightNormParamAttr:
         def part(suffix: str, sizes: Sequence[int], initializer: Initializer | None) -> Tensor:
             attr = copy.copy(self._attr)
             attr.name, attr.initializer = f"{name}_{suffix}", initializer
-            return parameter_in_scope(scope, sizes, attr, dtype, False, default)  # type: ignore[no-any-return]
+            return parameter_in_scope(scope, sizes, attr, dtype, False, default)
 
-        def norms() -> Tensor:
-            return P.sqrt(P.reduce_sum(direction * direction, axes=axes))  # type: ignore[no-any-return]
+        def norms(x: Tensor) -> Tensor:
+            return P.sqrt(P.reduce_sum(x * x, axes=axes))
 
         direction = part("v", shape, self._attr.initializer)
         length = part("g", [size if axis == kept else 1 for axis, size in enumerate(shape)], Constant())
-        initialize(length, norms)
-        return direction * (length / norms())
+        initialize(length, lambda: norms(direction))
+        return direction * (length / norms(direction))
