@@ -8,6 +8,7 @@ Use a recent Python for that: 3.11.2 itself miscompiles `u, u = a, b`, so its ea
 """
 
 import functools
+import json
 import linecache
 import os
 import sys
@@ -36,6 +37,19 @@ def _compiled(source):
     return compile(source, FILE, "exec")
 
 
+class Level(int):
+    pass
+
+
+class Slotted:
+    __slots__ = ("gain",)
+
+
+class Renaming:
+    def __getattribute__(self, name):
+        return super().__getattribute__("factor" if name == "gain" else name)
+
+
 class World:
     """A program with outside state of its own. Worlds of one seed go through the same changes."""
 
@@ -44,9 +58,20 @@ class World:
         self.state = types.SimpleNamespace(scale=0.75, flag=True, calls=0, log=[], last=None)
         self.state.weight, self.state.buffer = self.tensor(3, stop_gradient=False), self.tensor(3)
         self.globals = {"paddle": paddle, "state": self.state, "config": {"gain": 1.5}, "OFFSET": 0.125}
+        self.add_objects(self.state, self.globals["config"])
         exec(_compiled(source_of(seed)), self.globals)
         self.rows, self.count, self.wants_gradients = 2, 2, self.random.random() < 0.7
         paddle.seed(seed)
+
+    def add_objects(self, state, config):
+        """Each holds a number in a way that a guard could overlook."""
+        state.gains, state.readonly = config.values(), types.MappingProxyType(config)
+        state.level, state.raw, state.sized = Level(1), bytearray([1]), []
+        state.vectorized = np.vectorize(lambda number: number * config["gain"])
+        state.settings, state.slotted = Renaming(), Slotted()
+        state.settings.factor = state.slotted.gain = 0.25
+        state.padding = paddle.nn.Pad1D([1, 0], value=0.5)
+        state.steps = paddle.nn.LayerList([paddle.nn.ReLU(), paddle.nn.Tanh()])
 
     def tensor(self, *shape, stop_gradient=True):
         return paddle.to_tensor(self.random.uniform(-1, 1, shape), stop_gradient=stop_gradient)
@@ -63,7 +88,17 @@ class World:
             lambda: setattr(self, "rows", 3),
             lambda: setattr(self, "rows", 1),
         ]
-        changes[self.random.integers(len(changes))]()
+        object_changes = [
+            lambda: setattr(self.state, "level", Level(self.state.level + 1)),
+            lambda: self.state.raw.__setitem__(0, 2),
+            lambda: setattr(self.state.settings, "factor", 0.75),
+            lambda: setattr(self.state.slotted, "gain", 0.75),
+            lambda: self.state.padding.padding.reverse(),
+            lambda: self.state.steps.__setitem__(1, paddle.nn.Sigmoid()),
+            lambda: None,
+        ]
+        for group in (changes, object_changes):
+            group[self.random.integers(len(group))]()
 
     def observe_call(self, function):
         x, y = (self.tensor(*shape, stop_gradient=not self.wants_gradients) for shape in ((self.rows, 3), (3,)))
@@ -76,6 +111,7 @@ class World:
         seen |= {f"result {number} after a write": result.numpy() for number, result in enumerate(results)}
         seen |= {"z": z.numpy(), "buffer": state.buffer.numpy(), "next draw": paddle.rand([1]).numpy()}
         seen |= {"calls": state.calls, "log": list(state.log), "last": [] if state.last is None else state.last.numpy()}
+        seen["sizes"] = json.loads(json.dumps([getattr(results[2], "level", -1), *[s.rows for s in state.sized]]))
         return seen
 
 

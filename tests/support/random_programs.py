@@ -18,6 +18,11 @@ def damped(t, limit):
     if t.sum() > limit:
         return t * 0.5
     return t + OFFSET
+
+
+class Sized:
+    def __init__(self, t):
+        self.rows = t.shape[0]
 """
 
 # Each capital in braces stands for an expression or a variable of one kind; see `ProgramWriter.__getitem__`.
@@ -53,10 +58,17 @@ EXPRESSIONS = {
         "paddle.stack(rows).mean(0)",
         "({R} + paddle.rand([3], 'float64'))",
         "({r}[::-1] + {R})",
+        "state.padding({R}.reshape([1, 1, 3])).flatten()[:3]",
+        "state.steps[1:][0]({R})",
     ],
     "S": ["{M}.mean()", "{R}.sum()", "({S} + {S})", "({r}[1] * {S})", "paddle.cos({S})", "({r}[k % 3] + {N})"],
 }
-NUMBERS = ["0.5", "-1.25", "2", "state.scale", "OFFSET", "config['gain']", "k", "len(rows)"]
+NUMBERS = [
+    *["0.5", "-1.25", "2", "state.scale", "OFFSET", "config['gain']", "k", "len(rows)"] * 3,
+    *["sum(state.gains)", "state.readonly['gain']", "(state.level * 0.5)", "state.settings.gain", "state.slotted.gain"],
+    *["(x.shape[0] >> 1)", "(~x.size(0) * 0.25)", "(x.shape.numel() % 4)", "divmod(5, x.shape[0])[1]", "Sized(x).rows"],
+]
+OPAQUE = ["{r} = {R} * state.raw[0]", "{r} = {R} * float(state.vectorized(2.0))"]
 CONDITIONS = [
     *["{S} > 0.0731", "{S} < 0.4177", "{r}[0] > -0.1093"] * 3,
     "({m} > 0.7713).any()",
@@ -73,6 +85,7 @@ ASSIGNMENTS = [
     *["{m} = {M}", "{r} = {R}", "s = {S}"] * 3,
     "{m} += {R}",
     "{r}, {r} = {R}, {R}",
+    "s = (state.flag and {S}) + s * 0.5",
     "k += 1",
     "k = k * 2 % 5",
     "rows.append({R} * 1.0)",
@@ -107,9 +120,10 @@ LIST_EDITS = [
     "rows = rows[::-2]",
     "rows = rows[-2:]",
 ]
-EFFECTS = ["state.calls += 1", "state.log.append(k)", "state.log.append(float({S}))", "state.last = {R}.detach() * 1.0"]
+EFFECTS = ["state.calls += 1", "state.log.append(k)", "state.log.append(float({S}))", "state.last = {R}.detach() * 1.0", "state.sized.append(Sized({m}))"]
 VARIABLES = {"m": "abc", "r": "uv"}
 RESULTS = ["return {m}, {r}, s", "return {M}, {R}, {S}", "return {m}, paddle.stack(rows).sum(0), s * k"]
+TAGGED = "s = {S} * 1.0; s.level = k; return {m}, {r}, s"
 
 
 class ProgramWriter:
@@ -117,7 +131,7 @@ class ProgramWriter:
         self.random = random.Random(seed)
         self.depth = self.loops = 0
         # Each program leaves some features out, so that the others meet more often and it can be one graph.
-        chances = [(ALIASES, 0.5), (WRITES, 0.6), (EFFECTS, 0.25), (LIST_EDITS, 0.25)]
+        chances = [(ALIASES, 0.5), (WRITES, 0.6), (EFFECTS, 0.25), (LIST_EDITS, 0.25), (OPAQUE, 0.08)]
         self.simple = [ASSIGNMENTS, *[group for group, chance in chances if self.random.random() < chance]]
         self.branching = self.random.choice([0.0, 0.25, 0.35, 0.45])
 
@@ -181,5 +195,5 @@ def _indented(lines):
 
 def source_of(seed):
     writer = ProgramWriter(seed)
-    body = [*writer.block(3, 0, False), *writer.block(2, 0, False), writer.filled(RESULTS)]
+    body = [*writer.block(3, 0, False), *writer.block(2, 0, False), writer.filled([*RESULTS * 2, TAGGED])]
     return HEAD + "\n".join(_indented(body)) + "\n" + HELPERS

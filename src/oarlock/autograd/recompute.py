@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from oarlock.core import pytree
+from oarlock.core.autodiff.custom import checkpoint
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, Relay, next_number, reachable
 from oarlock.core.autodiff.walk import walk
+from oarlock.core.errors import GraphBreak, warn
 from oarlock.core.mutation import store
 from oarlock.core.random import generator
 from oarlock.core.state import call_user, grad_mode, local, thread_setting
@@ -88,9 +90,21 @@ def recompute(
 ) -> Any:
     """`function(*args, **kwargs)`, which backward calls again, with the same random numbers, instead of saving values.
 
-    In a graph it is an ordinary call, as the compiler chooses what to save. `use_reentrant` picks between two
-    implementations in Paddle; the one here has the abilities of both.
+    `use_reentrant` picks between two implementations in Paddle; the one here has the abilities of both.
     """
-    if local.state.recording is not None or not local.state.grad_enabled:
+
+    def call() -> Any:
         return call_user(function, *args, **kwargs)
-    return _Recomputation(function, (args, kwargs), preserve_rng_state).forward()
+
+    recording = local.state.recording
+    if not local.state.grad_enabled or (recording is not None and recording.outlives_python):
+        return call()
+    if recording is None:
+        return _Recomputation(function, (args, kwargs), preserve_rng_state).forward()
+    try:
+        with recording.without_breaks():
+            return checkpoint(recording, call, [call])
+    except GraphBreak as cause:
+        reason = cause.reason.removesuffix(" under a tensor condition")
+    warn(f"recompute saves no memory in a graph here, as the function {reason}")
+    return call()

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 from oarlock.utils.missing import missing_name
 
@@ -155,6 +155,11 @@ class _Extender(Loader):
         if spec is not None:
             spec.loader_state, spec.loader = spec.loader, self
         return spec
+
+    def get_code(self, name: str) -> CodeType | None:
+        """For `python -m`."""
+        spec = PathFinder.find_spec(name, sys.modules[name.rpartition(".")[0]].__path__)
+        return spec.loader.get_code(name)  # type: ignore[union-attr]
 
     def exec_module(self, module: ModuleType) -> None:
         spec = module.__spec__

@@ -14,7 +14,7 @@ from oarlock.core.devices import DeviceArray
 from oarlock.core.instruments import instrumented
 from oarlock.core.settings import settings
 from oarlock.core.state import ThreadState, local
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Tensor, committed, wrap
 from oarlock.ir import Block, OpDef, Operation, TensorType, Type, dtypes
 from oarlock.ir.sizes import substitute
 
@@ -65,6 +65,10 @@ class Op(OpDef):
     """None if it varies. Any count but 1 makes a call return a tuple."""
     differentiable_results: int | None = None
     """How many leading results carry gradients. By default, all inexact ones."""
+    overwrite: Callable[..., None] | None = None
+    """The reference, done in place on the first operand."""
+    add_vjp_to: Callable[..., None] | None = None
+    """For a read of a part: adds its gradient into the whole's. Takes both arrays, what is saved and the attributes."""
 
     def __init__(self, function: Callable[..., Any], kind: Kind, vjp: Rules | None, name: str | None = None) -> None:
         super().__init__(name or function.__name__)
@@ -92,7 +96,7 @@ class Op(OpDef):
                 key += array.shape, array.dtype
                 tracked += tracked if tensor._edge is None else tracked + 1
         except AttributeError:
-            raise self.bad_operands(operands) from None
+            return self.run(state, self._with_data(operands), attrs)
         plan = self._plans.get(key) or self._new_plan(key, arrays, attrs)
         output = state.quiet.run(plan.run, *arrays, **attrs) if attrs else state.quiet.run(plan.run, *arrays)
         if self.result_count == 1:
@@ -107,6 +111,16 @@ class Op(OpDef):
             if (usage := plan.usages[tracked]) is not None:
                 usage.attach(operands, arrays, attrs, (result,) if self.result_count == 1 else result)
         return result
+
+    def _with_data(self, operands: Sequence[Tensor]) -> list[Tensor]:
+        """The operands, some of which another thread's recording may be holding."""
+        found = [committed(tensor) for tensor in operands]
+        for tensor in found:
+            if isinstance(tensor, Tensor) and tensor._view is not None:
+                tensor._view.refresh(tensor)  # if the error was this one's, it is raised here
+        if not all(isinstance(tensor, Tensor) and type(getattr(tensor, "_value", None)) in _ARRAYS for tensor in found):
+            raise self.bad_operands(operands) from None
+        return found
 
     def _new_plan(self, key: Any, arrays: list[Any], attrs: dict[str, Any]) -> Plan:
         if len(self._plans) >= _MOST_PLANS:

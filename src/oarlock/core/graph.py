@@ -10,7 +10,7 @@ from oarlock.core import engine
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, pack, unpack, with_absent_seeds
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
-from oarlock.core.autodiff.walk import pull_back
+from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back
 from oarlock.core.dispatch import Kind
 from oarlock.core.evaluate import evaluate
 from oarlock.core.known_values import adds_rows_to_zeros
@@ -18,9 +18,9 @@ from oarlock.core.mutation import is_sole_owner
 from oarlock.core.recording import trace
 from oarlock.core.row_gradient import RowGradient, stays_as_rows
 from oarlock.core.settings import settings
-from oarlock.core.state import local, unrecorded
+from oarlock.core.state import captures, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, TensorType, sizes
+from oarlock.ir import Block, TensorType, Value, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 
@@ -36,6 +36,7 @@ class Graph:
         overwrites: Mapping[int, int] | None = None,
         differentiable: Sequence[bool] | None = None,
         watched: Sequence[int] = (),
+        entangled: Sequence[int] = (),
         on_compile: Callable[[], None] | None = None,
     ) -> None:
         """
@@ -43,18 +44,22 @@ class Graph:
         `differentiable` limits the results that carry gradients.
         `watched` marks the arguments, then results, that must not change in place before backward: with True,
         or with a bit for each result whose gradient reads it.
+        `entangled` has, for each result, a bit for each whose tape its backward would free. By default that is all.
         """
         self.block, self.title, self.on_compile = block, title, on_compile
         self.overwrites = dict(overwrites or {})
         inexact = [value.type.dtype.is_inexact for value in block.results]
         self.differentiable = inexact if differentiable is None else list(differentiable)
         self.watched = {position: -1 if bits is True else bits for position, bits in enumerate(watched) if bits}
+        self.entangled = list(entangled) or [-1] * len(block.results)
         self._executables: dict[Any, engine.Executable] = {}
         self._derived: dict[Any, Any] = {}
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         if local.state.recording is not None:
             return evaluate(self.block, tensors)
+        if captures:
+            tensors = [wrap(tensor._current(), tensor._edge) if _is_held(tensor) else tensor for tensor in tensors]
         for tensor in tensors:
             if tensor._view is not None:
                 tensor._view.refresh(tensor)
@@ -174,6 +179,8 @@ class GraphNode(Node):
         self.room = 1.0
         """How much of the numbering below this node is free for the nodes that `exposed` puts in its place."""
         self.is_unfolded = False
+        self.spent = self.last_reached = 0
+        """A bit for each result whose tape is freed, and for each that the last backward came from."""
 
     @property
     def saved_values(self) -> Sequence[Any]:
@@ -189,12 +196,17 @@ class GraphNode(Node):
         self.versions = [(counter := tensor._version_counter(), counter[0]) for tensor in tensors]
 
     def is_stale_for(self, grads: Gradients) -> bool:
-        given = sum(1 << number for number, grad in enumerate(grads) if grad is not None)
+        given = _bits_of(grads)
         watched = zip(self.versions, self.graph.watched.values())
         return any(counter[0] != version and readers & given for (counter, version), readers in watched)
 
     def release(self) -> None:
-        if not self.is_unfolded:
+        """As in eager code, a result that shares no operation with those walked can still have its own backward."""
+        if self.is_unfolded:
+            return
+        for number, others in enumerate(self.graph.entangled):
+            self.spent |= others if self.last_reached >> number & 1 else 0
+        if all(self.spent >> number & 1 or kind is Presence.ABSENT for number, kind in enumerate(self.halves.seeds)):
             self.released, self.arguments, self.saved = True, [], []
 
     def _operands(self) -> list[Tensor]:
@@ -203,7 +215,9 @@ class GraphNode(Node):
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         if self.is_unfolded:
             return grads
-        state, graph = local.state, self.graph
+        state, graph, self.last_reached = local.state, self.graph, _bits_of(grads)
+        if self.last_reached & self.spent:
+            raise RuntimeError(WALKED_TWICE)
         if state.recording is not None:
             return pull_back(lambda inputs: evaluate(graph.block, inputs), self._operands(), wanted, grads)
         given = tuple([grad is not None for grad, kind in zip(grads, self.halves.seeds) if kind is Presence.CERTAIN])
@@ -257,6 +271,14 @@ class GraphNode(Node):
         self.edges = [middle._edge if number == output else result._edge for number, result in enumerate(results)]
         self.is_unfolded, self.arguments, self.saved = True, [], []
         return self.edges[output] or (self, output)
+
+
+def _bits_of(grads: Gradients) -> int:
+    return sum(1 << number for number, grad in enumerate(grads) if grad is not None)
+
+
+def _is_held(tensor: Tensor) -> bool:
+    return type(tensor._value) is Value
 
 
 def _existing(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> Gradients:

@@ -173,6 +173,8 @@ def _flatten(shape: tuple[Any, ...], picks: list[_Pick]) -> _Flattened:
         (P.transpose, {"perm": (*rest[:first], *covered, *rest[first:])}),
         (P.reshape, {"shape": (*before, sizes.product(shape[axis] for axis in covered), *after)}),
     ]
+    if covered == [first]:  # they would change nothing, but each would need a gradient of the whole tensor
+        steps = []
     flat = P.reshape(linear, shape=(linear._type.numel,))
     return _Flattened(steps, first, flat, (*before, *linear._type.shape, *after))
 

@@ -119,11 +119,14 @@ def _modify(cell: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Te
 
 
 def _changed(whole: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Tensor]) -> Tensor:
-    if not steps:
-        return change(whole)
-    definition, attrs = steps[0]
-    assert definition.write_back is not None
-    return definition.write_back(whole, _changed(definition(whole, **attrs), steps[1:], change), **attrs)
+    parts = [whole]
+    for definition, attrs in steps:
+        parts.append(definition(parts[-1], **attrs))
+    result = change(parts.pop())
+    for definition, attrs in reversed(steps):
+        assert definition.write_back is not None
+        result = definition.write_back(parts.pop(), result, **attrs)
+    return result
 
 
 def _holders(cell: Any) -> tuple[int, int]:

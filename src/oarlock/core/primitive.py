@@ -33,8 +33,8 @@ class Primitive(Op):
     """The same computation in other primitives, which the `decompose` pass puts in its place."""
     write_back: Callable[..., Tensor] | None = None
     """For a view: the whole, with the viewed part replaced. Takes the whole, the part and the attributes."""
-    overwrite: Callable[..., None] | None = None
-    """The reference, done in place on the first operand."""
+    then: Callable[..., dict[str, Any]] | None = None
+    """For a view: given the attributes of two in a row, those of the one that does both."""
     prefers_native: Callable[..., bool] | None = None
     """Given the operand types and attributes, whether eager code should use a compiled kernel."""
     works_on_sizes = False

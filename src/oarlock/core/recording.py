@@ -81,6 +81,8 @@ class Recording:
     """Whether eager's errors about leaves, aliases and changed saved values apply."""
     ends = True
     """False for a static program, whose tape stays usable however often it is walked."""
+    shows_plain_sizes = False
+    """Code of the user's is running that was not converted, and may hand a size to anything."""
     outlives_python = False
     """It is recorded once and then runs by itself, as a static program or a saved model does."""
 

@@ -43,6 +43,8 @@ class _Local(threading.local):
 
 
 local = _Local()
+captures: dict[Recording, ThreadState] = {}
+"""The calls of converted functions that are being recorded now, each with the state of its thread."""
 
 
 class _Action(functools.partial[object]):

@@ -7,6 +7,7 @@ operation stores a new one in the cell. Operators and Paddle's methods are attac
 from __future__ import annotations
 
 import itertools
+import sys
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -14,9 +15,10 @@ from numpy.typing import NDArray
 
 from oarlock.core.autodiff.tape import Edge, Leaf
 from oarlock.core.devices import on_host
-from oarlock.core.state import local
+from oarlock.core.state import captures, local
 from oarlock.core.tensor_shape import ElementCount, TensorShape
 from oarlock.ir import DType, TensorType, Value, dtypes
+from oarlock.ir.location import is_library_file
 
 if TYPE_CHECKING:
     from oarlock.core.tensor_members import TensorMembers
@@ -104,7 +106,10 @@ class Tensor(TensorMembers):
         if self._view is not None:
             self._view.refresh(self)
         recording = local.state.recording
-        return self._value if recording is None else recording.value_of(self)
+        if recording is not None:
+            return recording.value_of(self)
+        value = self._value
+        return value if type(value) is not Value else committed(self)._value
 
     def _attributes(self) -> dict[str, Any]:
         """What has been set on it besides its value and its place on the tape, such as a name."""
@@ -146,7 +151,10 @@ class Tensor(TensorMembers):
         recording = local.state.recording
         if recording is None and type(self._value) is not Value:
             return TensorShape(self._value.shape)
-        return TensorShape([size if type(size) is int else _outward(size) for size in self._type.shape])
+        shape = [size if type(size) is int else _outward(size) for size in self._type.shape]
+        if recording and recording.shows_plain_sizes and not is_library_file(sys._getframe(1).f_code.co_filename):
+            shape = [size if type(size) is int or not size.is_decidable else size.value() for size in shape]
+        return TensorShape(shape)
 
     @property
     def dtype(self) -> DType:
@@ -251,6 +259,18 @@ class Tensor(TensorMembers):
 
 
 _CELL_FIELDS = frozenset({*Tensor.__annotations__, "_wants_grad", "_stamp"})
+
+
+def committed(cell: Tensor) -> Tensor:
+    """A cell as this thread must see it: as it was before another's recording wrote it, until that graph has run."""
+    for capture, thread in list(captures.items()):
+        entry = None if thread is local.state else capture.frames[0].undo.get(id(cell))
+        fields = dict(entry[1]) if entry else {}
+        if "_value" in fields:
+            earlier = _new(Tensor)
+            earlier.__dict__ = fields
+            return earlier
+    return cell
 
 
 def _outward(size: Any) -> Any:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 from oarlock.core import primitives as P
 from oarlock.core.primitive import Primitive
 from oarlock.core.state import grad_mode, local, unrecorded
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Tensor, committed, wrap
 from oarlock.ir import Value
 
 Step: TypeAlias = tuple[Primitive, dict[str, Any]]
+_MERGED_FROM = 4
 
 
 class Arrangement:
@@ -66,6 +67,8 @@ class View(NamedTuple):
             return
         if parent._view is not None:
             parent._view.refresh(parent)
+        if parent._stamp != self.seen and local.state.recording is None:
+            parent = committed(parent)
         if parent._stamp == self.seen:
             return
         if (view := self.up_to_date()) is not self:
@@ -106,7 +109,19 @@ def _view_from(x: Tensor, steps: tuple[Step, ...]) -> View:
     outer = x._view
     if outer is None or outer.owns_gradient:
         return View(x, steps, x._stamp, False, x._arrangement or arrangement_of(x))
-    return View(outer.link, outer.steps + steps, outer.link._stamp, False, outer.arrangement)
+    return View(outer.link, _joined(outer.steps, steps), outer.link._stamp, False, outer.arrangement)
+
+
+def _joined(earlier: tuple[Step, ...], later: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Both chains in a row. In a long one, two steps of a kind become one, so that `x = x[1:]` stays cheap."""
+    if len(earlier) < _MERGED_FROM or local.state.recording is not None:
+        return earlier + later
+    for definition, attrs in later:
+        if earlier[-1][0] is definition and definition.then is not None:
+            earlier = (*earlier[:-1], (definition, definition.then(earlier[-1][1], attrs)))
+        else:
+            earlier = (*earlier, (definition, attrs))
+    return earlier
 
 
 def reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
@@ -126,8 +141,23 @@ def without_gradient(x: Tensor) -> Tensor:
 def detached(x: Tensor) -> Tensor:
     """A view that takes no part in `x`'s gradient."""
     result = without_gradient(x)
-    result._view = _view_from(x, ()).with_own_gradient()
+    view = _view_from(x, ())
+    result._view = _past_detached(view) or view.with_own_gradient()
     return result
+
+
+def _past_detached(view: View) -> View | None:
+    """A view of a detached view of a detached view skips the one between, so that such chains stay short.
+
+    It may hold on to the first, which keeps no tape alive.
+    """
+    between = view.link._view
+    first = between.parent if between is not None and between.owns_gradient else None
+    if first is None or first._view is None or not first._view.owns_gradient or first._edge is not None:
+        return None
+    if local.state.recording is not None or view.arrangement is not view.link._arrangement:
+        return None
+    return View(lambda: first, _joined(between.steps, view.steps), first._stamp, True, between.arrangement)
 
 
 def root_of(x: Tensor) -> Tensor:

@@ -28,6 +28,8 @@ _WRITING = """
     scale scatter scatter_add sigmoid sign sin sinc sinh sqrt square sub subtract tan tanh tril triu trunc
 """.split()  # noqa: SIM905
 """Their in-place forms keep the tensor's shape."""
+_SCATTERING = ("index_add", "index_fill", "index_put", "scatter", "scatter_add")
+"""They read the tensor only by writing a part of it, so their in-place forms need not copy the rest."""
 REBINDING = ("cast", "flatten", "reshape", "squeeze", "t", "transpose", "unsqueeze")
 """Their in-place forms give the tensor the result's shape and dtype."""
 _RECEIVERS = {"x", "y", "input", "inputs", "arr", "condition", "abs", "sorted_sequence", "index"}
@@ -53,7 +55,11 @@ def _in_place(name: str, function: Function) -> Function:
             result = function(x, *rest, **kwargs)
             return x if result is x else mutation.rebind(x, result)
         # Through aliases, so that the gradient reads the old value rather than objecting to the write.
-        return _written(x, function(*[a._alias() if a is x else a for a in (x, *rest)], **kwargs))
+        others = [a._alias() if a is x else a for a in rest]
+        if name in _SCATTERING and "reduce" not in kwargs and isinstance(x, Tensor) and not any(a is x for a in kwargs.values()):
+            mutation.modify(x, (), lambda whole: astype(function(whole, *others, **kwargs), whole.dtype))
+            return x
+        return _written(x, function(x._alias() if isinstance(x, Tensor) else x, *others, **kwargs))
 
     in_place.__name__ = in_place.__qualname__ = f"{name}_"
     in_place.__doc__ = f"`{name}`, with the result stored in `{first}`."

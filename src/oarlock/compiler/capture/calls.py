@@ -18,6 +18,7 @@ import numpy as np
 from oarlock.compiler.capture import purity
 from oarlock.compiler.capture.control_flow import smallest
 from oarlock.compiler.capture.conversion import conversion_of, is_block, is_defined_in_converted_code
+from oarlock.compiler.capture.escapes import without_placeholders
 from oarlock.compiler.capture.frames import call_as_user
 from oarlock.compiler.capture.guards import MISSING, Guards
 from oarlock.compiler.capture.slots import Variable, cells_of
@@ -198,12 +199,19 @@ class Calls:
                 return call_as_user(function, args, kwargs)
         self.unseen(f"calls {getattr(function, '__qualname__', type(function).__name__)}")
         if isinstance(function, types.FunctionType) and purity.is_worth_converting(function, set()):
-            for argument in (*args, *kwargs.values()):  # the user's code can work with placeholders, in one graph
-                self._as_real_list(argument)
-            self.escaped += [*args, *kwargs.values()]
-        else:
-            args, kwargs = [*map(self.concrete, args)], {key: self.concrete(item) for key, item in kwargs.items()}
+            return self._call_unseen_code(function, args, kwargs)
+        args, kwargs = [*map(self.concrete, args)], {key: self.concrete(item) for key, item in kwargs.items()}
         return call_as_user(function, args, kwargs) if is_output else function(*args, **kwargs)
+
+    def _call_unseen_code(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        """The user's own code gets real numbers where a guard can give them. The rest keep it in one graph."""
+        args, kwargs = without_placeholders((args, kwargs), self.is_outside, self._as_real_list, only_decidable=True)
+        self.escaped += [*args, *kwargs.values()]
+        before, self.recording.shows_plain_sizes = self.recording.shows_plain_sizes, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.recording.shows_plain_sizes = before
 
     def _call_pure(self, function: Any, args: Any, kwargs: Any, *, looks_at_items: bool) -> Any:
         def prepared(argument: Any) -> Any:

@@ -19,21 +19,21 @@ from oarlock.core.tensor import Tensor
 _LEAVES = frozenset({int, float, str, bool, bytes, type(None)})
 
 
-def without_placeholders(value: Any, is_outside: Callable[[Any], bool], visit: Callable[[Any], None]) -> Any:
+def without_placeholders(value: Any, is_outside: Callable[[Any], bool], visit: Callable[[Any], None], *, only_decidable: bool = False) -> Any:
     """The value, changed in place where it can be. `visit` is told of each part before it is looked into."""
-    return _Replacer(is_outside, visit).replaced(value)
+    return _Replacer(is_outside, visit, only_decidable).replaced(value)
 
 
 class _Replacer:
-    def __init__(self, is_outside: Callable[[Any], bool], visit: Callable[[Any], None]) -> None:
-        self.is_outside, self.visit = is_outside, visit
+    def __init__(self, is_outside: Callable[[Any], bool], visit: Callable[[Any], None], only_decidable: bool) -> None:
+        self.is_outside, self.visit, self.only_decidable = is_outside, visit, only_decidable
         self.seen: set[int] = set()
 
     def replaced(self, value: Any) -> Any:
         if type(value) in _LEAVES:
             return value
         if is_placeholder(value):
-            return value.value()
+            return value if self.only_decidable and not value.is_decidable else value.value()
         self.visit(value)
         if self.is_outside(value):
             return value

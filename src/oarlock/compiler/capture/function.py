@@ -26,9 +26,9 @@ from oarlock.compiler.capture.segment import Segment
 from oarlock.core.control import arrays
 from oarlock.core.errors import CaptureError, GraphBreak, Restart
 from oarlock.core.graph import Graph
-from oarlock.core.locks import Lock
+from oarlock.core.locks import Lock, in_forked_child
 from oarlock.core.settings import settings
-from oarlock.core.state import local, unrecorded
+from oarlock.core.state import captures, local, unrecorded
 from oarlock.ir import Location, TensorType
 
 _MOST_REPLAYS = 16
@@ -56,7 +56,7 @@ class Converted:
         self.keeps_gradients_in_python = False
         """A custom backward reads Python's state, and runs after the call, by when that may have changed."""
         self.last_graph: Graph | None = None
-        self._lock = Lock()
+        self.lock = Lock()
         self._writes = False
         self._shapes: dict[str, tuple[TensorType, set[int]]] = {}
         self._misses = self._recompilations = 0
@@ -73,7 +73,7 @@ class Converted:
                 found = self._find_replay(args, kwargs)
                 if found is not None:
                     return found[0](*found[1])
-            with self._lock:  # a recording holds its values in the cells that it writes
+            with self.lock:  # a recording holds its values in the cells that it writes
                 found = self._find_replay(args, kwargs)
                 return self._record(args, kwargs) if found is None else found[0](*found[1])
         except Exception as error:
@@ -147,12 +147,14 @@ class Converted:
             for name, argument in kwargs.items():
                 guards.watch(argument, f"kwargs[{name!r}]", name)
             guards.watch(self.function, f"{guards.constant(weakref.ref(self))}().function", "self")
+            captures[capture] = state
             with capture.active():
                 yield capture
         except BaseException:
             capture.abandon()
             raise
         finally:
+            captures.pop(capture, None)
             capture.close()
 
     def _finish(self, capture: Capture, returned: Any) -> Any:
@@ -235,3 +237,11 @@ class Converted:
         if len(self._shapes) < _MOST_PATHS:
             self._shapes[path] = first, axes
         return {axis: first.shape[axis] for axis in sorted(axes)}
+
+
+@in_forked_child
+def _abandon_vanished_captures() -> None:
+    for capture, thread in list(captures.items()):
+        if isinstance(capture, Capture) and thread is not local.state:
+            del captures[capture]
+            capture.abandon()

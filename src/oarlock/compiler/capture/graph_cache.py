@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock.core import primitives as P
 from oarlock.core.graph import Graph
@@ -18,6 +18,14 @@ from oarlock.ir import Block, Operation, Value, sizes
 
 _MOST_GRAPHS = 64
 _LARGEST_BUILT_IN_CONSTANT = 64
+
+
+class TapeFacts(NamedTuple):
+    """What the recording's own tape said, so that the graph's one node acts alike. `Graph` explains the fields."""
+
+    differentiable: tuple[bool, ...]
+    watched: tuple[int, ...]
+    entangled: tuple[int, ...]
 
 
 class _Family:
@@ -37,16 +45,11 @@ class GraphCache:
         self._families: OrderedDict[Any, _Family] = OrderedDict()
         self._lock = Lock()
 
-    def graph_for(
-        self, block: Block, overwrites: Mapping[int, int], differentiable: Sequence[bool], watched: Sequence[int]
-    ) -> tuple[Graph, list[Tensor], bool]:
-        """The graph, the constants that it takes after the block's arguments, and whether it is new.
-
-        `watched` covers the arguments, then the results.
-        """
+    def graph_for(self, block: Block, overwrites: Mapping[int, int], tape: TapeFacts) -> tuple[Graph, list[Tensor], bool]:
+        """The graph, the constants that it takes after the block's arguments, and whether it is new."""
         constants = [op for op in block.ops if op.definition is P.constant]
         names = sizes.canonical_names(block.symbols()) if _has_symbols(block) else {}
-        key = _structure(block, names, is_root=True), tuple(overwrites.items()), tuple(differentiable), tuple(watched)
+        key = _structure(block, names, is_root=True), tuple(overwrites.items()), tape
         with self._lock:
             family = self._families.get(key) or self._families.setdefault(key, _Family(constants))
             self._families.move_to_end(key)
@@ -62,8 +65,9 @@ class GraphCache:
                     _with_inputs(block, lifted),
                     self.title,
                     overwrites=overwrites,
-                    differentiable=differentiable,
-                    watched=[*watched[:count], *[False] * len(lifted), *watched[count:]],
+                    differentiable=tape.differentiable,
+                    entangled=tape.entangled,
+                    watched=[*tape.watched[:count], *[False] * len(lifted), *tape.watched[count:]],
                     on_compile=self.on_compile,
                 )
             assert family.graph is not None

@@ -25,7 +25,7 @@ from oarlock.core.dispatch import Op
 from oarlock.core.errors import GraphBreak, Restart
 from oarlock.core.recording import Frame, Recording, restore
 from oarlock.core.row_gradient import make_plain
-from oarlock.core.state import grad_mode, unrecorded
+from oarlock.core.state import captures, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Location, Operation, Size, TensorType, Type, Value, sizes
 
@@ -218,6 +218,8 @@ class Capture(Recording):
             self.forbid_replay("differentiates through operations from outside the function", "detach() its inputs")
 
     def input_type(self, tensor: Tensor) -> Type:
+        if type(tensor._value) is Value:
+            self._wait_for_holder(tensor)
         type_: Any = super().input_type(tensor)
         reference, declared = self._declared.get(id(tensor), (None, None))
         if reference is not None and reference() is tensor:
@@ -233,6 +235,14 @@ class Capture(Recording):
             self.hints[symbol.text], shape[axis] = shape[axis], symbol
         self._declared[id(tensor)] = weakref.ref(tensor), type_.with_shape(shape)
         return self._declared[id(tensor)][1]
+
+    def _wait_for_holder(self, tensor: Tensor) -> None:
+        """Another thread's recording may have written the tensor. Once that has run, this one starts again."""
+        for other, thread in list(captures.items()):
+            is_holder = thread is not local.state and id(tensor) in other.frames[0].undo
+            if is_holder and isinstance(other, Capture) and self.can_restart:
+                with other.owner.lock:
+                    raise Restart(None)
 
     # Operations that can fail
 
@@ -421,7 +431,8 @@ class Capture(Recording):
             if (tensor := reference()) is not None:
                 tensor._possible_aliases = ()
         self.interpreter.retire()
-        self.__dict__.clear()  # the recording refers to itself, and would hold the call's tensors until a collection
+        # The recording refers to itself, and would hold the call's tensors until a collection.
+        self.__dict__ = {"frames": [Frame()]}  # which another thread may be about to look at
 
 
 def _still_referenced(lists: dict[int, list[Any]]) -> list[list[Any]]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from oarlock.compiler.capture.graph_cache import GraphCache
+from oarlock.compiler.capture.graph_cache import GraphCache, TapeFacts
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.tape import Edge, Leaf, Node, Refusal, Relay, reachable
@@ -109,19 +109,34 @@ class Segment:
                 refusals[node] = WALKED_TWICE if WALKED_TWICE in inherited else inherited[0]
         return refusals
 
-    def _find_readers(self) -> Mapping[int, int]:
-        """By the id of a version counter, a bit for each output whose gradient is certain to read its tensor."""
+    def _reaching(self, *, through_regions: bool) -> Mapping[Node, int]:
+        """For each node, a bit for each output whose gradient comes to it."""
         reaching: dict[Node, int] = defaultdict(int)
         for tensor in self.tensors:
             if (output := self.outputs[id(tensor)]).flow is Flow.GRAPH and tensor._edge:
                 reaching[tensor._edge[0]] |= 1 << output.number
-        readers: dict[int, int] = defaultdict(int)
         for node in reversed(self._nodes):
+            if through_regions or not isinstance(node, RegionNode):
+                for edge in filter(None, node.edges):
+                    reaching[edge[0]] |= reaching[node]
+        return reaching
+
+    def _find_readers(self) -> Mapping[int, int]:
+        """By the id of a version counter, a bit for each output whose gradient is certain to read its tensor."""
+        reaching, readers = self._reaching(through_regions=False), defaultdict[int, int](int)
+        for node in self._nodes:
             for counter, _ in node.versions:
                 readers[id(counter)] |= reaching[node]
-            for edge in () if isinstance(node, RegionNode) else filter(None, node.edges):
-                reaching[edge[0]] |= reaching[node]
         return readers
+
+    def _entangled(self) -> list[int]:
+        """For each result, a bit for each that has a node in common with it."""
+        if sum(self.differentiable) < 2:
+            return []
+        reaching, entangled = self._reaching(through_regions=True), [0] * len(self.block.results)
+        for group in {reaching[node] for node in self._nodes}:
+            entangled = [bits | group if group >> number & 1 else bits for number, bits in enumerate(entangled)]
+        return entangled
 
     def _flow_of(self, edge: Edge | None) -> tuple[Flow, str]:
         if edge is None or not self._is_own(edge[0]):
@@ -153,8 +168,8 @@ class Segment:
                 is_same = self.block.results[number].type == found.argument.type and fields.get("_edge") == found.edge
                 if is_same and fields.get("_view") is None:
                     overwrites[number] = position
-        watched = self._watched()
-        self.graph, self.constants, is_new = cache.graph_for(self.block, overwrites, self.differentiable, watched)
+        tape = TapeFacts(tuple(self.differentiable), tuple(self._watched()), tuple(self._entangled()))
+        self.graph, self.constants, is_new = cache.graph_for(self.block, overwrites, tape)
         return is_new
 
     def run(self) -> None:
@@ -180,8 +195,9 @@ class Segment:
             raise
 
     def _hand_out(self, results: Sequence[Tensor], finals: Sequence[tuple[Tensor, dict[str, Any]]]) -> None:
-        for tensor, fields in finals:
-            restore(tensor, {"_value": tensor._value} | fields)
+        for tensor, fields in finals:  # another thread may be reading, so an output never holds its `Value` again
+            has_data = {"_value": tensor._value}
+            restore(tensor, fields | has_data if id(tensor) in self.outputs else has_data | fields)
         for value, result in zip(self.block.results, results):
             for name, size in bindings(value.type, result._value):
                 self.hints.setdefault(name, cast(int, size))

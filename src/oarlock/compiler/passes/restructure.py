@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.known_values import adds_rows_to_zeros
+from oarlock.core.known_values import adds_rows_to_zeros, splat_of
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.row_gradient import is_mostly_zero
 from oarlock.ir import Operation, Rewriter, RuleSet, Shape, Value, sizes
 
 restructure = RuleSet()
+_SMALL_PART = 16
+"""Below this many parts, the additions fuse into one pass over the whole."""
 
 
 @restructure.rewrite(P.scatter)
@@ -30,6 +32,31 @@ def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
     compact = filled(0, base, replaced(base.type.shape, 0, count + 1))  # its last row stays zero
     compact = rewriter.emit(P.scatter, compact, rewriter.emit(P.gather, homes, index, axis=0), updates, **op.attrs)
     return rewriter.emit(P.gather, compact, homes, axis=0)
+
+
+@restructure.rewrite(P.add)
+def add_into_slice(op: Operation, rewriter: Rewriter) -> Value | None:
+    """A small slice's gradient is mostly zeros. Adding just the slice keeps the gradient of many slices linear."""
+    for total, term in (op.operands, op.operands[::-1]):
+        padded = term.produced_by(P.update_slice)
+        if padded is None or not rewriter.has_one_use(term) or total.type != term.type:
+            continue
+        base, part = padded.operands
+        if splat_of(base) == 0 and _is_small_part(part, term):
+            old = rewriter.emit(P.strided_slice, total, shape=part.type.shape, **padded.attrs)
+            return rewriter.emit(P.update_slice, total, rewriter.emit(P.add, old, part), **padded.attrs)
+    return None
+
+
+def _is_small_part(part: Value, whole: Value) -> bool:
+    pairs = [(a, b) for a, b in zip(part.type.shape, whole.type.shape) if type(a) is int and type(b) is int]
+    return any(a * _SMALL_PART <= b for a, b in pairs)
+
+
+@restructure.rewrite(P.opaque)
+def see_through(op: Operation, rewriter: Rewriter) -> Value:
+    """No pass from here on merges duplicates."""
+    return op.operands[0]
 
 
 @restructure.rewrite(P.add)

@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from oarlock.core import primitives as P
+from oarlock.core import pytree
 from oarlock.core.autodiff.tape import Gradients, Node, next_number
-from oarlock.core.control.arm import Arm, close_over
+from oarlock.core.autodiff.walk import pull_back
+from oarlock.core.control.arm import Arm, cell_value, close_over, set_cell
 from oarlock.core.dispatch import Kind, Op
 from oarlock.core.errors import GraphBreak
 from oarlock.core.evaluate import evaluate
@@ -19,6 +21,7 @@ from oarlock.core.recording import Recording
 from oarlock.core.state import call_user, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Block, Operation, Type, Value
+from oarlock.ir.sizes import symbols_of
 
 Backward: TypeAlias = Callable[[Gradients], Gradients]
 """From the outputs' gradients to the inputs'. It must run the user's code through `call_user`."""
@@ -96,6 +99,46 @@ def _record(
     on_tape(_attach_region(op, [*outputs, *inputs, *captured], results, {}))
     for output, result in zip(outputs, results):
         output._hold(result._value, result._edge)
+
+
+def checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Callable[..., Any]]) -> Any:
+    """Record `path()`, with a backward that computes it again from its inputs, so that nothing between is saved.
+
+    Raises GraphBreak, having changed nothing, if it has Python effects or a result of a size that data decides.
+    """
+    slots = recording.slots_of(*uses)
+    before = [slot.get() for slot in slots]
+    arm = Arm(recording, slots, path)
+    leaves, cells = list(pytree.leaves(arm.result)), list(arm.written_cells().values())
+    outputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    if not all(map(_is_unchanged, before, arm.values)) or not all(map(_is_tensor_or_constant, leaves)):
+        raise GraphBreak("changes Python's state, or returns an object")
+    with arm.resumed():
+        written = [cell_value(*cell) for cell in cells]
+    arm.finish([*outputs, *written])
+    (block,), inputs = close_over([arm])
+    known = {*recording.hints, *symbols_of(tuple(value.type for value in block.arguments))}
+    if not symbols_of(tuple(value.type for value in block.results)) <= known:
+        raise GraphBreak("gives a result whose size depends on data")
+
+    def backward(grads: Gradients) -> Gradients:
+        given = dict(zip(tracked, grads))
+        seeds, wanted = [given.get(number) for number in range(len(results))], [x._edge is not None for x in inputs]
+        return pull_back(lambda again: evaluate(block, [P.opaque(x) for x in again]), inputs, wanted, seeds)
+
+    results = evaluate(block, inputs)
+    tracked = [number for number, result in enumerate(results) if result._edge is not None]
+    results = [P.detach(result) for result in results]
+    if tracked:
+        _record(recording, inputs, [results[number] for number in tracked], backward)
+    for (cell, keeps_gradient), value in zip(cells, results[len(outputs) :]):
+        set_cell(cell, keeps_gradient, value)
+    rest = iter(results)
+    return pytree.map_leaves(lambda leaf: next(rest) if isinstance(leaf, Tensor) else leaf, arm.result)
+
+
+def _is_tensor_or_constant(item: object) -> bool:
+    return isinstance(item, Tensor) or type(item) in (type(None), bool, int, float, str)
 
 
 def _is_unchanged(before: Any, after: Any) -> bool:

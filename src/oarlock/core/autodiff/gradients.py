@@ -13,8 +13,8 @@ from oarlock.core.autodiff.walk import add_gradients, walk, with_presence
 from oarlock.core.errors import CaptureError, GraphBreak
 from oarlock.core.row_gradient import RowGradient, make_plain
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import in_static_program, local
-from oarlock.core.tensor import CLEARED, Tensor
+from oarlock.core.state import captures, in_static_program, local
+from oarlock.core.tensor import CLEARED, Tensor, committed
 from oarlock.core.views import without_gradient
 from oarlock.ir.location import user_location
 
@@ -176,6 +176,7 @@ def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
 
 
 def _read_grad(tensor: Tensor) -> Tensor | None:
+    tensor = committed(tensor) if captures else tensor
     grad = settled(gradient_of(tensor))
     set_gradient(tensor, grad)
     make_plain(grad)

@@ -19,10 +19,13 @@ Rules: TypeAlias = Mapping[str, Callable[..., Any]]
 """The VJP of each differentiable operand, by the operand's name.
 
 A rule's parameters name what it reads, and only that is saved: `grad`, `out`, an operand, `<operand>_type`,
-`types` (of all operands), `position` (of this operand, among `*operands`) or an attribute. With several
-results, `grad` and `out` are tuples. A rule may return a gradient that is still broadcast.
+`types` (of all operands), `position` (of this operand, among `*operands`), `memo` (a dict for what
+follows from the types and attributes alone) or an attribute. With several results,
+`grad` and `out` are tuples. A rule may return a gradient that is still broadcast.
 """
 Getter: TypeAlias = Callable[["RuleNode", Gradients], Any]
+_IN_PLACE_FROM = 1 << 12
+"""The size of a tensor from which its gradient is worth updating in place."""
 _FLATTENED_FROM = 16
 """Uses of the same rules on the same types, after which writing them out as one function has paid for itself."""
 
@@ -79,6 +82,7 @@ class Vjp:
             "grad": RuleNode.incoming,
             "out": RuleNode.outputs,
             "position": lambda node, grads: position,
+            "memo": lambda node, grads: node.usage.memo,
             "types": lambda node, grads: node.usage.operand_types,
         }
         if name in special:
@@ -104,6 +108,10 @@ class Usage:
         self.op, self.operand_types, self.result_types = op, operand_types, result_types
         self.rules, self.unruled, self.read, self.reads_results = selection
         self.has_one_gradient = op.result_count == 1 or op.differentiable_results == 1
+        is_partial = op.overwrite is not None or op.add_vjp_to is not None
+        numel = getattr(operand_types[0], "numel", 0) if is_partial else 0
+        self.touches_a_part = type(numel) is int and numel >= _IN_PLACE_FROM
+        self.memo: dict[str, Any] = {}
         self.uses = 0
         """How often eager code has gone back through such a node."""
         self.flat_rules: dict[tuple[Any, ...], Any] = {}
@@ -126,6 +134,8 @@ class Usage:
             node.saved, node.sources, node.versions = saved, edges, versions
             if (hooks := local.state.saving_hooks) is not None and local.state.recording is None:
                 hooks.pack_node(node)
+        if self.touches_a_part:
+            node.touches_a_part = True
         if self.unruled:
             node.edges = [None if position in self.unruled else edge for position, edge in enumerate(edges)]
         if len(results) == 1:
@@ -153,7 +163,7 @@ class RuleNode(Node):
 
     @property
     def saved_values(self) -> Sequence[Any]:
-        return [*self.saved.values(), *self.saved_results]
+        return [*(self.saved or {}).values(), *self.saved_results]
 
     @saved_values.setter
     def saved_values(self, values: Sequence[Any]) -> None:

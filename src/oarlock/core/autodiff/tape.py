@@ -31,6 +31,8 @@ class Node:
     location: Location | None = None
     released = False
     runs_user_code = False
+    touches_a_part = False
+    """It reads or replaces a part of a large first operand. See `in_place`."""
     handles_presence = False
     """Its `backward` works out for itself which gradients exist."""
     versions: Sequence[tuple[list[int], int]] = ()

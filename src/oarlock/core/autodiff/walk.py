@@ -8,8 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from oarlock.core import primitives as P
+from oarlock.core.autodiff.in_place import InPlaceTotals
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
 from oarlock.core.recording import Recording
+from oarlock.core.settings import settings
 from oarlock.core.state import call_user, grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import SequenceType
@@ -72,6 +74,9 @@ def walk(
     queue: list[tuple[float, int, Node]] = []
     found: dict[Edge, Tensor | None] = {}
 
+    is_on_arrays = local.state.recording is None and not create_graph and not settings.uses_devices
+    in_place = InPlaceTotals(pending, goals, _through) if is_on_arrays else None
+
     def send(edge: Edge, gradient: Tensor) -> None:
         node, output = edge
         totals = pending.get(node)
@@ -102,7 +107,8 @@ def walk(
                     edge is not None and edge not in blocked and (useful is None or edge in goals or edge[0] in useful)
                     for edge in node.edges
                 ]
-            for edge, is_wanted, gradient in zip(node.edges, wanted, _through(node, grads, wanted)):
+            through = in_place.step if node.touches_a_part and in_place and not node.saving_hooks else _through
+            for edge, is_wanted, gradient in zip(node.edges, wanted, through(node, grads, wanted)):
                 if is_wanted and edge is not None and gradient is not None:
                     send(edge, gradient)
             if not retain_graph:

@@ -413,3 +413,9 @@ def detach(x: Array) -> Array:
 def redirect_gradient(x: Array, target: Array) -> Array:
     """The data of `x`, whose gradient goes to `target`: what a write under `no_grad` leaves in a cell."""
     return x
+
+
+@primitive(Kind.VIEW, same_type, {"x": lambda grad: grad}, works_on_sizes=True)
+def opaque(x: Array) -> Array:
+    """The same data, but what is computed from it is not taken for a duplicate of what was computed from `x`."""
+    return x

@@ -57,6 +57,7 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     {"x": lambda grad, x_type: reshape(grad, shape=x_type.shape)},
     shortcut=_unchanged,
     write_back=lambda whole, part, *, shape: reshape(part, shape=whole._type.shape),
+    then=lambda first, second: second,
     works_on_sizes=True,
 )
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
@@ -120,6 +121,7 @@ def _transpose_type(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
     {"x": lambda grad, perm: transpose(grad, perm=inverse_permutation(perm))},
     shortcut=lambda x, *, perm: x if perm == tuple(range(x.ndim)) else None,
     write_back=lambda whole, part, *, perm: transpose(part, perm=inverse_permutation(perm)),
+    then=lambda first, second: {"perm": tuple(first["perm"][axis] for axis in second["perm"])},
     works_on_sizes=True,
 )
 def transpose(x: Array, *, perm: tuple[int, ...]) -> Array:
@@ -303,6 +305,16 @@ def _slice_type(x: TensorType, *, starts: Shape, shape: Shape, steps: tuple[int,
     return x.with_shape(shape)
 
 
+def _add_to_slice(total: Array, grad: Array, *, starts: Any, shape: Any, steps: tuple[int, ...]) -> None:
+    total[python_slices(starts, shape, steps)] += grad
+
+
+def _slice_of_slice(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    starts = tuple(a + b * step for a, b, step in zip(first["starts"], second["starts"], first["steps"]))
+    steps = tuple(a * b for a, b in zip(first["steps"], second["steps"]))
+    return {"starts": starts, "shape": second["shape"], "steps": steps}
+
+
 def _whole_slice(x: Tensor, *, starts: Shape, shape: Shape, steps: tuple[int, ...]) -> Tensor | None:
     return x if shape == x._type.shape and set(starts) <= {0} and set(steps) <= {1} else None
 
@@ -313,6 +325,8 @@ def _whole_slice(x: Tensor, *, starts: Shape, shape: Shape, steps: tuple[int, ..
     {"x": lambda grad, x_type, starts, steps: P.update_slice(P.zeros_of(x_type), grad, starts=starts, steps=steps)},
     shortcut=_whole_slice,
     write_back=lambda whole, part, *, starts, shape, steps: P.update_slice(whole, part, starts=starts, steps=steps),
+    add_vjp_to=_add_to_slice,
+    then=_slice_of_slice,
     works_on_sizes=True,
 )
 def strided_slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:

@@ -16,7 +16,8 @@ from oarlock.core.primitives.reductions import in_double_precision
 from oarlock.core.primitives.rules import replaced, shared_dtype
 from oarlock.core.row_gradient import gradient_of_table
 from oarlock.core.shapes import expect_equal
-from oarlock.core.tensor import Array, Tensor
+from oarlock.core.state import thread_setting
+from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Dim, Shape, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 
@@ -34,9 +35,10 @@ def _concat_type(*parts: TensorType, axis: int) -> TensorType:
     return TensorType(shared_dtype(parts), replaced(first.shape, axis, sum(part.shape[axis] for part in parts)))
 
 
-def _concat_vjp(grad: Tensor, position: int, types: Sequence[TensorType], axis: int) -> Tensor:
-    start = sum(part.shape[axis] for part in types[:position])
-    return P.narrow(grad, axis, start, types[position].shape[axis])
+def _concat_vjp(grad: Tensor, position: int, types: Sequence[TensorType], axis: int, memo: dict[str, Any]) -> Tensor:
+    if "starts" not in memo:
+        memo["starts"] = list(itertools.accumulate((part.shape[axis] for part in types), initial=0))
+    return P.narrow(grad, axis, memo["starts"][position], types[position].shape[axis])
 
 
 @primitive(
@@ -132,7 +134,14 @@ def _gather_vjp(grad: Tensor, x_type: TensorType, index: Tensor, axis: int) -> A
     return gradient_of_table(x_type, index, grad, axis)
 
 
-@primitive(Kind.MOVEMENT, _gather_type, {"x": _gather_vjp})
+def _add_to_gathered(total: Array, grad: Array, index: Array, *, axis: int) -> None:
+    with thread_setting("donated", total):
+        result = scatter(wrap(total), wrap(index), wrap(grad), axis=axis, accumulate=True)._value
+    if result is not total:  # a large part is scattered by a kernel, into a new array
+        total[...] = result
+
+
+@primitive(Kind.MOVEMENT, _gather_type, {"x": _gather_vjp}, add_vjp_to=_add_to_gathered)
 def gather(x: Array, index: Array, *, axis: int) -> Array:
     """The slices of `x` at `index` along `axis`. Indices come from `checked_index`, so this cannot fail."""
     if not x.shape[axis]:
@@ -174,9 +183,14 @@ def _scatter_updates_vjp(grad: Tensor, index: Tensor, axis: int, accumulate: boo
     picked = gather(grad, index, axis=axis)
     if accumulate or index._type.shape == (1,):
         return picked
-    order = P.iota(size=index._type.shape[0])
-    writers = scatter(P.filled((grad._type.shape[axis],), 0, dtypes.int64), index, order, axis=0, accumulate=False)
-    survives = P.equal(gather(writers, index, axis=0), order)
+    count, rows = index._type.shape[0], grad._type.shape[axis]
+    order = P.iota(size=count)
+    if type(count) is int and type(rows) is int and count * count < rows:  # comparing all pairs is the less work
+        is_same = P.equal(P.reshape(index, shape=(count, 1)), index)
+        last_writers = P.reshape(P.reduce_max(P.where(is_same, order, P.scalar(0, order.dtype)), axes=(1,)), shape=(count,))
+    else:
+        last_writers = gather(scatter(P.filled((rows,), 0, dtypes.int64), index, order, axis=0, accumulate=False), index, axis=0)
+    survives = P.equal(last_writers, order)
     spread = replaced((1,) * grad.ndim, axis, index._type.shape[0])
     return P.where(P.reshape(survives, shape=spread), picked, P.scalar(0, grad.dtype))
 

@@ -33,7 +33,7 @@ _WIDER = {
 """Paddle has few CPU kernels for these types."""
 
 _tidy = RuleSet()
-_tidy.rewrite(P.detach, P.redirect_gradient, custom_gradient)(drop_gradient_marker)
+_tidy.rewrite(P.detach, P.opaque, P.redirect_gradient, custom_gradient)(drop_gradient_marker)
 _tidy.rewrite(P.reshape, P.broadcast, P.cast)(simplify.drop_identity)
 _tidy.rewrite(P.reshape, P.broadcast)(simplify.merge_repeated)
 _tidy.rewrite(P.transpose)(simplify.merge_transposes)
