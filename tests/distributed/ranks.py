@@ -117,10 +117,21 @@ def unused_parameters(finds):
     return [None if weight.grad is None else float(weight.grad) for weight in model.parameters()]
 
 
+def buckets_under_way_in_backward():
+    """How many there are when backward reaches the first of two layers."""
+    net, counts = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)), []
+    model = paddle.DataParallel(net, comm_buffer_size=1e-6)
+    hidden = net[0](paddle.ones([2]))
+    hidden.register_hook(lambda grad: counts.append(len(model._averaging._reduction._under_way)))
+    net[1](hidden).sum().backward()
+    return counts
+
+
 def on_two(folder):
     found = {"training": training(folder), "collectives": collectives(), "unused": unused_parameters(True)}
     with contextlib.suppress(RuntimeError):
         found["unexpected"] = unused_parameters(False)
+    found["under way"] = buckets_under_way_in_backward()
     found["threads"] = int(os.environ["OMP_NUM_THREADS"])
     found |= {name: hybrid.train(**options) for name, options in hybrid.ON_TWO.items()}
     found |= {"group sharded": hybrid.train_group_sharded(folder), "random": hybrid.random_draws()}

@@ -41,6 +41,10 @@ def test_ranks_may_use_different_parameters_only_if_they_say_so(on_two):
         assert found["unused"] == [2, 3, None] and "unexpected" not in found
 
 
+def test_buckets_leave_while_backward_goes_on(on_two):
+    assert on_two[0]["under way"] == [2]
+
+
 def test_ranks_share_out_the_cores(on_two):
     assert on_two[0]["threads"] == max(len(allowed_cores()) // 2, 1)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from oarlock.comm.world import Ranks
-from oarlock.core.autodiff.gradients import after_backward
+from oarlock.core.autodiff.gradients import backward_watchers
 from oarlock.core.state import call_user, effect, observe
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.buckets import MEGABYTE, Reduction, plan_buckets
@@ -40,27 +40,44 @@ def sync_tensors(tensors: list[Tensor], comm_group: Group | None, src_rank: int,
 
 
 class _Averaging:
-    """Called when a backward pass has reached any of the parameters."""
+    """Starts each bucket when backward has filled it, but in one order on all ranks."""
 
     def __init__(
         self, parameters: Sequence[Tensor], buckets: list[list[int]], ranks: Ranks, finds_unused: bool
     ) -> None:
         self.parameters, self.buckets, self.ranks, self.finds_unused = parameters, buckets, ranks, finds_unused
         self.is_paused = False
-        after_backward.update({id(parameter): self for parameter in parameters})
+        self._numbers = {id(parameter): number for number, parameter in enumerate(parameters)}
+        self._begin_round()
+        backward_watchers.update({id(parameter): self for parameter in parameters})
 
     @property
     def _fingerprint(self) -> bool:
         return self.is_paused
 
-    def __call__(self) -> None:
+    def gradient_is_complete(self, leaf: Tensor) -> None:
         observe(self)
         if self.is_paused:
             return
-        reduction = Reduction(self.parameters, self.ranks, len(self.ranks), self.finds_unused)
-        for bucket in self.buckets:
-            reduction.start(bucket)
-        reduction.finish()
+        number = self._numbers[id(leaf)]
+        if number in self._complete:  # a backward inside this one, or one that failed, has been here: send all again
+            self._complete, self._unsent = set(), list(self.buckets)
+        self._complete.add(number)
+        while self._unsent and all(n in self._complete or self.parameters[n].stop_gradient for n in self._unsent[0]):
+            self._reduction.start(self._unsent.pop(0))
+
+    def backward_has_ended(self) -> None:
+        if not self.is_paused:
+            reduction, unsent = self._reduction, self._unsent
+            self._begin_round()
+            for bucket in unsent:
+                reduction.start(bucket)
+            reduction.finish()
+
+    def _begin_round(self) -> None:
+        self._reduction = Reduction(self.parameters, self.ranks, len(self.ranks), self.finds_unused)
+        self._complete: set[int] = set()
+        self._unsent = list(self.buckets)
 
 
 class LayerWrapper(Layer):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Carried, Edge, Leaf, reachable
@@ -20,8 +20,15 @@ from oarlock.ir.location import user_location
 
 _hook_numbers = itertools.count()
 
-after_backward: weakref.WeakValueDictionary[int, Callable[[], None]] = weakref.WeakValueDictionary()
-"""By a leaf's id: what to call, once, at the end of a `backward` that reaches it. That must keep the leaf alive."""
+
+class BackwardWatcher(Protocol):
+    def gradient_is_complete(self, leaf: Tensor) -> None: ...
+
+    def backward_has_ended(self) -> None: ...
+
+
+backward_watchers: weakref.WeakValueDictionary[int, BackwardWatcher] = weakref.WeakValueDictionary()
+"""By a leaf's id: who is told of a `backward` that reaches it. The watcher must keep the leaf alive."""
 
 
 def _seeded(outputs: Sequence[Tensor], grads: Sequence[Tensor | None] | None) -> tuple[list[Edge], list[Tensor]]:
@@ -61,12 +68,13 @@ def backward(
     """Add the gradient of `outputs` to the `grad` of every leaf that they depend on."""
     roots, seeds = _seeded(outputs, grads)
     retain = _must_retain(roots, None) or retain_graph or create_graph
-    callbacks: dict[Callable[[], None], None] = {}
+    watchers: dict[BackwardWatcher, None] = {}
 
     def deliver(tensor: Tensor, grad: Tensor) -> None:
         _accumulate(tensor, grad)
-        if (callback := after_backward.get(id(tensor))) is not None:
-            callbacks[callback] = None
+        if (watcher := backward_watchers.get(id(tensor))) is not None:
+            watchers[watcher] = None
+            watcher.gradient_is_complete(tensor)
 
     walk(
         roots,
@@ -74,10 +82,11 @@ def backward(
         None,
         create_graph=create_graph,
         retain_graph=retain,
-        deliver=deliver if after_backward else _accumulate,
+        deliver=deliver if backward_watchers else _accumulate,
+        is_urgent=(lambda leaf: id(leaf.tensor()) in backward_watchers) if backward_watchers else None,
     )
-    for callback in callbacks:
-        callback()
+    for watcher in watchers:
+        watcher.backward_has_ended()
 
 
 def gradients(

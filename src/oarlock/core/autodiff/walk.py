@@ -62,14 +62,17 @@ def walk(
     deliver: Callable[[Tensor, Tensor], None] | None = None,
     blocked: Sequence[Edge] = (),
     floor: float = -math.inf,
+    is_urgent: Callable[[Leaf], bool] | None = None,
 ) -> list[Tensor | None]:
     """Send `seeds` back from `roots`, and return what reaches each target.
 
     With targets, only the paths to them are computed. Without, `deliver` gets each leaf and its gradient.
     Nothing passes through a `blocked` edge. Nodes numbered up to `floor` are left to an enclosing walk, hooks and all.
+    Leaves come last, but one that `is_urgent` comes as soon as its gradient is complete.
     """
     goals = set(targets or ())
     useful = None if targets is None else _leading_to(goals, roots)
+    early = _turns_of_leaves(roots, is_urgent) if is_urgent else {}
     pending: dict[Node, list[Tensor | None]] = {}
     queue: list[tuple[float, int, Node]] = []
     found: dict[Edge, Tensor | None] = {}
@@ -82,7 +85,7 @@ def walk(
         totals = pending.get(node)
         if totals is None:
             totals = pending[node] = [None] * node.output_count
-            heapq.heappush(queue, (-node.number, -node.born, node))
+            heapq.heappush(queue, (-(early.get(node, node.number) if early else node.number), -node.born, node))
         totals[output] = gradient if totals[output] is None else add_gradients(totals[output], gradient)
 
     with grad_mode(create_graph), thread_setting("autocast", None):  # rules compute in the dtypes that forward had
@@ -114,6 +117,16 @@ def walk(
             if not retain_graph:
                 node.release()
     return [found.get(target) for target in targets or ()]
+
+
+def _turns_of_leaves(roots: Sequence[Edge], is_urgent: Callable[[Leaf], bool]) -> dict[Node, float]:
+    """For each urgent leaf, a number just below that of its first user, which the walk reaches last."""
+    turns: dict[Node, float] = {}
+    for node in reachable(roots):
+        for edge in node.edges:
+            if edge and isinstance(edge[0], Leaf) and is_urgent(edge[0]):
+                turns.setdefault(edge[0], node.number - 0.5)
+    return turns
 
 
 def _leading_to(goals: set[Edge], roots: Sequence[Edge]) -> set[Node]:

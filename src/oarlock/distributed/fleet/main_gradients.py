@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from oarlock.amp import GradScaler
-from oarlock.core.autodiff.gradients import after_backward, gradient_of, set_gradient
+from oarlock.core.autodiff.gradients import backward_watchers, gradient_of, set_gradient
 from oarlock.core.conversion import widened
 from oarlock.core.state import effect, grad_mode
+from oarlock.core.tensor import Tensor
 from oarlock.distributed.environment import get_world_size, refuse_several_ranks
 from oarlock.distributed.optimizers import OptimizerWrapper
 from oarlock.distributed.parallel import LayerWrapper
@@ -16,6 +17,21 @@ from oarlock.nn import Layer
 from oarlock.optimizer import Optimizer
 
 __all__ = ["MixPrecisionLayer", "MixPrecisionOptimizer", "MixPrecisionScaler"]
+
+
+class _Collector:
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        self.parameters = parameters
+
+    def gradient_is_complete(self, leaf: Tensor) -> None:
+        effect("adds to main_grad")
+        if (grad := gradient_of(leaf)) is not None:
+            with grad_mode(False):
+                vars(leaf)["main_grad"] = widened(grad) if leaf.main_grad is None else leaf.main_grad + widened(grad)
+            set_gradient(leaf, None)
+
+    def backward_has_ended(self) -> None:
+        """Each gradient has moved already."""
 
 
 class MixPrecisionLayer(LayerWrapper):
@@ -26,20 +42,10 @@ class MixPrecisionLayer(LayerWrapper):
             raise ValueError(f"dtype must be 'float16' or 'bfloat16', not {dtype!r}")
         refuse_several_ranks("MixPrecisionLayer", get_world_size())
         super().__init__(layers, "mix_precision")
-        parameters = layers.parameters()
-
-        def collect() -> None:
-            effect("adds to main_grad")
-            for parameter, grad in Optimizer._pairs(parameters):
-                with grad_mode(False):
-                    total = widened(grad) if parameter.main_grad is None else parameter.main_grad + widened(grad)
-                vars(parameter)["main_grad"] = total
-                set_gradient(parameter, None)
-
-        vars(layers)["_collect_main_gradients"] = collect  # which keeps it alive
-        for parameter in parameters:
+        collector = vars(layers)["_gradient_collector"] = _Collector(layers.parameters())  # the layer keeps it alive
+        for parameter in collector.parameters:
             vars(parameter)["main_grad"] = None
-            after_backward[id(parameter)] = collect
+            backward_watchers[id(parameter)] = collector
 
 
 def _adopt_main_gradients(optimizer: Optimizer | OptimizerWrapper) -> None:
