@@ -277,6 +277,10 @@ class Function:
     def variable(self, initial: Any) -> Variable:
         return Variable(self, initial)
 
+    def opaque(self, value: Val) -> Val:
+        """The same value, of whose making LLVM knows nothing."""
+        return self.emit(value.type, f"load volatile {value.type}, {self.variable(value).place}")
+
     # Memory
 
     def allocate(self, type_: str) -> Val:

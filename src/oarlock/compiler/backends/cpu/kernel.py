@@ -125,7 +125,8 @@ class Context:
         self._scratch_used += nbytes + -nbytes % CACHE_LINE_BYTES
         if self._scratch_used > SCRATCH_BYTES:
             raise MemoryError(f"a kernel needs {self._scratch_used:,} bytes of scratch memory")
-        return self._scratch + start  # type: ignore[no-any-return]
+        # If LLVM sees that two buffers share a base, it gives each address in a loop a counter of its own.
+        return self.f.opaque(self._scratch + start)
 
     def start_of(self, place: Place) -> Val:
         return self.argument(place.argument) + place.displacement
