@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.blocks import block_of, compiled
 
+import oarlock
 from oarlock.compiler.backends import reference
 
 PROGRAMS = {
@@ -61,3 +62,20 @@ def test_agrees_with_the_reference_at_every_size(name):
         x = np.random.default_rng(rows).integers(-2, 3, (rows, 16))
         for result, expected in zip(native([x]), interpreted([x]), strict=True):
             np.testing.assert_array_equal(result, expected, strict=True, err_msg=f"{rows} rows")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda column, row: column @ row,
+        lambda column, row: column * row.expand([1, 5]),
+        lambda column, row: column * row.expand([1, 5]).expand([3, 5]),
+    ],
+    ids=["product", "broadcast", "two broadcasts"],
+)
+def test_a_varying_size_that_is_known_to_be_one(function):
+    run = oarlock.jit.to_static(lambda column, x: function(column, x[x.shape[0] // 2 :]))
+    column = np.arange(3.0).reshape(3, 1)
+    for rows in (1, 2, 1, 2):
+        x = np.arange(5.0 * rows).reshape(rows, 5)
+        np.testing.assert_array_equal(run(oarlock.to_tensor(column), oarlock.to_tensor(x)).numpy(), column * x[-1])

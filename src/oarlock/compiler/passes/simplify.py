@@ -6,6 +6,7 @@ from oarlock.compiler.passes.fold import fold_constant, merge_duplicate
 from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
 from oarlock.core.known_values import splat_of
+from oarlock.core.primitives.rules import replaced
 from oarlock.ir import Operation, Rewriter, RuleSet, SequenceType, Value, dtypes
 
 simplify = RuleSet()
@@ -15,6 +16,15 @@ def _shaped_like(value: Value, result: Value, rewriter: Rewriter) -> Value:
     return rewriter.emit(P.broadcast, value, shape=result.type.shape)
 
 
+def _skippable_broadcast(value: Value) -> Operation | None:
+    """The broadcast that made a value, unless it turns a symbol into the literal 1, which alone can stretch."""
+    op = value.produced_by(P.broadcast)
+    if op is None:
+        return None
+    pairs = zip(reversed(op.operands[0].type.shape), reversed(value.type.shape))
+    return None if any(new == 1 and old != 1 for old, new in pairs) else op
+
+
 @simplify.rewrite(P.reshape, P.broadcast, P.cast)
 def drop_identity(op: Operation, rewriter: Rewriter) -> Value | None:
     return op.operands[0] if op.operands[0].type == op.result.type else None
@@ -22,7 +32,8 @@ def drop_identity(op: Operation, rewriter: Rewriter) -> Value | None:
 
 @simplify.rewrite(P.reshape, P.broadcast)
 def merge_repeated(op: Operation, rewriter: Rewriter) -> Value | None:
-    inner = op.operands[0].produced_by(op.definition)
+    (x,) = op.operands
+    inner = _skippable_broadcast(x) if op.definition is P.broadcast else x.produced_by(P.reshape)
     return None if inner is None else rewriter.emit(op.definition, inner.operands[0], **op.attrs)
 
 
@@ -120,8 +131,10 @@ def interleave_tiles(op: Operation, rewriter: Rewriter) -> Value | None:
 def unroll_thin_product(op: Operation, rewriter: Rewriter) -> Value | None:
     """A product with a vector reuses nothing, so it does better as a loop that fuses. The sum's order changes."""
     x, y = op.operands
-    if x.type.shape[-1] == 1:
-        return rewriter.emit(P.multiply, x, y)
+    if x.type.shape[-1] == 1:  # the other depth may be a symbol that equals 1, which would not stretch
+        return rewriter.emit(
+            P.multiply, x, rewriter.emit(P.reshape, y, shape=replaced(y.type.shape, y.type.ndim - 2, 1))
+        )
     if y.type.shape[-1] != 1:
         return None
     row = rewriter.emit(P.reshape, y, shape=(*y.type.shape[:-2], 1, y.type.shape[-2]))
@@ -132,7 +145,7 @@ def unroll_thin_product(op: Operation, rewriter: Rewriter) -> Value | None:
 def compute_before_broadcasting(op: Operation, rewriter: Rewriter) -> Value | None:
     if op.definition.kind is not Kind.ELEMENTWISE or op.definition.can_fail:
         return None
-    sources = [value.produced_by(P.broadcast) for value in op.operands]
+    sources = [_skippable_broadcast(value) for value in op.operands]
     if not any(sources):
         return None
     operands = [source.operands[0] if source else value for source, value in zip(sources, op.operands)]

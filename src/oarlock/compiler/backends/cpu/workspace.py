@@ -12,6 +12,7 @@ from oarlock.compiler.backends.cpu import platform
 from oarlock.compiler.backends.cpu.abi import SCRATCH_BYTES, Register, SlotEntry
 from oarlock.compiler.backends.cpu.sequences import Block
 from oarlock.compiler.backends.cpu.shrinking import shrinker
+from oarlock.core.locks import in_forked_child
 
 _MOST_REMEMBERED_NEEDS = 4096
 _word = ctypes.c_int64.from_address
@@ -132,3 +133,9 @@ def _excess(held: int, used: int) -> int:
 
 
 idle_workspaces: list[Workspace] = []
+
+
+@in_forked_child
+def _forget_busy_workspaces() -> None:
+    """Their threads are gone, so they could never be released."""
+    shrinker.reserves = [r for r in shrinker.reserves if not isinstance(r, Workspace) or r in idle_workspaces]
