@@ -52,7 +52,7 @@ def test_new_image_sizes_share_one_graph():
         (y,) = predictor.run([np.ones((batch, 3, height, width), "float32")])
         np.testing.assert_allclose(y.numpy().sum(1), np.ones(batch), rtol=1e-5)
     assert_agree(predictor.run([x]), [expected])
-    assert len(predictor._runner.compiled) == 2
+    assert predictor._runner.graph_count == 2
 
 
 @pytest.mark.parametrize("name", ["transformer", "lstm"])
@@ -74,7 +74,7 @@ def test_clones_run_in_threads_and_share_compiled_code():
 
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(work, range(3)))
-    assert len(pool.retrieve(0)._runner.compiled) == 1
+    assert pool.retrieve(0)._runner.graph_count == 1
 
 
 def test_handles_copy_and_describe_their_data():

@@ -12,10 +12,10 @@ from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.autodiff.walk import pull_back, watched_by_backward
 from oarlock.core.dispatch import Kind, Op
 from oarlock.core.evaluate import evaluate
-from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
-from oarlock.core.state import grad_mode, local, unrecorded
+from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer
+from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import outward
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Block, Operation, Type, sizes
@@ -29,6 +29,11 @@ def when_large(*operands: Tensor, **attrs: Any) -> bool:
         if getattr(tensor._value, "size", 0) >= FUSE_FROM:
             return True
     return False
+
+
+def always(*operands: Tensor, **attrs: Any) -> bool:
+    """For what NumPy has no quick way to do at any size."""
+    return True
 
 
 class Expansion(NamedTuple):
@@ -48,7 +53,6 @@ class Composite(Op):
         super().__init__(function, Kind.COMPOSITE, vjp, name)
         self.function = function
         self._cached_expansion = functools.lru_cache(maxsize=512)(self._expansion)
-        self._graph = functools.lru_cache(maxsize=256)(self._new_graph)
 
     def __call__(self, *operands: Tensor | None, **attrs: Any) -> Any:
         tensors: Any = operands
@@ -60,10 +64,7 @@ class Composite(Op):
         recording = local.state.recording
         if recording is None:
             if self.fuses is not None and self.fuses(*tensors, **attrs):
-                key = tuple(t._type for t in tensors), _tracked(tensors), tuple(attrs.items()), settings.version
-                results = self._graph(*key)(
-                    tensors if local.state.grad_enabled else [wrap(t._current()) for t in tensors]
-                )
+                results = self._compiled(tensors, tuple(attrs.items()))
                 return results[0] if self.result_count == 1 else tuple(results)
             if self.result_count == 1 and not self.rules.exist:  # `_inline`, made short for the common case
                 return self.function(*tensors, **attrs)._alias()
@@ -118,17 +119,21 @@ class Composite(Op):
         is_symbolic = sizes.symbols_of(key[:3])  # then expanding makes decisions, which each recording must see
         return self._expansion(*key) if is_symbolic else self._cached_expansion(*key)
 
-    def _new_graph(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Any, version: int) -> Graph:
-        facts: list[list[bool]] = []
+    @functools.cached_property
+    def _compiled(self) -> Specializer:
+        def results_of(*operands: Tensor, **attrs: Any) -> Sequence[Tensor]:
+            # Only a whole operation keeps its rule, and only an expanded one can take a number as an input.
+            results = self(*operands, **attrs) if self.rules.exist else self.function(*operands, **attrs)
+            return [result._alias() for result in ([results] if self.result_count == 1 else results)]
 
-        def body(*operands: Tensor) -> list[Tensor]:
-            results = self(*operands, **dict(attrs))
-            results = [results] if self.result_count == 1 else list(results)
-            facts.append(watched_by_backward(results, [*operands, *results]))
-            return results
-
-        with unrecorded():
-            return Graph(trace(body, types, tracked), self.name, watched=facts[0])
+        return Specializer(
+            results_of,
+            self.name,
+            exact_shapes=SHAPES_OF_AN_OPERATION,
+            weights=self.weights,
+            takes_float_inputs=not self.rules.exist,
+            checks_writes=True,
+        )
 
     def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
         return [value.type for value in regions[0].results]

@@ -65,6 +65,8 @@ class Op(OpDef):
     """None if it varies. Any count but 1 makes a call return a tuple."""
     differentiable_results: int | None = None
     """How many leading results carry gradients. By default, all inexact ones."""
+    weights: tuple[int, ...] = ()
+    """The positions of operands for whose exact sizes eager code's kernels are compiled, even where others vary."""
     overwrite: Callable[..., None] | None = None
     """The reference, done in place on the first operand."""
     add_vjp_to: Callable[..., None] | None = None

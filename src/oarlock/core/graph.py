@@ -19,7 +19,7 @@ from oarlock.core.recording import trace
 from oarlock.core.row_gradient import RowGradient, stays_as_rows
 from oarlock.core.settings import settings
 from oarlock.core.state import captures, local, unrecorded
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Block, TensorType, Value, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
@@ -68,8 +68,11 @@ class Graph:
             if True in tracked:
                 return self._call_on_tape(tensors, tracked)
         arrays = [tensor._value for tensor in tensors] if not self.overwrites else self._donated(tensors)
+        return [wrap(array) for array in self.run(arrays)]
+
+    def run(self, arrays: Sequence[Array]) -> list[Array]:
         executable = self._executables.get(settings.version) or self._compiled(None, self.block, self.overwrites)
-        return [wrap(array) for array in executable(arrays)]
+        return executable(arrays)
 
     def _donated(self, tensors: Sequence[Tensor]) -> list[Any]:
         for position in self.overwrites.values():

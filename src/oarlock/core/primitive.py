@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oarlock.core import engine
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.devices import CPU, device_for, from_host, on_host
 from oarlock.core.dispatch import Kind, Op
 from oarlock.core.settings import settings
 from oarlock.core.state import local
-from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Operation, SequenceType, TensorType, Type, Value
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import Block, SequenceType, TensorType, Type
+
+if TYPE_CHECKING:
+    from oarlock.core.specialize import Specializer
 
 _MOST_COMPUTED_ON_HOST = 64
 """Up to this size, what follows from numbers and sizes alone is not worth a kernel on a device."""
@@ -65,19 +67,32 @@ class Primitive(Op):
         if types and not types[0].dtype.is_half:
             on_cpu = getattr(on_cpu, "unwidened", on_cpu)
         if self.prefers_native and self.prefers_native(*types, **attrs):
-            on_cpu = self._compiled(types, attrs, results)
+            on_cpu = self._compiled(types, attrs)
         return self._on_any_device(on_cpu, types, attrs, results) if settings.uses_devices else on_cpu
 
-    def _compiled(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
-        arguments = [Value(type_) for type_ in types]
-        op = Operation(self, arguments, attrs, results)
-        executable = engine.compile_block(Block(arguments, [op], op.results), {}, self.name)
-        return lambda *arrays, **_: executable(arrays)[0] if self.result_count == 1 else executable(arrays)
+    @functools.cached_property
+    def _specializer(self) -> Specializer:
+        from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer  # it is written over primitives
+
+        def results_of(*operands: Tensor, **attrs: Any) -> Sequence[Tensor]:
+            results = self(*operands, **attrs)
+            return [results] if self.result_count == 1 else results
+
+        return Specializer(results_of, self.name, exact_shapes=SHAPES_OF_AN_OPERATION, weights=self.weights)
+
+    def _compiled(self, types: Sequence[Any], attrs: dict[str, Any]) -> Callable[..., Any]:
+        use = functools.cache(lambda: self._specializer.use_for_arrays(types, tuple(attrs.items())))
+
+        def run(*arrays: Array, **_: Any) -> Any:
+            results = self._specializer.serving(use()).graph.run(arrays)
+            return results[0] if self.result_count == 1 else results
+
+        return run
 
     def _on_any_device(
         self, on_cpu: Callable[..., Any], types: Sequence[Any], attrs: dict[str, Any], results: list[Any]
     ) -> Callable[..., Any]:
-        on_device = _kept_compiled(self, tuple(types), tuple(attrs.items()))
+        on_device = self._compiled(types, attrs)
         gives_scalars = not any(type_.shape for type_ in results)
         is_tiny = all(type(t.numel) is int and t.numel <= _MOST_COMPUTED_ON_HOST for t in (*types, *results))
 
@@ -99,27 +114,6 @@ class Primitive(Op):
             return self.reference(target, *others, **attrs)
         self.overwrite(target, *others, **attrs)
         return target
-
-
-@functools.lru_cache(maxsize=4096)
-def _kept_compiled(definition: Primitive, types: Sequence[Type], attrs: Any) -> Callable[..., Any]:
-    """XLA takes long to compile, so its kernels outlive the plans, which any change of a setting retires."""
-    return definition._compiled(types, dict(attrs), definition.checked_types(types, dict(attrs)))
-
-
-def _never_on_scalars(reference: Callable[..., Any]) -> Callable[..., Any]:
-    """In NumPy 1, `x + 1` widens a 0-d float32 to float64. Given one axis, it keeps its dtype, as in NumPy 2."""
-
-    @functools.wraps(reference)
-    def on_arrays(*arrays: Any, **attrs: Any) -> Any:
-        for array in arrays:
-            if array.ndim:
-                return reference(*arrays, **attrs)
-        return reference(*[array.reshape(1) for array in arrays], **attrs)[0]
-
-    if hasattr(reference, "unwidened"):
-        vars(on_arrays)["unwidened"] = _never_on_scalars(reference.unwidened)
-    return on_arrays
 
 
 def _owner(array: Any) -> Any:

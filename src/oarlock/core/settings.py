@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from oarlock.core.state import effect
@@ -32,6 +33,8 @@ FLAG_DEFAULTS: dict[str, Any] = {
     "FLAGS_allocator_strategy": "auto_growth",
     "FLAGS_call_stack_level": 1,
 }
+_MOST_VERSIONS = 32
+_new_versions = itertools.count(1)
 
 
 def _from_environment(name: str, default: Any) -> Any:
@@ -47,10 +50,9 @@ def _from_environment(name: str, default: Any) -> Any:
 
 
 class Settings:
-    """Every change bumps `version`, which retires whatever was captured under the old settings."""
+    """`version` stands for all the values at once, in the keys of caches. Going back to old values brings theirs back."""
 
     def __init__(self) -> None:
-        self.version = 0
         self.flags = {name: _from_environment(name, default) for name, default in FLAG_DEFAULTS.items()}
         self.default_dtype = dtypes.float32
         self.decompose_forward = _from_environment("FLAGS_prim_all", False)
@@ -66,12 +68,21 @@ class Settings:
         self.added_passes: tuple[Any, ...] = ()
         self.on_compiled_call: Any = None
         """Is shown the block, the overwrites, the title and the inputs before each call of compiled code."""
+        self._versions: dict[Hashable, int] = {}
+        self.version = next(_new_versions)
+
+    def _values(self) -> Hashable:
+        fields = {name: value for name, value in vars(self).items() if name not in ("_versions", "version")}
+        return tuple(repr(value) if isinstance(value, dict) else value for value in fields.values())
 
     def change(self, **values: Any) -> None:
         if any(getattr(self, name) != value for name, value in values.items()):
             effect("changes a global setting")
+            self._versions[self._values()] = self.version
             vars(self).update(values)
-            self.version += 1
+            self.version = self._versions.pop(self._values(), None) or next(_new_versions)
+            if len(self._versions) > _MOST_VERSIONS:
+                del self._versions[next(iter(self._versions))]
 
 
 settings = Settings()

@@ -12,12 +12,13 @@ import numpy as np
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor
+from oarlock.core.specialize import Specializer
 from oarlock.core.state import effect, grad_mode, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
 from oarlock.formats.program import StoredProgram, StoredTensor
 from oarlock.inference.config import Config
 from oarlock.inference.freezing import frozen
-from oarlock.inference.runner import Runner, check_inputs
+from oarlock.inference.inputs import check_inputs
 from oarlock.inference.translation import Translator
 from oarlock.ir import as_dtype
 
@@ -85,7 +86,7 @@ class Handle:
         return self._tensor
 
 
-def frozen_runner(program: StoredProgram, arrays: Mapping[str, Array]) -> Runner:
+def frozen_runner(program: StoredProgram, arrays: Mapping[str, Array]) -> Specializer:
     """Runs a program whose weights are constants."""
     translate = Translator(program)
 
@@ -93,7 +94,7 @@ def frozen_runner(program: StoredProgram, arrays: Mapping[str, Array]) -> Runner
         check_inputs(program, inputs)
         return translate(inputs, {name: P.from_array(array) for name, array in arrays.items()})
 
-    return Runner(model, "predictor")
+    return Specializer(model, "predictor")
 
 
 class Predictor:

@@ -11,6 +11,7 @@ from typing import Any
 from oarlock.core.conversion import as_tensor
 from oarlock.core.devices import placed
 from oarlock.core.settings import settings
+from oarlock.core.specialize import Specializer
 from oarlock.core.state import effect, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.models import (
@@ -24,7 +25,7 @@ from oarlock.formats.models import (
     structured_names,
 )
 from oarlock.framework.parameter import Parameter
-from oarlock.inference.runner import Runner, check_inputs
+from oarlock.inference.inputs import check_inputs
 from oarlock.inference.translation import Translator
 from oarlock.nn.layer.layers import Layer
 from oarlock.static.input_spec import InputSpec
@@ -39,7 +40,9 @@ class _Model:
     def __init__(self, model: StoredModel) -> None:
         self.program, self.weight_names = model.program, list(model.weights)
         self.translators = [Translator(model.program, training=training) for training in (False, True)]
-        self.runners = [Runner(functools.partial(self.inline, training), "loaded model") for training in (False, True)]
+        self.runners = [
+            Specializer(functools.partial(self.inline, training), "loaded model") for training in (False, True)
+        ]
 
     def inline(self, training: bool, *tensors: Tensor) -> list[Tensor]:
         count = len(tensors) - len(self.weight_names)

@@ -92,8 +92,7 @@ def key_of(block: Block, overwrites: Mapping[int, int]) -> str | None:
     if spelled is None:
         return None
     switches = settings.flags, settings.default_dtype, settings.decompose_forward, sorted(settings.kept_composites)
-    version = store.version_of(("**/*.py",), np.__version__)
-    return store.key_of(version, store.digest(spelled), dict(overwrites), switches)
+    return store.key_of(store.package_version(), np.__version__, store.digest(spelled), dict(overwrites), switches)
 
 
 def cached(key: str, plan: Callable[[], Schedule]) -> Schedule:

@@ -26,10 +26,9 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def version_of(sources: tuple[str, ...], library_version: str) -> bytes:
-    """Changes with the package's files that match these patterns, so that no release or edit meets a stale entry."""
-    paths = sorted(path for pattern in sources for path in Path(PACKAGE_FOLDER).glob(pattern))
-    return digest(library_version.encode() + b"".join(path.read_bytes() for path in paths))
+def package_version() -> bytes:
+    """Changes with every file of the package, so that no release or edit meets a stale entry."""
+    return digest(b"".join(path.read_bytes() for path in sorted(Path(PACKAGE_FOLDER).rglob("*.py"))))
 
 
 def digest(data: bytes) -> bytes:

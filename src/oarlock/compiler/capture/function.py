@@ -28,14 +28,14 @@ from oarlock.core.errors import CaptureError, GraphBreak, Restart
 from oarlock.core.graph import Graph
 from oarlock.core.locks import Lock, in_forked_child
 from oarlock.core.settings import settings
+from oarlock.core.size_history import SizeHistory
 from oarlock.core.state import captures, local, unrecorded
-from oarlock.ir import Location, TensorType
+from oarlock.ir import Location
 
 _MOST_REPLAYS = 16
 _RECORDINGS_WITHOUT_A_REPLAY = 32
 """After this many in a row, writing guards is a waste, and is only tried now and then."""
 _GRAPHS_BEFORE_WARNING = 12
-_MOST_PATHS = 4096
 
 Declare = Callable[[Sequence[Any], dict[str, Any]], dict[int, Sequence[int]]]
 """Given a call's arguments, the axes that are declared unknown, by the id of each tensor."""
@@ -51,6 +51,7 @@ class Converted:
         self.parameters = code.co_varnames[isinstance(function, types.MethodType) : code.co_argcount] if code else ()
         self.report = Report(name)
         self.cache = GraphCache(name, self.report.count_compilation)
+        self.size_history = SizeHistory()
         self.replays: list[Replay] = []
         self.forced_breaks: set[Location | None] = set()
         self.keeps_gradients_in_python = False
@@ -58,7 +59,6 @@ class Converted:
         self.last_graph: Graph | None = None
         self.lock = Lock()
         self._writes = False
-        self._shapes: dict[str, tuple[TensorType, set[int]]] = {}
         self._misses = self._recompilations = 0
         self._why_recorded = ""
         recent_reports.append(self.report)
@@ -227,16 +227,6 @@ class Converted:
                 file, line, _ = self.location or ("", 0, "")
                 warnings.warn_explicit(message, RuntimeWarning, file, line)
         self.last_graph = segment.graph
-
-    def varying_sizes(self, path: str, type_: TensorType) -> dict[int, Any]:
-        """The axes along which the tensor at a path has had several sizes, each with the first that it had."""
-        first, axes = self._shapes.get(path, (type_, set()))
-        if first.ndim != type_.ndim:
-            first, axes = type_, set()
-        axes |= {axis for axis, (a, b) in enumerate(zip(first.shape, type_.shape)) if a != b}
-        if len(self._shapes) < _MOST_PATHS:
-            self._shapes[path] = first, axes
-        return {axis: first.shape[axis] for axis in sorted(axes)}
 
 
 @in_forked_child

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,9 +25,10 @@ from oarlock.core.dispatch import Op
 from oarlock.core.errors import GraphBreak, Restart
 from oarlock.core.recording import Frame, Recording, restore
 from oarlock.core.row_gradient import make_plain
+from oarlock.core.size_history import Symbols
 from oarlock.core.state import captures, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Location, Operation, Size, TensorType, Type, Value, sizes
+from oarlock.ir import Location, Operation, TensorType, Type, Value, sizes
 
 if TYPE_CHECKING:
     from oarlock.compiler.capture.function import Converted
@@ -62,7 +63,7 @@ class Capture(Recording):
         self._listed: dict[int, tuple[weakref.ref[Tensor], Location | None]] = {}
         self._last_region: Location | None = None
         self._declared: dict[int, tuple[weakref.ref[Tensor], Type]] = {}
-        self._shared_symbols: dict[Any, Size] = {}
+        self._symbols = Symbols(self.hints)
         self._failures: dict[Any, int] = {}
         self._early_reads: list[weakref.ref[Node]] = []
         self._catching = self._muted = 0
@@ -224,16 +225,12 @@ class Capture(Recording):
         reference, declared = self._declared.get(id(tensor), (None, None))
         if reference is not None and reference() is tensor:
             return declared  # type: ignore[return-value]
-        path, shape = self.guards.paths.get(id(tensor)), list(type_.shape)
-        varying = self.owner.varying_sizes(path, type_) if path and not getattr(tensor, "persistable", False) else {}
+        path, varying = self.guards.paths.get(id(tensor)), dict[int, Hashable]()
+        if path and not getattr(tensor, "persistable", False):
+            varying.update(self.owner.size_history.note(path, type_))
         for axis in self.unknown_axes.get(id(tensor), ()):
             varying.setdefault(axis, None if axis else "batch")
-        for axis, first_size in varying.items():
-            # Sizes that have always agreed, such as two inputs' batch, share a symbol.
-            key = (first_size, shape[axis]) if first_size is not None else object()
-            symbol = self._shared_symbols.setdefault(key, sizes.fresh_symbol())
-            self.hints[symbol.text], shape[axis] = shape[axis], symbol
-        self._declared[id(tensor)] = weakref.ref(tensor), type_.with_shape(shape)
+        self._declared[id(tensor)] = weakref.ref(tensor), self._symbols.general(type_, varying)
         return self._declared[id(tensor)][1]
 
     def _wait_for_holder(self, tensor: Tensor) -> None:

@@ -205,6 +205,7 @@ def _always(*types: TensorType, **attrs: Any) -> bool:
     },
     lowering=_lower_convolution,
     prefers_native=_always,
+    weights=(0, 1),
 )
 @in_single_precision
 def convolution(x: Array, weight: Array, **attrs: Any) -> Any:
@@ -331,6 +332,7 @@ def _lower_transposed_by_overlap(y: Tensor, weight: Tensor, spatial: Shape, geom
     },
     lowering=_lower_transposed,
     prefers_native=_always,
+    weights=(0, 1),
 )
 @in_single_precision
 def convolution_transposed(y: Array, weight: Array, *, spatial: tuple[int, ...], **attrs: Any) -> Any:
@@ -371,6 +373,7 @@ def _lower_weight(x: Tensor, y: Tensor, *, window: Shape, **attrs: Any) -> Any:
     },
     lowering=_lower_weight,
     prefers_native=_always,
+    weights=(0, 1),
 )
 @in_single_precision
 def convolution_weight(x: Array, y: Array, *, window: tuple[int, ...], **attrs: Any) -> Any:

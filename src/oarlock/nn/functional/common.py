@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 
-@composite(fuses=when_large)
+@composite(fuses=when_large, weights=(1, 2))
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if widened_dtype(x.dtype) is not widened_dtype(weight.dtype):  # half results outlive `auto_cast`
         raise TypeError(f"linear: the input is {x.dtype.label} but the weight is {weight.dtype.label}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
-from oarlock.core.composite import composite, when_large
+from oarlock.core.composite import always, composite
 from oarlock.core.mutation import prefer_layout
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal
 from oarlock.core.tensor import Tensor
@@ -41,14 +41,14 @@ def _finished(y: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
     return from_channels_last(y, channels_last)
 
 
-@composite(fuses=when_large)
+@composite(fuses=always, weights=(1, 2))
 def _conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, channels_last: bool, **geometry: Any) -> Tensor:
     """`geometry` is strides, padding, dilations and groups."""
     kernel = P.transpose(weight, perm=window_first(weight))
     return _finished(P.convolution(to_channels_last(x, channels_last), kernel, **geometry), bias, channels_last)
 
 
-@composite(fuses=when_large)
+@composite(fuses=always, weights=(1, 2))
 def _conv_transpose(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, channels_last: bool, **geometry: Any
 ) -> Tensor:

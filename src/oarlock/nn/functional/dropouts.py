@@ -39,7 +39,7 @@ def _survivors(x: Tensor, key: Tensor, p: Any, axes: Sequence[int]) -> Tensor:
 @composite(fuses=when_large)
 def _dropout(x: Tensor, key: Tensor, *, p: float, axes: tuple[int, ...], upscale: bool) -> Tensor:
     """One choice is made for each position along `axes`."""
-    scaled = x * (1 / (1 - p)) if upscale and p < 1 else x
+    scaled = x * (1 / (1 - p)) if upscale else x
     return P.where(_survivors(x, key, p, axes), scaled, P.scalar(0, x.dtype))
 
 
@@ -70,7 +70,7 @@ def dropout(
 
     def in_training(x: Tensor, rate: Any) -> Tensor:
         if type(rate) is float:
-            return _dropout(x, random.key_for(), p=rate, axes=axes, upscale=upscale)
+            return _dropout(x, random.key_for(), p=rate, axes=axes, upscale=upscale and rate < 1)
         kept = astype(_survivors(x, random.key_for(), rate, axes), x.dtype)
         return x * (P.where(rate < 1, kept / (1 - rate), kept) if upscale else kept)
 

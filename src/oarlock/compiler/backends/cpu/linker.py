@@ -74,8 +74,7 @@ def kernel_module(description: Any, name: str, target: Target) -> Module:
 
 
 def key_of(description: Any) -> str:
-    generators = "compiler/backends/cpu/*.py", "compiler/schedule/*.py"
-    return store.key_of(store.version_of(generators, llvmlite.__version__), host_target(), description)
+    return store.key_of(store.package_version(), llvmlite.__version__, host_target(), description)
 
 
 def cached_object(key: str, build: Callable[[], Module]) -> bytes:

@@ -1,0 +1,42 @@
+"""Which sizes of a function's inputs have varied, and so are symbolic in its next graph."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+from oarlock.ir import Dim, Size, TensorType, sizes
+
+_MOST_INPUTS = 4096
+
+
+class SizeHistory:
+    def __init__(self) -> None:
+        self._inputs: dict[Hashable, tuple[TensorType, set[int]]] = {}
+
+    def note(self, name: Hashable, type_: TensorType) -> dict[int, Dim]:
+        """The axes along which this input has had several sizes, each with the first that it had."""
+        first, axes = self._inputs.get(name, (type_, set()))
+        if first.ndim != type_.ndim:
+            first, axes = type_, set()
+        axes |= {axis for axis, (a, b) in enumerate(zip(first.shape, type_.shape)) if a != b}
+        if len(self._inputs) < _MOST_INPUTS:
+            self._inputs[name] = first, axes
+        return {axis: first.shape[axis] for axis in sorted(axes)}
+
+
+class Symbols:
+    """The symbols of one recording's inputs. Sizes that have always agreed, such as two inputs' batch, share one."""
+
+    def __init__(self, hints: dict[str, int]) -> None:
+        self._hints = hints
+        self._shared: dict[Hashable, Size] = {}
+
+    def general(self, type_: TensorType, varying: Mapping[int, Hashable]) -> TensorType:
+        """The type with a symbol on each of these axes, whose first size is given, or None if nothing is known."""
+        shape = list(type_.shape)
+        for axis, first in varying.items():
+            size = shape[axis]
+            assert isinstance(size, int)
+            symbol = self._shared.setdefault(object() if first is None else (first, size), sizes.fresh_symbol())
+            self._hints[symbol.text], shape[axis] = size, symbol
+        return type_.with_shape(shape)

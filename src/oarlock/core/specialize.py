@@ -1,0 +1,279 @@
+"""The one owner of "when to compile": it takes a function of tensors to the compiled graphs that serve its calls.
+
+- A function's first few shapes get exact code. After that a size that has varied is symbolic, and a float that has
+  varied is an input, so that a new shape waits for no compiler. A weight's sizes are never symbolic.
+- A shape on which general code has done much work earns exact code.
+- Every choice follows from the sequence of calls alone, so a run repeats bit for bit.
+
+Capture finds its graphs by guards on Python's state instead, and shares `SizeHistory` for the first rule.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock.core.autodiff.walk import watched_by_backward
+from oarlock.core.errors import GraphBreak
+from oarlock.core.graph import Graph
+from oarlock.core.locks import Lock
+from oarlock.core.mutation import store
+from oarlock.core.recording import Recording
+from oarlock.core.settings import settings
+from oarlock.core.size_history import SizeHistory, Symbols
+from oarlock.core.state import grad_mode, local, unrecorded
+from oarlock.core.symbolic import Number
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Size, TensorType, dtypes, sizes
+from oarlock.ir.liveness import pruned
+
+EVERY_OPERAND = range(1 << 62)
+SHAPES_OF_AN_OPERATION = 8
+"""How many get exact code. The layers of one network give an operation about so many, without any of them varying."""
+_HOT_CALLS, _HOT_ELEMENTS = 16, 1 << 27
+"""The calls, and the elements that they read, after which compiling for one shape takes less time than it saves."""
+_MOST_SIGNATURES = 4096
+_MOST_EXACT_GRAPHS = _MOST_FAMILIES = 256
+_MOST_GENERAL_GRAPHS = 16
+
+Attributes = tuple[tuple[str, Any], ...]
+
+
+class Signature(NamedTuple):
+    """All that a call's graph depends on."""
+
+    types: tuple[TensorType, ...]
+    tracked: tuple[bool, ...]
+    attrs: Attributes
+    mode: Hashable
+
+
+class Specialization(NamedTuple):
+    graph: Graph
+    types: Sequence[TensorType]
+    decisions: Mapping[tuple[Size, str], bool]
+    """What the recording assumed about the symbols in those types."""
+    numbers: Mapping[str, float | None]
+    """The float attributes. Those that are None are the inputs after the operands."""
+    imported: Sequence[Tensor]
+    """Outside cells that it reads, such as the random state. They are the last inputs."""
+    written: Sequence[Tensor | int]
+    """The outside cells and the operands that its last results replace."""
+
+    def serves(self, signature: Signature) -> bool:
+        known: dict[str, Any] = {}
+        for pattern, actual in zip(self.types, signature.types):
+            for expected, size in zip(pattern.shape, actual.shape):
+                if (known.setdefault(expected.text, size) if isinstance(expected, Size) else expected) != size:
+                    return False
+        if any(self.numbers.get(name) not in (None, value) for name, value in signature.attrs):
+            return False
+        found = ((sizes.substitute(size, known), relation, held) for (size, relation), held in self.decisions.items())
+        return all((size == 0 if relation == "==" else size >= 0) == held for size, relation, held in found)
+
+
+class Use:
+    """One signature's graph, which is general until the signature has earned its own."""
+
+    __slots__ = ("calls_left", "current", "numbers", "signature")
+
+    def __init__(self, signature: Signature, first: Specialization) -> None:
+        self.signature, self.current = signature, first
+        self.numbers = [wrap(np.array(value)) for name, value in _floats(signature) if first.numbers[name] is None]
+        """The inputs that a general graph takes after the operands."""
+        is_general = self.numbers or sizes.symbols_of(tuple(first.types))
+        elements = max(1, sum(type_.numel for type_ in signature.types))
+        self.calls_left = max(_HOT_CALLS, _HOT_ELEMENTS // elements) if is_general else -1
+
+
+class _Family:
+    """Signatures that differ only in sizes that may be symbolic, and in floats."""
+
+    def __init__(self, first: Signature, weight: Tensor | None) -> None:
+        self.first, self.history, self.exact_count = first, SizeHistory(), 0
+        self.weight = None if weight is None else weakref.ref(weight)
+        self.general: list[Specialization] = []
+        self.varied_floats: set[str] = set()
+        self.takes_float_inputs = True
+
+
+class Specializer:
+    """Calls `function(*tensors, **attrs)`, which gives a sequence of tensors, through compiled graphs.
+
+    Threads may share it. What the function stores in its operands is stored in the caller's.
+    """
+
+    inputs_vary = False
+    """Some layer has been given a second shape, so operations expect the same, and wait for no more of them."""
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        title: str,
+        *,
+        exact_shapes: int = 1,
+        weights: Container[int] = (),
+        takes_float_inputs: bool = False,
+        checks_writes: bool = False,
+    ) -> None:
+        """
+        `weights` are the positions of operands that count as weights although they are not persistable.
+        With `checks_writes`, backward objects, as in eager code, if something that it reads was changed in place.
+        """
+        self.function, self.title, self.exact_shapes, self.weights = function, title, exact_shapes, weights
+        self.takes_float_inputs, self.checks_writes = takes_float_inputs, checks_writes
+        self.graph_count = 0
+        self._uses: dict[Hashable, Use] = {}
+        self._exact_keys, self._general_keys = deque[Hashable](), deque[Hashable]()
+        self._families: OrderedDict[Hashable, _Family] = OrderedDict()
+        self._lock = Lock()
+
+    def __call__(self, tensors: Sequence[Tensor], attrs: Attributes = ()) -> list[Tensor]:
+        state = local.state
+        is_taping = state.grad_enabled
+        key: list[Hashable] = [attrs, settings.version, state.autocast]
+        for tensor in tensors:  # quicker than making their types
+            value = tensor._current()
+            key += value.shape, value.dtype, is_taping and tensor._edge is not None
+        use = self._uses.get(tuple(key)) or self._new_use(tuple(key), tensors, attrs)
+        entry = self.serving(use)
+        if entry.imported or use.numbers:
+            tensors = [*tensors, *(use.numbers if None in entry.numbers.values() else ()), *entry.imported]
+        results = entry.graph(tensors)
+        if not entry.written:
+            return results
+        count = len(results) - len(entry.written)
+        for target, value in zip(entry.written, results[count:]):
+            cell = tensors[target] if isinstance(target, int) else target
+            if cell._view is None:
+                cell._hold(value._value, cell._edge)
+            else:
+                store(cell, value)
+        return results[:count]
+
+    def serving(self, use: Use) -> Specialization:
+        """What to run for one more call."""
+        use.calls_left -= 1
+        if use.calls_left == 0:
+            use.current = self._exact(use.signature)
+        return use.current
+
+    def _new_use(self, key: Hashable, tensors: Sequence[Tensor], attrs: Attributes) -> Use:
+        state = local.state
+        tracked = tuple([state.grad_enabled and tensor._edge is not None for tensor in tensors])
+        signature = Signature(tuple([t._type for t in tensors]), tracked, attrs, (settings.version, state.autocast))
+        persistent = {number: t for number, t in enumerate(tensors) if getattr(t, "persistable", False)}
+        return self._kept(key, lambda: self._use_for(signature, persistent))
+
+    def use_for_arrays(self, types: Sequence[TensorType], attrs: Attributes) -> Use:
+        """For the dispatcher, which keeps the tape itself, and runs the graph on arrays."""
+        signature = Signature(tuple(types), (False,) * len(types), attrs, (settings.version, None))
+        return self._kept(signature, lambda: self._use_for(signature, {}))
+
+    def _kept(self, key: Hashable, make: Callable[[], Use]) -> Use:
+        with self._lock:
+            if key not in self._uses:
+                use = self._uses[key] = make()
+                is_exact = use.calls_left < 0
+                keys = self._exact_keys if is_exact else self._general_keys
+                keys.append(key)
+                if len(keys) > (_MOST_EXACT_GRAPHS if is_exact else _MOST_SIGNATURES):
+                    del self._uses[keys.popleft()]
+            return self._uses[key]
+
+    def _use_for(self, signature: Signature, persistent: Mapping[int, Tensor]) -> Use:
+        """The graph for a signature that has none yet. `persistent` has the operands that are parameters or buffers."""
+        family = self._family_of(signature, persistent)
+        varying = [family.history.note(number, type_) for number, type_ in enumerate(signature.types)]
+        family.varied_floats.update(name for name, _ in set(_floats(signature)) - set(_floats(family.first)))
+        is_fixed = not any(varying) and not family.varied_floats
+        if is_fixed or family.exact_count < (1 if Specializer.inputs_vary else self.exact_shapes):
+            family.exact_count += 1
+            return Use(signature, self._exact(signature))
+        found = next((entry for entry in family.general if entry.serves(signature)), None)
+        if found is None:
+            found = self._general(signature, family, varying)
+            family.general = [*family.general[1 - _MOST_GENERAL_GRAPHS :], found]
+        return Use(signature, found)
+
+    def _family_of(self, signature: Signature, persistent: Mapping[int, Tensor]) -> _Family:
+        types = [
+            type_
+            if number in persistent or number in self.weights or settings.uses_devices
+            else (type_.dtype, type_.ndim)
+            for number, type_ in enumerate(signature.types)
+        ]
+        attrs = [
+            name if self.takes_float_inputs and type(value) is float else (name, value)
+            for name, value in signature.attrs
+        ]
+        key, weight = (*types, signature.tracked, *attrs, signature.mode), next(iter(persistent.values()), None)
+        family = self._families.get(key) or self._families.setdefault(key, _Family(signature, weight))
+        self._families.move_to_end(key)
+        if len(self._families) > _MOST_FAMILIES:
+            self._families.popitem(last=False)
+        is_same_layer = weight is not None and family.weight is not None and family.weight() is weight
+        if is_same_layer and self.exact_shapes > 1 and signature.types != family.first.types:
+            Specializer.inputs_vary = True
+        return family
+
+    def _exact(self, signature: Signature) -> Specialization:
+        return self._record(signature, Recording(), signature.types, ())
+
+    def _general(self, signature: Signature, family: _Family, varying: Sequence[Mapping[int, int]]) -> Specialization:
+        def record(float_inputs: Iterable[str]) -> Specialization:
+            recording = Recording()
+            symbols = Symbols(recording.hints)
+            # A size of 1 stays literal: it broadcasts, and makes a product a different kernel.
+            types = [
+                symbols.general(type_, {axis: first for axis, first in axes.items() if type_.shape[axis] != 1})
+                for type_, axes in zip(signature.types, varying)
+            ]
+            recording.is_trying = bool(float_inputs)
+            return self._record(signature, recording, types, set(float_inputs))
+
+        if family.takes_float_inputs and family.varied_floats:
+            try:
+                return record(family.varied_floats)
+            except GraphBreak:  # Python needs the number
+                family.takes_float_inputs = False
+        return record(())
+
+    def _record(
+        self, signature: Signature, recording: Recording, types: Sequence[TensorType], float_inputs: Container[str]
+    ) -> Specialization:
+        recording.checks_writes, frame = False, recording.frame
+        try:
+            with unrecorded(), recording.active(), grad_mode(True in signature.tracked):
+                operands = [frame.argument(type_, tracked=flag) for type_, flag in zip(types, signature.tracked)]
+                attrs = {
+                    name: Number(frame.argument(TensorType(dtypes.float64, ()))) if name in float_inputs else value
+                    for name, value in signature.attrs
+                }
+                outputs = list(self.function(*operands, **attrs))
+                watched = watched_by_backward(outputs, [*operands, *outputs]) if self.checks_writes else []
+                changed = [n for n, cell in enumerate(operands) if cell._value is not frame.block.arguments[n]]
+                outside = [cell for cell, _ in frame.undo.values()]
+                updates = [*[operands[number] for number in changed], *outside]
+                frame.block.results = [recording.operand(tensor) for tensor in outputs + updates]
+        finally:
+            frame.roll_back()
+        differentiable = [output._edge is not None for output in outputs] + [False] * len(updates)
+        overwrites = {} if True in differentiable else dict(enumerate(changed, len(outputs)))
+        further_inputs = [False] * (len(frame.block.arguments) - len(operands)) if watched else []
+        watched[len(operands) : len(operands)] = further_inputs
+        graph = Graph(
+            pruned(frame.block), self.title, overwrites=overwrites, differentiable=differentiable, watched=watched
+        )
+        numbers = {name: None if name in float_inputs else value for name, value in _floats(signature)}
+        imported = [entry.tensor for entry in frame.imports.values()]
+        self.graph_count += 1
+        return Specialization(graph, types, recording.decisions, numbers, imported, [*changed, *outside])
+
+
+def _floats(signature: Signature) -> list[tuple[str, float]]:
+    return [(name, value) for name, value in signature.attrs if type(value) is float]
