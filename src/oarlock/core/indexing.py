@@ -218,7 +218,7 @@ def set_item(x: Tensor, index: Any, value: Any, *, accumulate: bool = False) -> 
         modify(x, steps, lambda part: P.where(mask, P.reshape(new, shape=()), part))
     else:
         flat = _flatten(shape, picks)
-        merged = flat.steps[-1][1]["shape"]
+        merged = _view_shape(x, steps + flat.steps)
         updates_shape = (*merged[: flat.axis], *flat.positions._type.shape, *merged[flat.axis + 1 :])
         updates = P.reshape(_fitted(new, flat.result_shape), shape=updates_shape)
         attrs = {"axis": flat.axis, "accumulate": accumulate}
