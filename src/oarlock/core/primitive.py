@@ -116,6 +116,21 @@ class Primitive(Op):
         return target
 
 
+def _never_on_scalars(reference: Callable[..., Any]) -> Callable[..., Any]:
+    """In NumPy 1, `x + 1` widens a 0-d float32 to float64. Given one axis, it keeps its dtype, as in NumPy 2."""
+
+    @functools.wraps(reference)
+    def on_arrays(*arrays: Any, **attrs: Any) -> Any:
+        for array in arrays:
+            if array.ndim:
+                return reference(*arrays, **attrs)
+        return reference(*[array.reshape(1) for array in arrays], **attrs)[0]
+
+    if hasattr(reference, "unwidened"):
+        vars(on_arrays)["unwidened"] = _never_on_scalars(reference.unwidened)
+    return on_arrays
+
+
 def _owner(array: Any) -> Any:
     return array.base if type(array.base) is type(array) else array
 

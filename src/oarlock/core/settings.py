@@ -50,7 +50,7 @@ def _from_environment(name: str, default: Any) -> Any:
 
 
 class Settings:
-    """`version` stands for all the values at once, in the keys of caches. Going back to old values brings theirs back."""
+    """`version` stands for all the values, in the keys of caches. Going back to old values brings theirs back."""
 
     def __init__(self) -> None:
         self.flags = {name: _from_environment(name, default) for name, default in FLAG_DEFAULTS.items()}
