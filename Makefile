@@ -5,16 +5,27 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PEERS ?= build/peers
 RACE_ARGS ?=
+PROJECTS_ARGS ?=
 PYTEST_ARGS ?= -n 2
+NUMPY1 ?= build/numpy1
+NUMPY1_TESTS ?= tests/ops/test_ops.py tests/tensor tests/autograd tests/optimizer tests/formats tests/nn tests/io
+PROJECTS := $(patsubst tests/projects/requirements/%.txt,build/projects/%/.installed,$(wildcard tests/projects/requirements/*.txt))
 SOURCES := $(wildcard src tests tools examples benchmarks)
 
-.PHONY: bench demo test soak lint format docs clean
+.PHONY: bench demo test test-numpy1 test-projects soak lint format docs clean
 
 demo: $(VENV)/.runtime
 	@$(BIN)/oarlock demo
 
 test: $(VENV)/.development
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+# Of the op table's modes, only these two compute with NumPy.
+test-numpy1: $(NUMPY1)/.installed
+	$(NUMPY1)/bin/pytest -k "not test_ops.py or eager or interpreted" $(PYTEST_ARGS) $(NUMPY1_TESTS)
+
+test-projects: $(VENV)/.development $(PROJECTS)
+	$(BIN)/pytest -v tests/projects $(PROJECTS_ARGS)
 
 soak: $(VENV)/.development
 	$(BIN)/pytest -rP tests/soak
@@ -30,7 +41,7 @@ format: $(VENV)/.development
 	$(BIN)/ruff format $(SOURCES)
 
 docs: $(VENV)/.development
-	$(BIN)/python tools/coverage_page.py
+	$(BIN)/python tools/coverage_page.py docs/coverage.md
 
 # Run it on an idle machine. The peers take several GB, so they have an environment of their own.
 bench: $(VENV)/.runtime $(PEERS)/.installed
@@ -50,6 +61,18 @@ $(VENV)/.runtime: pyproject.toml | $(BIN)/pip
 $(VENV)/.development: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
 	@touch $@ $(VENV)/.runtime
+
+$(NUMPY1)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(NUMPY1)
+	$(NUMPY1)/bin/pip install --quiet --disable-pip-version-check --editable ".[vision]" "numpy==1.26.*" pytest pytest-xdist
+	@touch $@
+
+# The projects' pins conflict with one another, so each list has an environment of its own.
+build/projects/%/.installed: tests/projects/requirements/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-deps --requirement $<
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile --no-warn-conflicts --editable .
+	@touch $@
 
 $(PEERS)/.installed: benchmarks/race/requirements.txt
 	$(PYTHON) -m venv $(PEERS)
