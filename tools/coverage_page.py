@@ -1,56 +1,81 @@
-"""Write docs/coverage.md from the code: `make docs`."""
+"""Write the coverage page, from the census and `project-results.toml`, to the path given: `make docs`."""
 
-import collections
-import csv
+import sys
+import textwrap
+import tomllib
 from pathlib import Path
 
-from oarlock.compat.audit import gap_in
+import census
 
-HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "coverage.md"
+RESULTS = Path(__file__).with_name("project-results.toml")
 TEMPLATE = """\
-# API coverage
+# Coverage
 
-oarlock has **{present} of the {total}** Paddle names ({share:.1%}) that PaddleClas, PaddleDetection, PaddleSeg,
-PaddleScience and PaddleOCR use. A name counts if it exists; an argument that is not supported raises
-`NotImplementedError`. `make docs` generates this page from the code and `tools/used-names.tsv`.
-
-To list what your own project would miss, without running it:
+This page lists the jobs that were run on real Paddle projects, then counts the names of Paddle 3.3.1 that exist.
+`make docs` generates it from the code and `tools/project-results.toml`. To list what your own project would miss,
+without running it:
 
     oarlock check PATH
 
-## By module
+## Projects
 
-| Module | Names used | Present |
-|---|--:|--:|
+The projects are unchanged, except where a row says so. Jobs use tiny data and a few steps, on a CPU under Linux on
+x86-64 with Python 3.11. They show that a path through a project works, not that all its models do, nor that a long
+training converges. "As in Paddle" means that a figure was compared with one that Paddle 3.3.1 computed from the same
+weights.
+
+### From PyPI
+
+`make test-projects` installs these and runs the jobs, which are in `tests/projects/`.
+
+{packages}
+
+### From checkouts
+
+These use a repository's own tools and configurations. `make test-projects` does not run them.
+
+{checkouts}
+
+## Names
+
+{totals}
+
+A name counts if it exists, which does not show that all its arguments work; one that does not raises
+`NotImplementedError`. A module counts if it is public and declares `__all__`.
+`python tools/census.py check --list` prints all that is missing, members included.
+
+{left_out}
+
 {modules}
-
-## Missing names
-
-{missing}
 """
 
 
-def module_of(name: str) -> str:
-    parts = name.split(".")[:-1]
-    return ".".join(parts[:3] if parts[1:2] == ["nn"] else parts[:2])
+def table(heading: str, alignment: str, rows: list[list[object]]) -> str:
+    return "\n".join([heading, alignment, *["| " + " | ".join(map(str, row)) + " |" for row in rows]])
+
+
+def projects_table(projects: list[dict[str, str]]) -> str:
+    rows = [[project["project"], " ".join(project["jobs"].split()), project["result"]] for project in projects]
+    return table("| Project | Jobs | Result |", "|---|---|---|", rows)
+
+
+def quoted(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def render() -> str:
-    with (HERE / "used-names.tsv").open() as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    missing = [row for row in rows if gap_in(row["name"])]
-    used, lacking = (collections.Counter(module_of(row["name"]) for row in some) for some in (rows, missing))
-    table = ["| Name | Projects | Files |", "|---|--:|--:|"]
-    table += ["| `{name}` | {projects} | {files} |".format(**row) for row in missing]
+    results, found = tomllib.loads(RESULTS.read_text(encoding="utf-8")), census.take()
+    totals = [[what, tally, f"{tally.share:.1%}"] for what, tally in found.totals.items()]
+    modules = [[f"`{name}`", tally, found.members[name], quoted(tally.missing)] for name, tally in found.names.items()]
+    left_out = f"These modules are out of scope, and are not counted: {quoted(census.OUT_OF_SCOPE)}."
     return TEMPLATE.format(
-        present=len(rows) - len(missing),
-        total=len(rows),
-        share=1 - len(missing) / len(rows),
-        modules="\n".join(f"| `{name}` | {count} | {count - lacking[name]} |" for name, count in used.most_common()),
-        missing="\n".join(table) if missing else "None.",
+        packages=projects_table(results["packages"]),
+        checkouts=projects_table(results["checkouts"]),
+        totals=table("| What | Present | Share |", "|---|--:|--:|", totals),
+        left_out=textwrap.fill(left_out, 120),
+        modules=table("| Module | Names | Members | Missing names |", "|---|--:|--:|---|", modules),
     )
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render())
+    Path(sys.argv[1]).write_text(render(), encoding="utf-8")

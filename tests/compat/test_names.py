@@ -1,5 +1,6 @@
 import importlib
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,7 @@ def test_borrowed_argument_checks():
         data_feeder.check_variable_and_dtype(oarlock.ones([1]), "x", ["int64"], "op")
 
 
-def test_the_coverage_page_is_current():
-    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "coverage_page.py"))
-    assert tool["PAGE"].read_text() == tool["render"](), "run `make docs`"
+def test_the_coverage_page_is_current(tmp_path):
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, root / "tools" / "coverage_page.py", tmp_path / "page.md"], check=True)
+    assert (root / "docs" / "coverage.md").read_text() == (tmp_path / "page.md").read_text(), "run `make docs`"
