@@ -15,7 +15,7 @@ Every file in `cases/` exports `CASES`. It may also export `TESTED_ELSEWHERE`, a
 row can describe (random draws, questions that return no tensor) and that have tests of their own.
 
 Put the most typical sample first: compiling is slow, so the compiled modes check only the first ones, unless
-OARLOCK_TEST_EXHAUSTIVE=1 is set.
+OARLOCK_TEST_EXHAUSTIVE=1 is set. `test_varying_sizes.py` also feeds each row other sizes than its samples have.
 """
 
 import dataclasses
@@ -126,6 +126,7 @@ class OpCase:
     constant: Sequence[int] = ()
     """Which of a sample's arrays, counted from 0 in order, get no gradient although they hold floats."""
     skip_modes: Sequence[str] = ()
+    """Names of modes, or of `varying.RECORDERS`, that cannot run it. Say why beside it."""
 
     def __str__(self):
         return self.name or (self.covers[0] if self.covers else self.op).__name__

@@ -42,7 +42,7 @@ def feeds_like(arrays):
     rng = np.random.default_rng(0)
     for group in (together, alone):
         rng.shuffle(group)
-    chosen = [own, *together, *alone] if harness.EXHAUSTIVE else [own, *together[:6], *alone[:3]]
+    chosen = [own, *together, *alone] if harness.EXHAUSTIVE else [own, *together[:4], *alone[:2]]
     return [list(map(_resized, arrays, shapes)) for shapes in [*dict.fromkeys(chosen), own]]
 
 

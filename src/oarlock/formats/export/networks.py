@@ -137,7 +137,11 @@ def _convolved(
 def _biased(out: Speller, y: Variable, bias: Variable | None, channels_last: bool) -> Variable:
     if bias is None:
         return y
-    shape = (bias.type.numel,) if channels_last else (1, bias.type.numel, *[1] * (y.ndim - 2))
+    count, filters = bias.type.numel, y.shape[-1 if channels_last else 1]
+    if count not in (1, filters):  # the sum would also broadcast a single channel
+        check = {"relation": "==", "error": "ValueError", "problem": "the bias does not match the output channels"}
+        out.traced_many(lambda: P.require_size(size=(count - 1) * (count - filters), **check))
+    shape = (count,) if channels_last else (1, count, *[1] * (y.ndim - 2))
     return out.emit("add", [y, out.reshaped(bias, shape)], y.type)
 
 

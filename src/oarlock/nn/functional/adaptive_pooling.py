@@ -58,6 +58,7 @@ class _Regions(NamedTuple):
 
 
 def _even_regions(size: Any, count: Any) -> _Regions:
+    expect_at_least(size, 1, "an empty axis has no regions to pool")
     number = P.reshape(P.iota(size=count), shape=(count, 1))
     return _Regions(number * size // count, ((number + 1) * size + count - 1) // count, (size + count - 1) // count + 1)
 

@@ -37,7 +37,7 @@ def _finished(y: Tensor, bias: Tensor | None, channels_last: bool) -> Tensor:
         count, filters = math.prod(bias.shape), y.shape[-1]
         problem = f"a bias of shape {shown(bias.shape)} does not match {shown(filters)} output channels"
         expect_equal((count - 1) * (count - filters), 0, problem)  # a single one serves them all
-        y = P.add(y, P.reshape(bias, shape=(count,)))
+        y = P.add(y, P.broadcast_to(P.reshape(bias, shape=(count,)), (filters,)))
     return from_channels_last(y, channels_last)
 
 
