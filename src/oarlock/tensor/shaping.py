@@ -135,10 +135,8 @@ def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
         return reshaped(x, _shape_of_empty(_with_literal_zeros(sizes), _with_literal_zeros(own)))
     if any(is_literal(size, 0) for size in sizes[len(own) :]):
         raise ValueError(f"reshape: a 0 in {list(sizes)} keeps a size that shape {own} does not have")
-    sizes = _with_kept_sizes(sizes, own)
-    if type(total) is int:
-        return reshaped(x, _inferred(sizes, total, own))
-    return reshaped(x, _inferred_from_changed_axes(sizes, own))
+    kept = _with_kept_sizes(sizes, own)
+    return reshaped(x, _inferred(kept, total, own) if type(total) is int else _inferred_from_changed_axes(kept, own))
 
 
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
