@@ -16,17 +16,8 @@ _TYPICAL_LANES = 8
 
 
 def widen_long_sums(schedule: S.Schedule) -> S.Schedule:
-    _widen_in(schedule.body)
+    schedule.body.expand_maps(_widened)
     return schedule
-
-
-def _widen_in(body: S.Body) -> None:
-    steps: list[S.Step] = []
-    for step in body.steps:
-        for inner in step.bodies():
-            _widen_in(inner)
-        steps += _widened(step) if isinstance(step, S.Map) else [step]
-    body.steps = steps
 
 
 def _widened(step: S.Map) -> list[S.Map]:

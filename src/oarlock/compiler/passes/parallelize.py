@@ -18,21 +18,14 @@ _COSTLY_OP = 4
 
 
 def parallelize(schedule: S.Schedule) -> S.Schedule:
-    _parallelize_body(schedule.body)
+    schedule.body.expand_maps(_in_chunks)
     return schedule
 
 
-def _parallelize_body(body: S.Body) -> None:
-    steps: list[S.Step] = []
-    for step in body.steps:
-        if isinstance(step, S.Map):
-            steps += _identities_if_empty(step)
-        steps.append(step)
-        for inner in step.bodies():
-            _parallelize_body(inner)
-        if isinstance(step, S.Map) and not step.is_serial:
-            steps += _divide(step)
-    body.steps = steps
+def _in_chunks(step: S.Map) -> list[S.Map]:
+    fills = _identities_if_empty(step)
+    totals = [] if step.is_serial else _divide(step)
+    return [*fills, step, *totals]
 
 
 def _identities_if_empty(step: S.Map) -> list[S.Map]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -284,6 +284,15 @@ class Body:
     """(source, target): what the body leaves in its owner's buffers. The memory planner removes these."""
     sizes: dict[str, Dim] = field(default_factory=dict)
     """The values that symbols take when it ends."""
+
+    def expand_maps(self, expand: Callable[[Map], Sequence[Map]]) -> None:
+        """Put the steps that `expand` gives in the place of each `Map`, in inner bodies too."""
+        steps: list[Step] = []
+        for step in self.steps:
+            for inner in step.bodies():
+                inner.expand_maps(expand)
+            steps += expand(step) if isinstance(step, Map) else [step]
+        self.steps = steps
 
     def outer_reads(self) -> set[Buffer]:
         used = {buffer for step in self.steps for buffer in step.reads()} | {source for source, _ in self.moves}

@@ -161,18 +161,25 @@ def _scatter_type(x: TensorType, index: TensorType, updates: TensorType, *, axis
 def _write_at(x: Array, index: Array, updates: Array, *, axis: int, accumulate: bool) -> None:
     if not x.size:
         return
-    before, index = (slice(None),) * axis, np.clip(index, 0, x.shape[axis] - 1)
+    index = np.clip(index, 0, x.shape[axis] - 1)
     if not accumulate:
-        x[*before, index] = updates
-    elif len(index) > LONGEST_SCATTER or dtypes.BY_NUMPY[x.dtype].is_half:
-        wide = np.dtype(np.float32) if dtypes.BY_NUMPY[x.dtype].is_half else x.dtype
-        wide = in_double_precision(wide) if len(index) > LONGEST_SCATTER else wide
+        x[_along(axis, index)] = updates
+    elif (wide := _summing_dtype(x, len(index))) == x.dtype:
+        np.add.at(x, _along(axis, index), updates)
+    else:
         touched, positions = np.unique(index, return_inverse=True)
         totals = np.take(x, touched, axis).astype(wide)
-        np.add.at(totals, (*before, positions), updates.astype(wide))  # type: ignore[arg-type]
-        x[*before, touched] = totals
-    else:
-        np.add.at(x, (*before, index), updates)  # type: ignore[arg-type]
+        np.add.at(totals, _along(axis, positions), updates.astype(wide))
+        x[_along(axis, touched)] = totals
+
+
+def _along(axis: int, index: Array) -> Any:
+    return (*[slice(None)] * axis, index)
+
+
+def _summing_dtype(x: Array, update_count: int) -> np.dtype[np.generic]:
+    dtype = dtypes.float32.numpy if dtypes.BY_NUMPY[x.dtype].is_half else x.dtype
+    return in_double_precision(dtype) if update_count > LONGEST_SCATTER else dtype
 
 
 def _scatter_base_vjp(grad: Tensor, index: Tensor, updates_type: TensorType, axis: int, accumulate: bool) -> Any:
@@ -187,9 +194,13 @@ def _scatter_updates_vjp(grad: Tensor, index: Tensor, axis: int, accumulate: boo
     order = P.iota(size=count)
     if type(count) is int and type(rows) is int and count * count < rows:  # comparing all pairs is the less work
         is_same = P.equal(P.reshape(index, shape=(count, 1)), index)
-        last_writers = P.reshape(P.reduce_max(P.where(is_same, order, P.scalar(0, order.dtype)), axes=(1,)), shape=(count,))
+        last_writers = P.reshape(
+            P.reduce_max(P.where(is_same, order, P.scalar(0, order.dtype)), axes=(1,)), shape=(count,)
+        )
     else:
-        last_writers = gather(scatter(P.filled((rows,), 0, dtypes.int64), index, order, axis=0, accumulate=False), index, axis=0)
+        last_writers = gather(
+            scatter(P.filled((rows,), 0, dtypes.int64), index, order, axis=0, accumulate=False), index, axis=0
+        )
     survives = P.equal(last_writers, order)
     spread = replaced((1,) * grad.ndim, axis, index._type.shape[0])
     return P.where(P.reshape(survives, shape=spread), picked, P.scalar(0, grad.dtype))

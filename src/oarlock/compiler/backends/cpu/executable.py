@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -237,7 +237,7 @@ class Variant:
         for value, result in zip(step.op.results, results):
             for name, size in bindings(value.type, result):
                 if name in step.defines:
-                    workspace.frame[self.program.symbols[name]] = size
+                    workspace.frame[self.program.symbols[name]] = cast(int, size)
         return results
 
 
