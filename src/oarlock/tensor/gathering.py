@@ -13,7 +13,7 @@ from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
+from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis, size_max, size_min, sizes_equal
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
@@ -165,6 +165,13 @@ def index_put(
     return assigned(x, tuple(indices), value, accumulate=accumulate)
 
 
+def _spread_if_single(values: Tensor, shape: Sequence[Any]) -> Tensor:
+    """Broadcast to `shape` if the tensor turns out to have one element."""
+    count = math.prod(values.shape)
+    once = size_min(count, 1) * size_max(2 - count, 0)
+    return P.broadcast_to(values, [own + once * (size - 1) for own, size in zip(values.shape, shape)])
+
+
 def _linear_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """For each element of `index`, the flat position in `x` that it names along `axis`."""
     own, shape = x.shape, index._type.shape
@@ -293,9 +300,12 @@ def put_along_axis(
         indices = P.broadcast_to(indices, replaced(arr.shape, axis, indices.shape[axis]))
     else:
         _expect_within(indices, arr, axis, "put_along_axis")
-    if broadcast or values._type.numel == 1:
+    is_single = sizes_equal(values._type.numel, 1)
+    if broadcast or is_single:
         values = P.broadcast_to(values, indices.shape)
     else:
+        if is_single is None and values.ndim == indices.ndim:
+            values = _spread_if_single(values, indices.shape)
         _expect_within(indices, values, None, "put_along_axis")
         values = P.strided_slice(values, starts=(0,) * arr.ndim, shape=indices._type.shape, steps=(1,) * arr.ndim)
     elements, linear, updates = flat(arr), _linear_along(arr, indices, axis), flat(values)

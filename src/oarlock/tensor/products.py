@@ -8,7 +8,14 @@ from typing import Any
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
-from oarlock.core.shapes import expect_at_least, expect_equal, learn_sizes, normalize_axis, sizes_equal
+from oarlock.core.shapes import (
+    expect_at_least,
+    expect_equal,
+    learn_sizes,
+    normalize_axis,
+    sizes_equal,
+    wrong_assumption,
+)
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import transposed
 from oarlock.ir import sizes
@@ -186,6 +193,8 @@ def _first_axis_of_three(x: Tensor) -> int:
     if next((answer for answer in is_three if answer is not False), False) is None and learn_sizes("cross"):
         return _first_axis_of_three(x)
     axis = is_three.index(True) if True in is_three else is_three.index(None) if None in is_three else 0
+    if is_three and is_three[axis] is None:
+        expect_equal(length(x, axis), 3, wrong_assumption("cross", f"give `axis`, as axis {axis} does not have size 3"))
     for earlier in range(axis):
         if is_three[earlier] is None:
             excess = length(x, earlier) - 3

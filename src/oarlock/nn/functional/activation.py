@@ -144,8 +144,9 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
         problem = (
             f"prelu: a weight of shape {shown(weight.shape)} does not match the channels of shape {shown(x.shape)}"
         )
-        expect_equal(x.shape[-1 if last else 1] if x.ndim > 1 else 1, count, problem)
-        shape = (count, *[1] * (0 if last else x.ndim - 2))
+        channels = x.shape[-1 if last else 1] if x.ndim > 1 else 1
+        expect_equal((count - 1) * (count - channels), 0, problem)  # an unknown count may yet be 1
+        shape = (count, *[1] * (0 if last else x.ndim - 2)) if x.ndim else ()
     return P.where(expect_float(x, "prelu") > 0, x, x * P.reshape(astype(weight, x.dtype), shape=shape))
 
 
