@@ -69,7 +69,7 @@ OPS = {
     "addmm": (lambda a, b, c: sparse.addmm(a @ c, b, c, 2.0, 3.0), 2 * A @ C + 3 * B @ C),
     "masked_matmul": (
         lambda a, b, c: sparse.masked_matmul((a @ c).to_dense(), c.to_dense().mT, b),
-        A @ C @ C.T * (B != 0),
+        A @ C @ C.swapaxes(-1, -2) * (B != 0),
     ),
     "softmax": (lambda a, b, c: sparse.nn.Softmax()(a), special.softmax(np.where(A != 0, A, -1e9), -1) * (A != 0)),
     "leaky_relu": (lambda a, b, c: sparse.nn.LeakyReLU(0.5)(a), np.maximum(A, A / 2)),
