@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, widened
-from oarlock.core.shapes import sizes_equal
+from oarlock.core.shapes import expect_at_least, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.arguments import expect_rank
@@ -111,6 +111,7 @@ def _locate(x: Tensor, bounds: Tensor, padded_to: int | None = None) -> _Tokens:
     """`bounds` is the running total of the lengths, from 0."""
     expect_rank(x, 3, "packed queries, keys and values")
     expect_rank(bounds, 1, "cu_seqlens")
+    expect_at_least(bounds.shape[0], 1, "cu_seqlens must not be empty")
     bounds, positions = astype(bounds, dtypes.int64), P.iota(size=x.shape[0])
     starts = bounds if padded_to is None else P.iota(size=bounds.shape[0]) * padded_to
     ends = starts + P.pad(bounds[1:] - bounds[:-1], [(0, 1)], 0)
