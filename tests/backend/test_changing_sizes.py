@@ -79,3 +79,18 @@ def test_a_varying_size_that_is_known_to_be_one(function):
     for rows in (1, 2, 1, 2):
         x = np.arange(5.0 * rows).reshape(rows, 5)
         np.testing.assert_array_equal(run(oarlock.to_tensor(column), oarlock.to_tensor(x)).numpy(), column * x[-1])
+
+
+@pytest.mark.parametrize("perm", [(0, 1, 2), (2, 0, 1), (1, 2, 0)])
+@pytest.mark.parametrize("extra", [0, 1])
+def test_a_result_whose_size_is_a_difference_of_unknown_ones(extra, perm):
+    length = f"n - m + {extra}"
+    run = compiled(f"""
+        def main(x: int64[2, n, 3], skipped: int64[m]):
+            rest: int64[2, {length}, 3] = strided_slice(x, starts=(0, 0, 0), shape=(2, {length}, 3), steps=(1, 1, 1))
+            doubled: int64[2, {length}, 3] = add(rest, rest)
+            turned: int64[{", ".join(["2", length, "3"][axis] for axis in perm)}] = transpose(doubled, perm={perm})
+            return turned
+    """)
+    x = np.arange(42).reshape(2, 7, 3)
+    np.testing.assert_array_equal(run([x, np.arange(3)])[0], 2 * x[:, : 4 + extra].transpose(perm))

@@ -66,11 +66,22 @@ class View(NamedTuple):
 
     def order(self) -> tuple[int, ...]:
         """Its axes from outermost in memory to innermost. An axis without a stride follows the one before it."""
+        moving = [axis for axis, stride in enumerate(self.strides) if stride != 0 and self.shape[axis] != 1]
+        ranks = self._dense_ranks(moving) or {axis: abs(estimate(self.strides[axis])) for axis in moving}
         keys, key = [], float("inf")
-        for size, stride in zip(self.shape, self.strides):
-            key = key if stride == 0 or size == 1 else abs(estimate(stride))
+        for axis in range(len(self.shape)):
+            key = ranks.get(axis, key)
             keys.append(key)
         return tuple(sorted(range(len(keys)), key=lambda axis: -keys[axis]))
+
+    def _dense_ranks(self, axes: Sequence[int]) -> dict[int, int] | None:
+        """Numbers the axes from the innermost, if they leave no gaps. An estimated size of 0 or 1 misorders them."""
+        by_stride = {self.strides[axis]: axis for axis in axes}
+        ranks: dict[int, int] = {}
+        stride: Dim = 1
+        while (axis := by_stride.pop(stride, None)) is not None:
+            ranks[axis], stride = len(ranks), stride * self.shape[axis]
+        return ranks if len(ranks) == len(axes) else None
 
     def pattern(self, order: Iterable[int]) -> Pattern:
         return coalesce((self.shape[axis], self.strides[axis]) for axis in order)
