@@ -23,7 +23,9 @@ def coo(array, rank=None):
 
 
 def close(tensor, expected):
-    np.testing.assert_allclose(tensor.to_dense().numpy(), expected, rtol=1e-6, atol=1e-9, strict=True)
+    actual, expected = tensor.to_dense().numpy(), np.asarray(expected)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-9)
 
 
 A, B, C = scattered(2, 3, 4), scattered(2, 3, 4, seed=1), scattered(2, 4, 5, seed=2)

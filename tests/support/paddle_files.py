@@ -38,4 +38,5 @@ def assert_agree(outputs, expected):
     assert len(outputs) == len(expected)
     for number, (output, wanted) in enumerate(zip(outputs, expected)):
         array = output if isinstance(output, np.ndarray) else output.numpy()
-        np.testing.assert_allclose(array, wanted, rtol=1e-4, atol=1e-5, strict=True, err_msg=f"output {number}")
+        assert (array.shape, array.dtype) == (np.shape(wanted), np.asarray(wanted).dtype), f"output {number}"
+        np.testing.assert_allclose(array, wanted, rtol=1e-4, atol=1e-5, err_msg=f"output {number}")
