@@ -8,7 +8,8 @@ RACE_ARGS ?=
 PROJECTS_ARGS ?=
 PYTEST_ARGS ?= -n 2
 NUMPY1 ?= build/numpy1
-NUMPY1_TESTS ?= tests/ops/test_ops.py tests/tensor tests/autograd tests/optimizer tests/formats tests/nn tests/io tests/sparse tests/released
+NUMPY1_TESTS ?= tests/ops/test_ops.py tests/tensor tests/autograd tests/optimizer tests/formats tests/nn tests/io \
+	tests/capture tests/sparse tests/released
 PROJECTS := $(patsubst tests/projects/requirements/%.txt,build/projects/%/.installed,$(wildcard tests/projects/requirements/*.txt))
 SOURCES := $(wildcard src tests tools examples benchmarks)
 
