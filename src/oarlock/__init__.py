@@ -100,8 +100,8 @@ if _typing.TYPE_CHECKING:
     )
     from oarlock.autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
     from oarlock.distributed import DataParallel
+    from oarlock.files import load, save
     from oarlock.framework import LazyGuard, ParamAttr, create_parameter, in_dynamic_mode
-    from oarlock.framework.io import load, save
     from oarlock.hapi import Model, flops, summary
     from oarlock.nn.functional import adaptive_avg_pool1d, conv1d, conv2d, conv3d, group_norm, layer_norm
     from oarlock.reader import batch
@@ -135,7 +135,7 @@ _NAMES_BY_MODULE = {
     "autograd": ("enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"),
     "distributed": ("DataParallel",),
     "framework": ("LazyGuard", "ParamAttr", "create_parameter", "in_dynamic_mode"),
-    "framework.io": ("load", "save"),
+    "files": ("load", "save"),
     "hapi": ("Model", "flops", "summary"),
     "nn.functional": ("adaptive_avg_pool1d", "conv1d", "conv2d", "conv3d", "group_norm", "layer_norm"),
     "reader": ("batch",),

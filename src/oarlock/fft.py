@@ -51,6 +51,8 @@ __all__ = [
     "rfftn",
 ]
 
+_reports_its_effects = True
+
 
 def _fourier_vjp(grad: Tensor, axes: tuple[int, ...], inverse: bool) -> Tensor:
     return fourier(grad, axes=axes, inverse=not inverse)

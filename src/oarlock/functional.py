@@ -21,6 +21,8 @@ __all__ = [
     "unique_consecutive",
 ]
 
+_reports_its_effects = True
+
 
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Parts of the given lengths, or all of one length but for a shorter last one."""

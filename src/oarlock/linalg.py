@@ -82,6 +82,8 @@ __all__ = [
     "vector_norm",
 ]
 
+_reports_its_effects = True
+
 globals().update({name: _FUNCTIONS.get(name) or _with_extra_keywords(globals()[name]) for name in __all__})
 
 

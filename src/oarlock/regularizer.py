@@ -8,6 +8,8 @@ from oarlock.utils.missing import module_getattr
 
 __all__ = ["L1Decay", "L2Decay"]
 
+_reports_its_effects = True
+
 
 class WeightDecayRegularizer:
     """A penalty on a parameter's size. A subclass gives the penalty's gradient."""

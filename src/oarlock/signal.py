@@ -15,6 +15,8 @@ from oarlock.utils.missing import module_getattr
 
 __all__ = ["frame", "istft", "overlap_add", "stft"]
 
+_reports_its_effects = True
+
 
 def _check_framing(axis: int, *lengths: int) -> None:
     if axis not in (0, -1):

@@ -3,3 +3,5 @@
 from oarlock import expm1, logsumexp, softmax
 
 __all__ = ["expm1", "logsumexp", "softmax"]
+
+_reports_its_effects = True

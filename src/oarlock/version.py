@@ -7,6 +7,8 @@ __all__ = [
     "rc", "show", "tensorrt", "xpu", "xpu_xccl", "xpu_xhpc", "xpu_xre",
 ]  # fmt: skip
 
+_reports_its_effects = True
+
 full_version = "3.3.1"
 major, minor, patch = full_version.split(".")
 rc = "0"

@@ -27,4 +27,6 @@ __all__ = [
     "is_float16_supported",
 ]
 
+_reports_its_effects = True
+
 __getattr__ = module_getattr(__name__)

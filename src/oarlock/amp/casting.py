@@ -99,14 +99,12 @@ def _as_list(items: Any) -> list[Any]:
 
 
 def _halve_parameters(model: Any, dtype: DType, excluded: list[Any]) -> None:
-    from oarlock.nn.layer.norm import FULL_PRECISION_NORMS  # nn builds on this package
-
     layers = model.sublayers(include_self=True)
     kinds = tuple(item for item in excluded if isinstance(item, type))
     roots = [layer for layer in layers if isinstance(layer, kinds) or any(layer is item for item in excluded)]
     kept = {id(layer) for root in roots for layer in root.sublayers(include_self=True)}
     for layer in layers:
-        if id(layer) in kept or isinstance(layer, FULL_PRECISION_NORMS) or not layer._cast_to_low_precision:
+        if id(layer) in kept or layer._keeps_float32 or not layer._cast_to_low_precision:
             continue
         for param in layer.parameters(include_sublayers=False):
             if param.dtype is dtypes.float32:

@@ -11,6 +11,8 @@ from oarlock.signal import stft
 
 __all__ = ["MFCC", "LogMelSpectrogram", "MelSpectrogram", "Spectrogram"]
 
+_reports_its_effects = True
+
 
 class Spectrogram(Layer):
     """The magnitude of the short-time Fourier transform, to a power."""

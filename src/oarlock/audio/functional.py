@@ -26,6 +26,8 @@ __all__ = [
     "power_to_db",
 ]
 
+_reports_its_effects = True
+
 Pitch = TypeVar("Pitch", Tensor, float)
 
 # Slaney's scale is linear up to a knee, and logarithmic above it.

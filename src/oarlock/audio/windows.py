@@ -11,6 +11,8 @@ from oarlock.core.conversion import as_tensor
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import DTypeLike
 
+_reports_its_effects = True
+
 Window = str | tuple[str, *tuple[float | None, ...]]
 
 

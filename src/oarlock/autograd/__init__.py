@@ -7,6 +7,8 @@ from oarlock.autograd.py_layer import PyLayer, PyLayerContext
 from oarlock.autograd.saved_tensors import saved_tensors_hooks
 from oarlock.utils.missing import module_getattr
 
+_reports_its_effects = True
+
 Function = PyLayer
 
 __all__ = [

@@ -4,3 +4,5 @@ from oarlock.core import operators
 from oarlock.core.autodiff import gradients
 
 __all__ = ["gradients", "operators"]
+
+_reports_its_effects = True

@@ -68,6 +68,8 @@ __all__ = [
     "stream_guard", "synchronize",
 ]  # fmt: skip
 
+_reports_its_effects = True
+
 device = device_guard
 stream = StreamContext = stream_guard
 

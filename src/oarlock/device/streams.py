@@ -14,6 +14,8 @@ from oarlock.core.state import effect
 from oarlock.device.places import DeviceLike, as_place
 from oarlock.device.selection import device_guard
 
+_reports_its_effects = False  # it uses the clock
+
 
 def synchronize(device: DeviceLike = None) -> None:
     """Wait for a device's work. The CPU's is done when a call returns."""

@@ -128,4 +128,6 @@ __all__ = [
     "unshard_dtensor",
     "wait",
 ]
+
+_reports_its_effects = True
 __getattr__ = module_getattr(__name__)

@@ -22,6 +22,8 @@ from oarlock.nn import Layer
 
 __all__ = ["load_state_dict", "save_state_dict"]
 
+_reports_its_effects = False  # it uses files
+
 StateDict: TypeAlias = Mapping[str, "Tensor | ShardedWeight | StateDict"]
 Statements: TypeAlias = Mapping[str, Sequence[str]] | None
 

@@ -20,6 +20,8 @@ __all__ = [
     "kl_divergence",
     "register_kl",
 ]
+
+_reports_its_effects = True
 __all__ += continuous.__all__
 __all__ += discrete.__all__
 __all__ += multivariate.__all__

@@ -20,5 +20,7 @@ __all__ = [
     "use_pir_api",
 ]
 
+_reports_its_effects = True
+
 
 __getattr__ = module_getattr(__name__)

@@ -1,4 +1,4 @@
-"""`paddle.save` and `paddle.load`."""
+"""Checkpoints, and the weights of saved models, to files and back."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from oarlock.ir import dtypes
 
 __all__ = ["load", "save"]
 
+_reports_its_effects = False  # it uses files
+
 
 def _checked_target(path: Any, action: str) -> Any:
     if isinstance(path, io.IOBase):
@@ -44,17 +46,10 @@ def checked_protocol(protocol: Any) -> int:
 
 def save(obj: Any, path: Any, protocol: int = 4, **configs: Any) -> None:
     """Write a state dict, a tensor or nested objects to a file, atomically, or to a binary stream."""
-    from oarlock.nn.layer.layers import Layer
-    from oarlock.static.program import Program
-
     _check_options("save", configs, "use_binary_format", "pickle_protocol")
     protocol, target = checked_protocol(configs.get("pickle_protocol") or protocol), _checked_target(path, "save")
     if isinstance(target, str) and not os.path.basename(target):
         raise ValueError(f"{target!r} has no file name; save to a path such as 'folder/model.pdparams'")
-    if any(isinstance(item, Layer) for item in (obj.values() if isinstance(obj, dict) else [obj])):
-        raise ValueError("a Layer cannot be saved; save its state_dict(), or use paddle.jit.save")
-    if isinstance(obj, Program):
-        raise NotImplementedError("a Program is saved with its inputs and outputs, by static.save_inference_model")
     if configs.get("use_binary_format") and not isinstance(obj, Tensor):
         raise NotImplementedError(f"use_binary_format saves one tensor, not a {type(obj).__name__}")
     effect("saves a file")
@@ -81,7 +76,7 @@ def _tensor(array: Array, name: str | None) -> Tensor:
 
 
 def load(path: Any, **configs: Any) -> Any:
-    """Read what `save` wrote, or a model's weights or program. No code from the file runs unless `trusted=True`."""
+    """Read what `save` wrote, or a model's weights. No code from the file runs unless `trusted=True`."""
     _check_options("load", configs, "return_numpy", "keep_name_table", "model_filename", "params_filename", "trusted")
     source = _checked_target(path, "load")
     effect("loads a file")
@@ -93,10 +88,6 @@ def load(path: Any, **configs: Any) -> Any:
     if not isinstance(source, str):
         stream = source if source.seekable() else io.BytesIO(source.read())
         return read_checkpoint(stream, str(getattr(source, "name", "the stream")), make, **options)
-    if os.path.isfile(source) and source.endswith((".json", ".pdmodel")):
-        from oarlock.static.io import load_inference_model
-
-        return load_inference_model(source, None)[0]
     if os.path.isfile(source) and not source.endswith(".pdiparams"):
         with open(source, "rb") as file:
             return read_checkpoint(file, source, make, **options)

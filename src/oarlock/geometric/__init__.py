@@ -26,4 +26,6 @@ __all__ = [
     "weighted_sample_neighbors",
 ]
 
+_reports_its_effects = True
+
 __getattr__ = module_getattr(__name__)

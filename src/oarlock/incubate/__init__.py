@@ -2,6 +2,8 @@
 
 from oarlock.utils.missing import module_getattr
 
+_reports_its_effects = True
+
 _NAMES_BY_MODULE = {
     "oarlock.geometric": "segment_max segment_mean segment_min segment_sum",
     "oarlock.incubate.optimizer": "LookAhead ModelAverage",

@@ -34,3 +34,5 @@ __all__ = [
     "to_text",
     "verify",
 ]
+
+_reports_its_effects = True

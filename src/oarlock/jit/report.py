@@ -8,6 +8,8 @@ from typing import Any
 from oarlock.compiler.capture.report import Log, Stats, code_log, event_log
 from oarlock.jit.static_function import static_function_of
 
+_reports_its_effects = False  # it uses the counts of other functions
+
 
 def stats(converted: Any) -> Stats:
     """The counts of `calls`, `replays`, `retraces`, `breaks` and `compilations` so far."""

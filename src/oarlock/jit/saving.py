@@ -16,6 +16,8 @@ from oarlock.nn.layer.layers import Layer
 
 __all__ = ["save"]
 
+_reports_its_effects = False  # it uses files
+
 _ALWAYS_MET = ("with_hook", "combine_params", "clip_extra", "skip_prune_program")
 """Hooks are always kept, weights always share one file, and what does not affect the outputs is always left out."""
 _CHOICES = ("output_spec", "input_names_after_prune")

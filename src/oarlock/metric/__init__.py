@@ -5,4 +5,6 @@ from oarlock.utils.missing import module_getattr
 
 __all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall", "accuracy"]
 
+_reports_its_effects = True
+
 __getattr__ = module_getattr(__name__)

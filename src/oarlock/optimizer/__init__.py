@@ -38,4 +38,6 @@ __all__ = [
     "Rprop",
 ]
 
+_reports_its_effects = True
+
 __getattr__ = module_getattr(__name__)

@@ -8,4 +8,6 @@ from oarlock.utils.missing import module_getattr
 
 __all__ = ["PTQ", "QAT", "BaseObserver", "BaseQuanter", "QuantConfig", "quanter"]
 
+_reports_its_effects = True
+
 __getattr__ = module_getattr(__name__)

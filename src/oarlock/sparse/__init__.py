@@ -6,6 +6,8 @@ from oarlock.sparse.storage import sparse_coo_tensor, sparse_csr_tensor
 from oarlock.utils.missing import module_getattr
 
 __all__ = ["nn", "sparse_coo_tensor", "sparse_csr_tensor"]
+
+_reports_its_effects = True
 __all__ += ops.__all__
 
 

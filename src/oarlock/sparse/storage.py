@@ -264,6 +264,11 @@ class SparseTensor(Tensor):
     __str__ = __repr__
 
 
+def to_sparse_coo(x: Tensor, sparse_dim: int | None = None) -> SparseTensor:
+    """The slices that are not all zero, with their coordinates along the first `sparse_dim` axes."""
+    return from_dense(x, x.ndim if sparse_dim is None else sparse_dim)
+
+
 def from_dense(x: Tensor, sparse_dim: int) -> SparseTensor:
     if not 1 <= sparse_dim <= x.ndim:
         raise ValueError(f"sparse_dim must be from 1 to {x.ndim}, not {sparse_dim}")

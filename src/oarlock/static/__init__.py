@@ -63,6 +63,8 @@ __all__ = [
     "setitem",
 ]
 
+_reports_its_effects = True
+
 _LOADING = (
     "save load load_inference_model load_program_state set_program_state deserialize_program deserialize_persistables"
     " save_to_file load_from_file save_vars load_vars"

@@ -31,6 +31,8 @@ from oarlock.tensor.shaping import squeeze
 
 __all__ = ["BuildStrategy", "CompiledProgram", "Executor"]
 
+_reports_its_effects = False  # it uses scopes
+
 _MOST_SPECIALIZATIONS = 3
 """After this many sets of fed shapes, one compilation for all sizes serves any further ones."""
 

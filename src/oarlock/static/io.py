@@ -49,6 +49,8 @@ __all__ = [
     "set_program_state",
 ]
 
+_reports_its_effects = False  # it uses files
+
 _origins: weakref.WeakKeyDictionary[Program, StoredProgram] = weakref.WeakKeyDictionary()
 
 

@@ -33,6 +33,8 @@ from oarlock.tensor.reduction import *  # noqa: F403
 from oarlock.tensor.search import *  # noqa: F403
 from oarlock.utils.missing import module_getattr
 
+_reports_its_effects = True
+
 _MODULES = (attribute, creation, interchange, linalg, logic, manipulation, math, printing, random, reduction, search)
 FUNCTIONS = methods.public_functions({name: getattr(module, name) for module in _MODULES for name in module.__all__})
 """The public functions by name. They replace the plain ones imported above, which are there for editors."""

@@ -12,6 +12,7 @@ from oarlock.core.conversion import astype
 from oarlock.core.shapes import normalize_axis
 from oarlock.core.state import grad_mode, in_static_program
 from oarlock.core.tensor import Tensor
+from oarlock.core.traits import takes_sequences
 from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
 from oarlock.tensor.attribute import shape
 from oarlock.tensor.joining import concat, stack
@@ -31,6 +32,7 @@ class TensorArray(list[Any]):
         self.dtype = as_dtype(dtype)
 
 
+@takes_sequences
 def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = None) -> TensorArray:
     """A tensor array, empty or with these tensors."""
     items = [] if initialized_list is None else initialized_list
@@ -52,6 +54,7 @@ def _checked(array: Any, index: Any = None) -> list[Any]:
     return array
 
 
+@takes_sequences
 def array_write(x: Tensor, i: Tensor | int, array: list[Any] | None = None) -> list[Any]:
     """Put `x` at position `i`, which may be just past the end, and return the array."""
     if not isinstance(x, Tensor):
@@ -61,6 +64,7 @@ def array_write(x: Tensor, i: Tensor | int, array: list[Any] | None = None) -> l
     return array
 
 
+@takes_sequences
 def array_read(array: list[Any], i: Tensor | int) -> Tensor:
     """The tensor at position `i`."""
     zero_type = getattr(_checked(array, i), "zero_type", None)
@@ -71,6 +75,7 @@ def array_read(array: list[Any], i: Tensor | int) -> Tensor:
         return arrays.read(array, i)._alias()
 
 
+@takes_sequences
 def array_length(array: list[Any]) -> Any:
     """The number of tensors: an int, but in a static program an int64 tensor of shape [1]."""
     sequence = sequence_in(_checked(array))
@@ -79,6 +84,7 @@ def array_length(array: list[Any]) -> Any:
     return arrays.length(array)
 
 
+@takes_sequences
 def tensor_array_to_tensor(
     input: list[Any], axis: int = 1, use_stack: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
+from oarlock.core.traits import takes_sequences
 from oarlock.core.views import reshaped
 from oarlock.tensor.arguments import is_literal, is_several, tensor_list, with_common_dtype
 from oarlock.tensor.lines import with_axis, without_axes
@@ -49,6 +50,7 @@ def _is_placeholder(part: Tensor, rank: int) -> bool:
     return part._type.shape == (0,)
 
 
+@takes_sequences
 def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
     if (sequence := sequence_in(x)) is not None:
@@ -64,6 +66,7 @@ def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tenso
 cat = concatenate = concat
 
 
+@takes_sequences
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     if (sequence := sequence_in(x)) is not None:

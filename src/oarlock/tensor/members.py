@@ -176,12 +176,6 @@ class Members:
         """The tensor with every element stored."""
         return self
 
-    def to_sparse_coo(self: Any, sparse_dim: int | None = None) -> Tensor:
-        """The slices that are not all zero, with their coordinates along the first `sparse_dim` axes."""
-        from oarlock.sparse.storage import from_dense
-
-        return from_dense(self, self.ndim if sparse_dim is None else sparse_dim)
-
     def to_sparse_csr(self: Any) -> Tensor:
         """A matrix, or a batch of them, in compressed rows."""
         return self.to_sparse_coo().to_sparse_csr()

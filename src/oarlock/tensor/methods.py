@@ -34,7 +34,12 @@ REBINDING = ("cast", "flatten", "reshape", "squeeze", "t", "transpose", "unsquee
 """Their in-place forms give the tensor the result's shape and dtype."""
 _RECEIVERS = {"x", "y", "input", "inputs", "arr", "condition", "abs", "sorted_sequence", "index"}
 """A function whose first parameter has one of these names is also a method."""
-_FROM_OTHER_PACKAGES = {"softmax": "nn.functional", "stft": "signal", "istft": "signal"}
+_FROM_OTHER_PACKAGES = {
+    "softmax": "nn.functional",
+    "stft": "signal",
+    "istft": "signal",
+    "to_sparse_coo": "sparse.storage",
+}
 """Methods whose packages are imported at their first call."""
 
 
@@ -56,7 +61,12 @@ def _in_place(name: str, function: Function) -> Function:
             return x if result is x else mutation.rebind(x, result)
         # Through aliases, so that the gradient reads the old value rather than objecting to the write.
         others = [a._alias() if a is x else a for a in rest]
-        if name in _SCATTERING and "reduce" not in kwargs and isinstance(x, Tensor) and not any(a is x for a in kwargs.values()):
+        if (
+            name in _SCATTERING
+            and "reduce" not in kwargs
+            and isinstance(x, Tensor)
+            and not any(a is x for a in kwargs.values())
+        ):
             mutation.modify(x, (), lambda whole: astype(function(whole, *others, **kwargs), whole.dtype))
             return x
         return _written(x, function(x._alias() if isinstance(x, Tensor) else x, *others, **kwargs))

@@ -15,6 +15,8 @@ from oarlock.nn.functional.shorthands import kept
 from oarlock.tensor.arguments import with_common_dtype
 from oarlock.tensor.gathering import picked_from_lines
 
+_reports_its_effects = True
+
 
 def viterbi_decode(
     potentials: Tensor,

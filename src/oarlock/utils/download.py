@@ -18,6 +18,7 @@ from tqdm import tqdm
 __all__ = ["WEIGHTS_HOME", "get_path_from_url", "get_weights_path_from_url", "is_url"]
 
 WEIGHTS_HOME = os.path.expanduser("~/.cache/paddle/hapi/weights")
+DATA_HOME = os.path.expanduser("~/.cache/paddle/dataset")
 _TIMEOUT_SECONDS = 60
 
 

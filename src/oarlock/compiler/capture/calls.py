@@ -30,6 +30,7 @@ from oarlock.core.control.joining import Absence, sequence_in
 from oarlock.core.recording import Frame, Recording
 from oarlock.core.symbolic import PYTHON_DTYPES, Number, is_placeholder
 from oarlock.core.tensor import Tensor
+from oarlock.core.traits import accepts_sequences
 from oarlock.ir import Value
 
 NOT_CONVERTED = "_oarlock_not_to_static"
@@ -37,7 +38,6 @@ NOT_CONVERTED = "_oarlock_not_to_static"
 ignored_modules: set[str] = set()
 _UNDECIDED = object()
 _SPECIAL_KINDS = type, types.BuiltinFunctionType, type(np.prod)
-_TAKE_SEQUENCES = ("__call__", "stack", "concat", "cat", "while_loop")
 
 
 class Calls:
@@ -137,7 +137,7 @@ class Calls:
                 self.guards.pin(args[0])
             else:
                 self.unseen(f"calls {function.__qualname__}")
-        if function.__name__ not in _TAKE_SEQUENCES and "array" not in function.__name__:
+        if not accepts_sequences(function):
             for argument in (*args, *kwargs.values()):
                 self._as_real_list(argument)
         if not is_method:  # a method, such as a layer's call, may only pass its arguments on to converted code

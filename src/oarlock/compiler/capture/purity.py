@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.traits import reports_its_effects
 from oarlock.ir.location import PACKAGE_FOLDER
 
 
@@ -24,13 +25,6 @@ def _names(*lines: str) -> frozenset[str]:
     return frozenset(name for line in lines for name in line.split())
 
 
-_PURE_LIBRARY = (
-    *("core", "ir", "tensor", "nn", "autograd", "amp", "optimizer", "regularizer", "linalg", "fft", "signal", "sparse"),
-    *("static", "device", "distribution", "distributed", "incubate", "framework", "compat", "jit", "metric", "version"),
-    *("vision.ops", "vision.models", "geometric", "quantization", "functional", "special", "comm"),
-    *("audio.features", "audio.functional", "audio.windows", "text.viterbi"),
-)
-_IMPURE_LIBRARY = ("framework.io", "static.io", "static.executor", "jit.saving", "jit.report")
 _PURE_MODULES = frozenset(
     {"math", "cmath", "operator", "_operator", "itertools", "_functools", "bisect", "_bisect", "typing"}
 )
@@ -129,8 +123,7 @@ def is_library(item: Any) -> bool:
 def is_pure_library(item: Any) -> bool:
     """Whether it belongs to a part of oarlock that reports its own effects and reads."""
     module = item.__globals__["__name__"] if isinstance(item, types.FunctionType) else module_of(item)
-    name = module.removeprefix("oarlock.")
-    return name.startswith(_PURE_LIBRARY) and not name.startswith(_IMPURE_LIBRARY)
+    return reports_its_effects(module)
 
 
 def is_pure(function: Any, keywords: Any = ()) -> bool:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 __all__ = ["LocalFS"]
 
+_reports_its_effects = False  # it uses files
+
 
 class LocalFS:
     is_file, is_dir, is_exist = staticmethod(os.path.isfile), staticmethod(os.path.isdir), staticmethod(os.path.exists)

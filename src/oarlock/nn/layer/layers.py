@@ -12,6 +12,7 @@ from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
 from oarlock.core.state import call_user, changes, created, local, observe, unrecorded
 from oarlock.core.tensor import Tensor
+from oarlock.core.traits import takes_sequences
 from oarlock.device.placement import move_in_place
 from oarlock.device.places import as_place
 from oarlock.framework.parameter import Parameter, parameter_in_scope
@@ -55,6 +56,8 @@ class Layer:
     _forward_post_hooks: Registry
     _state_dict_hooks: Registry
     _non_persistable_buffer_names_set: set[str]
+    _keeps_float32 = False
+    """Whether `amp.decorate` leaves its parameters as they are."""
     _revision = 0
     _called_attributes = ("forward",)
     """What a call reads besides its fingerprint, for a capture to guard."""
@@ -88,6 +91,7 @@ class Layer:
         """What calling the layer computes."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
+    @takes_sequences
     def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
         if local.state.recording is None and not (self._forward_pre_hooks or self._forward_post_hooks):
             return self.forward(*inputs, **kwargs)

@@ -62,6 +62,8 @@ def _expect_ranks(layer: Layer, x: Tensor, allowed: Sequence[int]) -> None:
 class _RunningStatistics(Layer):
     """What the legacy batch norm and the newer ones share. As in Paddle, the statistics are frozen parameters."""
 
+    _keeps_float32 = True
+
     def _create(self, size: int, attrs: tuple[Any, Any], names: Sequence[str | None], dtype: DType) -> None:
         dtype = widened_dtype(dtype)
         self._dtype = dtype.label
@@ -217,6 +219,8 @@ class SyncBatchNorm(_BatchNormBase):
 
 
 class _InstanceNormBase(Layer):
+    _keeps_float32 = True
+
     _rank: int
 
     def __init__(
@@ -297,6 +301,8 @@ class GroupNorm(Layer):
 class LayerNorm(Layer):
     """Standardizes over the trailing axes. As in Paddle, its weight and bias are flat."""
 
+    _keeps_float32 = True
+
     @also_named(eps="epsilon")
     def __init__(
         self,
@@ -322,10 +328,6 @@ class LayerNorm(Layer):
 
     def extra_repr(self) -> str:
         return f"normalized_shape={self._normalized_shape}, epsilon={self._epsilon}"
-
-
-FULL_PRECISION_NORMS = (_RunningStatistics, _InstanceNormBase, LayerNorm)
-"""The layers whose parameters `amp.decorate` leaves in float32."""
 
 
 class LocalResponseNorm(InputFunctionLayer, function=F.local_response_norm):

@@ -17,6 +17,7 @@ from oarlock.core.control.loop import loop
 from oarlock.core.state import call_user, grad_mode, in_static_program, local
 from oarlock.core.symbolic import Number, is_placeholder
 from oarlock.core.tensor import Tensor
+from oarlock.core.traits import takes_sequences
 from oarlock.ir import dtypes
 from oarlock.static.callbacks import Print
 from oarlock.static.open_recording import OpenRecording
@@ -117,6 +118,7 @@ def _is_decided_without(condition: object, loop_vars: list[Any]) -> bool:
     return is_python and bool(condition) and all(isinstance(leaf, Tensor) for leaf in pytree.leaves(loop_vars))
 
 
+@takes_sequences
 def while_loop(
     cond: Callable[..., Any],
     body: Callable[..., Any],

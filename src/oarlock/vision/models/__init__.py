@@ -14,6 +14,8 @@ from oarlock.vision.models.squeezenet import *  # noqa: F403
 from oarlock.vision.models.vgg import *  # noqa: F403
 
 __all__ = ["AlexNet", "GoogLeNet", "alexnet", "googlenet"]
+
+_reports_its_effects = True
 __all__ += densenet.__all__
 __all__ += inceptionv3.__all__
 __all__ += lenet.__all__

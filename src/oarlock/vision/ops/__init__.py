@@ -34,4 +34,6 @@ __all__ = [
     "yolo_loss",
 ]
 
+_reports_its_effects = True
+
 __getattr__ = module_getattr(__name__)
