@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.state import effect, in_static_program, local
+from oarlock.core.state import effect, local
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Value
 
@@ -62,10 +62,11 @@ def _elements(array: Array) -> str:
 
 
 def describe(tensor: Tensor) -> str:
-    """A tensor's type and elements. One that stands for a value of a static program has only its type."""
+    """A tensor's type and elements. A value of a static program or a saved model has only its type."""
     if not tensor._is_initialized():
         return "Tensor(not initialized)"
-    if type(tensor._value) is Value and (local.state.recording is None or in_static_program()):
+    recording = local.state.recording
+    if type(tensor._value) is Value and (recording is None or recording.outlives_python):
         return f"Tensor({tensor._value.type}, in a graph)"
     array = tensor._array("prints a tensor")
     facts = f"shape={list(array.shape)}, dtype={tensor.dtype.label}, place={tensor.place}"
