@@ -996,8 +996,8 @@ class TensorMembers:
         'The tensor with every element stored.'
     def to_dlpack(self, *args: Any, **kwargs: Any) -> Any:
         "A DLPack capsule that shares the tensor's memory."
-    def to_sparse_coo(self, sparse_dim: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
-        'The slices that are not all zero, with their coordinates along the first `sparse_dim` axes.'
+    def to_sparse_coo(self, *args: Any, **kwargs: Any) -> Any:
+        '`sparse.storage.to_sparse_coo` of this tensor.'
     def to_sparse_csr(self, *args: Any, **kwargs: Any) -> Tensor:
         'A matrix, or a batch of them, in compressed rows.'
     def top_p_sampling(self, ps: Any = ..., threshold: Any = ..., topp_seed: Any = ..., seed: Any = ..., k: Any = ..., mode: Any = ..., return_top: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
