@@ -141,6 +141,7 @@ _NAMES_BY_MODULE = {
     "reader": ("batch",),
     "static": ("disable_static", "enable_static"),
 }
+_INTERNAL = ("capture", "comm", "compiler", "core", "files", "formats", "interop", "ir", "support")
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 
 
@@ -162,7 +163,7 @@ def __getattr__(name: str) -> _typing.Any:
         return found
     if name.startswith("_") or _util.find_spec(f"{__name__}.{name}"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from oarlock.utils.missing import missing_name
+    from oarlock.support.missing import missing_name
 
     raise missing_name(__name__, name)
 
@@ -172,12 +173,10 @@ def __dir__() -> list[str]:
 
 
 globals().update(tensor.FUNCTIONS)
-__all__ = [
-    name for name in __dir__() if not name.startswith("_") and name not in (*_SUBPACKAGES, "compiler", "core", "ir")
-]
+__all__ = [name for name in __dir__() if not name.startswith("_") and name not in (*_SUBPACKAGES, *_INTERNAL)]
 
 _engine.install(_driver.compile_block)
 if _os.environ.get("OARLOCK_EXPLAIN") == "1":
-    _atexit.register(_importlib.import_module(f"{__name__}.compiler.capture.report").print_recent_reports)
+    _atexit.register(_importlib.import_module(f"{__name__}.capture.report").print_recent_reports)
 if _os.environ.get("OARLOCK_PROFILE"):
     _importlib.import_module(f"{__name__}.profiler.whole_run").start()

@@ -9,7 +9,7 @@ from oarlock.hapi.callbacks import (
     ReduceLROnPlateau,
 )
 from oarlock.hapi.trackers import VisualDL, WandbCallback
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "Callback",

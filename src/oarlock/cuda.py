@@ -38,6 +38,7 @@ from oarlock.device.cuda import (
     reset_peak_memory_stats,
 )
 from oarlock.device.places import DeviceLike, as_place
+from oarlock.support.missing import module_getattr
 from oarlock.tensor.creation import (
     BFloat16Tensor,
     BoolTensor,
@@ -50,7 +51,6 @@ from oarlock.tensor.creation import (
     LongTensor,
     ShortTensor,
 )
-from oarlock.utils.missing import module_getattr
 
 __all__ = [
     "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "CudaError", "DoubleTensor", "Event", "FloatTensor",

@@ -21,10 +21,10 @@ from oarlock.core.settings import settings
 from oarlock.core.shapes import as_size, expect_at_least, size_min
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, DTypeLike, TensorType, dtypes
+from oarlock.support.missing import module_getattr
 from oarlock.tensor.arguments import distinct_axes
 from oarlock.tensor.elementary import select, widened
 from oarlock.tensor.keywords import with_extra_keywords
-from oarlock.utils.missing import module_getattr
 
 __all__ = [
     "fft",

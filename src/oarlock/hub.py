@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from oarlock.device import device_guard
 from oarlock.framework import io
-from oarlock.utils.download import download, is_url, unpack
+from oarlock.support.download import download, is_url, unpack
 
 __all__ = ["help", "list", "load", "load_state_dict_from_url"]
 

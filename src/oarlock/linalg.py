@@ -1,5 +1,6 @@
 """Linear algebra. Functions of matrices take their leading axes as a batch."""
 
+from oarlock.support.missing import module_getattr
 from oarlock.tensor import FUNCTIONS as _FUNCTIONS
 from oarlock.tensor.factorizations import (
     cholesky,
@@ -37,7 +38,6 @@ from oarlock.tensor.solvers import (
     triangular_solve,
 )
 from oarlock.tensor.solvers import inverse as inv
-from oarlock.utils.missing import module_getattr
 
 __all__ = [
     "cholesky",

@@ -14,7 +14,7 @@ from oarlock.ir import Pass, to_text
 from oarlock.static.inspection import BlockView as Block
 from oarlock.static.inspection import OperationView as Operation
 from oarlock.static.program import Program
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["Block", "Operation", "PassManager", "Program", "Value"]
 __getattr__ = module_getattr(__name__)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["L1Decay", "L2Decay"]
 

@@ -7,11 +7,11 @@ from oarlock.core import primitives as P
 from oarlock.core.shapes import expect_at_least, expect_equal, size_min
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, dtypes, sizes
+from oarlock.support.missing import module_getattr
 from oarlock.tensor.arguments import expect_same_shape
 from oarlock.tensor.attribute import real
 from oarlock.tensor.elementary import checked
 from oarlock.tensor.lines import length, with_axis
-from oarlock.utils.missing import module_getattr
 
 __all__ = ["frame", "istft", "overlap_add", "stft"]
 

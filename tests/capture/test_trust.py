@@ -252,7 +252,9 @@ def test_sizes_that_outlive_the_call_are_ints():
     for n in (2, 3, 4):
         keeping(paddle.ones([n]))
         record, fields, table, closure, part = kept
-        assert json.dumps([record.rows, *fields.shape, *table, *table[n], closure(), part.stop, last_rows, count]) == str([n] * 8)
+        assert json.dumps(
+            [record.rows, *fields.shape, *table, *table[n], closure(), part.stop, last_rows, count]
+        ) == str([n] * 8)
 
 
 def test_results_with_nothing_in_common_each_have_a_backward():

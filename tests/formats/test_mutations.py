@@ -21,7 +21,7 @@ from oarlock.core.recording import trace
 from oarlock.formats.errors import FormatError
 from oarlock.formats.models import StoredModel, parse_program, parse_weights, read_model
 from oarlock.inference.freezing import frozen
-from oarlock.inference.translation import Translator
+from oarlock.interop.translation import Translator
 from oarlock.ir import TensorType
 
 COUNT = int(os.environ.get("OARLOCK_MUTATIONS", 200))

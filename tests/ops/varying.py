@@ -9,7 +9,7 @@ from ops import harness
 
 import oarlock as paddle
 from oarlock import static
-from oarlock.formats.export import ExportError
+from oarlock.interop.export import ExportError
 
 INPUT_ERRORS = (ValueError, IndexError, ZeroDivisionError, AssertionError, RuntimeError)
 
@@ -114,7 +114,7 @@ def check(case, sample, record):
         pytest.skip("it does not return tensors")
     try:
         run = record(function, sample.arrays)
-    except ExportError as refusal:  # tests/export lists what cannot be written
+    except ExportError as refusal:  # tests/interop lists what cannot be written
         pytest.skip(str(refusal).splitlines()[0])
     differences = []
     for arrays in feeds_like(sample.arrays):

@@ -14,10 +14,11 @@ from support.random_blocks import sample
 
 from oarlock.compiler import driver
 from oarlock.compiler.backends import reference
-from oarlock.compiler.backends.cpu import contraction_kernel, linker, map_kernel
-from oarlock.compiler.backends.cpu.abi import ROUTINE_PARAMETERS, SCRATCH_BYTES
-from oarlock.compiler.backends.cpu.emitter import I32, I64, Module
-from oarlock.compiler.backends.cpu.target import NAMED_TARGETS
+from oarlock.compiler.backends.cpu import linker
+from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
+from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS, SCRATCH_BYTES
+from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, Module
+from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, Constant, Slot
 from oarlock.ir import sizes

@@ -3,7 +3,7 @@ import platform
 import pytest
 from support.processes import TESTS, run_python
 
-from oarlock.compiler.backends.cpu.target import NAMED_TARGETS, host_target
+from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS, host_target
 
 HOST = ""
 

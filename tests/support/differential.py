@@ -17,7 +17,7 @@ import numpy as np
 from oarlock.compiler import driver
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu import executable
-from oarlock.compiler.passes import plan_memory
+from oarlock.compiler.schedule import plan_memory
 from oarlock.compiler.schedule.memory import Constant
 from oarlock.core.settings import settings
 from oarlock.ir import sizes

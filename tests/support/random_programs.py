@@ -120,7 +120,13 @@ LIST_EDITS = [
     "rows = rows[::-2]",
     "rows = rows[-2:]",
 ]
-EFFECTS = ["state.calls += 1", "state.log.append(k)", "state.log.append(float({S}))", "state.last = {R}.detach() * 1.0", "state.sized.append(Sized({m}))"]
+EFFECTS = [
+    "state.calls += 1",
+    "state.log.append(k)",
+    "state.log.append(float({S}))",
+    "state.last = {R}.detach() * 1.0",
+    "state.sized.append(Sized({m}))",
+]
 VARIABLES = {"m": "abc", "r": "uv"}
 RESULTS = ["return {m}, {r}, s", "return {M}, {R}, {S}", "return {m}, paddle.stack(rows).sum(0), s * k"]
 TAGGED = "s = {S} * 1.0; s.level = k; return {m}, {r}, s"

@@ -11,8 +11,8 @@ import pytest
 import oarlock
 
 MANUAL = Path(__file__).parents[2] / "docs" / "ignored-arguments.md"
-INTERNAL = ("capture/", "cli/", "comm/", "compiler/", "core/", "formats/", "inference/translation/", "interop/", "ir/")
-INTERNAL += ("compat/alias", "compat/layout", "onnx/operators", "optimizer/rules")
+INTERNAL = ("capture/", "cli/", "comm/", "compiler/", "core/", "formats/", "interop/", "ir/")
+INTERNAL += ("compat/alias", "compat/layout", "optimizer/rules")
 PRIVATE_NAMES_ARE_USED = "compat/names/"
 CALLED_BY_US = ("_Export", "_Reparametrization", "_block", "BlockView", "OpenRecording", "count_parameters")
 CALLED_BY_US += ("training_choice",)

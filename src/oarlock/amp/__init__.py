@@ -12,7 +12,7 @@ from oarlock.amp.casting import (
     is_float16_supported,
 )
 from oarlock.amp.grad_scaler import GradScaler
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "GradScaler",

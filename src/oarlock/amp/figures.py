@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oarlock.core.tensor import Array
-from oarlock.utils.helpers import try_import
+from oarlock.support.optional import try_import
 
 _LOGGED_FIELD = re.compile(r"(\w+)=([^,\]\s]*)")
 _COMPARED = ("dtype", "numel", "num_nan", "num_inf", "max", "min", "mean")

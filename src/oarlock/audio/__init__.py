@@ -2,7 +2,7 @@
 
 from oarlock.audio import backends, datasets, features, functional
 from oarlock.audio.backends import info, load, save
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["backends", "datasets", "features", "functional", "info", "load", "save"]
 

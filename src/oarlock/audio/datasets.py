@@ -12,7 +12,7 @@ from oarlock.audio.features import MFCC, LogMelSpectrogram, MelSpectrogram, Spec
 from oarlock.core.tensor import Tensor
 from oarlock.io import Dataset
 from oarlock.nn import Identity, Layer
-from oarlock.utils.download import DATA_HOME, get_path_from_url
+from oarlock.support.download import DATA_HOME, get_path_from_url
 
 __all__ = ["ESC50", "TESS"]
 

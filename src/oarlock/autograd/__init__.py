@@ -5,7 +5,7 @@ from oarlock.autograd.matrices import hessian, jacobian
 from oarlock.autograd.modes import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from oarlock.autograd.py_layer import PyLayer, PyLayerContext
 from oarlock.autograd.saved_tensors import saved_tensors_hooks
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 _reports_its_effects = True
 

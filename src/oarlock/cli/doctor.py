@@ -40,7 +40,7 @@ def _python() -> str:
 
 
 def _cpu() -> str:
-    from oarlock.compiler.backends.cpu.target import host_target
+    from oarlock.compiler.backends.cpu.codegen.target import host_target
 
     target = host_target()
     features = [name for name in _NOTABLE_FEATURES if f"+{name}" in target.features.split(",")]
@@ -48,7 +48,7 @@ def _cpu() -> str:
 
 
 def _threads() -> str:
-    from oarlock.compiler.backends.cpu.target import thread_count
+    from oarlock.compiler.backends.cpu.codegen.target import thread_count
 
     return f"{thread_count()} (the machine has {os.cpu_count()} logical cores)"
 

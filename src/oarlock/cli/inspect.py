@@ -9,7 +9,7 @@ import sys
 from oarlock.cli.arguments import add_model
 from oarlock.formats.errors import FormatError
 from oarlock.formats.models import StoredModel, read_model
-from oarlock.inference.translation import unsupported_operations
+from oarlock.interop.translation import unsupported_operations
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from oarlock.compat import layout
-from oarlock.utils.missing import nearest_name
+from oarlock.support.missing import nearest_name
 
 
 class Gap(NamedTuple):

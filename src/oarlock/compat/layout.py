@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from oarlock.utils.missing import missing_name
+from oarlock.support.missing import missing_name
 
 
 def _as_ours(name: str) -> str:

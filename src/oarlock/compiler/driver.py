@@ -6,54 +6,16 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
 from oarlock.compiler.cache import schedules, store
 from oarlock.compiler.checks.finite import with_finite_results
-from oarlock.compiler.passes.dead_code import remove_dead_code
-from oarlock.compiler.passes.decompose import decomposition_to
-from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
-from oarlock.compiler.passes.fuse import fuse
-from oarlock.compiler.passes.layout import lay_out
-from oarlock.compiler.passes.long_sums import widen_long_sums
-from oarlock.compiler.passes.merge_loops import merge_loops
-from oarlock.compiler.passes.parallelize import parallelize
-from oarlock.compiler.passes.plan_memory import plan_memory
-from oarlock.compiler.passes.restructure import restructure
-from oarlock.compiler.passes.simplify import simplify
-from oarlock.compiler.passes.winograd import convolve_by_winograd
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.ir import Block, Pass, PassManager, verify
 from oarlock.ir.printer import print_stage
-
-BLOCK_PASSES = [
-    Pass("decompose", decomposition_to(special=[convolve_by_winograd])),
-    Pass("constant folding", fold_constants),
-    Pass("common subexpressions", merge_duplicates),
-    Pass("simplify", simplify),
-    Pass("dead code", remove_dead_code),
-    Pass("merge loops", merge_loops),
-    Pass("restructure", lambda block: remove_dead_code(restructure(block))),
-]
-
-
-def block_passes() -> list[Pass]:
-    """Ours, then those that the user has added."""
-    cleanup = [Pass("final dead code", remove_dead_code)] if settings.added_passes else []
-    return [*BLOCK_PASSES, *settings.added_passes, *cleanup]
-
-
-def schedule_passes(orders: Any, overwrites: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
-    """A program needs the first and the last. Those between only make it faster or more exact."""
-    return [
-        Pass("layout", lambda source: lay_out(source, orders, overwrites)),
-        Pass("fuse", fuse),
-        Pass("long sums", widen_long_sums),
-        Pass("parallelize", parallelize),
-        Pass("plan memory", functools.partial(plan_memory, reuse=reuse)),
-    ]
 
 
 def compile_block(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
@@ -80,7 +42,7 @@ def _compile(block: Block, overwrites: Mapping[int, int], title: str) -> Executa
             return _compile_for_cpu(block, overwrites, title)
         from oarlock.compiler.backends.xla import executable as xla  # JAX is an optional extra
 
-        passes = [Pass("decompose", xla.decompose), *block_passes()[1:]]
+        passes = [Pass("decompose", xla.decompose), *pipeline.block_passes()[1:]]
         optimized = _run(passes, block, _observers(title), first_stage="capture")
         return xla.XlaExecutable(
             optimized, overwrites if settings.flags["FLAGS_pir_apply_inplace_pass"] else {}, device
@@ -103,11 +65,13 @@ def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) ->
 
     observers, key = _observers(title), schedules.key_of(block, overwrites)
     reuse = settings.flags["FLAGS_pir_apply_inplace_pass"]
-    optimized = functools.cache(functools.partial(_run, block_passes(), block, observers, first_stage="capture"))
+    optimized = functools.cache(
+        functools.partial(_run, pipeline.block_passes(), block, observers, first_stage="capture")
+    )
 
     def plan(orders: Any) -> Any:
         with unrecorded():
-            return _run(schedule_passes(orders, overwrites, reuse=reuse), optimized(), observers)
+            return _run(pipeline.schedule_passes(orders, overwrites, reuse=reuse), optimized(), observers)
 
     def schedule(orders: Any) -> Any:
         return plan(orders) if key is None else schedules.cached(store.key_of(key, orders), lambda: plan(orders))

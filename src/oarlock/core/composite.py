@@ -12,6 +12,7 @@ from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.autodiff.walk import pull_back, watched_by_backward
 from oarlock.core.dispatch import Kind, Op
 from oarlock.core.evaluate import evaluate
+from oarlock.core.primitives import require_size
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer
@@ -164,7 +165,12 @@ class Composite(Op):
         return run(op.regions[0], operands)
 
     def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Any]) -> Sequence[Tensor]:
-        return super().replay(op, operands, sizes) if self.uses_own_vjp else evaluate(op.regions[0], operands, sizes)
+        if not self.uses_own_vjp:
+            return evaluate(op.regions[0], operands, sizes)
+        for inner in op.regions[0].ops:  # the new expansion trusts its sizes, so the old one's checks must stay
+            if inner.definition is require_size:
+                inner.definition.replay(inner, [], sizes)
+        return super().replay(op, operands, sizes)
 
 
 def _pull_back_expansion(op: Operation, operands: list[Tensor], grads: Gradients, wanted: Sequence[bool]) -> Gradients:

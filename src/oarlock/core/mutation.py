@@ -65,7 +65,7 @@ def _rearrange(cell: Tensor, steps: Sequence[Step] | None) -> None:
     cell._will_change()
     old, shape = arrangement_of(cell), cell._type.shape
     old.way_back, old.former = (), None
-    if steps is not None and all(definition is P.reshape for definition, _ in steps):
+    if steps is not None and all(definition in (P.reshape, P.assumed_squeeze) for definition, _ in steps):
         old.way_back = ((P.reshape, {"shape": shape}),)
     elif steps is not None and [definition for definition, _ in steps] == [P.transpose]:
         old.way_back = ((P.transpose, {"perm": P.inverse_permutation(steps[0][1]["perm"])}),)

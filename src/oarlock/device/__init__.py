@@ -52,7 +52,7 @@ from oarlock.device.streams import (
     stream_guard,
     synchronize,
 )
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "CPUPlace", "CUDAPinnedPlace", "CUDAPlace", "CustomPlace", "Device", "Event", "Generator", "IPUPlace", "Place",

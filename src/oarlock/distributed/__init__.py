@@ -62,7 +62,7 @@ from oarlock.distributed.objects import (
 from oarlock.distributed.parallel import DataParallel
 from oarlock.distributed.sharded_weights import ShardedStateDict, ShardedWeight, build_sharded_state_dict, shard_weight
 from oarlock.distributed.spawning import spawn
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "DataParallel",

@@ -9,7 +9,7 @@ from oarlock.distribution.exponential_family import ExponentialFamily
 from oarlock.distribution.lkj_cholesky import LKJCholesky
 from oarlock.distribution.multivariate import *  # noqa: F403
 from oarlock.distribution.transform import *  # noqa: F403
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "ContinuousBernoulli",

@@ -4,7 +4,7 @@ from oarlock.core.settings import get_default_dtype, set_default_dtype
 from oarlock.framework.mode import in_dynamic_mode, in_dynamic_or_pir_mode, in_pir_mode, use_pir_api
 from oarlock.framework.param_attr import ParamAttr
 from oarlock.framework.parameter import EagerParamBase, LazyGuard, Parameter, create_parameter
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "EagerParamBase",

@@ -26,7 +26,7 @@ from oarlock.framework.initializers import (
 )
 from oarlock.framework.param_attr import ParamAttr
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
-from oarlock.utils import unique_name
+from oarlock.support import unique_name
 
 __all__ = ["EagerParamBase", "LazyGuard", "Parameter", "create_parameter"]
 

@@ -10,7 +10,7 @@ from oarlock.geometric.messages import (
     send_uv,
 )
 from oarlock.geometric.subgraphs import reindex_graph, reindex_heter_graph, sample_neighbors, weighted_sample_neighbors
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "reindex_graph",

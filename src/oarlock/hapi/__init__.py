@@ -2,7 +2,7 @@
 
 from oarlock.hapi.model import Model
 from oarlock.hapi.model_summary import flops, summary
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["Model", "flops", "summary"]
 

@@ -23,7 +23,7 @@ from oarlock.hapi.model_summary import summary
 from oarlock.io.sampler import positive_count
 from oarlock.metric import Metric
 from oarlock.nn import Layer
-from oarlock.utils.structures import flatten
+from oarlock.support.structures import flatten
 
 
 def _forward_parameters(network: Layer) -> list[inspect.Parameter]:

@@ -9,7 +9,7 @@ import numpy as np
 from oarlock.core.errors import warn
 from oarlock.distributed import get_rank
 from oarlock.hapi.callbacks import Callback, Logs
-from oarlock.utils.helpers import try_import
+from oarlock.support.optional import try_import
 
 
 class _Tracker(Callback):

@@ -1,6 +1,6 @@
 """The parts of Paddle's incubator that real projects use."""
 
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 _reports_its_effects = True
 

@@ -9,7 +9,7 @@ from oarlock.inference.predictor import (
     get_num_bytes_of_data_type,
 )
 from oarlock.inference.predictor import Handle as Tensor
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 from oarlock.version import full_version
 
 __all__ = [

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.compiler.backends.cpu.target import thread_count
+from oarlock.compiler.backends.cpu.codegen.target import thread_count
 from oarlock.core.errors import warn
 from oarlock.formats.models import PathLike, StoredModel, parse_model, read_model
 

@@ -18,9 +18,9 @@ from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.formats.errors import FormatError
 from oarlock.formats.models import StoredModel
 from oarlock.formats.program import StoredBlock, StoredOp, Weight, positional
-from oarlock.inference.translation import Translator
-from oarlock.inference.translation.arguments import is_channels_last
-from oarlock.inference.translation.networks import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS
+from oarlock.interop.translation import Translator
+from oarlock.interop.translation.arguments import is_channels_last
+from oarlock.interop.translation.networks import CONVOLUTIONS, TRANSPOSED_CONVOLUTIONS
 
 _CONSTANT_MAKERS = {
     "full",

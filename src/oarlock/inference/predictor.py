@@ -19,7 +19,7 @@ from oarlock.formats.program import StoredProgram, StoredTensor
 from oarlock.inference.config import Config
 from oarlock.inference.freezing import frozen
 from oarlock.inference.inputs import check_inputs
-from oarlock.inference.translation import Translator
+from oarlock.interop.translation import Translator
 from oarlock.ir import as_dtype
 
 __all__ = ["DataType", "Handle", "Predictor", "PredictorPool", "create_predictor", "get_num_bytes_of_data_type"]

@@ -22,7 +22,7 @@ from oarlock.io.sampler import (
     WeightedRandomSampler,
 )
 from oarlock.io.worker import get_worker_info
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "BatchSampler",

@@ -1,13 +1,13 @@
 """Compiling Python functions and layers, and saving and loading them."""
 
-from oarlock.compiler.capture.report import Stats
+from oarlock.capture.report import Stats
 from oarlock.core.errors import CaptureError
 from oarlock.jit.loading import TranslatedLayer, load
 from oarlock.jit.report import explain, set_code_level, set_verbosity, stats
 from oarlock.jit.saving import save
 from oarlock.jit.static_function import StaticFunction, enable_to_static, ignore_module, not_to_static, to_static
 from oarlock.jit.viewing import visualize
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "CaptureError",

@@ -26,10 +26,10 @@ from oarlock.formats.models import (
 )
 from oarlock.framework.parameter import Parameter
 from oarlock.inference.inputs import check_inputs
-from oarlock.inference.translation import Translator
+from oarlock.interop.translation import Translator
 from oarlock.nn.layer.layers import Layer
 from oarlock.static.input_spec import InputSpec
-from oarlock.utils import unique_name
+from oarlock.support import unique_name
 
 __all__ = ["TranslatedLayer", "load"]
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from oarlock.compiler.capture.function import Converted
-from oarlock.compiler.capture.recording import Capture
+from oarlock.capture.function import Converted
+from oarlock.capture.recording import Capture
 from oarlock.core import primitives as P
 from oarlock.core import pytree
 from oarlock.core.control import arrays

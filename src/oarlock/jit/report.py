@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from oarlock.compiler.capture.report import Log, Stats, code_log, event_log
+from oarlock.capture.report import Log, Stats, code_log, event_log
 from oarlock.jit.static_function import static_function_of
 
 _reports_its_effects = False  # it uses the counts of other functions

@@ -7,8 +7,8 @@ from typing import Any
 
 from oarlock.core.errors import CaptureError, warn
 from oarlock.core.state import effect
-from oarlock.formats.export import Speller, export_model
 from oarlock.formats.models import PathLike, StoredModel, checked_prefix, write_model
+from oarlock.interop.export import Speller, export_model
 from oarlock.jit.loading import TranslatedLayer
 from oarlock.jit.recorded import has_known_inputs, record_for_export
 from oarlock.jit.static_function import INSTANCE_PREFIX, StaticFunction

@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from oarlock.compiler.capture import calls
-from oarlock.compiler.capture.conversion import conversion_of
-from oarlock.compiler.capture.function import Converted
+from oarlock.capture.function import Converted
+from oarlock.capture.hooks import calls
+from oarlock.capture.rewriting.conversion import conversion_of
 from oarlock.core import pytree
 from oarlock.jit.arguments import Arguments, bound, declared, described, matched
 from oarlock.nn.layer.layers import Layer

@@ -1,7 +1,7 @@
 """Metrics that accumulate over batches, and top-k accuracy as an operation."""
 
 from oarlock.metric.metrics import Accuracy, Auc, Metric, Precision, Recall, accuracy
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall", "accuracy"]
 

@@ -10,7 +10,7 @@ from oarlock.nn import utils as utils
 from oarlock.nn.clip import *
 from oarlock.nn.layer import *
 from oarlock.nn.utils import spectral_norm as spectral_norm
-from oarlock.utils.missing import module_getattr as _module_getattr
+from oarlock.support.missing import module_getattr as _module_getattr
 
 _reports_its_effects = True
 

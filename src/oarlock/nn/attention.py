@@ -6,7 +6,7 @@ import contextlib
 import enum
 from collections.abc import Iterator, Sequence
 
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["SDPBackend", "sdpa_kernel"]
 

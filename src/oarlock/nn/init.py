@@ -7,7 +7,7 @@ import numpy as np
 from oarlock.core.tensor import Tensor
 from oarlock.framework import initializers
 from oarlock.framework.initializers import calculate_gain
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "calculate_gain",

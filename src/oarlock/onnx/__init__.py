@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.formats.atomic import write_files
-from oarlock.formats.export import Speller
 from oarlock.formats.models import PathLike, checked_prefix
+from oarlock.interop.export import Speller
 from oarlock.jit.saving import exported
 
 __all__ = ["export"]
@@ -21,8 +21,8 @@ def export(
 ) -> None:
     """Write a layer or a function to `path.onnx`, as `jit.save` would see it. An opset before 18 is raised to that."""
     try:
-        from oarlock.onnx.graph import to_onnx
-        from oarlock.onnx.operators import is_expanded
+        from oarlock.interop.onnx.graph import to_onnx
+        from oarlock.interop.onnx.operators import is_expanded
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"exporting to ONNX needs {error.name}: pip install 'oarlock[onnx]'") from None
     if opset_version > _NEWEST_OPSET:

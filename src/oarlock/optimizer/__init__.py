@@ -18,7 +18,7 @@ from oarlock.optimizer.algorithms import (
 )
 from oarlock.optimizer.lbfgs import LBFGS
 from oarlock.optimizer.optimizer import Optimizer
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "ASGD",

@@ -14,7 +14,7 @@ import numpy as np
 from oarlock.core.state import effect, repeatable
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer.scheduler import LRScheduler
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "CosineAnnealingDecay",

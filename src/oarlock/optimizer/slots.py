@@ -16,7 +16,7 @@ from oarlock.core.conversion import as_tensor, astype, widened_dtype
 from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DType, dtypes
-from oarlock.utils import unique_name
+from oarlock.support import unique_name
 
 _MASTERS = "master_weights"
 _COUNTERS = re.compile(r"(?:(?<=_fp32_master)_\d+)|(?:_\d+$)")

@@ -10,7 +10,7 @@ from oarlock.profiler.profiler import (
 )
 from oarlock.profiler.scheduling import ProfilerState, make_scheduler
 from oarlock.profiler.tables import SortedKeys, SummaryView
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "Profiler",

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from oarlock.compiler import profile
+from oarlock.compiler.backends.cpu import profile
 from oarlock.core import instruments
 from oarlock.core.state import local
 from oarlock.ir import Location

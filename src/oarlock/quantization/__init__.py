@@ -4,7 +4,7 @@ from oarlock.nn.quant.base import BaseObserver, BaseQuanter
 from oarlock.quantization.config import QuantConfig
 from oarlock.quantization.factory import quanter
 from oarlock.quantization.schemes import PTQ, QAT
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["PTQ", "QAT", "BaseObserver", "BaseQuanter", "QuantConfig", "quanter"]
 

@@ -3,7 +3,7 @@
 from oarlock.sparse import nn, ops
 from oarlock.sparse.ops import *  # noqa: F403
 from oarlock.sparse.storage import sparse_coo_tensor, sparse_csr_tensor
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["nn", "sparse_coo_tensor", "sparse_csr_tensor"]
 

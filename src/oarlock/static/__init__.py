@@ -27,7 +27,7 @@ from oarlock.static.program import (
 from oarlock.static.scope import Scope, global_scope, scope_guard
 from oarlock.static.statistics import ExponentialMovingAverage, auc, ctr_metric_bundle
 from oarlock.static.weight_norm import WeightNormParamAttr
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "BuildStrategy",

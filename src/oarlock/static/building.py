@@ -18,8 +18,8 @@ from oarlock.ir import DTypeLike, TensorType, as_dtype
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.static.input_spec import declared_shape
 from oarlock.static.open_recording import open_recording
+from oarlock.support import unique_name
 from oarlock.tensor.array import TensorArray
-from oarlock.utils import unique_name
 
 __all__ = ["append_backward", "cpu_places", "create_global_var", "data", "device_guard", "gradients", "name_scope"]
 

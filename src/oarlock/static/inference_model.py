@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from oarlock.core.tensor import Tensor
-from oarlock.formats.export import export_model
 from oarlock.formats.models import PathLike, StoredModel, checked_prefix, write_model
 from oarlock.formats.pir_writer import to_json
 from oarlock.formats.records import write_records
+from oarlock.interop.export import export_model
 from oarlock.ir.liveness import needed_ops
 from oarlock.static.program import Program, checked_program, default_main_program
 from oarlock.static.scope import global_scope

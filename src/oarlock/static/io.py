@@ -196,7 +196,7 @@ def _named_records(stream: BinaryIO, names: Sequence[str], source: PathLike) -> 
 
 def program_of(stored: StoredProgram, weights: Mapping[str, Tensor]) -> tuple[Program, list[Tensor]]:
     """A stored program as a static one, with its outputs."""
-    from oarlock.inference.translation import Translator
+    from oarlock.interop.translation import Translator
 
     program, translate = Program(), Translator(stored)
     with program_guard(program, Program()):

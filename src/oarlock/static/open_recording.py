@@ -29,7 +29,7 @@ from oarlock.ir.location import located, user_location
 from oarlock.static.for_test import in_both_modes
 from oarlock.static.loop_parameters import LoopParameters
 from oarlock.static.scope import Scope, global_scope, has_data
-from oarlock.utils import unique_name
+from oarlock.support import unique_name
 
 _HELD_FIELDS = ("_value", "_stamp", "_edge")
 _declared: weakref.WeakValueDictionary[Value, Tensor] = weakref.WeakValueDictionary()

@@ -13,8 +13,8 @@ from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.static.building import create_global_var
 from oarlock.static.program import Program, default_main_program, program_guard
+from oarlock.support import unique_name
 from oarlock.tensor.creation import ones_like
-from oarlock.utils import unique_name
 
 __all__ = ["ExponentialMovingAverage", "auc", "ctr_metric_bundle"]
 

@@ -14,7 +14,7 @@ from oarlock.framework.param_attr import ParamAttr
 from oarlock.framework.parameter import parameter_in_scope
 from oarlock.ir import DTypeLike
 from oarlock.regularizer import WeightDecayRegularizer
-from oarlock.utils import unique_name
+from oarlock.support import unique_name
 
 __all__ = ["WeightNormParamAttr"]
 

@@ -4,6 +4,7 @@ import sys
 import types
 
 from oarlock.device.placement import placing_results
+from oarlock.support.missing import module_getattr
 from oarlock.tensor import (
     attribute,
     creation,
@@ -31,7 +32,6 @@ from oarlock.tensor.printing import *  # noqa: F403
 from oarlock.tensor.random import *  # noqa: F403
 from oarlock.tensor.reduction import *  # noqa: F403
 from oarlock.tensor.search import *  # noqa: F403
-from oarlock.utils.missing import module_getattr
 
 _reports_its_effects = True
 

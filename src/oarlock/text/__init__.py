@@ -1,8 +1,8 @@
 """Decoding of tag sequences, and common text datasets."""
 
+from oarlock.support.missing import module_getattr
 from oarlock.text.datasets import WMT14, WMT16, Conll05st, Imdb, Imikolov, Movielens, UCIHousing
 from oarlock.text.viterbi import ViterbiDecoder, viterbi_decode
-from oarlock.utils.missing import module_getattr
 
 __all__ = [
     "WMT14",

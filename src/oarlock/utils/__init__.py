@@ -1,8 +1,11 @@
 """Utilities: unique names, downloads, DLPack and optional imports."""
 
-from oarlock.utils.helpers import deprecated, require_version, run_check, try_import
-from oarlock.utils.missing import module_getattr
-from oarlock.utils.structures import (
+import sys
+
+from oarlock.support import download, unique_name
+from oarlock.support.missing import module_getattr
+from oarlock.support.optional import try_import
+from oarlock.support.structures import (
     assert_same_structure,
     flatten,
     is_sequence,
@@ -10,6 +13,10 @@ from oarlock.utils.structures import (
     pack_sequence_as,
     to_sequence,
 )
+from oarlock.utils.helpers import deprecated, require_version, run_check
+
+# The modules themselves, as with `os.path`: a program that assigns `download.WEIGHTS_HOME` changes the real one.
+sys.modules.update({f"{__name__}.download": download, f"{__name__}.unique_name": unique_name})
 
 __all__ = [
     "assert_same_structure",

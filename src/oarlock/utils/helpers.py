@@ -3,28 +3,14 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import re
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from oarlock.core.errors import warn
 from oarlock.version import full_version
 
-__all__ = ["deprecated", "require_version", "run_check", "try_import"]
-
-_DISTRIBUTIONS = {"cv2": "opencv-python", "PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
-
-
-def try_import(module_name: str, err_msg: str | None = None) -> ModuleType:
-    """Import a module, or raise an ImportError that says what to install."""
-    try:
-        return importlib.import_module(module_name)
-    except ImportError as error:
-        package = module_name.partition(".")[0]
-        advice = f"{module_name} is needed here: pip install {_DISTRIBUTIONS.get(package, package)}"
-        raise ImportError(err_msg or advice) from error
+__all__ = ["deprecated", "require_version", "run_check"]
 
 
 def deprecated(update_to: str = "", since: str = "", reason: str = "", level: int = 0) -> Callable[[Any], Any]:

@@ -1,6 +1,6 @@
 """Datasets, transforms, models and operators for images."""
 
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 from oarlock.vision import datasets, models, ops, transforms
 from oarlock.vision.datasets import *  # noqa: F403
 from oarlock.vision.image import get_image_backend, image_load, set_image_backend

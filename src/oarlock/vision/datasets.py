@@ -18,8 +18,8 @@ import numpy as np
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Array
 from oarlock.io import Dataset
-from oarlock.utils.download import DATA_HOME, get_path_from_url
-from oarlock.utils.missing import module_getattr
+from oarlock.support.download import DATA_HOME, get_path_from_url
+from oarlock.support.missing import module_getattr
 from oarlock.vision.image import chosen_backend, from_pixels, get_image_backend, image_load
 
 __all__ = ["MNIST", "VOC2012", "Cifar10", "Cifar100", "DatasetFolder", "FashionMNIST", "Flowers", "ImageFolder"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler import driver
+from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu.executable import NativeExecutable
 from oarlock.compiler.schedule import steps as S
@@ -112,11 +112,11 @@ def _largest(array: Any) -> float:
 
 def _culprit(block: Block, inputs: Sequence[Any]) -> str:
     expected = _Expectation(block, inputs)
-    for name, run in driver.block_passes():
+    for name, run in pipeline.block_passes():
         block = run(block)
         if expected.problem_with(reference.compile_block(block)(inputs)):
             return located(f"The first pass that disagrees is {name!r}.", user_location())
-    *names, last = [name for name, _ in driver.schedule_passes((), {}, reuse=False)]
+    *names, last = [name for name, _ in pipeline.schedule_passes((), {}, reuse=False)]
     for count, name in enumerate(names, 1):
         if expected.problem_with(_run_natively(block, inputs, count)[0]):
             origin = "Before any fusion" if count == 1 else f"The first pass that disagrees is {name!r}. After it"
@@ -129,7 +129,7 @@ def _run_natively(block: Block, inputs: Sequence[Any], pass_count: int) -> tuple
     schedules = []
 
     def schedule(orders: Any) -> S.Schedule:
-        passes = driver.schedule_passes(orders, {}, reuse=False)
+        passes = pipeline.schedule_passes(orders, {}, reuse=False)
         schedules.append(PassManager([*passes[:pass_count], passes[-1]]).run(block))
         return schedules[-1]
 

@@ -1,1 +1,1 @@
-"""The passes. The first ones rewrite blocks; `layout` turns a block into a schedule, which the rest refine."""
+"""Passes from block to block."""

@@ -9,7 +9,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from oarlock.compiler import driver, profile
+from oarlock.compiler import pipeline
+from oarlock.compiler.backends.cpu import profile
 from oarlock.compiler.backends.cpu.executable import NativeExecutable
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer
@@ -87,11 +88,11 @@ def describe(subject: Subject, places: Places) -> dict[str, Any]:
         return manager.run(program)
 
     def schedule(orders: Any) -> S.Schedule:
-        schedules.append(run(driver.schedule_passes(orders, subject.overwrites), optimized))
+        schedules.append(run(pipeline.schedule_passes(orders, subject.overwrites), optimized))
         return schedules[-1]
 
     keep("capture", block)
-    optimized = run(driver.block_passes(), block)
+    optimized = run(pipeline.block_passes(), block)
     types, note = [value.type for value in block.arguments], subject.note
     times: dict[S.Step, profile.KernelTime] = {}
     if subject.inputs is None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.control.loop import carry
+from oarlock.core.shapes import expect_at_least
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
@@ -23,8 +24,7 @@ def scan(
     There must be at least one step. A short, known length is unrolled, so that steps can fuse.
     """
     length = xs[0]._type.shape[0]
-    if length == 0:
-        raise ValueError("a recurrence needs at least one step")
+    expect_at_least(length, 1, "a recurrence needs at least one step")
     if type(length) is not int or (length > LONGEST_UNROLLED and local.state.recording is not None):
         return _recorded(step, list(carries), xs, reverse)
     rows = [P.sections(x, axis=0, lengths=(1,) * length) for x in xs]

@@ -8,7 +8,7 @@ from oarlock.distributed.fleet.slot_data import MultiSlotDataGenerator, MultiSlo
 from oarlock.distributed.fleet.strategy import DistributedStrategy
 from oarlock.distributed.fleet.topology import CommunicateTopology, HybridCommunicateGroup
 from oarlock.distributed.optimizers import distributed_scaler
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 fleet = Fleet()
 init, util = fleet.init, fleet.util

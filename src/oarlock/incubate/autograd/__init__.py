@@ -11,7 +11,7 @@ from oarlock.incubate.autograd.functional import (
     prim_enabled,
     vjp,
 )
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["Hessian", "Jacobian", "disable_prim", "enable_prim", "forward_grad", "grad", "jvp", "prim_enabled", "vjp"]
 

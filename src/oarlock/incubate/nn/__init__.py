@@ -9,7 +9,7 @@ from oarlock.incubate.nn.layers import (
     FusedTransformerEncoderLayer,
 )
 from oarlock.incubate.nn.multi_transformer import FusedMultiTransformer
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "FusedBiasDropoutResidualLayerNorm",

@@ -2,7 +2,7 @@
 
 from oarlock.incubate.optimizer.averaging import LookAhead, ModelAverage
 from oarlock.optimizer import LBFGS
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["LBFGS", "LookAhead", "ModelAverage"]
 

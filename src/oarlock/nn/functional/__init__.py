@@ -19,8 +19,8 @@ from oarlock.nn.functional.padding import *
 from oarlock.nn.functional.pooling import *
 from oarlock.nn.functional.rnn import *
 from oarlock.nn.functional.vision import *
+from oarlock.support.missing import module_getattr as _module_getattr
 from oarlock.tensor.diagonals import diag_embed as diag_embed
-from oarlock.utils.missing import module_getattr as _module_getattr
 
 __all__ = sorted(name for name, item in globals().items() if callable(item) and not name.startswith("_"))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.control.scan import scan
-from oarlock.core.shapes import expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.lookups import picked
@@ -38,7 +37,6 @@ def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
     """Whole sequences from a beam search's `[time, batch, beam]` tokens, and the beam that each one continued."""
     expect_rank(ids, 3, "ids")
     expect_shape(parents, ids.shape, "parents, like ids,")
-    expect_at_least(ids.shape[0], 1, "gather_tree needs at least one step")
     parents = P.checked_index(parents, ids.shape[2], wrap_negative=False, what="parent")
 
     def step(beams: list[Tensor], current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

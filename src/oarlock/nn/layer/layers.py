@@ -19,7 +19,7 @@ from oarlock.framework.parameter import Parameter, parameter_in_scope
 from oarlock.ir import DTypeLike, as_dtype, dtypes
 from oarlock.nn.layer import weights
 from oarlock.nn.layer.registry import Hook, HookRemoveHelper, Registry
-from oarlock.utils import unique_name
+from oarlock.support import unique_name
 
 __all__ = ["Layer"]
 

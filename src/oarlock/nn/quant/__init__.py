@@ -2,7 +2,7 @@
 
 from oarlock.nn.quant.stub import Stub
 from oarlock.nn.quant.weight_only import llm_int8_linear, weight_dequantize, weight_only_linear, weight_quantize
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["Stub", "llm_int8_linear", "weight_dequantize", "weight_only_linear", "weight_quantize"]
 

@@ -2,7 +2,7 @@
 
 from oarlock.sparse.nn import functional, layers
 from oarlock.sparse.nn.layers import *  # noqa: F403
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = ["functional"]
 __all__ += layers.__all__

@@ -15,7 +15,7 @@ from oarlock.framework.parameter import parameter_in_scope
 from oarlock.nn import functional as F
 from oarlock.nn.functional.arguments import expect_rank
 from oarlock.static.weight_norm import WeightNormParamAttr
-from oarlock.utils import unique_name
+from oarlock.support import unique_name
 
 __all__ = [
     "batch_norm",

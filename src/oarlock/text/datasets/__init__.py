@@ -1,9 +1,9 @@
 """Common text datasets, from local files or downloaded into Paddle's cache."""
 
+from oarlock.support.missing import module_getattr
 from oarlock.text.datasets.corpora import Conll05st, Imdb, Imikolov
 from oarlock.text.datasets.tables import Movielens, UCIHousing
 from oarlock.text.datasets.translation import WMT14, WMT16
-from oarlock.utils.missing import module_getattr
 
 __all__ = ["WMT14", "WMT16", "Conll05st", "Imdb", "Imikolov", "Movielens", "UCIHousing"]
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from oarlock.core.tensor import Array
 from oarlock.io import Dataset
-from oarlock.utils.download import DATA_HOME, get_path_from_url
+from oarlock.support.download import DATA_HOME, get_path_from_url
 
 File = str | os.PathLike[str]
 Word = TypeVar("Word", str, bytes)

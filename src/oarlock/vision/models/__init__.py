@@ -1,6 +1,6 @@
 """Image classifiers, whose state dicts have the keys of Paddle's."""
 
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 from oarlock.vision.models import densenet, inceptionv3, lenet, mobilenet, resnet, shufflenetv2, squeezenet, vgg
 from oarlock.vision.models.alexnet import AlexNet, alexnet
 from oarlock.vision.models.densenet import *  # noqa: F403

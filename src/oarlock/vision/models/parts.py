@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from oarlock import nn
 from oarlock.framework.param_attr import ParamAttr
 from oarlock.nn.functional.arguments import per_axis
-from oarlock.utils.download import get_weights_path_from_url
+from oarlock.support.download import get_weights_path_from_url
 
 Model = TypeVar("Model", bound=nn.Layer)
 Pretrained = bool | str | os.PathLike[str]

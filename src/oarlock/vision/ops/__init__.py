@@ -4,7 +4,7 @@ The primitives and composites here that stand for an operation of Paddle's have 
 a saved model holds them as they are.
 """
 
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 from oarlock.vision.ops.anchors import box_coder, prior_box
 from oarlock.vision.ops.deformable import DeformConv2D, deform_conv2d
 from oarlock.vision.ops.files import decode_jpeg, read_file

@@ -1,6 +1,6 @@
 """Transforms of Pillow images, channels-last arrays and channels-first tensors."""
 
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 from oarlock.vision.transforms import functional, transforms
 from oarlock.vision.transforms.functional import *  # noqa: F403
 from oarlock.vision.transforms.transforms import *  # noqa: F403

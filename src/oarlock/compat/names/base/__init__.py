@@ -1,6 +1,6 @@
 """`paddle.base`: older spellings of public names."""
 
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 _STATIC = (
     "CompiledProgram BuildStrategy Executor Program Scope Variable default_main_program default_startup_program"

@@ -12,9 +12,9 @@ from oarlock.core.tensor import Tensor
 from oarlock.device import cuda
 from oarlock.device.generators import default_cpu_generator as default_cpu_generator
 from oarlock.ir import DTypeLike, as_dtype, dtypes
+from oarlock.support.missing import module_getattr
 from oarlock.tensor.dense import DenseTensor
 from oarlock.tensor.interchange import from_buffer
-from oarlock.utils.missing import module_getattr
 
 
 def _switch(value: bool) -> bool:

@@ -13,7 +13,7 @@ from oarlock.compat.names.base.core import AmpLevel
 from oarlock.core.state import local
 from oarlock.device.places import Place, as_place
 from oarlock.ir import as_dtype
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 convert_np_dtype_to_dtype_ = as_dtype
 

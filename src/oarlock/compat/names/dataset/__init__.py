@@ -1,5 +1,5 @@
 """`paddle.dataset`: the readers that came before `vision.datasets`."""
 
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __getattr__ = module_getattr(__name__)

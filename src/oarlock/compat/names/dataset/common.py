@@ -1,5 +1,5 @@
 """`paddle.dataset.common`."""
 
-from oarlock.utils.download import md5_of as md5file
+from oarlock.support.download import md5_of as md5file
 
 __all__ = ["md5file"]

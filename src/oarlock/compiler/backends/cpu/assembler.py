@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.compiler.backends.cpu import contraction_kernel, linker, map_kernel, runtime
-from oarlock.compiler.backends.cpu.abi import Register, Status
-from oarlock.compiler.backends.cpu.kernel import Pointer
-from oarlock.compiler.backends.cpu.target import host_target
+from oarlock.compiler.backends.cpu import linker, runtime
+from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
+from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
+from oarlock.compiler.backends.cpu.codegen.kernel import Pointer
+from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.workspace import Needs
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, Argument, Constant, Slot, View

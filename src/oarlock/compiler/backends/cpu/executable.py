@@ -8,11 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from oarlock.compiler import profile
-from oarlock.compiler.backends.cpu import runtime
-from oarlock.compiler.backends.cpu.abi import Register, Status
+from oarlock.compiler.backends.cpu import profile, runtime
 from oarlock.compiler.backends.cpu.arrays import POOLED_FROM, new_array
 from oarlock.compiler.backends.cpu.assembler import Program
+from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.cpu.workspace import Workspace, idle_workspaces
 from oarlock.compiler.backends.reference import run_reference

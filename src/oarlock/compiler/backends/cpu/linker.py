@@ -13,9 +13,9 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from oarlock.compiler import progress
-from oarlock.compiler.backends.cpu.abi import ROUTINE_PARAMETERS
-from oarlock.compiler.backends.cpu.emitter import Module
-from oarlock.compiler.backends.cpu.target import Target, host_target
+from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS
+from oarlock.compiler.backends.cpu.codegen.emitter import Module
+from oarlock.compiler.backends.cpu.codegen.target import Target, host_target
 from oarlock.compiler.cache import store
 from oarlock.core.locks import Lock, delaying_forks
 

@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oarlock.compiler.backends.cpu import linker, platform, sequences
-from oarlock.compiler.backends.cpu.abi import SCRATCH_BYTES
-from oarlock.compiler.backends.cpu.emitter import Module
-from oarlock.compiler.backends.cpu.routines import ROUTINES, add_routines
-from oarlock.compiler.backends.cpu.target import Target, host_target, thread_count, usable_cores
-from oarlock.compiler.backends.cpu.thread_pool import CACHE_LINE_WORDS, Pool, Worker, add_thread_pool
+from oarlock.compiler.backends.cpu import linker, platform
+from oarlock.compiler.backends.cpu.codegen import sequences
+from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES
+from oarlock.compiler.backends.cpu.codegen.emitter import Module
+from oarlock.compiler.backends.cpu.codegen.routines import ROUTINES, add_routines
+from oarlock.compiler.backends.cpu.codegen.target import Target, host_target, thread_count, usable_cores
+from oarlock.compiler.backends.cpu.codegen.thread_pool import CACHE_LINE_WORDS, Pool, Worker, add_thread_pool
 from oarlock.core.locks import in_forked_child
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oarlock.compiler.backends.cpu import platform
-from oarlock.compiler.backends.cpu.abi import SCRATCH_BYTES, Register, SlotEntry
-from oarlock.compiler.backends.cpu.sequences import Block
+from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES, Register, SlotEntry
+from oarlock.compiler.backends.cpu.codegen.sequences import Block
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core.locks import in_forked_child
 

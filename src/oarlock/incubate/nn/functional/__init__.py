@@ -33,7 +33,7 @@ from oarlock.incubate.nn.functional.products import (
 from oarlock.incubate.nn.functional.rotary import fused_rotary_position_embedding
 from oarlock.incubate.nn.functional.transformer import fused_feedforward, fused_multi_head_attention
 from oarlock.nn.functional import swiglu
-from oarlock.utils.missing import module_getattr
+from oarlock.support.missing import module_getattr
 
 __all__ = [
     "blha_get_max_len",

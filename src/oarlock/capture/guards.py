@@ -1,0 +1,296 @@
+"""Guards: the checks under which running a function again would record the same graph.
+
+Each outside object that the function reaches gets a variable in one flat Python function, which reads it by
+the same path. Numbers and containers are checked by value, and other objects through the attributes that
+were read, so an equal object passes too. What has no path is pinned by identity, weakly where possible.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import keyword
+import operator
+import types
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from oarlock.capture import purity
+from oarlock.core.tensor import Tensor
+from oarlock.core.tensor_shape import ElementCount, TensorShape
+from oarlock.ir import DType
+from oarlock.ir.location import is_library_file
+
+BY_VALUE = (int, str, bytes, complex, range)
+SINGLETONS = (type(None), bool, type(...), type(NotImplemented), DType)
+_BY_IDENTITY = (
+    type,
+    types.ModuleType,
+    enum.Enum,
+    np.dtype,
+    np.ufunc,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+)
+_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_SCALARS = frozenset({*BY_VALUE, *SINGLETONS, float})
+_MOST_ITEMS = 1024
+_MOST_ARRAY_BYTES = 1 << 20
+MISSING = object()
+Reader = Callable[[Any, str], Any]
+"""`getattr`, or a more direct way to an attribute."""
+
+
+class Guards:
+    def __init__(self, give_up: Callable[[str], None]) -> None:
+        """`give_up` is told when something cannot be checked."""
+        self.give_up = give_up
+        self.lines: list[tuple[str, str]] = []
+        """Each statement, with what to say if it fails."""
+        self.constants: dict[str, Any] = {"MISSING": MISSING}
+        self.pinned: list[weakref.ref[Any]] = []
+        self.paths: dict[int, str] = {}
+        """How the user would name each object."""
+        self._variables: dict[int, str] = {}
+        self._alive: list[Any] = []
+        self.state_reads = 0
+        """How often something was read that could change without any code being replaced."""
+        self._done: set[Any] = set()
+        self._snapshots: list[tuple[Any, Any]] = []
+
+    def __contains__(self, item: Any) -> bool:
+        """Whether this is a known outside object."""
+        return id(item) in self._variables
+
+    def name_of(self, item: Any) -> str:
+        return self.paths.get(id(item), f"a {type(item).__name__}")
+
+    def constant(self, value: Any) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def require(self, condition: str, what: str) -> None:
+        self.lines.append((f"if not ({condition}): return {len(self.lines)}", what))
+
+    def define(self, name: str, expression: str, what: str) -> None:
+        self.lines.append((f"{name} = {expression}", what))
+
+    def is_new(self, *key: Any) -> bool:
+        is_new = key not in self._done
+        self._done.add(key)
+        return is_new
+
+    def _bind(self, item: Any, expression: str, path: str) -> str:
+        name = self._variables[id(item)] = f"v{len(self._variables)}"
+        self.paths[id(item)] = path
+        self._alive.append(item)
+        self.define(name, expression, path)
+        return name
+
+    def _reference(self, item: Any) -> str:
+        try:
+            self.pinned.append(weakref.ref(item))
+        except TypeError:
+            return self.constant(item)
+        return f"{self.constant(self.pinned[-1])}()"
+
+    def variable(self, item: Any) -> str:
+        """The name of an outside object in the guard function. One that no path has reached gets pinned."""
+        if item not in self:
+            label = getattr(item, "__name__", None) if isinstance(item, types.FunctionType | type) else None
+            self._bind(item, self._reference(item), label or f"a {type(item).__name__}")
+        return self._variables[id(item)]
+
+    def adopt(self, stand_in: Any, original: Any) -> None:
+        self._bind(stand_in, self.variable(original), self.paths[id(original)])
+
+    def pin(self, item: Any) -> None:
+        """Require this very object, where an equal one would otherwise do."""
+        if item in self and self.is_new("pin", id(item)):
+            self.require(f"{self.variable(item)} is {self._reference(item)}", self.paths[id(item)])
+
+    def watch(self, item: Any, expression: str, path: str) -> None:
+        """Require that an expression gives something equivalent to `item`."""
+        kind = type(item)
+        if kind in SINGLETONS or item is MISSING:
+            self.require(f"{expression} is {self.constant(item)}", path)
+        elif kind in BY_VALUE or (kind is float and item and item == item):
+            self.require(f"type(t := {expression}) is {kind.__name__} and t == {self.constant(item)}", path)
+        elif kind is float or isinstance(item, np.generic):  # zeros and NaN, which == does not tell apart
+            self.require(f"type(t := {expression}) is {self.constant(kind)} and repr(t) == {repr(item)!r}", path)
+        elif kind is ElementCount:
+            self.require(
+                f"type(t := {expression}) is {self.constant(kind)} and t.shape == {self.constant(item.shape)}", path
+            )
+        elif item in self:
+            self.require(f"{expression} is {self.variable(item)}", path)
+        else:
+            self._watch_object(item, self._bind(item, expression, path), path)
+
+    def _watch_object(self, item: Any, name: str, path: str) -> None:
+        is_builtin = isinstance(item, types.BuiltinFunctionType) and isinstance(item.__self__, types.ModuleType | None)
+        is_library = isinstance(item, types.FunctionType) and is_library_file(item.__code__.co_filename)
+        if isinstance(item, _BY_IDENTITY) or is_builtin or is_library or hasattr(type(item), "_fingerprint"):
+            self.pin(item)
+            return
+        self.require(f"type({name}) is {self._reference(type(item))}", path)
+        if isinstance(item, types.MethodType):
+            self._watch_fields(item, name, path, "__func__", "__self__")
+        elif isinstance(item, types.BuiltinMethodType | types.MethodWrapperType):
+            self._watch_fields(item, name, path, "__name__", "__self__")
+        elif isinstance(item, functools.partial):
+            self._watch_fields(item, name, path, "func", "args", "keywords")
+        elif isinstance(item, slice):
+            self._watch_fields(item, name, path, "start", "stop", "step")
+        elif isinstance(item, Tensor) and hasattr(type(item), "_with_parts"):
+            self.watch(item._parts, f"{name}._parts", path)
+            self.require(f"{name}._layout == {self.constant(item._layout)}", path)
+        elif type(item) is np.ndarray:
+            self._watch_array(item, name, path)
+        elif isinstance(item, list | tuple | deque | dict | set | frozenset):
+            self._watch_container(item, name, path)
+        elif isinstance(item, _DICT_VIEWS):
+            self.watch(dict(item.mapping), f"dict({name}.mapping)", path)
+        elif isinstance(item, types.MappingProxyType):
+            self.watch(dict(item), f"dict({name})", path)
+        elif purity.is_transparent(item):
+            if not isinstance(item, Tensor) and purity.is_library_value(item):
+                self.watch_attribute(item, "__dict__", vars(item))  # the library's own reads are not seen
+        elif isinstance(item, purity.IMMUTABLE) or callable(item) or hasattr(type(item), "__next__"):
+            self.pin(item)  # calling it or advancing it is judged by itself
+        else:
+            self.give_up(f"reads {path}, a {type(item).__name__} whose contents cannot be checked")
+
+    def _watch_fields(self, item: Any, name: str, path: str, *fields: str) -> None:
+        for field in fields:
+            self.watch(getattr(item, field), f"{name}.{field}", path)
+
+    def _watch_array(self, item: Any, name: str, path: str) -> None:
+        if item.nbytes > _MOST_ARRAY_BYTES or item.dtype.hasobject:
+            self.give_up(f"reads the array {path}, which is too large to compare on each call")
+            return
+        self._snapshots.append((item, contents_of(item)))
+        self.require(f"({name}.dtype, {name}.shape, {name}.tobytes()) == {self.constant(contents_of(item))}", path)
+
+    def _watch_container(self, item: Any, name: str, path: str) -> None:
+        base = self.constant(_base_of(item))
+        contents = contents_of(item)
+        if len(contents) > _MOST_ITEMS:
+            self.give_up(f"reads {path}, which is too long to compare on each call")
+            return
+        self._snapshots.append((item, contents))
+        if isinstance(item, dict | set | frozenset):
+            keys = contents[::2] if isinstance(item, dict) else contents
+            same_keys = f"{self.constant(_are_same_keys)}({base}.__iter__({name}), {self.constant(keys)})"
+            self.require(same_keys, f"the keys of {path}")
+            for key, value in zip(keys, contents[1::2] if isinstance(item, dict) else ()):
+                self.watch(
+                    value,
+                    f"dict.__getitem__({name}, {self.constant(key)})",
+                    f"{path}[{key!r}]" if type(key) in BY_VALUE else path,
+                )
+            return
+        is_exact = type(item) in (list, tuple)
+        self.require(f"{'len' if is_exact else base + '.__len__'}({name}) == {len(contents)}", f"the length of {path}")
+        for position, value in enumerate(contents):
+            self.watch(
+                value,
+                f"{name}[{position}]" if is_exact else f"{base}.__getitem__({name}, {position})",
+                f"{path}[{position}]",
+            )
+
+    def watch_attribute(self, owner: Any, name: str, value: Any, read: Reader = getattr) -> None:
+        if not purity.is_fixed_module(owner):
+            self.note_read(value)
+        if not self.is_new("attribute", id(owner), name):
+            return
+        variable = self.variable(owner)
+        if read is not getattr:
+            expression = f"{self.constant(_read_or_missing)}({self.constant(read)}, {variable}, {name!r})"
+        elif value is not MISSING and name.isidentifier() and not keyword.iskeyword(name):
+            expression = f"{variable}.{name}"
+        else:
+            expression = f"getattr({variable}, {name!r}, MISSING)"
+        self.watch(value, expression, f"{self.paths[id(owner)]}.{name}")
+
+    def watch_global(self, namespace: Mapping[str, Any], name: str) -> None:
+        self.note_read(namespace.get(name, MISSING))
+        if self.is_new("global", id(namespace), name):
+            self._alive.append(namespace)
+            self.watch(namespace.get(name, MISSING), f"{self.constant(namespace)}.get({name!r}, MISSING)", name)
+
+    def note_read(self, value: Any) -> None:
+        is_code = callable(value) or isinstance(value, types.ModuleType | property | DType) or value is MISSING
+        self.state_reads += not is_code
+
+    def watch_fields_of(self, owner: Any) -> None:
+        """Guard the lists and other mutable attributes that the library's own code may read from an object."""
+        plain, others = [], {}
+        for name, value in vars(owner).items():
+            if type(value) in (list, TensorShape) and all(type(item) in _SCALARS for item in value):
+                plain.append(value)
+            elif type(value) in (list, tuple, dict, np.ndarray) and not _is_flat_tuple(value):
+                others[name] = value
+        if plain:  # most are short lists of sizes, which one comparison covers
+            copies = [list(value) for value in plain]
+            self.require(f"{self.constant(plain)} == {self.constant(copies)}", f"a list in {self.paths[id(owner)]}")
+        for name, value in others.items():
+            self.watch_attribute(owner, name, value)
+
+    def was_read(self, owner: Any, name: str) -> bool:
+        return ("attribute", id(owner), name) in self._done
+
+    def changed_container(self) -> str | None:
+        """A watched container that no longer holds what it did, by whatever means."""
+        for item, before in self._snapshots:
+            now = contents_of(item)
+            is_same = (
+                now == before
+                if isinstance(item, np.ndarray)
+                else len(now) == len(before) and all(map(operator.is_, now, before))
+            )
+            if not is_same:
+                return self.paths[id(item)]
+        return None
+
+    def compile(self, outputs: str) -> Callable[..., Any]:
+        """The function of (args, kwargs). It returns `outputs`, or the number of the line that failed."""
+        body = "\n".join(f"    {line}" for line, _ in self.lines)
+        namespace = dict(self.constants)
+        exec(compile(f"def guards(args, kwargs):\n{body}\n    return {outputs}", "<guards>", "exec"), namespace)
+        return namespace.pop("guards")  # type: ignore[no-any-return]
+
+
+def _read_or_missing(read: Reader, owner: object, name: str) -> object:
+    try:
+        return read(owner, name)
+    except AttributeError:
+        return MISSING
+
+
+def _is_flat_tuple(value: object) -> bool:
+    return type(value) is tuple and all(type(item) in _SCALARS for item in value)
+
+
+def _base_of(container: Any) -> Any:
+    return next(kind for kind in (list, tuple, deque, OrderedDict, dict, set, frozenset) if isinstance(container, kind))
+
+
+def contents_of(item: Any) -> Any:
+    """A shallow copy, made without running any of a subclass's code."""
+    if isinstance(item, np.ndarray):
+        return item.dtype, item.shape, item.tobytes()
+    keys = list(_base_of(item).__iter__(item))
+    return [part for key in keys for part in (key, dict.__getitem__(item, key))] if isinstance(item, dict) else keys
+
+
+def _are_same_keys(found: Any, expected: list[Any]) -> bool:
+    keys = list(found)
+    return len(keys) == len(expected) and all(
+        a is b or (type(a) is type(b) and not isinstance(a, Tensor) and a == b) for a, b in zip(keys, expected)
+    )

@@ -1,0 +1,1 @@
+"""What rewritten source calls while it runs. Start at `interpreter`."""

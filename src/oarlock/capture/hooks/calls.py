@@ -1,0 +1,365 @@
+"""What a call in converted code does: convert the callee, trust it, or count it as an effect."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import enum
+import functools
+import inspect
+import math
+import types
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.capture import purity
+from oarlock.capture.guards import MISSING, Guards
+from oarlock.capture.hooks.control_flow import smallest
+from oarlock.capture.hooks.escapes import without_placeholders
+from oarlock.capture.hooks.frames import call_as_user
+from oarlock.capture.hooks.slots import Variable, cells_of
+from oarlock.capture.rewriting.conversion import conversion_of, is_block, is_defined_in_converted_code
+from oarlock.core import primitives as P
+from oarlock.core import pytree
+from oarlock.core.control import arrays, list_edits
+from oarlock.core.control.branch import branch
+from oarlock.core.control.joining import Absence, sequence_in
+from oarlock.core.recording import Frame, Recording
+from oarlock.core.symbolic import PYTHON_DTYPES, Number, is_placeholder
+from oarlock.core.tensor import Tensor
+from oarlock.core.traits import accepts_sequences
+from oarlock.ir import Value
+
+NOT_CONVERTED = "_oarlock_not_to_static"
+"""The attribute that `not_to_static` sets."""
+ignored_modules: set[str] = set()
+_UNDECIDED = object()
+_SPECIAL_KINDS = type, types.BuiltinFunctionType, type(np.prod)
+
+
+class Calls:
+    recording: Recording
+    guards: Guards
+    created: dict[int, tuple[Any, Frame]]
+    escaped: list[Any]
+    has_seen_writes: bool
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        kind = type(function)
+        if kind is types.FunctionType:
+            return self._call_function(function, args, kwargs)
+        if kind is types.MethodType:
+            return self.call(function.__func__, function.__self__, *args, **kwargs)
+        if isinstance(function, functools.partial):
+            return self.call(function.func, *function.args, *args, **(function.keywords | kwargs))
+        if hasattr(kind, "_inlined"):  # another converted function, whose Python becomes part of this recording
+            return function._inlined(self, args, kwargs)
+        is_special = isinstance(function, _SPECIAL_KINDS) and function in _SPECIAL and not kwargs
+        if is_special and (result := _SPECIAL[function](self, *args)) is not _UNDECIDED:
+            return result
+        if isinstance(function, type):
+            return self._construct(function, args, kwargs)
+        if isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType) and args:
+            return self._call_builtin_method(function.__get__(args[0]), args[1:], kwargs)
+        is_builtin = isinstance(function, types.BuiltinMethodType | types.MethodWrapperType)
+        if is_builtin and not isinstance(function.__self__, types.ModuleType | None):
+            return self._call_builtin_method(function, args, kwargs)
+        method = getattr(kind, "__call__", None)  # noqa: B004
+        if isinstance(method, types.FunctionType) and not purity.module_of(kind).startswith("numpy"):
+            if not purity.is_library(method):
+                self.guards.watch_attribute(kind, "__call__", method)
+            return self.call(method, function, *args, **kwargs)
+        return self._call_unconverted(function, args, kwargs)
+
+    def callback(self, function: Any) -> Callable[..., Any]:
+        """A function for unconverted code to call."""
+        return functools.partial(self.call, function)
+
+    def _call_function(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        if function is Tensor.item and len(args) == 1 and (number := self._number_in(args[0])) is not None:
+            return number
+        if function is Tensor.numpy and self.recording.outlives_python and type(args[0]._value) is Value:
+            return P.detach(args[0])  # as in Paddle, the tensor stands in for the array that Python will never get
+        if purity.is_library(function):
+            return self._call_library(function, args, kwargs)
+        if is_block(function.__code__):
+            return function(*args, **kwargs)
+        is_excluded = getattr(function, NOT_CONVERTED, False) and not self.recording.outlives_python
+        may_convert = not is_excluded and purity.is_worth_converting(function, ignored_modules)
+        conversion = conversion_of(function) if may_convert else None
+        if conversion is None:
+            return self._call_unconverted(function, args, kwargs)
+        if function in self.guards or not is_defined_in_converted_code(function.__code__):
+            self._watch_function(function)
+        for name in conversion.global_names:
+            if name in function.__globals__ or not hasattr(builtins, name):
+                self.guards.watch_global(function.__globals__, name)
+        self.has_seen_writes |= conversion.writes_in_place
+        return conversion.bound_to(function, self)(*args, **kwargs)
+
+    def _number_in(self, item: Any, kind: type | None = None) -> Number | None:
+        """A tensor's one element as a placeholder, where no break could read it."""
+        if not isinstance(item, Tensor) or self._may_break() or item._type.numel != 1 or item.dtype.is_complex:
+            return None
+        element = Number(P.reshape(P.detach(item), shape=()))
+        return Number(P.cast(element.tensor, dtype=PYTHON_DTYPES[kind or element.python_type]))
+
+    def _watch_function(self, function: types.FunctionType) -> None:
+        guards = self.guards
+        for name, cell in cells_of(function).items():
+            guards.note_read(Variable(name, cell).get())
+        if guards.is_new("function", id(function)):
+            variable, path = guards.variable(function), function.__name__
+            guards.require(f"{variable}.__code__ is {guards.constant(function.__code__)}", path)
+            for field in ("__defaults__", "__kwdefaults__"):
+                if (defaults := getattr(function, field)) is not None:
+                    guards.watch(defaults, f"{variable}.{field}", f"a default of {path}")
+            for number, (name, cell) in enumerate(cells_of(function).items()):
+                guards.watch(cell, f"{variable}.__closure__[{number}]", name)
+                if (value := Variable(name, cell).get()) is not Absence.UNDEFINED and guards.is_new("cell", id(cell)):
+                    guards.watch(value, f"{guards.variable(cell)}.cell_contents", name)
+
+    def _call_library(self, function: Any, args: Any, kwargs: Any) -> Any:
+        is_method = bool(args) and "." in function.__qualname__ and not isinstance(args[0], Tensor | type)
+        if not purity.is_pure_library(function):
+            self.unseen(f"calls {function.__qualname__}")
+        elif is_method and hasattr(type(args[0]), "_fingerprint") and function.__name__ != "__init__":
+            self.recording.observe(args[0])
+        elif is_method and args[0] in self.guards and _is_library_state(args[0]):
+            if getattr(type(args[0]), "_reports_its_effects", False):
+                self.guards.pin(args[0])
+            else:
+                self.unseen(f"calls {function.__qualname__}")
+        if not accepts_sequences(function):
+            for argument in (*args, *kwargs.values()):
+                self._as_real_list(argument)
+        if not is_method:  # a method, such as a layer's call, may only pass its arguments on to converted code
+            for argument in (*args, *kwargs.values()):
+                self.converted_by_library(argument)
+        return function(*args, **kwargs)
+
+    def _construct(self, kind: Any, args: Any, kwargs: Any) -> Any:
+        if purity.is_library(kind):
+            made = self._call_library(kind, args, kwargs)
+        elif _only_stores_arguments(kind):
+            made = kind(*args, **kwargs)
+        elif _is_made_by_init(kind):
+            made = kind.__new__(kind)
+            self.note_creation(made)
+            self.call(self.attribute(kind, "__init__"), made, *args, **kwargs)
+        else:
+            made = self._call_unconverted(kind, args, kwargs)
+        self.note_creation(made)
+        return made
+
+    def note_creation(self, made: Any) -> None:
+        if hasattr(type(made), "_fingerprint") and made not in self.guards and id(made) not in self.created:
+            self.created[id(made)] = made, self.recording.frame
+
+    def _call_builtin_method(self, method: Any, args: Any, kwargs: Any) -> Any:
+        owner, name = method.__self__, method.__name__
+        if sequence_in(owner) is not None and name in ("append", "extend") and len(args) == 1:
+            return arrays.extend(owner, args if name == "append" else self.iterated(args[0]))
+        if name in list_edits.METHODS and self._edits_sequence(owner) and not kwargs:
+            return list_edits.METHODS[name](owner, *args)
+        self._as_real_list(owner)
+        if name in ("__init__", "__init_subclass__") and not args and not kwargs:
+            return method()
+        if name == "__getattribute__" and method.__objclass__ in (object, dict) and len(args) == 1:
+            return self.stored_attribute(owner, args[0])
+        is_known = purity.is_pure_method(owner, name) or name in purity.MUTATORS
+        if not is_known or name in ("__getattribute__", "__next__"):
+            return self._call_unconverted(method, args, kwargs)
+        if name in purity.MUTATORS and not isinstance(owner, str | bytes):
+            self._writes(owner, f"calls {name}() on")
+            args = self.stored_in(owner, args)
+        if name in ("get", "pop", "setdefault") and args:
+            self.compared(args[0])
+        if name in purity.STORES or name.startswith("__"):
+            return method(*args, **kwargs)
+        return self._call_pure(method, args, kwargs, looks_at_items=name not in ("extend", "update"))
+
+    def _call_unconverted(self, function: Any, args: Any, kwargs: Any) -> Any:
+        is_listed = isinstance(function, types.BuiltinFunctionType | types.FunctionType | type)
+        if is_listed and (function in purity.SEE_ONLY_TYPES):
+            return function(*args, **kwargs)
+        if purity.is_pure(function, kwargs):
+            only_iterates = is_listed and function in purity.SEE_ONLY_CONTAINERS
+            return self._call_pure(function, args, kwargs, looks_at_items=not only_iterates)
+        is_output = function is print or function is warnings.warn or purity.module_of(function) == "logging"
+        if is_output and self.recording.outlives_python:  # it happens now, and shows tensors by their types
+            with self.recording.reported():
+                return call_as_user(function, args, kwargs)
+        self.unseen(f"calls {getattr(function, '__qualname__', type(function).__name__)}")
+        if isinstance(function, types.FunctionType) and purity.is_worth_converting(function, set()):
+            return self._call_unseen_code(function, args, kwargs)
+        args, kwargs = [*map(self.concrete, args)], {key: self.concrete(item) for key, item in kwargs.items()}
+        return call_as_user(function, args, kwargs) if is_output else function(*args, **kwargs)
+
+    def _call_unseen_code(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        """The user's own code gets real numbers where a guard can give them. The rest keep it in one graph."""
+        args, kwargs = without_placeholders((args, kwargs), self.is_outside, self._as_real_list, only_decidable=True)
+        self.escaped += [*args, *kwargs.values()]
+        before, self.recording.shows_plain_sizes = self.recording.shows_plain_sizes, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.recording.shows_plain_sizes = before
+
+    def _call_pure(self, function: Any, args: Any, kwargs: Any, *, looks_at_items: bool) -> Any:
+        def prepared(argument: Any) -> Any:
+            is_iterable = hasattr(type(argument), "__iter__")
+            if callable(argument) and not isinstance(argument, type | int) and not is_iterable:
+                return self.callback(argument)
+            if looks_at_items:
+                return self.compared(argument)
+            return self.iterated(argument) if is_iterable or hasattr(type(argument), "__getitem__") else argument
+
+        return function(*map(prepared, args), **{key: prepared(item) for key, item in kwargs.items()})
+
+
+def _is_library_state(owner: Any) -> bool:
+    """Whether it is one of the library's objects that keep state and have no fingerprint."""
+    return not hasattr(type(owner), "_fingerprint") and any(map(purity.is_library, type(owner).__mro__[:-1]))
+
+
+def _only_stores_arguments(kind: Any) -> bool:
+    if pytree.is_named_tuple_type(kind) or issubclass(kind, enum.Enum | BaseException):
+        return True
+    return _is_plain_dataclass(kind) or (kind.__init__ is object.__init__ and kind.__new__ is object.__new__)
+
+
+def _is_made_by_init(kind: Any) -> bool:
+    """Whether `__init__` is the only Python code that making an instance runs."""
+    has_own_steps = type(kind).__call__ is not type.__call__ or isinstance(kind.__new__, types.FunctionType)
+    return isinstance(kind.__init__, types.FunctionType) and not has_own_steps
+
+
+def _is_plain_dataclass(kind: Any) -> bool:
+    """Whether its generated `__init__` does no more than store its arguments."""
+    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__"):
+        return False
+    factories = {field.default_factory for field in dataclasses.fields(kind)}
+    code = getattr(inspect.getattr_static(kind, "__init__"), "__code__", None)
+    is_generated = code is not None and code.co_filename == "<string>"
+    return is_generated and factories <= {dataclasses.MISSING, list, dict, set}
+
+
+# Built-in functions that must see placeholders for what they stand for, or that read attributes by name.
+
+
+def _length(interpreter: Any, item: Any = MISSING) -> Any:
+    if isinstance(item, Tensor):
+        return item.shape[0] if item.ndim else len(item)
+    if sequence_in(item) is not None:
+        return arrays.length(item)
+    method = interpreter._special(item, "__len__")
+    if method is None and not isinstance(item, purity.DATA) and not hasattr(type(item), "_fingerprint"):
+        return _UNDECIDED
+    return interpreter.call(method, item) if method else len(item)
+
+
+def _conversion(kind: type) -> Callable[..., Any]:
+    def convert(interpreter: Any, item: Any = None, *rest: Any) -> Any:
+        if rest:
+            return _UNDECIDED
+        if is_placeholder(item) and item.python_type is kind:
+            return item
+        if is_placeholder(item) and (not item.is_decidable or kind is float):
+            return item * 1.0 if kind is float else Number(P.cast(item.as_tensor(), dtype=PYTHON_DTYPES[kind]))
+        if (number := interpreter._number_in(item, kind)) is not None:
+            return number
+        return bool(interpreter.truth(item)) if kind is bool else _UNDECIDED
+
+    return convert
+
+
+def _extreme(sign: int) -> Callable[..., Any]:
+    def extreme(interpreter: Any, *numbers: Any) -> Any:
+        if len(numbers) > 1 and all(isinstance(number, int | float) for number in numbers):
+            return smallest(*numbers, sign=sign)
+        if len(numbers) > 1 and all(isinstance(number, int | float | Tensor) for number in numbers):
+            return functools.reduce(better, numbers)
+        return _UNDECIDED
+
+    def better(best: Any, other: Any) -> Any:
+        return branch(other < best if sign > 0 else other > best, lambda: other, lambda: best)
+
+    return extreme
+
+
+def _quantifier(decisive: bool) -> Callable[..., Any]:
+    """`any` or `all`. Only of a list or tuple, as a generator must not run past the item that decides."""
+
+    def quantify(interpreter: Any, items: Any = None, *rest: Any) -> Any:
+        if rest or type(items) not in pytree.SEQUENCES or sequence_in(items) is not None:
+            return _UNDECIDED
+        result: Any = not decisive
+        for item in items:
+            holds = interpreter._as_bool(interpreter.truth(item))
+            if holds is decisive:
+                return decisive
+            result = result | holds if decisive else result & holds
+        return result
+
+    return quantify
+
+
+def _sum(interpreter: Any, items: Any = None, start: Any = 0) -> Any:
+    sequence = sequence_in(items)
+    return _UNDECIDED if sequence is None or interpreter._may_break() else arrays.total(sequence, start)
+
+
+def _product(interpreter: Any, items: Any = None, *rest: Any) -> Any:
+    """`np.prod(x.shape)`, which NumPy would need the numbers for."""
+    is_shape = type(items) in pytree.SEQUENCES and all(isinstance(item, int) for item in items)
+    return math.prod(items) if is_shape and not rest and any(map(is_placeholder, items)) else _UNDECIDED
+
+
+def _get_attribute(interpreter: Any, owner: Any, name: str, default: Any = MISSING) -> Any:
+    try:
+        return interpreter.attribute(owner, name)
+    except AttributeError:
+        if default is MISSING:
+            raise
+        return default
+
+
+def _type_of(interpreter: Any, item: Any, *rest: Any) -> Any:
+    if rest:
+        return _UNDECIDED
+    return item.python_type if is_placeholder(item) else type(item)
+
+
+def _identity(interpreter: Any, item: Any) -> int:
+    interpreter.guards.pin(item)
+    return id(item)
+
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    len: _length,
+    int: _conversion(int),
+    float: _conversion(float),
+    bool: _conversion(bool),
+    min: _extreme(1),
+    max: _extreme(-1),
+    any: _quantifier(True),
+    all: _quantifier(False),
+    sum: _sum,
+    np.prod: _product,
+    math.sqrt: lambda _, x: x**0.5 if is_placeholder(x) else _UNDECIDED,
+    type: _type_of,
+    callable: lambda _, item: False if is_placeholder(item) and not hasattr(item, "shape") else _UNDECIDED,
+    id: _identity,
+    getattr: _get_attribute,
+    hasattr: lambda interpreter, owner, name: _get_attribute(interpreter, owner, name, _UNDECIDED) is not _UNDECIDED,
+    setattr: lambda interpreter, owner, name, value: interpreter.set_attribute(owner, name, value),
+    delattr: lambda interpreter, owner, name: interpreter.set_attribute(owner, name),
+}

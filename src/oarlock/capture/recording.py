@@ -1,0 +1,448 @@
+"""The recording of one call of a converted function."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oarlock.capture.guards import Guards
+from oarlock.capture.hooks.interpreter import Interpreter
+from oarlock.capture.hooks.slots import AttributeRebound
+from oarlock.capture.report import EventKind
+from oarlock.capture.segment import Segment, settle_presence, with_sizes
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.tape import Leaf, Node, next_number
+from oarlock.core.control import arrays
+from oarlock.core.control.arm import family_of
+from oarlock.core.control.joining import sequence_in
+from oarlock.core.devices import on_host
+from oarlock.core.dispatch import Op
+from oarlock.core.errors import GraphBreak, Restart
+from oarlock.core.recording import Frame, Recording, restore
+from oarlock.core.row_gradient import make_plain
+from oarlock.core.size_history import Symbols
+from oarlock.core.state import captures, grad_mode, local, unrecorded
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Location, Operation, TensorType, Type, Value, sizes
+
+if TYPE_CHECKING:
+    from oarlock.capture.function import Converted
+
+_FAILURES_BEFORE_GIVING_UP = 2
+"""A loop may only need its first trip run by Python."""
+_MAY_BE_WRITTEN = (
+    "a tensor that this condition may leave unchanged, or put in a list, may later be written in place",
+    "clone() it there, and keep effects out of the function",
+)
+
+
+class Capture(Recording):
+    def __init__(self, owner: Converted) -> None:
+        super().__init__()
+        self.owner, self.may_break = owner, not owner.full_graph
+        self.guards = Guards(self.forbid_replay)
+        self.interpreter = Interpreter(self, self.guards)
+        self.is_replayable, self.can_restart = True, True
+        self.walked = False
+        self.repeated: list[tuple[Callable[[], None], bool]] = []
+        """Each repeatable action, and whether it came after the graph read its cell."""
+        self.stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
+        self.versions: dict[int, int] = {}
+        """Each written cell's count of in-place operations before the call."""
+        self.unknown_axes: dict[int, Sequence[int]] = {}
+        """By the id of an argument, from its `InputSpec`."""
+        self.started = next_number()
+        self._tensors: list[weakref.ref[Tensor]] = []
+        self._lists: dict[int, list[Any]] = {}
+        self._aliased: list[weakref.ref[Tensor]] = []
+        self._listed: dict[int, tuple[weakref.ref[Tensor], Location | None]] = {}
+        self._last_region: Location | None = None
+        self._declared: dict[int, tuple[weakref.ref[Tensor], Type]] = {}
+        self._symbols = Symbols(self.hints)
+        self._failures: dict[Any, int] = {}
+        self._early_reads: list[weakref.ref[Node]] = []
+        self._catching = self._muted = 0
+        self._may_fail = False
+
+    # What the library and the interpreter report
+
+    def made(self, tensor: Tensor) -> None:
+        self._tensors.append(weakref.ref(tensor))
+
+    def holds_sequence(self, items: list[Any]) -> None:
+        if items in self.guards:
+            self.effect(f"changes {self.guards.paths[id(items)]}")
+        self._lists[id(items)] = items
+
+    def listed(self, tensor: Tensor) -> None:
+        if not self.trusts_sizes:
+            origin = self._last_region or self.where()
+            self._listed.update((key, (reference, origin)) for key, reference in family_of(tensor).items())
+
+    def check_unlisted(self, root: Tensor) -> None:
+        if found := self._listed.get(id(weakref.ref(root))):
+            self.ambiguous_write(found[1])
+
+    def has_possible_aliases(self, *tensors: Tensor) -> None:
+        self._aliased += map(weakref.ref, tensors)
+
+    def observe(self, owner: Any) -> None:
+        guards = self.guards
+        guards.state_reads += self.interpreter.is_outside(owner)
+        if self.interpreter.is_outside(owner) and guards.is_new("observe", id(owner)):
+            variable = guards.variable(owner)
+            guards.require(
+                f"{variable}._fingerprint == {guards.constant(owner._fingerprint)}",
+                f"the mode, members or hooks of {guards.paths[id(owner)]}",
+            )
+            for name in getattr(owner, "_called_attributes", ()):
+                guards.watch_attribute(owner, name, getattr(owner, name))
+            if getattr(owner, "_library_reads_attributes", False):
+                guards.watch_fields_of(owner)
+
+    def forbid_replay(self, reason: str, hint: str | None = None) -> None:
+        self.is_replayable = False
+        self.owner.report.note(EventKind.RETRACE, reason, self.where() or self.owner.location, hint)
+
+    def effect(self, reason: str) -> None:
+        if self._muted:
+            return
+        if self.is_speculative or self.is_trying:
+            raise GraphBreak(f"{reason} under a tensor condition", "move it out of the branch or loop")
+        self.forbid_replay(reason, "move it out of the function, or keep that state in a tensor")
+        if self._may_fail and self.may_break:
+            self.interrupt(
+                GraphBreak(f"{reason} after an operation that can fail", "do that first, or outside the function")
+            )
+        self._commit()
+
+    def _commit(self) -> None:
+        """Something is about to happen that must not happen twice, so this is the last chance to restart."""
+        self.check_custom_gradients()
+        if self.can_restart and self._fears_ambiguous_writes():
+            tensors = [tensor for reference in self._aliased if (tensor := reference()) is not None]
+            origins = {origin for t in tensors for other, origin in t._possible_aliases if other() is not None}
+            origins |= {origin for reference, origin in self._listed.values() if reference() is not None}
+            if origins - self.owner.forced_breaks:
+                self.owner.forced_breaks |= origins
+                raise Restart(None)
+        self.can_restart = False
+
+    def _fears_ambiguous_writes(self) -> bool:
+        return bool(self.may_break and self.interpreter.has_seen_writes)
+
+    @contextlib.contextmanager
+    def reported(self) -> Iterator[None]:
+        self._muted += 1
+        try:
+            yield
+        finally:
+            self._muted -= 1
+
+    def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
+        if self.is_speculative or self.is_trying:
+            self.effect("steps a scheduler")
+        self._commit()
+        self.repeated.append((action, any(found.tensor is cell for found in self.frames[0].imports.values())))
+        super().repeatable(action, cell)
+
+    def initialize(self, cell: Tensor, make: Callable[[], Tensor], *, draws: bool) -> None:
+        if draws:
+            self.effect("creates a parameter")
+            if any(type(proxy._value) is Value for _, proxy in self.stand_ins.values()):
+                self.interrupt_softly(
+                    GraphBreak("creates a parameter after drawing random numbers", "create it in __init__")
+                )
+        super().initialize(cell, make, draws=draws)
+        for shared, proxy in self.stand_ins.values() if draws else ():
+            proxy._value = shared._value
+
+    def stand_in(self, cell: Tensor) -> Tensor:
+        if id(cell) not in self.stand_ins:
+            self.stand_ins[id(cell)] = cell, wrap(cell._value)
+            self.guards.adopt(self.stand_ins[id(cell)][1], cell)
+        return self.stand_ins[id(cell)][1]
+
+    def before_write(self, tensor: Tensor) -> None:
+        if type(tensor._value) is not Value:
+            self.versions.setdefault(id(tensor), tensor._version_counter()[0])
+        super().before_write(tensor)
+
+    def started_gradient(self, tensor: Tensor) -> None:
+        edge = tensor._edge
+        if type(tensor._value) is Value and edge and isinstance(edge[0], Leaf) and not self.is_speculative:
+            # A leaf made here may outlive the graph, so an input stands for it and receives its gradient.
+            anchor = wrap(np.zeros((), tensor.dtype.numpy), edge)
+            anchor._is_anchor = True  # type: ignore[attr-defined]
+            with grad_mode(True):
+                tensor._value = P.redirect_gradient(P.detach(tensor), anchor)._value
+        super().started_gradient(tensor)
+
+    def gradient_is_read(self, tensor: Tensor) -> None:
+        if type(tensor._value) is not Value or id(tensor) in self.frames[0].undo:
+            guards = self.guards
+            if isinstance(tensor._grad, Tensor) and not guards.was_read(tensor, "_grad"):
+                make_plain(tensor._grad)
+                guards.define("t", f"{guards.constant(make_plain)}({guards.variable(tensor)}._grad)", "a gradient")
+            guards.watch_attribute(tensor, "_grad", tensor._grad)
+
+    @contextlib.contextmanager
+    def custom_backward(self) -> Iterator[Callable[[Node], None]]:
+        """One that reads Python's state is right only if it runs in this call. Otherwise it must stay Python."""
+
+        def note(node: Node) -> None:
+            if reads_state:
+                self._early_reads.append(weakref.ref(node))
+
+        before = self.guards.state_reads
+        yield note
+        has_choice = not self.outlives_python and (self.may_break or not self.is_speculative)
+        reads_state = has_choice and self.guards.state_reads > before
+        if reads_state and (self.owner.keeps_gradients_in_python or not self.can_restart or self.is_speculative):
+            raise GraphBreak("has a custom backward that reads Python's state", "keep that on ctx in forward")
+
+    def check_custom_gradients(self) -> None:
+        """Record again, if a backward that has read its state already is yet to run."""
+        nodes = [reference() for reference in self._early_reads]
+        if self.can_restart and any(node is not None and not node.released for node in nodes):
+            self.owner.keeps_gradients_in_python = True
+            raise Restart(None)
+
+    def walks(self, node: Node) -> None:
+        self.walked = True
+        if node.number < self.started:
+            self.forbid_replay("differentiates through operations from outside the function", "detach() its inputs")
+
+    def input_type(self, tensor: Tensor) -> Type:
+        if type(tensor._value) is Value:
+            self._wait_for_holder(tensor)
+        type_: Any = super().input_type(tensor)
+        reference, declared = self._declared.get(id(tensor), (None, None))
+        if reference is not None and reference() is tensor:
+            return declared  # type: ignore[return-value]
+        path, varying = self.guards.paths.get(id(tensor)), dict[int, Hashable]()
+        if path and not getattr(tensor, "persistable", False):
+            varying.update(self.owner.size_history.note(path, type_))
+        for axis in self.unknown_axes.get(id(tensor), ()):
+            varying.setdefault(axis, None if axis else "batch")
+        self._declared[id(tensor)] = weakref.ref(tensor), self._symbols.general(type_, varying)
+        return self._declared[id(tensor)][1]
+
+    def _wait_for_holder(self, tensor: Tensor) -> None:
+        """Another thread's recording may have written the tensor. Once that has run, this one starts again."""
+        for other, thread in list(captures.items()):
+            is_holder = thread is not local.state and id(tensor) in other.frames[0].undo
+            if is_holder and isinstance(other, Capture) and self.can_restart:
+                with other.owner.lock:
+                    raise Restart(None)
+
+    # Operations that can fail
+
+    def append(self, operation: Operation) -> Operation:
+        if not self.is_speculative and operation.can_fail:
+            self._may_fail = True
+        return super().append(operation)
+
+    def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
+        if not self._catching or self.trusts_sizes:
+            return super().apply(op, operands, attrs)
+        ops = self.frame.block.ops
+        count, results = len(ops), super().apply(op, operands, attrs)
+        if not any(added.can_fail for added in ops[count:]):
+            return results
+        # The handler will need what came before, so that runs first, and then this operation on its own.
+        del ops[count:], results
+        self.interrupt(
+            GraphBreak(f"{op.name} can fail inside a `try` or `with`", "check its input instead of catching the error")
+        )
+        with unrecorded():
+            return op(*operands, **with_sizes([(op, attrs)], self.hints)[0][1])
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        if self._may_fail and self.may_break and not self.is_speculative:
+            self.interrupt(GraphBreak("enters a `try` or `with` after an operation that can fail"))
+        self._catching += 1
+        try:
+            yield
+        finally:
+            self._catching -= 1
+
+    # Breaks
+
+    def _may_be_written(self, site: Location | None) -> bool:
+        """Whether a region here could leave aliases that a later write would have to tell apart."""
+        is_too_late = not self.is_speculative and not self.can_restart and self._fears_ambiguous_writes()
+        return not self.trusts_sizes and (is_too_late or site in self.owner.forced_breaks)
+
+    def optional_region(self) -> contextlib.AbstractContextManager[None]:
+        site = self.where()
+        if self._may_be_written(site):
+            raise GraphBreak(*_MAY_BE_WRITTEN)
+        if not self.is_speculative:
+            self._last_region = site
+        return super().optional_region()
+
+    def attempt(self, region: Callable[[], None]) -> bool:
+        site = self.where()
+        if self.is_speculative and self._may_be_written(site):
+            raise GraphBreak(*_MAY_BE_WRITTEN)
+        if not self.may_break or self.is_speculative or self.is_trying or self.trusts_sizes:
+            return super().attempt(lambda: self._with_attributes(region))
+        if self._may_be_written(site):
+            cause = GraphBreak(*_MAY_BE_WRITTEN)
+        elif self._failures.get(site, 0) >= _FAILURES_BEFORE_GIVING_UP:
+            cause = GraphBreak("Python decides this tensor condition, as it had to before")
+        else:
+            before = self._last_region, dict(self._listed)
+            try:
+                self._last_region = site
+                region()
+            except GraphBreak as problem:
+                self._last_region, self._listed = before
+                self._failures[site] = self._failures.get(site, 0) + 1
+                cause = problem.with_traceback(None)
+                cause.error = None
+            else:
+                return True
+        self.interrupt(cause)
+        return False
+
+    def _with_attributes(self, region: Callable[[], None]) -> None:
+        """Record a region, again for each outside attribute that turns out to be one of its variables."""
+        while True:
+            try:
+                return region()
+            except AttributeRebound as rebound:
+                if self.is_speculative or self.is_trying:
+                    raise
+                self.effect(rebound.effect)
+                self.interpreter.attribute_slots.append(rebound.slot)
+
+    def ambiguous_write(self, origin: Location | None) -> None:
+        if self.may_break and origin not in self.owner.forced_breaks:
+            self.owner.forced_breaks.add(origin)
+            if self.can_restart:
+                raise Restart(origin)
+        super().ambiguous_write(origin)
+
+    def read(self, tensor: Tensor, reason: str) -> Any:
+        if tensor._view is not None:
+            tensor._view.refresh(tensor)
+        if type(tensor._value) is Value:
+            return super().read(tensor, reason)
+        if self.is_speculative or self.is_trying or not self.may_break:
+            self.interrupt(GraphBreak(reason, "keep the value in a tensor"))
+        self.forbid_replay(reason, "keep the value in a tensor")  # its data is at hand, so nothing needs to run
+        return on_host(tensor._value)
+
+    def interrupt(self, cause: GraphBreak) -> None:
+        if not self.may_break:
+            super().interrupt(cause)
+        self.interrupt_softly(cause)
+
+    def interrupt_softly(self, cause: GraphBreak) -> None:
+        if self.is_speculative or self.is_trying:
+            raise cause
+        self._commit()
+        self.is_replayable = False
+        if self.frame.block.ops or self.frame.undo:
+            self.owner.report.note(EventKind.BREAK, cause.reason, cause.location, cause.hint)
+            self.run_all()
+        else:
+            self.forbid_replay(cause.reason, cause.hint)
+            if self.recorded([reference() for reference in self._tensors]):  # other names for its inputs
+                self.run_all()
+
+    # Running
+
+    def recorded(self, tensors: Any) -> list[Tensor]:
+        """Those that hold a value of the outermost block."""
+        own = self.frames[0].carries_gradient
+        return [t for t in tensors if t is not None and type(t._value) is Value and t._value in own]
+
+    def written_cells(self) -> list[Tensor]:
+        return [tensor for tensor, _ in self.frames[0].undo.values()]
+
+    def run_all(self) -> None:
+        """Give every recorded tensor that is still referenced its data."""
+        held = [items for items in _still_referenced(self._lists) if self.recorded([sequence_in(items)])]
+        lists = [(items, arrays.flattened(items[0])) for items in held]
+        self._lists.clear()
+        tensors = [
+            t
+            for t in self.recorded([*(reference() for reference in self._tensors), *self.written_cells()])
+            if isinstance(t._value.type, TensorType)
+        ]
+        self.run(self.segment(tensors, learns_sizes=True), [tensor for tensor in tensors if tensor._view is not None])
+        with unrecorded():
+            for items, flat in lists:
+                items[:] = arrays.unflattened(*flat)
+
+    def segment(self, tensors: Sequence[Tensor], *, learns_sizes: bool) -> Segment:
+        """Views that follow their parent's gradient are left out, to be derived from it again."""
+        for tensor in tensors:
+            if tensor._view is not None and tensor._view.owns_gradient:
+                tensor._current()
+        outputs = [tensor for tensor in tensors if tensor._view is None or tensor._view.owns_gradient]
+        return Segment(self.frames[0], self.hints, self.started, outputs, learns_sizes=learns_sizes)
+
+    def run(self, segment: Segment, views: Sequence[Tensor]) -> None:
+        types = [(tensor, tensor._value.type) for tensor in (*segment.tensors, *views) if self.hints or segment.learned]
+        written = self.written_cells()
+        try:
+            if segment.block.results or segment.block.ops:
+                self.owner.compile(segment)
+            segment.run()
+        except BaseException:  # Ctrl-C may come before the segment has put the cells back
+            for tensor, fields in self.frames[0].undo.values():
+                if type(tensor._value) is Value and "_value" in fields:
+                    restore(tensor, fields)
+            raise
+        finally:
+            self.frames[0], self._tensors, self._may_fail, self.started = Frame(), [], False, next_number()
+        self._declared.update(
+            (id(tensor), (weakref.ref(tensor), type_)) for tensor, type_ in types if sizes.symbols_of(type_)
+        )
+        with unrecorded():
+            for tensor in sorted(views, key=lambda view: not (view._view and view._view.owns_gradient)):
+                _relink(tensor, self.hints)
+            settle_presence([*written, *segment.tensors])
+        for shared, proxy in self.stand_ins.values():
+            shared._value = proxy._value
+
+    def abandon(self) -> None:
+        """Put the outside cells back as they were before the operations that have not run."""
+        for tensor, fields in self.frames[0].undo.values():
+            restore(tensor, fields)
+            if id(tensor) in self.versions and self.can_restart:
+                tensor._version_counter()[0] = self.versions[id(tensor)]
+
+    def close(self) -> None:
+        for reference in self._aliased:
+            if (tensor := reference()) is not None:
+                tensor._possible_aliases = ()
+        self.interpreter.retire()
+        # The recording refers to itself, and would hold the call's tensors until a collection.
+        self.__dict__ = {"frames": [Frame()]}  # which another thread may be about to look at
+
+
+def _still_referenced(lists: dict[int, list[Any]]) -> list[list[Any]]:
+    """Lists cannot be referenced weakly, so compare each one's count with that of one that only the dict holds."""
+    lists[0] = []
+    return [lists[key] for key in lists if sys.getrefcount(lists[key]) > sys.getrefcount(lists[0])]
+
+
+def _relink(tensor: Tensor, known: Mapping[str, int]) -> None:
+    if tensor._view is None:
+        return
+    view = tensor._view.up_to_date()
+    tensor._view = view._replace(steps=with_sizes(view.steps, known))
+    if not view.owns_gradient:
+        tensor._value, tensor._view = np.empty(0), tensor._view._replace(seen=-1)
+        tensor._current()

@@ -1,0 +1,374 @@
+"""Replay: a call that goes straight to the compiled graph, because the guards of an earlier one hold.
+
+Both halves are generated as flat Python. The guards return the outside objects that the other half needs; that
+one runs the graph, stores what the function wrote, and builds its result.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeGuard
+
+from oarlock.capture.guards import BY_VALUE, SINGLETONS
+from oarlock.capture.purity import is_plain_object
+from oarlock.capture.recording import Capture
+from oarlock.capture.segment import Flow, Segment, as_sizes, settle_presence, with_sizes, witness_array
+from oarlock.core import pytree
+from oarlock.core.autodiff.tape import Leaf
+from oarlock.core.control import arrays
+from oarlock.core.control.joining import sequence_in
+from oarlock.core.symbolic import is_placeholder
+from oarlock.core.tensor import CLEARED, Tensor, wrap
+from oarlock.core.tensor_shape import ElementCount
+from oarlock.core.views import View, arrangement_of, root_of, view_of
+from oarlock.ir import Size, Value, sizes
+
+
+class Unreplayable(Exception):
+    """The call is right as it ran, but a later one could not be reproduced without Python."""
+
+
+class Replay(NamedTuple):
+    guards: Callable[..., Any]
+    run: Callable[..., Any]
+    subjects: list[str]
+    """What each line of the guards checks."""
+    pinned: list[weakref.ref[Any]]
+    writes: bool
+
+
+class Result:
+    """A call's result, taken apart into what the graph must compute and the Python that puts it together."""
+
+    def __init__(self, capture: Capture, result: Any) -> None:
+        self.capture = capture
+        self.tensors: dict[int, Tensor] = {}
+        self.lists: dict[int, tuple[list[Any], tuple[Tensor, Tensor]]] = {}
+        self.numbers: dict[int, Tensor] = {}
+        self.is_transparent = True
+        """Nothing in it could hide a recorded tensor."""
+        self._seen: set[int] = set()
+        self._visit(result)
+        for cell in capture.written_cells():
+            self._visit(cell)
+        self._cut_private_views()
+
+    def _visit(self, item: Any) -> None:
+        if id(item) in self._seen or _is_constant(item):
+            return
+        self._seen.add(id(item))
+        parts: Any = ()
+        if is_placeholder(item):
+            parts = [self.numbers.setdefault(id(item), item.as_tensor())]
+        elif sequence_in(item) is not None:
+            parts = self.lists.setdefault(id(item), (item, arrays.flattened(item[0])))[1]
+        elif isinstance(item, Tensor):
+            parts = getattr(item, "_parts", None) or (item._present, item._grad)
+            if _is_recorded(item):
+                self.tensors[id(item)] = item
+                if item not in self.capture.guards:
+                    parts = [*parts, *item._attributes().values()]
+        elif not self.capture.interpreter.is_outside(item):
+            parts = pytree.children(item)
+            if parts is None:
+                self.is_transparent &= is_plain_object(item)
+                parts = list(vars(item).values()) if is_plain_object(item) else ()
+        for part in parts:
+            self._visit(part)
+
+    def _cut_private_views(self) -> None:
+        """A view of something that nobody else can reach is as good as a tensor of its own, and is cheaper."""
+        if not self.is_transparent or not self.capture.is_replayable:
+            return
+        views = [tensor for tensor in self.tensors.values() if tensor._view is not None]
+        holders = Counter(id(root_of(tensor)) for tensor in self.tensors.values())
+        for tensor in views:
+            tensor._current()
+            root = root_of(tensor)
+            if type(root._value) is Value and holders[id(root)] == 1 and id(root) not in self.capture.frame.undo:
+                tensor._view = None
+            while _is_recorded(parent := tensor._view and tensor._view.parent):
+                tensor = self.tensors.setdefault(id(parent), parent)
+
+
+class Writer:
+    """Writes a replay, from a segment that is compiled and has not run yet."""
+
+    def __init__(self, capture: Capture, segment: Segment, result: Result) -> None:
+        self.capture, self.guards, self.segment, self.result = capture, capture.guards, segment, result
+        self.needed: dict[str, None] = {}
+        self.constants: dict[str, Any] = {}
+        self.before: list[str] = []
+        self.after: list[str] = []
+        self.built: dict[int, str] = {}
+        self.symbols: set[str] = set()
+        self.taken: set[int] = set()
+        """The graph's results whose cells are handed out as they are."""
+
+    def replay(self, returned: Any) -> Replay:
+        capture = self.capture
+        if changed := self.guards.changed_container():
+            raise Unreplayable(f"changes {changed}")
+        self._guard_tensors()
+        for action, is_late in capture.repeated:
+            (self.after if is_late else self.before).append(f"{self._constant(action)}()")
+        operands = [self._operand(found) for found in self.segment.imports]
+        operands += [f"wrap(witness_array({self._need(name)}))" for name in self.segment.witnessed]
+        operands += map(self._constant, self.segment.constants)
+        self._write_cells()
+        final = self._build(returned)
+        call = (
+            f"results = {self._constant(self.segment.graph)}([{', '.join(operands)}])" if self.segment.graph else "pass"
+        )
+        needed = "".join(f"{name}, " for name in self.needed)
+        body = "\n".join(f"    {line}" for line in (*self.before, call, *self.after, f"return {final}"))
+        namespace = self.constants | {f.__name__: f for f in (wrap, witness_array, settle_presence, _view, _bump)}
+        exec(compile(f"def replay({needed}):\n{body}", __file__, "exec"), namespace)
+        subjects = [what for _, what in self.guards.lines]
+        return Replay(
+            self.guards.compile(f"({needed})"),
+            namespace.pop("replay"),
+            subjects,
+            self.guards.pinned,
+            bool(capture.frame.undo),
+        )
+
+    def _constant(self, value: Any) -> str:
+        self.constants[f"k{len(self.constants)}"] = value
+        return f"k{len(self.constants) - 1}"
+
+    def _need(self, name: str) -> str:
+        self.needed[name] = None
+        return name
+
+    def _outside(self, item: Any) -> str:
+        return self._need(self.guards.variable(item))
+
+    # Guards on tensors
+
+    def _entry_state(self, tensor: Tensor) -> dict[str, Any]:
+        return self.capture.frame.undo.get(id(tensor), (None, vars(tensor)))[1]
+
+    def _guard_tensors(self) -> None:
+        capture, guards = self.capture, self.guards
+        imports = [found for found in capture.frame.imports.values() if not _is_anchor(found)]
+        for found in {id(found.tensor): found for found in imports}.values():
+            self._guard_tensor(found.tensor, found.argument.type)
+        for (size, relation), outcome in capture.decisions.items():
+            text = size.text
+            for name, function in sizes.FUNCTIONS.items():
+                text = text.replace(f"{name}(", f"{guards.constant(function)}(")
+            guards.require(f"({text} {relation} 0) is {outcome}", "a size that decides what Python does")
+        special = {id(cell): cell for cell in capture.written_cells()}
+        if capture.walked:
+            special |= {id(found.tensor): found.tensor for found in imports if found.edge}
+        if any(self._entry_state(cell).get("_view") for cell in capture.written_cells()):
+            raise Unreplayable("writes to a tensor that shares its data with another from outside")
+        others = {id(found.tensor): found.tensor for found in imports if id(found.tensor) not in special}
+        if special and len(special) + len(others) > 1:
+            lists = [f"({''.join(guards.variable(t) + ', ' for t in group.values())})" for group in (special, others)]
+            if not _are_separate(list(special.values()), list(others.values())):
+                raise Unreplayable("writes to a tensor that shares its data with another from outside")
+            guards.require(f"{guards.constant(_are_separate)}({', '.join(lists)})", "which tensors share their data")
+        elif special and capture.frame.undo:
+            guards.require(f"{guards.variable(*special.values())}._view is None", "which tensors share their data")
+
+    def _guard_tensor(self, tensor: Tensor, type_: Any) -> None:
+        guards, state = self.guards, self._entry_state(tensor)
+        name = guards.variable(tensor)
+        path, edge = guards.paths[id(tensor)], state.get("_edge")
+        guards.define("t", f"{name}._value", path)
+        guards.require(f"t.dtype == {guards.constant(type_.dtype.numpy)}", f"the dtype of {path}")
+        if sizes.symbols_of(type_):
+            guards.require(f"t.ndim == {type_.ndim}", f"the shape of {path}")
+            for axis, size in enumerate(type_.shape):
+                if isinstance(size, Size) and size.text not in self.symbols:
+                    self.symbols.add(size.text)
+                    guards.define(size.text, f"t.shape[{axis}]", path)
+        guards.require(f"t.shape == {type_.shape}", f"the shape of {path}")
+        if type_.dtype.is_inexact:
+            guards.require(f"{name}._edge is {'not None' if edge else 'None'}", f"stop_gradient of {path}")
+        else:
+            guards.require(f"{name}._wants_grad is {state.get('_wants_grad', False)}", f"stop_gradient of {path}")
+        is_leaf = edge is not None and isinstance(edge[0], Leaf) and edge[0].tensor() is tensor
+        if edge is not None and self.capture.walked:
+            if not is_leaf:
+                raise Unreplayable(f"differentiates inside, and {path} is the result of operations outside")
+            hooks = edge[0].hooks and {output: dict(found) for output, found in edge[0].hooks.items()}
+            guards.require(
+                f"(t := {name}._edge[0]).hooks == {guards.constant(hooks)} and t.tensor() is {name}",
+                f"the hooks of {path}",
+            )
+        elif edge is not None and id(tensor) in self.capture.frame.undo:
+            guards.require(f"{name}.is_leaf is {is_leaf}", f"whether {path} is a leaf")
+
+    # The graph's inputs and outputs
+
+    def _operand(self, found: Any) -> str:
+        if _is_anchor(found):
+            if found.edge[0].tensor() is not None:
+                raise Unreplayable("returns or keeps a tensor that it made a leaf")
+            return self._constant(wrap(found.value))
+        name, state = self._outside(found.tensor), self._entry_state(found.tensor)
+        repeated = self.capture.repeated
+        has_changed = found.stamp != state.get("_stamp", 0) and all(is_late for _, is_late in repeated)
+        if has_changed and (not repeated or sum(other.tensor is found.tensor for other in self.segment.imports) > 1):
+            raise Unreplayable("reads a tensor before and after Python changes it")
+        return name if found.edge is not None or state.get("_edge") is None else f"wrap({name}._current())"
+
+    def _write_cells(self) -> None:
+        stores = []
+        for cell, fields in self.capture.frame.undo.values():
+            name, output = self._outside(cell), self.segment.outputs.get(id(cell))
+            if bumps := cell._version_counter()[0] - self.capture.versions.get(id(cell), 0):
+                self.before.append(f"_bump({name}, {bumps})")
+            if cell._view is not None and cell._view != fields.get("_view"):
+                raise Unreplayable("makes a tensor from outside a view of another")
+            is_flag_change = (
+                output is None or output.flow is Flow.KEPT or cell._parked_edge != fields.get("_parked_edge")
+            )
+            was_stopped = fields.get("_edge") is None and not fields.get("_wants_grad")
+            is_stopped = cell._edge is None and not cell._wants_grad
+            if output is not None:
+                is_kept = output.flow is Flow.KEPT or (output.flow is Flow.NOWHERE and is_flag_change)
+                if output.flow is Flow.KEPT and cell._edge != fields.get("_edge") and not was_stopped:
+                    raise Unreplayable("gives a tensor from outside the gradient of another")
+                edge = f"{name}._edge" if is_kept else self._edge(output)
+                stores.append(f"{name}._hold(results[{output.number}]._value, {edge})")
+            if is_flag_change and was_stopped != is_stopped:
+                (stores if is_stopped else self.before).append(f"{name}.stop_gradient = {is_stopped}")
+            if cell._grad is not fields.get("_grad"):
+                stores.append(f"{name}._grad = {self._build(cell._grad)}")
+            if cell._present is not fields.get("_present"):
+                raise Unreplayable("changes a gradient that may not exist")
+            if isinstance(cell._grad, Tensor) and cell._grad._present is not None:
+                stores.append(f"settle_presence([{name}])")
+        self.after += stores
+
+    def _edge(self, output: Any) -> str:
+        return (
+            "None"
+            if output.flow is Flow.NOWHERE
+            else f"{self._constant(output)}.edge_for(results[{output.number}], None)"
+        )
+
+    # The result
+
+    def _build(self, item: Any) -> str:
+        """An expression for a new copy of something that the first call made."""
+        if _is_constant(item):
+            return self._constant(item)
+        if id(item) not in self.built:
+            self.built[id(item)] = ""
+            expression = self._expression(item)
+            self.built[id(item)] = name = f"r{len(self.after)}"
+            self.after.append(f"{name} = {expression}")
+            if _is_recorded(item) and item._present is not None:
+                self.after.append(f"{name}._present = {self._build(item._present)}")
+            if _is_recorded(item) and not self._is_outside(item):
+                for key, value in item._attributes().items():
+                    self.after.append(f"vars({name})[{key!r}] = {self._build(value)}")
+        if not self.built[id(item)]:
+            raise Unreplayable("returns something that contains itself")
+        return self.built[id(item)]
+
+    def _is_outside(self, item: Any) -> bool:
+        return id(item) in self.capture.frame.undo or self.capture.interpreter.is_outside(item)
+
+    def _expression(self, item: Any) -> str:
+        if is_placeholder(item):
+            return f"{self._build(self.result.numbers[id(item)])}._value.item()"
+        if id(item) in self.result.lists:
+            elements, shapes = map(self._build, self.result.lists[id(item)][1])
+            return f"{self._constant(arrays.unflattened)}({elements}, {shapes})"
+        if isinstance(item, Tensor) and "_parts" in vars(item) and item not in self.guards:
+            if sizes.symbols_of(as_sizes(item._layout)):
+                raise Unreplayable("returns a sparse tensor whose size varies")
+            return f"{self._constant(item._with_parts((None, None)))}._with_parts({self._build(item._parts)})"
+        if self._is_outside(item):
+            return self._outside(item)
+        if isinstance(item, Tensor):
+            return self._tensor(item)
+        if (parts := pytree.children(item)) is not None:
+            listed = "".join(f"{self._build(part)}, " for part in parts)
+            if type(item) in (list, tuple):
+                return f"[{listed}]" if type(item) is list else f"({listed})"
+            return f"{self._constant(pytree.rebuild)}({self._constant(pytree.outline(item))}, [{listed}])"
+        if is_plain_object(item):
+            return f"{self._constant(_instance)}({self._constant(type(item))}, {self._build(vars(item))})"
+        raise Unreplayable(f"returns a {type(item).__name__}")
+
+    def _tensor(self, tensor: Tensor) -> str:
+        view, output = tensor._view and tensor._view.up_to_date(), self.segment.outputs.get(id(tensor))
+        if type(tensor) is not Tensor:
+            raise Unreplayable(f"returns a new {type(tensor).__name__}")
+        if tensor._grad is not None or tensor._wants_grad:
+            raise Unreplayable("returns a tensor that has a gradient of its own")
+        own = "None"
+        if output is not None:
+            own = f"results[{output.number}]"
+            if output.flow is Flow.KEPT:
+                sources = [
+                    found.tensor
+                    for found in self.capture.frame.imports.values()
+                    if found.edge == tensor._edge and not _is_anchor(found)
+                ]
+                if not sources:
+                    raise Unreplayable("returns a tensor that it made a leaf")
+                own = f"wrap({own}._value, {self._outside(sources[0])}._edge)"
+            elif output.flow is Flow.GRAPH and output.number not in self.taken:
+                self.taken.add(output.number)
+                self.after.append(f"if {own}._edge is None: {own}._edge = {self._edge(output)}")
+            else:
+                own = f"wrap({own}._value, {self._edge(output)})"
+        if view is None or view.parent is None:
+            return own
+        steps = with_sizes(view.steps, {})
+        symbols = sizes.symbols_of(tuple(tuple(attrs.values()) for _, attrs in steps))
+        if not symbols <= self.symbols:
+            raise Unreplayable("returns a view whose place depends on a tensor's value")
+        known = ", ".join(f"{name!r}: {self._need(name)}" for name in sorted(symbols))
+        return f"_view({self._build(view.parent)}, {self._constant(steps)}, {{{known}}}, {own})"
+
+
+def _is_constant(item: object) -> bool:
+    return type(item) in (*BY_VALUE, *SINGLETONS, float, ElementCount) or item is CLEARED
+
+
+def _is_recorded(item: Any) -> TypeGuard[Tensor]:
+    """Whether it is a dense tensor that has no data yet."""
+    return isinstance(item, Tensor) and "_parts" not in vars(item) and type(item._value) is Value
+
+
+def _is_anchor(found: Any) -> bool:
+    return found.edge is not None and isinstance(found.edge[0], Leaf) and "_is_anchor" in vars(found.tensor)
+
+
+def _are_separate(special: Any, others: Any) -> bool:
+    """Whether no tensor of the first kind shares its data with another of either."""
+    ids = set(map(id, special))
+    if len(ids) < len(special) or any(
+        [tensor._view is not None and root_of(tensor) is not tensor for tensor in special]
+    ):
+        return False
+    return ids.isdisjoint([id(tensor if tensor._view is None else root_of(tensor)) for tensor in others])
+
+
+def _bump(cell: Tensor, count: int) -> None:
+    cell._version_counter()[0] += count
+
+
+def _view(parent: Tensor, steps: Any, known: dict[str, int], own: Tensor | None) -> Tensor:
+    steps = with_sizes(steps, known) if known else steps
+    if own is None:
+        return view_of(parent, *steps)
+    own._view = View(weakref.ref(parent), steps, parent._stamp, True, arrangement_of(parent))
+    return own
+
+
+def _instance(kind: type, fields: dict[str, Any]) -> Any:
+    made: Any = object.__new__(kind)
+    vars(made).update(fields)
+    return made

@@ -1,0 +1,1 @@
+"""Rewrites a function's source, so that what capture must see goes through a hook. Start at `conversion`."""

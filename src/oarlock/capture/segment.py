@@ -1,0 +1,245 @@
+"""Runs what a recording holds so far, and gives its tensors their data and their place on the real tape."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from oarlock.capture.graph_cache import GraphCache, TapeFacts
+from oarlock.core import primitives as P
+from oarlock.core.autodiff.region_node import RegionNode
+from oarlock.core.autodiff.tape import Edge, Leaf, Node, Refusal, Relay, reachable
+from oarlock.core.autodiff.walk import CHANGED_IN_PLACE, WALKED_TWICE
+from oarlock.core.recording import Frame, Import, restore
+from oarlock.core.state import unrecorded
+from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir import Block, Value, sizes
+from oarlock.ir.liveness import needed_ops
+from oarlock.ir.location import located
+from oarlock.ir.types import bindings
+
+
+class Flow(enum.Enum):
+    """Where an output's gradient goes."""
+
+    NOWHERE = enum.auto()
+    GRAPH = enum.auto()
+    KEPT = enum.auto()
+    """To the edge that it has, which is not part of the segment."""
+    REFUSED = enum.auto()
+
+
+class Output(NamedTuple):
+    number: int
+    flow: Flow
+    refusal: str = ""
+
+    def edge_for(self, result: Tensor, kept: Edge | None) -> Edge | None:
+        if self.flow is Flow.GRAPH:  # if only leaves that are gone needed the gradient, it ends here
+            return result._edge or (Relay([None]), 0)
+        if self.flow is Flow.REFUSED:
+            return Refusal(self.refusal), 0
+        return kept if self.flow is Flow.KEPT else None
+
+
+def witness_array(size: int) -> Any:
+    return np.empty((size, 0), np.bool_)
+
+
+class Segment:
+    def __init__(
+        self, frame: Frame, hints: dict[str, int], started: int, tensors: Iterable[Tensor], *, learns_sizes: bool
+    ) -> None:
+        """`tensors` are those that must get their data. Nodes numbered from `started` on are the segment's own.
+
+        With `learns_sizes`, the value of each symbol that an operation defines is added to the hints.
+        """
+        self.frame, self.hints, self.started = frame, hints, started
+        self.tensors = list({id(tensor): tensor for tensor in tensors}.values())
+        self.outputs: dict[int, Output] = {}
+        """By the id of each tensor."""
+        edges = [tensor._edge for tensor in self.tensors]
+        nodes = reachable(edges, stop=lambda node: node.released or not self._is_own(node))
+        self._nodes = [node for node in nodes if self._is_own(node)]
+        self._refusals = self._find_refusals()
+        results: dict[Any, Output] = {}
+        for tensor in self.tensors:
+            flow, refusal = self._flow_of(tensor._edge)
+            key = tensor._value, tensor._edge if flow is Flow.GRAPH else None
+            self.outputs[id(tensor)] = Output(results.setdefault(key, Output(len(results), flow)).number, flow, refusal)
+        values = [value for value, _ in results]
+        defined = frame.block.symbol_sources().keys() - hints.keys() if learns_sizes else set()
+        self.learned = sorted(defined, key=lambda name: (len(name), name))
+        values += [P.witness_of(sizes.symbol(name))._value for name in self.learned]
+        self.differentiable = [output.flow is Flow.GRAPH for output in results.values()] + [False] * len(defined)
+        ops = needed_ops(frame.block, values)
+        used = {value for op in ops for value in op.operands}.union(values)
+        self.imports = [found for found in frame.imports.values() if found.argument in used]
+        block = Block([found.argument for found in self.imports], ops, values)
+        bound = {name for value in block.arguments for name, _ in bindings(value.type, value.type)}
+        mentioned = block.symbols() & hints.keys() if hints else set()
+        self.witnessed = sorted(mentioned - bound, key=lambda name: (len(name), name))
+        """The symbols that the block takes as its last arguments."""
+        block.arguments += [Value(P.witness_type(sizes.symbol(name))) for name in self.witnessed]
+        self.block = block
+        self.graph: Any = None
+        self.constants: list[Tensor] = []
+
+    def _is_own(self, node: Node) -> bool:
+        return node.number >= self.started
+
+    def _find_refusals(self) -> dict[Node, str]:
+        """Eager code raises on reaching a freed node, or one whose saved tensor has changed. So must we.
+
+        A tensor condition decides whether what lies behind a region is reached. The graph has the old values, so it
+        gives that gradient rather than an error that eager code might not have raised.
+        """
+        refusals: dict[Node, str] = {}
+        for node in self._nodes:
+            inherited = [refusals[edge[0]] for edge in node.edges if edge and edge[0] in refusals]
+            if node.released:
+                refusals[node] = WALKED_TWICE
+            elif node.is_stale:
+                refusals[node] = located(CHANGED_IN_PLACE, node.location)
+            elif inherited and (not isinstance(node, RegionNode) or WALKED_TWICE in inherited):
+                refusals[node] = WALKED_TWICE if WALKED_TWICE in inherited else inherited[0]
+        return refusals
+
+    def _reaching(self, *, through_regions: bool) -> Mapping[Node, int]:
+        """For each node, a bit for each output whose gradient comes to it."""
+        reaching: dict[Node, int] = defaultdict(int)
+        for tensor in self.tensors:
+            if (output := self.outputs[id(tensor)]).flow is Flow.GRAPH and tensor._edge:
+                reaching[tensor._edge[0]] |= 1 << output.number
+        for node in reversed(self._nodes):
+            if through_regions or not isinstance(node, RegionNode):
+                for edge in filter(None, node.edges):
+                    reaching[edge[0]] |= reaching[node]
+        return reaching
+
+    def _find_readers(self) -> Mapping[int, int]:
+        """By the id of a version counter, a bit for each output whose gradient is certain to read its tensor."""
+        reaching, readers = self._reaching(through_regions=False), defaultdict[int, int](int)
+        for node in self._nodes:
+            for counter, _ in node.versions:
+                readers[id(counter)] |= reaching[node]
+        return readers
+
+    def _entangled(self) -> list[int]:
+        """For each result, a bit for each that has a node in common with it."""
+        if sum(self.differentiable) < 2:
+            return []
+        reaching, entangled = self._reaching(through_regions=True), [0] * len(self.block.results)
+        for group in {reaching[node] for node in self._nodes}:
+            entangled = [bits | group if group >> number & 1 else bits for number, bits in enumerate(entangled)]
+        return entangled
+
+    def _flow_of(self, edge: Edge | None) -> tuple[Flow, str]:
+        if edge is None or not self._is_own(edge[0]):
+            return Flow.NOWHERE if edge is None else Flow.KEPT, ""
+        return (Flow.REFUSED, self._refusals[edge[0]]) if edge[0] in self._refusals else (Flow.GRAPH, "")
+
+    def _watched(self) -> list[int]:
+        """For each argument, then each result, the outputs whose gradient a later write to it would spoil."""
+        readers, undo = self._find_readers(), self.frame.undo
+
+        def readers_of(tensor: Tensor) -> int:
+            is_written = id(tensor) in undo and id(tensor) in self.outputs
+            return readers.get(id(tensor._version_counter()), 0) if readers and not is_written else 0
+
+        results = [0] * len(self.block.results)
+        for tensor in self.tensors:
+            results[self.outputs[id(tensor)].number] |= readers_of(tensor)
+        return [readers_of(found.tensor) for found in self.imports] + [0] * len(self.witnessed) + results
+
+    def compile(self, cache: GraphCache) -> bool:
+        """Find the graph, and say whether it is a new one."""
+        written = {key: self.outputs[key].number for key in self.frame.undo if key in self.outputs}
+        overwrites: dict[int, int] = {}
+        times_imported = Counter(id(found.tensor) for found in self.imports)
+        for position, found in enumerate(self.imports if True not in self.differentiable else ()):
+            number = written.get(id(found.tensor))
+            if number is not None and number not in overwrites and times_imported[id(found.tensor)] == 1:
+                fields = self.frame.undo[id(found.tensor)][1]
+                is_same = self.block.results[number].type == found.argument.type and fields.get("_edge") == found.edge
+                if is_same and fields.get("_view") is None:
+                    overwrites[number] = position
+        tape = TapeFacts(tuple(self.differentiable), tuple(self._watched()), tuple(self._entangled()))
+        self.graph, self.constants, is_new = cache.graph_for(self.block, overwrites, tape)
+        return is_new
+
+    def run(self) -> None:
+        """If this fails, the outside cells are left as they were before the segment."""
+        undo, self._nodes = self.frame.undo, []
+        finals = [(tensor, dict(vars(tensor))) for tensor, _ in undo.values()]
+        for tensor, fields in undo.values():
+            restore(tensor, fields)
+        operands = [_operand(found) for found in self.imports]
+        # Drop every other reference to the inputs' arrays, so that they can be overwritten in place.
+        self.imports = [found._replace(value=None) for found in self.imports]
+        self.frame.imports.clear()
+        for fields in [fields for _, fields in (*undo.values(), *finals)]:
+            if type(fields.get("_value")) is not Value:
+                fields.pop("_value", None)
+        with unrecorded():
+            witnesses = [wrap(witness_array(self.hints[name])) for name in self.witnessed]
+            results = self.graph([*operands, *witnesses, *self.constants]) if self.graph else []
+        try:
+            self._hand_out(results, finals)
+        except KeyboardInterrupt:  # the old values are gone, so the cells must get the new ones
+            self._hand_out(results, finals)
+            raise
+
+    def _hand_out(self, results: Sequence[Tensor], finals: Sequence[tuple[Tensor, dict[str, Any]]]) -> None:
+        for tensor, fields in finals:  # another thread may be reading, so an output never holds its `Value` again
+            has_data = {"_value": tensor._value}
+            restore(tensor, fields | has_data if id(tensor) in self.outputs else has_data | fields)
+        for value, result in zip(self.block.results, results):
+            for name, size in bindings(value.type, result._value):
+                self.hints.setdefault(name, cast(int, size))
+        for tensor in self.tensors:
+            output = self.outputs[id(tensor)]
+            result = results[output.number]
+            tensor._value, tensor._edge = result._value, output.edge_for(result, tensor._edge)
+            if tensor._parked_edge and self._is_own(tensor._parked_edge[0]):
+                tensor._parked_edge = None
+            if result._version is not None:  # the tape watches the result's counter
+                tensor._version = result._version
+
+
+def _operand(found: Import) -> Tensor:
+    """The outside tensor as it was when the recording read it."""
+    tensor, edge = found.tensor, found.edge
+    if edge is not None and isinstance(edge[0], Leaf) and edge[0].tensor() is None:
+        edge = None
+    is_same_data = tensor._stamp == found.stamp
+    if is_same_data and tensor._edge == edge:
+        return tensor
+    stand_in = wrap(tensor._value if is_same_data else found.value, edge)
+    stand_in._version = tensor._version_counter()
+    return stand_in
+
+
+def settle_presence(owners: Sequence[Tensor]) -> None:
+    """Turn each gradient that a tensor condition cut off into None, now that it is known."""
+    for owner in owners:
+        grad = owner._grad
+        if isinstance(grad, Tensor) and grad._present is not None:
+            owner._grad, grad._present = grad if grad._present._value else None, None
+
+
+def with_sizes(steps: Any, known: Mapping[str, int]) -> Any:
+    """A view's steps, with numbers for symbols."""
+    return tuple(
+        (op, {key: sizes.substitute(as_sizes(item), known) for key, item in attrs.items()}) for op, attrs in steps
+    )
+
+
+def as_sizes(item: Any) -> Any:
+    if type(item) is tuple:
+        return tuple(map(as_sizes, item))
+    return getattr(item, "size", item) if hasattr(type(item), "as_size") else item

@@ -1,0 +1,156 @@
+"""Cuts a contraction into register tiles, cache blocks and chunks for threads.
+
+Only the blocks of the depth change the order in which a sum is added up, and they follow from its length alone.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
+from oarlock.compiler.lowering.contraction_axes import FEW_ROWS
+from oarlock.compiler.schedule import steps as S
+from oarlock.ir import Dim, sizes
+from oarlock.ir.sizes import estimate
+
+_PACKED_BYTES = 1 << 17
+"""A packed block of an operand, which should stay in the second-level cache."""
+_PARTIAL_BYTES = 1 << 18
+"""A chunk's unfinished sums, between two blocks of the depth."""
+_DEEPEST_BLOCK = 256
+_MOST_TILES = 128
+_FAR_STRIDE_BYTES = 512
+"""Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
+_FEW_ROWS_PER_PACKING = 96
+_GATHERED_FROM_PANELS = 4
+_UNCACHED_BYTES = 1 << 18
+"""A result this large is not expected in the second-level cache."""
+
+# Costs, in the time of one vector multiply-add.
+_COST_OF_A_LINE = 16
+_COST_OF_A_CHUNK = 1 << 10
+_COST_OF_SHARING = 1 << 13
+_WORK_PER_BATCH_CHUNK = 1 << 15
+_LATENESS = 0.25
+"""The part of a chunk by which some thread finishes after the others, however evenly the chunks are dealt."""
+
+
+class Blocking(NamedTuple):
+    lanes: int
+    tile_rows: int
+    tile_vectors: int
+    tiles: int
+    """Of rows, in a chunk."""
+    panels: int
+    """Of columns, in a chunk."""
+    depth: int
+    batches: int
+    """In a chunk."""
+    packs_left: bool
+    packs_right: bool
+    """An operand that is not packed is read where it lies."""
+    gathers_tile: bool
+    """Each tile's part of the left operand is copied into one piece, which then stays in the nearest cache."""
+    prefetches: bool
+    """Whether the register tile asks for the memory that comes after it."""
+
+    @property
+    def width(self) -> int:
+        return self.tile_vectors * self.lanes
+
+
+def extent(axes: Sequence[S.Axis]) -> Dim:
+    return sizes.product(axis.size for axis in axes)
+
+
+def parts(total: int, largest: int) -> int:
+    return -(-total // max(1, largest))
+
+
+def _evenly(total: int, largest: int) -> int:
+    """The size of equal parts, as few as possible, none larger than `largest`."""
+    return parts(total, parts(total, largest))
+
+
+def choose_blocking(step: S.Contraction, target: Target, threads: int) -> Blocking:
+    itemsize = step.left.buffer.dtype.itemsize
+    return _choose(step.batch, step.rows, step.column, step.depth, step.splits, itemsize, target, threads)
+
+
+@functools.lru_cache(maxsize=1024)
+def _choose(
+    batch_axes: Sequence[S.Axis],
+    row_axes: Sequence[S.Axis],
+    column: S.Axis,
+    depth_axes: Sequence[S.Axis],
+    splits: int,
+    itemsize: int,
+    target: Target,
+    threads: int,
+) -> Blocking:
+    batch, rows, columns, whole_depth = (
+        size if isinstance(size := extent(axes), int) else max(estimate(size), typical)
+        for axes, typical in ((batch_axes, 1), (row_axes, 1024), ([column], 256), (depth_axes, _DEEPEST_BLOCK))
+    )
+    lanes = target.vector_bytes // max(4, itemsize)
+    tile_rows, tile_vectors = _register_tile(rows, parts(columns, lanes), target.registers)
+    depth = parts(whole_depth, splits)
+    block, panel_bytes = _evenly(depth, _DEEPEST_BLOCK), tile_vectors * lanes * itemsize
+    is_one_block = depth == block and isinstance(extent(depth_axes), int)
+    packs_left = columns > lanes and _runs_across_depth(row_axes, depth_axes, lanes, itemsize)
+    all_tiles, all_panels = parts(rows, tile_rows), parts(columns, tile_vectors * lanes)
+    batches = _evenly(batch, _WORK_PER_BATCH_CHUNK // (rows * parts(columns, lanes) * depth))
+
+    def most_tiles(panels: int) -> int:
+        by_sums = _MOST_TILES if is_one_block else _PARTIAL_BYTES // (tile_rows * panels * panel_bytes)
+        return min(by_sums, 2 * _PACKED_BYTES // (block * tile_rows * itemsize)) if packs_left else by_sums
+
+    def cost(shape: tuple[int, int]) -> float:
+        tiles, panels = shape
+        chunks = splits * parts(batch, batches) * parts(all_tiles, tiles) * parts(all_panels, panels)
+        arithmetic = all_tiles * tile_rows * parts(columns, lanes) * splits * batch / chunks
+        lines = batches * (panels * panel_bytes + tiles * tile_rows * itemsize) / CACHE_LINE_BYTES
+        each = depth * (arithmetic + _COST_OF_A_LINE * lines) + _COST_OF_A_CHUNK
+        return each if chunks == 1 else (parts(chunks, threads) + _LATENESS) * each + _COST_OF_SHARING
+
+    shapes = [
+        (tiles, panels)
+        for panels in _part_sizes(all_panels, _PACKED_BYTES // (block * panel_bytes), threads)
+        for tiles in _part_sizes(all_tiles, most_tiles(panels), threads)
+    ]
+    tiles, panels = min(shapes, key=cost)
+    is_dense = column.right == 1 and len(depth_axes) <= 1
+    is_compact = all(isinstance(a.right, int) and 0 < a.right * itemsize <= panel_bytes for a in depth_axes)
+    is_as_if_packed = is_compact and columns % lanes == 0 and tiles * tile_rows <= _FEW_ROWS_PER_PACKING
+    packs_right = not (is_dense and (rows <= FEW_ROWS or is_as_if_packed))
+    prefetches = block >= 4 * tile_rows and (not is_one_block or batch * rows * columns * itemsize >= _UNCACHED_BYTES)
+    is_across = packs_left or (len(row_axes) == 1 and row_axes[0].left == 1 and bool(depth_axes))
+    gathers_tile = is_across and panels >= _GATHERED_FROM_PANELS
+    return Blocking(
+        lanes, tile_rows, tile_vectors, tiles, panels, block, batches, packs_left, packs_right, gathers_tile, prefetches
+    )
+
+
+def _register_tile(rows: int, vectors: int, registers: int) -> tuple[int, int]:
+    """Each row needs an address register, and each row and vector an accumulator."""
+    tile_vectors = _evenly(vectors, registers // 8)
+    most_rows = min(8, (registers - tile_vectors - 1) // tile_vectors)
+    if rows <= most_rows:
+        return rows, tile_vectors
+    return min(range(most_rows, most_rows // 2, -1), key=lambda n: parts(rows, n) * (n + 1)), tile_vectors
+
+
+def _runs_across_depth(rows: Sequence[S.Axis], depth: Sequence[S.Axis], lanes: int, itemsize: int) -> bool:
+    """Whether the left operand is dense along the rows and far apart along the depth, as in a weight's gradient."""
+    if not rows or not depth or rows[-1].left != 1 or estimate(rows[-1].size) < 2 * lanes:
+        return False
+    return abs(estimate(depth[-1].left)) * itemsize >= _FAR_STRIDE_BYTES
+
+
+def _part_sizes(total: int, largest: int, threads: int) -> list[int]:
+    """The sizes worth trying for equal parts, largest first."""
+    fewest = parts(total, largest)
+    counts = {fewest + more for more in range(4)} | {threads * factor for factor in (1, 2, 4)} | {8, 16}
+    return sorted({parts(total, count) for count in counts if count >= fewest}, reverse=True)

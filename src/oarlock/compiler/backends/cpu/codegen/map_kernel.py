@@ -1,0 +1,260 @@
+"""The kernel of a `Map`: nested loops, the innermost of which works on whole vectors.
+
+A reduction accumulates in registers over the loops that it finds innermost, and in memory over the others.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from oarlock.compiler.backends.cpu.codegen import operations
+from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
+from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Val, Variable, dot, unravel
+from oarlock.compiler.backends.cpu.codegen.kernel import Arguments, Context, Expression, Place, Term, Write
+from oarlock.compiler.backends.cpu.codegen.target import Target
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import strides_on
+from oarlock.ir import Dim, Shape, dtypes
+from oarlock.ir.sizes import estimate
+
+_MOST_TAPS = 128
+"""Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
+_INTERLEAVED_FROM = 512
+
+
+class MapKernel(NamedTuple):
+    loops: Shape
+    expression: Expression
+    is_serial: bool
+    parallel_loops: int
+    chunks: Dim
+
+    def emit(self, f: Function, target: Target) -> None:
+        _Emitter(self, f, target).run()
+
+
+def describe(step: S.Map) -> tuple[MapKernel, list[Any], Dim]:
+    """The kernel, its arguments and its number of chunks."""
+    arguments = Arguments()
+    kernel = MapKernel(step.loops(), arguments.expression(step), step.is_serial, step.parallel_loops, step.chunks)
+    return arguments.with_symbols(kernel), arguments, step.chunks
+
+
+class _Emitter(Context):
+    def __init__(self, kernel: MapKernel, f: Function, target: Target) -> None:
+        super().__init__(f, kernel)
+        self.kernel, (self.terms, self.writes) = kernel, kernel.expression
+        self.extents, self.last = self.sizes(kernel.loops), len(kernel.loops) - 1
+        self.indices: list[Any] = [0] * len(kernel.loops)
+        places = [term.detail for term in self.terms if isinstance(term.detail, Place)] + [w.place for w in self.writes]
+        places += [place.index_place for place in places if place.index_place]
+        arguments = {number: self.argument(number) for number in sorted({place.argument for place in places})}
+        self.starts = {place: arguments[place.argument] for place in places}
+        self.shared_addresses: dict[Any, Val] = {}
+        self.strides = {place: self.sizes(self._strides_of(place)) for place in places}
+        self.reductions = [write for write in self.writes if write.is_reduction]
+        for write in self.reductions:
+            self.starts[write.place] += self.chunk * self.size(write.chunk_stride) * self._dtype(write).itemsize
+        self.reduced = (
+            [a for a, s in enumerate(self._strides_of(self.reductions[0].place)) if s == 0] if self.reductions else []
+        )
+        self.lanes = self._lanes(target)
+        self.totals: dict[Write, Variable] = {}
+
+    def _strides_of(self, place: Place) -> Shape:
+        strides = strides_on(place.pattern, self.kernel.loops)
+        assert strides is not None
+        return strides
+
+    def _dtype(self, write: Write) -> Any:
+        return self.terms[write.term].dtype
+
+    def _lanes(self, target: Target) -> int:
+        sizes = {term.dtype.itemsize for term in self.terms if term.dtype is not dtypes.bool_}
+        scatters = [write.place for write in self.writes if not write.is_reduction]
+        may_collide = any(
+            self._strides_of(p)[-1] == 0 or (p.index_place and self._strides_of(p.index_place)[-1] != 0)
+            for p in scatters
+        )
+        if self.kernel.is_serial or may_collide or max(sizes, default=1) > 8:
+            return 1
+        lanes = target.vector_bytes // max(4, min(sizes, default=4))
+        innermost = self.kernel.loops[-1]
+        if self._gains_by_interleaving(lanes * target.interleaving):
+            lanes *= target.interleaving
+        return min(lanes, 1 << (innermost - 1).bit_length()) if isinstance(innermost, int) else lanes
+
+    def _gains_by_interleaving(self, lanes: int) -> bool:
+        """It doubles the code, so the loop must be long, and made of whole vectors rather than of single lanes."""
+        loops = self.kernel.loops
+        if estimate(loops[-1]) < lanes or math.prod(map(estimate, loops)) < _INTERLEAVED_FROM:
+            return False
+        along = {place: self._strides_of(place)[-1] for place in self.strides}
+        return set(along.values()) <= {0, 1} and not any(along[p.index_place] for p in along if p.index_place)
+
+    def run(self) -> None:
+        """Decide which loops go where, and emit them."""
+        f, kernel, last = self.f, self.kernel, self.last
+        shared = list(range(min(kernel.parallel_loops, last)))
+        rest = [axis for axis in range(last) if axis not in shared]
+        has_partials = any(write.chunk_stride != 0 for write in self.reductions)
+        if last in self.reduced:
+            inner = [axis for axis in rest if set(range(axis, last)) <= set(self.reduced)]
+        else:
+            inner = [axis for axis in rest if axis in self.reduced]
+            if has_partials or math.prod(estimate(kernel.loops[axis]) for axis in inner) > _MOST_TAPS:
+                inner = []
+        outer = [axis for axis in rest if axis not in inner]
+        self.in_memory = has_partials or any(axis in self.reduced for axis in outer)
+        if has_partials:
+            self._start_in_memory([axis for axis in range(last + 1) if axis not in self.reduced])
+        with contextlib.ExitStack() as stack:
+            if shared:
+                extents = [self.extents[axis] for axis in shared]
+                row = stack.enter_context(f.count(*self._share(math.prod(extents))))
+                self.indices[: len(shared)] = unravel(row, extents)
+            if self.in_memory and not has_partials:
+                self._start_in_memory([axis for axis in (*rest, last) if axis not in self.reduced])
+            self._nest(
+                outer,
+                lambda: (
+                    self._fold_row(inner)
+                    if last in self.reduced
+                    else self._vectors(lambda m: self._fold_taps(inner, m))
+                ),
+            )
+
+    def _share(self, total: Int) -> tuple[Int, Int]:
+        chunks = self.size(self.kernel.chunks)
+        return self.chunk * total // chunks, (self.chunk + 1) * total // chunks
+
+    def _nest(self, axes: Sequence[int], body: Callable[[], None]) -> None:
+        with contextlib.ExitStack() as stack:
+            for axis in axes:
+                self.indices[axis] = stack.enter_context(self.f.count(0, self.extents[axis]))
+            body()
+
+    def _vectors(self, body: Callable[[Val | None], None], *, whole: bool = False) -> None:
+        """The innermost loop, or this chunk's part of it if it is the only one."""
+
+        def at(index: Int, mask: Val | None) -> None:
+            self.indices[self.last] = index
+            body(mask)
+
+        start, stop, lanes = 0, self.extents[self.last], self.lanes
+        if self.kernel.parallel_loops > self.last and not whole:
+            first, end = self._share((stop + lanes - 1) // lanes)
+            start, stop = first * lanes, self.f.minimum(end * lanes, stop)
+        self.over_lanes(start, stop, lanes, at, whole=self.extents[self.last])
+
+    # Reductions
+
+    def _identity(self, write: Write, lanes: int) -> Val:
+        return operations.literal(
+            self.f, S.identity_of(write.combine or "", self._dtype(write)), self._dtype(write), lanes
+        )
+
+    def _combined(self, write: Write, a: Val, b: Val) -> Val:
+        return operations.apply(write.combine or "", self._dtype(write), self._dtype(write), a, b)
+
+    def _start_in_memory(self, kept: Sequence[int]) -> None:
+        def fill(mask: Val | None = None, lanes: int = self.lanes) -> None:
+            for write in self.reductions:
+                self._put(write, self._identity(write, lanes), mask, combine=False)
+
+        outer = [axis for axis in kept if axis != self.last]
+        self._nest(outer, lambda: self._vectors(fill, whole=True) if self.last in kept else fill(None, 1))
+
+    def _fold_row(self, inner: Sequence[int]) -> None:
+        """The vector loop is reduced, so its lanes are folded at the end."""
+        self.totals = {write: self.f.variable(self._identity(write, self.lanes)) for write in self.reductions}
+        self._nest(inner, lambda: self._vectors(self._iteration))
+        for write, total in self.totals.items():
+            value = total.value
+            while (half := value.type.lanes // 2) > 0:
+                value = self._combined(
+                    write, value.shuffle(value, range(half)), value.shuffle(value, range(half, 2 * half))
+                )
+            self._put(write, value, None, combine=self.in_memory)
+
+    def _fold_taps(self, inner: Sequence[int], mask: Val | None) -> None:
+        self.totals = {write: self.f.variable(self._identity(write, self.lanes)) for write in self.reductions if inner}
+        self._nest(inner, lambda: self._iteration(mask))
+        for write, total in self.totals.items():
+            self._put(write, total.value, mask, combine=self.in_memory)
+
+    # One vector of iterations
+
+    def _iteration(self, mask: Val | None) -> None:
+        self.shared_addresses = {}
+        values = self.evaluate(self.terms, self.lanes, lambda term, operands: self._leaf(term, operands, mask))
+        for write in self.writes:
+            value = values[write.term]
+            if write in self.totals:
+                old = self.totals[write].value
+                new = self._combined(write, old, value)
+                self.totals[write].value = new if mask is None else mask.select(new, old)
+            else:
+                self._put(
+                    write, value, mask, combine=write.combine is not None and (self.in_memory or not write.is_reduction)
+                )
+
+    def _leaf(self, term: Term, operands: list[Val], mask: Val | None) -> Val:
+        place = term.detail
+        if term.op == S.INDEX:
+            return self.spread(
+                self.starts[place] + dot(self.indices, self.strides[place]), self.strides[place][-1], self.lanes
+            )
+        if term.op != S.LOAD:
+            return self._check(term, operands[0], operands[1], mask)
+        if place.index_place is not None and not (isinstance(place.index_limit, int) and place.index_limit):
+            has_rows = (self.f.integer(self.size(place.index_limit)) > 0).splat(self.lanes)
+            address = self._address(place, term.dtype.itemsize, mask)
+            addresses = (
+                address
+                if address.type.lanes
+                else self.spread(address, self.strides[place][-1] * term.dtype.itemsize, self.lanes)
+            )
+            return self.read(addresses, 0, term.dtype, self.lanes, has_rows if mask is None else has_rows & mask)
+        return self.read(
+            self._address(place, term.dtype.itemsize, mask), self.strides[place][-1], term.dtype, self.lanes, mask
+        )
+
+    def _address(self, place: Place, itemsize: int, mask: Val | None) -> Val:
+        """The first lane's address, or a vector of addresses if the lanes look up different indices."""
+        f, strides = self.f, self.strides[place]
+        key = self.starts[place], place.pattern
+        if key not in self.shared_addresses:
+            self.shared_addresses[key] = self.starts[place] + dot(self.indices, strides) * itemsize
+        address = self.shared_addresses[key] + place.displacement
+        if place.index_place is None:
+            return address
+        highest, step = f.maximum(self.size(place.index_limit) - 1, 0), self.size(place.index_stride) * itemsize
+        where = self._address(place.index_place, 8, mask)
+        if self.lanes == 1 or self._strides_of(place.index_place)[-1] == 0:
+            return address + f.load(where).intrinsic("umin", highest) * step  # type: ignore[no-any-return]
+        index = self.read(where, self.strides[place.index_place][-1], dtypes.int64, self.lanes, mask)
+        offsets = index.intrinsic("umin", f.integer(highest).splat(self.lanes)) * f.integer(step).splat(self.lanes)
+        return self.spread(address, strides[-1] * itemsize, self.lanes) + offsets  # type: ignore[no-any-return]
+
+    def _put(self, write: Write, value: Val, mask: Val | None, *, combine: bool) -> None:
+        dtype, stride, place = self._dtype(write), self.strides[write.place][-1], write.place
+        self.shared_addresses = {}
+        with self.f.when(self.size(place.index_limit) > 0) if place.index_place else contextlib.nullcontext():
+            address = self._address(place, dtype.itemsize, mask)
+            if combine:
+                value = self._combined(write, self.read(address, stride, dtype, value.type.lanes, mask), value)
+            self.write(address, stride, value, dtype, mask)
+
+    def _check(self, term: Term, x: Val, holds: Val, mask: Val | None) -> Val:  # type: ignore[override]
+        f, fails = self.f, ~holds if mask is None else ~holds & mask
+        with f.when(fails.any()), f.count(0, self.lanes) as lane:
+            is_first = fails.lane(lane) & f.word(self.frame, Register.STATUS).equals(Status.RUNNING)
+            with f.when(is_first):
+                f.set_word(self.frame, Register.STATUS, Status.FAILED)
+                f.set_word(self.frame, Register.CULPRIT, self.argument(term.detail))
+                f.set_word(self.frame, Register.VALUE, operations.cast(x.lane(lane), term.dtype, dtypes.int64))
+        return x

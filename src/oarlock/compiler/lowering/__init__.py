@@ -1,0 +1,43 @@
+"""Turns a block into a schedule, choosing each value's layout in memory.
+
+Views cost nothing: they only change strides. An elementwise result takes the layout of its largest operand,
+and a convolution's result is channels-last, so a network stays channels-last from its first convolution on
+although its shapes say NCHW.
+
+`builder` walks the block and has the steps that all rules share. The other modules each hold a family of rules.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from oarlock.compiler.lowering import contractions, control, sequences, tensors  # noqa: F401 - for their rules
+from oarlock.compiler.lowering.builder import Builder, Order
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Argument, dense_view
+from oarlock.ir import Block, sizes
+
+
+def lay_out(block: Block, orders: Sequence[Order], overwrites: Mapping[int, int]) -> S.Schedule:
+    """`orders` gives each input's axes, outermost in memory first."""
+    inputs = [
+        dense_view(value.type.dtype, value.type.shape, order, Argument(number))
+        for number, (value, order) in enumerate(zip(block.arguments, orders, strict=True))
+    ]
+    builder = Builder(set(sizes.symbols_of(tuple(value.type for value in block.arguments))))
+    results, overwritten = builder.block(block, inputs), {}
+    for number, view in enumerate(results):
+        if number in overwrites:
+            target = inputs[overwrites[number]]
+            if view != target:
+                view = builder.owned(view, target.order(), unless=[result.buffer for result in results[:number]])
+                overwritten[view.buffer] = target.buffer
+        elif not view.fills_buffer(view.order()) or any(view.buffer is inputs[n].buffer for n in overwrites.values()):
+            view = builder.copy(view, view.order())
+        results[number] = view
+    # A result that shares a buffer with one that overwrites an input would change with that input.
+    results = [
+        builder.copy(view, view.order()) if view.buffer in overwritten and number not in overwrites else view
+        for number, view in enumerate(results)
+    ]
+    return S.Schedule(inputs, S.Body(builder.steps), results, overwritten)

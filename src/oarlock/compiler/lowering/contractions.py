@@ -1,0 +1,82 @@
+"""Rules for sums of products."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.compiler.lowering.builder import Builder, access, constant_view, lays_out, recast
+from oarlock.compiler.lowering.contraction_axes import FEW_ROWS, classify_axes, depth_splits
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import View
+from oarlock.core import primitives as P
+from oarlock.ir import DType, Operation, sizes
+
+
+@lays_out(P.matrix_product, P.contract)
+def _contraction(builder: Builder, op: Operation, x: View, y: View) -> View:
+    dtype, shape = op.result.type.dtype, op.result.type.shape
+    left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.in_memory(y))
+    if column.right not in (0, 1) and sizes.is_nonnegative(FEW_ROWS - sizes.product(axis.size for axis in rows)):
+        builder.transposed_uses[y] += 1
+        if op.definition is P.matrix_product and right == y and builder.transposed_uses[y] > 1:  # as in a recurrence
+            if y not in builder.transposed:
+                builder.transposed[y] = builder.copy(y)
+            left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.transposed[y])
+    splits = depth_splits(batch, rows, column, depth)
+    if any(axis.size == 0 for axis in depth) or op.result.type.numel == 0:
+        return constant_view(np.zeros((), dtype.numpy)).broadcast(shape)
+    out = builder.new(dtype, (splits, *shape))
+    epilogue = S.Map(out.numel, [S.Store(access(out, range(len(out.shape))), S.Node(S.PRODUCT, dtype))])
+    builder.steps.append(S.Contraction(left, right, batch, rows, column, depth, epilogue, splits, builder.location))
+    return recast(out if splits == 1 else builder.reduce(out, (1, *shape), P.add.name), shape)
+
+
+@lays_out(P.transform)
+def _transform(builder: Builder, op: Operation, x: View) -> View:
+    """One iteration loads a whole tile, multiplies it in registers, and stores it."""
+    axes, out = op.attrs["axes"], builder.new(*op.result.type)
+    others = [axis for axis in range(len(x.shape)) if axis not in axes]
+
+    def accesses(view: View) -> Any:
+        found = np.empty([view.shape[axis] for axis in axes], object)  # type: ignore[arg-type]
+        pattern = view.pattern(others)
+        for index in np.ndindex(found.shape):
+            offset = view.offset + sum(at * view.strides[axis] for at, axis in zip(index, axes))
+            found[index] = S.Access(view.buffer, offset, pattern)
+        return found
+
+    nodes = np.frompyfunc(lambda source: S.Node(S.LOAD, x.buffer.dtype, (), source), 1, 1)(accesses(x))
+    for axis, matrix in enumerate(op.attrs["matrices"]):
+        nodes = np.apply_along_axis(functools.partial(_combinations, matrix), axis, nodes)
+    stores = [S.Store(target, node, is_piece=True) for target, node in zip(accesses(out).flat, nodes.flat)]
+    if out.numel != 0:
+        builder.steps.append(S.Map(sizes.product(x.shape[axis] for axis in others), stores, location=builder.location))
+    return out
+
+
+def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Node]) -> Any:
+    """The product of a matrix and a vector of nodes, leaving out what zeros and ones would do."""
+    dtype, sums = nodes[0].dtype, []
+    for row in matrix:
+        total = None
+        for factor, node in sorted(zip(row, nodes), key=lambda term: term[0] != 1):
+            if factor == 1 and total is None:
+                total = node
+            elif factor != 0:
+                pair = _literal(factor, dtype), node
+                total = (
+                    S.Node(P.multiply_add.name, dtype, (*pair, total))
+                    if total
+                    else S.Node(P.multiply.name, dtype, pair)
+                )
+        sums.append(total)
+    return np.array(sums, object)
+
+
+@functools.lru_cache(maxsize=256)
+def _literal(number: float, dtype: DType) -> S.Node:
+    return S.Node(S.LITERAL, dtype, (), np.array(number, dtype.numpy).tobytes())

@@ -1,0 +1,87 @@
+"""Rules for what decides how a program goes on: branches, loops, run-time sizes and returns to Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from oarlock.compiler.lowering.builder import Builder, lays_out, stored_type
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import View
+from oarlock.core import primitives as P
+from oarlock.core.control.branch import if_else
+from oarlock.core.control.loop import while_loop
+from oarlock.core.dispatch import Kind
+from oarlock.ir import Block, Operation, TensorType, dtypes
+
+
+@lays_out(Kind.HOST)
+def _host(builder: Builder, op: Operation, *operands: View) -> list[View]:
+    dense = [builder.contiguous(view) for view in operands]
+    builder.steps.append(S.HostCall(op, dense, op.symbols() - builder.symbols, builder.location))
+    builder.symbols |= op.symbols()
+    results = [builder.new(value.type.dtype, value.type.shape) for value in op.results]
+    builder.steps.append(S.HostResults(results))
+    return results
+
+
+@lays_out(P.define_size)
+def _define_size(builder: Builder, op: Operation, count: View) -> View:
+    for name in builder.unbound([op.result.type], [op.result.type]):
+        builder.call("load_size", builder.in_memory(count), S.Output(name), is_barrier=True)
+        builder.symbols.add(name)
+    return builder.new(dtypes.bool_, op.result.type.shape)
+
+
+@lays_out(P.require_size)
+def _require_size(builder: Builder, op: Operation) -> list[View]:
+    builder.call(
+        "require_size", op.attrs["size"], int(op.attrs["relation"] == "=="), op, can_fail=True, is_barrier=True
+    )
+    return []
+
+
+def _body(builder: Builder, region: Block, arguments: Sequence[View], symbols: set[str]) -> tuple[Builder, list[View]]:
+    inner = Builder(builder.symbols | symbols)
+    return inner, inner.block(region, arguments)
+
+
+@lays_out(if_else)
+def _branch(builder: Builder, op: Operation, condition: View, *captured: View) -> list[View]:
+    lowered = [_body(builder, region, captured, set()) for region in op.regions]
+    types = [stored_type(value.type) for value in op.results]
+    targets = [builder.new(*type_, view.order()) for type_, view in zip(types, lowered[0][1])]
+    arms = []
+    for inner, results in lowered:
+        moves = [(inner.owned(view, target.order()).buffer, target.buffer) for view, target in zip(results, targets)]
+        arms.append(S.Body(inner.steps, moves, builder.unbound(types, results)))
+    builder.symbols |= arms[0].sizes.keys()
+    builder.steps.append(S.Branch(builder.in_memory(condition), arms, [target.buffer for target in targets]))
+    return targets
+
+
+@lays_out(while_loop)
+def _loop(builder: Builder, op: Operation, *operands: View) -> list[View]:
+    (region,), count = op.regions, 1 + len(op.results)
+    types = [TensorType(dtypes.bool_, ()), *[stored_type(value.type) for value in region.arguments[: count - 1]]]
+    before = builder.unbound(types, operands)
+    orders = [view.order() for view in operands[:count]]
+    if before:
+        builder.steps.append(S.SetSizes(before))
+    carries = [
+        builder.copy(view._replace(shape=type_.shape), order, replaces=view.buffer)
+        for type_, view, order in zip(types, operands, orders)
+    ]
+    inner, results = _body(builder, region, [*carries[1:], *operands[count:]], set(before))
+    moves = [
+        (inner.owned(view, order).buffer, carry.buffer)
+        for view, carry, order in zip(results, carries, orders)
+        if view != carry
+    ]
+    finals = [stored_type(value.type) for value in op.results]
+    after = builder.unbound(finals, carries[1:])
+    body = S.Body(inner.steps, moves, builder.unbound(types, results))
+    builder.steps.append(S.Loop(carries[0], body, [carry.buffer for carry in carries]))
+    if after:
+        builder.steps.append(S.SetSizes(after))
+        builder.symbols |= after.keys()
+    return carries[1:]

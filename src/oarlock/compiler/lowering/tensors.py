@@ -1,0 +1,226 @@
+"""Rules for constants, views, elementwise operations, reductions, and operations that move elements."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from oarlock.compiler.lowering.builder import (
+    COUNTING,
+    Builder,
+    Order,
+    access,
+    constant_view,
+    lays_out,
+    load,
+    recast,
+)
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Buffer, View
+from oarlock.core import primitives as P
+from oarlock.core.dispatch import Kind
+from oarlock.core.primitives.movement import LONGEST_SCATTER
+from oarlock.core.primitives.reductions import LONGEST_CHAIN
+from oarlock.core.primitives.rules import replaced
+from oarlock.ir import Dim, DType, Operation, Shape, dtypes, sizes
+
+_BORDERS_FROM = 1 << 14
+"""For fewer elements, filling a whole buffer is quicker than calling a kernel for each border."""
+
+
+def _leading_order(views: Sequence[View]) -> tuple[int, ...]:
+    return max(views, key=lambda view: view.spread if view.buffer.place is not COUNTING else 0).order()
+
+
+# Values that need no step
+
+
+def _counting_view(offset: Dim, shape: Any) -> View:
+    return View(Buffer(dtypes.int64, -1, COUNTING), offset, shape, (1,) * len(shape))
+
+
+@lays_out(P.constant)
+def _constant(builder: Builder, op: Operation) -> View:
+    return constant_view(op.attrs["value"])
+
+
+@lays_out(P.iota)
+def _iota(builder: Builder, op: Operation) -> View:
+    return _counting_view(0, op.result.type.shape)
+
+
+@lays_out(P.size_value)
+def _size_value(builder: Builder, op: Operation) -> View:
+    return _counting_view(op.attrs["size"], ())
+
+
+@lays_out(P.broadcast)
+def _broadcast(builder: Builder, op: Operation, x: View) -> View:
+    return x.broadcast(op.result.type.shape)
+
+
+@lays_out(P.transpose)
+def _transpose(builder: Builder, op: Operation, x: View) -> View:
+    return x.transposed(op.attrs["perm"])
+
+
+@lays_out(P.strided_slice)
+def _strided_slice(builder: Builder, op: Operation, x: View) -> View:
+    return x.sliced(**op.attrs)
+
+
+@lays_out(P.reshape)
+def _reshape(builder: Builder, op: Operation, x: View) -> View:
+    shape = op.result.type.shape
+    return x.reshaped(shape) or recast(builder.contiguous(x), shape)
+
+
+def _windows_of(x: View, shape: Any, attrs: Mapping[str, Any]) -> View:
+    first, *spatial, last = x.strides
+    scaled = [stride * factor for name in ("strides", "dilations") for stride, factor in zip(spatial, attrs[name])]
+    return View(x.buffer, x.offset, shape, (first, *scaled, last))
+
+
+@lays_out(P.windows)
+def _windows(builder: Builder, op: Operation, x: View) -> View:
+    return _windows_of(x, op.result.type.shape, op.attrs)
+
+
+# Arithmetic
+
+
+@lays_out(Kind.ELEMENTWISE)
+def _elementwise(builder: Builder, op: Operation, *operands: View) -> View:
+    shape, dtype = op.result.type.shape, op.result.type.dtype
+    views = [view.broadcast(shape) for view in operands]
+    order = _leading_order(views)
+    node = S.Node(op.name, dtype, tuple(load(view, order) for view in views), op if op.can_fail else None)
+    return builder.store(builder.new(dtype, shape, order), order, node, checks=[node] if op.can_fail else [])
+
+
+@lays_out(Kind.REDUCTION)
+def _reduction(builder: Builder, op: Operation, x: View) -> View:
+    return builder.reduce(x, op.result.type.shape, op.definition.combines_with.name)
+
+
+@lays_out(P.cumulative_sum)
+def _cumulative_sum(builder: Builder, op: Operation, x: View) -> View:
+    axis, order = op.attrs["axis"], x.order()
+    if x.buffer.dtype is not dtypes.float32 or sizes.is_nonnegative(LONGEST_CHAIN - x.shape[axis]):
+        return _added_up(builder, builder.updatable(x, x), axis, order)
+    wide = _added_up(builder, _converted(builder, x, dtypes.float64), axis, order)
+    return _converted(builder, wide, dtypes.float32)
+
+
+def _converted(builder: Builder, x: View, dtype: DType) -> View:
+    return builder.store(builder.new(dtype, x.shape, x.order()), x.order(), load(x, x.order()).cast(dtype))
+
+
+def _added_up(builder: Builder, out: View, axis: int, order: Order) -> View:
+    """Adds to each element the one before it, in place."""
+    zeros, ones = (0,) * len(out.shape), (1,) * len(out.shape)
+    shape = replaced(out.shape, axis, sizes.maximum(out.shape[axis] - 1, 0))
+    earlier, later = out.sliced(zeros, shape, ones), out.sliced(replaced(zeros, axis, 1), shape, ones)
+    builder.store(later, order, load(earlier, order), combine=P.add.name, is_serial=True)
+    return out
+
+
+@lays_out(P.overlap_add)
+def _overlap_add(builder: Builder, op: Operation, x: View) -> View:
+    out = builder.copy(constant_view(np.zeros((), x.buffer.dtype.numpy)).broadcast(op.result.type.shape))
+    builder.store(_windows_of(out, x.shape, op.attrs), x.order(), load(x, x.order()), combine=P.add.name)
+    return out
+
+
+# Movement
+
+
+@lays_out(P.concatenate)
+def _concatenate(builder: Builder, op: Operation, *parts: View) -> View:
+    axis, order = op.attrs["axis"], _leading_order(parts)
+    if all(part.shape[axis] == 1 for part in parts):  # stacking: keep each part in one piece if the shape does
+        order = tuple(range(len(order))) if list(order) == sorted(order) else (axis, *(a for a in order if a != axis))
+    out, start = builder.new(op.result.type.dtype, op.result.type.shape, order), 0
+    for part in parts:
+        place = out.sliced(replaced((0,) * len(order), axis, start), part.shape, (1,) * len(order))
+        builder.piece(place, order, part)
+        start += part.shape[axis]
+    return out
+
+
+@lays_out(P.update_slice)
+def _update_slice(builder: Builder, op: Operation, base: View, update: View) -> View:
+    is_padding = base.spread <= 1 and set(op.attrs["steps"]) == {1} and not op.symbols()
+    if is_padding and not sizes.symbols_of(update.shape) and update.spread >= _BORDERS_FROM:
+        return _padded(builder, update, op.attrs["starts"], base)
+    if update.buffer is base.buffer:
+        update = builder.copy(update, update.order())
+    out = builder.updatable(base, update)
+    builder.store(
+        out.sliced(op.attrs["starts"], update.shape, op.attrs["steps"]), out.order(), load(update, out.order())
+    )
+    return out
+
+
+def _padded(builder: Builder, inside: View, starts: Shape, fill: View) -> View:
+    """Fills only the borders, so that whatever computes the inside can write it straight into place."""
+    order, ones = inside.order(), (1,) * len(starts)
+    out = rest = builder.new(fill.buffer.dtype, fill.shape, order)
+    for axis in order:
+        end = starts[axis] + inside.shape[axis]
+        parts = [(0, starts[axis]), (end, out.shape[axis] - end), (starts[axis], inside.shape[axis])]
+        *borders, rest = [
+            rest.sliced(replaced([0] * len(ones), axis, at), replaced(rest.shape, axis, n), ones) for at, n in parts
+        ]
+        for border in borders:
+            builder.piece(border, order, fill._replace(shape=border.shape))
+    builder.piece(rest, order, inside)
+    return out
+
+
+def _looked_up(
+    builder: Builder, table: View, index: View, axis: int, shape: Any, order: Order
+) -> tuple[View, S.Lookup]:
+    along = builder.in_memory(index)
+    along = along._replace(shape=shape, strides=replaced((0,) * len(shape), axis, along.strides[0]))
+    lookup = S.Lookup(access(along, order), table.strides[axis], table.shape[axis])
+    return table._replace(shape=shape, strides=replaced(table.strides, axis, 0)), lookup
+
+
+@lays_out(P.gather)
+def _gather(builder: Builder, op: Operation, table: View, index: View) -> View:
+    shape, order, table = op.result.type.shape, table.order(), builder.in_memory(table)
+    rest, lookup = _looked_up(builder, table, index, op.attrs["axis"], shape, order)
+    return builder.store(builder.new(table.buffer.dtype, shape, order), order, load(rest, order, lookup))
+
+
+@lays_out(P.scatter)
+def _scatter(builder: Builder, op: Operation, base: View, index: View, updates: View) -> View:
+    if updates.buffer is base.buffer:
+        updates = builder.copy(updates, updates.order())
+    out, axis = builder.updatable(base, updates), op.attrs["axis"]
+    combine = P.add.name if op.attrs["accumulate"] else None
+    if combine and out.buffer.dtype is dtypes.float32:
+        # If the length is only known at run time, both ways are laid out, and one of them gets no updates.
+        is_long = sizes.minimum(index.shape[0] // (LONGEST_SCATTER + 1), 1)
+        if is_long != 0:
+            long = _kept_if(is_long, out, axis), _kept_if(is_long, index, 0), _kept_if(is_long, updates, axis)
+            _add_in_double_precision(builder, *long, axis)
+            index, updates = _kept_if(1 - is_long, index, 0), _kept_if(1 - is_long, updates, axis)
+    rest, lookup = _looked_up(builder, out, index, axis, updates.shape, out.order())
+    builder.store(rest, out.order(), load(updates, out.order()), lookup=lookup, combine=combine)
+    return out
+
+
+def _kept_if(flag: Dim, x: View, axis: int) -> View:
+    """`x` if the flag is 1, and an empty part of it if that is 0."""
+    return x._replace(shape=replaced(x.shape, axis, x.shape[axis] * flag))
+
+
+def _add_in_double_precision(builder: Builder, table: View, index: View, updates: View, axis: int) -> None:
+    wide, order = _converted(builder, table, dtypes.float64), table.order()
+    rest, lookup = _looked_up(builder, wide, index, axis, updates.shape, order)
+    builder.store(rest, order, load(updates, order).cast(dtypes.float64), lookup=lookup, combine=P.add.name)
+    builder.store(table, order, load(wide, order).cast(dtypes.float32))

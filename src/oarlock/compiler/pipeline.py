@@ -1,0 +1,49 @@
+"""The passes, in the order in which they run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from oarlock.compiler.lowering import lay_out
+from oarlock.compiler.lowering.builder import Order
+from oarlock.compiler.passes.dead_code import remove_dead_code
+from oarlock.compiler.passes.decompose import decomposition_to
+from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
+from oarlock.compiler.passes.merge_loops import merge_loops
+from oarlock.compiler.passes.restructure import restructure
+from oarlock.compiler.passes.simplify import simplify
+from oarlock.compiler.passes.winograd import convolve_by_winograd
+from oarlock.compiler.schedule.fuse import fuse
+from oarlock.compiler.schedule.long_sums import widen_long_sums
+from oarlock.compiler.schedule.parallelize import parallelize
+from oarlock.compiler.schedule.plan_memory import plan_memory
+from oarlock.core.settings import settings
+from oarlock.ir import Pass
+
+BLOCK_PASSES = [
+    Pass("decompose", decomposition_to(special=[convolve_by_winograd])),
+    Pass("constant folding", fold_constants),
+    Pass("common subexpressions", merge_duplicates),
+    Pass("simplify", simplify),
+    Pass("dead code", remove_dead_code),
+    Pass("merge loops", merge_loops),
+    Pass("restructure", lambda block: remove_dead_code(restructure(block))),
+]
+
+
+def block_passes() -> list[Pass]:
+    """Ours, then those that the user has added."""
+    cleanup = [Pass("final dead code", remove_dead_code)] if settings.added_passes else []
+    return [*BLOCK_PASSES, *settings.added_passes, *cleanup]
+
+
+def schedule_passes(orders: Sequence[Order], overwrites: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
+    """A program needs the first and the last. Those between only make it faster or more exact."""
+    return [
+        Pass("layout", lambda source: lay_out(source, orders, overwrites)),
+        Pass("fuse", fuse),
+        Pass("long sums", widen_long_sums),
+        Pass("parallelize", parallelize),
+        Pass("plan memory", functools.partial(plan_memory, reuse=reuse)),
+    ]

@@ -1,7 +1,0 @@
-"""Turns a block of our IR into a stored program, spelled with the operations of Paddle 3.3."""
-
-from oarlock.formats.export import arithmetic, control, detection, movement, networks  # noqa: F401  (they fill the table)
-from oarlock.formats.export.model import export_model
-from oarlock.formats.export.speller import ExportError, Speller
-
-__all__ = ["ExportError", "Speller", "export_model"]

@@ -1,0 +1,99 @@
+"""Spellings of branches, loops, checks and tensor arrays."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock.formats.program import Int64, StoredBlock, StoredOp, positional
+from oarlock.interop.export.builder import Variable
+from oarlock.interop.export.speller import Speller, spelling
+from oarlock.ir import SequenceType, TensorType, dtypes
+
+_FLAG = TensorType(dtypes.bool_, ())
+_RUN_TIME_VALUE = re.compile(r"\bs\d+\b|\{value\}|\{size\}")
+
+
+def _copy(out: Speller, x: Variable, type_: Any) -> Variable:
+    return out.emit("assign_array" if isinstance(x.type, SequenceType) else "assign", [x], type_)
+
+
+def _yield(out: Speller, block: StoredBlock, results: Sequence[Variable], types: Sequence[Any]) -> None:
+    """Paddle takes over the memory of what a region yields, so each tensor must be the region's own."""
+    own = {name for op in block.ops for names in op.outputs.values() for name in names}
+    names = []
+    for result, type_ in zip(results, types, strict=True):
+        is_array = isinstance(result.type, SequenceType)
+        if result.name not in own or (result.type != type_ and not is_array):
+            result = _copy(out, result, type_)
+        own.discard(result.name)
+        names.append(result.name)
+    block.ops.append(StoredOp("cf.yield", positional(*names), {}))
+
+
+@spelling("if_else", widens_from=None)
+def _if_else(out: Speller, condition: Variable, *captured: Variable) -> list[Variable]:
+    blocks, borrowed = [], [n for n in range(len(captured)) if not out.is_last_use(out.op, n + 1)]
+    for region in out.op.regions:
+        with out.region() as block:
+            _yield(out, block, out.walk(region, captured, borrowed), out.types)
+        blocks.append(block)
+    return out.emit_many("if", [condition], out.types, blocks)
+
+
+@spelling("while_loop", widens_from=None)
+def _while_loop(out: Speller, condition: Variable, *operands: Variable) -> list[Variable]:
+    (body,), count = out.op.regions, len(out.types)
+    types = [_FLAG, *[value.type for value in body.arguments[:count]]]
+    initial = [_copy(out, x, type_) for x, type_ in zip([condition, *operands], types)]
+    with out.region() as block:
+        carries = [out.variable(type_) for type_ in types[1:]]
+        block.arguments = [carry.name for carry in carries]
+        _yield(out, block, out.walk(body, [*carries, *operands[count:]], range(count, len(operands))), types)
+    return out.emit_many("while", initial, out.types, [block])
+
+
+def _assert(out: Speller, holds: Variable, problem: str) -> None:
+    """Paddle ignores `problem`, which is for oarlock to show."""
+    if holds.splat is None or not holds.splat:
+        shown = _RUN_TIME_VALUE.sub("?", problem)
+        everywhere = out.emit("all", [holds], _FLAG, axis=[], keepdim=False) if holds.type.numel != 1 else holds
+        out.emit_many("assert", [everywhere, out.packed([everywhere])], [], summarize=Int64(1), problem=shown)
+
+
+@spelling("require", widens_from=None)
+def _require(out: Speller, x: Variable, holds: Variable, *, problem: str, **message: Any) -> Variable:
+    _assert(out, holds, problem)
+    return out.spread(x)[0]
+
+
+@spelling("require_size")
+def _require_size(out: Speller, *, size: Any, relation: str, error: str, problem: str) -> list[Variable]:
+    if relation == ">=":
+        out.note_positive(size + 1)
+    compare = "equal" if relation == "==" else "less_equal"
+    _assert(out, out.emit(compare, [out.size(0), out.size(size)], _FLAG.with_shape((1,))), problem)
+    return []
+
+
+@spelling("sequence_empty")
+def _sequence_empty(out: Speller, *, type: SequenceType) -> Variable:
+    return out.emit("create_array", [], type, dtype=type.dtype)
+
+
+@spelling("sequence_length", widens_from=None)
+def _sequence_length(out: Speller, items: Variable) -> Variable:
+    return out.reshaped(out.emit("array_length", [items], out.type.with_shape((1,))), ())
+
+
+@spelling("sequence_read", widens_from=None)
+def _sequence_read(out: Speller, items: Variable, index: Variable) -> Variable:
+    return out.emit("array_read", [items, out.reshaped(index, (1,))], out.type)
+
+
+@spelling("sequence_write", widens_from=None)
+def _sequence_write(out: Speller, items: Variable, index: Variable, item: Variable) -> Variable:
+    if not out.is_last_use(out.op, 0):  # Paddle's arrays change in place
+        items = _copy(out, items, items.type)
+    return out.emit("array_write_", [items, item, out.reshaped(index, (1,))], out.type)

@@ -1,0 +1,16 @@
+"""Turns a stored program into calls of the API. Importing a module of rules adds them to the table."""
+
+from oarlock.interop.translation import (  # noqa: F401
+    arithmetic,
+    control,
+    creation,
+    detection,
+    losses,
+    matrices,
+    movement,
+    networks,
+    recurrent,
+)
+from oarlock.interop.translation.translator import Translator, unsupported_operations
+
+__all__ = ["Translator", "unsupported_operations"]

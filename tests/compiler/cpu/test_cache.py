@@ -1,0 +1,149 @@
+"""Whatever state the cache folder is in, the answers are right."""
+
+import errno
+import itertools
+import os
+import resource
+import signal
+import tempfile
+from unittest import mock
+
+import numpy as np
+import pytest
+from support.blocks import compiled
+
+import oarlock
+from oarlock import extend
+from oarlock.compiler import pipeline
+from oarlock.compiler.backends.cpu import linker
+from oarlock.compiler.cache import schedules, store
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("OARLOCK_CACHE_DIR", str(tmp_path))
+    return tmp_path / "compiled"
+
+
+def compilations():
+    """Run a kernel as a new process would, check its answer, and say how often LLVM had to work."""
+    with mock.patch.object(linker, "_loaded", {}), mock.patch.object(linker, "object_code", wraps=linker.object_code):
+        (result,) = compiled("def main(x: int32[5]): y: int32[5] = multiply(x, x); return y")(
+            [np.arange(5, dtype="i4")]
+        )
+        assert result.tolist() == [0, 1, 4, 9, 16]
+        return linker.object_code.call_count
+
+
+def test_a_kernel_is_compiled_once(folder):
+    assert compilations() > 0
+    assert compilations() == 0
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda code: b"", lambda code: code[:100], lambda code: code[:-1] + b"x"],
+    ids=["empty", "cut", "changed"],
+)
+def test_damaged_files_are_replaced(folder, damage):
+    compilations()
+    for path in folder.iterdir():
+        path.write_bytes(damage(path.read_bytes()))
+    assert (compilations(), compilations()) == (1, 0)
+
+
+def test_folders_in_place_of_files(folder):
+    compilations()
+    for path in folder.iterdir():
+        path.unlink()
+        path.mkdir()
+    assert compilations() == 1
+
+
+def test_a_file_in_place_of_the_folder(folder):
+    folder.write_text("not a folder")
+    assert compilations() > 0
+
+
+def test_a_read_only_folder(folder):
+    # Permissions do not bind the superuser, whom containers often run as.
+    with mock.patch.object(tempfile, "mkstemp", side_effect=OSError(errno.EROFS, "read-only file system")):
+        assert compilations() > 0
+        assert compilations() == 1
+
+
+def test_a_full_disk_leaves_no_partial_files(folder):
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        compilations()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert list(folder.iterdir()) == []
+
+
+def test_trimming_drops_the_least_recently_used(folder):
+    for key, moment in zip("abc", itertools.count(1000)):
+        store.save(key, bytes(1000))
+        os.utime(folder / key, (moment, moment))
+    store.load("a")
+    store.trim(folder, 2500)
+    assert sorted(path.stem for path in folder.iterdir()) == ["a", "c"]
+
+
+TRIPS = schedules.FEWEST_OPS
+
+
+def planned_anew(function, *arrays):
+    """Call a function as a new process would. Returns its result, and whether the passes had to run."""
+    with mock.patch.object(pipeline, "schedule_passes", wraps=pipeline.schedule_passes) as passes:
+        result = oarlock.jit.to_static(function, full_graph=True)(*map(oarlock.to_tensor, arrays))
+    return result.numpy(), passes.called
+
+
+def long_function(addend=1, then=lambda x: x):
+    def function(x, index):
+        for _ in range(TRIPS):
+            x = x + addend
+        return then(x[index].sort())
+
+    return function
+
+
+X, INDEX = np.array([5.0, 3.0, 4.0], "float32"), np.array([0, 1])
+
+
+def test_a_long_function_is_planned_once(folder):
+    for is_first in (True, False):
+        result, was_planned = planned_anew(long_function(), X, INDEX)
+        assert (result.tolist(), was_planned) == ([3 + TRIPS, 5 + TRIPS], is_first)
+
+
+def test_another_constant_gets_its_own_schedule(folder):
+    planned_anew(long_function(1), X, INDEX)
+    assert planned_anew(long_function(2), X, INDEX)[0].tolist() == [3 + 2 * TRIPS, 5 + 2 * TRIPS]
+
+
+def test_a_cached_schedule_still_names_the_failing_line(folder):
+    planned_anew(long_function(), X, INDEX)
+    with pytest.raises(IndexError, match=r"return then\(x\[index\]"):
+        planned_anew(long_function(), X, np.array([0, 7]))
+
+
+def test_a_damaged_schedule_is_planned_again(folder):
+    planned_anew(long_function(), X, INDEX)
+    for path in folder.iterdir():
+        path.write_bytes(path.read_bytes()[:-1])
+    result, was_planned = planned_anew(long_function(), X, INDEX)
+    assert (result.tolist(), was_planned) == ([3 + TRIPS, 5 + TRIPS], True)
+
+
+def test_a_users_primitive_is_never_cached(folder):
+    @extend.primitive(lambda x: x, lowering=lambda x: x * 2)
+    def doubled_by_a_user(x):
+        return x * 2
+
+    for _ in range(2):
+        result, was_planned = planned_anew(long_function(then=doubled_by_a_user), X, INDEX)
+        assert (result.tolist(), was_planned) == ([6 + 2 * TRIPS, 10 + 2 * TRIPS], True)

@@ -1,0 +1,83 @@
+"""Convolutions large enough for each algorithm and each way of packing, against float64 sums in NumPy."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import oarlock as paddle
+import oarlock.nn.functional as F
+from oarlock.compiler.backends.cpu import profile
+from oarlock.compiler.schedule import steps as S
+
+
+def expected(x, weight, seed, stride, padding):
+    """The result, and the gradients that `seed` gives the input and the weight."""
+    x, weight, seed = (array.astype("float64") for array in (x, weight, seed))
+    padded = np.pad(x, [(0, 0), (0, 0), *[(p, p) for p in padding]])
+    seen = sliding_window_view(padded, weight.shape[2:], (2, 3))[:, :, ::stride, ::stride]
+    spread, total = np.einsum("nopq,ocuv->uvncpq", seed, weight, optimize=True), np.zeros_like(padded)
+    for u, v in np.ndindex(weight.shape[2:]):
+        total[:, :, u::stride, v::stride][:, :, : seed.shape[2], : seed.shape[3]] += spread[u, v]
+    return (
+        np.einsum("ncpquv,ocuv->nopq", seen, weight, optimize=True),
+        total[:, :, padding[0] : padding[0] + x.shape[2], padding[1] : padding[1] + x.shape[3]],
+        np.einsum("ncpquv,nopq->ocuv", seen, seed, optimize=True),
+    )
+
+
+def multiplications(calls):
+    steps = [kernel.step for call in calls for kernel in call.kernels if isinstance(kernel.step, S.Contraction)]
+    return sum(np.prod([axis.size for axis in (*s.batch, *s.rows, s.column, *s.depth)]) for s in steps)
+
+
+def run(x_shape, weight_shape, stride, padding, spec=None):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape).astype("float32") for shape in (x_shape, weight_shape)]
+    x, weight = (paddle.to_tensor(array, stop_gradient=False) for array in arrays)
+
+    def convolve(x):
+        return F.conv2d(x, weight, stride=stride, padding=list(padding))
+
+    with profile.collecting(calls := []):
+        y = paddle.jit.to_static(convolve, input_spec=spec, full_graph=True)(x)
+        seed = rng.standard_normal(y.shape).astype("float32")
+        y.backward(paddle.to_tensor(seed))
+    for found, wanted in zip((y, x.grad, weight.grad), expected(*arrays, seed, stride, padding)):
+        np.testing.assert_allclose(found.numpy(), wanted, rtol=0, atol=2e-5 * wanted.std())
+    return calls, y.size * weight.size // weight_shape[0]
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "weight_shape", "padding"),
+    [
+        ((2, 64, 28, 28), (64, 64, 3, 3), (1, 1)),
+        ((3, 67, 29, 22), (83, 67, 3, 3), (0, 2)),
+        ((4, 256, 9, 40), (256, 256, 1, 3), (0, 1)),
+    ],
+)
+def test_winograd_multiplies_less_and_stays_accurate(x_shape, weight_shape, padding):
+    calls, plain = run(x_shape, weight_shape, 1, padding)
+    assert multiplications(calls) < 0.6 * 3 * plain
+
+
+def test_winograd_takes_unknown_sizes():
+    spec = [paddle.static.InputSpec([None, 64, None, None])]
+    calls, _ = run((1, 64, 5, 11), (64, 64, 3, 3), 1, (1, 1), spec)
+    assert any(kernel.name.startswith("contraction 36x") for kernel in calls[0].kernels)
+
+
+def test_an_input_gradient_does_not_multiply_wide_padding():
+    calls, plain = run((8, 20, 12, 12), (50, 20, 5, 5), 1, (0, 0))
+    assert multiplications(calls) == 3 * plain
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "weight_shape", "stride", "padding"),
+    [
+        ((2, 131, 15, 15), (200, 131, 3, 3), 2, (1, 1)),
+        ((3, 257, 13, 11), (81, 257, 1, 1), 1, (0, 0)),
+        ((2, 3, 33, 35), (70, 3, 7, 7), 2, (3, 3)),
+    ],
+)
+def test_plain_convolutions_with_ragged_tiles(x_shape, weight_shape, stride, padding):
+    run(x_shape, weight_shape, stride, padding)

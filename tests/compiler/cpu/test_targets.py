@@ -1,0 +1,57 @@
+import hashlib
+from unittest import mock
+
+import numpy as np
+import pytest
+from support.blocks import compiled, schedule_of
+from support.processes import run_alone
+
+from oarlock.compiler.backends.cpu import assembler, linker, runtime
+from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
+
+MIXED = """
+def main(x: float32[1500, 300], w: float32[70, 300], i: int64[9]):
+    t: float32[300, 70] = transpose(w, perm=(1, 0))
+    p: float32[1500, 70] = matrix_product(x, t)
+    a: float32[1500, 70] = tanh(p)
+    xt: float32[300, 1500] = transpose(x, perm=(1, 0))
+    deep: float32[300, 70] = matrix_product(xt, a)
+    s: float32[1500, 300] = sin(x)
+    total: float32[1, 1] = reduce_sum(s, axes=(0, 1))
+    columns: float32[1, 300] = reduce_sum(x, axes=(0,))
+    picked: float32[1500, 9] = gather(x, i, axis=1)
+    narrow: float16[1500, 9] = cast(picked, dtype=float16)
+    return deep, total, columns, narrow
+"""
+ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
+
+
+@pytest.mark.parametrize("name", NAMED_TARGETS)
+def test_kernels_and_the_runtime_compile_for_every_target(name):
+    target, modules = NAMED_TARGETS[name], []
+
+    def describe_only(descriptions, title):
+        modules.extend(linker.kernel_module(description, "kernel", target) for description in descriptions)
+        return dict.fromkeys(descriptions, linker.Code(0, None))
+
+    with (
+        mock.patch.object(assembler, "host_target", lambda: target),
+        mock.patch.object(linker, "load_kernels", describe_only),
+    ):
+        assembler.Program(schedule_of(MIXED), "test")
+    assert len(modules) > 3
+    for module in [*modules, runtime.runtime_module(target)]:
+        code = linker.object_code(module, target)
+        assert (code[:4], code[18]) == (b"\x7fELF", ELF_MACHINES[target.triple.split("-")[0]])
+
+
+def print_digest():
+    chance = np.random.default_rng(0)
+    inputs = [chance.normal(size=shape).astype("float32") for shape in ((1500, 300), (70, 300))]
+    run = compiled(MIXED)
+    digests = {hashlib.sha256(b"".join(r.tobytes() for r in run([*inputs, np.arange(9)]))).hexdigest() for _ in "abc"}
+    print(*digests)
+
+
+def test_results_do_not_depend_on_the_thread_count():
+    assert run_alone(print_digest, OMP_NUM_THREADS=1) == run_alone(print_digest, OMP_NUM_THREADS=5)
