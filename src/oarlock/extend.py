@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from oarlock.core import primitives
+from oarlock.core import primitives as _primitives
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import Primitive
 from oarlock.core.primitive import primitive as _primitive
 from oarlock.core.settings import settings
-from oarlock.ir import Block, Operation, Pass, Rewriter, RuleSet, TensorType, Value, dtypes, verify
+from oarlock.ir import Block, OpDef, Operation, Pass, Rewriter, RuleSet, TensorType, Value, dtypes, verify
 from oarlock.ir.verifier import VerificationError, compatible
 
 __all__ = [
@@ -29,6 +30,19 @@ __all__ = [
     "primitives",
     "remove_pass",
 ]
+
+_OLDER_NAMES = {
+    "logistic": "sigmoid",
+    "matrix_product": "matmul",
+    "positive_part": "relu",
+    "true_positions": "nonzero",
+    "witness_of": "shape_carrier",
+    "witness_type": "shape_carrier_type",
+}
+primitives = types.ModuleType(f"{__name__}.primitives", _primitives.__doc__)
+vars(primitives).update({name: getattr(_primitives, name) for name in _primitives.__all__})
+vars(primitives).update({old: getattr(_primitives, new) for old, new in _OLDER_NAMES.items()})
+vars(primitives)["__all__"] = [*_primitives.__all__, *_OLDER_NAMES]
 
 
 def primitive(
@@ -56,6 +70,8 @@ def primitive(
                 return _as_promised(function.__name__, output, inferred)
             return [_as_promised(function.__name__, *pair) for pair in zip(output, inferred, strict=True)]
 
+        if (ours := OpDef.registry.get(function.__name__)) is not None and ours.is_built_in:
+            reference.__name__ = f"user_{function.__name__}"  # so that we can add an operation and break no program
         traits = {"lowering": lowering, "result_count": result_count, "can_fail": can_fail}
         return _primitive(Kind.HOST, infer, vjp, **traits)(reference)
 

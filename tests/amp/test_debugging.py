@@ -83,4 +83,4 @@ def test_operations_are_counted_once_by_precision(convert, side, capsys):
     with paddle.amp.auto_cast(), debugging.collect_operator_stats():
         convert(lambda x: paddle.exp(x @ x))(x)
     counts = {name: counts for name, *counts in map(str.split, capsys.readouterr().out.splitlines())}
-    assert (counts["matrix_product"], counts["exp"]) == (["1", "0", "0", "0"], ["0", "0", "1", "0"])
+    assert (counts["matmul"], counts["exp"]) == (["1", "0", "0", "0"], ["0", "0", "1", "0"])

@@ -264,14 +264,14 @@ def test_a_write_to_what_nested_conditions_may_have_aliased(convert):
         a[0] = 7
         return b
 
-    def over_two_trips(x):
+    def over_two_iterations(x):
         a, b, c = x * 2, x * 3, x * 4
         for _ in range((x > 0).sum()):
             c, b = b, a
         a[0] = 7
         return c
 
-    def between_trips(x):
+    def between_iterations(x):
         a, b, total = x * 2, x * 3, x * 0
         for _ in range((x > 0).sum()):
             a[0] += 1
@@ -286,7 +286,7 @@ def test_a_write_to_what_nested_conditions_may_have_aliased(convert):
         b[0] = 7
         return a
 
-    for f in (after_an_early_return, in_a_branch, over_two_trips, between_trips):
+    for f in (after_an_early_return, in_a_branch, over_two_iterations, between_iterations):
         yield from on_inputs(convert(f))
 
 

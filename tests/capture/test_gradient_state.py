@@ -55,14 +55,18 @@ def test_several_forwards_before_one_backward(convert):
 def test_batch_norm_in_a_tensor_loop(convert):
     norm = nn.BatchNorm1D(2)
 
-    def f(x, trips):
-        for _ in range(trips):
+    def f(x, iterations):
+        for _ in range(iterations):
             x = norm(x * x + x)
         return x
 
     f = convert(f)
-    for trips in (2, 0, 1, 3):
-        yield value_and_grads(f, wave(3, 2, grad=True), ints(trips), also=[norm.weight]), norm._mean, norm._variance
+    for iterations in (2, 0, 1, 3):
+        yield (
+            value_and_grads(f, wave(3, 2, grad=True), ints(iterations), also=[norm.weight]),
+            norm._mean,
+            norm._variance,
+        )
 
 
 @replays

@@ -282,8 +282,8 @@ def test_a_tensor_listed_in_a_loop_over_a_varying_size_may_be_written_later():
 def test_code_that_no_path_reaches_is_not_recorded():
     def function(x):
         total = x
-        for trip in range(2):
-            if trip:
+        for iteration in range(2):
+            if iteration:
                 total = total + 1
                 return total
             if x > 0:

@@ -143,12 +143,12 @@ def test_derivatives_across_a_call(mode, function):
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-def test_derivatives_in_a_program_with_a_fed_trip_count(function):
+def test_derivatives_in_a_program_with_a_fed_iteration_count(function):
     program = static.Program()
     with static.program_guard(program, static.Program()):
         x, n = static.data("x", [3], "float64"), static.data("n", [], "int64")
         x.stop_gradient = False
         order = 2 if function is nested else 3
         fetches = derivatives(ol.sin(function(x, n)).sum(), x, static.gradients, order)
-    for trips in (3, 0):
-        check(static.Executor().run(program, {"x": X, "n": trips}, fetches), function, trips)
+    for iterations in (3, 0):
+        check(static.Executor().run(program, {"x": X, "n": iterations}, fetches), function, iterations)

@@ -153,8 +153,8 @@ def test_eight_threads_share_a_converted_function():
         return y.sum() if x.mean() > 0 else -y.sum()
 
     def work(number):
-        for trip in range(15):
-            x = np.random.default_rng([number, trip]).normal(size=(200 + number % 3, 128)).astype("float32")
+        for iteration in range(15):
+            x = np.random.default_rng([number, iteration]).normal(size=(200 + number % 3, 128)).astype("float32")
             given = oarlock.to_tensor(x, stop_gradient=False)
             result, y, sign = function(given, oarlock.to_tensor(weight)), np.tanh(x @ weight), np.sign(x.mean())
             result.backward()
@@ -171,8 +171,8 @@ def test_eight_threads_run_cloned_predictors():
 
     def work(number):
         predictor = original.clone()
-        for trip in range(15):
-            rows = np.random.default_rng([number, trip]).integers(len(x), size=1 + number)
+        for iteration in range(15):
+            rows = np.random.default_rng([number, iteration]).integers(len(x), size=1 + number)
             predictor.get_input_handle(predictor.get_input_names()[0]).copy_from_cpu(x[rows])
             predictor.run()
             assert_agree([predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()], [expected[rows]])

@@ -14,7 +14,7 @@ from oarlock.core.recording import trace
 from oarlock.formats.models import parse_program, parse_weights
 from oarlock.formats.pir_writer import to_json
 from oarlock.formats.records import write_records
-from oarlock.interop.export import ExportError, Speller, export_model
+from oarlock.interop.export import Exporter, ExportError, export_model
 from oarlock.interop.translation import Translator
 from oarlock.ir.sizes import fresh_symbol
 
@@ -48,12 +48,12 @@ def recorded(case, sample, *, symbolic):
     return trace(flat, types, [False] * len(types))
 
 
-def exported(case, sample, speller):
+def exported(case, sample, exporter):
     try:
         block = recorded(case, sample, symbolic=sample is case.samples[0] and str(case) not in ("squeeze", "cross"))
     except CaptureError:  # such as unbinding an axis of unknown size
         block = recorded(case, sample, symbolic=False)
-    return export_model(block, [f"x{number}" for number in range(len(sample.arrays))], [], speller=speller)
+    return export_model(block, [f"x{number}" for number in range(len(sample.arrays))], [], exporter=exporter)
 
 
 def is_refusal_of(error, names):
@@ -64,7 +64,7 @@ def is_refusal_of(error, names):
 def test_saved_row_loads_back(case):
     for sample in case.samples[:SAMPLES]:
         try:
-            program, weights = exported(case, sample, Speller())
+            program, weights = exported(case, sample, Exporter())
         except ExportError as error:
             assert is_refusal_of(error, UNWRITABLE)
             continue
@@ -84,11 +84,11 @@ def test_row_runs_in_onnx_runtime(case):
     from oarlock.interop.onnx.graph import to_onnx
     from oarlock.interop.onnx.operators import is_expanded
 
-    sample, speller = case.samples[0], Speller(is_expanded)
+    sample, exporter = case.samples[0], Exporter(is_expanded)
     if any(array.dtype.name in ("float64", "bfloat16") for array in sample.arrays):
         pytest.skip("ONNX Runtime has few kernels for this dtype")
     try:
-        model = to_onnx(exported(case, sample, speller), speller.origins, 18)
+        model = to_onnx(exported(case, sample, exporter), exporter.origins, 18)
     except ExportError as error:
         assert is_refusal_of(error, UNWRITABLE_IN_ONNX)
         return

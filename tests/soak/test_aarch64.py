@@ -122,7 +122,7 @@ def test_random_blocks(seed, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "logistic", "erf", "sqrt"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf", "sqrt"])
 def test_transcendental_functions(name, dtype, tmp_path):
     x = np.append(np.linspace(-30, 30, 997), [0, np.inf, -np.inf, np.nan]).astype(dtype)
     block = block_of(f"def main(x: {dtype}[1001]): y: {dtype}[1001] = {name}(x); return y")

@@ -55,11 +55,11 @@ class Looping(nn.Layer):
         self.linear = nn.Linear(3, 3)
 
     def forward(self, x):
-        trips = paddle.zeros([], "int64")
+        iterations = paddle.zeros([], "int64")
         while x.abs().max() > 0.5:
             x = 0.1 * paddle.tanh(self.linear(x)) + 0.4 * x if x.sum() > 0 else -0.5 * x
-            trips += 1
-        return x, trips
+            iterations += 1
+        return x, iterations
 
 
 def growing(x, count):

@@ -72,7 +72,7 @@ class _Maker:
             return sizes.symbol(self.random.choice(list(self.sizes)))
         symbol = sizes.fresh_symbol()
         self.sizes[symbol.text] = size
-        self.data[self.block.add_argument(P.witness_type(symbol))] = np.empty((size, 0), bool)
+        self.data[self.block.add_argument(P.shape_carrier_type(symbol))] = np.empty((size, 0), bool)
         return symbol
 
     def check_size(self, shape):
@@ -162,7 +162,7 @@ class _Maker:
                 pass
 
     def unary(self):
-        choices = [P.negative, P.absolute, P.sign, P.positive_part, P.floor, P.round_even, P.bitwise_not]
+        choices = [P.negative, P.absolute, P.sign, P.relu, P.floor, P.round_even, P.bitwise_not]
         return self.emit(self.random.choice(choices), self.pick())
 
     def binary(self):
@@ -276,8 +276,8 @@ class _Maker:
         *batch, rows, depth = x.type.shape
         batch = self.squeezed([self.size(SMALL) if size == 1 else size for size in batch])
         if self.chance(0.5):
-            return self.emit(P.matrix_product, x, self.shaped((*batch, depth, self.size()), x.type.dtype))
-        return self.emit(P.matrix_product, self.shaped((*batch, self.size(), rows), x.type.dtype), x)
+            return self.emit(P.matmul, x, self.shaped((*batch, depth, self.size()), x.type.dtype))
+        return self.emit(P.matmul, self.shaped((*batch, self.size(), rows), x.type.dtype), x)
 
     def image(self, channels):
         if self.chance(0.5) and self.pool and 3 <= self.pool[-1].type.ndim <= 5:
@@ -363,12 +363,12 @@ class _Maker:
         operands = [self.argument((), dtypes.int64, 0, 4), *self.several()]
         types = [value.type for value in operands[: self.random.randint(2, 4)]]
 
-        def has_trips(left):
+        def has_iterations(left):
             return self.emit(P.less, self.number(0, dtypes.int64), left)
 
         def counted_down(arguments, results):
             left = self.emit(P.subtract, arguments[0], self.number(1, dtypes.int64))
-            return [has_trips(left), left, *results]
+            return [has_iterations(left), left, *results]
 
         body = self.region(operands, types[1:], counted_down)
-        return self.control(while_loop, [has_trips(operands[0]), *operands], types, [body])
+        return self.control(while_loop, [has_iterations(operands[0]), *operands], types, [body])

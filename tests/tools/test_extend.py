@@ -85,3 +85,18 @@ def test_the_examples_of_the_manual(tmp_path, monkeypatch):
     np.testing.assert_allclose([y.numpy(), names["y"].numpy()], [2 * clipped] * 2, rtol=1e-6)
     np.testing.assert_allclose(paddle.grad(y.sum(), x)[0].numpy(), 1 - clipped**2, atol=1e-6)
     assert Path("net.html").exists() and len(list(Path("traces").iterdir())) == 1
+
+
+def test_primitives_keep_their_older_names():
+    x = paddle.to_tensor([-1.0, 2.0])
+    assert extend.primitives.positive_part(x).tolist() == [0, 2]
+    assert extend.primitives.matrix_product is extend.primitives.matmul
+
+
+def test_a_primitive_may_have_the_name_of_one_of_ours():
+    @extend.primitive(lambda x: x)
+    def relu(x):
+        return np.minimum(x, 0)
+
+    x = paddle.to_tensor([-1.0, 2.0])
+    assert paddle.jit.to_static(lambda x: relu(x) * 10 + paddle.nn.functional.relu(x))(x).tolist() == [-10, 2]

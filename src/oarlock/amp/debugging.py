@@ -50,8 +50,7 @@ _PADDLES_NAMES = {
     "elementwise_div": "divide",
     "elementwise_pow": "power",
     "pow": "power",
-    "matmul": "matrix_product",
-    "matmul_v2": "matrix_product",
+    "matmul_v2": "matmul",
 }
 _COUNTED_DTYPES = ("float16", "bfloat16", "float32", "other")
 

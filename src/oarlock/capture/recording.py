@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from oarlock.capture.function import Converted
 
 _FAILURES_BEFORE_GIVING_UP = 2
-"""A loop may only need its first trip run by Python."""
+"""A loop may only need its first iteration run by Python."""
 _MAY_BE_WRITTEN = (
     "a tensor that this condition may leave unchanged, or put in a list, may later be written in place",
     "clone() it there, and keep effects out of the function",

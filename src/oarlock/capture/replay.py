@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeGuard
 from oarlock.capture.guards import BY_VALUE, SINGLETONS
 from oarlock.capture.purity import is_plain_object
 from oarlock.capture.recording import Capture
-from oarlock.capture.segment import Flow, Segment, as_sizes, settle_presence, with_sizes, witness_array
+from oarlock.capture.segment import Flow, Segment, as_sizes, settle_presence, shape_carrier_array, with_sizes
 from oarlock.core import pytree
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.control import arrays
@@ -115,7 +115,7 @@ class Writer:
         for action, is_late in capture.repeated:
             (self.after if is_late else self.before).append(f"{self._constant(action)}()")
         operands = [self._operand(found) for found in self.segment.imports]
-        operands += [f"wrap(witness_array({self._need(name)}))" for name in self.segment.witnessed]
+        operands += [f"wrap(shape_carrier_array({self._need(name)}))" for name in self.segment.carried_sizes]
         operands += map(self._constant, self.segment.constants)
         self._write_cells()
         final = self._build(returned)
@@ -124,7 +124,7 @@ class Writer:
         )
         needed = "".join(f"{name}, " for name in self.needed)
         body = "\n".join(f"    {line}" for line in (*self.before, call, *self.after, f"return {final}"))
-        namespace = self.constants | {f.__name__: f for f in (wrap, witness_array, settle_presence, _view, _bump)}
+        namespace = self.constants | {f.__name__: f for f in (wrap, shape_carrier_array, settle_presence, _view, _bump)}
         exec(compile(f"def replay({needed}):\n{body}", __file__, "exec"), namespace)
         subjects = [what for _, what in self.guards.lines]
         return Replay(

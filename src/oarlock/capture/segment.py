@@ -46,7 +46,7 @@ class Output(NamedTuple):
         return kept if self.flow is Flow.KEPT else None
 
 
-def witness_array(size: int) -> Any:
+def shape_carrier_array(size: int) -> Any:
     return np.empty((size, 0), np.bool_)
 
 
@@ -74,7 +74,7 @@ class Segment:
         values = [value for value, _ in results]
         defined = frame.block.symbol_sources().keys() - hints.keys() if learns_sizes else set()
         self.learned = sorted(defined, key=lambda name: (len(name), name))
-        values += [P.witness_of(sizes.symbol(name))._value for name in self.learned]
+        values += [P.shape_carrier(sizes.symbol(name))._value for name in self.learned]
         self.differentiable = [output.flow is Flow.GRAPH for output in results.values()] + [False] * len(defined)
         ops = needed_ops(frame.block, values)
         used = {value for op in ops for value in op.operands}.union(values)
@@ -82,9 +82,9 @@ class Segment:
         block = Block([found.argument for found in self.imports], ops, values)
         bound = {name for value in block.arguments for name, _ in bindings(value.type, value.type)}
         mentioned = block.symbols() & hints.keys() if hints else set()
-        self.witnessed = sorted(mentioned - bound, key=lambda name: (len(name), name))
+        self.carried_sizes = sorted(mentioned - bound, key=lambda name: (len(name), name))
         """The symbols that the block takes as its last arguments."""
-        block.arguments += [Value(P.witness_type(sizes.symbol(name))) for name in self.witnessed]
+        block.arguments += [Value(P.shape_carrier_type(sizes.symbol(name))) for name in self.carried_sizes]
         self.block = block
         self.graph: Any = None
         self.constants: list[Tensor] = []
@@ -154,7 +154,7 @@ class Segment:
         results = [0] * len(self.block.results)
         for tensor in self.tensors:
             results[self.outputs[id(tensor)].number] |= readers_of(tensor)
-        return [readers_of(found.tensor) for found in self.imports] + [0] * len(self.witnessed) + results
+        return [readers_of(found.tensor) for found in self.imports] + [0] * len(self.carried_sizes) + results
 
     def compile(self, cache: GraphCache) -> bool:
         """Find the graph, and say whether it is a new one."""
@@ -186,8 +186,8 @@ class Segment:
             if type(fields.get("_value")) is not Value:
                 fields.pop("_value", None)
         with unrecorded():
-            witnesses = [wrap(witness_array(self.hints[name])) for name in self.witnessed]
-            results = self.graph([*operands, *witnesses, *self.constants]) if self.graph else []
+            carriers = [wrap(shape_carrier_array(self.hints[name])) for name in self.carried_sizes]
+            results = self.graph([*operands, *carriers, *self.constants]) if self.graph else []
         try:
             self._hand_out(results, finals)
         except KeyboardInterrupt:  # the old values are gone, so the cells must get the new ones

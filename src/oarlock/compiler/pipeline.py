@@ -10,8 +10,8 @@ from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
+from oarlock.compiler.passes.gradient_patterns import gradient_patterns
 from oarlock.compiler.passes.merge_loops import merge_loops
-from oarlock.compiler.passes.restructure import restructure
 from oarlock.compiler.passes.simplify import simplify
 from oarlock.compiler.passes.winograd import convolve_by_winograd
 from oarlock.compiler.schedule.fuse import fuse
@@ -28,7 +28,7 @@ BLOCK_PASSES = [
     Pass("simplify", simplify),
     Pass("dead code", remove_dead_code),
     Pass("merge loops", merge_loops),
-    Pass("restructure", lambda block: remove_dead_code(restructure(block))),
+    Pass("gradient patterns", lambda block: remove_dead_code(gradient_patterns(block))),
 ]
 
 

@@ -17,7 +17,7 @@ from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer
 from oarlock.core.state import grad_mode, local
-from oarlock.core.symbolic import outward
+from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Block, Operation, Type, sizes
 
@@ -97,7 +97,7 @@ class Composite(Op):
 
     def _results(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
         if local.state.recording is not None:
-            attrs = {key: _outward(item) for key, item in attrs.items()}
+            attrs = {key: _wrap_size(item) for key, item in attrs.items()}
         results = self.function(*operands, **attrs)
         return [result._alias() for result in ([results] if self.result_count == 1 else results)]
 
@@ -105,7 +105,7 @@ class Composite(Op):
         facts: list[list[bool]] = []
 
         def body(*operands: Tensor) -> list[Tensor]:
-            results = self.function(*operands, **{key: _outward(item) for key, item in attrs})
+            results = self.function(*operands, **{key: _wrap_size(item) for key, item in attrs})
             results = [results] if self.result_count == 1 else list(results)
             facts.extend(([r._edge is not None for r in results], watched_by_backward(results, [*operands, *results])))
             return results
@@ -182,8 +182,8 @@ def _tracked(operands: Sequence[Tensor]) -> tuple[bool, ...]:
     return tuple([enabled and not tensor.stop_gradient and tensor._edge is not None for tensor in operands])
 
 
-def _outward(item: Any) -> Any:
-    return tuple(map(_outward, item)) if type(item) is tuple else outward(item)
+def _wrap_size(item: Any) -> Any:
+    return tuple(map(_wrap_size, item)) if type(item) is tuple else wrap_size(item)
 
 
 def composite(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.autodiff.rules import Rules, Usage, Vjp
+from oarlock.core.autodiff.rules import NodeTemplate, Rules, Vjp
 from oarlock.core.autodiff.tape import Node
 from oarlock.core.devices import DeviceArray
 from oarlock.core.instruments import instrumented
@@ -18,7 +18,7 @@ from oarlock.core.tensor import Tensor, committed, wrap
 from oarlock.ir import Block, OpDef, Operation, TensorType, Type, dtypes
 from oarlock.ir.sizes import substitute
 
-_MOST_PLANS = 20_000
+_MOST_CALLS = 20_000
 _MOST_ELEMENTS = 1 << 56
 """No machine holds more, and their size in bytes could overflow."""
 _ARRAYS = (np.ndarray, DeviceArray)
@@ -41,14 +41,14 @@ class Kind(enum.Enum):
     """Has no native code: compiled programs call its reference."""
 
 
-class Plan:
+class EagerCall:
     """How to run an operation on operands of given types, worked out once."""
 
-    __slots__ = ("operand_types", "result_types", "run", "usages")
+    __slots__ = ("operand_types", "result_types", "run", "templates")
 
     def __init__(self, operand_types: Sequence[Type], result_types: Sequence[Type], run: Callable[..., Any]) -> None:
         self.operand_types, self.result_types, self.run = operand_types, result_types, run
-        self.usages: dict[int, Usage | None] = {}
+        self.templates: dict[int, NodeTemplate | None] = {}
         """By which operands are tracked, with a bit for each."""
 
 
@@ -77,7 +77,7 @@ class Op(OpDef):
         self.kind, self.__doc__ = kind, function.__doc__
         # An update's gradient is read before its base's is written, which can then happen in place.
         self.rules = Vjp(function, vjp or {}, last_first=kind is Kind.MOVEMENT)
-        self._plans: dict[Any, Plan] = {}
+        self._calls: dict[Any, EagerCall] = {}
 
     def __call__(self, *operands: Tensor, **attrs: Any) -> Any:
         state = local.state
@@ -96,11 +96,11 @@ class Op(OpDef):
                 array = tensor._value
                 arrays.append(array)
                 key += array.shape, array.dtype
-                tracked += tracked if tensor._edge is None else tracked + 1
+                tracked = tracked << 1 | (tensor._edge is not None)
         except AttributeError:
             return self.run(state, self._with_data(operands), attrs)
-        plan = self._plans.get(key) or self._new_plan(key, arrays, attrs)
-        output = state.quiet.run(plan.run, *arrays, **attrs) if attrs else state.quiet.run(plan.run, *arrays)
+        call = self._calls.get(key) or self._new_call(key, arrays, attrs)
+        output = state.quiet.run(call.run, *arrays, **attrs) if attrs else state.quiet.run(call.run, *arrays)
         if self.result_count == 1:
             result = _new(Tensor)  # `wrap`, without the call
             result._value = output if type(output) in _ARRAYS else np.asarray(output)
@@ -108,10 +108,10 @@ class Op(OpDef):
         else:
             result = tuple([wrap(array if type(array) in _ARRAYS else np.asarray(array)) for array in output or ()])
         if tracked and state.grad_enabled:
-            if tracked not in plan.usages:
-                plan.usages[tracked] = self._usage(operands, plan.operand_types, plan.result_types)
-            if (usage := plan.usages[tracked]) is not None:
-                usage.attach(operands, arrays, attrs, (result,) if self.result_count == 1 else result)
+            if tracked not in call.templates:
+                call.templates[tracked] = self._node_template(operands, call.operand_types, call.result_types)
+            if (template := call.templates[tracked]) is not None:
+                template.attach(operands, arrays, attrs, (result,) if self.result_count == 1 else result)
         return result
 
     def _with_data(self, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -124,13 +124,13 @@ class Op(OpDef):
             raise self.bad_operands(operands) from None
         return found
 
-    def _new_plan(self, key: Any, arrays: list[Any], attrs: dict[str, Any]) -> Plan:
-        if len(self._plans) >= _MOST_PLANS:
-            self._plans.clear()
+    def _new_call(self, key: Any, arrays: list[Any], attrs: dict[str, Any]) -> EagerCall:
+        if len(self._calls) >= _MOST_CALLS:
+            self._calls.clear()
         types = tuple(TensorType(dtypes.BY_NUMPY[array.dtype], array.shape) for array in arrays)
         results = self.checked_types(types, attrs)
-        plan = self._plans[key] = Plan(types, results, instrumented(self, self.runner(types, attrs, results)))
-        return plan
+        call = self._calls[key] = EagerCall(types, results, instrumented(self, self.runner(types, attrs, results)))
+        return call
 
     def runner(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
         """What computes the results from arrays of these types."""
@@ -183,11 +183,13 @@ class Op(OpDef):
         result_types: Sequence[Type],
     ) -> Node | None:
         """Put the operation on the tape, saving what the rules of its tracked operands read."""
-        usage = self._usage(operands, operand_types, result_types)
-        return None if usage is None else usage.attach(operands, values, attrs, results)
+        template = self._node_template(operands, operand_types, result_types)
+        return None if template is None else template.attach(operands, values, attrs, results)
 
-    def _usage(self, operands: Sequence[Tensor], types: Sequence[Type], result_types: Sequence[Type]) -> Usage | None:
+    def _node_template(
+        self, operands: Sequence[Tensor], types: Sequence[Type], result_types: Sequence[Type]
+    ) -> NodeTemplate | None:
         if not (self.rules.exist and result_types) or (len(result_types) == 1 and not result_types[0].dtype.is_inexact):
             return None
         selection = self.rules.select(tuple([tensor._edge is not None for tensor in operands]))
-        return Usage(self, selection, types, result_types) if selection.rules else None
+        return NodeTemplate(self, selection, types, result_types) if selection.rules else None

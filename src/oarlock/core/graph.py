@@ -102,15 +102,17 @@ class Graph:
         return linearize(self.block, tracked, seeds, final=True)
 
     def _call_on_tape(self, tensors: Sequence[Tensor], tracked: tuple[bool, ...]) -> list[Tensor]:
-        halves: Linearization = self._derived.get(tracked) or self._memo(tracked, lambda: self._linearized(tracked))
+        linearization: Linearization = self._derived.get(tracked) or self._memo(
+            tracked, lambda: self._linearized(tracked)
+        )
         arrays = [tensor._value for tensor in tensors]
-        outputs = self._compiled(tracked, halves.forward, {}, "forward")(arrays)
+        outputs = self._compiled(tracked, linearization.forward, {}, "forward")(arrays)
         every = arrays + outputs
-        node = GraphNode(self, tracked, halves, arrays, [every[position] for position in halves.saved])
+        node = GraphNode(self, tracked, linearization, arrays, [every[position] for position in linearization.saved])
         node.edges = [tensor._edge for tensor in tensors]
         results = [
             wrap(array, None if kind is Presence.ABSENT else (node, number))
-            for number, (array, kind) in enumerate(zip(outputs, halves.seeds))
+            for number, (array, kind) in enumerate(zip(outputs, linearization.seeds))
         ]
         node.watch([*tensors, *results])
         if (hooks := local.state.saving_hooks) is not None:
@@ -174,9 +176,14 @@ class GraphNode(Node):
     handles_presence = True
 
     def __init__(
-        self, graph: Graph, tracked: tuple[bool, ...], halves: Linearization, arguments: list[Any], saved: list[Any]
+        self,
+        graph: Graph,
+        tracked: tuple[bool, ...],
+        linearization: Linearization,
+        arguments: list[Any],
+        saved: list[Any],
     ) -> None:
-        self.graph, self.tracked, self.halves = graph, tracked, halves
+        self.graph, self.tracked, self.linearization = graph, tracked, linearization
         self.arguments, self.saved = arguments, saved
         self.number, self.output_count = next_number(), len(graph.block.results)
         self.room = 1.0
@@ -209,7 +216,9 @@ class GraphNode(Node):
             return
         for number, others in enumerate(self.graph.entangled):
             self.spent |= others if self.last_reached >> number & 1 else 0
-        if all(self.spent >> number & 1 or kind is Presence.ABSENT for number, kind in enumerate(self.halves.seeds)):
+        if all(
+            self.spent >> number & 1 or kind is Presence.ABSENT for number, kind in enumerate(self.linearization.seeds)
+        ):
             self.released, self.arguments, self.saved = True, [], []
 
     def _operands(self) -> list[Tensor]:
@@ -223,8 +232,10 @@ class GraphNode(Node):
             raise RuntimeError(WALKED_TWICE)
         if state.recording is not None:
             return pull_back(lambda inputs: evaluate(graph.block, inputs), self._operands(), wanted, grads)
-        given = tuple([grad is not None for grad, kind in zip(grads, self.halves.seeds) if kind is Presence.CERTAIN])
-        block, kinds = self.halves.backward, self.halves.gradients
+        given = tuple(
+            [grad is not None for grad, kind in zip(grads, self.linearization.seeds) if kind is Presence.CERTAIN]
+        )
+        block, kinds = self.linearization.backward, self.linearization.gradients
         # A region that was derived for every seed cannot tell which gradients only the absent ones reach.
         if state.grad_enabled or (False in given and any(op.definition.kind is Kind.CONTROL for op in block.ops)):
             derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
@@ -243,8 +254,12 @@ class GraphNode(Node):
 
     def _final_backward(self, given: tuple[bool, ...]) -> tuple[Block, list[Presence], list[tuple[int, TensorType]]]:
         """The block, its gradients, and the results that are only a table's rows. Their indices come last."""
-        halves = self.halves
-        block, kinds = with_absent_seeds(halves, given) if False in given else (halves.backward, halves.gradients)
+        linearization = self.linearization
+        block, kinds = (
+            with_absent_seeds(linearization, given)
+            if False in given
+            else (linearization.backward, linearization.gradients)
+        )
         results, tables = list(block.results), []
         for position, value in enumerate(block.results):
             if value.op is not None and adds_rows_to_zeros(value.op):

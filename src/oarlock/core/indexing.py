@@ -10,10 +10,10 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.mutation import modify
-from oarlock.core.recording import inward
+from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import as_size, at_least, expect_at_least, expect_equal, size_max, size_min, sizes_equal
 from oarlock.core.state import local
-from oarlock.core.symbolic import Number, SymbolicInt, number_tensor, outward
+from oarlock.core.symbolic import Number, SymbolicInt, number_tensor, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import Step, apply_steps, view_of
 from oarlock.ir import dtypes, sizes
@@ -46,7 +46,7 @@ def _known_integer(item: Any) -> Any:
 
     tensor, recording = _dynamic_tensor(item), local.state.recording
     known = tensor._array() if recording is None else known_contents(recording, tensor)
-    return tensor if known is None else outward(known.item())
+    return tensor if known is None else wrap_size(known.item())
 
 
 def position_in(item: Any, size: Any, axis: int = 0) -> Any:
@@ -54,10 +54,10 @@ def position_in(item: Any, size: Any, axis: int = 0) -> Any:
     item = _known_integer(item)
     is_forward = None if isinstance(item, Tensor) else at_least(item, 0)
     if is_forward is None:
-        return as_size(P.checked_index(_dynamic_tensor(item), inward(size)))
+        return as_size(P.checked_index(_dynamic_tensor(item), unwrap_size(size)))
     position = item if is_forward else item + size
     if type(position) is not int or type(size) is not int or not 0 <= position < size:
-        problem = f"index {inward(item)} is out of range for axis {axis} of size {inward(size)}"
+        problem = f"index {unwrap_size(item)} is out of range for axis {axis} of size {unwrap_size(size)}"
         expect_at_least(size, position + 1 if is_forward else -item, problem, IndexError)
     return position
 
@@ -72,7 +72,7 @@ def _bound(item: Any, size: Any, lowest: int) -> Any:
         return size_min(item, size + lowest) if is_forward else size_max(item + size, lowest)
     tensor, limit = _dynamic_tensor(item), number_tensor(size)
     tensor = P.where(tensor < 0, tensor + limit, tensor) - lowest
-    return as_size(P.minimum(P.positive_part(tensor), limit)) + lowest
+    return as_size(P.minimum(P.relu(tensor), limit)) + lowest
 
 
 def slice_bounds(part: slice, size: Any) -> tuple[Any, Any, int]:
@@ -133,12 +133,12 @@ def _parse(x: Tensor, index: Any) -> tuple[list[Step], list[_Pick]]:
             starts[axis], counts[axis] = position_in(item, own[axis], axis), 1
             axis += 1
     shape += own[axis:]
-    sliced = {"starts": inward(tuple(starts)), "shape": inward(tuple(counts)), "steps": tuple(steps)}
+    sliced = {"starts": unwrap_size(tuple(starts)), "shape": unwrap_size(tuple(counts)), "steps": tuple(steps)}
     view: list[Step] = []
     if sliced["shape"] != x._type.shape or set(steps) - {1} or set(sliced["starts"]) - {0}:
         view.append((P.strided_slice, sliced))
-    if inward(tuple(shape)) != sliced["shape"]:
-        view.append((P.reshape, {"shape": inward(tuple(shape))}))
+    if unwrap_size(tuple(shape)) != sliced["shape"]:
+        view.append((P.reshape, {"shape": unwrap_size(tuple(shape))}))
     return view, picks
 
 
@@ -163,7 +163,7 @@ def _flatten(shape: tuple[Any, ...], picks: list[_Pick]) -> _Flattened:
                 expect_equal(
                     a, b, f"a mask of shape {index.shape} does not match axes of sizes {list(span)}", IndexError
                 )
-            positions = P.true_positions(index)
+            positions = P.nonzero(index)
         else:
             positions = P.checked_index(index, span[0])
         linear = positions if linear is None else linear * P.size_value(size=sizes.product(span)) + positions

@@ -13,7 +13,7 @@ from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
 from oarlock.core.recording import Recording
 from oarlock.core.state import local
-from oarlock.core.symbolic import outward
+from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Operation, Size, TensorType, Value
 from oarlock.ir.sizes import symbols_of
@@ -69,7 +69,7 @@ def known_array(recording: Recording, tensor: Tensor) -> Array | None:
         return contents
     if not symbols_of(tuple(contents.flat)) <= recording.hints.keys():
         return None
-    return np.array([int(outward(size)) for size in contents.flat], tensor.dtype.numpy).reshape(contents.shape)
+    return np.array([int(wrap_size(size)) for size in contents.flat], tensor.dtype.numpy).reshape(contents.shape)
 
 
 def splat_of(value: Value) -> Any:

@@ -91,18 +91,18 @@ def matmul(x: Any, y: Any) -> Any:
     if x_dtype is not y_dtype:
         x, y = promote(x, y)
     if len(left) == 2 == len(right):
-        return P.matrix_product(x, y)
+        return P.matmul(x, y)
     problem = f"matmul: shapes {list(left)} and {list(right)} cannot be multiplied"
     if not left or not right:
         raise ValueError(problem)
     expect_equal(left[-1], right[-min(2, len(right))], problem)
     if len(right) <= 2:  # one big product is faster than many small ones, and so is its gradient
         rows = P.reshape(x, shape=(x._type.with_shape(left[:-1]).numel, left[-1]))
-        product = P.matrix_product(rows, y if len(right) == 2 else P.reshape(y, shape=(*right, 1)))
+        product = P.matmul(rows, y if len(right) == 2 else P.reshape(y, shape=(*right, 1)))
         return P.reshape(product, shape=(*left[:-1], *right[1:]))
     rank = max(len(left), len(right))
     x, y = (P.reshape(t, shape=(1,) * (rank - t.ndim) + t._type.shape) for t in (x, y))
-    product = P.matrix_product(x, y)
+    product = P.matmul(x, y)
     shape = product._type.shape
     return P.reshape(product, shape=(*shape[:-2], shape[-1])) if len(left) == 1 else product
 

@@ -129,7 +129,7 @@ class Recording:
         for operand in operands:
             if not isinstance(operand, Tensor):
                 raise op.bad_operands(operands)
-        attrs = {key: item if type(item) is int else inward(item) for key, item in attrs.items()}
+        attrs = {key: item if type(item) is int else unwrap_size(item) for key, item in attrs.items()}
         if (known := op.before_recording(operands, attrs)) is not None:
             return known
         types = [tensor._type for tensor in operands]
@@ -386,10 +386,10 @@ class Recording:
         return outcome
 
 
-def inward(item: Any) -> Any:
+def unwrap_size(item: Any) -> Any:
     """An attribute as the IR keeps it: user-facing sizes become `ir.Size`s."""
     if type(item) is tuple:
-        return tuple([part if type(part) is int else inward(part) for part in item])
+        return tuple([part if type(part) is int else unwrap_size(part) for part in item])
     if isinstance(item, np.generic):
         return item.item()
     return item.as_size() if hasattr(type(item), "as_size") else item

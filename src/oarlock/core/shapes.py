@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.core.errors import GraphBreak
-from oarlock.core.recording import inward
+from oarlock.core.recording import unwrap_size
 from oarlock.core.state import local
-from oarlock.core.symbolic import Number, SymbolicInt, outward
+from oarlock.core.symbolic import Number, SymbolicInt, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Size, sizes
 
@@ -23,33 +23,33 @@ def _decide(difference: Any, relation: str) -> bool | None:
 
 def sizes_equal(a: Any, b: Any) -> bool | None:
     """Whether two sizes are equal, or None if only running the graph can tell."""
-    return _decide(inward(a) - inward(b), "==")
+    return _decide(unwrap_size(a) - unwrap_size(b), "==")
 
 
 def at_least(a: Any, b: Any) -> bool | None:
     """Whether `a >= b`, or None if only running the graph can tell."""
-    return _decide(inward(a) - inward(b), ">=")
+    return _decide(unwrap_size(a) - unwrap_size(b), ">=")
 
 
 def size_min(a: Any, b: Any) -> Any:
     larger = at_least(a, b)
-    return outward(sizes.minimum(inward(a), inward(b))) if larger is None else b if larger else a
+    return wrap_size(sizes.minimum(unwrap_size(a), unwrap_size(b))) if larger is None else b if larger else a
 
 
 def size_max(a: Any, b: Any) -> Any:
     larger = at_least(a, b)
-    return outward(sizes.maximum(inward(a), inward(b))) if larger is None else a if larger else b
+    return wrap_size(sizes.maximum(unwrap_size(a), unwrap_size(b))) if larger is None else a if larger else b
 
 
 def expect_equal(a: Any, b: Any, problem: str, error: type[Exception] = ValueError) -> None:
     """Raise `error(problem)` unless the sizes are equal: now, or else when the graph runs."""
     if type(a) is not int or type(b) is not int or a != b:
-        _expect(inward(a) - inward(b), "==", problem, error)
+        _expect(unwrap_size(a) - unwrap_size(b), "==", problem, error)
 
 
 def expect_at_least(a: Any, b: Any, problem: str, error: type[Exception] = ValueError) -> None:
     """Raise `error(problem)` unless `a >= b`: now, or else when the graph runs."""
-    _expect(inward(a) - inward(b), ">=", problem, error)
+    _expect(unwrap_size(a) - unwrap_size(b), ">=", problem, error)
 
 
 def _expect(difference: Any, relation: str, problem: str, error: type[Exception]) -> None:
@@ -86,7 +86,7 @@ def choose_equal(a: Sequence[Any], b: Sequence[Any], function: str, *, assumed: 
         return True
     if learn_sizes(function):
         return all(map(sizes_equal, a, b))
-    distance = sum((inward(m) - inward(n)) * (inward(m) - inward(n)) for m, n in zip(a, b))
+    distance = sum((unwrap_size(m) - unwrap_size(n)) * (unwrap_size(m) - unwrap_size(n)) for m, n in zip(a, b))
     if assumed:
         expect_equal(distance, 0, wrong_assumption(function, problem))
     else:
@@ -106,7 +106,7 @@ def as_size(item: Any) -> Any:
     if type(item) is int or type(item) is SymbolicInt:
         return item
     if type(item) is Size:
-        return outward(item)
+        return wrap_size(item)
     if type(item) is Number and not item.is_decidable and item.python_type is not float:
         item = item.tensor
     if not isinstance(item, Tensor):

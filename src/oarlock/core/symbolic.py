@@ -18,7 +18,7 @@ import numpy as np
 from oarlock.core import tensor_shape
 from oarlock.core.devices import DeviceArray
 from oarlock.core.errors import GraphBreak
-from oarlock.core.recording import Recording, inward
+from oarlock.core.recording import Recording, unwrap_size
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.core.tensor_shape import ElementCount, TensorShape, size_of
@@ -224,7 +224,7 @@ def is_placeholder(item: Any) -> bool:
     return type(item) is SymbolicInt or type(item) is Number
 
 
-def outward(size: Any) -> Any:
+def wrap_size(size: Any) -> Any:
     """A size as user code sees it."""
     return SymbolicInt(size, local.state.recording) if type(size) is Size else size
 
@@ -248,7 +248,7 @@ def _concrete(item: Any) -> Any:
 def combine(name: str, a: Any, b: Any) -> Any:
     """Python's binary operator `name`, where either side may be a placeholder."""
     function = getattr(operator, f"__{name}__")
-    a, b = (x.item() if isinstance(x, np.generic) else outward(x) for x in (a, b))
+    a, b = (x.item() if isinstance(x, np.generic) else wrap_size(x) for x in (a, b))
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return NotImplemented
     if not isinstance(a, int | float) or not isinstance(b, int | float):
@@ -261,7 +261,7 @@ def combine(name: str, a: Any, b: Any) -> Any:
     if SymbolicInt in (type(a), type(b)):
         a, b = (int(x) if type(x) in (bool, ElementCount) else x for x in (a, b))
     if {type(a), type(b)} <= {int, SymbolicInt} and (
-        found := _on_sizes(recording, name, inward(a), inward(b))
+        found := _on_sizes(recording, name, unwrap_size(a), unwrap_size(b))
     ) is not None:
         return found
     decidable = all(x.is_decidable for x in (a, b) if is_placeholder(x))  # type: ignore[union-attr]
@@ -284,11 +284,11 @@ def _is_zero(recording: Recording, number: Any) -> bool:
 
 def _on_sizes(recording: Recording, name: str, a: Any, b: Any) -> Any:
     if name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and recording.decide(b, "==") is not True):
-        return outward(getattr(operator, name)(a, b))
+        return wrap_size(getattr(operator, name)(a, b))
     if name in ("lshift", "rshift") and type(b) is int and 0 <= b < 32:
-        return outward(a * (1 << b) if name == "lshift" else a // (1 << b))
+        return wrap_size(a * (1 << b) if name == "lshift" else a // (1 << b))
     if name == "pow" and type(b) is int and 0 <= b <= 4:
-        return outward(sizes.product([a] * b))
+        return wrap_size(sizes.product([a] * b))
     if name in ("eq", "ne"):
         equal = recording.decide(a - b, "==")
         return None if equal is None else equal == (name == "eq")

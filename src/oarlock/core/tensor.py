@@ -151,7 +151,7 @@ class Tensor(TensorMembers):
         recording = local.state.recording
         if recording is None and type(self._value) is not Value:
             return TensorShape(self._value.shape)
-        shape = [size if type(size) is int else _outward(size) for size in self._type.shape]
+        shape = [size if type(size) is int else _wrap_size(size) for size in self._type.shape]
         if recording and recording.shows_plain_sizes and not is_library_file(sys._getframe(1).f_code.co_filename):
             shape = [size if type(size) is int or not size.is_decidable else size.value() for size in shape]
         return TensorShape(shape)
@@ -172,7 +172,7 @@ class Tensor(TensorMembers):
     def size(self) -> Any:
         """The number of elements. As in PyTorch, `size()` is the shape and `size(axis)` one size."""
         numel = self._type.numel
-        count = ElementCount(numel) if type(numel) is int else _outward(numel)
+        count = ElementCount(numel) if type(numel) is int else _wrap_size(numel)
         count.shape = self.shape
         return count
 
@@ -273,9 +273,9 @@ def committed(cell: Tensor) -> Tensor:
     return cell
 
 
-def _outward(size: Any) -> Any:
+def _wrap_size(size: Any) -> Any:
     if type(size) is int:
         return size
-    from oarlock.core.symbolic import outward
+    from oarlock.core.symbolic import wrap_size
 
-    return outward(size)
+    return wrap_size(size)

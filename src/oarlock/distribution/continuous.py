@@ -239,7 +239,7 @@ class StudentT(_LocationScale):
 
     @property
     def variance(self) -> Tensor:
-        return select(self.df > 1, self.scale**2 * self.df / P.positive_part(self.df - 2), math.nan)
+        return select(self.df > 1, self.scale**2 * self.df / P.relu(self.df - 2), math.nan)
 
     def sample(self, shape: Any = ()) -> Tensor:
         chi_square = 2 * positive_gamma(self._spread(self.df / 2, shape))

@@ -162,7 +162,7 @@ class SigmoidTransform(Transform):
     """`sigmoid(x)`."""
 
     def _forward(self, x: Tensor) -> Tensor:
-        return P.logistic(x)
+        return P.sigmoid(x)
 
     def _inverse(self, y: Tensor) -> Tensor:
         return logit(y)
@@ -206,7 +206,7 @@ class StickBreakingTransform(Transform):
         return P.log(astype(x.shape[-1] - P.iota(size=x.shape[-1]), x.dtype))
 
     def _forward(self, x: Tensor) -> Tensor:
-        shares, batch = P.logistic(x - self._offsets(x)), [(0, 0)] * (x.ndim - 1)
+        shares, batch = P.sigmoid(x - self._offsets(x)), [(0, 0)] * (x.ndim - 1)
         return P.pad(shares, [*batch, (0, 1)], 1) * P.pad(cumprod(1 - shares, -1), [*batch, (1, 0)], 1)
 
     def _inverse(self, y: Tensor) -> Tensor:

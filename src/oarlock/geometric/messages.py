@@ -7,7 +7,7 @@ import operator
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
-from oarlock.core.recording import inward
+from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import as_size, expect_equal, size_max
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -52,7 +52,7 @@ def _reduced(rows: Tensor, groups: Tensor, count: int, how: str) -> Tensor:
     if how not in ("sum", "mean", "max", "min"):
         raise ValueError(f"reduce_op must be sum, mean, max or min, not {how!r}")
     expect_equal(rows.shape[0], groups.shape[0], f"there are {rows.shape[0]} rows but {groups.shape[0]} indices")
-    groups = P.checked_index(groups, inward(count), wrap_negative=False)
+    groups = P.checked_index(groups, unwrap_size(count), wrap_negative=False)
     if how in ("max", "min"):
         return _extreme(rows, groups, count, how)
     total = _summed(rows, groups, count)

@@ -38,6 +38,10 @@ class OpDef:
     def __repr__(self) -> str:
         return self.name
 
+    @property
+    def is_built_in(self) -> bool:
+        return True
+
     def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
         """The type rule. Raises ValueError, TypeError or IndexError for operands that do not fit."""
         raise NotImplementedError

@@ -8,7 +8,7 @@ from typing import Any
 from oarlock.core.errors import CaptureError, warn
 from oarlock.core.state import effect
 from oarlock.formats.models import PathLike, StoredModel, checked_prefix, write_model
-from oarlock.interop.export import Speller, export_model
+from oarlock.interop.export import Exporter, export_model
 from oarlock.jit.loading import TranslatedLayer
 from oarlock.jit.recorded import has_known_inputs, record_for_export
 from oarlock.jit.static_function import INSTANCE_PREFIX, StaticFunction
@@ -24,7 +24,7 @@ _CHOICES = ("output_spec", "input_names_after_prune")
 
 
 def exported(
-    layer: Any, input_spec: Sequence[Any] | None, configs: Mapping[str, Any], speller: Speller | None = None
+    layer: Any, input_spec: Sequence[Any] | None, configs: Mapping[str, Any], exporter: Exporter | None = None
 ) -> StoredModel:
     """A layer or a function as a stored model, in eval mode."""
     if unknown := configs.keys() - {*_ALWAYS_MET, *_CHOICES}:
@@ -35,7 +35,7 @@ def exported(
     if input_spec is None and isinstance(layer, TranslatedLayer):
         input_spec = layer._input_spec()
     block, inputs, weights = record_for_export(layer, input_spec, *[configs.get(name) or None for name in _CHOICES])
-    return export_model(block, [str(spec.name) for spec in inputs], weights, speller=speller)
+    return export_model(block, [str(spec.name) for spec in inputs], weights, exporter=exporter)
 
 
 def _other_methods(layer: Layer) -> dict[str, StaticFunction]:

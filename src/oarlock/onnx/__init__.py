@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.formats.atomic import write_files
 from oarlock.formats.models import PathLike, checked_prefix
-from oarlock.interop.export import Speller
+from oarlock.interop.export import Exporter
 from oarlock.jit.saving import exported
 
 __all__ = ["export"]
@@ -27,6 +27,6 @@ def export(
         raise ModuleNotFoundError(f"exporting to ONNX needs {error.name}: pip install 'oarlock[onnx]'") from None
     if opset_version > _NEWEST_OPSET:
         raise ValueError(f"opset_version must be at most {_NEWEST_OPSET}, not {opset_version}")
-    target, speller = Path(f"{checked_prefix(path)}.onnx"), Speller(is_expanded)
-    model = to_onnx(exported(layer, input_spec, configs, speller), speller.origins, max(opset_version, _OLDEST_OPSET))
+    target, exporter = Path(f"{checked_prefix(path)}.onnx"), Exporter(is_expanded)
+    model = to_onnx(exported(layer, input_spec, configs, exporter), exporter.origins, max(opset_version, _OLDEST_OPSET))
     write_files({target: lambda stream: stream.write(model.SerializeToString())})

@@ -161,7 +161,7 @@ def divide(x: Tensor, y: Any, name: str | None = None) -> SparseTensor:
 
 
 def _kept(x: SparseTensor, wanted: Tensor) -> SparseTensor:
-    positions = P.true_positions(wanted)
+    positions = P.nonzero(wanted)
     return x._with_parts((P.gather(x.indices(), positions, axis=1), taken(x.values(), positions)))
 
 

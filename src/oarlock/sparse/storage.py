@@ -274,7 +274,7 @@ def from_dense(x: Tensor, sparse_dim: int) -> SparseTensor:
         raise ValueError(f"sparse_dim must be from 1 to {x.ndim}, not {sparse_dim}")
     sizes, each = x.shape[:sparse_dim], x.shape[sparse_dim:]
     slices = P.reshape(x, shape=(math.prod(sizes), *each))
-    keys = P.true_positions(folds.any(P.reshape(slices, shape=(math.prod(sizes), math.prod(each))), 1))
+    keys = P.nonzero(folds.any(P.reshape(slices, shape=(math.prod(sizes), math.prod(each))), 1))
     return SparseTensor(stacked(unraveled(keys, sizes)), taken(slices, keys), sizes, ordered=True)
 
 
@@ -290,7 +290,7 @@ def _integers(data: Any, what: str, rank: int) -> Tensor:
 
 
 def _extent(coordinates: Tensor) -> Any:
-    return as_size(P.positive_part(P.reduce_max(coordinates, axes=(0,)) + 1))
+    return as_size(P.relu(P.reduce_max(coordinates, axes=(0,)) + 1))
 
 
 def sparse_coo_tensor(

@@ -12,7 +12,7 @@ from oarlock.ir.location import is_library_file
 
 
 class LoopParameters:
-    """Recognizes a parameter by the user's calls that ask for it, and by how often those have in this trip."""
+    """Recognizes a parameter by the user's calls that ask for it, and by how often those have in this iteration."""
 
     def __init__(self) -> None:
         self.counts: Counter[Any] = Counter()

@@ -194,18 +194,18 @@ class OpenRecording(Recording):
         return make() if self._loop_parameters is None else self._loop_parameters.get(make)
 
     @contextlib.contextmanager
-    def sharing_parameters(self, trip: Callable[[], None]) -> Iterator[Callable[[], None]]:
-        """Gives a loop's `trip` in a form that creates the same parameters each time it is called."""
+    def sharing_parameters(self, iteration: Callable[[], None]) -> Iterator[Callable[[], None]]:
+        """Gives a loop's `iteration` in a form that creates the same parameters each time it is called."""
         outer = self._loop_parameters
         parameters = self._loop_parameters = outer or LoopParameters()
         counts = parameters.counts.copy()
 
-        def same_trip() -> None:
+        def same_iteration() -> None:
             parameters.counts = counts.copy()
-            trip()
+            iteration()
 
         try:
-            yield same_trip
+            yield same_iteration
         finally:
             self._loop_parameters = outer
 

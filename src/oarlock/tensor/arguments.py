@@ -10,7 +10,7 @@ from oarlock.core.conversion import astype, number_category, wider_dtype
 from oarlock.core.known_values import known_contents
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.state import local
-from oarlock.core.symbolic import outward
+from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 
@@ -88,7 +88,7 @@ def known_size(tensor: Tensor) -> Any:
         return tensor
     recording = local.state.recording
     known = tensor._array() if recording is None else known_contents(recording, tensor)
-    return tensor if known is None else outward(known.item())
+    return tensor if known is None else wrap_size(known.item())
 
 
 def truncated(sizes: Any) -> Any:

@@ -122,8 +122,8 @@ def minimum(x: Tensor, y: Any, name: str | None = None) -> Tensor:
 
 _ACTIVATIONS: dict[str | None, Any] = {
     None: lambda x: x,
-    "relu": P.positive_part,
-    "sigmoid": P.logistic,
+    "relu": P.relu,
+    "sigmoid": P.sigmoid,
     "tanh": P.tanh,
 }
 

@@ -219,7 +219,7 @@ def _progression(start: Any, end: Any, step: Any, dtype: DType | None, *, closed
         span = without_gradient(as_scalar(end, exact, "a bound")) - first
         signed = span if closed else -span
         whole = P.floor(signed / stride) if has_fractions else P.floor_divide(signed, stride)
-        length = P.positive_part(astype(whole + 1 if closed else -whole, dtypes.int64))
+        length = P.relu(astype(whole + 1 if closed else -whole, dtypes.int64))
         if type(step) not in (int, float):
             length = P.require(length, stride != 0, error="ValueError", problem="a range's step cannot be zero")
         count = as_size(length)

@@ -35,7 +35,7 @@ def fp8_fp8_half_gemm_fused(
     if bias is not None:
         result = result + astype(bias, dtypes.float32)
     if act == "relu":
-        result = P.positive_part(result)
+        result = P.relu(result)
     elif act == "gelu":
         result = result * (1 + P.erf(result * math.sqrt(0.5))) / 2
     return astype(result, as_dtype(output_dtype))

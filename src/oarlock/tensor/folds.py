@@ -9,7 +9,7 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.shapes import expect_at_least, normalize_axes
-from oarlock.core.symbolic import outward
+from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, dtypes, sizes
@@ -53,7 +53,7 @@ def _summable(x: Tensor) -> Tensor:
 
 def _count(x: Tensor, axes: Axes) -> Tensor:
     dtype, shape = x._type
-    return P.scalar(outward(sizes.product([shape[axis] for axis in axes])), dtypes.real_part_of(dtype))
+    return P.scalar(wrap_size(sizes.product([shape[axis] for axis in axes])), dtypes.real_part_of(dtype))
 
 
 def sum(
@@ -170,7 +170,7 @@ def var(
     x = inexact(x)
     wide, axes = widened(x), normalize_axes(axis, x.ndim)
     deviation = wide - _mean(wide, axes)
-    freedom = P.positive_part(_count(wide, axes) - (correction if unbiased is None else int(unbiased)))
+    freedom = P.relu(_count(wide, axes) - (correction if unbiased is None else int(unbiased)))
     squares = real(deviation * P.conjugate(deviation))
     return astype(sum(squares, axes, None, keepdim) / freedom, dtypes.real_part_of(x.dtype))
 

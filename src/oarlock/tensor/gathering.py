@@ -339,7 +339,7 @@ def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = No
     taken = P.cumulative_sum(astype(flat(mask), dtypes.int64), axis=0)
     problem = "masked_scatter: the mask has more true elements than there are values"
     taken = P.require(taken, taken <= value.size, error="ValueError", problem=problem)
-    filling = P.gather(flat(value), P.positive_part(taken - 1), axis=0)
+    filling = P.gather(flat(value), P.relu(taken - 1), axis=0)
     return P.where(mask, P.reshape(filling, shape=x._type.shape), x)
 
 

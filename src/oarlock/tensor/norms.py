@@ -152,7 +152,7 @@ def cdist(
     if p != 2 or not uses_product[compute_mode]:
         return vector_norm(with_axis(x, -2) - with_axis(y, -3), p, -1)
     squares = with_axis(folds.sum(x * x, -1), -1) + with_axis(folds.sum(y * y, -1), -2)
-    return _power(P.positive_part(squares - 2 * (x @ P.swap_last(y))), 0.5)
+    return _power(P.relu(squares - 2 * (x @ P.swap_last(y))), 0.5)
 
 
 def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
@@ -185,7 +185,7 @@ def cov(
     weights = checked(counts * trust, is_valid, problem)
     total = folds.sum(weights)
     centered = x - folds.sum(x * weights, 1, keepdim=True) / total
-    freedom = P.positive_part(total - int(ddof) * folds.sum(weights * trust) / total)
+    freedom = P.relu(total - int(ddof) * folds.sum(weights * trust) / total)
     result = (centered * weights) @ adjoint(centered) / freedom
     is_single = choose_equal(x.shape[:1], [1], "cov", assumed=False, problem="a single variable gives a 0-d result")
     return P.reshape(result, shape=()) if is_single else result

@@ -65,7 +65,7 @@ def where_(condition: Tensor, x: Tensor, y: Any, name: str | None = None) -> Ten
 
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: one row for each, or one vector for each axis."""
-    positions = P.true_positions(astype(x, dtypes.bool_))
+    positions = P.nonzero(astype(x, dtypes.bool_))
     columns = unraveled(positions, x._type.shape)
     if as_tuple:
         return tuple(columns)
@@ -84,4 +84,4 @@ def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     if mask.dtype is not dtypes.bool_:
         raise TypeError(f"masked_select: the mask must be bool, not {mask.dtype.label}")
     x, mask = broadcast_tensors([x, mask])
-    return P.gather(flat(x), P.true_positions(mask), axis=0)
+    return P.gather(flat(x), P.nonzero(mask), axis=0)

@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.primitives.rules import broadcast_shape, replaced
-from oarlock.core.recording import inward
+from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import (
     as_shape,
     as_size,
@@ -22,7 +22,7 @@ from oarlock.core.shapes import (
     size_max,
     sizes_equal,
 )
-from oarlock.core.symbolic import SymbolicInt, outward
+from oarlock.core.symbolic import SymbolicInt, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped, transposed, view_of
 from oarlock.ir import DTypeLike, as_dtype
@@ -118,7 +118,7 @@ def _with_literal_zeros(sizes: Sequence[Any]) -> list[Any]:
 
 def _inferred_from_changed_axes(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
     """An unknown size that stays may be 0, so it must not be divided by."""
-    pairs = zip(map(inward, sizes), map(inward, own))
+    pairs = zip(map(unwrap_size, sizes), map(unwrap_size, own))
     stay = [axis for axis, (new, old) in enumerate(pairs) if type(old) is not int and new == old]
     wanted, had = ([size for axis, size in enumerate(shape) if axis not in stay] for shape in (sizes, own))
     found = iter(_inferred(wanted, math.prod(had), own))
@@ -266,7 +266,7 @@ def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 def joint_shape(tensors: Sequence[Tensor]) -> list[Any]:
     """The shape to which all the tensors broadcast."""
-    return [outward(size) for size in broadcast_shape(*[tensor._type.shape for tensor in P.aligned(tensors)])]
+    return [wrap_size(size) for size in broadcast_shape(*[tensor._type.shape for tensor in P.aligned(tensors)])]
 
 
 def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:

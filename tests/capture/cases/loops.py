@@ -1,4 +1,4 @@
-"""Loops whose trip count or exit depends on tensor values, and their gradients."""
+"""Loops whose iteration count or exit depends on tensor values, and their gradients."""
 
 from support.capture_kit import floats, ints, snap, value_and_grads, wave
 
@@ -35,7 +35,7 @@ def case_loop_overwritten_variable(convert):
     return [value_and_grads(f, wave(2, phase=n, grad=True), ints(n)) for n in (2, 4, 1, 3)]
 
 
-def case_loop_zero_trips(convert):
+def case_loop_zero_iterations(convert):
     """A loop that never runs passes its value and its gradient straight through."""
 
     def shrink(x):

@@ -42,7 +42,7 @@ def case_saved_model_takes_other_sizes(convert):
 
 
 def case_saved_model_keeps_control_flow(convert):
-    """Both arms and the data-dependent trip count survive saving."""
+    """Both arms and the data-dependent iteration count survive saving."""
 
     class Halver(nn.Layer):
         def __init__(self):

@@ -92,7 +92,7 @@ def test_trimming_drops_the_least_recently_used(folder):
     assert sorted(path.stem for path in folder.iterdir()) == ["a", "c"]
 
 
-TRIPS = schedules.FEWEST_OPS
+ITERATIONS = schedules.FEWEST_OPS
 
 
 def planned_anew(function, *arrays):
@@ -104,7 +104,7 @@ def planned_anew(function, *arrays):
 
 def long_function(addend=1, then=lambda x: x):
     def function(x, index):
-        for _ in range(TRIPS):
+        for _ in range(ITERATIONS):
             x = x + addend
         return then(x[index].sort())
 
@@ -117,12 +117,12 @@ X, INDEX = np.array([5.0, 3.0, 4.0], "float32"), np.array([0, 1])
 def test_a_long_function_is_planned_once(folder):
     for is_first in (True, False):
         result, was_planned = planned_anew(long_function(), X, INDEX)
-        assert (result.tolist(), was_planned) == ([3 + TRIPS, 5 + TRIPS], is_first)
+        assert (result.tolist(), was_planned) == ([3 + ITERATIONS, 5 + ITERATIONS], is_first)
 
 
 def test_another_constant_gets_its_own_schedule(folder):
     planned_anew(long_function(1), X, INDEX)
-    assert planned_anew(long_function(2), X, INDEX)[0].tolist() == [3 + 2 * TRIPS, 5 + 2 * TRIPS]
+    assert planned_anew(long_function(2), X, INDEX)[0].tolist() == [3 + 2 * ITERATIONS, 5 + 2 * ITERATIONS]
 
 
 def test_a_cached_schedule_still_names_the_failing_line(folder):
@@ -136,7 +136,7 @@ def test_a_damaged_schedule_is_planned_again(folder):
     for path in folder.iterdir():
         path.write_bytes(path.read_bytes()[:-1])
     result, was_planned = planned_anew(long_function(), X, INDEX)
-    assert (result.tolist(), was_planned) == ([3 + TRIPS, 5 + TRIPS], True)
+    assert (result.tolist(), was_planned) == ([3 + ITERATIONS, 5 + ITERATIONS], True)
 
 
 def test_a_users_primitive_is_never_cached(folder):
@@ -146,4 +146,4 @@ def test_a_users_primitive_is_never_cached(folder):
 
     for _ in range(2):
         result, was_planned = planned_anew(long_function(then=doubled_by_a_user), X, INDEX)
-        assert (result.tolist(), was_planned) == ([6 + 2 * TRIPS, 10 + 2 * TRIPS], True)
+        assert (result.tolist(), was_planned) == ([6 + 2 * ITERATIONS, 10 + 2 * ITERATIONS], True)

@@ -22,15 +22,15 @@ PROGRAMS = {
     def main(x: int64[n, 16]):
         f: float32[n, 16] = cast(x, dtype=float32)
         t: float32[16, n] = transpose(f, perm=(1, 0))
-        gram: float32[16, 16] = matrix_product(t, f)
-        rows: float32[n, 16] = matrix_product(f, gram)
+        gram: float32[16, 16] = matmul(t, f)
+        rows: float32[n, 16] = matmul(f, gram)
         most: float32[1, 16] = reduce_max(rows, axes=(0,))
         total: float32[1, 1] = reduce_sum(f, axes=(0, 1))
         return gram, rows, most, total
     """,
     "a size from the host": """
     def main(x: int64[n, 16]):
-        where: int64[m] = true_positions(x)
+        where: int64[m] = nonzero(x)
         flat: int64[16*n] = reshape(x, shape=(16*n,))
         found: int64[m] = gather(flat, where, axis=0)
         sums: int64[m] = cumulative_sum(found, axis=0)
@@ -46,10 +46,10 @@ PROGRAMS = {
             more: bool[()] = less(one, left)
             return more, b, joined, fewer
         go: bool[()] = constant(value=array([True], bool, ()))
-        trips: int64[()] = constant(value=array([4], int64, ()))
+        iterations: int64[()] = constant(value=array([4], int64, ()))
         negated: int64[n, 16] = negative(x)
         first: int64[r, 16]; second: int64[s, 16]; rest: int64[()]
-        first, second, rest = while_loop(go, x, negated, trips, regions=[body])
+        first, second, rest = while_loop(go, x, negated, iterations, regions=[body])
         return first, second
     """,
 }

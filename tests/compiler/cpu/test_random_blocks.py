@@ -42,7 +42,7 @@ def test_a_product_of_symbolic_size_with_a_broadcast_operand():
         rows: float64[2, n, 4] = transpose(x, perm=(0, 2, 1))
         one: float64[()] = constant(value=array([1.0], float64, ()))
         ones: float64[2, 4, n] = broadcast(one, shape=(2, 4, n))
-        product: float64[2, n, n] = matrix_product(rows, ones)
+        product: float64[2, n, n] = matmul(rows, ones)
         return product
     """)
     x = np.arange(24.0).reshape(2, 4, 3)

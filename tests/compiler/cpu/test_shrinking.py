@@ -97,11 +97,11 @@ def in_the_pool():
 
 def in_a_sequence():
     @oarlock.jit.to_static(full_graph=True)
-    def total(x, trips):
+    def total(x, iterations):
         parts = []
-        for _ in range(trips):
+        for _ in range(iterations):
             parts.append(x)
-        return parts[-1].sum() * trips
+        return parts[-1].sum() * iterations
 
     ones = oarlock.ones([8], "int32"), oarlock.ones([MB // 8], "int32")
     return lambda count: int(total(x := ones[count > 8], oarlock.to_tensor(count // len(x))))

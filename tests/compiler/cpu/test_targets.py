@@ -12,10 +12,10 @@ from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
 MIXED = """
 def main(x: float32[1500, 300], w: float32[70, 300], i: int64[9]):
     t: float32[300, 70] = transpose(w, perm=(1, 0))
-    p: float32[1500, 70] = matrix_product(x, t)
+    p: float32[1500, 70] = matmul(x, t)
     a: float32[1500, 70] = tanh(p)
     xt: float32[300, 1500] = transpose(x, perm=(1, 0))
-    deep: float32[300, 70] = matrix_product(xt, a)
+    deep: float32[300, 70] = matmul(xt, a)
     s: float32[1500, 300] = sin(x)
     total: float32[1, 1] = reduce_sum(s, axes=(0, 1))
     columns: float32[1, 300] = reduce_sum(x, axes=(0,))

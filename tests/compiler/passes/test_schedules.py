@@ -12,7 +12,7 @@ from oarlock.compiler.schedule.printer import summary
 
 DENSE = """
 def main(x: float32[32, 16], w: float32[16, 48], b: float32[48]):
-    p: float32[32, 48] = matrix_product(x, w)
+    p: float32[32, 48] = matmul(x, w)
     s: float32[32, 48] = add(p, b)
     y: float32[32, 48] = tanh(s)
     return y
@@ -121,7 +121,7 @@ def test_images_stay_channels_last_after_a_convolution():
 
 
 def test_the_inplace_flag_turns_buffer_reuse_off(set_flag):
-    products = "".join(f"    x{n + 1}: float32[16, 16] = matrix_product(x{n}, x0)\n" for n in range(7))
+    products = "".join(f"    x{n + 1}: float32[16, 16] = matmul(x{n}, x0)\n" for n in range(7))
     text, matrix_bytes = f"def main(x0: float32[16, 16]):\n{products}    return x7", 16 * 16 * 4
     assert schedule_of(text).arena_bytes == 2 * matrix_bytes
     set_flag("FLAGS_pir_apply_inplace_pass", False)

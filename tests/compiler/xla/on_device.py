@@ -154,7 +154,7 @@ def test_a_loop_has_gradients():
     assert (y.place.name, float(y), float(x.grad)) == (XLA, 2**8, 8 * 2**7)
 
 
-def test_a_differentiated_loop_is_one_computation_however_many_trips_it_makes(monkeypatch):
+def test_a_differentiated_loop_is_one_computation_however_many_iterations_it_makes(monkeypatch):
     from oarlock.compiler.backends.xla import executable
 
     monkeypatch.delattr(executable._Program, "_drive")
@@ -162,18 +162,18 @@ def test_a_differentiated_loop_is_one_computation_however_many_trips_it_makes(mo
     optimizer = paddle.optimizer.SGD(1e-9, parameters=[rate])
 
     @paddle.jit.to_static(full_graph=True)
-    def step(trips):
+    def step(iterations):
         powers = [rate * 1]
-        for _ in range(trips):
+        for _ in range(iterations):
             powers.append(powers[-1] * rate)
         (powers[-1] + powers[1]).backward()
         optimizer.step()
         optimizer.clear_grad(set_to_zero=False)
 
     expected = 1.001
-    for trips in (3, 1500, 2):
-        step(paddle.to_tensor(trips))
-        expected -= 1e-9 * ((trips + 1) * expected**trips + 2 * expected)
+    for iterations in (3, 1500, 2):
+        step(paddle.to_tensor(iterations))
+        expected -= 1e-9 * ((iterations + 1) * expected**iterations + 2 * expected)
         assert float(rate) == pytest.approx(expected, abs=1e-11)
     with pytest.raises(IndexError, match="element 1 of a tensor array of length 1"):
         step(paddle.to_tensor(0))
@@ -195,7 +195,7 @@ def test_sizes_may_vary_and_depend_on_data():
 def test_sizes_that_do_not_fit_raise():
     types = [TensorType(paddle.float32, (fresh_symbol(), fresh_symbol())) for _ in range(2)]
     with pytest.raises(ValueError, match="multipl"):
-        compiled(P.matrix_product, *types)(paddle.ones([2, 3]), paddle.ones([4, 2]))
+        compiled(P.matmul, *types)(paddle.ones([2, 3]), paddle.ones([4, 2]))
 
 
 def test_the_last_of_several_writers_wins():

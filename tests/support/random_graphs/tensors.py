@@ -100,12 +100,14 @@ def scanned(draft, x, rank):
 
 
 def controlled(draft, x, rank):
-    other, trips = draft.like(x, False), draft.leaf("x", [[]] * 3, limits=[4] * 3)
+    other, iterations = draft.like(x, False), draft.leaf("x", [[]] * 3, limits=[4] * 3)
     if draft.chance(0.4):
-        return f"if {trips} > 1:\n    OUT = {unary(draft, x, rank)}\nelse:\n    OUT = {x} * {other}"
+        return f"if {iterations} > 1:\n    OUT = {unary(draft, x, rank)}\nelse:\n    OUT = {x} * {other}"
     depth = draft.size(x, -1)
     new = draft.pick([f"OUT @ {draft.weight(depth, depth, fan_in=depth)} + last", "paddle.flip(OUT, [0]) * last"])
-    return f"OUT, last = {x} * 0.5, {other} * 0.5\nfor _ in range({trips}):\n    OUT, last = paddle.tanh({new}), OUT"
+    return (
+        f"OUT, last = {x} * 0.5, {other} * 0.5\nfor _ in range({iterations}):\n    OUT, last = paddle.tanh({new}), OUT"
+    )
 
 
 def resized_by_its_sizes(draft, x, rank):

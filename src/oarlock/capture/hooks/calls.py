@@ -20,7 +20,7 @@ from oarlock.capture.guards import MISSING, Guards
 from oarlock.capture.hooks.control_flow import smallest
 from oarlock.capture.hooks.escapes import without_placeholders
 from oarlock.capture.hooks.frames import call_as_user
-from oarlock.capture.hooks.slots import Variable, cells_of
+from oarlock.capture.hooks.slots import VariableSlot, cells_of
 from oarlock.capture.rewriting.conversion import conversion_of, is_block, is_defined_in_converted_code
 from oarlock.core import primitives as P
 from oarlock.core import pytree
@@ -114,7 +114,7 @@ class Calls:
     def _watch_function(self, function: types.FunctionType) -> None:
         guards = self.guards
         for name, cell in cells_of(function).items():
-            guards.note_read(Variable(name, cell).get())
+            guards.note_read(VariableSlot(name, cell).get())
         if guards.is_new("function", id(function)):
             variable, path = guards.variable(function), function.__name__
             guards.require(f"{variable}.__code__ is {guards.constant(function.__code__)}", path)
@@ -123,7 +123,9 @@ class Calls:
                     guards.watch(defaults, f"{variable}.{field}", f"a default of {path}")
             for number, (name, cell) in enumerate(cells_of(function).items()):
                 guards.watch(cell, f"{variable}.__closure__[{number}]", name)
-                if (value := Variable(name, cell).get()) is not Absence.UNDEFINED and guards.is_new("cell", id(cell)):
+                if (value := VariableSlot(name, cell).get()) is not Absence.UNDEFINED and guards.is_new(
+                    "cell", id(cell)
+                ):
                     guards.watch(value, f"{guards.variable(cell)}.cell_contents", name)
 
     def _call_library(self, function: Any, args: Any, kwargs: Any) -> Any:

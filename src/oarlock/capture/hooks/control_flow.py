@@ -171,7 +171,7 @@ class ControlFlow:
                 lambda: self.slots_of(test),
             )
 
-        def trip() -> None:
+        def iteration() -> None:
             if site.has_jumps:
                 jump.cell_contents = 0
             body()
@@ -181,7 +181,7 @@ class ControlFlow:
             return [*self.slots_of(test if block is body else None, block), *boxes]
 
         self._forget_dead(block, site._replace(has_jumps=False))
-        loop(goes_on if site.has_jumps else test, trip, slots)
+        loop(goes_on if site.has_jumps else test, iteration, slots)
 
     def call_for_loop(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is range and not kwargs and any(isinstance(a, Tensor) or is_placeholder(a) for a in args):
@@ -208,7 +208,7 @@ class ControlFlow:
             source = self.iterated(items)
             is_repeatable = source is items and not hasattr(type(items), "__next__")
             for item in source:
-                self._trip_unless_jumped(body, item, site)
+                self._iteration_unless_jumped(body, item, site)
                 if (
                     site.has_jumps
                     and not (is_repeatable and is_placeholder(jump.cell_contents))
@@ -223,7 +223,7 @@ class ControlFlow:
                 self._counted_loop(indexed, position, body, site)
                 return
             is_long = site.has_jumps and is_placeholder(jump.cell_contents) and length - position > LONGEST_UNROLLED
-            # The first trip stays outside the region, which gives its variables their types.
+            # The first iteration stays outside the region, which gives its variables their types.
             if may_record and position and indexed.takes_any_number and (is_placeholder(length) or is_long):
                 try:
                     with self.recording.optional_region():
@@ -233,10 +233,10 @@ class ControlFlow:
                     may_record = False
             if position >= (int(length) if position else length):
                 return
-            self._trip_unless_jumped(body, indexed.item(position), site)
+            self._iteration_unless_jumped(body, indexed.item(position), site)
             position += 1
 
-    def _trip_unless_jumped(self, body: Callable[[Any], None], item: Any, site: Site) -> None:
+    def _iteration_unless_jumped(self, body: Callable[[Any], None], item: Any, site: Site) -> None:
         jump = cells_of(body)[JUMP]
         if not site.has_jumps or type(jump.cell_contents) is int:
             body(item)
@@ -244,7 +244,7 @@ class ControlFlow:
 
         jumped = []
 
-        def trip() -> None:
+        def iteration() -> None:
             jump.cell_contents = 0
             body(item)
             self._forget_dead(body, site)
@@ -252,7 +252,7 @@ class ControlFlow:
 
         branch(
             self.has_not_jumped(jump.cell_contents),
-            trip,
+            iteration,
             lambda: self._forget_dead(body, site, has_jumped=True),
             lambda: self.slots_of(body, item),
         )
@@ -261,12 +261,12 @@ class ControlFlow:
     def _counted_loop(self, indexed: Indexed, start: int, body: Callable[[Any], None], site: Site) -> None:
         counter = Box("the loop's counter", start)
 
-        def trip() -> None:
+        def iteration() -> None:
             position, counter.value = counter.value, counter.value + 1
             body(indexed.item(position))
 
         self.run_while(
-            lambda: number_tensor(counter.value) < number_tensor(indexed.length()), trip, site, (counter,), body
+            lambda: number_tensor(counter.value) < number_tensor(indexed.length()), iteration, site, (counter,), body
         )
 
 

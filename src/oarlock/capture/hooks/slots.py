@@ -24,7 +24,7 @@ _NAMES = {RESULT: "the returned value", JUMP: "the way out of the statement"}
 _LEAVES = (Tensor, type, types.ModuleType, int, float, str, bytes, type(None), Absence)
 
 
-class Variable(Slot):
+class VariableSlot(Slot):
     def __init__(self, name: str, cell: types.CellType) -> None:
         self.name, self.cell = _NAMES.get(name, f"`{name}`"), cell
 
@@ -112,7 +112,7 @@ class Reach:
             yield from ((label, cell) for label, cell in cells_of(item).items() if label not in (INTERPRETER, SITES))
             yield from ((name, default) for default in item.__defaults__ or ())
         elif isinstance(item, types.CellType):
-            self.slots.append(Variable(name, item))
+            self.slots.append(VariableSlot(name, item))
             yield self.slots[-1].name, self.slots[-1].get()
         elif isinstance(item, list | tuple | deque | set | dict):
             if not isinstance(item, tuple):

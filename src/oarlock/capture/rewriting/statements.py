@@ -221,7 +221,7 @@ class Statements:
         jumps, header = jumps_in(node.body), getattr(node, "test", None) or node.iter
         site = self._site(
             bound,
-            self.liveness.between_trips[node],
+            self.liveness.between_iterations[node],
             node,
             jumps - {Jump.CONTINUE},
             self.liveness.after[node] if Jump.BREAK in jumps else None,

@@ -70,7 +70,7 @@ def names_of_closures(body: Sequence[ast.stmt]) -> Names:
     return frozenset(found)
 
 
-class Context(NamedTuple):
+class LiveOut(NamedTuple):
     """What is read later, by the way in which a statement is left."""
 
     on_break: Names = _NONE
@@ -82,17 +82,17 @@ class Context(NamedTuple):
 class Liveness:
     def __init__(self, body: Sequence[ast.stmt], always: Names) -> None:
         self.after: dict[ast.stmt, Names] = {}
-        self.contexts: dict[ast.stmt, Context] = {}
-        self.between_trips: dict[ast.stmt, Names] = {}
-        self._block(body, _NONE, Context(always=always))
+        self.contexts: dict[ast.stmt, LiveOut] = {}
+        self.between_iterations: dict[ast.stmt, Names] = {}
+        self._block(body, _NONE, LiveOut(always=always))
 
-    def _block(self, statements: Sequence[ast.stmt], live: Names, context: Context) -> Names:
+    def _block(self, statements: Sequence[ast.stmt], live: Names, context: LiveOut) -> Names:
         for statement in reversed(statements):
             self.after[statement], self.contexts[statement] = live | context.always, context
             live = self._statement(statement, live, context)
         return live
 
-    def _statement(self, node: ast.stmt, live: Names, context: Context) -> Names:
+    def _statement(self, node: ast.stmt, live: Names, context: LiveOut) -> Names:
         match node:
             case ast.Return() | ast.Raise():
                 return read_names([node])
@@ -125,7 +125,7 @@ class Liveness:
         )
         return live - (bound_names([node]) if is_certain else _NONE) | read_names([node])
 
-    def _loop(self, node: ast.While | ast.For, live: Names, context: Context) -> Names:
+    def _loop(self, node: ast.While | ast.For, live: Names, context: LiveOut) -> Names:
         is_endless = isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and node.test.value
         tested = read_names([node.test if isinstance(node, ast.While) else node.target])
         on_exit = self._block(node.orelse, live, context)
@@ -136,5 +136,5 @@ class Liveness:
             if entered <= head:
                 break
             head |= entered
-        self.between_trips[node] = head | context.always
+        self.between_iterations[node] = head | context.always
         return head | (read_names([node.iter]) if isinstance(node, ast.For) else _NONE)

@@ -27,10 +27,6 @@ class _NotPlain(Exception):
     """Its meaning belongs to this process: a size symbol, a Python callback, a user's primitive."""
 
 
-def _is_ours(definition: OpDef) -> bool:
-    return getattr(definition, "is_built_in", True)
-
-
 def _named(name: str) -> OpDef:
     return OpDef.registry[name]
 
@@ -38,7 +34,7 @@ def _named(name: str) -> OpDef:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, OpDef):
-            if not _is_ours(item):
+            if not item.is_built_in:
                 raise _NotPlain
             return _named, (item.name,)
         if isinstance(item, Operation):  # a step keeps one to run or to blame, and needs none of its neighbours

@@ -40,7 +40,9 @@ def verified(block: Block, overwrites: Mapping[int, int], executable: Executable
             return results
         for position in overwrites.values():  # as after any failed call, the weights are as they were
             arrays[position][...] = inputs[position]
-        raise Disagreement(f"{title} disagrees with the reference interpreter: {problem}.\n{_culprit(block, inputs)}")
+        raise Disagreement(
+            f"{title} disagrees with the reference interpreter: {problem}.\n{_first_wrong_pass(block, inputs)}"
+        )
 
     return run
 
@@ -110,7 +112,7 @@ def _largest(array: Any) -> float:
     return float(np.max(abs(array), where=np.isfinite(array), initial=0))
 
 
-def _culprit(block: Block, inputs: Sequence[Any]) -> str:
+def _first_wrong_pass(block: Block, inputs: Sequence[Any]) -> str:
     expected = _Expectation(block, inputs)
     for name, run in pipeline.block_passes():
         block = run(block)

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from oarlock.compiler.lowering import contractions, control, sequences, tensors  # noqa: F401 - for their rules
-from oarlock.compiler.lowering.builder import Builder, Order
+from oarlock.compiler.lowering.builder import Order, ScheduleBuilder
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Argument, dense_view
 from oarlock.ir import Block, sizes
@@ -24,7 +24,7 @@ def lay_out(block: Block, orders: Sequence[Order], overwrites: Mapping[int, int]
         dense_view(value.type.dtype, value.type.shape, order, Argument(number))
         for number, (value, order) in enumerate(zip(block.arguments, orders, strict=True))
     ]
-    builder = Builder(set(sizes.symbols_of(tuple(value.type for value in block.arguments))))
+    builder = ScheduleBuilder(set(sizes.symbols_of(tuple(value.type for value in block.arguments))))
     results, overwritten = builder.block(block, inputs), {}
     for number, view in enumerate(results):
         if number in overwrites:

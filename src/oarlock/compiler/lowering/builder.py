@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.compiler.passes.decompose import does_arithmetic
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, Constant, View, coalesce, dense_view
+from oarlock.compiler.schedule.memory import Buffer, BufferView, Constant, coalesce, dense_view
 from oarlock.core.dispatch import Kind
 from oarlock.ir import Block, Dim, DType, Location, OpDef, Operation, SequenceType, TensorType, Value, dtypes
 from oarlock.ir.types import bindings
@@ -56,11 +56,11 @@ def stored_type(type_: Any) -> TensorType:
     return HANDLE if isinstance(type_, SequenceType) else type_
 
 
-def access(view: View, order: Order, lookup: S.Lookup | None = None) -> S.Access:
+def access(view: BufferView, order: Order, lookup: S.Lookup | None = None) -> S.Access:
     return S.Access(view.buffer, view.offset, view.pattern(order), lookup)
 
 
-def load(view: View, order: Order, lookup: S.Lookup | None = None) -> S.Node:
+def load(view: BufferView, order: Order, lookup: S.Lookup | None = None) -> S.Node:
     buffer = view.buffer
     if isinstance(buffer.place, Constant) and buffer.size == 1 and not buffer.dtype.is_complex:
         return S.Node(S.LITERAL, buffer.dtype, (), buffer.place.array.tobytes())
@@ -69,18 +69,18 @@ def load(view: View, order: Order, lookup: S.Lookup | None = None) -> S.Node:
     return S.Node(S.LOAD, buffer.dtype, (), access(view, order, lookup))
 
 
-def constant_view(array: Any) -> View:
+def constant_view(array: Any) -> BufferView:
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     data = np.ascontiguousarray(array.transpose(order))
     return dense_view(dtypes.BY_NUMPY[array.dtype], array.shape, order, Constant(data))
 
 
-def recast(x: View, shape: Any) -> View:
+def recast(x: BufferView, shape: Any) -> BufferView:
     """A contiguous view under a shape that holds as many elements, although the symbols do not show it."""
     return dense_view(x.buffer.dtype, shape)._replace(buffer=x.buffer, offset=x.offset)
 
 
-class Builder:
+class ScheduleBuilder:
     """Collects the steps of one block."""
 
     def __init__(self, symbols: set[str]) -> None:
@@ -88,17 +88,17 @@ class Builder:
         """Those that have a value by now."""
         self.steps: list[S.Step] = []
         self.temporaries: set[Buffer] = set()
-        self.views: dict[Value, View] = {}
+        self.views: dict[Value, BufferView] = {}
         self.last_use: dict[Value, int] = {}
         self.slices: dict[Buffer, list[Value]] = {}
         """The values that view a part of each buffer."""
-        self.transposed_uses: Counter[View] = Counter()
-        self.transposed: dict[View, View] = {}
+        self.transposed_uses: Counter[BufferView] = Counter()
+        self.transposed: dict[BufferView, BufferView] = {}
         """Contiguous copies of the transposed operands that several products read."""
         self.position = 0
         self.location: Location | None = None
 
-    def block(self, block: Block, arguments: Sequence[View]) -> list[View]:
+    def block(self, block: Block, arguments: Sequence[BufferView]) -> list[BufferView]:
         self.views.update(zip(block.arguments, arguments, strict=True))
         self.last_use = {value: position for position, op in enumerate(block.ops) for value in op.operands}
         self.last_use.update(dict.fromkeys(block.results, len(block.ops)))
@@ -106,7 +106,7 @@ class Builder:
             self.location = op.location
             operands = [self.views[value] for value in op.operands]
             results = _rule_for(op)(self, op, *operands)
-            for value, view in zip(op.results, [results] if isinstance(results, View) else results, strict=True):
+            for value, view in zip(op.results, [results] if isinstance(results, BufferView) else results, strict=True):
                 self.views[value] = view
                 if op.definition.kind is Kind.VIEW and view.numel != view.buffer.size:
                     self.slices.setdefault(view.buffer, []).append(value)
@@ -114,41 +114,48 @@ class Builder:
 
     # Building blocks
 
-    def new(self, dtype: DType, shape: Any, order: Order | None = None) -> View:
+    def new(self, dtype: DType, shape: Any, order: Order | None = None) -> BufferView:
         view = dense_view(dtype, tuple(shape), order)
         self.temporaries.add(view.buffer)
         return view
 
     def store(
-        self, out: View, order: Order, node: S.Node, *, lookup: Any = None, combine: str | None = None, **options: Any
-    ) -> View:
+        self,
+        out: BufferView,
+        order: Order,
+        node: S.Node,
+        *,
+        lookup: Any = None,
+        combine: str | None = None,
+        **options: Any,
+    ) -> BufferView:
         if out.numel != 0:
             store = S.Store(access(out, order, lookup), node, combine)
             self.steps.append(S.Map(out.numel, [store], location=self.location, **options))
         return out
 
-    def piece(self, place: View, order: Order, source: View) -> None:
+    def piece(self, place: BufferView, order: Order, source: BufferView) -> None:
         if place.numel != 0:
             store = S.Store(access(place, order), load(source, order), is_piece=True)
             self.steps.append(S.Map(place.numel, [store], location=self.location))
 
-    def copy(self, view: View, order: Order | None = None, **options: Any) -> View:
+    def copy(self, view: BufferView, order: Order | None = None, **options: Any) -> BufferView:
         order = range(len(view.shape)) if order is None else order
         return self.store(self.new(view.buffer.dtype, view.shape, order), order, load(view, order), **options)
 
-    def in_memory(self, view: View) -> View:
+    def in_memory(self, view: BufferView) -> BufferView:
         return self.copy(view, view.order()) if view.buffer.place is COUNTING else view
 
-    def contiguous(self, view: View) -> View:
+    def contiguous(self, view: BufferView) -> BufferView:
         is_dense = view.pattern(range(len(view.shape))) == coalesce([(view.numel, 1)])
         return self.in_memory(view) if is_dense else self.copy(view)
 
-    def owned(self, view: View, order: Order, unless: Sequence[Buffer] = ()) -> View:
+    def owned(self, view: BufferView, order: Order, unless: Sequence[Buffer] = ()) -> BufferView:
         """The view as a whole buffer that this block made, with its axes in this order."""
         is_ready = view.buffer in self.temporaries and view.fills_buffer(order) and view.buffer not in unless
         return view if is_ready else self.copy(view, order)
 
-    def updatable(self, base: View, like: View) -> View:
+    def updatable(self, base: BufferView, like: BufferView) -> BufferView:
         """A copy of `base` to write into. The memory planner drops the copy if nothing reads `base` later."""
         if base.spread <= 1:
             return self.copy(base, like.order())
@@ -158,7 +165,7 @@ class Builder:
                 self.views[value] = self.copy(view, view.order())
         return self.copy(base, base.order(), replaces=base.buffer)
 
-    def reduce(self, x: View, shape: Any, combine: str) -> View:
+    def reduce(self, x: BufferView, shape: Any, combine: str) -> BufferView:
         order = x.order()
         out = self.new(x.buffer.dtype, shape, order)
         if x.numel == 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from oarlock.compiler.schedule.memory import View, dense_strides
+from oarlock.compiler.schedule.memory import BufferView, dense_strides
 from oarlock.compiler.schedule.steps import Axis
 from oarlock.core import primitives as P
 from oarlock.ir import Dim, Operation, sizes
@@ -20,10 +20,10 @@ _WIDE_RESULT = 256
 """So many columns can be shared out instead, unless the sum is very long."""
 
 
-def classify_axes(op: Operation, x: View, y: View) -> tuple[View, View, Axes, Axes, Axis, Axes]:
+def classify_axes(op: Operation, x: BufferView, y: BufferView) -> tuple[BufferView, BufferView, Axes, Axes, Axis, Axes]:
     """The left and right operands, then the batch, row, column and depth axes. The result is contiguous."""
     shape = op.result.type.shape
-    if op.definition is P.matrix_product:
+    if op.definition is P.matmul:
         leading = "".join(chr(ord("A") + axis) for axis in range(len(shape) - 2))
         x_axes, y_axes, out_axes = leading + "mk", leading + "kn", leading + "mn"
     else:
@@ -45,7 +45,7 @@ def classify_axes(op: Operation, x: View, y: View) -> tuple[View, View, Axes, Ax
     return x, y, batch, rows, column, _merged(depth)
 
 
-def _strides(labels: str, view: View) -> dict[str, Dim]:
+def _strides(labels: str, view: BufferView) -> dict[str, Dim]:
     return {label: stride for label, size, stride in zip(labels, view.shape, view.strides) if size != 1}
 
 

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.lowering.builder import Builder, access, constant_view, lays_out, recast
+from oarlock.compiler.lowering.builder import ScheduleBuilder, access, constant_view, lays_out, recast
 from oarlock.compiler.lowering.contraction_axes import FEW_ROWS, classify_axes, depth_splits
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import View
+from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
 from oarlock.ir import DType, Operation, sizes
 
 
-@lays_out(P.matrix_product, P.contract)
-def _contraction(builder: Builder, op: Operation, x: View, y: View) -> View:
+@lays_out(P.matmul, P.contract)
+def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: BufferView) -> BufferView:
     dtype, shape = op.result.type.dtype, op.result.type.shape
     left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.in_memory(y))
     if column.right not in (0, 1) and sizes.is_nonnegative(FEW_ROWS - sizes.product(axis.size for axis in rows)):
         builder.transposed_uses[y] += 1
-        if op.definition is P.matrix_product and right == y and builder.transposed_uses[y] > 1:  # as in a recurrence
+        if op.definition is P.matmul and right == y and builder.transposed_uses[y] > 1:  # as in a recurrence
             if y not in builder.transposed:
                 builder.transposed[y] = builder.copy(y)
             left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.transposed[y])
@@ -36,12 +36,12 @@ def _contraction(builder: Builder, op: Operation, x: View, y: View) -> View:
 
 
 @lays_out(P.transform)
-def _transform(builder: Builder, op: Operation, x: View) -> View:
+def _transform(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     """One iteration loads a whole tile, multiplies it in registers, and stores it."""
     axes, out = op.attrs["axes"], builder.new(*op.result.type)
     others = [axis for axis in range(len(x.shape)) if axis not in axes]
 
-    def accesses(view: View) -> Any:
+    def accesses(view: BufferView) -> Any:
         found = np.empty([view.shape[axis] for axis in axes], object)  # type: ignore[arg-type]
         pattern = view.pattern(others)
         for index in np.ndindex(found.shape):

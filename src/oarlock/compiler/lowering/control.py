@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from oarlock.compiler.lowering.builder import Builder, lays_out, stored_type
+from oarlock.compiler.lowering.builder import ScheduleBuilder, lays_out, stored_type
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import View
+from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
@@ -15,7 +15,7 @@ from oarlock.ir import Block, Operation, TensorType, dtypes
 
 
 @lays_out(Kind.HOST)
-def _host(builder: Builder, op: Operation, *operands: View) -> list[View]:
+def _host(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
     dense = [builder.contiguous(view) for view in operands]
     builder.steps.append(S.HostCall(op, dense, op.symbols() - builder.symbols, builder.location))
     builder.symbols |= op.symbols()
@@ -25,7 +25,7 @@ def _host(builder: Builder, op: Operation, *operands: View) -> list[View]:
 
 
 @lays_out(P.define_size)
-def _define_size(builder: Builder, op: Operation, count: View) -> View:
+def _define_size(builder: ScheduleBuilder, op: Operation, count: BufferView) -> BufferView:
     for name in builder.unbound([op.result.type], [op.result.type]):
         builder.call("load_size", builder.in_memory(count), S.Output(name), is_barrier=True)
         builder.symbols.add(name)
@@ -33,20 +33,22 @@ def _define_size(builder: Builder, op: Operation, count: View) -> View:
 
 
 @lays_out(P.require_size)
-def _require_size(builder: Builder, op: Operation) -> list[View]:
+def _require_size(builder: ScheduleBuilder, op: Operation) -> list[BufferView]:
     builder.call(
         "require_size", op.attrs["size"], int(op.attrs["relation"] == "=="), op, can_fail=True, is_barrier=True
     )
     return []
 
 
-def _body(builder: Builder, region: Block, arguments: Sequence[View], symbols: set[str]) -> tuple[Builder, list[View]]:
-    inner = Builder(builder.symbols | symbols)
+def _body(
+    builder: ScheduleBuilder, region: Block, arguments: Sequence[BufferView], symbols: set[str]
+) -> tuple[ScheduleBuilder, list[BufferView]]:
+    inner = ScheduleBuilder(builder.symbols | symbols)
     return inner, inner.block(region, arguments)
 
 
 @lays_out(if_else)
-def _branch(builder: Builder, op: Operation, condition: View, *captured: View) -> list[View]:
+def _branch(builder: ScheduleBuilder, op: Operation, condition: BufferView, *captured: BufferView) -> list[BufferView]:
     lowered = [_body(builder, region, captured, set()) for region in op.regions]
     types = [stored_type(value.type) for value in op.results]
     targets = [builder.new(*type_, view.order()) for type_, view in zip(types, lowered[0][1])]
@@ -60,7 +62,7 @@ def _branch(builder: Builder, op: Operation, condition: View, *captured: View) -
 
 
 @lays_out(while_loop)
-def _loop(builder: Builder, op: Operation, *operands: View) -> list[View]:
+def _loop(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
     (region,), count = op.regions, 1 + len(op.results)
     types = [TensorType(dtypes.bool_, ()), *[stored_type(value.type) for value in region.arguments[: count - 1]]]
     before = builder.unbound(types, operands)

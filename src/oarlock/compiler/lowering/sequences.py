@@ -6,46 +6,51 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.lowering.builder import HANDLE, Builder, constant_view, lays_out, stored_type
+from oarlock.compiler.lowering.builder import HANDLE, ScheduleBuilder, constant_view, lays_out, stored_type
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import View
+from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
 from oarlock.ir import Operation, SequenceType, dtypes, sizes
 
 
-def _call(builder: Builder, routine: str, *arguments: Any, **options: Any) -> View:
+def _call(builder: ScheduleBuilder, routine: str, *arguments: Any, **options: Any) -> BufferView:
     out = builder.new(*HANDLE)
     builder.call(
-        routine, S.Output(out), *[builder.contiguous(a) if isinstance(a, View) else a for a in arguments], **options
+        routine,
+        S.Output(out),
+        *[builder.contiguous(a) if isinstance(a, BufferView) else a for a in arguments],
+        **options,
     )
     return out
 
 
 @lays_out(P.sequence_empty)
-def _empty(builder: Builder, op: Operation) -> View:
+def _empty(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return constant_view(np.zeros((), np.int64))
 
 
 @lays_out(P.sequence_length)
-def _length(builder: Builder, op: Operation, items: View) -> View:
+def _length(builder: ScheduleBuilder, op: Operation, items: BufferView) -> BufferView:
     return _call(builder, "sequence_length", items)
 
 
 @lays_out(P.sequence_holds)
-def _holds(builder: Builder, op: Operation, items: View, index: View) -> View:
+def _holds(builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView) -> BufferView:
     out = builder.new(dtypes.bool_, ())
     builder.call("item_exists", _call(builder, "sequence_find", items, index, 0, op), S.Output(out))
     return out
 
 
 @lays_out(P.sequence_write)
-def _write(builder: Builder, op: Operation, items: View, index: View, item: View) -> View:
+def _write(
+    builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView, item: BufferView
+) -> BufferView:
     nbytes = item.numel * item.buffer.dtype.itemsize
     return _call(builder, "sequence_write", items, index, item, nbytes, len(item.shape), *item.shape, can_fail=True)
 
 
 @lays_out(P.sequence_read, P.sequence_read_gradient)
-def _read(builder: Builder, op: Operation, items: View, index: View) -> View:
+def _read(builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView) -> BufferView:
     type_ = stored_type(op.result.type)
     item = _call(builder, "sequence_find", items, index, int(op.can_fail), op, can_fail=op.can_fail)
     for axis, size in enumerate(type_.shape):
@@ -58,7 +63,7 @@ def _read(builder: Builder, op: Operation, items: View, index: View) -> View:
 
 
 @lays_out(P.sequence_add)
-def _add(builder: Builder, op: Operation, a: View, b: View) -> View:
+def _add(builder: ScheduleBuilder, op: Operation, a: BufferView, b: BufferView) -> BufferView:
     depth, element = 0, op.result.type.element
     while isinstance(element, SequenceType):
         depth, element = depth + 1, element.element

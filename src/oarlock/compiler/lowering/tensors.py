@@ -9,8 +9,8 @@ import numpy as np
 
 from oarlock.compiler.lowering.builder import (
     COUNTING,
-    Builder,
     Order,
+    ScheduleBuilder,
     access,
     constant_view,
     lays_out,
@@ -18,7 +18,7 @@ from oarlock.compiler.lowering.builder import (
     recast,
 )
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, View
+from oarlock.compiler.schedule.memory import Buffer, BufferView
 from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitives.movement import LONGEST_SCATTER
@@ -30,61 +30,61 @@ _BORDERS_FROM = 1 << 14
 """For fewer elements, filling a whole buffer is quicker than calling a kernel for each border."""
 
 
-def _leading_order(views: Sequence[View]) -> tuple[int, ...]:
+def _leading_order(views: Sequence[BufferView]) -> tuple[int, ...]:
     return max(views, key=lambda view: view.spread if view.buffer.place is not COUNTING else 0).order()
 
 
 # Values that need no step
 
 
-def _counting_view(offset: Dim, shape: Any) -> View:
-    return View(Buffer(dtypes.int64, -1, COUNTING), offset, shape, (1,) * len(shape))
+def _counting_view(offset: Dim, shape: Any) -> BufferView:
+    return BufferView(Buffer(dtypes.int64, -1, COUNTING), offset, shape, (1,) * len(shape))
 
 
 @lays_out(P.constant)
-def _constant(builder: Builder, op: Operation) -> View:
+def _constant(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return constant_view(op.attrs["value"])
 
 
 @lays_out(P.iota)
-def _iota(builder: Builder, op: Operation) -> View:
+def _iota(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return _counting_view(0, op.result.type.shape)
 
 
 @lays_out(P.size_value)
-def _size_value(builder: Builder, op: Operation) -> View:
+def _size_value(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return _counting_view(op.attrs["size"], ())
 
 
 @lays_out(P.broadcast)
-def _broadcast(builder: Builder, op: Operation, x: View) -> View:
+def _broadcast(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return x.broadcast(op.result.type.shape)
 
 
 @lays_out(P.transpose)
-def _transpose(builder: Builder, op: Operation, x: View) -> View:
+def _transpose(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return x.transposed(op.attrs["perm"])
 
 
 @lays_out(P.strided_slice)
-def _strided_slice(builder: Builder, op: Operation, x: View) -> View:
+def _strided_slice(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return x.sliced(**op.attrs)
 
 
 @lays_out(P.reshape)
-def _reshape(builder: Builder, op: Operation, x: View) -> View:
+def _reshape(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     shape = op.result.type.shape
     return x.reshaped(shape) or recast(builder.contiguous(x), shape)
 
 
-def _windows_of(x: View, shape: Any, attrs: Mapping[str, Any]) -> View:
+def _windows_of(x: BufferView, shape: Any, attrs: Mapping[str, Any]) -> BufferView:
     first, *spatial, last = x.strides
     scaled = [stride * factor for name in ("strides", "dilations") for stride, factor in zip(spatial, attrs[name])]
-    return View(x.buffer, x.offset, shape, (first, *scaled, last))
+    return BufferView(x.buffer, x.offset, shape, (first, *scaled, last))
 
 
 @lays_out(P.windows)
-def _windows(builder: Builder, op: Operation, x: View) -> View:
+def _windows(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return _windows_of(x, op.result.type.shape, op.attrs)
 
 
@@ -92,7 +92,7 @@ def _windows(builder: Builder, op: Operation, x: View) -> View:
 
 
 @lays_out(Kind.ELEMENTWISE)
-def _elementwise(builder: Builder, op: Operation, *operands: View) -> View:
+def _elementwise(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> BufferView:
     shape, dtype = op.result.type.shape, op.result.type.dtype
     views = [view.broadcast(shape) for view in operands]
     order = _leading_order(views)
@@ -101,12 +101,12 @@ def _elementwise(builder: Builder, op: Operation, *operands: View) -> View:
 
 
 @lays_out(Kind.REDUCTION)
-def _reduction(builder: Builder, op: Operation, x: View) -> View:
+def _reduction(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return builder.reduce(x, op.result.type.shape, op.definition.combines_with.name)
 
 
 @lays_out(P.cumulative_sum)
-def _cumulative_sum(builder: Builder, op: Operation, x: View) -> View:
+def _cumulative_sum(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     axis, order = op.attrs["axis"], x.order()
     if x.buffer.dtype is not dtypes.float32 or sizes.is_nonnegative(LONGEST_CHAIN - x.shape[axis]):
         return _added_up(builder, builder.updatable(x, x), axis, order)
@@ -114,11 +114,11 @@ def _cumulative_sum(builder: Builder, op: Operation, x: View) -> View:
     return _converted(builder, wide, dtypes.float32)
 
 
-def _converted(builder: Builder, x: View, dtype: DType) -> View:
+def _converted(builder: ScheduleBuilder, x: BufferView, dtype: DType) -> BufferView:
     return builder.store(builder.new(dtype, x.shape, x.order()), x.order(), load(x, x.order()).cast(dtype))
 
 
-def _added_up(builder: Builder, out: View, axis: int, order: Order) -> View:
+def _added_up(builder: ScheduleBuilder, out: BufferView, axis: int, order: Order) -> BufferView:
     """Adds to each element the one before it, in place."""
     zeros, ones = (0,) * len(out.shape), (1,) * len(out.shape)
     shape = replaced(out.shape, axis, sizes.maximum(out.shape[axis] - 1, 0))
@@ -128,7 +128,7 @@ def _added_up(builder: Builder, out: View, axis: int, order: Order) -> View:
 
 
 @lays_out(P.overlap_add)
-def _overlap_add(builder: Builder, op: Operation, x: View) -> View:
+def _overlap_add(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     out = builder.copy(constant_view(np.zeros((), x.buffer.dtype.numpy)).broadcast(op.result.type.shape))
     builder.store(_windows_of(out, x.shape, op.attrs), x.order(), load(x, x.order()), combine=P.add.name)
     return out
@@ -138,7 +138,7 @@ def _overlap_add(builder: Builder, op: Operation, x: View) -> View:
 
 
 @lays_out(P.concatenate)
-def _concatenate(builder: Builder, op: Operation, *parts: View) -> View:
+def _concatenate(builder: ScheduleBuilder, op: Operation, *parts: BufferView) -> BufferView:
     axis, order = op.attrs["axis"], _leading_order(parts)
     if all(part.shape[axis] == 1 for part in parts):  # stacking: keep each part in one piece if the shape does
         order = tuple(range(len(order))) if list(order) == sorted(order) else (axis, *(a for a in order if a != axis))
@@ -151,7 +151,7 @@ def _concatenate(builder: Builder, op: Operation, *parts: View) -> View:
 
 
 @lays_out(P.update_slice)
-def _update_slice(builder: Builder, op: Operation, base: View, update: View) -> View:
+def _update_slice(builder: ScheduleBuilder, op: Operation, base: BufferView, update: BufferView) -> BufferView:
     is_padding = base.spread <= 1 and set(op.attrs["steps"]) == {1} and not op.symbols()
     if is_padding and not sizes.symbols_of(update.shape) and update.spread >= _BORDERS_FROM:
         return _padded(builder, update, op.attrs["starts"], base)
@@ -164,7 +164,7 @@ def _update_slice(builder: Builder, op: Operation, base: View, update: View) -> 
     return out
 
 
-def _padded(builder: Builder, inside: View, starts: Shape, fill: View) -> View:
+def _padded(builder: ScheduleBuilder, inside: BufferView, starts: Shape, fill: BufferView) -> BufferView:
     """Fills only the borders, so that whatever computes the inside can write it straight into place."""
     order, ones = inside.order(), (1,) * len(starts)
     out = rest = builder.new(fill.buffer.dtype, fill.shape, order)
@@ -181,8 +181,8 @@ def _padded(builder: Builder, inside: View, starts: Shape, fill: View) -> View:
 
 
 def _looked_up(
-    builder: Builder, table: View, index: View, axis: int, shape: Any, order: Order
-) -> tuple[View, S.Lookup]:
+    builder: ScheduleBuilder, table: BufferView, index: BufferView, axis: int, shape: Any, order: Order
+) -> tuple[BufferView, S.Lookup]:
     along = builder.in_memory(index)
     along = along._replace(shape=shape, strides=replaced((0,) * len(shape), axis, along.strides[0]))
     lookup = S.Lookup(access(along, order), table.strides[axis], table.shape[axis])
@@ -190,14 +190,16 @@ def _looked_up(
 
 
 @lays_out(P.gather)
-def _gather(builder: Builder, op: Operation, table: View, index: View) -> View:
+def _gather(builder: ScheduleBuilder, op: Operation, table: BufferView, index: BufferView) -> BufferView:
     shape, order, table = op.result.type.shape, table.order(), builder.in_memory(table)
     rest, lookup = _looked_up(builder, table, index, op.attrs["axis"], shape, order)
     return builder.store(builder.new(table.buffer.dtype, shape, order), order, load(rest, order, lookup))
 
 
 @lays_out(P.scatter)
-def _scatter(builder: Builder, op: Operation, base: View, index: View, updates: View) -> View:
+def _scatter(
+    builder: ScheduleBuilder, op: Operation, base: BufferView, index: BufferView, updates: BufferView
+) -> BufferView:
     if updates.buffer is base.buffer:
         updates = builder.copy(updates, updates.order())
     out, axis = builder.updatable(base, updates), op.attrs["axis"]
@@ -214,12 +216,14 @@ def _scatter(builder: Builder, op: Operation, base: View, index: View, updates: 
     return out
 
 
-def _kept_if(flag: Dim, x: View, axis: int) -> View:
+def _kept_if(flag: Dim, x: BufferView, axis: int) -> BufferView:
     """`x` if the flag is 1, and an empty part of it if that is 0."""
     return x._replace(shape=replaced(x.shape, axis, x.shape[axis] * flag))
 
 
-def _add_in_double_precision(builder: Builder, table: View, index: View, updates: View, axis: int) -> None:
+def _add_in_double_precision(
+    builder: ScheduleBuilder, table: BufferView, index: BufferView, updates: BufferView, axis: int
+) -> None:
     wide, order = _converted(builder, table, dtypes.float64), table.order()
     rest, lookup = _looked_up(builder, wide, index, axis, updates.shape, order)
     builder.store(rest, order, load(updates, order).cast(dtypes.float64), lookup=lookup, combine=P.add.name)

@@ -114,7 +114,7 @@ def _after(op: Operation, given: Sequence[_Doubt]) -> _Doubt:
 def _works_row_by_row(op: Operation) -> bool:
     """Of a matrix's axes, only the last can be named alike in a lone row."""
     is_row_reduction = op.definition.kind is Kind.REDUCTION and op.attrs.get("axes") == (1,)
-    if is_row_reduction or op.definition is P.matrix_product:
+    if is_row_reduction or op.definition is P.matmul:
         return bool(op.result.type.ndim == 2)
     return op.definition is P.stretch
 

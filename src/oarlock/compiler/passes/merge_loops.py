@@ -81,7 +81,7 @@ class _Numbering:
 
 
 def _repeated_carries(first: Operation, later: Operation) -> list[int] | None:
-    """For each carry of the first loop, one of the later loop that equals it on every trip. None if there is none.
+    """For each carry of the first loop, one of the later loop that equals it on every iteration. None if there is none.
 
     Carries that start alike are taken to be equal, until their next values tell them apart.
     """
@@ -89,12 +89,12 @@ def _repeated_carries(first: Operation, later: Operation) -> list[int] | None:
     carries = [[numbering.of(start, end.type) for start, end in zip(op.operands[1:], op.results)] for op in loops]
     captured = [[numbering.of(value) for value in op.operands[1 + len(op.results) :]] for op in loops]
     while True:
-        trips = [numbering.run(op.regions[0], own + outer) for op, own, outer in zip(loops, carries, captured)]
-        refined = [list(map(numbering.of, own, results[1:])) for own, (results, _) in zip(carries, trips)]
+        iterations = [numbering.run(op.regions[0], own + outer) for op, own, outer in zip(loops, carries, captured)]
+        refined = [list(map(numbering.of, own, results[1:])) for own, (results, _) in zip(carries, iterations)]
         if len({*refined[0], *refined[1]}) == len({*carries[0], *carries[1]}):
             break
         carries = refined
-    first_ends, later_ends = ((results[0], checks) for results, checks in trips)
+    first_ends, later_ends = ((results[0], checks) for results, checks in iterations)
     if first_ends != later_ends or not set(carries[0]) <= set(carries[1]):
         return None
     return [carries[1].index(number) for number in carries[0]]

@@ -127,7 +127,7 @@ def interleave_tiles(op: Operation, rewriter: Rewriter) -> Value | None:
     return rewriter.emit(P.reshape, rewriter.emit(P.transpose, x, perm=perm), shape=op.result.type.shape)
 
 
-@simplify.rewrite(P.matrix_product)
+@simplify.rewrite(P.matmul)
 def unroll_thin_product(op: Operation, rewriter: Rewriter) -> Value | None:
     """A product with a vector reuses nothing, so it does better as a loop that fuses. The sum's order changes."""
     x, y = op.operands

@@ -84,7 +84,7 @@ def _correlate(x: Tensor, weight: Tensor, befores: Shape, spatial: Shape, *, is_
     counts, steps = _tiling(spatial, transforms)
     inputs = _tiles_at_points(x, befores, counts, steps, [along.inputs for along in transforms])
     window = _transformed(weight, range(rank), [along.window for along in transforms])
-    products = P.matrix_product(inputs, P.swap_last(window) if is_flipped else window)
+    products = P.matmul(inputs, P.swap_last(window) if is_flipped else window)
     *points, _, channels = products._type.shape
     perm = (rank, *(a for axis in range(rank) for a in (rank + 1 + axis, axis)), 2 * rank + 1)
     products = P.transpose(P.reshape(products, shape=(*points, batch, *counts, channels)), perm=perm)
@@ -110,7 +110,7 @@ def _weight_gradient(x: Tensor, y: Tensor, *, window: Shape, **attrs: Any) -> An
     befores = tuple(before for before, _ in attrs["padding"])
     inputs = _tiles_at_points(x, befores, counts, steps, [along.inputs for along in transforms])
     outputs = _tiles_at_points(y, (0,) * len(window), counts, steps, [along.outputs for along in transforms])
-    products = P.matrix_product(P.swap_last(inputs), outputs)
+    products = P.matmul(P.swap_last(inputs), outputs)
     return _transformed(products, range(len(window)), [along.window.T for along in transforms])
 
 

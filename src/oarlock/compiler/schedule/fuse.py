@@ -1,7 +1,7 @@
 """Merges steps, so that values pass through registers instead of memory.
 
-Two sweeps do it. Backwards, each elementwise step sinks into its first reader, or into all of them if it is
-cheap to repeat. Forwards, each step rises into the one that produces its input, which may be a contraction,
+Two sweeps do it. Backwards, each elementwise step joins its first consumer, or all of them if it is
+cheap to repeat. Forwards, each step joins the one that produces its input, which may be a contraction,
 or into a sibling that reads the same input.
 
 Steps can merge if they iterate equally often and their loops nest, so reshapes and transposes are no obstacle.
@@ -40,8 +40,10 @@ def _fuse_body(
             )
     writers = Counter(buffer for step in body.steps for buffer in step.writes())
     written_once = {buffer for buffer, count in writers.items() if count == 1}
-    steps = _sink(body.steps, results, written_once)
-    body.steps = _rise(_hoist_scalars(steps, written_once) if is_outermost else steps, written_once, overwritten)
+    steps = _fuse_into_consumers(body.steps, results, written_once)
+    body.steps = _fuse_into_producers(
+        _hoist_scalars(steps, written_once) if is_outermost else steps, written_once, overwritten
+    )
     unread = written_once - results - {buffer for step in body.steps for buffer in step.reads()}
     for step in body.steps:
         if loops := _loops_of(step):
@@ -172,7 +174,14 @@ def _cheap_to_repeat(steps: Sequence[S.Step], written_once: set[Buffer]) -> set[
     return set(recipes)
 
 
-def _sink(original: Sequence[S.Step], results: set[Buffer], written_once: set[Buffer]) -> list[S.Step]:
+def _fuse_into_consumers(original: Sequence[S.Step], results: set[Buffer], written_once: set[Buffer]) -> list[S.Step]:
+    """Move each elementwise step down into the steps that read its result.
+
+        b = exp(a)
+        c = b + 1       becomes     c = exp(a) + 1
+
+    If `b` has a second reader, it is computed there again if it is cheap, and otherwise the first reader stores it.
+    """
     steps: list[S.Step | None] = list(original)
     cheap = _cheap_to_repeat(original, written_once)
     readers: dict[Buffer, set[int]] = defaultdict(set)
@@ -206,7 +215,9 @@ def _sink(original: Sequence[S.Step], results: set[Buffer], written_once: set[Bu
     return [step for step in steps if step is not None]
 
 
-def _rise(original: Sequence[S.Step], written_once: set[Buffer], overwritten: Mapping[Buffer, Buffer]) -> list[S.Step]:
+def _fuse_into_producers(
+    original: Sequence[S.Step], written_once: set[Buffer], overwritten: Mapping[Buffer, Buffer]
+) -> list[S.Step]:
     steps: list[S.Step] = []
     written_at: dict[Buffer, int] = {}
     read_at: dict[Buffer, int] = {}

@@ -41,13 +41,13 @@ class Arena(NamedTuple):
     offset: int
 
 
-class Slot(NamedTuple):
+class GrowingMemory(NamedTuple):
     """Memory that grows when the program asks, for a buffer whose size only a run reveals."""
 
     slot: int
 
 
-class View(NamedTuple):
+class BufferView(NamedTuple):
     """A tensor in a buffer. The offset and strides count elements."""
 
     buffer: Buffer
@@ -90,23 +90,23 @@ class View(NamedTuple):
         """Whether walking its axes in this order visits the whole buffer from start to end."""
         return self.offset == 0 and self.pattern(order) == coalesce([(self.buffer.size, 1)])
 
-    def broadcast(self, shape: Shape) -> View:
+    def broadcast(self, shape: Shape) -> BufferView:
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
-        return View(self.buffer, self.offset, shape, (*[0] * (len(shape) - len(own)), *own))
+        return BufferView(self.buffer, self.offset, shape, (*[0] * (len(shape) - len(own)), *own))
 
-    def transposed(self, perm: Sequence[int]) -> View:
+    def transposed(self, perm: Sequence[int]) -> BufferView:
         return self._replace(shape=tuple(self.shape[a] for a in perm), strides=tuple(self.strides[a] for a in perm))
 
-    def sliced(self, starts: Shape, shape: Shape, steps: Sequence[int]) -> View:
+    def sliced(self, starts: Shape, shape: Shape, steps: Sequence[int]) -> BufferView:
         offset = self.offset + sum(start * stride for start, stride in zip(starts, self.strides))
-        return View(self.buffer, offset, shape, tuple(stride * step for stride, step in zip(self.strides, steps)))
+        return BufferView(self.buffer, offset, shape, tuple(stride * step for stride, step in zip(self.strides, steps)))
 
-    def reshaped(self, shape: Shape) -> View | None:
+    def reshaped(self, shape: Shape) -> BufferView | None:
         """None if no strides give that shape, so that it takes a copy."""
         if self.numel == 0:
-            return View(self.buffer, 0, shape, (0,) * len(shape))
+            return BufferView(self.buffer, 0, shape, (0,) * len(shape))
         strides = strides_on(self.pattern(range(len(self.shape))), shape)
-        return None if strides is None else View(self.buffer, self.offset, shape, strides)
+        return None if strides is None else BufferView(self.buffer, self.offset, shape, strides)
 
 
 def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
@@ -117,10 +117,10 @@ def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
     return tuple(strides)
 
 
-def dense_view(dtype: DType, shape: Shape, order: Sequence[int] | None = None, place: Any = None) -> View:
+def dense_view(dtype: DType, shape: Shape, order: Sequence[int] | None = None, place: Any = None) -> BufferView:
     """A new buffer, seen with its axes in this order in memory."""
     strides = dense_strides(shape, range(len(shape)) if order is None else order)
-    return View(Buffer(dtype, sizes.product(shape), place), 0, shape, strides)
+    return BufferView(Buffer(dtype, sizes.product(shape), place), 0, shape, strides)
 
 
 def coalesce(axes: Iterable[tuple[Dim, Dim]]) -> Pattern:

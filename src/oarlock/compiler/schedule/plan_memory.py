@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Arena, Argument, Buffer, Slot, View
+from oarlock.compiler.schedule.memory import Arena, Argument, Buffer, BufferView, GrowingMemory
 from oarlock.ir import sizes
 
 ALIGNMENT = 64
@@ -48,11 +48,11 @@ class _Allocator:
         self.free_slots: list[int] = []
         self.lengths: dict[Arena, int] = {}
 
-    def take(self, buffer: Buffer) -> Arena | Slot:
+    def take(self, buffer: Buffer) -> Arena | GrowingMemory:
         nbytes = buffer.nbytes
         if not isinstance(nbytes, int):
             self.slot_count += not self.free_slots
-            return Slot(self.free_slots.pop() if self.free_slots else self.slot_count - 1)
+            return GrowingMemory(self.free_slots.pop() if self.free_slots else self.slot_count - 1)
         length = max(1, -(-nbytes // ALIGNMENT)) * ALIGNMENT
         fitting = [gap for gap in self.gaps if gap[1] - gap[0] >= length]
         if fitting:
@@ -66,10 +66,10 @@ class _Allocator:
         self.lengths[Arena(start)] = length
         return Arena(start)
 
-    def give_back(self, place: Arena | Slot) -> None:
+    def give_back(self, place: Arena | GrowingMemory) -> None:
         if not self.reuse:
             return
-        if isinstance(place, Slot):
+        if isinstance(place, GrowingMemory):
             self.free_slots.append(place.slot)
             return
         start, end = place.offset, place.offset + self.lengths.pop(place)
@@ -99,15 +99,15 @@ class _BodyPlan:
         self.last_use.update(dict.fromkeys([*kept, *(source for source, _ in body.moves)], len(body.steps)))
         self.occupants = {target: target for target in occupied}
         self.owned: set[Buffer] = set()
-        self.wishes = {source: target for source, target in body.moves if source.place is None}
+        self.placement_hints = {source: target for source, target in body.moves if source.place is None}
         for position, step in reversed(list(enumerate(body.steps))):
             source = step.copied_buffer() if isinstance(step, S.Map) else None
             if (
                 source is not None
                 and self.last_use[source] == position
-                and (wish := self.wishes.get(next(step.writes())))
+                and (hint := self.placement_hints.get(next(step.writes())))
             ):
-                self.wishes.setdefault(source, wish)
+                self.placement_hints.setdefault(source, hint)
         # An input is only overwritten once nothing can fail, so a failed call leaves the weights as they were.
         self.inputs = set(occupied) if waits_for_failures else set()
         self.last_failure = max(
@@ -131,7 +131,7 @@ class _BodyPlan:
         for source, target in self.body.moves:
             if source.place is not target.place and source.size != 0:
                 self._reserve(target, source)
-                whole = [View(buffer, 0, (buffer.size,), (1,)) for buffer in (source, target)]
+                whole = [BufferView(buffer, 0, (buffer.size,), (1,)) for buffer in (source, target)]
                 self.steps.append(S.Call("copy_bytes", [S.Output(whole[1]), whole[0], source.nbytes]))
         for source, _ in self.body.moves:
             self._release(source)
@@ -143,14 +143,14 @@ class _BodyPlan:
             self.allocator.give_back(buffer.place)
 
     def _reserve(self, holder: Buffer, contents: Buffer) -> None:
-        if isinstance(holder.place, Slot):
+        if isinstance(holder.place, GrowingMemory):
             self.steps.append(S.Reserve(holder.place.slot, contents.nbytes))
 
     def _usable_target(self, buffer: Buffer, position: int) -> Buffer | None:
-        target = self.wishes.get(buffer)
+        target = self.placement_hints.get(buffer)
         if target is None or not self.allocator.reuse or (target in self.inputs and position <= self.last_failure):
             return None
-        return target if isinstance(target.place, Slot) or target.size == buffer.size else None
+        return target if isinstance(target.place, GrowingMemory) or target.size == buffer.size else None
 
     def _elide_copy(self, step: S.Step, position: int) -> bool:
         source = step.copied_buffer() if isinstance(step, S.Map) and self.allocator.reuse else None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, Constant, View
+from oarlock.compiler.schedule.memory import Buffer, BufferView, Constant
 from oarlock.ir import Operation, sizes
 
 
@@ -53,7 +53,7 @@ class _Printer:
         if isinstance(item, Buffer):
             place = "constant" if isinstance(item.place, Constant) else item.place
             return f"b{self.numbers[item]}" + ("" if place is None else f"@{place}")
-        if isinstance(item, View):
+        if isinstance(item, BufferView):
             return f"{self.item(item.buffer)}{list(item.shape)}/{list(item.strides)}" + (
                 f"+{item.offset}" if item.offset else ""
             )

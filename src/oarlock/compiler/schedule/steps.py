@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.compiler.schedule.memory import Buffer, Pattern, View, boundaries, coalesce, loop_sizes
+from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, boundaries, coalesce, loop_sizes
 from oarlock.core import primitives as P
 from oarlock.ir import Dim, DType, Location, Operation, Shape, dtypes
 
@@ -192,8 +192,8 @@ class Axis(NamedTuple):
 class Contraction(Step):
     """`out[batch, row, column] = epilogue(sum over depth of left[batch, row, depth] * right[batch, depth, column])`."""
 
-    left: View
-    right: View
+    left: BufferView
+    right: BufferView
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     column: Axis
@@ -218,7 +218,7 @@ SUMMABLE = (dtypes.float32, dtypes.float64, dtypes.float16, dtypes.bfloat16)
 class Output(NamedTuple):
     """A routine's argument that it writes: a dense view, or a size symbol by name."""
 
-    target: View | str
+    target: BufferView | str
 
 
 @dataclass(eq=False)
@@ -232,10 +232,10 @@ class Call(Step):
     location: Location | None = None
 
     def reads(self) -> Iterator[Buffer]:
-        return (argument.buffer for argument in self.arguments if isinstance(argument, View))
+        return (argument.buffer for argument in self.arguments if isinstance(argument, BufferView))
 
     def writes(self) -> Iterator[Buffer]:
-        return (a.target.buffer for a in self.arguments if isinstance(a, Output) and isinstance(a.target, View))
+        return (a.target.buffer for a in self.arguments if isinstance(a, Output) and isinstance(a.target, BufferView))
 
 
 @dataclass(eq=False)
@@ -243,7 +243,7 @@ class HostCall(Step):
     """Returns to Python for an operation's reference, which also gives new symbols their values."""
 
     op: Operation
-    operands: Sequence[View]
+    operands: Sequence[BufferView]
     defines: frozenset[str]
     location: Location | None
     can_fail = is_barrier = True
@@ -256,7 +256,7 @@ class HostCall(Step):
 class HostResults(Step):
     """Returns to Python for the results of the last `HostCall`, now that they have a place."""
 
-    results: Sequence[View]
+    results: Sequence[BufferView]
     is_barrier = True
 
     def writes(self) -> Iterator[Buffer]:
@@ -301,7 +301,7 @@ class Body:
 
 class Compound(Step):
     is_barrier = True
-    condition: View
+    condition: BufferView
     targets: Sequence[Buffer]
 
     def reads(self) -> Iterator[Buffer]:
@@ -315,7 +315,7 @@ class Compound(Step):
 
 @dataclass(eq=False)
 class Branch(Compound):
-    condition: View
+    condition: BufferView
     arms: Sequence[Body]
     targets: Sequence[Buffer]
 
@@ -329,9 +329,9 @@ class Branch(Compound):
 
 @dataclass(eq=False)
 class Loop(Compound):
-    """Earlier steps have filled the targets, the condition among them, and each trip replaces them."""
+    """Earlier steps have filled the targets, the condition among them, and each iteration replaces them."""
 
-    condition: View
+    condition: BufferView
     body: Body
     targets: Sequence[Buffer]
     can_fail = True  # by Ctrl-C
@@ -342,9 +342,9 @@ class Loop(Compound):
 
 @dataclass(eq=False)
 class Schedule:
-    inputs: list[View]
+    inputs: list[BufferView]
     body: Body
-    results: list[View]
+    results: list[BufferView]
     """Each fills its buffer."""
     overwritten: dict[Buffer, Buffer]
     """For each result that may take an input's memory, that input."""

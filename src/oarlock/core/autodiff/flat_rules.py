@@ -28,23 +28,23 @@ _PLAIN_KINDS = (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.VIEW, Kind.CONTRACTION)
 
 def flattened(node: RuleNode, wanted: Sequence[bool]) -> FlatRules | None:
     """None unless the rules are known to do nothing but call primitives."""
-    usage, op = node.usage, node.usage.op
+    template, op = node.template, node.template.op
     if not (isinstance(op, Primitive) and op.kind in _PLAIN_KINDS and op.result_count == 1 and op.is_built_in):
         return None
     positions: list[int] = []
 
     def backward(grad: Tensor, *saved: Tensor) -> list[Tensor]:
         stand_in, values = copy.copy(node), [tensor._value for tensor in saved]
-        stand_in.saved, stand_in.saved_results = dict(zip(usage.read, values)), values[len(usage.read) :]
+        stand_in.saved, stand_in.saved_results = dict(zip(template.read, values)), values[len(template.read) :]
         with grad_mode(False):
             gradients = stand_in.apply_rules([grad], wanted)
         positions.extend(position for position, gradient in enumerate(gradients) if gradient is not None)
         return [gradient for gradient in gradients if gradient is not None]
 
-    sources = {f"saved[{position}]": usage.operand_types[position] for position in usage.read}
-    sources = {"grad": usage.result_types[0], **sources}
-    if usage.reads_results:
-        sources["results[0]"] = usage.result_types[0]
+    sources = {f"saved[{position}]": template.operand_types[position] for position in template.read}
+    sources = {"grad": template.result_types[0], **sources}
+    if template.reads_results:
+        sources["results[0]"] = template.result_types[0]
     block = trace(backward, list(sources.values()), [False] * len(sources), is_final=True)
     if not all(isinstance(inner.definition, Primitive) and len(inner.results) == 1 for inner in block.ops):
         return None

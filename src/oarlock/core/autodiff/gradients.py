@@ -47,14 +47,16 @@ def _seeded(outputs: Sequence[Tensor], grads: Sequence[Tensor | None] | None) ->
 
 
 def _must_retain(roots: Sequence[Edge], targets: Sequence[Edge] | None) -> bool:
-    """Whether the tape has to survive this walk. Refuses a walk that would need a loop's earlier trips."""
+    """Whether the tape has to survive this walk. Refuses a walk that would need a loop's earlier iterations."""
     recording = local.state.recording
     if recording is None or not recording.is_speculative:
         return in_static_program()
     born = [node.born if isinstance(node, Leaf) else node.number for node, _ in targets or ()]
     for node in reachable(roots):
         if isinstance(node, Carried) and (targets is None or any(b < node.loop_started for b in born)):
-            raise GraphBreak("differentiates through earlier trips of the loop that it is in", "do it after the loop")
+            raise GraphBreak(
+                "differentiates through earlier iterations of the loop that it is in", "do it after the loop"
+            )
     return True
 
 

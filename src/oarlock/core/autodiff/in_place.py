@@ -28,7 +28,7 @@ class InPlaceTotals:
 
     def step(self, node: RuleNode, grads: list[Tensor | None], wanted: Sequence[bool]) -> Gradients:
         """Like `through`, for a node that reads or replaces a part of its first operand."""
-        (grad,), edge, op = grads, node.edges[0], node.usage.op
+        (grad,), edge, op = grads, node.edges[0], node.template.op
         if grad is None or edge is None or not wanted[0]:
             return self.through(node, grads, wanted)
         totals = self.pending.get(edge[0])

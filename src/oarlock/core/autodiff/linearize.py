@@ -73,7 +73,7 @@ def linearize(
 ) -> Linearization:
     """Differentiate a block for its `tracked` arguments, given which of its results get a gradient.
 
-    Unless `final`, both halves can be differentiated again. The arguments in `always` get a gradient even if
+    Unless `final`, forward and backward can be differentiated again. The arguments in `always` get a gradient even if
     nothing reaches them: zeros, flagged as absent.
     """
     recording = Recording()
@@ -107,7 +107,7 @@ def linearize(
         available = Block(inputs, forward_ops).symbol_sources().keys()
         bound = {name for value in saved for name, _ in bindings(value.type, value.type)}
         saved[:0] = [
-            P.witness_of(sizes.symbol(name))._value for name in sorted((backward.symbols() & available) - bound)
+            P.shape_carrier(sizes.symbol(name))._value for name in sorted((backward.symbols() & available) - bound)
         ]
     visible = {value: position for position, value in reversed(list(enumerate(inputs + outputs)))}
     extra = [value for value in saved if value not in visible]

@@ -30,7 +30,7 @@ _FLATTENED_FROM = 16
 """Uses of the same rules on the same types, after which writing them out as one function has paid for itself."""
 
 
-class Selection(NamedTuple):
+class SelectedRules(NamedTuple):
     """What differentiating for some of the operands takes. It is worked out once, to keep the tape quick."""
 
     rules: list[tuple[int, Getter]]
@@ -54,7 +54,7 @@ class Vjp:
         self.by_name = {name: (rule, tuple(inspect.signature(rule).parameters)) for name, rule in rules.items()}
         self.select = functools.lru_cache(maxsize=256)(self._select)
 
-    def _select(self, tracked: tuple[bool, ...]) -> Selection:
+    def _select(self, tracked: tuple[bool, ...]) -> SelectedRules:
         names = [self.operand_names[min(position, len(self.operand_names) - 1)] for position in range(len(tracked))]
         active = [position for position, name in enumerate(names) if tracked[position] and name in self.by_name]
         rules, mentioned = [], set[str]()
@@ -63,14 +63,16 @@ class Vjp:
             rules.append((position, _applied(rule, [self._getter(name, position, len(names)) for name in parameters])))
             mentioned.update(parameters)
         unruled = [position for position, name in enumerate(names) if name not in self.by_name]
-        return Selection(rules, unruled, [p for p, name in enumerate(names) if name in mentioned], "out" in mentioned)
+        return SelectedRules(
+            rules, unruled, [p for p, name in enumerate(names) if name in mentioned], "out" in mentioned
+        )
 
     def _getter(self, name: str, position: int, count: int) -> Getter:
         operand = name.removesuffix("_type")
         if operand in self.operand_names:
             number = self.operand_names.index(operand)
             if name != operand:
-                return lambda node, grads: node.usage.operand_types[number]
+                return lambda node, grads: node.template.operand_types[number]
             if name == self.variadic:
                 return lambda node, grads: [
                     wrap(node.saved[later], node.sources[later]) for later in range(number, count)
@@ -82,8 +84,8 @@ class Vjp:
             "grad": RuleNode.incoming,
             "out": RuleNode.outputs,
             "position": lambda node, grads: position,
-            "memo": lambda node, grads: node.usage.memo,
-            "types": lambda node, grads: node.usage.operand_types,
+            "memo": lambda node, grads: node.template.memo,
+            "types": lambda node, grads: node.template.operand_types,
         }
         if name in special:
             return special[name]
@@ -99,11 +101,11 @@ def _applied(rule: Callable[..., Any], getters: Sequence[Getter]) -> Getter:
     return lambda node, grads: rule(*[get(node, grads) for get in getters])
 
 
-class Usage:
+class NodeTemplate:
     """All that nodes share if they apply one operation to operands of the same types, tracked alike."""
 
     def __init__(
-        self, op: Any, selection: Selection, operand_types: Sequence[Any], result_types: Sequence[Any]
+        self, op: Any, selection: SelectedRules, operand_types: Sequence[Any], result_types: Sequence[Any]
     ) -> None:
         self.op, self.operand_types, self.result_types = op, operand_types, result_types
         self.rules, self.unruled, self.read, self.reads_results = selection
@@ -121,7 +123,7 @@ class Usage:
         self, operands: Sequence[Tensor], values: Sequence[Any], attrs: Mapping[str, Any], results: Sequence[Tensor]
     ) -> RuleNode:
         node, edges = RuleNode(), list(map(_edge_of, operands))
-        node.usage, node.attrs, node.edges, node.number = self, attrs, edges, next_number()
+        node.template, node.attrs, node.edges, node.number = self, attrs, edges, next_number()
         if self.read or self.reads_results:
             saved, versions = {}, []
             for position in self.read:
@@ -153,7 +155,7 @@ _edge_of, _value_of = operator.attrgetter("_edge"), operator.attrgetter("_value"
 class RuleNode(Node):
     """One application of an operation that has VJP rules."""
 
-    usage: Usage
+    template: NodeTemplate
     attrs: Mapping[str, Any]
     saved: Any = None
     """The value of each operand that a rule reads, by position."""
@@ -170,55 +172,55 @@ class RuleNode(Node):
         self.saved, self.saved_results = dict(zip(self.saved, values)), values[len(self.saved) :]
 
     def output_edge(self, number: int) -> Edge | None:
-        limit, dtype = self.usage.op.differentiable_results, self.usage.result_types[number].dtype
+        limit, dtype = self.template.op.differentiable_results, self.template.result_types[number].dtype
         return (self, number) if dtype.is_inexact and number < (limit or number + 1) else None
 
     def release(self) -> None:
         self.released, self.saved, self.sources, self.saved_results = True, None, (), ()
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-        usage, state = self.usage, local.state
+        template, state = self.template, local.state
         if state.grad_enabled or state.recording is not None or settings.uses_devices or are_instrumented():
             return self.apply_rules(grads, wanted)
         key = settings.version, *wanted
-        flat = usage.flat_rules.get(key) or self._flattened_if_due(key, wanted)
+        flat = template.flat_rules.get(key) or self._flattened_if_due(key, wanted)
         if flat is not None:
             grad: Any = grads[0]
-            array, type_ = grad._value if grad._view is None else grad._current(), usage.result_types[0]
+            array, type_ = grad._value if grad._view is None else grad._current(), template.result_types[0]
             if array.shape == type_.shape and array.dtype is type_.dtype.numpy:
                 return state.quiet.run(flat, array, self.saved, self.saved_results)  # type: ignore[no-any-return]
         return self.apply_rules(grads, wanted)
 
     def _flattened_if_due(self, key: tuple[Any, ...], wanted: Sequence[bool]) -> Any:
-        usage = self.usage
-        usage.uses += 1
-        if usage.uses >= _FLATTENED_FROM and key not in usage.flat_rules:
+        template = self.template
+        template.uses += 1
+        if template.uses >= _FLATTENED_FROM and key not in template.flat_rules:
             from oarlock.core.autodiff.flat_rules import flattened
 
-            usage.flat_rules[key] = flattened(self, wanted)
-        return usage.flat_rules.get(key)
+            template.flat_rules[key] = flattened(self, wanted)
+        return template.flat_rules.get(key)
 
     def apply_rules(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-        usage = self.usage
+        template = self.template
         results: list[Tensor | None] = [None] * len(wanted)
-        for position, rule in usage.rules:
+        for position, rule in template.rules:
             if wanted[position]:
                 gradient = rule(self, grads)
-                if gradient is not None and usage.op.broadcasts:
-                    value, shape = gradient._value, usage.operand_types[position].shape
+                if gradient is not None and template.op.broadcasts:
+                    value, shape = gradient._value, template.operand_types[position].shape
                     if (value.type.shape if type(value) is Value else value.shape) != shape:
                         gradient = _primitives().sum_to(gradient, shape)
                 results[position] = gradient
         return results
 
     def incoming(self, grads: Gradients) -> Any:
-        if self.usage.has_one_gradient:
+        if self.template.has_one_gradient:
             return grads[0]
-        zeros_of, types = _primitives().zeros_of, self.usage.result_types
+        zeros_of, types = _primitives().zeros_of, self.template.result_types
         return tuple(zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types))
 
     def outputs(self, grads: Gradients) -> Any:
-        if self.usage.op.result_count == 1:
+        if self.template.op.result_count == 1:
             return wrap(self.saved_results[0], (self, 0))
         return tuple(wrap(value, self.output_edge(number)) for number, value in enumerate(self.saved_results))
 

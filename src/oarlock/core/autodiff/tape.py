@@ -78,7 +78,7 @@ class Leaf(Node):
 
 
 class Carried(Leaf):
-    """What a loop's body gets from the trip before. The tape cannot see behind it while the body is recorded."""
+    """What a loop's body gets from the iteration before. The tape cannot see behind it while the body is recorded."""
 
     def __init__(self, loop_started: int) -> None:
         super().__init__()

@@ -136,12 +136,12 @@ def _store(sequence: Tensor, position: Tensor, item: Tensor) -> None:
 def _over_items(sequence: Tensor, step: Callable[..., tuple[Any, ...]], *state: Any) -> list[Any]:
     count = P.sequence_length(sequence)
 
-    def trip(position: Tensor, *state: Any) -> tuple[Any, ...]:
+    def iteration(position: Tensor, *state: Any) -> tuple[Any, ...]:
         return position + 1, *step(P.sequence_read(sequence, position), *state)
 
     assert local.state.recording is not None
     with local.state.recording.without_breaks():  # a break would leave the sequence behind
-        return carry(lambda position, *_: position < count, trip, [P.scalar(0, dtypes.int64), *state])[1:]
+        return carry(lambda position, *_: position < count, iteration, [P.scalar(0, dtypes.int64), *state])[1:]
 
 
 def _rows_of(

@@ -19,13 +19,13 @@ def _picked(sequence: Tensor, count: Tensor, source_of: Callable[[Tensor], Tenso
     if sequence._type.element is None:  # nothing was ever written to it
         return sequence._alias()
 
-    def trip(position: Tensor, picked: Tensor) -> tuple[Tensor, Tensor]:
+    def iteration(position: Tensor, picked: Tensor) -> tuple[Tensor, Tensor]:
         return position + 1, P.sequence_write(picked, position, P.sequence_read(sequence, source_of(position)))
 
     assert local.state.recording is not None
     with local.state.recording.without_breaks(), grad_mode(True):
         start = [P.scalar(0, dtypes.int64), P.sequence_empty(type=SequenceType(sequence.dtype, None))]
-        return carry(lambda position, _: position < count, trip, start)[1]  # type: ignore[no-any-return]
+        return carry(lambda position, _: position < count, iteration, start)[1]  # type: ignore[no-any-return]
 
 
 def _rearrange(items: list[Any], count: Tensor, source_of: Callable[[Tensor], Tensor]) -> None:
@@ -40,7 +40,7 @@ def _from_front(items: list[Any], index: Any) -> Any:
 
 def _clamped(items: list[Any], index: Any, lowest: int = 0) -> Any:
     """A slice's bound, counted from the front and kept in `[lowest, length + lowest]`."""
-    from_lowest = P.positive_part(_from_front(items, index) - lowest)
+    from_lowest = P.relu(_from_front(items, index) - lowest)
     return P.minimum(from_lowest, P.sequence_length(items[0])) + lowest
 
 

@@ -45,12 +45,12 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import root_of
 from oarlock.ir import Block, Operation, Type, dtypes, sizes
 
-_PATHS = ("before the loop", "after a trip")
+_PATHS = ("before the loop", "after an iteration")
 _MOST_RECORDINGS = 24
 
 
 def loop(test: Callable[[], Any], body: Callable[[], Any], slots: Callable[[], Sequence[Slot]]) -> None:
-    """`while test(): body()`. Python runs the trips that it can decide; the rest become a region.
+    """`while test(): body()`. Python runs the iterations that it can decide; the rest become a region.
 
     `slots` lists the Python state that the two may change, which the region then carries.
     """
@@ -58,7 +58,7 @@ def loop(test: Callable[[], Any], body: Callable[[], Any], slots: Callable[[], S
     def next_condition() -> bool | Tensor:
         return as_condition(test(), folds_true=False)
 
-    def trip() -> bool | Tensor:
+    def iteration() -> bool | Tensor:
         body()
         return next_condition()
 
@@ -75,7 +75,7 @@ def loop(test: Callable[[], Any], body: Callable[[], Any], slots: Callable[[], S
                 may_peel: bool = may_peel,
             ) -> None:
                 try:
-                    _Loop(recording, slots(), trip).record(condition)
+                    _Loop(recording, slots(), iteration).record(condition)
                 except Unjoinable as problem:
                     if recording.may_break or recording.is_trying or not (may_peel and problem.first_is_unset):
                         raise
@@ -84,14 +84,19 @@ def loop(test: Callable[[], Any], body: Callable[[], Any], slots: Callable[[], S
             if not recording.attempt(region):
                 if not condition:
                     return
-            elif unset:  # the first trip gives it a value, so one graph will do as long as there is a first trip
+            elif (
+                unset
+            ):  # the first iteration gives it a value, so one graph will do as long as there is a first iteration
                 P.require(
-                    condition, condition, error="RuntimeError", problem=f"the loop made no trip, and {unset[0].reason}"
+                    condition,
+                    condition,
+                    error="RuntimeError",
+                    problem=f"the loop made no iteration, and {unset[0].reason}",
                 )
                 may_peel = False
             else:
                 return
-        condition = trip()
+        condition = iteration()
 
 
 def carry(test: Callable[..., Any], step: Callable[..., Sequence[Any]], state: Sequence[Any]) -> list[Any]:
@@ -121,8 +126,8 @@ class _Carry(NamedTuple):
 class _Loop:
     """Records the body again and again, carrying more or wider values each time, until nothing changes."""
 
-    def __init__(self, recording: Recording, slots: Sequence[Slot], trip: Callable[[], bool | Tensor]) -> None:
-        self.recording, self.slots, self.trip = recording, slots, trip
+    def __init__(self, recording: Recording, slots: Sequence[Slot], iteration: Callable[[], bool | Tensor]) -> None:
+        self.recording, self.slots, self.iteration = recording, slots, iteration
         self.mark, self.started = sizes.fresh_symbol(), next_number()
         self.carries: list[_Carry] = []
         self.cells: dict[int, tuple[Tensor, bool]] = {}
@@ -151,7 +156,7 @@ class _Loop:
             note_possible_aliases(
                 arguments, [[root_of(c.initial)] if isinstance(c.initial, Tensor) else [] for c in self.carries]
             )
-        condition = self.trip()
+        condition = self.iteration()
         return condition if isinstance(condition, Tensor) else P.scalar(condition, dtypes.bool_)
 
     def _install(self, tensors: Sequence[Tensor]) -> None:
@@ -205,7 +210,7 @@ class _Loop:
         return updates, [pair.sides[1] for pair in join.pairs]
 
     def _families(self, arguments: list[Tensor], sources: list[Any]) -> list[Family]:
-        """For each carry, the cells whose data it may share after any number of trips."""
+        """For each carry, the cells whose data it may share after any number of iterations."""
         families = [family_of(carried.initial) | family_of(source) for carried, source in zip(self.carries, sources)]
         for _ in arguments:
             for family in families:

@@ -49,14 +49,14 @@ def _recorded(
     length = xs[0]._type.shape[0]
     count = P.size_value(size=length)
 
-    def trip(done: Tensor, carries: list[Tensor], outputs: list[Tensor]) -> tuple[Any, ...]:
+    def iteration(done: Tensor, carries: list[Tensor], outputs: list[Tensor]) -> tuple[Any, ...]:
         position = P.reshape(count - 1 - done if reverse else done, shape=(1,))
         carries, ys = step(carries, [_unstacked(P.gather(x, position, axis=0)) for x in xs])  # type: ignore[assignment]
-        # Adding to zeros, rather than replacing them, leaves the gradient of `outputs` untouched by each trip.
+        # Adding to zeros, rather than replacing them, leaves the gradient of `outputs` untouched by each iteration.
         written = [P.scatter(out, position, _stackable(y), axis=0, accumulate=True) for out, y in zip(outputs, ys)]
         return done + 1, list(carries), written
 
     _, examples = step(carries, [P.zeros_of(x._type.with_shape(x._type.shape[1:])) for x in xs])  # only for their types
     outputs = [P.zeros_of(y._type.with_shape((length, *y._type.shape))) for y in examples]
-    _, carries, outputs = carry(lambda done, *_: done < count, trip, [P.scalar(0, dtypes.int64), carries, outputs])
+    _, carries, outputs = carry(lambda done, *_: done < count, iteration, [P.scalar(0, dtypes.int64), carries, outputs])
     return carries, outputs

@@ -46,15 +46,15 @@ def _matmul_type(x: TensorType, y: TensorType) -> TensorType:
     Kind.CONTRACTION,
     _matmul_type,
     {
-        "x": lambda grad, y: matrix_product(grad, swap_last(P.conjugate(y))),
-        "y": lambda grad, x: matrix_product(swap_last(P.conjugate(x)), grad),
+        "x": lambda grad, y: matmul(grad, swap_last(P.conjugate(y))),
+        "y": lambda grad, x: matmul(swap_last(P.conjugate(x)), grad),
     },
     broadcasts=True,
     unbroadcast_axes=2,
     prefers_native=lambda x, y: x.numel * y.shape[-1] >= _NATIVE_MATMUL_FROM and not x.dtype.is_complex,
 )
 @in_single_precision
-def matrix_product(x: Array, y: Array) -> Any:
+def matmul(x: Array, y: Array) -> Any:
     """Over the last two axes; the others broadcast."""
     return np.matmul(x, y)
 
@@ -307,7 +307,7 @@ def _lower_transposed_by_overlap(y: Tensor, weight: Tensor, spatial: Shape, geom
     if geometry.groups == 1:  # one product, whose columns are a whole window
         rows = P.reshape(y, shape=(sizes.product(positions), filters))
         columns = swap_last(P.reshape(weight, shape=(sizes.product(shape[:-1]), filters)))
-        spread = P.reshape(matrix_product(rows, columns), shape=(*positions, *shape[:-1]))
+        spread = P.reshape(matmul(rows, columns), shape=(*positions, *shape[:-1]))
     else:
         seen_axes, weight_axes, out_axes = geometry.labels()
         y, weight = (P.reshape(tensor, shape=geometry.grouped(tensor._type.shape)) for tensor in (y, weight))

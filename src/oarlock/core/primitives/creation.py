@@ -15,7 +15,7 @@ from oarlock.core.primitive import primitive
 from oarlock.core.settings import settings
 from oarlock.core.shapes import at_least, expect_at_least, expect_equal, sizes_equal
 from oarlock.core.state import local
-from oarlock.core.symbolic import is_placeholder, outward
+from oarlock.core.symbolic import is_placeholder, wrap_size
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Dim, DType, SequenceType, Shape, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
@@ -93,12 +93,12 @@ def size_value(*, size: int) -> Array:
     return np.array(size, np.int64)
 
 
-def witness_of(size: Dim) -> Tensor:
+def shape_carrier(size: Dim) -> Tensor:
     """A tensor without elements that carries a size across a block's boundary."""
     return filled((size, 0), False, dtypes.bool_)
 
 
-def witness_type(size: Dim) -> TensorType:
+def shape_carrier_type(size: Dim) -> TensorType:
     return TensorType(dtypes.bool_, (size, 0))
 
 
@@ -107,10 +107,10 @@ def _known_size(count: Tensor) -> Tensor | None:
 
     assert local.state.recording is not None
     known = known_contents(local.state.recording, count)
-    return None if known is None or at_least(known.item(), 0) is False else witness_of(known.item())
+    return None if known is None or at_least(known.item(), 0) is False else shape_carrier(known.item())
 
 
-@primitive(Kind.CONTROL, lambda count: witness_type(fresh_symbol()), defines_sizes=True, shortcut=_known_size)
+@primitive(Kind.CONTROL, lambda count: shape_carrier_type(fresh_symbol()), defines_sizes=True, shortcut=_known_size)
 def define_size(count: Array) -> Array:
     """Gives a symbol the value of an int64 scalar that is not negative."""
     return np.empty((max(int(count), 0), 0), np.bool_)
@@ -125,7 +125,7 @@ def size_from(tensor: Tensor) -> Any:
         return int(tensor)
     expect_equal(tensor._type.numel, 1, f"a size must be one integer, not a {tensor._type}")
     if (known := known_contents(recording, tensor)) is not None:
-        return outward(known.item())
+        return wrap_size(known.item())
     count = P.cast(P.reshape(tensor, shape=()), dtype=dtypes.int64)
     count = P.require(count, count >= 0, error="ValueError", problem="a size must not be negative, but is {value}")
     return define_size(count).shape[0]

@@ -141,7 +141,7 @@ def minimum(x: Array, y: Array) -> Any:
 
 
 @elementwise(REAL, {"x": lambda grad, out: _kept(grad, out > 0)})
-def positive_part(x: Array) -> Any:
+def relu(x: Array) -> Any:
     """`maximum(x, 0)`, with a gradient that reads only the result, so the operand need not be kept."""
     return np.maximum(x, x.dtype.type(0))
 
@@ -213,7 +213,7 @@ def tanh(x: Array) -> Any:
 
 @elementwise(INEXACT, {"x": lambda grad, out: grad * conjugate(out * (1 - out))}, is_costly=True)
 @in_single_precision
-def logistic(x: Array) -> Any:
+def sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
 

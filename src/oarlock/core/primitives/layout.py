@@ -13,7 +13,7 @@ from oarlock.core import primitives as P
 from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.recording import Recording, inward
+from oarlock.core.recording import Recording, unwrap_size
 from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal, wrong_assumption
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
@@ -267,7 +267,7 @@ def aligned(operands: Sequence[Tensor], keep_last: int = 0) -> list[Tensor]:
 
 def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
     """NumPy's `broadcast_to`, for any sizes."""
-    target = inward(tuple(shape))
+    target = unwrap_size(tuple(shape))
     _expect_no_negatives(target, x._type.shape)  # before an axis is stretched to one
     for axis in range(max(0, x.ndim - len(target)), x.ndim):
         size = target[axis + len(target) - x.ndim]

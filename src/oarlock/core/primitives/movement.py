@@ -234,6 +234,6 @@ def checked_index(index: Tensor, size: Dim, *, wrap_negative: bool = True, what:
 
 
 @primitive(Kind.HOST, lambda mask: TensorType(dtypes.int64, (fresh_symbol(),)), defines_sizes=True)
-def true_positions(mask: Array) -> Array:
+def nonzero(mask: Array) -> Array:
     """The flat position of each element that is not zero."""
     return np.flatnonzero(mask).astype(np.int64, copy=False)

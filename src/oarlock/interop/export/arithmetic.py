@@ -11,16 +11,16 @@ from oarlock.core import primitives as P
 from oarlock.core.primitives.elementwise import SCRAMBLE_ROUNDS
 from oarlock.core.tensor import Tensor
 from oarlock.formats.program import Int64
-from oarlock.interop.export.builder import Variable, wide_ints
+from oarlock.interop.export.builder import StoredValue, wide_ints
+from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.interop.export.networks import pooled_windows
-from oarlock.interop.export.speller import Speller, spelling
 from oarlock.ir import DType, dtypes, sizes
 
 _SAME_NAME = """add subtract multiply divide floor_divide remainder maximum minimum sign floor exp expm1 log log1p log2
     log10 sqrt sin cos tanh erf asin acos asinh acosh atanh sinh cosh real imag"""
 _RENAMED = {
     "absolute": "abs",
-    "logistic": "sigmoid",
+    "sigmoid": "sigmoid",
     "make_complex": "complex",
     "log_gamma": "lgamma",
     "inverse_erf": "erfinv",
@@ -31,7 +31,7 @@ _COMPARISONS = {"equal": "equal", "less": "less_than", "less_equal": "less_equal
 _REDUCTIONS = {"reduce_sum": "sum", "reduce_prod": "prod", "reduce_max": "max", "reduce_min": "min"}
 
 
-def _unbroadcast(out: Speller, *operands: Variable) -> Sequence[Variable]:
+def _unbroadcast(out: Exporter, *operands: StoredValue) -> Sequence[StoredValue]:
     """The operands as they were before being broadcast, if the operation's own broadcasting does the same."""
     sources = [operand.source or operand for operand in operands]
     along = itertools.zip_longest(*[reversed(source.shape) for source in sources], fillvalue=1)
@@ -39,29 +39,29 @@ def _unbroadcast(out: Speller, *operands: Variable) -> Sequence[Variable]:
     return sources if tuple(joint[::-1]) == out.type.shape else operands
 
 
-@spelling(" ".join([_SAME_NAME, *_RENAMED]))
-def _direct(out: Speller, *operands: Variable) -> Variable:
+@export_rule(" ".join([_SAME_NAME, *_RENAMED]))
+def _direct(out: Exporter, *operands: StoredValue) -> StoredValue:
     return out.emit(_RENAMED.get(out.op.name, out.op.name), _unbroadcast(out, *operands), out.type)
 
 
-@spelling(" ".join(_COMPARISONS))
-def _comparison(out: Speller, x: Variable, y: Variable) -> Variable:
+@export_rule(" ".join(_COMPARISONS))
+def _comparison(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
     return out.emit(_COMPARISONS[out.op.name], _unbroadcast(out, x, y), out.type.with_dtype(dtypes.bool_))
 
 
-@spelling("bitwise_and bitwise_or bitwise_xor bitwise_not", widens_from=None)
-def _bitwise(out: Speller, *operands: Variable) -> Variable:
+@export_rule("bitwise_and bitwise_or bitwise_xor bitwise_not", widens_from=None)
+def _bitwise(out: Exporter, *operands: StoredValue) -> StoredValue:
     name = out.op.name
     return out.emit(name.replace("bitwise", "logical") if out.type.dtype is dtypes.bool_ else name, operands, out.type)
 
 
-@spelling("shift_left shift_right")
-def _shift(out: Speller, x: Variable, y: Variable) -> Variable:
+@export_rule("shift_left shift_right")
+def _shift(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
     return out.emit(f"bitwise_{out.op.name.removeprefix('shift_')}_shift", [x, y], out.type, is_arithmetic=True)
 
 
-@spelling("scramble")
-def _scramble(out: Speller, x: Variable) -> Variable:
+@export_rule("scramble")
+def _scramble(out: Exporter, x: StoredValue) -> StoredValue:
     def rounds(bits: Tensor) -> Tensor:
         for shift, factor in SCRAMBLE_ROUNDS:
             shifted = P.shift_right(bits, P.scalar(shift, dtypes.int64)) & (2 ** (64 - shift) - 1)
@@ -71,20 +71,20 @@ def _scramble(out: Speller, x: Variable) -> Variable:
     return out.traced(rounds, x)
 
 
-@spelling("negative")
-def _negative(out: Speller, x: Variable) -> Variable:
+@export_rule("negative")
+def _negative(out: Exporter, x: StoredValue) -> StoredValue:
     return out.emit("multiply", [x, out.full((), -1, x.dtype)], out.type)
 
 
-@spelling("positive_part")
-def _positive_part(out: Speller, x: Variable) -> Variable:
+@export_rule("relu")
+def _relu(out: Exporter, x: StoredValue) -> StoredValue:
     if x.dtype.is_integer:
         return out.emit("maximum", [x, out.full((), 0, x.dtype)], out.type)
     return out.emit("relu", [x], out.type)
 
 
-@spelling("power")
-def _power(out: Speller, x: Variable, y: Variable) -> Variable:
+@export_rule("power")
+def _power(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
     if x.dtype.is_inexact or (y.splat is not None and y.splat >= 0):
         return out.emit("elementwise_pow", [x, y], out.type)
     exponent = out.traced(lambda y: P.where(y < 0, y % 2, y), y)  # Paddle may never return from a negative one
@@ -92,28 +92,28 @@ def _power(out: Speller, x: Variable, y: Variable) -> Variable:
     return out.traced(lambda r, x, y: P.where((y >= 0) | (abs(x) == 1), r, P.scalar(0, r.dtype)), raised, x, y)
 
 
-@spelling("round_even")
-def _round(out: Speller, x: Variable) -> Variable:
+@export_rule("round_even")
+def _round(out: Exporter, x: StoredValue) -> StoredValue:
     return out.emit("round", [x], out.type, decimals=0)
 
 
-@spelling("atan2")
-def _atan2(out: Speller, y: Variable, x: Variable) -> Variable:
+@export_rule("atan2")
+def _atan2(out: Exporter, y: StoredValue, x: StoredValue) -> StoredValue:
     return out.emit("atan2", out.spread(y, x), out.type)
 
 
-@spelling("sign_bit")
-def _sign_bit(out: Speller, x: Variable) -> Variable:
+@export_rule("sign_bit")
+def _sign_bit(out: Exporter, x: StoredValue) -> StoredValue:
     return out.traced(lambda sign: sign < 0, out.emit("copysign", [out.full(x.shape, 1, x.dtype), x], x.type))
 
 
-@spelling("where", widens_from=1)
-def _where(out: Speller, *operands: Variable) -> Variable:
+@export_rule("where", widens_from=1)
+def _where(out: Exporter, *operands: StoredValue) -> StoredValue:
     return out.emit("where", out.spread(*operands), out.type)
 
 
-@spelling("cast", widens_from=None)
-def _cast(out: Speller, x: Variable, *, dtype: DType) -> Variable:
+@export_rule("cast", widens_from=None)
+def _cast(out: Exporter, x: StoredValue, *, dtype: DType) -> StoredValue:
     return out.cast(x, dtype)
 
 
@@ -123,8 +123,8 @@ def _identity(reduction: str, dtype: DType) -> Any:
     return 1 if reduction == "prod" else 0
 
 
-@spelling(" ".join(_REDUCTIONS))
-def _reduce(out: Speller, x: Variable, *, axes: tuple[int, ...]) -> Variable:
+@export_rule(" ".join(_REDUCTIONS))
+def _reduce(out: Exporter, x: StoredValue, *, axes: tuple[int, ...]) -> StoredValue:
     name = _REDUCTIONS[out.op.name]
     if not axes:
         return x
@@ -140,29 +140,29 @@ def _reduce(out: Speller, x: Variable, *, axes: tuple[int, ...]) -> Variable:
     return out.emit(name, [x, out.size_vector(axes)], out.type, keepdim=True, **extra)  # type: ignore[arg-type]
 
 
-@spelling("cumulative_sum")
-def _cumulative_sum(out: Speller, x: Variable, *, axis: int) -> Variable:
+@export_rule("cumulative_sum")
+def _cumulative_sum(out: Exporter, x: StoredValue, *, axis: int) -> StoredValue:
     return out.emit("cumsum", [x, out.axis(axis)], out.type, flatten=False, exclusive=False, reverse=False)
 
 
-@spelling("running_product")
-def _running_product(out: Speller, x: Variable) -> Variable:
+@export_rule("running_product")
+def _running_product(out: Exporter, x: StoredValue) -> StoredValue:
     return out.emit("cumprod", [x], out.type, dim=x.ndim - 1, exclusive=False, reverse=False)
 
 
-@spelling("running_log_sum")
-def _running_log_sum(out: Speller, x: Variable) -> Variable:
+@export_rule("running_log_sum")
+def _running_log_sum(out: Exporter, x: StoredValue) -> StoredValue:
     return out.emit("logcumsumexp", [x], out.type, axis=x.ndim - 1, flatten=False, exclusive=False, reverse=False)
 
 
-@spelling("running_leader")
-def _running_leader(out: Speller, x: Variable, *, largest: bool) -> Variable:
+@export_rule("running_leader")
+def _running_leader(out: Exporter, x: StoredValue, *, largest: bool) -> StoredValue:
     name = "cummax" if largest else "cummin"
     return out.emit_many(name, [x], [x.type, out.type], axis=x.ndim - 1, dtype=dtypes.int64)[1]
 
 
-@spelling("matrix_product")
-def _matrix_product(out: Speller, x: Variable, y: Variable) -> Variable:
+@export_rule("matmul")
+def _matmul(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
     return out.emit("matmul", [x, y], out.type, transpose_x=False, transpose_y=False)
 
 
@@ -176,46 +176,46 @@ def _contract_by_matmul(x: Tensor, y: Tensor, *, x_axes: str, y_axes: str, out_a
         ordered = P.transpose(tensor, perm=tuple(axes.index(label) for group in groups for label in group))
         return P.reshape(ordered, shape=tuple(sizes.product(map(size_of.__getitem__, group)) for group in groups))
 
-    product = P.matrix_product(matrices(x, x_axes, batch, rows, summed), matrices(y, y_axes, batch, summed, columns))
+    product = P.matmul(matrices(x, x_axes, batch, rows, summed), matrices(y, y_axes, batch, summed, columns))
     labels = batch + rows + columns
     unmerged = P.reshape(product, shape=tuple(size_of[label] for label in labels))
     return P.transpose(unmerged, perm=tuple(map(labels.index, out_axes)))
 
 
-@spelling("contract")
-def _contract(out: Speller, x: Variable, y: Variable, **labels: str) -> Variable:
+@export_rule("contract")
+def _contract(out: Exporter, x: StoredValue, y: StoredValue, **labels: str) -> StoredValue:
     return out.traced(_contract_by_matmul, x, y, **labels)
 
 
-@spelling("sorted_positions")
-def _sorted_positions(out: Speller, x: Variable, *, axis: int, count: Any, descending: bool) -> Variable:
+@export_rule("sorted_positions")
+def _sorted_positions(out: Exporter, x: StoredValue, *, axis: int, count: Any, descending: bool) -> StoredValue:
     types = [x.type, x.type.with_dtype(dtypes.int64)]
     order = out.emit_many("argsort", [x], types, axis=axis, descending=descending, stable=True)[1]
     return out.traced(functools.partial(P.narrow, axis=axis, start=0, size=count), order)
 
 
-@spelling("insertion_points")
-def _insertion_points(out: Speller, rows: Variable, values: Variable, *, side: str) -> Variable:
+@export_rule("insertion_points")
+def _insertion_points(out: Exporter, rows: StoredValue, values: StoredValue, *, side: str) -> StoredValue:
     return out.emit("searchsorted", [rows, values], out.type, out_int32=False, right=side == "right")
 
 
-@spelling("polygamma_function")
-def _polygamma(out: Speller, x: Variable, *, order: int) -> Variable:
+@export_rule("polygamma_function")
+def _polygamma(out: Exporter, x: StoredValue, *, order: int) -> StoredValue:
     return out.emit("polygamma", [x], out.type, n=order) if order else out.emit("digamma", [x], out.type)
 
 
-@spelling("bessel_function")
-def _bessel(out: Speller, x: Variable, *, order: int, scaled: bool) -> Variable | None:
+@export_rule("bessel_function")
+def _bessel(out: Exporter, x: StoredValue, *, order: int, scaled: bool) -> StoredValue | None:
     return out.emit(f"i{order}{'e' if scaled else ''}", [x], out.type) if order < 2 else None
 
 
-@spelling("cholesky_factor")
-def _cholesky(out: Speller, x: Variable) -> Variable | None:
+@export_rule("cholesky_factor")
+def _cholesky(out: Exporter, x: StoredValue) -> StoredValue | None:
     return None if x.dtype.is_complex else out.emit("cholesky", [x], out.type, upper=False)
 
 
-@spelling("linear_solve")
-def _solve(out: Speller, a: Variable, b: Variable) -> Variable | None:
+@export_rule("linear_solve")
+def _solve(out: Exporter, a: StoredValue, b: StoredValue) -> StoredValue | None:
     if a.dtype.is_complex:
         return None
     matrices = out.reshaped(b, (1,) * (a.ndim - b.ndim) + b.shape)  # with one axis fewer, Paddle may see vectors
@@ -226,18 +226,18 @@ def _unscaled(axes: tuple[int, ...], *, inverse: bool) -> dict[str, Any]:
     return {"axes": wide_ints(axes), "normalization": "forward" if inverse else "backward", "forward": not inverse}
 
 
-@spelling("fourier")
-def _fourier(out: Speller, x: Variable, *, axes: tuple[int, ...], inverse: bool) -> Variable:
+@export_rule("fourier")
+def _fourier(out: Exporter, x: StoredValue, *, axes: tuple[int, ...], inverse: bool) -> StoredValue:
     return out.emit("fft_c2c", [x], out.type, **_unscaled(axes, inverse=inverse)) if axes else x
 
 
-@spelling("half_spectrum")
-def _half_spectrum(out: Speller, x: Variable, *, axis: int) -> Variable:
+@export_rule("half_spectrum")
+def _half_spectrum(out: Exporter, x: StoredValue, *, axis: int) -> StoredValue:
     return out.emit("fft_r2c", [x], out.type, **_unscaled((axis,), inverse=False), onesided=True)
 
 
-@spelling("real_signal")
-def _real_signal(out: Speller, x: Variable, *, axis: int, size: Any) -> Variable | None:
+@export_rule("real_signal")
+def _real_signal(out: Exporter, x: StoredValue, *, axis: int, size: Any) -> StoredValue | None:
     if type(size) is not int and size != 2 * (x.shape[axis] - 1):
         return None
     length = Int64(size if type(size) is int else 0)

@@ -36,12 +36,12 @@ NEVER_SHARED = frozenset({"uniform", "gaussian", "randint", "assign", "assign_ar
 """Each of these makes a value of its own, even from the same operands."""
 
 
-class Variable(NamedTuple):
+class StoredValue(NamedTuple):
     name: str
     type: Any
     splat: Any = None
     """The number in every element, if that is known."""
-    source: Variable | None = None
+    source: StoredValue | None = None
     """What this is a broadcast of."""
 
     @property
@@ -74,7 +74,7 @@ def _stored(type_: Any) -> StoredType:
     return StoredList(tuple(map(_stored, type_)))
 
 
-class Builder:
+class ProgramBuilder:
     def __init__(self) -> None:
         self.program = StoredProgram()
         self.arrays: dict[str, Array] = {}
@@ -84,17 +84,17 @@ class Builder:
         self.origins: dict[str, Location | None] = {}
         """The user's line that each variable comes from."""
         self._numbers = itertools.count()
-        self._shared: ChainMap[Any, list[Variable]] = ChainMap()
-        self._sizes: ChainMap[Size, Variable] = ChainMap()
-        self._axes: ChainMap[Size, tuple[Variable, int]] = ChainMap()
+        self._shared: ChainMap[Any, list[StoredValue]] = ChainMap()
+        self._sizes: ChainMap[Size, StoredValue] = ChainMap()
+        self._axes: ChainMap[Size, tuple[StoredValue, int]] = ChainMap()
         self._positive: set[Dim] = set()
 
-    def variable(self, type_: Any) -> Variable:
+    def variable(self, type_: Any) -> StoredValue:
         name = f"v{next(self._numbers)}"
         self.program.types[name], self.origins[name] = _stored(type_), self.location
-        return Variable(name, type_)
+        return StoredValue(name, type_)
 
-    def weight(self, name: str, array: Array, *, trainable: bool = False) -> Variable:
+    def weight(self, name: str, array: Array, *, trainable: bool = False) -> StoredValue:
         """A new weight. Its name gets a suffix if another has it."""
         names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1)))
         name = next(candidate for candidate in names if candidate not in self.arrays)
@@ -106,17 +106,17 @@ class Builder:
     def emit_many(
         self,
         name: str,
-        operands: Sequence[Variable | None],
+        operands: Sequence[StoredValue | None],
         types: Sequence[Any],
         blocks: Sequence[StoredBlock] = (),
         /,
         **attrs: Any,
-    ) -> list[Variable]:
+    ) -> list[StoredValue]:
         """Add an operation, unless the same one is in scope already. None is an absent operand."""
         names = [operand and operand.name for operand in operands]
         key = None if blocks or name in NEVER_SHARED else (name, *names, repr(attrs))
         if key in self._shared:
-            return [Variable(old.name, type_) for old, type_ in zip(self._shared[key], types)]
+            return [StoredValue(old.name, type_) for old, type_ in zip(self._shared[key], types)]
         results = [self.variable(type_) for type_ in types]
         outputs = positional(*[result.name for result in results])
         self.block.ops.append(StoredOp(name, positional(*names), outputs, attrs, list(blocks)))
@@ -124,7 +124,7 @@ class Builder:
             self._shared[key] = results
         return results
 
-    def emit(self, name: str, operands: Sequence[Variable | None], type_: Any, /, **attrs: Any) -> Variable:
+    def emit(self, name: str, operands: Sequence[StoredValue | None], type_: Any, /, **attrs: Any) -> StoredValue:
         return self.emit_many(name, operands, [type_], **attrs)[0]
 
     @contextlib.contextmanager
@@ -136,10 +136,10 @@ class Builder:
         yield self.block
         self.block, self._shared, self._sizes, self._axes, self._positive = outer
 
-    def packed(self, items: Sequence[Variable]) -> Variable:
+    def packed(self, items: Sequence[StoredValue]) -> StoredValue:
         return self.emit("builtin.combine", items, [item.type for item in items])
 
-    def full(self, shape: Sequence[Dim], number: Any, dtype: DType) -> Variable:
+    def full(self, shape: Sequence[Dim], number: Any, dtype: DType) -> StoredValue:
         """`number` must be real, and exact as a double."""
         type_ = TensorType(dtype, tuple(shape))
         if is_literal(type_):
@@ -150,10 +150,10 @@ class Builder:
             filled = self.emit("full_with_tensor", operands, type_, dtype=dtype)
         return filled._replace(splat=number)
 
-    def axis(self, axis: int) -> Variable:
+    def axis(self, axis: int) -> StoredValue:
         return self.full((1,), axis, dtypes.int32)
 
-    def constant(self, array: Array) -> Variable:
+    def constant(self, array: Array) -> StoredValue:
         dtype = dtypes.BY_NUMPY[array.dtype]
         type_, flat = TensorType(dtype, array.shape), array.reshape(-1)
         if not array.size:
@@ -175,7 +175,7 @@ class Builder:
             everywhere[key] = [self.weight("constant", np.asarray(array))]
         return everywhere[key][0]
 
-    def note_sizes(self, variable: Variable) -> None:
+    def note_sizes(self, variable: StoredValue) -> None:
         """From here on, the variable's symbolic sizes may be read from its shape."""
         if isinstance(variable.type, TensorType) and variable.source is None:  # a broadcast may yet go unused
             for axis, size in enumerate(variable.shape):
@@ -189,12 +189,12 @@ class Builder:
     def may_be_zero(self, size: Dim) -> bool:
         return size == 0 if isinstance(size, int) else size not in self._positive
 
-    def define_size(self, size: Size, count: Variable) -> None:
+    def define_size(self, size: Size, count: StoredValue) -> None:
         self._sizes[size] = count
 
-    def size(self, size: Dim | Variable) -> Variable:
+    def size(self, size: Dim | StoredValue) -> StoredValue:
         """A size as an int64 tensor of shape [1]."""
-        if isinstance(size, Variable):
+        if isinstance(size, StoredValue):
             return size
         if isinstance(size, int):
             return self.size_vector([size])
@@ -209,17 +209,17 @@ class Builder:
         functions |= {"floordiv": self._size_quotient, "broadcast": self._broadcast_size}
         return self.size(sizes.fold(size, lambda name: self.size(sizes.symbol(name)), functions))
 
-    def _of_sizes(self, name: str, a: Any, b: Any) -> Variable:
+    def _of_sizes(self, name: str, a: Any, b: Any) -> StoredValue:
         return self.emit(name, [self.size(a), self.size(b)], _SIZE)
 
-    def _size_quotient(self, a: Any, b: Any) -> Variable:
+    def _size_quotient(self, a: Any, b: Any) -> StoredValue:
         return self._of_sizes("floor_divide", a, b if isinstance(b, int) else self._of_sizes("maximum", b, 1))
 
-    def _broadcast_size(self, a: Any, b: Any) -> Variable:
+    def _broadcast_size(self, a: Any, b: Any) -> StoredValue:
         is_one = self.emit("equal", [self.size(a), self.size(1)], _SIZE.with_dtype(dtypes.bool_))
         return self.emit("where", [is_one, self.size(b), self.size(a)], _SIZE)
 
-    def size_vector(self, items: Sequence[Dim]) -> Variable:
+    def size_vector(self, items: Sequence[Dim]) -> StoredValue:
         """Integers and sizes as an int64 vector, the form in which operations take shapes and bounds."""
         type_ = _SIZE.with_shape((len(items),))
         if is_literal(*items):
@@ -227,7 +227,9 @@ class Builder:
         parts = [self.size(item) for item in items]
         return parts[0] if len(parts) == 1 else self.emit("concat", [self.packed(parts), self.axis(0)], type_)
 
-    def slice(self, x: Variable, axes: list[int], starts: list[Dim], ends: list[Dim], type_: TensorType) -> Variable:
+    def slice(
+        self, x: StoredValue, axes: list[int], starts: list[Dim], ends: list[Dim], type_: TensorType
+    ) -> StoredValue:
         flags = wide_ints([1 if is_literal(*starts, *ends) else -1] * len(axes))
         operands = [x, self.size_vector(starts), self.size_vector(ends)]
         return self.emit("slice", operands, type_, axes=wide_ints(axes), infer_flags=flags, decrease_axis=[])

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.formats.program import Int64, StoredBlock, StoredOp, positional
-from oarlock.interop.export.builder import Variable
-from oarlock.interop.export.speller import Speller, spelling
+from oarlock.interop.export.builder import StoredValue
+from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.ir import SequenceType, TensorType, dtypes
 
 _FLAG = TensorType(dtypes.bool_, ())
 _RUN_TIME_VALUE = re.compile(r"\bs\d+\b|\{value\}|\{size\}")
 
 
-def _copy(out: Speller, x: Variable, type_: Any) -> Variable:
+def _copy(out: Exporter, x: StoredValue, type_: Any) -> StoredValue:
     return out.emit("assign_array" if isinstance(x.type, SequenceType) else "assign", [x], type_)
 
 
-def _yield(out: Speller, block: StoredBlock, results: Sequence[Variable], types: Sequence[Any]) -> None:
+def _yield(out: Exporter, block: StoredBlock, results: Sequence[StoredValue], types: Sequence[Any]) -> None:
     """Paddle takes over the memory of what a region yields, so each tensor must be the region's own."""
     own = {name for op in block.ops for names in op.outputs.values() for name in names}
     names = []
@@ -32,8 +32,8 @@ def _yield(out: Speller, block: StoredBlock, results: Sequence[Variable], types:
     block.ops.append(StoredOp("cf.yield", positional(*names), {}))
 
 
-@spelling("if_else", widens_from=None)
-def _if_else(out: Speller, condition: Variable, *captured: Variable) -> list[Variable]:
+@export_rule("if_else", widens_from=None)
+def _if_else(out: Exporter, condition: StoredValue, *captured: StoredValue) -> list[StoredValue]:
     blocks, borrowed = [], [n for n in range(len(captured)) if not out.is_last_use(out.op, n + 1)]
     for region in out.op.regions:
         with out.region() as block:
@@ -42,8 +42,8 @@ def _if_else(out: Speller, condition: Variable, *captured: Variable) -> list[Var
     return out.emit_many("if", [condition], out.types, blocks)
 
 
-@spelling("while_loop", widens_from=None)
-def _while_loop(out: Speller, condition: Variable, *operands: Variable) -> list[Variable]:
+@export_rule("while_loop", widens_from=None)
+def _while_loop(out: Exporter, condition: StoredValue, *operands: StoredValue) -> list[StoredValue]:
     (body,), count = out.op.regions, len(out.types)
     types = [_FLAG, *[value.type for value in body.arguments[:count]]]
     initial = [_copy(out, x, type_) for x, type_ in zip([condition, *operands], types)]
@@ -54,7 +54,7 @@ def _while_loop(out: Speller, condition: Variable, *operands: Variable) -> list[
     return out.emit_many("while", initial, out.types, [block])
 
 
-def _assert(out: Speller, holds: Variable, problem: str) -> None:
+def _assert(out: Exporter, holds: StoredValue, problem: str) -> None:
     """Paddle ignores `problem`, which is for oarlock to show."""
     if holds.splat is None or not holds.splat:
         shown = _RUN_TIME_VALUE.sub("?", problem)
@@ -62,14 +62,14 @@ def _assert(out: Speller, holds: Variable, problem: str) -> None:
         out.emit_many("assert", [everywhere, out.packed([everywhere])], [], summarize=Int64(1), problem=shown)
 
 
-@spelling("require", widens_from=None)
-def _require(out: Speller, x: Variable, holds: Variable, *, problem: str, **message: Any) -> Variable:
+@export_rule("require", widens_from=None)
+def _require(out: Exporter, x: StoredValue, holds: StoredValue, *, problem: str, **message: Any) -> StoredValue:
     _assert(out, holds, problem)
     return out.spread(x)[0]
 
 
-@spelling("require_size")
-def _require_size(out: Speller, *, size: Any, relation: str, error: str, problem: str) -> list[Variable]:
+@export_rule("require_size")
+def _require_size(out: Exporter, *, size: Any, relation: str, error: str, problem: str) -> list[StoredValue]:
     if relation == ">=":
         out.note_positive(size + 1)
     compare = "equal" if relation == "==" else "less_equal"
@@ -77,23 +77,23 @@ def _require_size(out: Speller, *, size: Any, relation: str, error: str, problem
     return []
 
 
-@spelling("sequence_empty")
-def _sequence_empty(out: Speller, *, type: SequenceType) -> Variable:
+@export_rule("sequence_empty")
+def _sequence_empty(out: Exporter, *, type: SequenceType) -> StoredValue:
     return out.emit("create_array", [], type, dtype=type.dtype)
 
 
-@spelling("sequence_length", widens_from=None)
-def _sequence_length(out: Speller, items: Variable) -> Variable:
+@export_rule("sequence_length", widens_from=None)
+def _sequence_length(out: Exporter, items: StoredValue) -> StoredValue:
     return out.reshaped(out.emit("array_length", [items], out.type.with_shape((1,))), ())
 
 
-@spelling("sequence_read", widens_from=None)
-def _sequence_read(out: Speller, items: Variable, index: Variable) -> Variable:
+@export_rule("sequence_read", widens_from=None)
+def _sequence_read(out: Exporter, items: StoredValue, index: StoredValue) -> StoredValue:
     return out.emit("array_read", [items, out.reshaped(index, (1,))], out.type)
 
 
-@spelling("sequence_write", widens_from=None)
-def _sequence_write(out: Speller, items: Variable, index: Variable, item: Variable) -> Variable:
+@export_rule("sequence_write", widens_from=None)
+def _sequence_write(out: Exporter, items: StoredValue, index: StoredValue, item: StoredValue) -> StoredValue:
     if not out.is_last_use(out.op, 0):  # Paddle's arrays change in place
         items = _copy(out, items, items.type)
     return out.emit("array_write_", [items, item, out.reshaped(index, (1,))], out.type)

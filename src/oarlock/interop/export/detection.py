@@ -6,56 +6,56 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
-from oarlock.interop.export.builder import Variable
-from oarlock.interop.export.speller import Speller, spelling
+from oarlock.interop.export.builder import StoredValue
+from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.ir import dtypes
 
 
-def _padded(operands: tuple[Variable, ...], count: int) -> list[Variable | None]:
+def _padded(operands: tuple[StoredValue, ...], count: int) -> list[StoredValue | None]:
     return [*operands, *[None] * (count - len(operands))]
 
 
-@spelling("generate_proposals matrix_nms prior_box psroi_pool roi_align")
-def _as_it_is(out: Speller, *operands: Variable, **attrs: Any) -> list[Variable]:
+@export_rule("generate_proposals matrix_nms prior_box psroi_pool roi_align")
+def _as_it_is(out: Exporter, *operands: StoredValue, **attrs: Any) -> list[StoredValue]:
     return out.emit_many(out.op.name, operands, out.types, **attrs)
 
 
-@spelling("multiclass_nms3")
-def _multiclass_nms(out: Speller, *operands: Variable, **attrs: Any) -> list[Variable]:
+@export_rule("multiclass_nms3")
+def _multiclass_nms(out: Exporter, *operands: StoredValue, **attrs: Any) -> list[StoredValue]:
     return out.emit_many("multiclass_nms3", _padded(operands, 3), out.types, **attrs)
 
 
-@spelling("box_coder")
-def _box_coder(out: Speller, *operands: Variable, **attrs: Any) -> Variable:
+@export_rule("box_coder")
+def _box_coder(out: Exporter, *operands: StoredValue, **attrs: Any) -> StoredValue:
     return out.emit("box_coder", operands, out.type, **attrs, variance=[])
 
 
-@spelling("deformable_conv")
-def _deformable_conv(out: Speller, *operands: Variable, **attrs: Any) -> Variable:
+@export_rule("deformable_conv")
+def _deformable_conv(out: Exporter, *operands: StoredValue, **attrs: Any) -> StoredValue:
     return out.emit("deformable_conv", _padded(operands, 4), out.type, **attrs, im2col_step=1)
 
 
-@spelling("roi_pool")
-def _roi_pool(out: Speller, *operands: Variable, **attrs: Any) -> Variable:
+@export_rule("roi_pool")
+def _roi_pool(out: Exporter, *operands: StoredValue, **attrs: Any) -> StoredValue:
     return out.emit_many("roi_pool", operands, [out.type, out.type.with_dtype(dtypes.int64)], **attrs)[0]
 
 
-@spelling("yolo_box")
-def _yolo_box(out: Speller, x: Variable, image_sizes: Variable, **attrs: Any) -> list[Variable] | None:
+@export_rule("yolo_box")
+def _yolo_box(out: Exporter, x: StoredValue, image_sizes: StoredValue, **attrs: Any) -> list[StoredValue] | None:
     if not image_sizes.dtype.is_integer:
         return None
     return out.emit_many("yolo_box", [x, out.cast(image_sizes, dtypes.int32)], out.types, **attrs)
 
 
-@spelling("yolo_loss")
-def _yolo_loss(out: Speller, x: Variable, boxes: Variable, *truths: Variable, **attrs: Any) -> Variable:
+@export_rule("yolo_loss")
+def _yolo_loss(out: Exporter, x: StoredValue, boxes: StoredValue, *truths: StoredValue, **attrs: Any) -> StoredValue:
     objectness = x.type.with_shape((x.shape[0], len(attrs["anchor_mask"]), *x.shape[2:]))
     matches = x.type.with_shape(boxes.shape[:2])
     return out.emit_many("yolo_loss", [x, boxes, *truths], [out.type, objectness, matches], **attrs)[0]
 
 
-@spelling("distribute_fpn_proposals")
-def _distribute_proposals(out: Speller, *operands: Variable, **attrs: Any) -> list[Variable]:
+@export_rule("distribute_fpn_proposals")
+def _distribute_proposals(out: Exporter, *operands: StoredValue, **attrs: Any) -> list[StoredValue]:
     levels = len(out.types) // 2
     types = [out.types[:levels], out.types[levels:-1], out.types[-1]]
     *lists, restore = out.emit_many("distribute_fpn_proposals", operands, types, **attrs)
@@ -66,15 +66,17 @@ def _distribute_proposals(out: Speller, *operands: Variable, **attrs: Any) -> li
 def _contenders(boxes: Tensor, order: Tensor, kinds: Tensor, wanted_kinds: Tensor) -> tuple[Any, Any]:
     """The wanted part of `order`, and its boxes. Each kind is moved to where no other can overlap it."""
     column = P.reshape(P.cast(P.gather(kinds, order, axis=0), dtype=dtypes.int64), shape=(*order._type.shape, 1))
-    order = P.gather(order, P.true_positions(P.reduce_max(column == wanted_kinds, axes=(1,))), axis=0)
+    order = P.gather(order, P.nonzero(P.reduce_max(column == wanted_kinds, axes=(1,))), axis=0)
     boxes = P.cast(boxes, dtype=dtypes.float64)
     span = 2 * P.reduce_max(abs(P.pad(boxes, [(0, 1), (0, 0)])), axes=(0, 1)) + 1
     offsets = P.reshape(P.cast(kinds, dtype=dtypes.float64), shape=(*kinds._type.shape, 1)) * span
     return order, P.gather(boxes + offsets, order, axis=0)
 
 
-@spelling("suppress_overlaps")
-def _suppress_overlaps(out: Speller, boxes: Variable, scores: Variable, *kinds: Variable, threshold: float) -> Variable:
+@export_rule("suppress_overlaps")
+def _suppress_overlaps(
+    out: Exporter, boxes: StoredValue, scores: StoredValue, *kinds: StoredValue, threshold: float
+) -> StoredValue:
     types = [scores.type, scores.type.with_dtype(dtypes.int64)]
     order = out.emit_many("argsort", [scores], types, axis=0, descending=True, stable=True)[1]
     order, ranked = out.traced_many(_contenders, boxes, order, *kinds)

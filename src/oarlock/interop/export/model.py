@@ -11,8 +11,8 @@ from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Tensor
 from oarlock.formats.models import StoredModel
 from oarlock.formats.program import Place, Port, StoredBlock
-from oarlock.interop.export.builder import Variable
-from oarlock.interop.export.speller import Speller
+from oarlock.interop.export.builder import StoredValue
+from oarlock.interop.export.exporter import Exporter
 from oarlock.ir import Block, SequenceType, TensorType, dtypes
 
 _KEPT_FOR_EFFECT = ("assert", "cf.yield")
@@ -26,7 +26,7 @@ def export_model(
     input_names: Sequence[str],
     weights: Sequence[Tensor],
     data: Sequence[Tensor] | None = None,
-    speller: Speller | None = None,
+    exporter: Exporter | None = None,
 ) -> StoredModel:
     """The model of a block that takes the inputs and then the weights.
 
@@ -38,11 +38,11 @@ def export_model(
         raise ValueError("the model returns no tensor, so there is nothing to save")
     if any(isinstance(value.type, SequenceType) for value in block.results):
         raise ValueError("the model returns a list whose length depends on its input; stack or concat it first")
-    out = speller or Speller(has_free_ranks=True)
+    out = exporter or Exporter(has_free_ranks=True)
     with unrecorded():
         block, late_squeezes = with_late_squeezes(block, len(block.results) if out.has_free_ranks else 0)
         inputs = [out.variable(value.type) for value in block.arguments[: len(input_names)]]
-        stored: dict[int, Variable] = {}
+        stored: dict[int, StoredValue] = {}
         for weight, source in zip(weights, weights if data is None else data, strict=True):
             if id(weight) not in stored:
                 stored[id(weight)] = _stored_weight(out, weight, source)
@@ -63,13 +63,13 @@ def export_model(
     return StoredModel(program, {weight.name: out.arrays[weight.name] for weight in program.weights})
 
 
-def _squeezed(out: Speller, x: Variable, axes: Sequence[int]) -> Variable:
+def _squeezed(out: Exporter, x: StoredValue, axes: Sequence[int]) -> StoredValue:
     """As in Paddle's own files, the declared rank is that for sizes of 1."""
     shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
     return out.emit("squeeze", [x, out.size_vector(axes)], x.type.with_shape(shape))
 
 
-def _stored_weight(out: Speller, weight: Tensor, source: Tensor) -> Variable:
+def _stored_weight(out: Exporter, weight: Tensor, source: Tensor) -> StoredValue:
     if weight is generator.state:  # saving it would make every run draw the same numbers
         attrs = {"low": 0, "high": 2**31 - 1, "dtype": dtypes.int64, "place": Place(0)}
         return out.reshaped(out.emit("randint", [out.size(1)], TensorType(dtypes.int64, (1,)), **attrs), ())
@@ -88,7 +88,7 @@ def _remove_unused(block: StoredBlock, needed: set[str]) -> None:
     block.ops = kept[::-1]
 
 
-def _protect_shared_operands(body: StoredBlock, results: Sequence[Variable]) -> set[str]:
+def _protect_shared_operands(body: StoredBlock, results: Sequence[StoredValue]) -> set[str]:
     """Keep Paddle 3.3's predictor from overwriting a value that is read again. Gives the variables that this marks.
 
     It loses count of the readers of what oneDNN has computed, so `y - floor(y)` gives zeros. It never computes a

@@ -11,8 +11,8 @@ from oarlock.core import primitives as P
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.tensor import Array, Tensor
 from oarlock.formats.program import Int64, Place
-from oarlock.interop.export.builder import Variable, is_literal
-from oarlock.interop.export.speller import Speller, spelling
+from oarlock.interop.export.builder import StoredValue, is_literal
+from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.ir import Dim, DType, Shape, dtypes, sizes
 
 _MOST_SLICED_DIMENSIONS = 6
@@ -20,29 +20,29 @@ _MOST_SLICED_DIMENSIONS = 6
 _THE_END = 2**31 - 1
 
 
-@spelling("constant")
-def _constant(out: Speller, *, value: Array) -> Variable:
+@export_rule("constant")
+def _constant(out: Exporter, *, value: Array) -> StoredValue:
     return out.constant(value)
 
 
-@spelling("iota")
-def _iota(out: Speller, *, size: Dim) -> Variable:
+@export_rule("iota")
+def _iota(out: Exporter, *, size: Dim) -> StoredValue:
     return out.emit("arange", [out.size(0), out.size(size), out.size(1)], out.type, dtype=dtypes.int64, place=Place(0))
 
 
-@spelling("size_value")
-def _size_value(out: Speller, *, size: Dim) -> Variable:
+@export_rule("size_value")
+def _size_value(out: Exporter, *, size: Dim) -> StoredValue:
     return out.reshaped(out.size(size), ())
 
 
-@spelling("define_size")
-def _define_size(out: Speller, count: Variable) -> Variable:
-    out.define_size(out.type.shape[0], out.reshaped(out.traced(P.positive_part, count), (1,)))
+@export_rule("define_size")
+def _define_size(out: Exporter, count: StoredValue) -> StoredValue:
+    out.define_size(out.type.shape[0], out.reshaped(out.traced(P.relu, count), (1,)))
     return out.full(out.type.shape, False, dtypes.bool_)
 
 
-@spelling("random_uniform random_normal")
-def _random(out: Speller, key: Variable, *, shape: Shape, dtype: DType) -> Variable | None:
+@export_rule("random_uniform random_normal")
+def _random(out: Exporter, key: StoredValue, *, shape: Shape, dtype: DType) -> StoredValue | None:
     if out.op.operands[0].produced_by(P.constant) or dtype.is_half:  # a fixed seed must give oarlock's numbers
         return None
     attrs = {"seed": 0, "dtype": dtype, "place": Place(0)}
@@ -52,15 +52,15 @@ def _random(out: Speller, key: Variable, *, shape: Shape, dtype: DType) -> Varia
     return out.emit("uniform", [out.size_vector(shape), *bounds], out.type, **attrs)
 
 
-def _mere_fill(out: Speller, x: Variable) -> Variable | None:
+def _mere_fill(out: Exporter, x: StoredValue) -> StoredValue | None:
     """The result of rearranging `x`, if it is empty or all one number."""
     if x.splat is None and 0 not in out.type.shape:
         return None
     return out.full(out.type.shape, 0 if x.splat is None else x.splat, x.dtype)
 
 
-@spelling("reshape", widens_from=None)
-def _reshape(out: Speller, x: Variable, *, shape: Shape) -> Variable:
+@export_rule("reshape", widens_from=None)
+def _reshape(out: Exporter, x: StoredValue, *, shape: Shape) -> StoredValue:
     if fill := _mere_fill(out, x):
         return fill
     # A 0 copies the operand's size and a -1 takes what is left, which spares most models any arithmetic on sizes.
@@ -73,13 +73,13 @@ def _reshape(out: Speller, x: Variable, *, shape: Shape) -> Variable:
     return out.emit("reshape", [x, out.size_vector(shape if len(unknown) > 1 or is_ambiguous else pattern)], out.type)
 
 
-@spelling("transpose")
-def _transpose(out: Speller, x: Variable, *, perm: tuple[int, ...]) -> Variable:
+@export_rule("transpose")
+def _transpose(out: Exporter, x: StoredValue, *, perm: tuple[int, ...]) -> StoredValue:
     return out.emit("transpose", [x], out.type, perm=list(perm))
 
 
-@spelling("broadcast stretch", widens_from=None)
-def _broadcast(out: Speller, x: Variable, **attrs: Any) -> Variable:
+@export_rule("broadcast stretch", widens_from=None)
+def _broadcast(out: Exporter, x: StoredValue, **attrs: Any) -> StoredValue:
     shape = out.type.shape
     if fill := _mere_fill(out, x):
         return fill
@@ -100,8 +100,10 @@ def _bound(position: Dim, size: Dim) -> Dim:
     return beyond if beyond < 0 else _THE_END
 
 
-@spelling("strided_slice")
-def _strided_slice(out: Speller, x: Variable, *, starts: Shape, shape: Shape, steps: tuple[int, ...]) -> Variable:
+@export_rule("strided_slice")
+def _strided_slice(
+    out: Exporter, x: StoredValue, *, starts: Shape, shape: Shape, steps: tuple[int, ...]
+) -> StoredValue:
     if fill := _mere_fill(out, x):
         return fill
     backwards = [axis for axis, step in enumerate(steps) if step < 0 and shape[axis] != 1]
@@ -131,8 +133,8 @@ def _strided_slice(out: Speller, x: Variable, *, starts: Shape, shape: Shape, st
     return out.emit("flip", [x], out.type, axis=backwards) if backwards else x
 
 
-@spelling("concatenate")
-def _concatenate(out: Speller, *parts: Variable, axis: int) -> Variable:
+@export_rule("concatenate")
+def _concatenate(out: Exporter, *parts: StoredValue, axis: int) -> StoredValue:
     kept = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     return kept[0] if len(kept) == 1 else out.emit("concat", [out.packed(kept), out.axis(axis)], out.type)
 
@@ -152,8 +154,10 @@ def _spliced(x: Tensor, update: Tensor, *, starts: Shape, steps: tuple[int, ...]
     return update
 
 
-@spelling("update_slice")
-def _update_slice(out: Speller, x: Variable, update: Variable, *, starts: Shape, steps: tuple[int, ...]) -> Variable:
+@export_rule("update_slice")
+def _update_slice(
+    out: Exporter, x: StoredValue, update: StoredValue, *, starts: Shape, steps: tuple[int, ...]
+) -> StoredValue:
     if 0 in update.shape:
         return x
     widths = [(start, size - start - count) for start, size, count in zip(starts, x.shape, update.shape)]
@@ -164,15 +168,17 @@ def _update_slice(out: Speller, x: Variable, update: Variable, *, starts: Shape,
     return out.traced(_spliced, x, update, starts=starts, steps=steps)
 
 
-@spelling("gather")
-def _gather(out: Speller, x: Variable, index: Variable, *, axis: int) -> Variable:
+@export_rule("gather")
+def _gather(out: Exporter, x: StoredValue, index: StoredValue, *, axis: int) -> StoredValue:
     if 0 in x.shape or 0 in index.shape:
         return out.full(out.type.shape, 0, x.dtype)
     return out.emit("gather", [x, index, out.axis(axis)], out.type)
 
 
-@spelling("scatter")
-def _scatter(out: Speller, x: Variable, index: Variable, updates: Variable, *, axis: int, accumulate: bool) -> Variable:
+@export_rule("scatter")
+def _scatter(
+    out: Exporter, x: StoredValue, index: StoredValue, updates: StoredValue, *, axis: int, accumulate: bool
+) -> StoredValue:
     if 0 in x.shape or 0 in index.shape:
         return x
     if x.dtype.is_complex:
@@ -190,14 +196,14 @@ def _scatter(out: Speller, x: Variable, index: Variable, updates: Variable, *, a
     return out.traced(P.move_axis, rows, source=0, destination=axis)
 
 
-@spelling("true_positions", widens_from=None)
-def _true_positions(out: Speller, mask: Variable) -> Variable:
+@export_rule("nonzero", widens_from=None)
+def _nonzero(out: Exporter, mask: StoredValue) -> StoredValue:
     flat = out.reshaped(out.cast(mask, dtypes.bool_), (mask.type.numel,))
     return out.reshaped(out.emit("nonzero", [flat], out.type.with_shape((*out.type.shape, 1))), out.type.shape)
 
 
-@spelling("repeated_positions")
-def _repeated_positions(out: Speller, counts: Variable) -> Variable:
+@export_rule("repeated_positions")
+def _repeated_positions(out: Exporter, counts: StoredValue) -> StoredValue:
     positions = out.traced(P.iota, size=counts.shape[0])
     return out.emit("repeat_interleave_with_tensor_index", [positions, counts], out.type, axis=0, output_size=Int64(-1))
 
@@ -213,8 +219,8 @@ def _taps_last(rank: int) -> tuple[int, ...]:
     return (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), 2 * rank + 1)
 
 
-@spelling("windows")
-def _windows(out: Speller, x: Variable, *, window: Shape, strides: Any, dilations: Any) -> Variable:
+@export_rule("windows")
+def _windows(out: Exporter, x: StoredValue, *, window: Shape, strides: Any, dilations: Any) -> StoredValue:
     counts = out.type.shape[1 : 1 + len(window)]
 
     def gathered(seen: Tensor) -> Any:
@@ -226,8 +232,8 @@ def _windows(out: Speller, x: Variable, *, window: Shape, strides: Any, dilation
     return out.traced(gathered, x)
 
 
-@spelling("overlap_add")
-def _overlap_add(out: Speller, x: Variable, *, spatial: Shape, strides: Any, dilations: Any) -> Variable:
+@export_rule("overlap_add")
+def _overlap_add(out: Exporter, x: StoredValue, *, spatial: Shape, strides: Any, dilations: Any) -> StoredValue:
     counts, window = x.shape[1 : 1 + len(spatial)], x.shape[1 + len(spatial) : -1]
 
     def scattered(seen: Tensor) -> Any:
@@ -241,8 +247,8 @@ def _overlap_add(out: Speller, x: Variable, *, spatial: Shape, strides: Any, dil
     return out.traced(scattered, x)
 
 
-@spelling("equal_rows")
-def _equal_rows(out: Speller, rows: Variable, *, sort: bool) -> list[Variable] | None:
+@export_rule("equal_rows")
+def _equal_rows(out: Exporter, rows: StoredValue, *, sort: bool) -> list[StoredValue] | None:
     if not sort or rows.shape[1] != 1:  # Paddle's search for whole rows crashes when there are none
         return None
     distinct = rows.type.with_shape(out.type.shape)

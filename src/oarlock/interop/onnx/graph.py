@@ -24,7 +24,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {}
 def operator(names: str) -> Callable[[Function], Function]:
     """Make a function write the stored operations `names`.
 
-    It takes the `Graph`, the names of the operands and the attributes. It returns the name of the first result, or
+    It takes the builder, the names of the operands and the attributes. It returns the name of the first result, or
     a tuple with one for each.
     """
 
@@ -39,7 +39,7 @@ def element_type(dtype: DType) -> int:
     return helper.np_dtype_to_tensor_dtype(dtype.numpy)
 
 
-class Graph:
+class OnnxBuilder:
     op: StoredOp
     """The operation being written."""
 
@@ -123,7 +123,7 @@ class Graph:
 
 def to_onnx(model: StoredModel, origins: Mapping[str, Location | None], opset: int) -> onnx.ModelProto:
     program = model.program
-    graph = Graph(program, origins)
+    graph = OnnxBuilder(program, origins)
     graph.write(program.body.ops)
     graph.nodes += [helper.make_node("Identity", [graph.names[port.variable]], [port.name]) for port in program.outputs]
     inputs, outputs = (

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from oarlock.formats.program import StoredTensor
-from oarlock.interop.onnx.graph import Graph, element_type, operator
+from oarlock.interop.onnx.graph import OnnxBuilder, element_type, operator
 from oarlock.ir import DType, Operation, dtypes
 
 _EXPANDED = (
@@ -58,27 +58,27 @@ operator("copysign")(lambda g, x, y: g("Mul", g("Abs", x), g("Sign", g("Add", y,
 
 
 @operator("full")
-def _full(g: Graph, shape: list[int], value: float, dtype: DType, place: Any) -> str:
+def _full(g: OnnxBuilder, shape: list[int], value: float, dtype: DType, place: Any) -> str:
     if math.prod(shape) == 1:
         return g.constant(np.full(shape, value), dtype.numpy)
     return g("Expand", g.constant(value, dtype.numpy), g.constant(shape))
 
 
 @operator("expm1")
-def _expm1(g: Graph, x: str) -> str:
+def _expm1(g: OnnxBuilder, x: str) -> str:
     near_zero = g("Mul", g("Tanh", g("Mul", x, g.number(0.5))), g("Add", g("Exp", x), g.number(1)))
     return g("Where", g("Less", g("Abs", x), g.number(1)), near_zero, g("Sub", g("Exp", x), g.number(1)))
 
 
 @operator("log1p")
-def _log1p(g: Graph, x: str) -> str:
+def _log1p(g: OnnxBuilder, x: str) -> str:
     rounded = g("Add", x, g.number(1))
     lost = g("Div", g("Sub", x, g("Sub", rounded, g.number(1))), rounded)
     return g("Add", g("Log", rounded), g("Where", g("IsNaN", lost), g.number(0), lost))
 
 
 @operator("atan2")
-def _atan2(g: Graph, y: str, x: str) -> str:
+def _atan2(g: OnnxBuilder, y: str, x: str) -> str:
     zero = g.number(0)
     angle = g("Where", g("Equal", y, zero), zero, g("Atan", g("Div", y, x)))
     half_turn = g("Where", g("Less", y, zero), g.number(-math.pi), g.number(math.pi))
@@ -86,7 +86,7 @@ def _atan2(g: Graph, y: str, x: str) -> str:
 
 
 @operator("remainder")
-def _remainder(g: Graph, x: str, y: str) -> str:
+def _remainder(g: OnnxBuilder, x: str, y: str) -> str:
     if g.type.dtype.is_integer:
         return g("Mod", x, y)
     rest = g("Mod", x, y, fmod=1)
@@ -94,13 +94,13 @@ def _remainder(g: Graph, x: str, y: str) -> str:
 
 
 @operator("floor_divide")
-def _floor_divide(g: Graph, x: str, y: str) -> str:
+def _floor_divide(g: OnnxBuilder, x: str, y: str) -> str:
     quotient = g("Div", g("Sub", x, _remainder(g, x, y)), y)
     return quotient if g.type.dtype.is_integer else g("Round", quotient)
 
 
 @operator("bitwise_left_shift bitwise_right_shift")
-def _shift(g: Graph, x: str, count: str, is_arithmetic: bool) -> str:
+def _shift(g: OnnxBuilder, x: str, count: str, is_arithmetic: bool) -> str:
     """ONNX shifts only unsigned integers."""
     dtype, is_left = g.type.dtype, "left" in g.op.name
     unsigned = helper.np_dtype_to_tensor_dtype(np.dtype(f"u{dtype.itemsize}"))
@@ -112,46 +112,46 @@ def _shift(g: Graph, x: str, count: str, is_arithmetic: bool) -> str:
 
 
 @operator("sum prod max min")
-def _reduce(g: Graph, x: str, axes: str, **attrs: Any) -> str:
+def _reduce(g: OnnxBuilder, x: str, axes: str, **attrs: Any) -> str:
     return g(f"Reduce{g.op.name.capitalize()}", x, axes, keepdims=1)
 
 
 @operator("all")
-def _all(g: Graph, x: str, **attrs: Any) -> str:
+def _all(g: OnnxBuilder, x: str, **attrs: Any) -> str:
     least = g("ReduceMin", g("Cast", x, to=element_type(dtypes.int32)), keepdims=0)
     return g("Cast", least, to=element_type(dtypes.bool_))
 
 
 @operator("argsort")
-def _argsort(g: Graph, x: str, axis: int, descending: bool, stable: bool) -> tuple[str, ...]:
+def _argsort(g: OnnxBuilder, x: str, axis: int, descending: bool, stable: bool) -> tuple[str, ...]:
     return g.node_results("TopK", [x, g("Shape", x, start=axis, end=axis + 1)], 2, axis=axis, largest=descending)
 
 
 @operator("uniform gaussian randint")
-def _random(g: Graph, shape: str, *bounds: str, dtype: DType, high: int = 1, **attrs: Any) -> str:
+def _random(g: OnnxBuilder, shape: str, *bounds: str, dtype: DType, high: int = 1, **attrs: Any) -> str:
     like = g("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1, np.float32)))
     drawn = g("RandomNormalLike", like) if g.op.name == "gaussian" else g("RandomUniformLike", like, high=float(high))
     return g("Cast", drawn, to=element_type(dtype))
 
 
 @operator("slice strided_slice")
-def _slice(g: Graph, x: str, starts: str, ends: str, *steps: str, axes: list[int], **attrs: Any) -> str:
+def _slice(g: OnnxBuilder, x: str, starts: str, ends: str, *steps: str, axes: list[int], **attrs: Any) -> str:
     return g("Slice", x, starts, ends, g.constant(axes), *steps)
 
 
 @operator("flip")
-def _flip(g: Graph, x: str, axis: list[int]) -> str:
+def _flip(g: OnnxBuilder, x: str, axis: list[int]) -> str:
     last, beyond = g.constant([-1] * len(axis)), g.constant([-(2**63)] * len(axis))
     return g("Slice", x, last, beyond, g.constant(axis), last)
 
 
 @operator("pad")
-def _pad(g: Graph, x: str, fill: str, paddings: list[int]) -> str:
+def _pad(g: OnnxBuilder, x: str, fill: str, paddings: list[int]) -> str:
     return g("Pad", x, g.constant(paddings[::2] + paddings[1::2]), g.number(g.literals[fill].item()))
 
 
 @operator("scatter")
-def _scatter(g: Graph, x: str, index: str, updates: str, overwrite: bool) -> str:
+def _scatter(g: OnnxBuilder, x: str, index: str, updates: str, overwrite: bool) -> str:
     return g("ScatterND", x, g("Unsqueeze", index, g.constant([1])), updates)
 
 
@@ -161,7 +161,7 @@ def _window(strides: Sequence[int], paddings: list[int]) -> dict[str, Any]:
 
 
 @operator("conv2d depthwise_conv2d conv3d conv2d_transpose conv3d_transpose")
-def _convolution(g: Graph, x: str, weight: str, *size: str, strides: Any, paddings: Any, **attrs: Any) -> str:
+def _convolution(g: OnnxBuilder, x: str, weight: str, *size: str, strides: Any, paddings: Any, **attrs: Any) -> str:
     geometry = _window(strides, paddings) | {"dilations": attrs["dilations"], "group": attrs["groups"]}
     if not g.op.name.endswith("transpose"):
         return g("Conv", x, weight, **geometry)
@@ -169,7 +169,7 @@ def _convolution(g: Graph, x: str, weight: str, *size: str, strides: Any, paddin
 
 
 @operator("pool2d pool3d")
-def _pool(g: Graph, x: str, *window: str, strides: Any, paddings: Any, pooling_type: str, **attrs: Any) -> str:
+def _pool(g: OnnxBuilder, x: str, *window: str, strides: Any, paddings: Any, pooling_type: str, **attrs: Any) -> str:
     kernel = g.literals[window[0]] if window else attrs["kernel_size"]
     geometry = _window(strides, paddings) | {"kernel_shape": list(map(int, kernel))}
     if pooling_type == "max":
@@ -178,12 +178,12 @@ def _pool(g: Graph, x: str, *window: str, strides: Any, paddings: Any, pooling_t
 
 
 @operator("batch_norm_")
-def _batch_norm(g: Graph, x: str, mean: str, variance: str, weight: str, bias: str, **attrs: Any) -> str:
+def _batch_norm(g: OnnxBuilder, x: str, mean: str, variance: str, weight: str, bias: str, **attrs: Any) -> str:
     return g("BatchNormalization", x, weight, bias, mean, variance, epsilon=attrs["epsilon"])
 
 
 @operator("layer_norm")
-def _layer_norm(g: Graph, x: str, weight: str, bias: str, epsilon: float, begin_norm_axis: int) -> str:
+def _layer_norm(g: OnnxBuilder, x: str, weight: str, bias: str, epsilon: float, begin_norm_axis: int) -> str:
     shape = g("Shape", x, start=begin_norm_axis)
     affine = [vector for vector in (weight or g("Expand", g.number(1), shape), bias) if vector]
     if begin_norm_axis < len(g.type.shape) - 1:
@@ -192,7 +192,7 @@ def _layer_norm(g: Graph, x: str, weight: str, bias: str, epsilon: float, begin_
 
 
 @operator("roi_align")
-def _roi_align(g: Graph, x: str, boxes: str, counts: str, aligned: bool, sampling_ratio: int, **grid: Any) -> str:
+def _roi_align(g: OnnxBuilder, x: str, boxes: str, counts: str, aligned: bool, sampling_ratio: int, **grid: Any) -> str:
     ends = g("CumSum", g("Cast", counts, to=element_type(dtypes.int64)), g.constant(0))
     positions = g("Range", g.constant(0), g.scalar(g("Shape", boxes, end=1)), g.constant(1))
     is_past = g("GreaterOrEqual", positions, g("Unsqueeze", ends, g.constant([1])))
@@ -208,7 +208,7 @@ def _roi_align(g: Graph, x: str, boxes: str, counts: str, aligned: bool, samplin
 
 
 @operator("if")
-def _if(g: Graph, condition: str) -> tuple[str, ...]:
+def _if(g: OnnxBuilder, condition: str) -> tuple[str, ...]:
     if not g.op.outputs:  # it holds only checks
         return ()
     on_true, on_false = map(g.subgraph, g.op.blocks)
@@ -216,7 +216,7 @@ def _if(g: Graph, condition: str) -> tuple[str, ...]:
 
 
 @operator("while")
-def _while(g: Graph, *operands: str) -> tuple[str, ...]:
+def _while(g: OnnxBuilder, *operands: str) -> tuple[str, ...]:
     if not g.op.outputs:
         return ()
     body = g.subgraph(g.op.blocks[0], [StoredTensor(dtypes.int64, ()), StoredTensor(dtypes.bool_, ())])
@@ -229,7 +229,7 @@ operator("array_read")(lambda g, items, index: g("SequenceAt", items, g.scalar(i
 
 
 @operator("array_write_")
-def _array_write(g: Graph, items: str, item: str, index: str) -> str:
+def _array_write(g: OnnxBuilder, items: str, item: str, index: str) -> str:
     type_, index = g.program.types[g.op.outputs[0][0]], g.scalar(index)
 
     def branch(kind: str, *inputs: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.known_values import known_contents
 from oarlock.core.state import local
-from oarlock.core.symbolic import outward
+from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.messages import DTYPE_CODES
 from oarlock.ir import DType
@@ -26,7 +26,7 @@ def numbers(given: Any) -> list[Any]:
         raise ValueError(f"expected a few numbers, not a {given._type}")
     known = given._array() if recording is None else known_contents(recording, given)
     if known is not None:
-        return [outward(item) for item in known.reshape(-1).tolist()]
+        return [wrap_size(item) for item in known.reshape(-1).tolist()]
     if given.ndim == 1 and (joined := given._current().produced_by(P.concatenate)):  # some parts may be known
         return numbers([wrap(part) for part in joined.operands])
     flat = P.reshape(given, shape=(count,))

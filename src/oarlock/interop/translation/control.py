@@ -100,7 +100,7 @@ def _select(translator: Translator, op: StoredOp, variables: Variables) -> None:
 
 
 def _like(value: Any, before: Any) -> Any:
-    """One number may change between shapes [] and [1] from trip to trip, which a carry may not."""
+    """One number may change between shapes [] and [1] from iteration to iteration, which a carry may not."""
     are_tensors = isinstance(value, Tensor) and isinstance(before, Tensor)
     if are_tensors and are_scalar_and_single(value._type.shape, before._type.shape):
         return P.reshape(value, shape=before._type.shape)
@@ -123,13 +123,13 @@ def _loop(translator: Translator, op: StoredOp, variables: Variables) -> None:
     else:
         first, last, arguments, results = _names(op.inputs), _yielded(body), body.arguments, _names(op.outputs)
 
-    def trip(*state: Any) -> list[Any]:
+    def iteration(*state: Any) -> list[Any]:
         inner = ChainMap(dict(zip(arguments + changed, state[1:], strict=True)), variables)
         translator.run(body, inner)
         return [_like(*pair) for pair in zip(_values(translator, inner, last + changed), state, strict=True)]
 
     initial = _values(translator, variables, first) + [_initial(translator, variables, name) for name in changed]
-    final = carry(lambda condition, *_: condition, trip, initial)
+    final = carry(lambda condition, *_: condition, iteration, initial)
     _assign(translator, variables, results + changed, final[1:])
 
 

@@ -80,7 +80,7 @@ def _clamped(x: Tensor, low: float, high: float) -> Tensor:
 
 def relu(x: Tensor, name: str | None = None) -> Tensor:
     """`max(x, 0)`."""
-    return P.positive_part(x)
+    return P.relu(x)
 
 
 @_activation
@@ -227,7 +227,7 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
 @with_extra_keywords
 def sigmoid(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-x))`."""
-    result = P.logistic(inexact(x))
+    result = P.sigmoid(inexact(x))
     return result if out is None else write(out, result)
 
 
@@ -240,7 +240,7 @@ def tanh(x: Tensor, name: str | None = None, *, out: Tensor | None = None) -> Te
 
 @_activation
 def _silu(x: Tensor) -> Tensor:
-    return x * P.logistic(x)
+    return x * P.sigmoid(x)
 
 
 @with_extra_keywords
@@ -334,7 +334,7 @@ def _halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half along `axis`, times the sigmoid of the second."""
     value, gate = _halves(x, axis)
-    return value * P.logistic(gate)
+    return value * P.sigmoid(gate)
 
 
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.recording import inward
+from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, size_max
 from oarlock.core.tensor import Tensor
 
@@ -34,7 +34,7 @@ def expect_rank(x: Tensor, ndim: int, what: str) -> None:
 
 
 def expect_shape(tensor: Tensor, shape: Sequence[Any], what: str) -> None:
-    problem = f"{what} must have shape {list(inward(tuple(shape)))}, not {list(tensor._type.shape)}"
+    problem = f"{what} must have shape {list(unwrap_size(tuple(shape)))}, not {list(tensor._type.shape)}"
     for given, wanted in [(tensor.ndim, len(shape)), *zip(tensor.shape, shape)]:
         expect_equal(given, wanted, problem)
 
@@ -108,4 +108,4 @@ def window_padding(padding: Any, x: Tensor, window: Sequence[Any], strides: Sequ
 
 def shown(sizes: Any) -> Any:
     """A size or a shape for a message that may never be raised. Printing a symbolic size itself would fix it."""
-    return list(inward(tuple(sizes))) if isinstance(sizes, list | tuple) else inward(sizes)
+    return list(unwrap_size(tuple(sizes))) if isinstance(sizes, list | tuple) else unwrap_size(sizes)

@@ -271,9 +271,7 @@ def multi_margin_loss(
     """The hinge loss of the label's score against each other class, to the power `p`."""
     expect_rank(input, 2, "the input")
     label = checked_labels(P.reshape(label, shape=(input.shape[0], 1)), input.shape[1])
-    hinges = kept(
-        P.positions(input._type.shape, 1) != label, P.positive_part(margin - picked(input, label, 1) + input) ** p
-    )
+    hinges = kept(P.positions(input._type.shape, 1) != label, P.relu(margin - picked(input, label, 1) + input) ** p)
     if weight is not None:
         hinges = hinges * looked_up(_class_weights(weight, input, 1), label)
     return reduced(sum_last(hinges) / input.shape[1], reduction)
@@ -289,7 +287,7 @@ def multi_label_margin_loss(input: Tensor, label: Tensor, reduction: str = "mean
     by_entry, by_class = (rows, classes, 1), (rows, 1, classes)
     names_class = P.reshape(kept(listed, label, -1), shape=by_entry) == P.iota(size=classes)
     pairs = P.reshape(listed, shape=by_entry) & ~P.reduce_max(names_class, axes=(1,))
-    hinges = P.positive_part(1 - P.reshape(picked(input, label, 1), shape=by_entry) + P.reshape(input, shape=by_class))
+    hinges = P.relu(1 - P.reshape(picked(input, label, 1), shape=by_entry) + P.reshape(input, shape=by_class))
     return reduced(sum_last(sum_last(kept(pairs, hinges))) / classes, reduction)
 
 

@@ -238,7 +238,7 @@ def _pooled_statistics(x: Tensor, axis: int, total: Callable[[Tensor], Tensor]) 
     sums = total(P.concatenate(counts, counts * means, spreads + counts * means * means, axis=0))
     counts, first, second = P.sections(sums, axis=0, lengths=(channels,) * 3)
     mean = first / counts
-    return mean, P.positive_part(second / counts - mean * mean)
+    return mean, P.relu(second / counts - mean * mean)
 
 
 def _trailing(x: Tensor, begin_axis: int) -> Axes:

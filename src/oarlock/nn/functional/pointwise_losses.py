@@ -154,7 +154,7 @@ def sigmoid_focal_loss(
     """Binary cross entropy that discounts the examples which are already classified well."""
     if normalizer is not None and normalizer.ndim > 1:
         raise ValueError(f"the normalizer must have at most one dimension, not shape {list(normalizer.shape)}")
-    label, probability = _matching(label, logit), P.logistic(logit)
+    label, probability = _matching(label, logit), P.sigmoid(logit)
     miss = probability * (1 - label) + (1 - probability) * label
     losses = _sigmoid_cross_entropy(logit, label) * (alpha * label + (1 - alpha) * (1 - label)) * miss**gamma
     return reduced(losses if normalizer is None else losses / normalizer, reduction)
@@ -200,14 +200,14 @@ def margin_ranking_loss(
     input: Tensor, other: Tensor, label: Tensor, margin: float = 0.0, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """A hinge that wants `input` above `other` where the label is 1, and below it where the label is -1."""
-    return reduced(P.positive_part((other - input) * astype(label, input.dtype) + margin), reduction)
+    return reduced(P.relu((other - input) * astype(label, input.dtype) + margin), reduction)
 
 
 def hinge_embedding_loss(
     input: Tensor, label: Tensor, margin: float = 1.0, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """The distance itself where the label is 1, and its shortfall from `margin` where the label is -1."""
-    return reduced(kept(label == 1, input) + kept(label == -1, P.positive_part(margin - input)), reduction)
+    return reduced(kept(label == 1, input) + kept(label == -1, P.relu(margin - input)), reduction)
 
 
 def cosine_embedding_loss(
@@ -219,7 +219,7 @@ def cosine_embedding_loss(
     expect_shape(input2, input1.shape, "input2, like input1,")
     squares = [sum_last(x * x) + 1e-11 for x in (input1, input2)]
     cosine = sum_last(input1 * input2) / P.sqrt(squares[0] * squares[1])
-    return reduced(kept(label == 1, 1 - cosine) + kept(label == -1, P.positive_part(cosine - margin)), reduction)
+    return reduced(kept(label == 1, 1 - cosine) + kept(label == -1, P.relu(cosine - margin)), reduction)
 
 
 @follows_autocast
@@ -248,7 +248,7 @@ def triplet_margin_with_distance_loss(
     far = distance(input, negative)
     if swap:
         far = P.minimum(far, distance(positive, negative))
-    return reduced(P.positive_part(distance(input, positive) - far + margin), reduction)
+    return reduced(P.relu(distance(input, positive) - far + margin), reduction)
 
 
 @follows_autocast
@@ -302,6 +302,6 @@ def gaussian_nll_loss(
         variance = P.reshape(variance, shape=(*variance.shape, 1))
     expect_shape(variance, [*input.shape[:-1], *variance.shape[-1:]], "the variance")
     variance = _checked(variance, ~(variance < 0), "the variance must not be negative")
-    variance = variance + without_gradient(P.positive_part(epsilon - variance))  # the floor passes gradients
+    variance = variance + without_gradient(P.relu(epsilon - variance))  # the floor passes gradients
     losses = 0.5 * (P.log(variance) + square_error_cost(input, label) / variance)
     return reduced(losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)

@@ -8,9 +8,9 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
-from oarlock.core.recording import inward
+from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import as_shape, at_least, expect_at_least, expect_equal, size_max
-from oarlock.core.symbolic import outward
+from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
@@ -162,7 +162,7 @@ def _with_overhang(size: Any, window: int, stride: int, widths: tuple[Any, Any],
         expect_at_least(size, least, f"a window of {shown(window)} does not fit in an axis of size {shown(size)}")
     if at_least(0, overhang + size - least) or at_least(0, overhang):
         return widths
-    return before, after + outward(P.overhang(*inward((size, window, before, after))))
+    return before, after + wrap_size(P.overhang(*unwrap_size((size, window, before, after))))
 
 
 def _attributes(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.recording import inward
+from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import as_shape, expect_equal
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.arguments import expect_rank, is_channels_last
@@ -36,7 +36,7 @@ def _quotient(size: Any, factor: int, what: str, power: int = 1) -> Any:
         raise TypeError(f"{what} must be divided by an integer, not by {factor!r}")
     if factor < 1:
         raise ValueError(f"{what} must be divided by a positive number, not by {factor}")
-    expect_equal(size % factor**power, 0, f"{what}, {inward(size)}, is not a multiple of {factor**power}")
+    expect_equal(size % factor**power, 0, f"{what}, {unwrap_size(size)}, is not a multiple of {factor**power}")
     return size // factor**power
 
 
@@ -126,7 +126,9 @@ def fold(
     padded = tuple(before + size + after for size, (before, after) in zip(sizes, margins))
     counts = tuple(map(P.window_count, padded, window, *steps.values()))
     expect_equal(
-        x.shape[2], math.prod(counts), f"{inward(counts)} windows fit, but the input has {x._type.shape[2]} columns"
+        x.shape[2],
+        math.prod(counts),
+        f"{unwrap_size(counts)} windows fit, but the input has {x._type.shape[2]} columns",
     )
     split = (x.shape[0], _quotient(x.shape[1], math.prod(window), "the length of a column"), *window, *counts)
     images = P.overlap_add(P.transpose(P.reshape(x, shape=split), perm=(0, 4, 5, 2, 3, 1)), spatial=padded, **steps)

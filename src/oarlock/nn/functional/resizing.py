@@ -75,7 +75,7 @@ def _filtered(x: Tensor, axis: int, centers: Tensor, step: Tensor, mode: str) ->
     """Like `_blended`, with a kernel as wide as the step, so that shrinking does not alias."""
     offsets = astype(P.positions((x.shape[axis], 1), 0), centers.dtype) + 0.5 - centers
     distance = abs(offsets) / P.maximum(step, P.scalar(1, step.dtype))
-    weights = _cubic(distance, -0.5) if mode == "bicubic" else P.positive_part(1 - distance)
+    weights = _cubic(distance, -0.5) if mode == "bicubic" else P.relu(1 - distance)
     weights = astype(weights / P.reduce_sum(weights, axes=(0,)), x.dtype)
     return P.move_axis(P.move_axis(x, axis, -1) @ weights, -1, axis)
 

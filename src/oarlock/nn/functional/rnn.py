@@ -21,16 +21,16 @@ def _gates(x: Tensor, count: int) -> list[Tensor]:
 def lstm_gates(from_input: Tensor, from_hidden: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
     """The next hidden state and memory."""
     admit, keep, candidate, emit = _gates(from_input + from_hidden, 4)
-    memory = P.logistic(keep) * memory + P.logistic(admit) * P.tanh(candidate)
-    return P.logistic(emit) * P.tanh(memory), memory
+    memory = P.sigmoid(keep) * memory + P.sigmoid(admit) * P.tanh(candidate)
+    return P.sigmoid(emit) * P.tanh(memory), memory
 
 
 @composite(fuses=when_large)
 def gru_gates(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
     """The next hidden state."""
     (x_reset, x_keep, x_candidate), (h_reset, h_keep, h_candidate) = _gates(from_input, 3), _gates(from_hidden, 3)
-    candidate = P.tanh(x_candidate + P.logistic(x_reset + h_reset) * h_candidate)
-    return (hidden - candidate) * P.logistic(x_keep + h_keep) + candidate
+    candidate = P.tanh(x_candidate + P.sigmoid(x_reset + h_reset) * h_candidate)
+    return (hidden - candidate) * P.sigmoid(x_keep + h_keep) + candidate
 
 
 def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ def _pixel_position(unit: Tensor, size: Any, padding_mode: str, align_corners: b
     position = position + start
     if padding_mode == "zeros":
         return position
-    return P.where(position >= size - 1, P.scalar(size - 1, unit.dtype), P.positive_part(position))
+    return P.where(position >= size - 1, P.scalar(size - 1, unit.dtype), P.relu(position))
 
 
 @composite(fuses=when_large)

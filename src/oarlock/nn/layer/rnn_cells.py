@@ -134,7 +134,7 @@ class SimpleRNNCell(GatedCell):
         self.activation = activation
 
     def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
-        recurrent, activate = P.swap_last(self.weight_hh), P.tanh if self.activation == "tanh" else P.positive_part
+        recurrent, activate = P.swap_last(self.weight_hh), P.tanh if self.activation == "tanh" else P.relu
 
         def step(projected: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
             hidden = activate(projected + matmul(hidden, recurrent))

@@ -130,7 +130,7 @@ def _reach(x: SparseTensor, window: Sequence[int], *geometry: Sequence[int]) -> 
         start = along + padding - as_tensor(tap * dilation)
         reaches = reaches & (start % stride == 0) & (start >= 0) & (start // stride < sizes[-1])
         keys = keys * sizes[-1] + start // stride
-    pairs = P.true_positions(reaches)
+    pairs = P.nonzero(reaches)
     return pairs, taken(flat(keys), pairs), sizes
 
 

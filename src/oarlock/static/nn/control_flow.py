@@ -28,7 +28,7 @@ __all__ = ["case", "cond", "static_pylayer", "switch_case", "while_loop"]
 Branch = Callable[[], Any]
 
 _MOST_UNROLLED = 128
-"""How many trips of a static loop over tensors Python may decide, as it can from their sizes."""
+"""How many iterations of a static loop over tensors Python may decide, as it can from their sizes."""
 
 
 def _check_callable(role: str, function: Any) -> None:
@@ -140,7 +140,7 @@ def while_loop(
                 arrays.as_recorded(leaf, leaf.dtype)
     boxes = [Box(f"loop variable {number}", value) for number, value in enumerate(loop_vars)]
 
-    def trip() -> None:
+    def iteration() -> None:
         results = call_user(body, *[box.value for box in boxes])
         is_one = not isinstance(results, list | tuple) or isinstance(results, TensorArray)
         results = [results] if is_one else results
@@ -158,7 +158,7 @@ def while_loop(
             raise TypeError(f"cond must return a bool tensor, but keeps returning {holds!r}, so the loop never ends")
         return holds
 
-    with recording.sharing_parameters(trip) if is_static else contextlib.nullcontext(trip) as step:
+    with recording.sharing_parameters(iteration) if is_static else contextlib.nullcontext(iteration) as step:
         loop(test, step, lambda: [*boxes, *_slots_of(cond, body)])
     return [_fetchable(box.value) for box in boxes]
 

@@ -100,7 +100,7 @@ def _roi_pool(
     in_plane = largest_in_bins(without_gradient(x), image, rows, columns)
     plane = image[:, None, None, None] * channels + P.positions(in_plane.shape, 1)
     pixels = P.reshape(x, shape=(math.prod(x.shape),))
-    return kept(in_plane >= 0, looked_up(pixels, plane * (height * width) + P.positive_part(in_plane)))
+    return kept(in_plane >= 0, looked_up(pixels, plane * (height * width) + P.relu(in_plane)))
 
 
 def roi_pool(

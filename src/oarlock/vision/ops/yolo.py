@@ -46,7 +46,7 @@ def _by_anchor(x: Tensor, count: int) -> Tensor:
 
 def _decoded(head: Tensor, cells: Tensor, anchors: Tensor, scale_x_y: float) -> tuple[Tensor, Tensor]:
     """Each prediction's center, in cells, and its sides, in the unit of the anchors."""
-    centers = cells + (P.logistic(head[..., :2]) - 0.5) * scale_x_y + 0.5
+    centers = cells + (P.sigmoid(head[..., :2]) - 0.5) * scale_x_y + 0.5
     return centers, P.exp(head[..., 2:4]) * anchors[:, None, None]
 
 
@@ -66,18 +66,18 @@ def _yolo_box(
 ) -> tuple[Tensor, Tensor]:
     (batch, _, height, width), count = x.shape, len(anchors) // 2
     head = _by_anchor(x[:, count:] if iou_aware else x, count)
-    confidence = P.logistic(head[..., 4:5])
+    confidence = P.sigmoid(head[..., 4:5])
     if iou_aware:
-        confidence = confidence ** (1 - iou_aware_factor) * P.logistic(x[:, :count, :, :, None]) ** iou_aware_factor
+        confidence = confidence ** (1 - iou_aware_factor) * P.sigmoid(x[:, :count, :, :, None]) ** iou_aware_factor
     grid, image = as_tensor([width, height], x.dtype), astype(image_sizes, x.dtype)[:, None, None, None, ::-1]
     centers, sides = _decoded(head, grid_cells(x), as_tensor(np.reshape(anchors, (count, 2)), x.dtype), scale_x_y)
     centers, reach = centers * image / grid, sides * image / (2 * downsample_ratio * grid)
     low, high = centers - reach, centers + reach
     if clip_bbox:
-        low, high = P.positive_part(low), P.minimum(high, image - 1)
+        low, high = P.relu(low), P.minimum(high, image - 1)
     boxes, scores = (
         P.reshape(kept(confidence >= conf_thresh, item), shape=(batch, count * height * width, item.shape[-1]))
-        for item in (P.concatenate(low, high, axis=4), confidence * P.logistic(head[..., 5:]))
+        for item in (P.concatenate(low, high, axis=4), confidence * P.sigmoid(head[..., 5:]))
     )
     return boxes, scores
 
@@ -121,7 +121,7 @@ def _overlap(offset: Tensor, sides: Tensor, other_sides: Tensor) -> Tensor:
         return extent[..., 0] * extent[..., 1]
 
     common = P.minimum((sides + other_sides) / 2 - abs(offset), P.minimum(sides, other_sides))
-    shared = area(P.positive_part(common))
+    shared = area(P.relu(common))
     return shared / (area(sides) + area(other_sides) - shared)
 
 

@@ -50,7 +50,7 @@ class _Shelf:
 
 
 class _Pool:
-    """A `shrinking.Reserve`."""
+    """A `shrinking.KeptMemory`."""
 
     def __init__(self) -> None:
         self.lock = Lock(repair=self._forget_free_blocks)

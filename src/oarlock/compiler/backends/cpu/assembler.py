@@ -15,7 +15,7 @@ from oarlock.compiler.backends.cpu.codegen.kernel import Pointer
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.workspace import Needs
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Arena, Argument, Constant, Slot, View
+from oarlock.compiler.schedule.memory import Arena, Argument, BufferView, Constant, GrowingMemory
 from oarlock.ir import Dim, Operation, Size, sizes
 
 
@@ -24,10 +24,10 @@ class Operand(NamedTuple):
     constant: int = 0
 
 
-class Program:
+class Assembly:
     def __init__(self, schedule: S.Schedule, title: str) -> None:
         self.title = title
-        self.culprits: list[Any] = []
+        self.error_sites: list[Any] = []
         """The operations and host steps that instructions name by number."""
         self.steps: dict[int, S.Step] = {}
         """By their instructions' positions."""
@@ -95,8 +95,8 @@ class Program:
         if isinstance(item, S.Output):
             return self._symbol_to_set(item.target) if isinstance(item.target, str) else self._operand(item.target)
         if isinstance(item, Operation):
-            return self._culprit(item)
-        assert isinstance(item, Pointer | View)
+            return self._error_site(item)
+        assert isinstance(item, Pointer | BufferView)
         return self._arithmetic("add", self._start_of(item.buffer.place), item.offset * item.buffer.dtype.itemsize)
 
     def _start_of(self, place: Any) -> Operand:
@@ -107,9 +107,9 @@ class Program:
             return Operand(Register.ZERO, place.array.ctypes.data)
         return Operand(Register.ARENA, place.offset) if isinstance(place, Arena) else Operand(self._base(place))
 
-    def _culprit(self, item: Any) -> Operand:
-        self.culprits.append(item)
-        return Operand(Register.ZERO, len(self.culprits) - 1)
+    def _error_site(self, item: Any) -> Operand:
+        self.error_sites.append(item)
+        return Operand(Register.ZERO, len(self.error_sites) - 1)
 
     def _symbol_to_set(self, name: str) -> Operand:
         self._forget([name])
@@ -175,7 +175,7 @@ class Program:
             case S.Call():
                 self._emit(step.routine, *step.arguments, step=step)
             case S.Reserve():
-                self._emit("reserve", step.slot, step.nbytes, self._writable(self._base(Slot(step.slot))))
+                self._emit("reserve", step.slot, step.nbytes, self._writable(self._base(GrowingMemory(step.slot))))
             case S.SetSizes():
                 self._set_sizes(step.sizes)
             case S.HostCall():
@@ -199,5 +199,5 @@ class Program:
                 self._emit("jump_back", top)
                 self._words[to_end] = len(self._words)
 
-    def _host(self, step: S.Step, views: Sequence[View]) -> None:
-        self._emit("stop", Status.HOST, self._culprit(step), *views, step=step)
+    def _host(self, step: S.Step, views: Sequence[BufferView]) -> None:
+        self._emit("stop", Status.HOST, self._error_site(step), *views, step=step)

@@ -10,13 +10,13 @@ import numpy as np
 
 from oarlock.compiler.backends.cpu import profile, runtime
 from oarlock.compiler.backends.cpu.arrays import POOLED_FROM, new_array
-from oarlock.compiler.backends.cpu.assembler import Program
+from oarlock.compiler.backends.cpu.assembler import Assembly
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.cpu.workspace import Workspace, idle_workspaces
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Argument, Constant, View
+from oarlock.compiler.schedule.memory import Argument, BufferView, Constant
 from oarlock.core import primitives as P
 from oarlock.core.locks import Lock
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
@@ -81,7 +81,11 @@ class NativeExecutable:
 
 
 def _order_of(array: Any) -> tuple[int, ...]:
-    return tuple(range(array.ndim)) if array.flags.c_contiguous else View(None, 0, array.shape, array.strides).order()  # type: ignore[arg-type]
+    return (
+        tuple(range(array.ndim))
+        if array.flags.c_contiguous
+        else BufferView(None, 0, array.shape, array.strides).order()
+    )  # type: ignore[arg-type]
 
 
 def _suits(array: Any, order: tuple[int, ...]) -> bool:
@@ -100,11 +104,11 @@ def _arranged(array: Any, order: tuple[int, ...]) -> Any:
     return copy.transpose(P.inverse_permutation(order))
 
 
-def _stored_shape(view: View) -> tuple[Any, ...]:
+def _stored_shape(view: BufferView) -> tuple[Any, ...]:
     return tuple(view.shape[axis] for axis in view.order())
 
 
-def _at_address(address: int, view: View, known: dict[str, int]) -> Any:
+def _at_address(address: int, view: BufferView, known: dict[str, int]) -> Any:
     """The array that a dense view is, in memory that the program owns."""
     shape, dtype = sizes.substitute(_stored_shape(view), known), view.buffer.dtype.numpy
     memory: Any = (ctypes.c_char * (sizes.product(shape) * dtype.itemsize)).from_address(address)  # type: ignore[operator]
@@ -114,7 +118,7 @@ def _at_address(address: int, view: View, known: dict[str, int]) -> Any:
 class Variant:
     def __init__(self, schedule: S.Schedule, orders: Orders, title: str) -> None:
         self.orders, self.inputs = orders, schedule.inputs
-        self.program = Program(schedule, title)
+        self.program = Assembly(schedule, title)
         self.arena_bytes = schedule.arena_bytes
         self.call = runtime.program_runner()
         shapes = {}
@@ -127,7 +131,7 @@ class Variant:
         self.results: list[Any] = [self._source_of(view, shapes[view.buffer]) for view in schedule.results]
         self.is_direct = all(isinstance(result, int) for result in self.results)
 
-    def _source_of(self, result: View, stored_shape: tuple[Any, ...]) -> int | View:
+    def _source_of(self, result: BufferView, stored_shape: tuple[Any, ...]) -> int | BufferView:
         """Most results are one of the call's arrays as it stands, and are just its number."""
         place = result.buffer.place
         if not isinstance(place, Argument):
@@ -210,15 +214,15 @@ class Variant:
         frame = workspace.frame
         pending: list[Any] = []
         while status != _FINISHED:
-            culprit = frame[Register.CULPRIT]
+            error_site = frame[Register.ERROR_SITE]
             if status == _WRONG_ARRAY:
-                raise WrongLayout(culprit)
+                raise WrongLayout(error_site)
             if status == Status.OUT_OF_MEMORY:
                 raise MemoryError(f"cannot allocate a tensor of {frame[Register.VALUE]:,} bytes")
             if status == Status.FAILED:
-                raise _failure(self.program.culprits[culprit], frame, self._known_sizes(workspace))
+                raise _failure(self.program.error_sites[error_site], frame, self._known_sizes(workspace))
             if status == Status.HOST:
-                pending = self._serve(self.program.culprits[culprit], pending, workspace)
+                pending = self._serve(self.program.error_sites[error_site], pending, workspace)
             status = self.call(self.program.address, workspace.address)
 
     def _serve(self, step: Any, pending: list[Any], workspace: Workspace) -> list[Any]:

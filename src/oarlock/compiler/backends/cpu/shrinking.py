@@ -20,7 +20,7 @@ _SLACK = 0.25
 """Levels that differ by less than this part count as the same."""
 
 
-class Reserve(Protocol):
+class KeptMemory(Protocol):
     """Memory that is kept from one call to the next."""
 
     def held_bytes(self) -> int: ...
@@ -42,7 +42,7 @@ class _Release(NamedTuple):
 
 class Shrinker:
     def __init__(self) -> None:
-        self.reserves: list[Reserve] = []
+        self.reserves: list[KeptMemory] = []
         self.countdown = SHORTEST_PERIOD
         """Each call takes one off, and asks for a `review` at zero."""
         self._lock = Lock()

@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.compiler.backends.cpu import platform
 from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES, Register, SlotEntry
-from oarlock.compiler.backends.cpu.codegen.sequences import Block
+from oarlock.compiler.backends.cpu.codegen.sequences import BlockField
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core.locks import in_forked_child
 
@@ -72,7 +72,7 @@ class Workspace:
         last_used, total = self.frame[Register.BLOCK], 0
         self.frame[Register.BLOCK] = 0
         for block in self._heap_blocks():
-            total += _word(block + 8 * Block.CAPACITY).value
+            total += _word(block + 8 * BlockField.CAPACITY).value
             if block == last_used:
                 self._heap_used = max(self._heap_used, total)
         self._heap_bytes = total
@@ -81,9 +81,9 @@ class Workspace:
         block = self.frame[Register.FIRST_BLOCK]
         while block:
             yield block
-            block = _word(block + 8 * Block.NEXT).value
+            block = _word(block + 8 * BlockField.NEXT).value
 
-    # As a `shrinking.Reserve`
+    # As a `shrinking.KeptMemory`
 
     def held_bytes(self) -> int:
         return len(self._arena) + self._heap_bytes + sum(self._slots[:, SlotEntry.CAPACITY].tolist())

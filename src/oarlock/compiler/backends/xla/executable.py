@@ -13,7 +13,7 @@ import numpy as np
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.backends.xla.discovery import check_not_forked, jax_device
 from oarlock.compiler.backends.xla.lowerings import LOWERINGS
-from oarlock.compiler.backends.xla.segment import Segment
+from oarlock.compiler.backends.xla.segment import Computation
 from oarlock.compiler.backends.xla.tracing import is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core.devices import DeviceArray, device_of, on_host
@@ -30,7 +30,7 @@ class _Program:
 
     def __init__(self, block: Block, overwrites: Mapping[int, int], place: Any) -> None:
         self.block, self.place = block, place
-        self.steps: list[Segment | Operation] = []
+        self.steps: list[Computation | Operation] = []
         self.regions: dict[Block, _Program] = {}
         traces = functools.partial(is_traceable, with_stacks=_is_one_computation(block))
         runs = [(traceable, list(ops)) for traceable, ops in itertools.groupby(block.ops, traces)]
@@ -40,7 +40,7 @@ class _Program:
         for traceable, ops in reversed(runs):
             if traceable:
                 donations = {} if self.steps or drives_regions else _donations(block, overwrites)
-                self.steps.append(Segment(ops, wanted, donations, place))
+                self.steps.append(Computation(ops, wanted, donations, place))
             else:
                 self.steps += reversed(ops)
                 self.regions |= {region: _Program(region, {}, place) for op in ops for region in op.regions}
@@ -59,7 +59,7 @@ class _Program:
 
         bind(self.block.arguments)
         for step in self.steps:
-            if isinstance(step, Segment):
+            if isinstance(step, Computation):
                 step.run(data, sizes)
             else:
                 data.update(zip(step.results, self._drive(step, [data[value] for value in step.operands], sizes)))
@@ -95,7 +95,7 @@ class XlaExecutable:
         self.device, self.place = device, jax.sharding.SingleDeviceSharding(jax_device(device))
         self.program = _Program(block, overwrites, self.place)
         last = self.program.steps[-1] if self.program.steps else None
-        donated = set(last.donated) if isinstance(last, Segment) else set()
+        donated = set(last.donated) if isinstance(last, Computation) else set()
         self.donated = [position for position, value in enumerate(block.arguments) if value in donated]
         self._scalars: dict[int, tuple[bytes, Any]] = {}
 

@@ -32,7 +32,7 @@ LOWERINGS: dict[OpDef, Callable[..., Any]] = {
     P.remainder: jnp.remainder,
     P.maximum: jnp.maximum,
     P.minimum: jnp.minimum,
-    P.positive_part: lambda x: jnp.maximum(x, 0),
+    P.relu: lambda x: jnp.maximum(x, 0),
     P.negative: lax.neg,
     P.absolute: jnp.abs,
     P.sign: lax.sign,
@@ -46,7 +46,7 @@ LOWERINGS: dict[OpDef, Callable[..., Any]] = {
     P.sin: lax.sin,
     P.cos: lax.cos,
     P.tanh: lax.tanh,
-    P.logistic: lax.logistic,
+    P.sigmoid: lax.logistic,
     P.erf: lax.erf,
     P.atan2: jnp.arctan2,
     P.equal: jnp.equal,
@@ -223,8 +223,8 @@ def _sum_dtype(x: Any) -> Any:
     return np.float32 if _dtype(x).is_half else x.dtype
 
 
-@_lowers(P.matrix_product)
-def _matrix_product(x: Any, y: Any) -> Any:
+@_lowers(P.matmul)
+def _matmul(x: Any, y: Any) -> Any:
     return jnp.matmul(x, y, precision=_FULL, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
 
 

@@ -31,7 +31,7 @@ class _Computation(NamedTuple):
     """What a run must allocate."""
 
 
-class Segment:
+class Computation:
     def __init__(self, ops: list[Operation], wanted: set[Value], donations: Mapping[Value, Value], place: Any) -> None:
         """`donations` maps values to those whose memory they may take."""
         made = {value: None for op in ops for value in op.results}

@@ -23,7 +23,7 @@ class Register(enum.IntEnum):
     NEXT = 2
     """The position of the next instruction."""
     STATUS = 3
-    CULPRIT = 4
+    ERROR_SITE = 4
     """With a status: the number of the operation, input or host step concerned."""
     VALUE = 5
     LIMIT = 6

@@ -16,7 +16,14 @@ from typing import Any, NamedTuple
 from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.blocking import Blocking, choose_blocking, extent, parts
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val, dot, unravel
-from oarlock.compiler.backends.cpu.codegen.kernel import Arguments, Context, Expression, Place, Pointer, Term
+from oarlock.compiler.backends.cpu.codegen.kernel import (
+    Address,
+    Expression,
+    KernelArguments,
+    KernelBuilder,
+    Pointer,
+    Term,
+)
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.ir import Dim, DType, sizes
@@ -51,14 +58,14 @@ class ContractionKernel(NamedTuple):
 
 def describe(step: S.Contraction, target: Target, threads: int) -> tuple[ContractionKernel, list[Any], Dim]:
     """The kernel, its arguments and its number of chunks."""
-    arguments = Arguments([Pointer(view.buffer, view.offset) for view in (step.left, step.right)])
+    arguments = KernelArguments([Pointer(view.buffer, view.offset) for view in (step.left, step.right)])
     epilogue, dtype = arguments.expression(step.epilogue), step.left.buffer.dtype
     blocking = choose_blocking(step, target, threads)
     kernel = ContractionKernel(dtype, step.batch, step.rows, step.column, step.depth, step.splits, epilogue, blocking)
     return arguments.with_symbols(kernel), arguments, sizes.product(kernel.grid())
 
 
-class _Emitter(Context):
+class _Emitter(KernelBuilder):
     def __init__(self, kernel: ContractionKernel, f: Function, target: Target) -> None:
         super().__init__(f, kernel)
         self.kernel, self.blocking, self.itemsize = kernel, kernel.blocking, kernel.dtype.itemsize
@@ -82,8 +89,8 @@ class _Emitter(Context):
         self.packed_left = self.scratch(self.left_pitch * blocking.depth * blocking.packs_left)
         self.gathered = self.scratch((blocking.depth + 2) * blocking.tile_rows * self.itemsize * blocking.gathers_tile)
         self.streams = self._streams() if blocking.prefetches else []
-        self.wish_count = len(self.streams) * blocking.tile_rows
-        self.wishes = f.on_stack(8 * self.wish_count)
+        self.prefetch_count = len(self.streams) * blocking.tile_rows
+        self.prefetches = f.on_stack(8 * self.prefetch_count)
 
     def _offset(self, index: Int, axes: Sequence[S.Axis], side: str) -> Any:
         """In elements, of a flat index over several axes, in the left or right operand or the result."""
@@ -137,7 +144,7 @@ class _Emitter(Context):
                 )
                 with f.count(0, (self.row_count + blocking.tile_rows - 1) // blocking.tile_rows) as tile:
                     sums = self.sums + (0 if self.is_one_block else tile * self.tile_bytes)
-                    self._wish(right, out, tile, first, is_last)
+                    self._list_prefetches(right, out, tile, first, is_last)
                     self._multiply_tile(left, right, tile, sums, first, length, is_first)
                     with f.when(is_last):
                         self._finish_tile(out, tile, sums)
@@ -284,7 +291,7 @@ class _Emitter(Context):
 
     # Prefetching: the tile keeps the arithmetic units busy and memory idle, so it fetches what the copying loops need
 
-    def _streams(self) -> list[Place]:
+    def _streams(self) -> list[Address]:
         """The epilogue's places that have an element of their own for each of the result's, in rows."""
         terms, writes = self.kernel.epilogue
         places = [(term.detail, term.dtype) for term in terms if term.op == S.LOAD]
@@ -292,20 +299,22 @@ class _Emitter(Context):
         strides = {place: [s for _, s in place.pattern] for place, dtype in places if dtype is self.kernel.dtype}
         return [place for place, along in strides.items() if along[-1:] == [1] and 0 not in along]
 
-    def _wish(self, right: Int, out: Int, tile: Int, first: Int, is_last: Val | bool) -> None:
+    def _list_prefetches(self, right: Int, out: Int, tile: Int, first: Int, is_last: Val | bool) -> None:
         """List rows for a tile to prefetch: its epilogue's, or else its share of the right operand's next block."""
         f, kernel, blocking = self.f, self.kernel, self.blocking
-        if not self.wish_count:
+        if not self.prefetch_count:
             return
         with f.when(is_last), f.count(0, blocking.tile_rows) as number:
             flat = out + self._offset(self.first_row + tile * blocking.tile_rows + number, kernel.rows, "out")
             for slot, place in enumerate(self.streams):
-                f.set_word(self.wishes, number * len(self.streams) + slot, self._row_of(place, flat, self.itemsize)[0])
+                f.set_word(
+                    self.prefetches, number * len(self.streams) + slot, self._row_of(place, flat, self.itemsize)[0]
+                )
         if isinstance(is_last, Val):
-            with f.when(~is_last), f.count(0, self.wish_count) as number:
-                k = first + blocking.depth + f.minimum(tile * self.wish_count + number, blocking.depth)
+            with f.when(~is_last), f.count(0, self.prefetch_count) as number:
+                k = first + blocking.depth + f.minimum(tile * self.prefetch_count + number, blocking.depth)
                 row = right + (self._offset(k, kernel.depth, "right") + self.first_column) * self.itemsize
-                f.set_word(self.wishes, number, row if kernel.column.right == 1 else self.sums)
+                f.set_word(self.prefetches, number, row if kernel.column.right == 1 else self.sums)
 
     def _prefetch_row(self, start: Int, panel: Int) -> None:
         for line in range(0, self.row_bytes, CACHE_LINE_BYTES):
@@ -313,15 +322,15 @@ class _Emitter(Context):
 
     @contextlib.contextmanager
     def _over_depth(self, length: Int, panel: Int) -> Iterator[Int]:
-        """The innermost loop, in strips that each grant one wish."""
+        """The innermost loop, in strips that each make one prefetch."""
         f = self.f
-        if not self.wish_count:
+        if not self.prefetch_count:
             with f.count(0, length) as k:
                 yield k
             return
-        strip = max(4, self.blocking.depth // self.wish_count)
+        strip = max(4, self.blocking.depth // self.prefetch_count)
         with f.count(0, (length + strip - 1) // strip) as number:
-            self._prefetch_row(f.word(self.wishes, f.minimum(number, self.wish_count - 1)), panel)
+            self._prefetch_row(f.word(self.prefetches, f.minimum(number, self.prefetch_count - 1)), panel)
             with f.count(number * strip, f.minimum(number * strip + strip, length)) as k:
                 yield k
 
@@ -374,7 +383,7 @@ class _Emitter(Context):
         places = [
             (term.detail, term.dtype.itemsize if term.op == S.LOAD else 1)
             for term in terms
-            if isinstance(term.detail, Place)
+            if isinstance(term.detail, Address)
         ]
         places += [(write.place, terms[write.term].dtype.itemsize) for write in writes]
         with f.count(0, f.minimum(blocking.tile_rows, self.row_count - tile * blocking.tile_rows)) as number:
@@ -399,7 +408,7 @@ class _Emitter(Context):
 
             self.over_lanes(0, self.column_count, lanes, finish, whole=self.columns)
 
-    def _row_of(self, place: Place, flat: Int, unit: int) -> tuple[Any, Int]:
+    def _row_of(self, place: Address, flat: Int, unit: int) -> tuple[Any, Int]:
         """Where a place is at the chunk's first column of the result's row that starts at `flat`, and its stride."""
         extents, strides = self.sizes([size for size, _ in place.pattern]), self.sizes([s for _, s in place.pattern])
         start = self.start_of(place) + dot(unravel(flat + self.first_column, extents), strides) * unit

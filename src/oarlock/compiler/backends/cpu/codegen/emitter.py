@@ -177,7 +177,7 @@ class Val:
 Int: TypeAlias = "Val | int"
 
 
-class Variable:
+class Local:
     """Mutable state, which LLVM turns into registers."""
 
     def __init__(self, f: Function, initial: Any) -> None:
@@ -274,8 +274,8 @@ class Function:
     def maximum(self, a: Int, b: Int) -> Any:
         return max(a, b) if isinstance(a, int) and isinstance(b, int) else self.integer(a).intrinsic("smax", b)
 
-    def variable(self, initial: Any) -> Variable:
-        return Variable(self, initial)
+    def variable(self, initial: Any) -> Local:
+        return Local(self, initial)
 
     def opaque(self, value: Val) -> Val:
         """The same value, of whose making LLVM knows nothing."""
@@ -404,7 +404,7 @@ class Function:
 
     @contextlib.contextmanager
     def count(self, start: Int, stop: Int, step: int = 1) -> Iterator[Any]:
-        """`for index in range(start, stop, step)`. If that is known to be one trip, there is no loop."""
+        """`for index in range(start, stop, step)`. If that is known to be one iteration, there is no loop."""
         if isinstance(start, int) and isinstance(stop, int) and 0 < stop - start <= step:
             yield start
             return

@@ -24,14 +24,14 @@ class Pointer(NamedTuple):
     offset: Dim
 
 
-class Place(NamedTuple):
+class Address(NamedTuple):
     """An `Access`, with the number of the argument that holds its first address."""
 
     argument: int
     pattern: Pattern
     displacement: int = 0
     """In bytes from the argument. Neighbouring taps share one argument, and so one register."""
-    index_place: Place | None = None
+    index_place: Address | None = None
     index_stride: Dim = 0
     index_limit: Dim = 0
 
@@ -46,7 +46,7 @@ class Term(NamedTuple):
 
 
 class Write(NamedTuple):
-    place: Place
+    place: Address
     term: int
     combine: str | None
     is_reduction: bool
@@ -58,7 +58,7 @@ class Expression(NamedTuple):
     writes: tuple[Write, ...]
 
 
-class Arguments(list[Any]):
+class KernelArguments(list[Any]):
     """Collects a kernel's arguments while it is described."""
 
     def __init__(self, first: Sequence[Any] = ()) -> None:
@@ -69,13 +69,13 @@ class Arguments(list[Any]):
         self.append(argument)
         return len(self) - 1
 
-    def place(self, access: S.Access) -> Place:
+    def place(self, access: S.Access) -> Address:
         start, lookup = Pointer(access.buffer, access.offset), access.lookup
         number = self._numbers.setdefault((access.buffer, access.pattern), len(self))
         distance = access.offset - self[number].offset if number < len(self) else None
         if not isinstance(distance, int):
             number, distance = self.add(start), 0
-        place = Place(number, access.pattern, distance * access.buffer.dtype.itemsize)
+        place = Address(number, access.pattern, distance * access.buffer.dtype.itemsize)
         if lookup is None:
             return place
         return place._replace(
@@ -90,7 +90,7 @@ class Arguments(list[Any]):
             if node.op == S.LOAD:
                 detail = self.place(detail)
             elif node.op == S.INDEX:
-                detail = Place(self.add(detail[0]), detail[1])
+                detail = Address(self.add(detail[0]), detail[1])
             elif node in step.checks:
                 detail = self.add(detail)
             terms.append(Term(node.op, node.dtype, tuple([numbers[source] for source in node.inputs]), detail))
@@ -107,7 +107,7 @@ class Arguments(list[Any]):
         return sizes.substitute(description, {name: sizes.symbol(f"a{self.add(sizes.symbol(name))}") for name in names})
 
 
-class Context:
+class KernelBuilder:
     """A kernel's function under construction."""
 
     def __init__(self, f: Function, description: Any) -> None:
@@ -128,7 +128,7 @@ class Context:
         # If LLVM sees that two buffers share a base, it gives each address in a loop a counter of its own.
         return self.f.opaque(self._scratch + start)
 
-    def start_of(self, place: Place) -> Val:
+    def start_of(self, place: Address) -> Val:
         return self.argument(place.argument) + place.displacement
 
     def size(self, size: Dim) -> Any:

@@ -12,8 +12,15 @@ from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
-from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Val, Variable, dot, unravel
-from oarlock.compiler.backends.cpu.codegen.kernel import Arguments, Context, Expression, Place, Term, Write
+from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Local, Val, dot, unravel
+from oarlock.compiler.backends.cpu.codegen.kernel import (
+    Address,
+    Expression,
+    KernelArguments,
+    KernelBuilder,
+    Term,
+    Write,
+)
 from oarlock.compiler.backends.cpu.codegen.target import Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import strides_on
@@ -38,18 +45,20 @@ class MapKernel(NamedTuple):
 
 def describe(step: S.Map) -> tuple[MapKernel, list[Any], Dim]:
     """The kernel, its arguments and its number of chunks."""
-    arguments = Arguments()
+    arguments = KernelArguments()
     kernel = MapKernel(step.loops(), arguments.expression(step), step.is_serial, step.parallel_loops, step.chunks)
     return arguments.with_symbols(kernel), arguments, step.chunks
 
 
-class _Emitter(Context):
+class _Emitter(KernelBuilder):
     def __init__(self, kernel: MapKernel, f: Function, target: Target) -> None:
         super().__init__(f, kernel)
         self.kernel, (self.terms, self.writes) = kernel, kernel.expression
         self.extents, self.last = self.sizes(kernel.loops), len(kernel.loops) - 1
         self.indices: list[Any] = [0] * len(kernel.loops)
-        places = [term.detail for term in self.terms if isinstance(term.detail, Place)] + [w.place for w in self.writes]
+        places = [term.detail for term in self.terms if isinstance(term.detail, Address)] + [
+            w.place for w in self.writes
+        ]
         places += [place.index_place for place in places if place.index_place]
         arguments = {number: self.argument(number) for number in sorted({place.argument for place in places})}
         self.starts = {place: arguments[place.argument] for place in places}
@@ -62,9 +71,9 @@ class _Emitter(Context):
             [a for a, s in enumerate(self._strides_of(self.reductions[0].place)) if s == 0] if self.reductions else []
         )
         self.lanes = self._lanes(target)
-        self.totals: dict[Write, Variable] = {}
+        self.totals: dict[Write, Local] = {}
 
-    def _strides_of(self, place: Place) -> Shape:
+    def _strides_of(self, place: Address) -> Shape:
         strides = strides_on(place.pattern, self.kernel.loops)
         assert strides is not None
         return strides
@@ -223,7 +232,7 @@ class _Emitter(Context):
             self._address(place, term.dtype.itemsize, mask), self.strides[place][-1], term.dtype, self.lanes, mask
         )
 
-    def _address(self, place: Place, itemsize: int, mask: Val | None) -> Val:
+    def _address(self, place: Address, itemsize: int, mask: Val | None) -> Val:
         """The first lane's address, or a vector of addresses if the lanes look up different indices."""
         f, strides = self.f, self.strides[place]
         key = self.starts[place], place.pattern
@@ -255,6 +264,6 @@ class _Emitter(Context):
             is_first = fails.lane(lane) & f.word(self.frame, Register.STATUS).equals(Status.RUNNING)
             with f.when(is_first):
                 f.set_word(self.frame, Register.STATUS, Status.FAILED)
-                f.set_word(self.frame, Register.CULPRIT, self.argument(term.detail))
+                f.set_word(self.frame, Register.ERROR_SITE, self.argument(term.detail))
                 f.set_word(self.frame, Register.VALUE, operations.cast(x.lane(lane), term.dtype, dtypes.int64))
         return x

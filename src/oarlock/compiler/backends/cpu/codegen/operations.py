@@ -163,7 +163,7 @@ _FLOAT: Table = _COMMON | {
     "atan2": lambda y, x: vector_math.libm("atan2", y, x),
     "maximum": lambda x, y: x.differs(x).select(x, (x > y).select(x, y)),
     "minimum": lambda x, y: x.differs(x).select(x, (x < y).select(x, y)),
-    "positive_part": lambda x: (x < 0.0).select(0.0, x),
+    "relu": lambda x: (x < 0.0).select(0.0, x),
     "sign": lambda x: (x > 0.0).select(1.0, (x < 0.0).select(-1.0, x.intrinsic("fabs"))),
     "absolute": _intrinsic("fabs"),
     "floor": _intrinsic("floor"),
@@ -171,7 +171,7 @@ _FLOAT: Table = _COMMON | {
     "sqrt": _intrinsic("sqrt"),
     **{
         name: getattr(vector_math, name)
-        for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "logistic", "erf")
+        for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sigmoid", "erf")
     },
 }
 _SIGNED: Table = _COMMON | {
@@ -180,7 +180,7 @@ _SIGNED: Table = _COMMON | {
     "power": _integer_power,
     "maximum": _intrinsic("smax"),
     "minimum": _intrinsic("smin"),
-    "positive_part": lambda x: x.intrinsic("smax", 0),
+    "relu": lambda x: x.intrinsic("smax", 0),
     "sign": lambda x: x.intrinsic("smax", -1).intrinsic("smin", 1),
     "absolute": lambda x: (x < 0).select(-x, x),
     "shift_left": _shift("shl"),
@@ -193,7 +193,7 @@ _UNSIGNED: Table = _SIGNED | {
     "power": lambda x, y: _integer_power(x, y, is_signed=False),
     "maximum": _intrinsic("umax"),
     "minimum": _intrinsic("umin"),
-    "positive_part": lambda x: x,
+    "relu": lambda x: x,
     "sign": lambda x: x.intrinsic("umin", 1),
     "absolute": lambda x: x,
     "less": lambda x, y: x.compare("ult", "", y),

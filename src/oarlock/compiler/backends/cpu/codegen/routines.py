@@ -30,10 +30,13 @@ class Routine:
     def set(self, register: Register, value: Int) -> None:
         self.f.set_word(self.frame, register, value)
 
-    def stop_if(self, condition: Val | bool, status: Status, culprit: Int = 0, value: Int = 0, limit: Int = 0) -> None:
+    def stop_if(
+        self, condition: Val | bool, status: Status, error_site: Int = 0, value: Int = 0, limit: Int = 0
+    ) -> None:
         with self.f.when(condition):
             for register, word in zip(
-                (Register.STATUS, Register.CULPRIT, Register.VALUE, Register.LIMIT), (status, culprit, value, limit)
+                (Register.STATUS, Register.ERROR_SITE, Register.VALUE, Register.LIMIT),
+                (status, error_site, value, limit),
             ):
                 self.set(register, word)
             self.f.leave()
@@ -100,10 +103,10 @@ def _run_program(f: Function) -> None:
 
 
 @routine
-def stop(r: Routine, status: Val, culprit: Val) -> None:
+def stop(r: Routine, status: Val, error_site: Val) -> None:
     """Return to Python, which can read any further arguments."""
     r.set(Register.STATUS, status)
-    r.set(Register.CULPRIT, culprit)
+    r.set(Register.ERROR_SITE, error_site)
 
 
 @routine
@@ -119,7 +122,7 @@ def jump_unless(r: Routine, target: Val, flag: Val) -> None:
 
 @routine
 def jump_back(r: Routine, target: Val) -> None:
-    """The end of a loop's trip, where Python now and then gets to see Ctrl-C."""
+    """The end of a loop's iteration, where Python now and then gets to see Ctrl-C."""
     r.set(Register.NEXT, target)
     now, deadline = _now(r.f), r.get(Register.DEADLINE)
     with r.f.when(now > deadline):
@@ -170,8 +173,8 @@ def load_size(r: Routine, address: Val, out: Val) -> None:
 
 
 @routine
-def require_size(r: Routine, size: Val, must_be_zero: Val, culprit: Val) -> None:
-    r.stop_if((size < 0) | (must_be_zero.differs(0) & size.differs(0)), Status.FAILED, culprit)
+def require_size(r: Routine, size: Val, must_be_zero: Val, error_site: Val) -> None:
+    r.stop_if((size < 0) | (must_be_zero.differs(0) & size.differs(0)), Status.FAILED, error_site)
 
 
 # Memory

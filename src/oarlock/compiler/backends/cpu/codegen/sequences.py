@@ -22,7 +22,7 @@ from oarlock.ir import dtypes
 _BLOCK_BYTES = 1 << 18
 
 
-class Block(enum.IntEnum):
+class BlockField(enum.IntEnum):
     NEXT = 0
     CAPACITY = 1
     WORDS = 2
@@ -38,7 +38,7 @@ class Version(enum.IntEnum):
     WORDS = 5
 
 
-class Table(enum.IntEnum):
+class TableField(enum.IntEnum):
     CAPACITY = 0
     ITEMS = 1
     WORDS = 2
@@ -74,26 +74,26 @@ def _data_of(f: Function, item: Val) -> Val:
 def _allocate(f: Function) -> None:
     frame, asked = f.parameters
     nbytes, block, used = (asked + 15) & -16, f.word(frame, Register.BLOCK), f.word(frame, Register.BLOCK_USED)
-    with f.when(block.differs(0)), f.when(used + nbytes <= f.word(block, Block.CAPACITY)):
+    with f.when(block.differs(0)), f.when(used + nbytes <= f.word(block, BlockField.CAPACITY)):
         f.set_word(frame, Register.BLOCK_USED, used + nbytes)
-        f.leave(block + 8 * Block.WORDS + used)
-    link = block.equals(0).select(frame + 8 * Register.FIRST_BLOCK, block + 8 * Block.NEXT)
+        f.leave(block + 8 * BlockField.WORDS + used)
+    link = block.equals(0).select(frame + 8 * Register.FIRST_BLOCK, block + 8 * BlockField.NEXT)
     following, capacity = f.load(link), f.variable(0)
     with f.when(following.differs(0)):
-        capacity.value = f.word(following, Block.CAPACITY)
+        capacity.value = f.word(following, BlockField.CAPACITY)
     with f.when(capacity.value < f.maximum(nbytes, 1)):
         size = f.maximum(nbytes, _BLOCK_BYTES)
-        fresh = f.call(I64, "malloc", size + 8 * Block.WORDS)
+        fresh = f.call(I64, "malloc", size + 8 * BlockField.WORDS)
         with f.when(fresh.equals(0)):
             f.set_word(frame, Register.STATUS, Status.OUT_OF_MEMORY)
             f.set_word(frame, Register.VALUE, size)
             f.leave()
-        f.set_word(fresh, Block.NEXT, following)
-        f.set_word(fresh, Block.CAPACITY, size)
+        f.set_word(fresh, BlockField.NEXT, following)
+        f.set_word(fresh, BlockField.CAPACITY, size)
         f.store(link, fresh)
     f.set_word(frame, Register.BLOCK, f.load(link))
     f.set_word(frame, Register.BLOCK_USED, nbytes)
-    f.leave(f.load(link) + 8 * Block.WORDS)
+    f.leave(f.load(link) + 8 * BlockField.WORDS)
 
 
 def _item_at(f: Function) -> None:
@@ -101,7 +101,7 @@ def _item_at(f: Function) -> None:
     version, index = f.parameters
     with f.when(version.equals(0)):
         f.leave()
-    items = f.word(f.word(version, Version.TABLE), Table.ITEMS)
+    items = f.word(f.word(version, Version.TABLE), TableField.ITEMS)
     # Reverse the chain from the version to the table's owner, then undo each change on the way back.
     behind, current = f.variable(0), f.variable(version)
     with f.repeat() as stop_if:
@@ -124,21 +124,21 @@ def _item_at(f: Function) -> None:
 
 def _with_item(f: Function) -> None:
     frame, old, index, item = f.parameters
-    previous, new = f.call(I64, "item_at", old, index), _new(f, frame, 8 * (Version.WORDS + Table.WORDS))
+    previous, new = f.call(I64, "item_at", old, index), _new(f, frame, 8 * (Version.WORDS + TableField.WORDS))
     table, length = f.variable(new + 8 * Version.WORDS), f.variable(0)
-    f.set_word(table.value, Table.CAPACITY, 0)
-    f.set_word(table.value, Table.ITEMS, new)
+    f.set_word(table.value, TableField.CAPACITY, 0)
+    f.set_word(table.value, TableField.ITEMS, new)
     with f.when(old.differs(0)):
         table.value, length.value = f.word(old, Version.TABLE), f.word(old, Version.LENGTH)
-    capacity = f.word(table.value, Table.CAPACITY)
+    capacity = f.word(table.value, TableField.CAPACITY)
     with f.when(index >= capacity):
         grown = f.maximum(2 * f.minimum(index, 1 << 56), 8)
         items = _new(f, frame, 8 * grown)
         f.call(I64, "memset", items, f.constant(0, I32), 8 * grown)
-        f.call(I64, "memmove", items, f.word(table.value, Table.ITEMS), 8 * capacity)
-        f.set_word(table.value, Table.CAPACITY, grown)
-        f.set_word(table.value, Table.ITEMS, items)
-    f.set_word(f.word(table.value, Table.ITEMS), index, item)
+        f.call(I64, "memmove", items, f.word(table.value, TableField.ITEMS), 8 * capacity)
+        f.set_word(table.value, TableField.CAPACITY, grown)
+        f.set_word(table.value, TableField.ITEMS, items)
+    f.set_word(f.word(table.value, TableField.ITEMS), index, item)
     for field, value in {
         Version.LENGTH: f.maximum(length.value, index + 1),
         Version.TABLE: table.value,
@@ -206,12 +206,12 @@ def sequence_write(r: Routine, out: Val, sequence: Val, index: Val, data: Val, n
 
 
 @routine
-def sequence_find(r: Routine, out: Val, sequence: Val, index: Val, must_exist: Val, culprit: Val) -> None:
+def sequence_find(r: Routine, out: Val, sequence: Val, index: Val, must_exist: Val, error_site: Val) -> None:
     f, version = r.f, r.f.load(sequence)
     item, length = f.call(I64, "item_at", version, f.load(index)), f.variable(0)
     with f.when(version.differs(0)):
         length.value = f.word(version, Version.LENGTH)
-    r.stop_if(item.equals(0) & must_exist.differs(0), Status.FAILED, culprit, f.load(index), length.value)
+    r.stop_if(item.equals(0) & must_exist.differs(0), Status.FAILED, error_site, f.load(index), length.value)
     f.store(out, item)
 
 

@@ -103,7 +103,7 @@ def tanh(x: Val) -> Val:
     return (grown / (grown + 2.0)).intrinsic("copysign", x)
 
 
-def logistic(x: Val) -> Val:
+def sigmoid(x: Val) -> Val:
     small = exp(-x.intrinsic("fabs"))  # never overflows, so results may be denormal
     return (x < 0.0).select(small, 1.0) / (small + 1.0)
 

@@ -10,12 +10,12 @@ from oarlock.core.primitives.rules import replaced
 from oarlock.core.row_gradient import is_mostly_zero
 from oarlock.ir import Operation, Rewriter, RuleSet, Shape, Value, sizes
 
-restructure = RuleSet()
+gradient_patterns = RuleSet()
 _SMALL_PART = 16
 """Below this many parts, the additions fuse into one pass over the whole."""
 
 
-@restructure.rewrite(P.scatter)
+@gradient_patterns.rewrite(P.scatter)
 def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
     """An embedding's gradient is mostly zeros. Looking its rows up in a small table spares its reader a large one."""
     base, index, updates = op.operands
@@ -34,7 +34,7 @@ def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
     return rewriter.emit(P.gather, compact, homes, axis=0)
 
 
-@restructure.rewrite(P.add)
+@gradient_patterns.rewrite(P.add)
 def add_into_slice(op: Operation, rewriter: Rewriter) -> Value | None:
     """A small slice's gradient is mostly zeros. Adding just the slice keeps the gradient of many slices linear."""
     for total, term in (op.operands, op.operands[::-1]):
@@ -53,19 +53,19 @@ def _is_small_part(part: Value, whole: Value) -> bool:
     return any(a * _SMALL_PART <= b for a, b in pairs)
 
 
-@restructure.rewrite(P.opaque)
+@gradient_patterns.rewrite(P.opaque)
 def see_through(op: Operation, rewriter: Rewriter) -> Value:
     """No pass from here on merges duplicates."""
     return op.operands[0]
 
 
-@restructure.rewrite(P.add)
+@gradient_patterns.rewrite(P.add)
 def merge_summed_products(op: Operation, rewriter: Rewriter) -> Value | None:
     """`a @ b + c @ d` is `[a c] @ [b; d]`: a weight that every step of a recurrence uses gets one long product.
 
     It pays while copying the operands is cheaper than writing and adding the results. The sum's order changes.
     """
-    products = [value.produced_by(P.matrix_product) for value in op.operands]
+    products = [value.produced_by(P.matmul) for value in op.operands]
     first, second = products
     if first is None or second is None or first is second or not all(map(rewriter.has_one_use, op.operands)):
         return None
@@ -85,4 +85,4 @@ def merge_summed_products(op: Operation, rewriter: Rewriter) -> Value | None:
             parts += earlier.operands if earlier and earlier.attrs["axis"] == axis else [operand]
         return rewriter.emit(P.concatenate, *parts, axis=axis)
 
-    return rewriter.emit(P.matrix_product, joined(0), joined(1))
+    return rewriter.emit(P.matmul, joined(0), joined(1))

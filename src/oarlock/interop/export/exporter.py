@@ -1,6 +1,6 @@
-"""Walks a block and writes each operation's spelling, from a table by name.
+"""Walks a block and writes each operation's export_rule, from a table by name.
 
-An operation without a spelling, or whose spelling declines, is written as its expansion or its lowering.
+An operation without an export rule, or whose rule declines, is written as its expansion or its lowering.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from oarlock.core.autodiff.custom import custom_gradient
 from oarlock.core.dispatch import Kind
 from oarlock.core.recording import trace
 from oarlock.core.tensor import Tensor
-from oarlock.interop.export.builder import Builder, Variable
+from oarlock.interop.export.builder import ProgramBuilder, StoredValue
 from oarlock.ir import Block, DType, Operation, RuleSet, SequenceType, TensorType, Value, dtypes
 from oarlock.ir.location import located
 
@@ -46,42 +46,42 @@ class ExportError(NotImplementedError):
     """A model does something that the file format cannot express."""
 
 
-class _Spelling(NamedTuple):
+class _Rule(NamedTuple):
     function: Callable[..., Any]
     widens_from: int | None
 
 
-_SPELLINGS: dict[str, _Spelling] = {}
+_RULES: dict[str, _Rule] = {}
 
 
-def spelling(names: str, *, widens_from: int | None = 0) -> Callable[[Function], Function]:
+def export_rule(names: str, *, widens_from: int | None = 0) -> Callable[[Function], Function]:
     """Make a function the way to write the operations `names`.
 
-    It takes the `Speller`, the operands and the attributes, and returns the results, or None to decline. Operands
+    It takes the `Exporter`, the operands and the attributes, and returns the results, or None to decline. Operands
     from position `widens_from` on reach it with at least 32 bits. Results are cast back.
     """
 
     def register(function: Function) -> Function:
-        _SPELLINGS.update(dict.fromkeys(names.split(), _Spelling(function, widens_from)))
+        _RULES.update(dict.fromkeys(names.split(), _Rule(function, widens_from)))
         return function
 
     return register
 
 
-class Speller(Builder):
+class Exporter(ProgramBuilder):
     op: Operation
-    """The operation being spelled."""
+    """The operation being written."""
     types: list[Any]
-    """The types that its spelling should give."""
+    """The types that its rule should give."""
 
     def __init__(self, expands: Callable[[Operation], bool] | None = None, *, has_free_ranks: bool = False) -> None:
-        """`expands` picks composites to write as their expansions although they have a spelling.
+        """`expands` picks composites to write as their expansions although they have a rule.
 
         With `has_free_ranks`, the rank of a model's output may depend on its input, as Paddle allows.
         """
         super().__init__()
         self.expands, self.has_free_ranks = expands, has_free_ranks
-        self.values: dict[Value, Variable] = {}
+        self.values: dict[Value, StoredValue] = {}
         self.user_op = ""
         self._last_uses: dict[Value, Operation | None] = {}
         self._is_expanding = False
@@ -93,7 +93,7 @@ class Speller(Builder):
     def refuse(self, problem: str) -> ExportError:
         return ExportError(located(f"the model cannot be saved: {problem}", self.location))
 
-    def walk(self, block: Block, arguments: Sequence[Variable], borrowed: Iterable[int] = ()) -> list[Variable]:
+    def walk(self, block: Block, arguments: Sequence[StoredValue], borrowed: Iterable[int] = ()) -> list[StoredValue]:
         """Write a block's operations here. The arguments at the `borrowed` positions are needed again afterwards."""
         block = remove_dead_code(_tidy(block))
         self._last_uses.update({value: uses[-1] for value, uses in block.uses().items() if uses})
@@ -102,26 +102,26 @@ class Speller(Builder):
         for op in block.ops:
             if not self._is_expanding:
                 self.location, self.user_op = op.location or self.location, op.name
-            self._bind(op.results, self._spell(op, [self.values[value] for value in op.operands]))
+            self._bind(op.results, self._export(op, [self.values[value] for value in op.operands]))
         return [self.values[value] for value in block.results]
 
     def is_last_use(self, op: Operation, position: int) -> bool:
         value = op.operands[position]
         return self._last_uses[value] is op and op.operands.count(value) == 1
 
-    def _bind(self, values: Sequence[Value], variables: Sequence[Variable]) -> None:
+    def _bind(self, values: Sequence[Value], variables: Sequence[StoredValue]) -> None:
         for value, variable in zip(values, variables, strict=True):
             self.values[value] = variable._replace(type=value.type)
             self.note_sizes(self.values[value])
 
-    def _spell(self, op: Operation, operands: list[Variable]) -> list[Variable]:
+    def _export(self, op: Operation, operands: list[StoredValue]) -> list[StoredValue]:
         for value in op.results:
             if isinstance(value.type, TensorType) and value.type.ndim > _MOST_DIMENSIONS:
                 raise self.refuse(f"it makes a {value.type}, and Paddle allows {_MOST_DIMENSIONS} dimensions")
             if isinstance(value.type, SequenceType) and isinstance(value.type.element, SequenceType):
                 raise self.refuse("Paddle has no arrays of tensor arrays")
-        is_spelled = op.name in _SPELLINGS and not (self.expands and self.expands(op))
-        if is_spelled and (results := self._from_table(op, operands)) is not None:
+        has_rule = op.name in _RULES and not (self.expands and self.expands(op))
+        if has_rule and (results := self._from_table(op, operands)) is not None:
             return results
         if op.definition.kind is Kind.COMPOSITE:
             return self._expand(op.regions[0], operands)
@@ -131,8 +131,8 @@ class Speller(Builder):
         within = "" if self.user_op == op.name else f", and {self.user_op} needs it"
         raise self.refuse(f"oarlock cannot write {described} to a file{within}")
 
-    def _from_table(self, op: Operation, operands: list[Variable]) -> list[Variable] | None:
-        function, first = _SPELLINGS[op.name]
+    def _from_table(self, op: Operation, operands: list[StoredValue]) -> list[StoredValue] | None:
+        function, first = _RULES[op.name]
         wider = {}
         if first is not None:
             wider = {operand.dtype: _WIDER[operand.dtype] for operand in operands[first:] if operand.dtype in _WIDER}
@@ -144,16 +144,16 @@ class Speller(Builder):
         self.op, self.types = outer  # type: ignore[assignment]
         if results is None:
             return None
-        results = [results] if isinstance(results, Variable) else results
+        results = [results] if isinstance(results, StoredValue) else results
         return [self.cast(result, type_.dtype) for result, type_ in zip(results, declared, strict=True)]
 
-    def _expand(self, block: Block, operands: Sequence[Variable]) -> list[Variable]:
+    def _expand(self, block: Block, operands: Sequence[StoredValue]) -> list[StoredValue]:
         before, self._is_expanding = self._is_expanding, True
         results = self.walk(block, operands, range(len(operands)))
         self._is_expanding = before
         return results
 
-    def traced_many(self, function: Callable[..., Any], *operands: Variable) -> list[Variable]:
+    def traced_many(self, function: Callable[..., Any], *operands: StoredValue) -> list[StoredValue]:
         """Write what a function of tensors does."""
 
         def listed(*tensors: Tensor) -> Sequence[Tensor]:
@@ -163,15 +163,15 @@ class Speller(Builder):
         types = [operand.type for operand in operands]
         return self._expand(trace(listed, types, [False] * len(types), trusts_sizes=True, is_final=True), operands)
 
-    def traced(self, function: Callable[..., Any], /, *operands: Variable, **attrs: Any) -> Variable:
+    def traced(self, function: Callable[..., Any], /, *operands: StoredValue, **attrs: Any) -> StoredValue:
         return self.traced_many(functools.partial(function, **attrs), *operands)[0]
 
-    def cast(self, x: Variable, dtype: DType) -> Variable:
+    def cast(self, x: StoredValue, dtype: DType) -> StoredValue:
         return x if x.dtype is dtype else self.emit("cast", [x], x.type.with_dtype(dtype), dtype=dtype)
 
-    def reshaped(self, x: Variable, shape: Sequence[Any]) -> Variable:
+    def reshaped(self, x: StoredValue, shape: Sequence[Any]) -> StoredValue:
         return self.traced(P.reshape, x, shape=tuple(shape))
 
-    def spread(self, *operands: Variable) -> list[Variable]:
+    def spread(self, *operands: StoredValue) -> list[StoredValue]:
         """The operands in the result's shape, for an operation that does not broadcast."""
         return [self.traced(P.broadcast, operand, shape=self.type.shape) for operand in operands]
