@@ -52,6 +52,10 @@ class _GradMode(thread_setting):
     def __call__(self, func: Callable[..., Any]) -> Callable[..., Any]:
         return _in_mode(func, self.enabled)
 
+    def clone(self) -> _GradMode:
+        """Another context for the same mode."""
+        return type(self)()
+
 
 class no_grad(_GradMode):
     """A context or decorator within which results need no gradient."""
@@ -82,3 +86,7 @@ class set_grad_enabled(thread_setting):
     def __call__(self, func: Callable[..., Any]) -> Callable[..., Any]:
         local.state.grad_enabled = self._before
         return _in_mode(func, self.mode)
+
+    def clone(self) -> set_grad_enabled:
+        """Another context for the same mode, which like any sets it at once."""
+        return type(self)(self.mode)

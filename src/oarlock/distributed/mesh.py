@@ -77,12 +77,32 @@ class ProcessMesh:
         process_ids: Sequence[int] | None = None,
     ) -> None:
         self.mesh: Array = np.array(process_ids).reshape(shape) if mesh is None else np.array(mesh, ndmin=1)
-        self.shape, self.ndim, self.process_ids = list(self.mesh.shape), self.mesh.ndim, self.mesh.ravel().tolist()
         self.dim_names = list(dim_names or [f"d{axis}" for axis in range(self.ndim)])
-        if self.mesh.dtype.kind != "i" or self.mesh.min() < 0 or len(set(self.process_ids)) < self.mesh.size:
+        if self.mesh.dtype.kind != "i" or self.mesh.min() < 0 or len(set(self.process_ids)) < self.size:
             raise ValueError(f"a mesh holds distinct ranks, not {self.mesh.tolist()}")
         if not len(set(self.dim_names)) == len(self.dim_names) == self.ndim:
             raise ValueError(f"a mesh of shape {self.shape} needs {self.ndim} distinct names, not {self.dim_names}")
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self.mesh.shape)
+
+    @property
+    def ndim(self) -> int:
+        return self.mesh.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        return self.mesh.size
+
+    @property
+    def process_ids(self) -> list[int]:
+        """The ranks, in row-major order."""
+        return self.mesh.ravel().tolist()
+
+    def contains(self, process_id: int) -> bool:
+        return process_id in self.process_ids
 
     def _axis(self, dim: int | str) -> int:
         if isinstance(dim, str) and dim not in self.dim_names:
@@ -99,6 +119,8 @@ class ProcessMesh:
     def get_dim_size(self, dim: int | str) -> int:
         return self.shape[self._axis(dim)]
 
+    dim_size = get_dim_size
+
     def get_rank_by_dim_and_process_id(self, dim: int | str, process_id: int) -> int:
         """A rank's position along an axis, or -1 if it is not in the mesh."""
         found = np.argwhere(self.mesh == process_id)
@@ -113,7 +135,7 @@ class ProcessMesh:
     def get_submesh_with_dim(self, dim_name: str) -> ProcessMesh:
         """The ranks that differ from this one only along an axis."""
         lines = np.moveaxis(self.mesh, self._axis(dim_name), -1).reshape(-1, self.get_dim_size(dim_name))
-        if get_rank() not in self.process_ids:
+        if not self.contains(get_rank()):
             raise ValueError(f"rank {get_rank()} is not in {self}")
         return ProcessMesh(next(line for line in lines if get_rank() in line), [dim_name])
 

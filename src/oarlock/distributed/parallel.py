@@ -151,3 +151,6 @@ class DataParallel(LayerWrapper):
     def scale_loss(self, loss: Tensor) -> Tensor:
         """The loss itself, as gradients are averaged rather than summed. Older scripts call it."""
         return loss
+
+    def apply_collective_grads(self) -> None:
+        """Nothing is left to do, as backward has averaged the gradients. Older scripts call it."""

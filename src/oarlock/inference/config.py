@@ -45,6 +45,11 @@ def _reading(name: str, default: bool = False) -> Callable[..., bool]:
     return lambda self: self._switches.get(name, default)
 
 
+def _is_off(self: Config) -> bool:
+    """False, as the predictor has no such engine or mode."""
+    return False
+
+
 def _hint(self: Config, *args: Any, **kwargs: Any) -> None:
     """Advice for Paddle's own passes and caches, which have no counterpart here."""
 
@@ -60,6 +65,7 @@ class Config:
     """Names a saved model: by its two files, by its folder and prefix, or by one path of any kind."""
 
     Precision = PrecisionType
+    Float32, Int8, Half, Bfloat16 = PrecisionType
 
     def __init__(self, model: PathLike | Config | None = None, params_file: PathLike | None = None) -> None:
         self._program = self._weights = ""
@@ -136,10 +142,14 @@ class Config:
     enable_memory_optim, enable_new_executor = _switch("memory_optim"), _switch("new_executor")
     switch_use_feed_fetch_ops, use_feed_fetch_ops_enabled = _switch("feed_fetch_ops"), _reading("feed_fetch_ops")
     switch_specify_input_names, specify_input_name = _switch("input_names"), _reading("input_names")
-    use_gpu = use_xpu = tensorrt_engine_enabled = onnxruntime_enabled = _reading("accelerator")
+    use_gpu = use_xpu = tensorrt_engine_enabled = onnxruntime_enabled = openvino_engine_enabled = _is_off
+    tensorrt_dla_enabled = tensorrt_dynamic_shape_enabled = tensorrt_explicit_quantization_enabled = _is_off
+    tensorrt_inspector_enabled = tensorrt_varseqlen_enabled = tuned_tensorrt_dynamic_shape = _is_off
+    trt_allow_build_at_runtime = shape_range_info_collected = mkldnn_int8_enabled = onednn_int8_enabled = _is_off
     disable_gpu = disable_onnxruntime = delete_pass = set_optimization_level = set_optim_cache_dir = _hint
     set_mkldnn_cache_capacity = set_onednn_cache_capacity = set_mkldnn_op = set_onednn_op = enable_cinn = _hint
-    disable_mkldnn_fc_passes = disable_onednn_fc_passes = _hint
+    disable_mkldnn_fc_passes = disable_onednn_fc_passes = use_optimized_model = _hint
+    exp_enable_use_cutlass = exp_sparse_conv_using_buffer = exp_disable_mixed_precision_ops = _hint
     enable_tensorrt_engine, enable_onnxruntime = _unavailable("TensorRT engine"), _unavailable("ONNX Runtime engine")
     enable_xpu = enable_custom_device = _unavailable("support for other devices")
     enable_mkldnn_bfloat16 = enable_onednn_bfloat16 = _unavailable("bfloat16 mode")

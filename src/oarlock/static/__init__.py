@@ -14,7 +14,8 @@ from oarlock.static.building import (
     setitem,
 )
 from oarlock.static.callbacks import Print, py_func
-from oarlock.static.executor import BuildStrategy, CompiledProgram, Executor
+from oarlock.static.build_strategy import BuildStrategy
+from oarlock.static.executor import CompiledProgram, Executor
 from oarlock.static.input_spec import InputSpec
 from oarlock.static.program import (
     Program,

@@ -23,13 +23,14 @@ from oarlock.device.places import XLACPUPlace, as_place, claimed
 from oarlock.ir import Block, RuleSet, SequenceType, TensorType, Type
 from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
+from oarlock.static.build_strategy import BuildStrategy
 from oarlock.static.extraction import Extract
 from oarlock.static.open_recording import Feed, OpenRecording, settle_active, with_bfloat16_bits
 from oarlock.static.program import Program, default_main_program
 from oarlock.static.scope import Scope, global_scope
 from oarlock.tensor.shaping import squeeze
 
-__all__ = ["BuildStrategy", "CompiledProgram", "Executor"]
+__all__ = ["CompiledProgram", "Executor"]
 
 _reports_its_effects = False  # it uses scopes
 
@@ -39,13 +40,6 @@ _MOST_SPECIALIZATIONS = 3
 _inlined = RuleSet()
 """A composite that is recorded again takes its sizes on trust, so the graph for all sizes keeps the first expansion."""
 _inlined.rewrite()(inline_composite)
-
-
-class BuildStrategy:
-    """Paddle's switches for graph optimizations. They change nothing, as the compiler always applies its own."""
-
-    build_cinn_pass = enable_addto = enable_auto_fusion = enable_inplace = memory_optimize = False
-    fuse_bn_act_ops = fuse_bn_add_act_ops = fuse_elewise_add_act_ops = fuse_relu_depthwise_conv = False
 
 
 class CompiledProgram:

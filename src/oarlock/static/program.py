@@ -71,6 +71,10 @@ class Program:
         if seed:
             generator.manual_seed(seed)
 
+    def global_seed(self, seed: int) -> None:
+        """Set `random_seed`."""
+        self.random_seed = seed
+
     def plans(self) -> dict[Any, Any]:
         """The executor's cache, which is emptied whenever the program changes."""
         version = len(self.recording.block.ops), self.recording.write_count, len(self.passes)
@@ -161,6 +165,19 @@ class Program:
     def all_parameters(self) -> list[Tensor]:
         """The parameters that the program declares or uses."""
         return [cell for cell in self.persistables() if hasattr(cell, "trainable")]
+
+    def get_all_parameter_values(self) -> dict[str, Tensor]:
+        """The parameters, by name."""
+        return {cell.name: cell for cell in self.all_parameters()}
+
+    def get_parameter_value_by_name(self, name: str) -> Tensor:
+        parameters = self.get_all_parameter_values()
+        if name not in parameters:
+            raise ValueError(f"the program has no parameter {name!r}; it has {list(parameters)}")
+        return parameters[name]
+
+    def parameters_num(self) -> int:
+        return len(self.all_parameters())
 
     def list_vars(self) -> list[Tensor]:
         """The inputs and the persistable variables."""

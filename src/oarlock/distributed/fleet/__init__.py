@@ -20,6 +20,8 @@ worker_num = nranks = world_size = fleet.worker_num
 local_rank = rank_in_node = fleet.local_rank
 is_first_worker, is_worker, is_server = fleet.is_first_worker, fleet.is_worker, fleet.is_server
 worker_endpoints, barrier_worker, all_reduce = fleet.worker_endpoints, fleet.barrier_worker, fleet.all_reduce
+is_coordinator, server_num, server_endpoints = fleet.is_coordinator, fleet.server_num, fleet.server_endpoints
+init_worker, stop_worker = fleet.init_worker, fleet.stop_worker
 
 __all__ = [
     "CommunicateTopology",

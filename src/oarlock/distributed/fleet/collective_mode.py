@@ -114,6 +114,21 @@ class Fleet:
     def is_server(self) -> bool:
         return False
 
+    def is_coordinator(self) -> bool:
+        return False
+
+    def server_num(self) -> int:
+        return 0
+
+    def server_endpoints(self, to_string: bool = False) -> list[str] | str:
+        return "" if to_string else []
+
+    def init_worker(self) -> None:
+        """Connect to the parameter servers, of which collective mode has none. Scripts for both modes call it."""
+
+    def stop_worker(self) -> None:
+        """The counterpart of `init_worker`."""
+
     def worker_endpoints(self, to_string: bool = False) -> list[str] | str:
         endpoints = ParallelEnv().trainer_endpoints
         return ",".join(endpoints) if to_string else endpoints
