@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from oarlock.framework import io
@@ -12,20 +13,35 @@ from oarlock.static.program import Program
 __all__ = ["load", "save"]
 
 
+def _program_file(path: object) -> Path | None:
+    if isinstance(path, str | os.PathLike) and os.fspath(path).endswith((".json", ".pdmodel")):
+        return Path(path)
+    return None
+
+
 def save(obj: object, path: str | os.PathLike[str] | BinaryIO, protocol: int = 4, **configs: object) -> None:
-    """Write a state dict, a tensor or nested objects to a file, atomically, or to a binary stream."""
+    """Write a state dict, a tensor or nested objects to a file, atomically, or to a binary stream.
+
+    A static program goes to a `.json` or `.pdmodel` file, without its weights.
+    """
     if any(isinstance(item, Layer) for item in (obj.values() if isinstance(obj, dict) else [obj])):
         raise ValueError("a Layer cannot be saved; save its state_dict(), or use paddle.jit.save")
-    if isinstance(obj, Program):
-        raise NotImplementedError("a Program is saved with its inputs and outputs, by static.save_inference_model")
-    io.save(obj, path, protocol, **configs)
+    if not isinstance(obj, Program):
+        io.save(obj, path, protocol, **configs)
+    elif configs:
+        raise ValueError(f"saving a Program has no option {min(configs)!r}")
+    elif file := _program_file(path):
+        from oarlock.static.program_files import save_program  # the exporter takes a while to load
+
+        save_program(obj, file)
+    else:
+        raise NotImplementedError("a Program is saved only to a path that ends in .json or .pdmodel")
 
 
 def load(path: str | os.PathLike[str] | BinaryIO, **configs: object) -> Any:
     """Read what `save` wrote, or a model's weights or program. No code from the file runs unless `trusted=True`."""
-    name = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
-    if name.endswith((".json", ".pdmodel")) and os.path.isfile(name):
-        from oarlock.static.io import load_inference_model  # the importer takes a while to load
+    if (file := _program_file(path)) and file.is_file():
+        from oarlock.static.program_files import load_program  # the importer takes a while to load
 
-        return load_inference_model(name, None)[0]
+        return load_program(file)
     return io.load(path, **configs)
