@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import oarlock
 from oarlock.compat.names.base.core import VarType
 from oarlock.compat.names.base.layer_helper import LayerHelper
+from oarlock.compat.names.torch_alias import disable_compat, enable_compat
 from oarlock.core.autodiff.gradients import set_gradient
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import detached
@@ -93,3 +94,4 @@ _LAYER: dict[str, object] = {
 for _owner, _members in ((Tensor, _TENSOR), (Layer, _LAYER), (Optimizer, {"_target_block": _block})):
     for _name, _member in _members.items():
         setattr(_owner, _name, _member)
+vars(oarlock).update(enable_compat=enable_compat, disable_compat=disable_compat)
