@@ -214,3 +214,32 @@ def test_slot_data(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.StringIO("4 5\n6\n"))
     Words().run_from_stdin()
     assert capsys.readouterr().out == "2 4 5 1 1\n1 6 1 1\n"
+
+
+def test_each_strategy_has_its_own_tables_of_options():
+    strategy = fleet.DistributedStrategy()
+    strategy.amp_configs = {"init_loss_scaling": 8.0}
+    strategy.amp_configs["custom_white_list"].append("matmul")
+    assert (strategy.amp_configs["init_loss_scaling"], strategy.amp_configs["incr_every_n_steps"]) == (8, 1000)
+    assert copy.deepcopy(strategy).amp_configs == strategy.amp_configs
+    assert fleet.DistributedStrategy().amp_configs["custom_white_list"] == []
+    assert repr(strategy).startswith("DistributedStrategy(amp_configs=")
+    with pytest.raises(ValueError, match="amp_configs has no key 'scale'"):
+        strategy.amp_configs = {"scale": 1}
+
+
+def test_a_script_that_also_serves_parameter_servers_finds_none():
+    fleet.init(is_collective=True)
+    fleet.init_worker()
+    assert (fleet.server_num(), fleet.server_endpoints(), fleet.is_coordinator()) == (0, [], False)
+    model = paddle.DataParallel(nn.Linear(1, 1))
+    model(paddle.ones([3, 1])).sum().backward()
+    model.apply_collective_grads()
+    assert [parameter.grad.item() for parameter in model.parameters()] == [3, 3]
+    fleet.stop_worker()
+
+
+def test_a_mesh_describes_its_ranks():
+    mesh = dist.ProcessMesh([[2, 4, 5], [0, 1, 3]], ["x", "y"])
+    assert (mesh.shape, mesh.ndim, mesh.size, mesh.process_ids) == ([2, 3], 2, 6, [2, 4, 5, 0, 1, 3])
+    assert (mesh.dim_size("y"), mesh.dim_size(0), mesh.contains(4), mesh.contains(6)) == (3, 2, True, False)

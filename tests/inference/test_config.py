@@ -10,3 +10,11 @@ def test_a_thread_count_that_will_not_be_used_warns(monkeypatch):
     config.set_cpu_math_library_num_threads(3)
     with pytest.warns(UserWarning, match=r"3 threads, not 10.*OMP_NUM_THREADS"):
         config.set_cpu_math_library_num_threads(10)
+
+
+def test_a_config_reports_no_engine_that_it_lacks():
+    config = inference.Config()
+    config.use_optimized_model(True)
+    config.exp_disable_mixed_precision_ops({"softmax"})
+    assert not (config.tensorrt_dynamic_shape_enabled() or config.onednn_int8_enabled() or config.use_gpu())
+    assert [config.Float32.value, config.Int8.value, config.Half.value, config.Bfloat16.value] == [0, 1, 2, 3]

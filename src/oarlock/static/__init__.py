@@ -2,6 +2,7 @@
 
 from oarlock.core.tensor import Tensor as Variable
 from oarlock.framework.parameter import Parameter, create_parameter
+from oarlock.static.build_strategy import BuildStrategy
 from oarlock.static.building import (
     append_backward,
     cpu_places,
@@ -14,7 +15,6 @@ from oarlock.static.building import (
     setitem,
 )
 from oarlock.static.callbacks import Print, py_func
-from oarlock.static.build_strategy import BuildStrategy
 from oarlock.static.executor import CompiledProgram, Executor
 from oarlock.static.input_spec import InputSpec
 from oarlock.static.program import (

@@ -65,15 +65,15 @@ class Program:
 
     @random_seed.setter
     def random_seed(self, seed: int) -> None:
+        self.global_seed(seed)
+
+    def global_seed(self, seed: int) -> None:
+        """Set `random_seed`."""
         if not isinstance(seed, int):
             raise ValueError(f"random_seed must be an int, not {type(seed).__name__}")
         self._random_seed = seed
         if seed:
             generator.manual_seed(seed)
-
-    def global_seed(self, seed: int) -> None:
-        """Set `random_seed`."""
-        self.random_seed = seed
 
     def plans(self) -> dict[Any, Any]:
         """The executor's cache, which is emptied whenever the program changes."""
