@@ -174,3 +174,32 @@ def test_recurrent_layers_take_half_inputs(kind, convert):
         found = convert(net)(x)[0]
     found.sum().backward()
     assert_allclose(found.astype("float32").numpy(), expected, atol=0.01)
+
+
+def halved_on_one_path(x, weight):
+    return x @ weight if x.sum() > 0 else x
+
+
+def halved_by_the_loop(x, weight):
+    while x.sum() > 0 and x.sum() < 4:
+        x = x @ weight
+    return x
+
+
+def widened_by_the_loop(x, weight):
+    y = x @ paddle.eye(2)
+    while y.sum() > 0 and y.sum() < 4:
+        y = y.astype("float32") * weight[0, 0]
+    return y
+
+
+@pytest.mark.parametrize("function", [halved_on_one_path, halved_by_the_loop, widened_by_the_loop])
+def test_paths_of_two_precisions_join_in_float32(function):
+    converted = paddle.jit.to_static(function, full_graph=True)
+    for value, factor in ((1.0, 2), (-1.0, 1)):
+        x = paddle.to_tensor([[value, value]], stop_gradient=False)
+        with amp.auto_cast(dtype="bfloat16"):
+            result = converted(x, paddle.eye(2) * 2)
+        result.sum().backward()
+        assert result.dtype is paddle.float32
+        assert (result.tolist(), x.grad.tolist()) == ([[value * factor] * 2], [[factor] * 2])

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.passes.decompose import inline_composite
 from oarlock.compiler.passes.late_squeeze import with_late_squeezes
 from oarlock.core.control import arrays
 from oarlock.core.devices import placed
@@ -20,7 +19,7 @@ from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.device.places import XLACPUPlace, as_place, claimed
-from oarlock.ir import Block, RuleSet, SequenceType, TensorType, Type
+from oarlock.ir import Block, SequenceType, TensorType, Type
 from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
 from oarlock.static.build_strategy import BuildStrategy
@@ -36,10 +35,6 @@ _reports_its_effects = False  # it uses scopes
 
 _MOST_SPECIALIZATIONS = 3
 """After this many sets of fed shapes, one compilation for all sizes serves any further ones."""
-
-_inlined = RuleSet()
-"""A composite that is recorded again takes its sizes on trust, so the graph for all sizes keeps the first expansion."""
-_inlined.rewrite()(inline_composite)
 
 
 class CompiledProgram:
@@ -92,7 +87,7 @@ class _Plan:
             with contextlib.suppress(ValueError, IndexError):
                 self.graphs[shapes] = self._graph(self.block, types + self.types[len(feeds) :])
         if shapes not in self.graphs and None not in self.graphs:
-            self.graphs[None] = self._graph(_inlined(self.block), self.types)
+            self.graphs[None] = self._graph(self.block, self.types)
         return self.graphs.get(shapes) or self.graphs[None]
 
     def run(self, feeds: Sequence[Array], scope: Scope, device: str) -> list[Any]:

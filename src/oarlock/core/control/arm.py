@@ -18,7 +18,7 @@ from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import Number, SymbolicInt
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import replace_data, root_of, without_gradient
-from oarlock.ir import Block, SequenceType, Size, Type, Value, dtypes, sizes
+from oarlock.ir import Block, SequenceType, Size, TensorType, Type, Value, dtypes, sizes
 from oarlock.ir.types import common_element, without_symbols
 
 Family = dict[int, weakref.ref[Tensor]]
@@ -162,6 +162,8 @@ class Generalizer:
         )
 
     def common(self, name: str, a: Any, b: Any) -> Type:
+        if self._mixes_precisions(a, b):
+            a, b = a.with_dtype(dtypes.float32), b.with_dtype(dtypes.float32)
         if type(a) is type(b) and a.dtype is b.dtype:
             if isinstance(a, SequenceType):
                 try:
@@ -176,6 +178,13 @@ class Generalizer:
             f"{name} is a {a} {self.paths[0]} but a {b} {self.paths[1]}",
             "a tensor condition must keep each variable's dtype and rank; cast or reshape it first",
         )
+
+    def _mixes_precisions(self, a: Type, b: Type) -> bool:
+        """Whether `auto_cast` made one side half, and Python cannot be left to decide which side counts."""
+        if local.state.autocast is None or self.recording.may_break:
+            return False
+        are_tensors = isinstance(a, TensorType) and isinstance(b, TensorType)
+        return are_tensors and dtypes.float32 in (a.dtype, b.dtype) and (a.dtype.is_half or b.dtype.is_half)
 
     def _size(self, a: Any, b: Any) -> Any:
         if not self.is_hidden((a, b)) and sizes_equal(a, b):

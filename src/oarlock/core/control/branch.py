@@ -21,7 +21,7 @@ from oarlock.core.control.arm import (
     note_possible_aliases,
     set_cell,
 )
-from oarlock.core.control.joining import Box, Join, Pair, Slot, adapted_tensor, own_tensor
+from oarlock.core.control.joining import Box, Join, Pair, Slot, adapted_tensor, in_dtype_of, own_tensor
 from oarlock.core.dispatch import Kind, Op
 from oarlock.core.evaluate import evaluate
 from oarlock.core.recording import Recording
@@ -70,9 +70,12 @@ def _record(recording: Recording, condition: Tensor, paths: Sequence[Callable[[]
                 if sides[side][number] is None:
                     like = sides[1 - side][number]._type
                     sides[side][number] = adapted_tensor(pair.name, pair.sides[side], like, generalizer.is_hidden)
-        arm.finish(sides[side])
     names = [pair.name for pair in join.pairs] + ["a tensor that is changed in place"] * len(cells)
     types = [generalizer.common(name, a._type, b._type) for name, a, b in zip(names, *sides)]
+    for arm, tensors in zip(arms, sides):
+        with arm.resumed(), grad_mode(True):
+            tensors[:] = map(in_dtype_of, tensors, types)
+        arm.finish(tensors)
     regions, captured = close_over(arms)
     with grad_mode(True):
         op, results = recording.emit(if_else, [condition, *captured], {}, types, regions)

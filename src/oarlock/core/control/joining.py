@@ -14,7 +14,7 @@ from oarlock.core.state import local
 from oarlock.core.symbolic import PYTHON_DTYPES, Number, SymbolicInt, is_placeholder
 from oarlock.core.tensor import Tensor
 from oarlock.core.tensor_shape import ElementCount
-from oarlock.ir import SequenceType, TensorType, Value, sizes
+from oarlock.ir import SequenceType, TensorType, Type, Value, sizes
 from oarlock.ir.types import without_symbols
 
 
@@ -245,10 +245,15 @@ def own_tensor(pair: Pair, side: int) -> Tensor | None:
     return value._alias() if isinstance(value, Tensor) else None
 
 
+def in_dtype_of(tensor: Tensor, like: Type) -> Tensor:
+    """One side of a pair in the dtype of both, which is wider only under `auto_cast`."""
+    return tensor if tensor._type.dtype is like.dtype else P.cast(tensor, dtype=like.dtype)
+
+
 def adapted_tensor(name: str, value: Any, like: Any, is_hidden: Callable[[Any], bool]) -> Tensor:
     """A value as a tensor of another's type. `is_hidden` tells the sizes that cannot be named on this path."""
     if isinstance(value, Tensor):
-        return value._alias()
+        return in_dtype_of(value._alias(), like)
     if isinstance(like, SequenceType):
         hidden = frozenset(name for name in sizes.symbols_of(like) if is_hidden(sizes.symbol(name)))
         sequence = as_sequence([] if value is Absence.IRRELEVANT else value, without_symbols(like, hidden))

@@ -33,6 +33,7 @@ from oarlock.core.control.joining import (
     Slot,
     Unjoinable,
     adapted_tensor,
+    in_dtype_of,
     own_tensor,
     tensor_in,
 )
@@ -176,7 +177,13 @@ class _Loop:
         return carries, [keeps for _, keeps in self.cells.values()]
 
     def _widen(self, arm: Arm, arguments: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
-        """Carry whatever this recording changed. Returns each carry's next value, as a tensor and as it was left."""
+        """Carry whatever this recording changed. Returns each carry's next value, as a tensor and as it was left.
+
+        With `x: float32[1]` and `n = 0` before `while ...: x, n = concat([x, x]), n + 1`, the recordings give:
+
+            first:   no carries                      ->  x: float32[s], n: int64[]
+            second:  x: float32[s], n: int64[]       ->  the same, so the types have settled
+        """
         known = {id(argument): carried for argument, carried in zip(arguments, self.carries)}
         entry = [build(arguments) for build in self.builders]
         for key, (cell, keeps_gradient) in arm.written_cells().items():
@@ -206,6 +213,8 @@ class _Loop:
                 with arm.resumed():
                     new = updates[number] = adapted_tensor(pair.name, pair.sides[1], like, lambda size: False)
             type_ = generalizer.common(pair.name, first_type or new._type, new._type)
+            with arm.resumed(), grad_mode(True):
+                updates[number] = in_dtype_of(new, type_)
             self.carries.append(_Carry(pair.name, pair.form, type_, tracked or new._edge is not None, initial))
         return updates, [pair.sides[1] for pair in join.pairs]
 
