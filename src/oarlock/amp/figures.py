@@ -38,7 +38,7 @@ class Figures(NamedTuple):
             return cls(0, 0, 0, 0, math.nan, math.nan, math.nan)
         with np.errstate(all="ignore"):
             summary = np.fmax.reduce(values, None), np.fmin.reduce(values, None), values.mean()
-        return cls(values.size, *counts, *map(float, summary))  # type: ignore[arg-type]
+        return cls(values.size, *counts, *map(float, summary))
 
     @property
     def are_finite(self) -> bool:

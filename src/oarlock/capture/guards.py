@@ -36,7 +36,8 @@ _BY_IDENTITY = (
     types.MethodDescriptorType,
     types.WrapperDescriptorType,
 )
-_DICT_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_NO_ITEMS: dict[object, object] = {}
+_DICT_VIEWS = (type(_NO_ITEMS.keys()), type(_NO_ITEMS.values()), type(_NO_ITEMS.items()))
 _SCALARS = frozenset({*BY_VALUE, *SINGLETONS, float})
 _MOST_ITEMS = 1024
 _MOST_ARRAY_BYTES = 1 << 20

@@ -34,7 +34,7 @@ class _Loader:
 
     def get_code(self, name: str) -> CodeType | None:
         """For `python -m paddle.something`."""
-        return self.target and self.target.loader.get_code(self.target.name)  # type: ignore[union-attr]
+        return self.target.loader.get_code(self.target.name) if self.target else None  # type: ignore[union-attr]
 
 
 def _spec(name: str, target: ModuleSpec | None) -> ModuleSpec:

@@ -34,7 +34,7 @@ def default_dtype_of(category: Category) -> DType:
 
 def astype(x: Tensor, dtype: DType) -> Tensor:
     """`x` itself if it already has the dtype."""
-    return x if x.dtype is dtype else P.cast(x, dtype=dtype)  # type: ignore[no-any-return]
+    return x if x.dtype is dtype else P.cast(x, dtype=dtype)
 
 
 def widened_dtype(dtype: DType) -> DType:

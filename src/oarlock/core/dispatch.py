@@ -167,7 +167,7 @@ class Op(OpDef):
         """Do a recorded operation again on other tensors, whose sizes `sizes` relates to the recorded ones."""
         attrs = {key: substitute(item, sizes) for key, item in op.attrs.items()} if sizes else op.attrs
         results = self(*operands, **attrs)
-        return (results,) if self.result_count == 1 else results  # type: ignore[no-any-return]
+        return (results,) if self.result_count == 1 else results
 
     def attach_recorded(self, op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Node | None:
         types = [[value.type for value in values] for values in (op.operands, op.results)]

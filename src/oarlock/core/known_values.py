@@ -48,7 +48,7 @@ def known_contents(recording: Recording, tensor: Tensor) -> Array | None:
             return None
         if any(operand.dtype == object for operand in operands):
             if op.definition is P.cast:
-                return operands[0] if type_.dtype.is_integer else None  # type: ignore[no-any-return]
+                return operands[0] if type_.dtype.is_integer else None
             if not op.definition.works_on_sizes:
                 return None
             operands = [operand.astype(object) for operand in operands]
@@ -84,4 +84,4 @@ def adds_rows_to_zeros(op: Operation) -> bool:
     """Whether an operation is what the gradient of a table comes from."""
     if op.definition is not P.scatter:
         return False
-    return op.attrs["accumulate"] and not op.attrs["axis"] and splat_of(op.operands[0]) == 0  # type: ignore[no-any-return]
+    return op.attrs["accumulate"] and not op.attrs["axis"] and splat_of(op.operands[0]) == 0

@@ -20,7 +20,7 @@ _UNROLLED_POWERS = 4
 
 
 def _promoting(op: Callable[..., Any]) -> Binary:
-    return lambda x, y: op(*promote(x, y))  # type: ignore[no-any-return]
+    return lambda x, y: op(*promote(x, y))
 
 
 add, subtract, multiply = _promoting(P.add), _promoting(P.subtract), _promoting(P.multiply)

@@ -111,7 +111,7 @@ generator = Generator()
 
 def key_for(seed: int = 0) -> Tensor:
     """The generator's next key, or for Paddle's non-zero `seed` arguments a fixed one."""
-    return P.scramble(P.scalar(seed, dtypes.int64)) if seed else generator.next_key()  # type: ignore[no-any-return]
+    return P.scramble(P.scalar(seed, dtypes.int64)) if seed else generator.next_key()
 
 
 def bits(key: Tensor, shape: Sequence[Any]) -> Tensor:

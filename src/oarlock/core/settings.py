@@ -80,7 +80,7 @@ class Settings:
             effect("changes a global setting")
             self._versions[self._values()] = self.version
             vars(self).update(values)
-            self.version = self._versions.pop(self._values(), None) or next(_new_versions)
+            self.version = self._versions.pop(self._values(), 0) or next(_new_versions)
             if len(self._versions) > _MOST_VERSIONS:
                 del self._versions[next(iter(self._versions))]
 

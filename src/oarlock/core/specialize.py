@@ -28,7 +28,7 @@ from oarlock.core.size_history import SizeHistory, Symbols
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Size, TensorType, dtypes, sizes
+from oarlock.ir import Dim, Size, TensorType, dtypes, sizes
 from oarlock.ir.liveness import pruned
 
 EVERY_OPERAND = range(1 << 62)
@@ -86,7 +86,7 @@ class Use:
         self.numbers = [wrap(np.array(value)) for name, value in _floats(signature) if first.numbers[name] is None]
         """The inputs that a general graph takes after the operands."""
         is_general = self.numbers or sizes.symbols_of(tuple(first.types))
-        elements = max(1, sum(type_.numel for type_ in signature.types))
+        elements = max(1, sum(sizes.estimate(type_.numel) for type_ in signature.types))
         self.calls_left = max(_HOT_CALLS, _HOT_ELEMENTS // elements) if is_general else -1
 
 
@@ -224,7 +224,7 @@ class Specializer:
     def _exact(self, signature: Signature) -> Specialization:
         return self._record(signature, Recording(), signature.types, ())
 
-    def _general(self, signature: Signature, family: _Family, varying: Sequence[Mapping[int, int]]) -> Specialization:
+    def _general(self, signature: Signature, family: _Family, varying: Sequence[Mapping[int, Dim]]) -> Specialization:
         def record(float_inputs: Iterable[str]) -> Specialization:
             recording = Recording()
             symbols = Symbols(recording.hints)

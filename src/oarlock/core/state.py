@@ -64,7 +64,7 @@ class _UninterruptibleExit:
         if manager is None:  # `ExitStack` takes it from the class
             return lambda instance, *error: instance.__exit__(*error)
         restores = itertools.starmap(setattr, iter(manager._earlier.pop, None))
-        return functools.partial(_DO_AND_IGNORE_THE_REST, _Action(next, restores))  # type: ignore[arg-type]
+        return functools.partial(_DO_AND_IGNORE_THE_REST, _Action(next, restores))  # type: ignore[return-value]
 
 
 class thread_setting:

@@ -234,7 +234,7 @@ def number_tensor(number: Any, python_type: type | None = None) -> Tensor:
     from oarlock.core.primitives import cast, scalar
 
     dtype = PYTHON_DTYPES[python_type or _python_type(number)]
-    return cast(number.as_tensor(), dtype=dtype) if is_placeholder(number) else scalar(number, dtype)  # type: ignore[no-any-return]
+    return cast(number.as_tensor(), dtype=dtype) if is_placeholder(number) else scalar(number, dtype)
 
 
 def _python_type(number: Any) -> type:
@@ -264,7 +264,7 @@ def combine(name: str, a: Any, b: Any) -> Any:
         found := _on_sizes(recording, name, unwrap_size(a), unwrap_size(b))
     ) is not None:
         return found
-    decidable = all(x.is_decidable for x in (a, b) if is_placeholder(x))  # type: ignore[union-attr]
+    decidable = all(x.is_decidable for x in (a, b) if is_placeholder(x))
     kinds = {_python_type(a), _python_type(b)}
     is_fraction = float in kinds or name == "truediv" or (name == "pow" and not is_placeholder(b) and b < 0)
     may_outgrow_int64 = name in ("pow", "lshift") and not is_fraction

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
-_item = list.__getitem__
+_item: Callable[..., Any] = list.__getitem__
 
 
 class TensorShape(list[int]):

@@ -135,7 +135,7 @@ def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
 
 def without_gradient(x: Tensor) -> Tensor:
     """The value alone, sharing nothing."""
-    return wrap(x._current()) if local.state.recording is None else P.detach(x)  # type: ignore[no-any-return]
+    return wrap(x._current()) if local.state.recording is None else P.detach(x)
 
 
 def detached(x: Tensor) -> Tensor:

@@ -42,6 +42,9 @@ def sync_tensors(tensors: list[Tensor], comm_group: Group | None, src_rank: int,
 class _Averaging:
     """Starts each bucket when backward has filled it, but in one order on all ranks."""
 
+    _complete: set[int]
+    _unsent: list[list[int]]
+
     def __init__(
         self, parameters: Sequence[Tensor], buckets: list[list[int]], ranks: Ranks, finds_unused: bool
     ) -> None:
@@ -76,7 +79,7 @@ class _Averaging:
 
     def _begin_round(self) -> None:
         self._reduction = Reduction(self.parameters, self.ranks, len(self.ranks), self.finds_unused)
-        self._complete: set[int] = set()
+        self._complete = set()
         self._unsent = list(self.buckets)
 
 

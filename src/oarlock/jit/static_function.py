@@ -49,10 +49,8 @@ class StaticFunction:
         function = self.dygraph_function
         if instance is None or isinstance(function, types.MethodType):
             return self
-        fields, key = (
-            getattr(instance, "__dict__", {}),
-            getattr(self, "_attribute", f"{INSTANCE_PREFIX}{self.__qualname__}"),
-        )  # type: ignore[attr-defined]
+        fields = getattr(instance, "__dict__", {})
+        key = getattr(self, "_attribute", f"{INSTANCE_PREFIX}{self.__qualname__}")  # type: ignore[attr-defined]
         if key not in fields or fields[key].dygraph_function.__self__ is not instance:  # copy.copy brings another's
             fields[key] = StaticFunction(types.MethodType(function, instance), self._input_spec, self._full_graph)
         return fields[key]

@@ -102,7 +102,7 @@ class SparseTensor(Tensor):
         return linear(self._coordinates(), self._sizes)
 
     @property
-    def _value(self) -> Any:  # type: ignore[override]
+    def _value(self) -> Any:
         raise TypeError("this operation takes a dense tensor; call to_dense(), or use the sparse module's functions")
 
     @property

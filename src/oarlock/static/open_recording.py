@@ -113,7 +113,7 @@ class OpenRecording(Recording):
 
     def add_feed(self, name: str, type_: TensorType) -> Tensor:
         cell = self.frames[0].argument(type_)
-        cell.name = name  # type: ignore[attr-defined]
+        cell.name = name
         self.feeds[name] = Feed(cell, cell._value, user_location())
         return cell
 
@@ -184,7 +184,7 @@ class OpenRecording(Recording):
         old = getattr(cell, "_value", None)
         if type(old) is not Value or old not in _declared or old.type != first.type:
             _declare(cell, first.type)
-        cell.persistable = True  # type: ignore[attr-defined]
+        cell.persistable = True
         startup.writes[id(cell)] = Write(cell, first)
         startup.write_count += 1
         startup.settle()
@@ -318,7 +318,7 @@ class OpenRecording(Recording):
         spans, writes = self.training or ((), dict(self.writes))
         self.training = Training((*spans, range(start, len(self.block.ops))), writes)
         for cell, grad in pairs:
-            grad.name = f"{cell.name}@GRAD"  # type: ignore[attr-defined]
+            grad.name = f"{cell.name}@GRAD"
             self.named[grad.name] = grad
         return pairs
 

@@ -191,7 +191,7 @@ class Program:
         for cell in self.persistables():
             if mode == "all" or (id(cell) in parameters) == (mode == "param"):
                 state[cell.name] = wrap(self.recording.data_of(cell, scope or global_scope())._value)
-                state[cell.name].name = cell.name  # type: ignore[attr-defined]
+                state[cell.name].name = cell.name
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:

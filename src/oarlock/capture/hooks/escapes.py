@@ -68,6 +68,7 @@ class _Replacer:
             (value.update if isinstance(value, set) else value.extend)(parts)
 
     def _replace_attributes(self, value: Any) -> None:
+        holders: list[tuple[object, str]]
         if isinstance(value, types.FunctionType):
             holders = [
                 (cell, "cell_contents") for name, cell in cells_of(value).items() if name not in (INTERPRETER, SITES)

@@ -312,7 +312,7 @@ class Interpreter(Calls, ControlFlow):
 
     def converted_by_library(self, item: Any) -> None:
         """An argument that the library may turn into numbers, through methods that conversion does not see."""
-        kind = type(item)
+        kind: type = type(item)
         if kind in pytree.SEQUENCES:
             for part in item:
                 self.converted_by_library(part)

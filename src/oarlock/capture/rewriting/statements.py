@@ -151,7 +151,7 @@ class Statements:
             for name in sorted(written & self.nonlocals)
         ]
         convert = getattr(self, f"_{type(node).__name__.lower()}", lambda simple: [self.expressions.visit(simple)])
-        return notices + convert(node)  # type: ignore[no-any-return]
+        return notices + convert(node)
 
     # Blocks
 
@@ -305,7 +305,7 @@ class Statements:
         if isinstance(node.target, ast.Name):
             name = node.target.id
             return [_assign(name, hook("updated", ast.copy_location(_name(name), node), at=node), node), node]
-        node.target.value.args.append(ast.Constant(True))  # type: ignore[attr-defined]
+        node.target.value.args.append(ast.Constant(True))
         return [node]
 
     def _assert(self, node: ast.Assert) -> list[ast.stmt]:

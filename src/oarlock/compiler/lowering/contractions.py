@@ -42,7 +42,7 @@ def _transform(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Buffer
     others = [axis for axis in range(len(x.shape)) if axis not in axes]
 
     def accesses(view: BufferView) -> Any:
-        found = np.empty([view.shape[axis] for axis in axes], object)  # type: ignore[arg-type]
+        found = np.empty([view.shape[axis] for axis in axes], object)
         pattern = view.pattern(others)
         for index in np.ndindex(found.shape):
             offset = view.offset + sum(at * view.strides[axis] for at, axis in zip(index, axes))

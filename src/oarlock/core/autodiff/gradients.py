@@ -152,7 +152,7 @@ def stored_gradient(tensor: Tensor) -> Any:
 def gradient_of(tensor: Tensor) -> Tensor | None:
     """The `grad` slot as a tensor, for optimizers. An update must be predicated on its `_present`, if it has one."""
     grad = stored_gradient(tensor)
-    return P.zeros_of(tensor._type) if grad is CLEARED else grad  # type: ignore[no-any-return]
+    return P.zeros_of(tensor._type) if grad is CLEARED else grad
 
 
 def set_gradient(tensor: Tensor, grad: Any) -> None:

@@ -111,7 +111,7 @@ def walk(
                     for edge in node.edges
                 ]
             through = in_place.step if node.touches_a_part and in_place and not node.saving_hooks else _through
-            for edge, is_wanted, gradient in zip(node.edges, wanted, through(node, grads, wanted)):
+            for edge, is_wanted, gradient in zip(node.edges, wanted, through(node, grads, wanted)):  # type: ignore[arg-type]
                 if is_wanted and edge is not None and gradient is not None:
                     send(edge, gradient)
             if not retain_graph:

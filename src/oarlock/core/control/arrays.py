@@ -37,7 +37,7 @@ def position_in(items: list[Any], index: Any) -> int | Tensor:
     if type(index) is Number and not index.is_decidable:
         index = index.tensor
     if not isinstance(index, Tensor):
-        return P.size_value(size=index) if sequence_in(items) is not None else int(index)  # type: ignore[no-any-return]
+        return P.size_value(size=index) if sequence_in(items) is not None else int(index)
     if not index.dtype.is_integer:
         raise TypeError(f"a tensor array's index must be an integer, not {index.dtype.label}")
     position: Tensor = P.cast(P.reshape(index, shape=()), dtype=dtypes.int64)

@@ -168,7 +168,7 @@ def sum_to(x: Tensor, shape: Shape) -> Tensor:
     axes = tuple([axis for axis, size in enumerate(padded) if size == 1 and own[axis] != 1])
     if axes:
         x = P.reduce_sum(x, axes=axes)
-    return x if len(own) == len(shape) else reshape(x, shape=x._type.shape[len(own) - len(shape) :])  # type: ignore[no-any-return]
+    return x if len(own) == len(shape) else reshape(x, shape=x._type.shape[len(own) - len(shape) :])
 
 
 def _stretch_sources(old: Dim, new: Dim) -> Tensor:

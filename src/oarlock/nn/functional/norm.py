@@ -130,7 +130,7 @@ def _expect_sizes(operation: str, x: Tensor, size: Any, operands: Sequence[Tenso
     for operand in operands:
         if not isinstance(operand, Tensor | None):
             raise TypeError(f"{operation}: a parameter must be a Tensor or None, not {type(operand).__name__}")
-        if operand is not None and not (type(found := operand.shape.numel()) is type(size) is int and found == size):
+        if operand is not None and not (type(found := math.prod(operand.shape)) is type(size) is int and found == size):
             problem = f"{operation}: an input of shape {shown(x.shape)} needs parameters of {shown(size)} elements"
             expect_equal(operand.size, size, f"{problem}, not of shape {shown(operand.shape)}")
 

@@ -244,5 +244,5 @@ class PairwiseDistance(FunctionLayer):
         self._configure(name, p=p, epsilon=epsilon, keepdim=keepdim)
 
     @also_named(x1="x", x2="y")
-    def forward(self, x: Tensor, y: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return common.pairwise_distance(x, y, *self._values())

@@ -45,7 +45,7 @@ class Registry(OrderedDict[Any, Any]):
         if key in fields and fields[key] is member:
             del fields[key]
 
-    def pop(self, key: Any, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Any, *default: Any) -> Any:
         if default and key not in self:
             return default[0]
         member = self[key]

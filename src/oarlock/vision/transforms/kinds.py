@@ -29,7 +29,7 @@ def is_pil(img: Any) -> bool:
 def height_and_width(img: Any) -> tuple[int, int]:
     if is_pil(img):
         return img.height, img.width
-    return tuple(img.shape[-2:] if isinstance(img, Tensor) else img.shape[:2])  # type: ignore[return-value]
+    return tuple(img.shape[-2:] if isinstance(img, Tensor) else img.shape[:2])
 
 
 def pair(given: Any) -> tuple[Any, Any]:

@@ -81,11 +81,9 @@ class NativeExecutable:
 
 
 def _order_of(array: Any) -> tuple[int, ...]:
-    return (
-        tuple(range(array.ndim))
-        if array.flags.c_contiguous
-        else BufferView(None, 0, array.shape, array.strides).order()
-    )  # type: ignore[arg-type]
+    if array.flags.c_contiguous:
+        return tuple(range(array.ndim))
+    return BufferView(None, 0, array.shape, array.strides).order()  # type: ignore[arg-type]
 
 
 def _suits(array: Any, order: tuple[int, ...]) -> bool:

@@ -258,7 +258,7 @@ class _Emitter(KernelBuilder):
                 value = self._combined(write, self.read(address, stride, dtype, value.type.lanes, mask), value)
             self.write(address, stride, value, dtype, mask)
 
-    def _check(self, term: Term, x: Val, holds: Val, mask: Val | None) -> Val:  # type: ignore[override]
+    def _check(self, term: Term, x: Val, holds: Val, mask: Val | None) -> Val:
         f, fails = self.f, ~holds if mask is None else ~holds & mask
         with f.when(fails.any()), f.count(0, self.lanes) as lane:
             is_first = fails.lane(lane) & f.word(self.frame, Register.STATUS).equals(Status.RUNNING)
