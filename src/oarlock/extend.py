@@ -11,11 +11,10 @@ import numpy as np
 
 from oarlock.core import primitives as _primitives
 from oarlock.core.autodiff.rules import Rules
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import Primitive
 from oarlock.core.primitive import primitive as _primitive
 from oarlock.core.settings import settings
-from oarlock.ir import Block, OpDef, Operation, Pass, Rewriter, RuleSet, TensorType, Value, dtypes, verify
+from oarlock.ir import Block, Kind, OpDef, Operation, Pass, Rewriter, RuleSet, TensorType, Value, dtypes, verify
 from oarlock.ir.verifier import VerificationError, compatible
 
 __all__ = [
@@ -72,8 +71,8 @@ def primitive(
 
         if (ours := OpDef.registry.get(function.__name__)) is not None and ours.is_built_in:
             reference.__name__ = f"user_{function.__name__}"  # so that we can add an operation and break no program
-        traits = {"lowering": lowering, "result_count": result_count, "can_fail": can_fail}
-        return _primitive(Kind.HOST, infer, vjp, **traits)(reference)
+        register = _primitive(Kind.HOST, infer, vjp, lowering=lowering, result_count=result_count, can_fail=can_fail)
+        return register(reference)
 
     return define
 

@@ -14,13 +14,12 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, wider_dtype
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_size, expect_at_least, size_min
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, DTypeLike, TensorType, dtypes
+from oarlock.ir import Dim, DTypeLike, Kind, TensorType, dtypes
 from oarlock.support.missing import module_getattr
 from oarlock.tensor.arguments import distinct_axes
 from oarlock.tensor.elementary import select, widened

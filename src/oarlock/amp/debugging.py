@@ -17,13 +17,12 @@ from oarlock.amp.figures import Figures, compare_accuracy
 from oarlock.amp.observation import Execution, add_observer, remove_observer
 from oarlock.core import pytree
 from oarlock.core.conversion import as_tensor
-from oarlock.core.dispatch import Kind
 from oarlock.core.errors import warn
 from oarlock.core.instruments import NotFiniteError, fault_in, inexact_arrays
 from oarlock.core.primitive import Primitive
 from oarlock.core.state import effect
 from oarlock.core.tensor import Tensor
-from oarlock.ir import OpDef
+from oarlock.ir import Kind, OpDef
 from oarlock.ir.location import located, user_location
 
 __all__ = [

@@ -13,10 +13,11 @@ from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core import instruments
 from oarlock.core.devices import on_host
-from oarlock.core.dispatch import Kind, Op
+from oarlock.core.dispatch import Op
+from oarlock.core.primitive import primitive_of
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Array
-from oarlock.ir import Block, Location, Operation
+from oarlock.ir import Block, Kind, Location, Operation
 from oarlock.ir.location import user_location
 
 
@@ -84,7 +85,7 @@ def _interpret_call(block: Block, overwrites: Mapping[int, int], title: str, arr
         return  # other processes would not take part in a second run
 
     def show(op: Operation, operands: Sequence[Array], results: Sequence[Array]) -> None:
-        _show(Execution(op.definition, operands, results, op.location or user_location()))
+        _show(Execution(primitive_of(op), operands, results, op.location or user_location()))
 
     with np.errstate(all="ignore"):
         interpret(primitives, [on_host(array) for array in arrays], {}, show)

@@ -15,7 +15,7 @@ import types
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.tensor_shape import ElementCount, TensorShape
 from oarlock.ir import DType
 from oarlock.ir.location import is_library_file
+
+if TYPE_CHECKING:
+    from oarlock.sparse.storage import SparseTensor
 
 BY_VALUE = (int, str, bytes, complex, range)
 SINGLETONS = (type(None), bool, type(...), type(NotImplemented), DType)
@@ -149,8 +152,9 @@ class Guards:
         elif isinstance(item, slice):
             self._watch_fields(item, name, path, "start", "stop", "step")
         elif isinstance(item, Tensor) and hasattr(type(item), "_with_parts"):
-            self.watch(item._parts, f"{name}._parts", path)
-            self.require(f"{name}._layout == {self.constant(item._layout)}", path)
+            sparse = cast("SparseTensor", item)
+            self.watch(sparse._parts, f"{name}._parts", path)
+            self.require(f"{name}._layout == {self.constant(sparse._layout)}", path)
         elif type(item) is np.ndarray:
             self._watch_array(item, name, path)
         elif isinstance(item, list | tuple | deque | dict | set | frozenset):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard, cast
 
 from oarlock.capture.guards import BY_VALUE, SINGLETONS
 from oarlock.capture.purity import is_plain_object
@@ -24,6 +24,9 @@ from oarlock.core.tensor import CLEARED, Tensor, wrap
 from oarlock.core.tensor_shape import ElementCount
 from oarlock.core.views import View, arrangement_of, root_of, view_of
 from oarlock.ir import Size, Value, sizes
+
+if TYPE_CHECKING:
+    from oarlock.sparse.storage import SparseTensor
 
 
 class Unreplayable(Exception):
@@ -284,9 +287,11 @@ class Writer:
             elements, shapes = map(self._build, self.result.lists[id(item)][1])
             return f"{self._constant(arrays.unflattened)}({elements}, {shapes})"
         if isinstance(item, Tensor) and "_parts" in vars(item) and item not in self.guards:
-            if sizes.symbols_of(as_sizes(item._layout)):
+            sparse = cast("SparseTensor", item)
+            if sizes.symbols_of(as_sizes(sparse._layout)):
                 raise Unreplayable("returns a sparse tensor whose size varies")
-            return f"{self._constant(item._with_parts((None, None)))}._with_parts({self._build(item._parts)})"
+            shell = sparse._with_parts((None, None))  # type: ignore[arg-type]
+            return f"{self._constant(shell)}._with_parts({self._build(sparse._parts)})"
         if self._is_outside(item):
             return self._outside(item)
         if isinstance(item, Tensor):

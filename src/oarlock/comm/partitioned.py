@@ -11,11 +11,11 @@ import numpy as np
 from oarlock.comm.primitives import collective, reduce_over_ranks, stack_ranks
 from oarlock.comm.world import Ranks, position
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import same_type
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import Kind
 
 
 def row(x: Tensor, index: int) -> Tensor:

@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
 from oarlock.comm.world import Ranks, current_job
 from oarlock.compiler.backends.cpu.arrays import new_array
 from oarlock.core.autodiff.rules import Rules
-from oarlock.core.dispatch import Kind
+from oarlock.core.dispatch import Tensors
 from oarlock.core.primitive import Primitive, primitive
 from oarlock.core.primitives.rules import INEXACT, ORDERED, same_type, shared_dtype
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, DType, TensorType, dtypes
+from oarlock.ir import Dim, DType, Kind, TensorType, dtypes
 
 _TICKET = TensorType(dtypes.int64, ())
 
 
+@overload
+def collective(  # type: ignore[overload-overlap]  # 1 is an int too
+    infer: Callable[..., object], vjp: Rules | None = None, *, result_count: Literal[1] = 1, **traits: object
+) -> Callable[[Callable[..., object]], Primitive[Tensor]]: ...
+@overload
+def collective(
+    infer: Callable[..., object], vjp: Rules | None = None, *, result_count: int | None, **traits: object
+) -> Callable[[Callable[..., object]], Primitive[Tensors]]: ...
 def collective(infer: Callable[..., Any], vjp: Rules | None = None, **traits: Any) -> Callable[..., Primitive]:
     return primitive(Kind.HOST, infer, vjp, can_fail=True, communicates=True, **traits)
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.autodiff.walk import pull_back, watched_by_backward
-from oarlock.core.dispatch import Kind, Op
+from oarlock.core.dispatch import Op, Result, Tensors
 from oarlock.core.evaluate import evaluate
 from oarlock.core.primitives import require_size
 from oarlock.core.recording import trace
@@ -19,7 +19,7 @@ from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, Operation, Type, sizes
+from oarlock.ir import Block, Kind, Operation, Type, sizes
 
 FUSE_FROM = 1 << 14
 """The operand size, in elements, from which eager code gains by compiling a composite."""
@@ -45,7 +45,7 @@ class Expansion(NamedTuple):
     """Which operands, then results, the gradient reads."""
 
 
-class Composite(Op):
+class Composite(Op[Result]):
     regions_are_implied = True
     fuses: Callable[..., bool] | None = None
     """Given the operands and attributes, whether eager code runs it as compiled kernels. See `when_large`."""
@@ -55,7 +55,7 @@ class Composite(Op):
         self.function = function
         self._cached_expansion = functools.lru_cache(maxsize=512)(self._expansion)
 
-    def __call__(self, *operands: Tensor | None, **attrs: Any) -> Any:
+    def __call__(self, *operands: Tensor | None, **attrs: Any) -> Result:
         tensors: Any = operands
         while tensors and tensors[-1] is None:
             tensors = tensors[:-1]
@@ -66,7 +66,7 @@ class Composite(Op):
         if recording is None:
             if self.fuses is not None and self.fuses(*tensors, **attrs):
                 results = self._compiled(tensors, tuple(attrs.items()))
-                return results[0] if self.result_count == 1 else tuple(results)
+                return results[0] if self.result_count == 1 else tuple(results)  # type: ignore[return-value]
             if self.result_count == 1 and not self.rules.exist:  # `_inline`, made short for the common case
                 return self.function(*tensors, **attrs)._alias()
         elif self._stays_whole(recording, tensors):
@@ -124,7 +124,7 @@ class Composite(Op):
     def _compiled(self) -> Specializer:
         def results_of(*operands: Tensor, **attrs: Any) -> Sequence[Tensor]:
             # Only a whole operation keeps its rule, and only an expanded one can take a number as an input.
-            results = self(*operands, **attrs) if self.rules.exist else self.function(*operands, **attrs)
+            results: Any = self(*operands, **attrs) if self.rules.exist else self.function(*operands, **attrs)
             return [result._alias() for result in ([results] if self.result_count == 1 else results)]
 
         return Specializer(
@@ -169,7 +169,7 @@ class Composite(Op):
             return evaluate(op.regions[0], operands, sizes)
         for inner in op.regions[0].ops:  # the new expansion trusts its sizes, so the old one's checks must stay
             if inner.definition is require_size:
-                inner.definition.replay(inner, [], sizes)
+                require_size.replay(inner, [], sizes)
         return super().replay(op, operands, sizes)
 
 
@@ -186,6 +186,14 @@ def _wrap_size(item: Any) -> Any:
     return tuple(map(_wrap_size, item)) if type(item) is tuple else wrap_size(item)
 
 
+@overload
+def composite(  # type: ignore[overload-overlap]  # 1 is an int too
+    vjp: Rules | None = None, *, name: str | None = None, result_count: Literal[1] = 1, **traits: object
+) -> Callable[[Callable[..., object]], Composite[Tensor]]: ...
+@overload
+def composite(
+    vjp: Rules | None = None, *, name: str | None = None, result_count: int | None, **traits: object
+) -> Callable[[Callable[..., object]], Composite[Tensors]]: ...
 def composite(
     vjp: Rules | None = None, *, name: str | None = None, **traits: Any
 ) -> Callable[[Callable[..., Any]], Composite]:
@@ -199,7 +207,7 @@ def composite(
     def define(function: Callable[..., Any]) -> Composite:
         if unknown := [trait for trait in traits if not hasattr(Composite, trait)]:
             raise TypeError(f"{function.__name__}: unknown traits {unknown}")
-        definition = Composite(function, vjp, name or function.__name__.lstrip("_"))
+        definition: Composite = Composite(function, vjp, name or function.__name__.lstrip("_"))
         vars(definition).update(traits)
         return definition
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,30 +14,17 @@ from oarlock.core.instruments import instrumented
 from oarlock.core.settings import settings
 from oarlock.core.state import ThreadState, local
 from oarlock.core.tensor import Tensor, committed, wrap
-from oarlock.ir import Block, OpDef, Operation, TensorType, Type, dtypes
+from oarlock.ir import Block, Kind, OpDef, Operation, TensorType, Type, dtypes
 from oarlock.ir.sizes import substitute
+
+Tensors: TypeAlias = tuple[Tensor, ...]
+Result = TypeVar("Result", bound=Tensor | Tensors, covariant=True)
 
 _MOST_CALLS = 20_000
 _MOST_ELEMENTS = 1 << 56
 """No machine holds more, and their size in bytes could overflow."""
 _ARRAYS = (np.ndarray, DeviceArray)
 _new: Any = object.__new__
-
-
-class Kind(enum.Enum):
-    """How an operation reads its operands. Passes and back ends go by this, not by names."""
-
-    CREATION = enum.auto()
-    ELEMENTWISE = enum.auto()
-    REDUCTION = enum.auto()
-    VIEW = enum.auto()
-    MOVEMENT = enum.auto()
-    CONTRACTION = enum.auto()
-    SEQUENCE = enum.auto()
-    CONTROL = enum.auto()
-    COMPOSITE = enum.auto()
-    HOST = enum.auto()
-    """Has no native code: compiled programs call its reference."""
 
 
 class EagerCall:
@@ -52,17 +38,17 @@ class EagerCall:
         """By which operands are tracked, with a bit for each."""
 
 
-class Op(OpDef):
-    """An operation that can be called on tensors: positional operands, then hashable keyword attributes."""
+class Op(OpDef, Generic[Result]):
+    """An operation that can be called on tensors: positional operands, then hashable keyword attributes.
 
-    kind: Kind
+    A call gives a Tensor if `result_count` is 1, and a tuple of them otherwise.
+    """
+
     _reports_its_effects = True  # it has none, so converted code that calls one directly can be replayed
     broadcasts = False
     """Operands broadcast against each other, and their gradients are summed back."""
     unbroadcast_axes = 0
     """How many trailing axes take no part in broadcasting."""
-    result_count: int | None = 1
-    """None if it varies. Any count but 1 makes a call return a tuple."""
     differentiable_results: int | None = None
     """How many leading results carry gradients. By default, all inexact ones."""
     weights: tuple[int, ...] = ()
@@ -79,7 +65,7 @@ class Op(OpDef):
         self.rules = Vjp(function, vjp or {}, last_first=kind is Kind.MOVEMENT)
         self._calls: dict[Any, EagerCall] = {}
 
-    def __call__(self, *operands: Tensor, **attrs: Any) -> Any:
+    def __call__(self, *operands: Tensor, **attrs: Any) -> Result:
         state = local.state
         if state.recording is not None:
             return state.recording.apply(self, operands, attrs)
@@ -167,7 +153,7 @@ class Op(OpDef):
         """Do a recorded operation again on other tensors, whose sizes `sizes` relates to the recorded ones."""
         attrs = {key: substitute(item, sizes) for key, item in op.attrs.items()} if sizes else op.attrs
         results = self(*operands, **attrs)
-        return (results,) if self.result_count == 1 else results
+        return (results,) if self.result_count == 1 else results  # type: ignore[return-value]
 
     def attach_recorded(self, op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Node | None:
         types = [[value.type for value in values] for values in (op.operands, op.results)]

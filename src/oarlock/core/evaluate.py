@@ -38,6 +38,6 @@ def evaluate(
         outer = recording.location
         for op in block.ops:
             recording.location = outer if op.location is None else op.location
-            results = op.definition.replay(op, [tensors[value] for value in op.operands], known)
+            results = op.definition.replay(op, [tensors[value] for value in op.operands], known)  # type: ignore[attr-defined]
             bind(op.results, results, defines_sizes=op.definition.defines_sizes)
     return [tensors[value]._alias() for value in block.results]

@@ -11,7 +11,6 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, pack, unpack, with_absent_seeds
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
 from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back
-from oarlock.core.dispatch import Kind
 from oarlock.core.evaluate import evaluate
 from oarlock.core.known_values import adds_rows_to_zeros
 from oarlock.core.mutation import is_sole_owner
@@ -20,7 +19,7 @@ from oarlock.core.row_gradient import RowGradient, stays_as_rows
 from oarlock.core.settings import settings
 from oarlock.core.state import captures, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Block, TensorType, Value, sizes
+from oarlock.ir import Block, Kind, TensorType, Value, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 

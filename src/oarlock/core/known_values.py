@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import primitive_of
 from oarlock.core.recording import Recording
 from oarlock.core.state import local
 from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Operation, Size, TensorType, Value
+from oarlock.ir import Kind, Operation, Size, TensorType, Value
 from oarlock.ir.sizes import symbols_of
 
 _MOST_ELEMENTS = 64
@@ -49,11 +49,11 @@ def known_contents(recording: Recording, tensor: Tensor) -> Array | None:
         if any(operand.dtype == object for operand in operands):
             if op.definition is P.cast:
                 return operands[0] if type_.dtype.is_integer else None
-            if not op.definition.works_on_sizes:
+            if not primitive_of(op).works_on_sizes:
                 return None
             operands = [operand.astype(object) for operand in operands]
         try:
-            result = np.asarray(local.state.quiet.run(op.definition.reference, *operands, **op.attrs))
+            result = np.asarray(local.state.quiet.run(primitive_of(op).reference, *operands, **op.attrs))
         except (ArithmeticError, LookupError, ValueError, AssertionError):
             return None  # the graph raises this when it runs
         is_symbolic = result.dtype == object and any(type(item) is Size for item in result.flat)

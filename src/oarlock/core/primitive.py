@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.devices import CPU, device_for, from_host, on_host
-from oarlock.core.dispatch import Kind, Op
+from oarlock.core.dispatch import Op, Result, Tensors
 from oarlock.core.settings import settings
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Block, SequenceType, TensorType, Type
+from oarlock.ir import Block, Kind, Operation, SequenceType, TensorType, Type
 
 if TYPE_CHECKING:
     from oarlock.core.specialize import Specializer
@@ -24,7 +24,7 @@ _MOST_COMPUTED_ON_HOST = 64
 _PROMOTES_BY_VALUE = np.lib.NumpyVersion(np.__version__).major < 2
 
 
-class Primitive(Op):
+class Primitive(Op[Result]):
     """An operation that back ends implement. The class attributes are traits that `primitive` may set."""
 
     is_costly = False
@@ -41,7 +41,7 @@ class Primitive(Op):
     """Given the operand types and attributes, whether eager code should use a compiled kernel."""
     works_on_sizes = False
     """The reference gives the right answer on arrays of `ir.Size` objects."""
-    combines_with: Primitive | None = None
+    combines_with: Primitive[Tensor] | None = None
     """For a reduction: the elementwise operation that it folds."""
 
     def __init__(self, reference: Callable[..., Any], kind: Kind, infer: Callable[..., Any], vjp: Rules | None) -> None:
@@ -75,7 +75,7 @@ class Primitive(Op):
         from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer  # it is written over primitives
 
         def results_of(*operands: Tensor, **attrs: Any) -> Sequence[Tensor]:
-            results = self(*operands, **attrs)
+            results: Any = self(*operands, **attrs)
             return [results] if self.result_count == 1 else results
 
         return Specializer(results_of, self.name, exact_shapes=SHAPES_OF_AN_OPERATION, weights=self.weights)
@@ -135,6 +135,25 @@ def _owner(array: Any) -> Any:
     return array.base if type(array.base) is type(array) else array
 
 
+def primitive_of(op: Operation) -> Primitive:
+    """The definition of an operation that has no regions."""
+    assert isinstance(op.definition, Primitive), op
+    return op.definition
+
+
+@overload
+def primitive(  # type: ignore[overload-overlap]  # 1 is an int too
+    kind: Kind,
+    infer: Callable[..., object],
+    vjp: Rules | None = None,
+    *,
+    result_count: Literal[1] = 1,
+    **traits: object,
+) -> Callable[[Callable[..., object]], Primitive[Tensor]]: ...
+@overload
+def primitive(
+    kind: Kind, infer: Callable[..., object], vjp: Rules | None = None, *, result_count: int | None, **traits: object
+) -> Callable[[Callable[..., object]], Primitive[Tensors]]: ...
 def primitive(
     kind: Kind, infer: Callable[..., Any], vjp: Rules | None = None, **traits: Any
 ) -> Callable[[Callable[..., Any]], Primitive]:
@@ -147,7 +166,7 @@ def primitive(
     def define(reference: Callable[..., Any]) -> Primitive:
         if unknown := [name for name in traits if not hasattr(Primitive, name)]:
             raise TypeError(f"{reference.__name__}: unknown traits {unknown}")
-        definition = Primitive(reference, kind, infer, vjp)
+        definition: Primitive = Primitive(reference, kind, infer, vjp)
         vars(definition).update(traits)
         return definition
 

@@ -80,8 +80,9 @@ def lent(tensor: Tensor) -> Array:
     root = root_of(tensor)
     if not isinstance(root, _Mirror):
         _link(root, _Mirror(np.array(root._array(), order="C"), is_ours=True))
-    memory = _elements(tensor)
-    return memory if np.may_share_memory(memory, root_of(tensor).memory) else np.array(value, order="C")
+    memory, mirror = _elements(tensor), root_of(tensor)
+    assert isinstance(mirror, _Mirror)
+    return memory if np.may_share_memory(memory, mirror.memory) else np.array(value, order="C")
 
 
 def _elements(tensor: Tensor) -> Array:

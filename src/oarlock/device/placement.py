@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from oarlock.core import pytree
 from oarlock.core.autodiff.custom import attach_backward
@@ -16,11 +16,14 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.device.places import claimed
 from oarlock.ir import Value
 
+if TYPE_CHECKING:
+    from oarlock.sparse.storage import SparseTensor
+
 
 def device_name(tensor: Tensor) -> str:
     """Where a tensor lives. A graph runs wherever its inputs are, which is taken to be the default device."""
     if not settings.uses_devices or tensor.is_sparse():
-        return device_name(tensor.values()) if settings.uses_devices else CPU
+        return device_name(cast("SparseTensor", tensor).values()) if settings.uses_devices else CPU
     return settings.device if type(tensor._value) is Value else device_of(tensor._value)
 
 

@@ -11,12 +11,11 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.conversion import as_tensor, astype, widened_dtype
-from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import store
 from oarlock.core.primitive import primitive
 from oarlock.core.state import effect, in_static_program, initialize
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import DType, dtypes
+from oarlock.ir import DType, Kind, dtypes
 
 __all__ = [
     "Assign",

@@ -7,7 +7,8 @@ makes a new one, so regions can be shared and every stage of a compilation can b
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import enum
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from oarlock.ir.location import Location
@@ -15,11 +16,30 @@ from oarlock.ir.sizes import symbols_of
 from oarlock.ir.types import Type
 
 
+class Kind(enum.Enum):
+    """How an operation reads its operands. Passes and back ends go by this, not by names."""
+
+    CREATION = enum.auto()
+    ELEMENTWISE = enum.auto()
+    REDUCTION = enum.auto()
+    VIEW = enum.auto()
+    MOVEMENT = enum.auto()
+    CONTRACTION = enum.auto()
+    SEQUENCE = enum.auto()
+    CONTROL = enum.auto()
+    COMPOSITE = enum.auto()
+    HOST = enum.auto()
+    """Has no native code: compiled programs call its reference."""
+
+
 class OpDef:
     """What all operations of one name have in common. Subclasses add the rules of higher layers."""
 
     registry: ClassVar[dict[str, OpDef]] = {}
 
+    kind: Kind
+    result_count: int | None = 1
+    """None if it varies."""
     can_fail = False
     """Running it may raise, so it is never dropped."""
     communicates = False
@@ -48,6 +68,10 @@ class OpDef:
 
     def implied_regions(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Block, ...]:
         return ()
+
+    def interpret(self, op: Operation, operands: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
+        """The results of an operation with regions. `run` takes a region and its arguments."""
+        raise NotImplementedError
 
 
 class Value:
@@ -78,7 +102,7 @@ class Operation:
         regions: Sequence[Block] = (),
         location: Location | None = None,
     ) -> None:
-        self.definition: Any = definition
+        self.definition = definition
         self.operands = tuple(operands)
         self.attrs = attrs
         self.regions = tuple(regions)

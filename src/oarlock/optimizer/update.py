@@ -57,7 +57,7 @@ class Update:
         as_rows = tuple([number for number, grad in enumerate(grads) if type(grad) is RowGradient])
         parts: list[Tensor] = [*grads]
         for number in reversed(as_rows):
-            parts[number : number + 1] = grads[number]._padded()
+            parts[number : number + 1] = grads[number]._padded()  # type: ignore[attr-defined]
         self._fused(self.cells, [rate, *parts, *self.tensor_options, *presence], as_rows=as_rows)
 
     def optimizer_step(self, cells: Sequence[Tensor], others: Sequence[Tensor], as_rows: Sequence[int]) -> list[Tensor]:

@@ -12,12 +12,11 @@ from oarlock.autograd.derivatives import tensor_list
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.custom import attach_backward
 from oarlock.core.autodiff.tape import Gradients
-from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import rebind
 from oarlock.core.primitive import primitive
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import TensorType, dtypes
+from oarlock.ir import Kind, TensorType, dtypes
 
 __all__ = ["Print", "py_func"]
 

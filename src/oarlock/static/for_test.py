@@ -10,13 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oarlock.core.dispatch import Kind
 from oarlock.core.evaluate import evaluate
 from oarlock.core.primitive import primitive
 from oarlock.core.recording import trace
 from oarlock.core.state import local, unrecorded
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Block
+from oarlock.ir import Block, Kind
 from oarlock.ir.liveness import pruned
 
 

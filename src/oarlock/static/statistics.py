@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
+from oarlock.framework.parameter import Parameter
 from oarlock.static.building import create_global_var
 from oarlock.static.program import Program, default_main_program, program_guard
 from oarlock.support import unique_name
@@ -81,7 +82,8 @@ class ExponentialMovingAverage:
             label = unique_name.generate(f"{name or ''}{like.name}_{role}")
             return create_global_var(like.shape, 0, like.dtype, persistable=role == "ema", name=label)
 
-        parameters = [cell for cell in default_main_program().all_parameters() if cell.do_model_average is not False]
+        declared = cast("list[Parameter]", default_main_program().all_parameters())
+        parameters = [cell for cell in declared if cell.do_model_average is not False]
         self._averages = [(cell, variable(cell, "ema")) for cell in parameters]
         self._weight = create_global_var([], 0, "float64", persistable=True)
         """The average of a constant 1, which corrects the others for having started at zero."""

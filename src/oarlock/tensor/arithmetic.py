@@ -12,14 +12,13 @@ import numpy as np
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, promote
-from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import write
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import FLOAT, INTEGER, elementwise_type
 from oarlock.core.shapes import choose_equal, expect_equal
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import dtypes
+from oarlock.ir import Kind, dtypes
 from oarlock.tensor.arguments import expect_same_shape, is_fractional, tensor_list
 from oarlock.tensor.elementary import isnan, select, signbit, trunc
 

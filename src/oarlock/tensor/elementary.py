@@ -12,11 +12,10 @@ import numpy as np
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, inexact, promote, widened
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import Primitive, in_single_precision, primitive
 from oarlock.core.primitives.rules import FLOAT, INEXACT, Allowed, elementwise_type
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import dtypes
+from oarlock.ir import Kind, dtypes
 from oarlock.tensor.attribute import imag, real
 
 __all__ = [
@@ -99,7 +98,9 @@ def of_floats(label: str, doc: str, formula: Formula) -> Callable[..., Tensor]:
     return function
 
 
-def on_host(label: str, compute: Callable[[Array], Any], slope: Formula, allowed: Allowed = INEXACT) -> Primitive:
+def on_host(
+    label: str, compute: Callable[[Array], Any], slope: Formula, allowed: Allowed = INEXACT
+) -> Primitive[Tensor]:
     """A function of one element that no formula of primitives gives accurately, with its derivative."""
 
     def reference(x: Array) -> Any:
@@ -117,8 +118,8 @@ _acos = on_host("acos", np.arccos, lambda x: -1 / P.sqrt((1 - x) * (1 + x)))
 _asinh = on_host("asinh", np.arcsinh, lambda x: 1 / P.sqrt(x * x + 1))
 _acosh = on_host("acosh", np.arccosh, lambda x: 1 / (P.sqrt(x - 1) * P.sqrt(x + 1)))
 _atanh = on_host("atanh", np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))
-_sinh: Primitive = on_host("sinh", np.sinh, lambda x: _cosh(x))
-_cosh: Primitive = on_host("cosh", np.cosh, lambda x: _sinh(x))
+_sinh: Primitive[Tensor] = on_host("sinh", np.sinh, lambda x: _cosh(x))
+_cosh: Primitive[Tensor] = on_host("cosh", np.cosh, lambda x: _sinh(x))
 
 
 def _atan(x: Tensor) -> Tensor:
@@ -261,7 +262,8 @@ def split_exponent(x: Array) -> Any:
 
 def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     """A mantissa of magnitude in [0.5, 1) and an exponent, such that `x == mantissa * 2 ** exponent`."""
-    return split_exponent(x)
+    mantissa, exponent = split_exponent(x)
+    return mantissa, exponent
 
 
 def isnan(x: Tensor, name: str | None = None) -> Tensor:

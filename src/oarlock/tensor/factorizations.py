@@ -49,7 +49,8 @@ def qr(x: Tensor, mode: str = "reduced", name: str | None = None) -> Any:
 
 def svd(x: Tensor, full_matrices: bool = False, name: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
     """`U`, the descending singular values `S`, and `VH`, with `U @ diag(S) @ VH == x`."""
-    return lapack.singular_factors(x, complete=bool(full_matrices))
+    u, s, vh = lapack.singular_factors(x, complete=bool(full_matrices))
+    return u, s, vh
 
 
 def svdvals(x: Tensor, name: str | None = None) -> Tensor:
@@ -61,7 +62,8 @@ def eigh(x: Tensor, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, T
     """The ascending eigenvalues and the eigenvectors, as columns, of a Hermitian matrix given by one triangle."""
     if UPLO not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
-    return lapack.hermitian_eigen(x, triangle=UPLO)
+    values, vectors = lapack.hermitian_eigen(x, triangle=UPLO)
+    return values, vectors
 
 
 def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
@@ -71,7 +73,8 @@ def eigvalsh(x: Tensor, UPLO: str = "L", name: str | None = None) -> Tensor:
 
 def eig(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     """The complex eigenvalues and the right eigenvectors, as columns, of a square matrix."""
-    return lapack.general_eigen(x)
+    values, vectors = lapack.general_eigen(x)
+    return values, vectors
 
 
 def eigvals(x: Tensor, name: str | None = None) -> Tensor:

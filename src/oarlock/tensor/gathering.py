@@ -10,12 +10,11 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis, size_max, size_min, sizes_equal
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, TensorType, dtypes
+from oarlock.ir import Dim, Kind, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.tensor.arguments import expect_same_shape, is_literal
 from oarlock.tensor.creation import as_scalar, zeros

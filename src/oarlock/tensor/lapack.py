@@ -10,13 +10,12 @@ import numpy as np
 from oarlock.amp.policy import without_autocast
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
-from oarlock.core.dispatch import Kind
 from oarlock.core.operators import matmul
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import broadcast_shape, shared_dtype
 from oarlock.core.shapes import expect_equal, size_max
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, TensorType, dtypes, sizes
+from oarlock.ir import Dim, Kind, TensorType, dtypes, sizes
 from oarlock.tensor.attribute import real
 from oarlock.tensor.elementary import select
 from oarlock.tensor.lines import length, with_axis

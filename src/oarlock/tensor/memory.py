@@ -10,12 +10,11 @@ import numpy as np
 
 from oarlock.core import mutation
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normalize_axis, size_min
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import reshaped, view_of, without_gradient
-from oarlock.ir import DType, TensorType, as_dtype, dtypes
+from oarlock.ir import DType, Kind, TensorType, as_dtype, dtypes
 from oarlock.tensor.keywords import spread
 from oarlock.tensor.shaping import flatten, reshape
 

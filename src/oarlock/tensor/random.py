@@ -12,7 +12,6 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
-from oarlock.core.dispatch import Kind
 from oarlock.core.mutation import write
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import broadcast_shape
@@ -21,7 +20,7 @@ from oarlock.core.shapes import as_shape, as_size, expect_at_least, sizes_equal,
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.device import current_device, device_count
-from oarlock.ir import DTypeLike, TensorType, as_dtype, dtypes
+from oarlock.ir import DTypeLike, Kind, TensorType, as_dtype, dtypes
 from oarlock.tensor.arguments import is_fractional, truncated
 from oarlock.tensor.elementary import checked, tan
 from oarlock.tensor.keywords import spread

@@ -23,7 +23,7 @@ __all__ = ["argmax", "argmin", "argwhere", "masked_select", "nonzero", "top_p_sa
 __all__ += sorting.__all__
 
 
-def _extreme_position(reduce: Primitive, x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
+def _extreme_position(reduce: Primitive[Tensor], x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
     x, shape = without_gradient(x), x._type.shape
     along = 0 if axis is None else normalize_axis(axis, len(shape))
     if axis is None or not shape:

@@ -12,13 +12,12 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import ORDERED, replaced, shared_dtype
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import Dim, DTypeLike, TensorType, dtypes
+from oarlock.ir import Dim, DTypeLike, Kind, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.tensor.arguments import index_dtype, is_literal
 from oarlock.tensor.gathering import picked_along, take_along_axis

@@ -10,10 +10,10 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import inexact, promote
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import FLOAT, elementwise_type
 from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import Kind
 from oarlock.tensor.elementary import of_floats, on_host
 
 __all__ = [

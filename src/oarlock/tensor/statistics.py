@@ -11,12 +11,11 @@ import numpy as np
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.shapes import as_size, choose_equal, expect_at_least, expect_equal, normalize_axes, size_max
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import DType, dtypes, sizes
+from oarlock.ir import DType, Kind, dtypes, sizes
 from oarlock.tensor import folds
 from oarlock.tensor.elementary import ceil, isnan, select
 from oarlock.tensor.gathering import picked_from_lines

@@ -8,9 +8,8 @@ from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.decompose import decompose
 from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
 from oarlock.compiler.passes.simplify import simplify
-from oarlock.core.dispatch import Kind
 from oarlock.core.recording import trace
-from oarlock.ir import TensorType, dtypes
+from oarlock.ir import Kind, TensorType, dtypes
 
 ARGUMENTS = "x: float32[2, 3], y: float32[2, 3], row: float32[3], half: float16[3], i: int64[2], c: bool[()]"
 

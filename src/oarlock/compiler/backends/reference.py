@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.engine import Executable
+from oarlock.core.primitive import primitive_of
 from oarlock.ir import Block, Operation, TensorType, Value
 from oarlock.ir.location import located
 from oarlock.ir.sizes import substitute
@@ -56,7 +57,7 @@ def run_reference(
     """One operation's results. An error names the user's line, which is no longer on the stack."""
     attrs = {key: substitute(item, sizes) for key, item in op.attrs.items()} if sizes else op.attrs
     try:
-        output = op.definition.reference(*operands, **attrs)
+        output = primitive_of(op).reference(*operands, **attrs)
     except (ArithmeticError, AssertionError, LookupError, ValueError, RuntimeError) as error:
         raise type(error)(located(str(error), op.location)) from None
     outputs = [output] if op.definition.result_count == 1 else output or ()

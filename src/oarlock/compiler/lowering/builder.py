@@ -11,8 +11,8 @@ import numpy as np
 from oarlock.compiler.passes.decompose import does_arithmetic
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, BufferView, Constant, coalesce, dense_view
-from oarlock.core.dispatch import Kind
-from oarlock.ir import Block, Dim, DType, Location, OpDef, Operation, SequenceType, TensorType, Value, dtypes
+from oarlock.core.primitive import primitive_of
+from oarlock.ir import Block, Dim, DType, Kind, Location, OpDef, Operation, SequenceType, TensorType, Value, dtypes
 from oarlock.ir.types import bindings
 
 Order = Sequence[int]
@@ -47,7 +47,7 @@ def _rule_for(op: Operation) -> Rule:
         return _RULES[Kind.HOST]
     if op.definition in _RULES:
         return _RULES[op.definition]
-    if kind in _RULES and (kind is not Kind.REDUCTION or op.definition.combines_with):
+    if kind in _RULES and (kind is not Kind.REDUCTION or primitive_of(op).combines_with):
         return _RULES[kind]
     raise NotImplementedError(f"{op.name} has no native code; give it a `lowering`, or the kind HOST")
 

@@ -10,8 +10,7 @@ from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
-from oarlock.core.dispatch import Kind
-from oarlock.ir import Block, Operation, TensorType, dtypes
+from oarlock.ir import Block, Kind, Operation, TensorType, dtypes
 
 
 @lays_out(Kind.HOST)

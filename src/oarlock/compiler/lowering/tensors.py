@@ -20,11 +20,11 @@ from oarlock.compiler.lowering.builder import (
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, BufferView
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import primitive_of
 from oarlock.core.primitives.movement import LONGEST_SCATTER
 from oarlock.core.primitives.reductions import LONGEST_CHAIN
 from oarlock.core.primitives.rules import replaced
-from oarlock.ir import Dim, DType, Operation, Shape, dtypes, sizes
+from oarlock.ir import Dim, DType, Kind, Operation, Shape, dtypes, sizes
 
 _BORDERS_FROM = 1 << 14
 """For fewer elements, filling a whole buffer is quicker than calling a kernel for each border."""
@@ -102,7 +102,9 @@ def _elementwise(builder: ScheduleBuilder, op: Operation, *operands: BufferView)
 
 @lays_out(Kind.REDUCTION)
 def _reduction(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
-    return builder.reduce(x, op.result.type.shape, op.definition.combines_with.name)
+    combine = primitive_of(op).combines_with
+    assert combine is not None
+    return builder.reduce(x, op.result.type.shape, combine.name)
 
 
 @lays_out(P.cumulative_sum)

@@ -8,10 +8,9 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.custom import custom_gradient
-from oarlock.core.dispatch import Kind
 from oarlock.core.recording import trace
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, OpDef, Operation, Rewriter, RuleSet, Value, dtypes
+from oarlock.ir import Block, Kind, OpDef, Operation, Rewriter, RuleSet, Value, dtypes
 
 
 def drop_gradient_marker(op: Operation, rewriter: Rewriter) -> Sequence[Value]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import primitive_of
 from oarlock.core.recording import attribute_key
-from oarlock.ir import Operation, Rewriter, RuleSet, Value
+from oarlock.ir import Kind, Operation, Rewriter, RuleSet, Value
 
 _LARGEST_NEW_CONSTANT = 64
 """Beyond this, computing an `iota` or a fill in a kernel is cheaper than reading it from memory."""
@@ -35,7 +35,7 @@ def fold_constant(op: Operation, rewriter: Rewriter) -> Value | None:
         return None  # the view is free, and a kernel reads many slices of one array through one address
     try:
         with np.errstate(all="ignore"):
-            folded = np.asarray(definition.reference(*arrays, **op.attrs))
+            folded = np.asarray(primitive_of(op).reference(*arrays, **op.attrs))
     except (ArithmeticError, AssertionError, LookupError, ValueError, RuntimeError):
         return None  # it raises when the program runs, if it gets this far
     return rewriter.emit(P.constant, value=folded)

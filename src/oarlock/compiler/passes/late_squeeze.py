@@ -15,8 +15,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
-from oarlock.ir import Block, Operation, Value
+from oarlock.ir import Block, Kind, Operation, Value
 
 Axes: TypeAlias = tuple[int, ...]
 """The axes of a value that eager code lacks where their size is 1."""

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from oarlock.compiler.passes.fold import fold_constant, merge_duplicate
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
 from oarlock.core.known_values import splat_of
 from oarlock.core.primitives.rules import replaced
-from oarlock.ir import Operation, Rewriter, RuleSet, SequenceType, Value, dtypes
+from oarlock.ir import Kind, Operation, Rewriter, RuleSet, SequenceType, Value, dtypes
 
 simplify = RuleSet()
 

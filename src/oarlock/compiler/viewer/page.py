@@ -18,9 +18,8 @@ import numpy as np
 from oarlock.compiler.viewer.contents import Places, Subject, describe
 from oarlock.core.control.loop import while_loop
 from oarlock.core.devices import on_host
-from oarlock.core.dispatch import Kind
 from oarlock.core.settings import settings
-from oarlock.ir import Block, TensorType, sizes
+from oarlock.ir import Block, Kind, TensorType, sizes
 
 
 @contextlib.contextmanager

@@ -14,13 +14,13 @@ from oarlock.core import pytree
 from oarlock.core.autodiff.tape import Gradients, Node, next_number
 from oarlock.core.autodiff.walk import pull_back
 from oarlock.core.control.arm import Arm, cell_value, close_over, set_cell
-from oarlock.core.dispatch import Kind, Op
+from oarlock.core.dispatch import Op, Tensors
 from oarlock.core.errors import GraphBreak
 from oarlock.core.evaluate import evaluate
 from oarlock.core.recording import Recording
 from oarlock.core.state import call_user, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, Operation, Type, Value
+from oarlock.ir import Block, Kind, Operation, Type, Value
 from oarlock.ir.sizes import symbols_of
 
 Backward: TypeAlias = Callable[[Gradients], Gradients]
@@ -198,7 +198,7 @@ def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], T
     return False
 
 
-class _CustomGradient(Op):
+class _CustomGradient(Op[Tensors]):
     result_count = None
 
     def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:

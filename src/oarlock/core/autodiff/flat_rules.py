@@ -13,12 +13,11 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.rules import RuleNode
-from oarlock.core.dispatch import Kind
-from oarlock.core.primitive import Primitive
+from oarlock.core.primitive import Primitive, primitive_of
 from oarlock.core.recording import trace
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block
+from oarlock.ir import Block, Kind
 
 FlatRules = Callable[[Any, Any, Sequence[Any]], list[Any]]
 """From the gradient's array, the saved operands and the saved results to a tensor or None for each operand."""
@@ -60,7 +59,7 @@ def _as_python(block: Block, arguments: Sequence[str], positions: Sequence[int],
             namespace[name] = op.attrs["value"]
             continue
         types = [value.type for value in op.operands]
-        namespace[f"run{number}"] = op.definition.runner(types, op.attrs, [op.result.type])
+        namespace[f"run{number}"] = primitive_of(op).runner(types, dict(op.attrs), [op.result.type])
         namespace |= {f"{key}{number}": item for key, item in op.attrs.items()}
         given = [*[names[value] for value in op.operands], *[f"{key}={key}{number}" for key in op.attrs]]
         call = f"run{number}({', '.join(given)})"

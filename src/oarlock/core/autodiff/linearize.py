@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.walk import walk, with_presence
-from oarlock.core.dispatch import Kind
 from oarlock.core.evaluate import evaluate
+from oarlock.core.primitive import primitive_of
 from oarlock.core.recording import Recording
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Operation, RuleSet, SequenceType, TensorType, Value, dtypes, sizes
+from oarlock.ir import Block, Kind, Operation, RuleSet, SequenceType, TensorType, Value, dtypes, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.types import bindings
 
@@ -133,7 +133,7 @@ def _worth_saving(forward: Sequence[Operation], outputs: Sequence[Value], *, may
             large = [value for value in op.operands if getattr(value.type, "numel", 0) == op.result.type.numel]
             sources = frozenset().union(*[reads.get(value, {value}) for value in large])
             if kind is not Kind.ELEMENTWISE or not (
-                op.definition.is_costly or op.result in in_memory or len(sources) > 1
+                primitive_of(op).is_costly or op.result in in_memory or len(sources) > 1
             ):
                 reads[op.result] = sources
                 continue

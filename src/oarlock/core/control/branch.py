@@ -22,13 +22,13 @@ from oarlock.core.control.arm import (
     set_cell,
 )
 from oarlock.core.control.joining import Box, Join, Pair, Slot, adapted_tensor, in_dtype_of, own_tensor
-from oarlock.core.dispatch import Kind, Op
+from oarlock.core.dispatch import Op, Tensors
 from oarlock.core.evaluate import evaluate
 from oarlock.core.recording import Recording
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Operation, Type, sizes
+from oarlock.ir import Block, Kind, Operation, Type, sizes
 from oarlock.ir.verifier import compatible
 
 _PATHS = ("if the condition holds", "otherwise")
@@ -122,7 +122,7 @@ def _derive(op: Operation, operands: list[Tensor], grads: Gradients, wanted: Seq
     ]
 
 
-class _IfElse(Op):
+class _IfElse(Op[Tensors]):
     defines_sizes = True
     result_count = None
 

@@ -37,14 +37,14 @@ from oarlock.core.control.joining import (
     own_tensor,
     tensor_in,
 )
-from oarlock.core.dispatch import Kind, Op
+from oarlock.core.dispatch import Op, Tensors
 from oarlock.core.errors import GraphBreak
 from oarlock.core.evaluate import evaluate
 from oarlock.core.recording import Recording
 from oarlock.core.state import grad_mode, local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import root_of
-from oarlock.ir import Block, Operation, Type, dtypes, sizes
+from oarlock.ir import Block, Kind, Operation, Type, dtypes, sizes
 
 _PATHS = ("before the loop", "after an iteration")
 _MOST_RECORDINGS = 24
@@ -253,7 +253,7 @@ def _derive(*arguments: Any) -> Any:
     return derive(*arguments)
 
 
-class _While(Op):
+class _While(Op[Tensors]):
     defines_sizes = True
     result_count = None
 

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import in_single_precision, primitive
 from oarlock.core.primitives.rules import FLOAT, NUMERIC, broadcast_shape, elementwise_type, shared_dtype
 from oarlock.core.primitives.windows import overlap_add, window_count, windows
 from oarlock.core.shapes import expect_at_least, expect_equal
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, Shape, TensorType, sizes
+from oarlock.ir import Dim, Kind, Shape, TensorType, sizes
 
 _NATIVE_MATMUL_FROM = 1 << 18
 """Multiply-adds. Below this NumPy's BLAS stays on one thread and is as quick as a call into our kernels."""

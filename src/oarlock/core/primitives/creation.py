@@ -10,14 +10,13 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.devices import unplaced
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.settings import settings
 from oarlock.core.shapes import at_least, expect_at_least, expect_equal, sizes_equal
 from oarlock.core.state import local
 from oarlock.core.symbolic import is_placeholder, wrap_size
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Dim, DType, SequenceType, Shape, TensorType, dtypes
+from oarlock.ir import Dim, DType, Kind, SequenceType, Shape, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 
 
@@ -38,7 +37,7 @@ def from_array(array: Array) -> Tensor:
 def scalar(number: Any, dtype: DType) -> Tensor:
     """A Python number, or a placeholder for one, as a 0-d tensor."""
     if is_placeholder(number):
-        return cast(Tensor, P.cast(number.as_tensor(), dtype=dtype))
+        return P.cast(number.as_tensor(), dtype=dtype)
     is_signed_zero = not number and type(number) is not int and str(number) != "0.0"  # it would hash like 0.0
     return from_array(_scalar(number, dtype) if is_signed_zero else _cached_scalar(number, dtype))
 
@@ -56,13 +55,13 @@ _cached_scalar = functools.lru_cache(maxsize=1024, typed=True)(_scalar)
 
 
 def filled(shape: Shape, number: Any, dtype: DType) -> Tensor:
-    return cast(Tensor, P.broadcast(scalar(number, dtype), shape=tuple(shape)))
+    return P.broadcast(scalar(number, dtype), shape=tuple(shape))
 
 
 def zeros_of(type_: Any) -> Tensor:
     """The gradient that changes nothing, for a value of this type."""
     if isinstance(type_, SequenceType):
-        return cast(Tensor, P.sequence_empty(type=type_))
+        return P.sequence_empty(type=type_)
     return filled(type_.shape, 0, type_.dtype)
 
 
@@ -80,7 +79,7 @@ def iota(*, size: int) -> Array:
 def positions(shape: Shape, axis: int) -> Tensor:
     """The index along `axis`, shaped to broadcast against `shape`."""
     spread = tuple(size if position == axis else 1 for position, size in enumerate(shape))
-    return cast(Tensor, P.reshape(iota(size=shape[axis]), shape=spread))
+    return P.reshape(iota(size=shape[axis]), shape=spread)
 
 
 def _constant_size(*, size: Dim) -> Tensor | None:

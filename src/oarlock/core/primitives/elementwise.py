@@ -15,7 +15,6 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.rules import Rules
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import Primitive, in_single_precision, primitive
 from oarlock.core.primitives.rules import (
     ANY,
@@ -35,7 +34,7 @@ from oarlock.core.primitives.rules import (
 )
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import DType, TensorType, dtypes
+from oarlock.ir import DType, Kind, TensorType, dtypes
 
 _NATIVE_FROM = 4096
 """The element count from which a function that NumPy lacks is worth a kernel."""
@@ -43,7 +42,7 @@ _NATIVE_FROM = 4096
 
 def elementwise(
     allowed: Allowed, vjp: Rules | None = None, result: DType | None = None, **traits: Any
-) -> Callable[[Callable[..., Any]], Primitive]:
+) -> Callable[[Callable[..., Any]], Primitive[Tensor]]:
     return primitive(Kind.ELEMENTWISE, elementwise_type(allowed, result), vjp, broadcasts=True, **traits)
 
 

@@ -10,14 +10,13 @@ from typing import Any, cast
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.recording import Recording, unwrap_size
 from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal, wrong_assumption
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, Shape, TensorType, sizes
+from oarlock.ir import Dim, Kind, Shape, TensorType, sizes
 
 _LARGEST_DENSE_FILL = 1 << 10
 """Compiled code takes dense arrays, so a small fill is written out once rather than for each call."""
@@ -79,7 +78,7 @@ def _squeezed_type(x: TensorType, *, axes: tuple[int, ...], drops: bool) -> Tens
 def _lower_squeeze(x: Tensor, *, axes: tuple[int, ...], drops: bool) -> Tensor:
     for axis in axes:
         P.require_size(**_squeeze_requirement(x._type.shape[axis], drops))
-    return cast(Tensor, reshape(x, shape=_squeezed_type(x._type, axes=axes, drops=drops).shape))
+    return reshape(x, shape=_squeezed_type(x._type, axes=axes, drops=drops).shape)
 
 
 def _note_assumption(x: Tensor, *, axes: tuple[int, ...], drops: bool) -> Tensor | None:
@@ -131,7 +130,7 @@ def transpose(x: Array, *, perm: tuple[int, ...]) -> Array:
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
     perm = list(range(x.ndim))
     perm.insert(destination % x.ndim, perm.pop(source))
-    return cast(Tensor, transpose(x, perm=tuple(perm)))
+    return transpose(x, perm=tuple(perm))
 
 
 def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
@@ -231,12 +230,12 @@ def fit_axis(x: Tensor, axis: int, size: Dim) -> Tensor:
     is_one = sizes_equal(old, 1)
     problem = f"size {old} of shape {list(shape)} does not broadcast to {size}"
     if is_one:
-        return cast(Tensor, reshape(x, shape=replaced(shape, axis, 1)))
+        return reshape(x, shape=replaced(shape, axis, 1))
     if is_one is False:
         expect_equal(old, size, problem)
         return x
     expect_equal((old - 1) * (old - size if equal is None else 1), 0, problem)
-    return cast(Tensor, stretch(x, axis=axis, size=size))
+    return stretch(x, axis=axis, size=size)
 
 
 def joint_size(a: Dim, b: Dim) -> Dim:
@@ -273,7 +272,7 @@ def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
         size = target[axis + len(target) - x.ndim]
         if type(x._type.shape[axis]) is not int:
             x = fit_axis(x, axis, size)
-    return cast(Tensor, broadcast(x, shape=target))
+    return broadcast(x, shape=target)
 
 
 def python_slices(starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> tuple[Any, ...]:
@@ -339,11 +338,11 @@ def narrow(x: Tensor, axis: int, start: Any, size: Any, step: int = 1) -> Tensor
     """A slice along one axis. The bounds must be in range."""
     zeros, ones = (0,) * x.ndim, (1,) * x.ndim
     starts, shape = replaced(zeros, axis, start), replaced(x._type.shape, axis, size)
-    return cast(Tensor, strided_slice(x, starts=starts, shape=shape, steps=replaced(ones, axis, step)))
+    return strided_slice(x, starts=starts, shape=shape, steps=replaced(ones, axis, step))
 
 
 def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     shape = x._type.shape
     starts = tuple(size - 1 if axis in axes else 0 for axis, size in enumerate(shape))
     steps = tuple(-1 if axis in axes else 1 for axis in range(x.ndim))
-    return cast(Tensor, strided_slice(x, starts=starts, shape=shape, steps=steps))
+    return strided_slice(x, starts=starts, shape=shape, steps=steps)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.layout import check_slice, python_slices
 from oarlock.core.primitives.reductions import in_double_precision
@@ -18,7 +17,7 @@ from oarlock.core.row_gradient import gradient_of_table
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import thread_setting
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Dim, Shape, TensorType, dtypes
+from oarlock.ir import Dim, Kind, Shape, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 
 LONGEST_SCATTER = 1 << 20
@@ -121,7 +120,7 @@ def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0) -> Tensor:
         return x._alias()
     shape = tuple(before + size + after for size, (before, after) in zip(x.shape, widths, strict=True))
     starts = tuple(before for before, _ in widths)
-    return cast(Tensor, update_slice(P.filled(shape, value, x.dtype), x, starts=starts, steps=(1,) * x.ndim))
+    return update_slice(P.filled(shape, value, x.dtype), x, starts=starts, steps=(1,) * x.ndim)
 
 
 def _gather_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
@@ -230,7 +229,7 @@ def checked_index(index: Tensor, size: Dim, *, wrap_negative: bool = True, what:
     holds = (index >= (-limit if wrap_negative else 0)) & (index < limit)
     problem = f"{what} {{value}} is out of range for an axis of size {{size}}"
     index = P.require(index, holds, error="IndexError", problem=problem, size=size)
-    return cast(Tensor, P.where(index < 0, index + limit, index)) if wrap_negative else index
+    return P.where(index < 0, index + limit, index) if wrap_negative else index
 
 
 @primitive(Kind.HOST, lambda mask: TensorType(dtypes.int64, (fresh_symbol(),)), defines_sizes=True)

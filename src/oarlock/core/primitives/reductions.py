@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import in_single_precision, primitive
 from oarlock.core.primitives.elementwise import add, maximum, minimum, multiply
 from oarlock.core.primitives.rules import NUMERIC, ORDERED, Allowed, shared_dtype
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import TensorType, dtypes
+from oarlock.ir import Kind, TensorType, dtypes
 
 Axes = tuple[int, ...]
 LONGEST_CHAIN = 1 << 14
@@ -118,7 +117,7 @@ def first_position(x: Tensor, extreme: Tensor, axis: int) -> Tensor:
     """Where along `axis` an extreme that `reduce_max` or `reduce_min` gave first occurs."""
     reached = (x == extreme) | (x != x)
     beyond = P.size_value(size=x._type.shape[axis])
-    return cast(Tensor, reduce_min(P.where(reached, P.positions(x._type.shape, axis), beyond), axes=(axis,)))
+    return reduce_min(P.where(reached, P.positions(x._type.shape, axis), beyond), axes=(axis,))
 
 
 def _cumulative_type(x: TensorType, *, axis: int) -> TensorType:

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import SequenceType, TensorType, Type, dtypes
+from oarlock.ir import Kind, SequenceType, TensorType, Type, dtypes
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.ir.types import common_element
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import in_single_precision, primitive
 from oarlock.core.shapes import expect_at_least
 from oarlock.core.tensor import Array
-from oarlock.ir import Dim, Shape, TensorType, sizes
+from oarlock.ir import Dim, Kind, Shape, TensorType, sizes
 
 Steps = tuple[int, ...]
 

@@ -26,8 +26,9 @@ class _Collector:
     def gradient_is_complete(self, leaf: Tensor) -> None:
         effect("adds to main_grad")
         if (grad := gradient_of(leaf)) is not None:
+            total = vars(leaf)["main_grad"]
             with grad_mode(False):
-                vars(leaf)["main_grad"] = widened(grad) if leaf.main_grad is None else leaf.main_grad + widened(grad)
+                vars(leaf)["main_grad"] = widened(grad) if total is None else total + widened(grad)
             set_gradient(leaf, None)
 
     def backward_has_ended(self) -> None:
@@ -51,8 +52,8 @@ class MixPrecisionLayer(LayerWrapper):
 def _adopt_main_gradients(optimizer: Optimizer | OptimizerWrapper) -> None:
     effect("reads main_grad")
     for parameter in optimizer._all_parameters():
-        if getattr(parameter, "main_grad", None) is not None and gradient_of(parameter) is None:
-            set_gradient(parameter, parameter.main_grad)
+        if (total := getattr(parameter, "main_grad", None)) is not None and gradient_of(parameter) is None:
+            set_gradient(parameter, total)
 
 
 class MixPrecisionOptimizer(OptimizerWrapper):

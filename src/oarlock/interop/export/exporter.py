@@ -15,11 +15,11 @@ from oarlock.compiler.passes.decompose import drop_gradient_marker
 from oarlock.compiler.passes.fold import fold_constant, merge_duplicate
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.custom import custom_gradient
-from oarlock.core.dispatch import Kind
+from oarlock.core.primitive import Primitive
 from oarlock.core.recording import trace
 from oarlock.core.tensor import Tensor
 from oarlock.interop.export.builder import ProgramBuilder, StoredValue
-from oarlock.ir import Block, DType, Operation, RuleSet, SequenceType, TensorType, Value, dtypes
+from oarlock.ir import Block, DType, Kind, Operation, RuleSet, SequenceType, TensorType, Value, dtypes
 from oarlock.ir.location import located
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -125,7 +125,7 @@ class Exporter(ProgramBuilder):
             return results
         if op.definition.kind is Kind.COMPOSITE:
             return self._expand(op.regions[0], operands)
-        if getattr(op.definition, "lowering", None) is not None:
+        if isinstance(op.definition, Primitive) and op.definition.lowering is not None:
             return self.traced_many(functools.partial(op.definition.lowering, **op.attrs), *operands)
         described = f"{op.name} of a {operands[0].type}" if operands else op.name
         within = "" if self.user_op == op.name else f", and {self.user_op} needs it"

@@ -100,7 +100,7 @@ def prior_box(
         largest = ()
     if not smallest or len(largest) not in (0, len(smallest)):
         raise ValueError(f"max_sizes {list(largest)} must be absent or pair up with min_sizes {list(smallest)}")
-    return _prior_box(
+    boxes, variances = _prior_box(
         without_gradient(input),
         without_gradient(image),
         min_sizes=smallest,
@@ -114,6 +114,7 @@ def prior_box(
         offset=float(offset),
         min_max_aspect_ratios_order=bool(min_max_aspect_ratios_order),
     )
+    return boxes, variances
 
 
 def anchor_generator(

@@ -7,10 +7,9 @@ import os
 
 import numpy as np
 
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import TensorType, dtypes
+from oarlock.ir import Kind, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.nn.functional.arguments import expect_rank
 from oarlock.vision.image import pillow

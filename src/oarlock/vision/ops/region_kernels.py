@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, TensorType, dtypes
+from oarlock.ir import Dim, Kind, TensorType, dtypes
 
 
 def _weights_type(starts: TensorType, extents: TensorType, *, bins: int, size: Dim, samples: int) -> TensorType:

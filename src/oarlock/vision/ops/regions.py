@@ -98,7 +98,7 @@ def _roi_pool(
     rows = _whole_bins(corners[:, 1], corners[:, 3], pooled_height, height)
     columns = _whole_bins(corners[:, 0], corners[:, 2], pooled_width, width)
     in_plane = largest_in_bins(without_gradient(x), image, rows, columns)
-    plane = image[:, None, None, None] * channels + P.positions(in_plane.shape, 1)
+    plane = image[:, None, None, None] * channels + P.positions(tuple(in_plane.shape), 1)
     pixels = P.reshape(x, shape=(math.prod(x.shape),))
     return kept(in_plane >= 0, looked_up(pixels, plane * (height * width) + P.relu(in_plane)))
 

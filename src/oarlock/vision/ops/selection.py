@@ -8,10 +8,9 @@ from itertools import islice
 
 import numpy as np
 
-from oarlock.core.dispatch import Kind
 from oarlock.core.primitive import primitive
 from oarlock.core.tensor import Array
-from oarlock.ir import TensorType, dtypes
+from oarlock.ir import Kind, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 
 _LARGEST_LOG_SCALE = math.log(1000 / 16)

@@ -73,7 +73,7 @@ def multiclass_nms(
         operands.append(box_counts(rois_num, boxes, "rois_num"))
     else:
         _expect_shared_boxes(boxes, scores)
-    return selection.multiclass_nms3(
+    detections, indices, counts = selection.multiclass_nms3(
         *operands,
         score_threshold=float(score_threshold),
         nms_top_k=int(nms_top_k),
@@ -83,6 +83,7 @@ def multiclass_nms(
         nms_eta=float(nms_eta),
         background_label=int(background_label),
     )
+    return detections, indices, counts
 
 
 def matrix_nms(

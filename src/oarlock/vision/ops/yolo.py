@@ -100,7 +100,7 @@ def yolo_box(
     anchors, each = _checked_anchors(anchors), class_num + (6 if iou_aware else 5)
     expect_shape(x, [x.shape[0], len(anchors) // 2 * each, *x.shape[2:]], "the input")
     expect_shape(img_size, [x.shape[0], 2], "img_size")
-    return _yolo_box(
+    boxes, scores = _yolo_box(
         without_gradient(x),
         without_gradient(img_size),
         anchors=anchors,
@@ -112,6 +112,7 @@ def yolo_box(
         iou_aware=bool(iou_aware),
         iou_aware_factor=float(iou_aware_factor),
     )
+    return boxes, scores
 
 
 def _overlap(offset: Tensor, sides: Tensor, other_sides: Tensor) -> Tensor:

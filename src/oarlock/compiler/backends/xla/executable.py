@@ -17,8 +17,7 @@ from oarlock.compiler.backends.xla.segment import Computation
 from oarlock.compiler.backends.xla.tracing import is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core.devices import DeviceArray, device_of, on_host
-from oarlock.core.dispatch import Kind
-from oarlock.ir import Block, Operation, TensorType, Value
+from oarlock.ir import Block, Kind, Operation, TensorType, Value
 from oarlock.ir.types import bindings
 
 decompose = decomposition_to(LOWERINGS, takes_halves=[Kind.CONTRACTION])
