@@ -75,3 +75,12 @@ def test_mapped_file(tmp_path):
     (tmp_path / "data").write_bytes(np.arange(4, dtype="float32").tobytes())
     raw = paddle.MmapStorage(tmp_path / "data", 16).get_slice(paddle.uint8, 4, 12)
     assert raw.view(paddle.float32).tolist() == [1, 2]
+
+
+def test_a_slice_of_a_mapped_file_starts_at_a_byte_and_counts_elements(tmp_path):
+    (tmp_path / "data").write_bytes(np.arange(8, dtype="float32").tobytes())
+    storage = paddle.MmapStorage(tmp_path / "data", 32)
+    assert storage.get_slice(paddle.float32, 8, 12).tolist() == [2, 3, 4, 5]  # as in Paddle
+    assert storage.get_slice(paddle.float32, 8, step=2).tolist() == [2, 4, 6]
+    with pytest.raises(ValueError, match="takes 32 bytes, but only 24"):
+        storage.get_slice(paddle.float32, 8, 16)

@@ -142,8 +142,15 @@ class MmapStorage:
         self._bytes = np.memmap(filename, np.uint8, "r", shape=nbytes) if nbytes else np.empty(0, np.uint8)
 
     def get_slice(self, dtype: DTypeLike, start: int = 0, stop: int | None = None, step: int = 1) -> Tensor:
-        """The bytes from `start` to `stop`, as elements of `dtype`."""
-        return from_buffer(np.ascontiguousarray(self._bytes[start:stop:step]).data, dtype)
+        """Every `step`th of `stop - start` elements of `dtype`, or of all that follow. `start` counts bytes."""
+        first, last, _ = slice(start, stop).indices(self._bytes.size)
+        data = self._bytes[first:]
+        if stop is not None:
+            size = max(last - first, 0) * as_dtype(dtype).itemsize
+            if size > data.size:
+                raise ValueError(f"the slice takes {size} bytes, but only {data.size} follow byte {first}")
+            data = data[:size]
+        return P.from_array(np.frombuffer(data, as_dtype(dtype).numpy)[::step].copy())
 
 
 def from_buffer(buffer: bytes | bytearray | memoryview, dtype: DTypeLike) -> Tensor:
