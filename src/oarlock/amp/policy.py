@@ -114,7 +114,7 @@ def _converted(operands: Sequence[Any], dtype: DType) -> tuple[Any, ...]:
 
 def _floored(scores: Tensor) -> Tensor:
     """A mask's -1e9 is -inf in float16, and a row of nothing else would give NaN."""
-    return P.where(scores == -math.inf, P.scalar(-_LARGEST[scores.dtype], scores.dtype), scores)  # type: ignore[no-any-return]
+    return P.where(scores == -math.inf, P.scalar(-_LARGEST[scores.dtype], scores.dtype), scores)
 
 
 def autocast(op_name: str, *operands: Any) -> tuple[Any, ...]:

@@ -76,7 +76,7 @@ def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) ->
     def schedule(orders: Any) -> Any:
         return plan(orders) if key is None else schedules.cached(store.key_of(key, orders), lambda: plan(orders))
 
-    executable = NativeExecutable([value.type for value in block.arguments], schedule, title)
+    executable = NativeExecutable([value.tensor_type for value in block.arguments], schedule, title)
     if not settings.verifies_results:
         return executable
     from oarlock.compiler.checks.agreement import verified

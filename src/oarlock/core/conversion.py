@@ -86,7 +86,7 @@ def _stacked(parts: list[Tensor]) -> Tensor:
     dtype = parts[0].dtype
     for part in parts:
         dtype = wider_dtype(dtype, part.dtype)
-    return P.concatenate(*[P.reshape(astype(p, dtype), shape=(1, *p._type.shape)) for p in parts], axis=0)  # type: ignore[no-any-return]
+    return P.concatenate(*[P.reshape(astype(p, dtype), shape=(1, *p._type.shape)) for p in parts], axis=0)
 
 
 def wider_dtype(a: DType, b: DType) -> DType:

@@ -263,10 +263,10 @@ class GraphNode(Node):
         for position, value in enumerate(block.results):
             if value.op is not None and adds_rows_to_zeros(value.op):
                 _, index, rows = value.op.operands
-                if stays_as_rows(value.type, index.type.shape[0]):
+                if stays_as_rows(value.tensor_type, index.tensor_type.shape[0]):
                     results[position] = rows
                     results.append(index)
-                    tables.append((position, value.type))
+                    tables.append((position, value.tensor_type))
         return pruned(block, results) if tables else block, kinds, tables
 
     def exposed(self, output: int) -> Edge:

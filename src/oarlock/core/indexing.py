@@ -180,7 +180,7 @@ def _flatten(shape: tuple[Any, ...], picks: list[_Pick]) -> _Flattened:
 
 
 def _view_shape(x: Tensor, steps: list[Step]) -> tuple[Any, ...]:
-    return steps[-1][1]["shape"] if steps else x._type.shape  # type: ignore[no-any-return]
+    return steps[-1][1]["shape"] if steps else x._type.shape
 
 
 def get_item(x: Tensor, index: Any) -> Tensor:
@@ -189,7 +189,7 @@ def get_item(x: Tensor, index: Any) -> Tensor:
         return view_of(x, *steps)
     flat = _flatten(_view_shape(x, steps), picks)
     picked = P.gather(apply_steps(x, steps + flat.steps), flat.positions, axis=flat.axis)
-    return P.reshape(picked, shape=flat.result_shape)  # type: ignore[no-any-return]
+    return P.reshape(picked, shape=flat.result_shape)
 
 
 def _fitted(value: Tensor, shape: tuple[Any, ...]) -> Tensor:

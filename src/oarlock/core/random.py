@@ -96,7 +96,7 @@ class Generator:
         with self.lock:
             cell = self.cell
             store(cell, cell + _GOLDEN_GAMMA)
-            return P.scramble(cell)  # type: ignore[no-any-return]
+            return P.scramble(cell)
 
 
 def _checked_state(state: Tensor | Array) -> Tensor:
@@ -117,7 +117,7 @@ def key_for(seed: int = 0) -> Tensor:
 def bits(key: Tensor, shape: Sequence[Any]) -> Tensor:
     """Uniform int64s."""
     counters = P.iota(size=math.prod(shape))
-    return P.reshape(P.scramble(key + counters * _GOLDEN_GAMMA), shape=tuple(shape))  # type: ignore[no-any-return]
+    return P.reshape(P.scramble(key + counters * _GOLDEN_GAMMA), shape=tuple(shape))
 
 
 def _unit(random: Tensor, dtype: DType) -> Tensor:
@@ -125,7 +125,7 @@ def _unit(random: Tensor, dtype: DType) -> Tensor:
     mantissa = random & (2**digits - 1)
     if digits < 32:
         mantissa = P.cast(mantissa, dtype=dtypes.int32)  # more CPUs convert this in vectors
-    return P.cast(P.cast(mantissa, dtype=dtypes.float32 if dtype.is_half else dtype) * 2.0**-digits, dtype=dtype)  # type: ignore[no-any-return]
+    return P.cast(P.cast(mantissa, dtype=dtypes.float32 if dtype.is_half else dtype) * 2.0**-digits, dtype=dtype)
 
 
 def _is_large(key: Tensor, *, shape: Sequence[int], dtype: DType) -> bool:
@@ -143,4 +143,4 @@ def normal(key: Tensor, *, shape: tuple[Any, ...], dtype: DType) -> Tensor:
     """Standard normal, by the Box-Muller transform."""
     wide, random = dtypes.float32 if dtype.is_half else dtype, bits(key, shape)
     radius = P.sqrt(-2 * P.log(1 - _unit(random, wide)))
-    return P.cast(radius * P.cos(2 * math.pi * _unit(P.scramble(random), wide)), dtype=dtype)  # type: ignore[no-any-return]
+    return P.cast(radius * P.cos(2 * math.pi * _unit(P.scramble(random), wide)), dtype=dtype)

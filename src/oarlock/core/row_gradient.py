@@ -42,7 +42,7 @@ def is_marked_as_sparse(table: Tensor) -> bool:
 
 
 def spread_rows(table: TensorType, index: Tensor, rows: Tensor, axis: int = 0) -> Tensor:
-    return P.scatter(P.zeros_of(table), index, rows, axis=axis, accumulate=True)  # type: ignore[no-any-return]
+    return P.scatter(P.zeros_of(table), index, rows, axis=axis, accumulate=True)
 
 
 def gradient_of_table(table: TensorType, index: Tensor, rows: Tensor, axis: int) -> Tensor:

@@ -161,7 +161,7 @@ class SymbolicInt(Placeholder):
     def as_tensor(self) -> Tensor:
         from oarlock.core.primitives import size_value
 
-        return size_value(size=self.as_size())  # type: ignore[no-any-return]
+        return size_value(size=self.as_size())
 
     def __bool__(self) -> bool:
         return bool(combine("ne", self, 0))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from oarlock.core.autodiff.tape import Edge, Leaf
 from oarlock.core.devices import on_host
 from oarlock.core.state import captures, local
 from oarlock.core.tensor_shape import ElementCount, TensorShape
-from oarlock.ir import DType, TensorType, Value, dtypes
+from oarlock.ir import DType, SequenceType, TensorType, Type, Value, dtypes
 from oarlock.ir.location import is_library_file
 
 if TYPE_CHECKING:
@@ -140,12 +140,15 @@ class Tensor(TensorMembers):
         return owner._version
 
     @property
-    def _type(self) -> Any:
-        """The IR type. Unlike `shape`, its sizes are plain `ir.Size`s that never decide anything."""
+    def _type(self) -> TensorType:
+        """The IR type. Unlike `shape`, its sizes are plain `ir.Size`s that never decide anything.
+
+        The one cell inside a tensor array gives a `SequenceType` instead, which `element_of` reads.
+        """
         value = self._value
         if type(value) is not Value and (recording := local.state.recording) is not None:
             value = recording.value_of(self)
-        return value.type if type(value) is Value else _new_tuple(TensorType, (_BY_NUMPY[value.dtype], value.shape))
+        return value.type if type(value) is Value else _new_tuple(TensorType, (_BY_NUMPY[value.dtype], value.shape))  # type: ignore[return-value]
 
     @property
     def shape(self) -> list[Any]:
@@ -260,6 +263,11 @@ class Tensor(TensorMembers):
 
 
 _CELL_FIELDS = frozenset({*Tensor.__annotations__, "_wants_grad", "_stamp"})
+
+
+def element_of(sequence: Tensor) -> Type | None:
+    """The type of a sequence's elements, or None while nothing is known about them."""
+    return cast(SequenceType, sequence._type).element
 
 
 def committed(cell: Tensor) -> Tensor:

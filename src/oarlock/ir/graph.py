@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 from oarlock.ir.location import Location
 from oarlock.ir.sizes import symbols_of
-from oarlock.ir.types import Type
+from oarlock.ir.types import TensorType, Type
 
 
 class Kind(enum.Enum):
@@ -80,8 +80,14 @@ class Value:
     __slots__ = ("op", "type")
 
     def __init__(self, type_: Type, op: Operation | None = None) -> None:
-        self.type: Any = type_
+        self.type = type_
         self.op = op
+
+    @property
+    def tensor_type(self) -> TensorType:
+        """`type`, for a value that cannot be a sequence."""
+        assert isinstance(self.type, TensorType), self
+        return self.type
 
     def produced_by(self, definition: OpDef) -> Operation | None:
         return self.op if self.op is not None and self.op.definition is definition else None

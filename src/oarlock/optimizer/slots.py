@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _first_value(param: Tensor, slot: Slot) -> Tensor:
     fill = P.reshape(as_tensor(slot.fill, dtype), shape=())
     if type(param._value) is np.ndarray and type(fill._value) is np.ndarray:
         # In the parameter's memory order, so that the update walks both in step.
-        return P.from_array(np.full_like(param._value, fill._value, dtype.numpy, shape=shape))
+        return P.from_array(np.full_like(param._value, fill._value, dtype.numpy, shape=cast("tuple[int, ...]", shape)))
     return P.broadcast(fill, shape=shape)
 
 

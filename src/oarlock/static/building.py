@@ -11,7 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.control.joining import sequence_in, tensor_in
 from oarlock.core.settings import settings
 from oarlock.core.state import initialize
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Tensor, element_of, wrap
 from oarlock.device.cuda import device_count
 from oarlock.device.places import CPUPlace, CUDAPlace, as_place
 from oarlock.ir import DTypeLike, TensorType, as_dtype
@@ -91,8 +91,8 @@ def gradients(targets: Any, inputs: Any, target_gradients: Any = None, no_grad_s
 
 
 def _gradient_array(grad: Tensor, of: Tensor) -> TensorArray:
-    array, element = TensorArray(grad.dtype, [grad]), grad._type.element or of._type.element
-    if element is not None and None not in element.shape:
+    array, element = TensorArray(grad.dtype, [grad]), element_of(grad) or element_of(of)
+    if isinstance(element, TensorType) and None not in element.shape:
         array.zero_type = element
     return array
 

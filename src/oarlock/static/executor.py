@@ -19,7 +19,7 @@ from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.device.places import XLACPUPlace, as_place, claimed
-from oarlock.ir import Block, SequenceType, TensorType, Type
+from oarlock.ir import Block, SequenceType, Type
 from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
 from oarlock.static.build_strategy import BuildStrategy
@@ -114,7 +114,7 @@ def _squeezed(result: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _fed_array(name: str, feed: Feed, data: Any) -> Array:
-    type_: TensorType = feed.argument.type
+    type_ = feed.argument.tensor_type
     if isinstance(data, Tensor):
         data = data._array("feeds a value that a program computes")
     is_typed = hasattr(data, "__array__")

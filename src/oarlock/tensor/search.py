@@ -11,7 +11,7 @@ from oarlock.core.primitive import Primitive
 from oarlock.core.shapes import expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import DTypeLike, dtypes
+from oarlock.ir import DTypeLike, Shape, dtypes
 from oarlock.tensor import sorting
 from oarlock.tensor.arguments import index_dtype
 from oarlock.tensor.lines import flat, length, unraveled, with_axis
@@ -26,6 +26,8 @@ __all__ += sorting.__all__
 def _extreme_position(reduce: Primitive[Tensor], x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
     x, shape = without_gradient(x), x._type.shape
     along = 0 if axis is None else normalize_axis(axis, len(shape))
+    kept: Shape
+    dropped: Shape
     if axis is None or not shape:
         x, kept, dropped = flat(x), (1,) * len(shape), ()
     else:

@@ -135,7 +135,8 @@ def _run_natively(block: Block, inputs: Sequence[Any], pass_count: int) -> tuple
         schedules.append(PassManager([*passes[:pass_count], passes[-1]]).run(block))
         return schedules[-1]
 
-    return NativeExecutable([value.type for value in block.arguments], schedule, "verification")(inputs), schedules[-1]
+    executable = NativeExecutable([value.tensor_type for value in block.arguments], schedule, "verification")
+    return executable(inputs), schedules[-1]
 
 
 def _prefix(block: Block, length: int) -> Block:

@@ -21,7 +21,7 @@ from oarlock.ir import Block, sizes
 def lay_out(block: Block, orders: Sequence[Order], overwrites: Mapping[int, int]) -> S.Schedule:
     """`orders` gives each input's axes, outermost in memory first."""
     inputs = [
-        dense_view(value.type.dtype, value.type.shape, order, Argument(number))
+        dense_view(value.type.dtype, value.tensor_type.shape, order, Argument(number))
         for number, (value, order) in enumerate(zip(block.arguments, orders, strict=True))
     ]
     builder = ScheduleBuilder(set(sizes.symbols_of(tuple(value.type for value in block.arguments))))

@@ -22,7 +22,7 @@ _WIDE_RESULT = 256
 
 def classify_axes(op: Operation, x: BufferView, y: BufferView) -> tuple[BufferView, BufferView, Axes, Axes, Axis, Axes]:
     """The left and right operands, then the batch, row, column and depth axes. The result is contiguous."""
-    shape = op.result.type.shape
+    shape = op.result.tensor_type.shape
     if op.definition is P.matmul:
         leading = "".join(chr(ord("A") + axis) for axis in range(len(shape) - 2))
         x_axes, y_axes, out_axes = leading + "mk", leading + "kn", leading + "mn"

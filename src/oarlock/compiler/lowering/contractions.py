@@ -18,7 +18,7 @@ from oarlock.ir import DType, Operation, sizes
 
 @lays_out(P.matmul, P.contract)
 def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: BufferView) -> BufferView:
-    dtype, shape = op.result.type.dtype, op.result.type.shape
+    dtype, shape = op.result.type.dtype, op.result.tensor_type.shape
     left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.in_memory(y))
     if column.right not in (0, 1) and sizes.is_nonnegative(FEW_ROWS - sizes.product(axis.size for axis in rows)):
         builder.transposed_uses[y] += 1
@@ -27,7 +27,7 @@ def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: Buff
                 builder.transposed[y] = builder.copy(y)
             left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.transposed[y])
     splits = depth_splits(batch, rows, column, depth)
-    if any(axis.size == 0 for axis in depth) or op.result.type.numel == 0:
+    if any(axis.size == 0 for axis in depth) or op.result.tensor_type.numel == 0:
         return constant_view(np.zeros((), dtype.numpy)).broadcast(shape)
     out = builder.new(dtype, (splits, *shape))
     epilogue = S.Map(out.numel, [S.Store(access(out, range(len(out.shape))), S.Node(S.PRODUCT, dtype))])

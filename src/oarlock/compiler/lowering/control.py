@@ -18,7 +18,7 @@ def _host(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> lis
     dense = [builder.contiguous(view) for view in operands]
     builder.steps.append(S.HostCall(op, dense, op.symbols() - builder.symbols, builder.location))
     builder.symbols |= op.symbols()
-    results = [builder.new(value.type.dtype, value.type.shape) for value in op.results]
+    results = [builder.new(value.type.dtype, value.tensor_type.shape) for value in op.results]
     builder.steps.append(S.HostResults(results))
     return results
 
@@ -28,7 +28,7 @@ def _define_size(builder: ScheduleBuilder, op: Operation, count: BufferView) -> 
     for name in builder.unbound([op.result.type], [op.result.type]):
         builder.call("load_size", builder.in_memory(count), S.Output(name), is_barrier=True)
         builder.symbols.add(name)
-    return builder.new(dtypes.bool_, op.result.type.shape)
+    return builder.new(dtypes.bool_, op.result.tensor_type.shape)
 
 
 @lays_out(P.require_size)

@@ -64,6 +64,7 @@ def _read(builder: ScheduleBuilder, op: Operation, items: BufferView, index: Buf
 
 @lays_out(P.sequence_add)
 def _add(builder: ScheduleBuilder, op: Operation, a: BufferView, b: BufferView) -> BufferView:
+    assert isinstance(op.result.type, SequenceType)
     depth, element = 0, op.result.type.element
     while isinstance(element, SequenceType):
         depth, element = depth + 1, element.element

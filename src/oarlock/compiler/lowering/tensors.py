@@ -48,7 +48,7 @@ def _constant(builder: ScheduleBuilder, op: Operation) -> BufferView:
 
 @lays_out(P.iota)
 def _iota(builder: ScheduleBuilder, op: Operation) -> BufferView:
-    return _counting_view(0, op.result.type.shape)
+    return _counting_view(0, op.result.tensor_type.shape)
 
 
 @lays_out(P.size_value)
@@ -58,7 +58,7 @@ def _size_value(builder: ScheduleBuilder, op: Operation) -> BufferView:
 
 @lays_out(P.broadcast)
 def _broadcast(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
-    return x.broadcast(op.result.type.shape)
+    return x.broadcast(op.result.tensor_type.shape)
 
 
 @lays_out(P.transpose)
@@ -73,7 +73,7 @@ def _strided_slice(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Bu
 
 @lays_out(P.reshape)
 def _reshape(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
-    shape = op.result.type.shape
+    shape = op.result.tensor_type.shape
     return x.reshaped(shape) or recast(builder.contiguous(x), shape)
 
 
@@ -85,7 +85,7 @@ def _windows_of(x: BufferView, shape: Any, attrs: Mapping[str, Any]) -> BufferVi
 
 @lays_out(P.windows)
 def _windows(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
-    return _windows_of(x, op.result.type.shape, op.attrs)
+    return _windows_of(x, op.result.tensor_type.shape, op.attrs)
 
 
 # Arithmetic
@@ -93,7 +93,7 @@ def _windows(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferVi
 
 @lays_out(Kind.ELEMENTWISE)
 def _elementwise(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> BufferView:
-    shape, dtype = op.result.type.shape, op.result.type.dtype
+    shape, dtype = op.result.tensor_type.shape, op.result.type.dtype
     views = [view.broadcast(shape) for view in operands]
     order = _leading_order(views)
     node = S.Node(op.name, dtype, tuple(load(view, order) for view in views), op if op.can_fail else None)
@@ -104,7 +104,7 @@ def _elementwise(builder: ScheduleBuilder, op: Operation, *operands: BufferView)
 def _reduction(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     combine = primitive_of(op).combines_with
     assert combine is not None
-    return builder.reduce(x, op.result.type.shape, combine.name)
+    return builder.reduce(x, op.result.tensor_type.shape, combine.name)
 
 
 @lays_out(P.cumulative_sum)
@@ -131,7 +131,7 @@ def _added_up(builder: ScheduleBuilder, out: BufferView, axis: int, order: Order
 
 @lays_out(P.overlap_add)
 def _overlap_add(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
-    out = builder.copy(constant_view(np.zeros((), x.buffer.dtype.numpy)).broadcast(op.result.type.shape))
+    out = builder.copy(constant_view(np.zeros((), x.buffer.dtype.numpy)).broadcast(op.result.tensor_type.shape))
     builder.store(_windows_of(out, x.shape, op.attrs), x.order(), load(x, x.order()), combine=P.add.name)
     return out
 
@@ -144,7 +144,7 @@ def _concatenate(builder: ScheduleBuilder, op: Operation, *parts: BufferView) ->
     axis, order = op.attrs["axis"], _leading_order(parts)
     if all(part.shape[axis] == 1 for part in parts):  # stacking: keep each part in one piece if the shape does
         order = tuple(range(len(order))) if list(order) == sorted(order) else (axis, *(a for a in order if a != axis))
-    out, start = builder.new(op.result.type.dtype, op.result.type.shape, order), 0
+    out, start = builder.new(op.result.type.dtype, op.result.tensor_type.shape, order), 0
     for part in parts:
         place = out.sliced(replaced((0,) * len(order), axis, start), part.shape, (1,) * len(order))
         builder.piece(place, order, part)
@@ -193,7 +193,7 @@ def _looked_up(
 
 @lays_out(P.gather)
 def _gather(builder: ScheduleBuilder, op: Operation, table: BufferView, index: BufferView) -> BufferView:
-    shape, order, table = op.result.type.shape, table.order(), builder.in_memory(table)
+    shape, order, table = op.result.tensor_type.shape, table.order(), builder.in_memory(table)
     rest, lookup = _looked_up(builder, table, index, op.attrs["axis"], shape, order)
     return builder.store(builder.new(table.buffer.dtype, shape, order), order, load(rest, order, lookup))
 

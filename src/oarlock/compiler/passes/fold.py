@@ -11,6 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.primitive import primitive_of
 from oarlock.core.recording import attribute_key
 from oarlock.ir import Kind, Operation, Rewriter, RuleSet, Value
+from oarlock.ir.sizes import estimate
 
 _LARGEST_NEW_CONSTANT = 64
 """Beyond this, computing an `iota` or a fill in a kernel is cheaper than reading it from memory."""
@@ -29,7 +30,7 @@ def fold_constant(op: Operation, rewriter: Rewriter) -> Value | None:
     if None in sources or op.symbols():
         return None
     arrays = [source.attrs["value"] for source in sources]
-    if op.result.type.numel > max([_LARGEST_NEW_CONSTANT, *(array.size for array in arrays)]):
+    if estimate(op.result.tensor_type.numel) > max([_LARGEST_NEW_CONSTANT, *(array.size for array in arrays)]):
         return None
     if definition is P.strided_slice and arrays[0].size > _LARGEST_NEW_CONSTANT:
         return None  # the view is free, and a kernel reads many slices of one array through one address

@@ -8,7 +8,7 @@ from oarlock.core import primitives as P
 from oarlock.core.known_values import adds_rows_to_zeros, splat_of
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.row_gradient import is_mostly_zero
-from oarlock.ir import Operation, Rewriter, RuleSet, Shape, Value, sizes
+from oarlock.ir import Dim, Operation, Rewriter, RuleSet, Shape, Value, sizes
 
 gradient_patterns = RuleSet()
 _SMALL_PART = 16
@@ -19,17 +19,17 @@ _SMALL_PART = 16
 def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
     """An embedding's gradient is mostly zeros. Looking its rows up in a small table spares its reader a large one."""
     base, index, updates = op.operands
-    rows, count = base.type.shape[0], index.type.shape[0]
-    if not (adds_rows_to_zeros(op) and is_mostly_zero(base.type, count)):
+    rows, count = base.tensor_type.shape[0], index.tensor_type.shape[0]
+    if not (adds_rows_to_zeros(op) and is_mostly_zero(base.tensor_type, count)):
         return None
 
-    def filled(number: int, like: Value, shape: Shape) -> Value:
+    def filled(number: Dim, like: Value, shape: Shape) -> Value:
         scalar = rewriter.emit(P.constant, value=np.array(number, like.type.dtype.numpy))
         return rewriter.emit(P.broadcast, scalar, shape=shape)
 
     order = rewriter.emit(P.iota, size=count)
     homes = rewriter.emit(P.scatter, filled(count, index, (rows,)), index, order, axis=0, accumulate=False)
-    compact = filled(0, base, replaced(base.type.shape, 0, count + 1))  # its last row stays zero
+    compact = filled(0, base, replaced(base.tensor_type.shape, 0, count + 1))  # its last row stays zero
     compact = rewriter.emit(P.scatter, compact, rewriter.emit(P.gather, homes, index, axis=0), updates, **op.attrs)
     return rewriter.emit(P.gather, compact, homes, axis=0)
 
@@ -43,13 +43,15 @@ def add_into_slice(op: Operation, rewriter: Rewriter) -> Value | None:
             continue
         base, part = padded.operands
         if splat_of(base) == 0 and _is_small_part(part, term):
-            old = rewriter.emit(P.strided_slice, total, shape=part.type.shape, **padded.attrs)
+            old = rewriter.emit(P.strided_slice, total, shape=part.tensor_type.shape, **padded.attrs)
             return rewriter.emit(P.update_slice, total, rewriter.emit(P.add, old, part), **padded.attrs)
     return None
 
 
 def _is_small_part(part: Value, whole: Value) -> bool:
-    pairs = [(a, b) for a, b in zip(part.type.shape, whole.type.shape) if type(a) is int and type(b) is int]
+    pairs = [
+        (a, b) for a, b in zip(part.tensor_type.shape, whole.tensor_type.shape) if type(a) is int and type(b) is int
+    ]
     return any(a * _SMALL_PART <= b for a, b in pairs)
 
 
@@ -69,11 +71,14 @@ def merge_summed_products(op: Operation, rewriter: Rewriter) -> Value | None:
     first, second = products
     if first is None or second is None or first is second or not all(map(rewriter.has_one_use, op.operands)):
         return None
-    type_ = op.result.type
+    type_ = op.result.tensor_type
     if type_.ndim != 2 or first.result.type != type_ or second.result.type != type_ or first.symbols():
         return None
-    depths = [product.operands[0].type.shape[1] for product in (first, second)]
-    if sizes.symbols_of(tuple(depths)) or 2 * min(depths) * sum(type_.shape) > type_.numel:
+    depths = [product.operands[0].tensor_type.shape[1] for product in (first, second)]
+    if sizes.symbols_of(tuple(depths)):
+        return None
+    rows, columns = map(sizes.estimate, type_.shape)
+    if 2 * min(map(sizes.estimate, depths)) * (rows + columns) > rows * columns:
         return None
 
     def joined(side: int) -> Value:

@@ -61,7 +61,7 @@ def _is_elementwise(op: Operation) -> bool:
 
 
 def _is_number(values: Sequence[Value]) -> bool:
-    return bool(values) and all(value.produced_by(P.constant) and not value.type.ndim for value in values)
+    return bool(values) and all(value.produced_by(P.constant) and not value.tensor_type.ndim for value in values)
 
 
 def _elementwise_results(block: Block, source: Value) -> list[int]:
@@ -97,12 +97,12 @@ def _follow(block: Block, arguments: Sequence[_Doubt]) -> list[_Doubt]:
 
 
 def _after(op: Operation, given: Sequence[_Doubt]) -> _Doubt:
-    first, rank = given[0], op.operands[0].type.ndim
+    first, rank = given[0], op.operands[0].tensor_type.ndim
     if _Rank.UNKNOWN in given:
         if op.definition is P.reshape and not op.attrs["shape"]:
             return ()
     elif _is_elementwise(op):
-        return _broadcast([value.type.ndim for value in op.operands], given)
+        return _broadcast([value.tensor_type.ndim for value in op.operands], given)
     elif op.definition.kind is Kind.REDUCTION and len(op.attrs.get("axes", ())) == rank:
         return _Rank.UNKNOWN
     elif first == (0,) and not any(given[1:]) and _works_row_by_row(op):
@@ -114,7 +114,7 @@ def _works_row_by_row(op: Operation) -> bool:
     """Of a matrix's axes, only the last can be named alike in a lone row."""
     is_row_reduction = op.definition.kind is Kind.REDUCTION and op.attrs.get("axes") == (1,)
     if is_row_reduction or op.definition is P.matmul:
-        return bool(op.result.type.ndim == 2)
+        return bool(op.result.tensor_type.ndim == 2)
     return op.definition is P.stretch
 
 

@@ -12,7 +12,7 @@ simplify = RuleSet()
 
 
 def _shaped_like(value: Value, result: Value, rewriter: Rewriter) -> Value:
-    return rewriter.emit(P.broadcast, value, shape=result.type.shape)
+    return rewriter.emit(P.broadcast, value, shape=result.tensor_type.shape)
 
 
 def _skippable_broadcast(value: Value) -> Operation | None:
@@ -20,7 +20,7 @@ def _skippable_broadcast(value: Value) -> Operation | None:
     op = value.produced_by(P.broadcast)
     if op is None:
         return None
-    pairs = zip(reversed(op.operands[0].type.shape), reversed(value.type.shape))
+    pairs = zip(reversed(op.operands[0].tensor_type.shape), reversed(value.tensor_type.shape))
     return None if any(new == 1 and old != 1 for old, new in pairs) else op
 
 
@@ -61,7 +61,7 @@ def add_in_place(op: Operation, rewriter: Rewriter) -> Value | None:
             continue
         if source.definition is P.update_slice:
             update = source.operands[1]
-            old = rewriter.emit(P.strided_slice, total, shape=update.type.shape, **source.attrs)
+            old = rewriter.emit(P.strided_slice, total, shape=update.tensor_type.shape, **source.attrs)
             return rewriter.emit(P.update_slice, total, rewriter.emit(P.add, old, update), **source.attrs)
         if source.attrs["accumulate"]:
             return rewriter.emit(P.scatter, total, *source.operands[1:], **source.attrs)
@@ -118,26 +118,26 @@ def settle_logic(op: Operation, rewriter: Rewriter) -> Value | None:
 def interleave_tiles(op: Operation, rewriter: Rewriter) -> Value | None:
     """Windows that tile their source exactly have nothing to add up."""
     (x,), rank = op.operands, len(op.attrs["spatial"])
-    counts, window = x.type.shape[1 : 1 + rank], x.type.shape[1 + rank : -1]
+    counts, window = x.tensor_type.shape[1 : 1 + rank], x.tensor_type.shape[1 + rank : -1]
     covered = tuple(count * size for count, size in zip(counts, window))
     if window != op.attrs["strides"] or set(op.attrs["dilations"]) != {1} or covered != op.attrs["spatial"]:
         return None
-    perm = (0, *(axis + 1 + part * rank for axis in range(rank) for part in (0, 1)), x.type.ndim - 1)
-    return rewriter.emit(P.reshape, rewriter.emit(P.transpose, x, perm=perm), shape=op.result.type.shape)
+    perm = (0, *(axis + 1 + part * rank for axis in range(rank) for part in (0, 1)), x.tensor_type.ndim - 1)
+    return rewriter.emit(P.reshape, rewriter.emit(P.transpose, x, perm=perm), shape=op.result.tensor_type.shape)
 
 
 @simplify.rewrite(P.matmul)
 def unroll_thin_product(op: Operation, rewriter: Rewriter) -> Value | None:
     """A product with a vector reuses nothing, so it does better as a loop that fuses. The sum's order changes."""
     x, y = op.operands
-    if x.type.shape[-1] == 1:  # the other depth may be a symbol that equals 1, which would not stretch
+    if x.tensor_type.shape[-1] == 1:  # the other depth may be a symbol that equals 1, which would not stretch
         return rewriter.emit(
-            P.multiply, x, rewriter.emit(P.reshape, y, shape=replaced(y.type.shape, y.type.ndim - 2, 1))
+            P.multiply, x, rewriter.emit(P.reshape, y, shape=replaced(y.tensor_type.shape, y.tensor_type.ndim - 2, 1))
         )
-    if y.type.shape[-1] != 1:
+    if y.tensor_type.shape[-1] != 1:
         return None
-    row = rewriter.emit(P.reshape, y, shape=(*y.type.shape[:-2], 1, y.type.shape[-2]))
-    return rewriter.emit(P.reduce_sum, rewriter.emit(P.multiply, x, row), axes=(x.type.ndim - 1,))
+    row = rewriter.emit(P.reshape, y, shape=(*y.tensor_type.shape[:-2], 1, y.tensor_type.shape[-2]))
+    return rewriter.emit(P.reduce_sum, rewriter.emit(P.multiply, x, row), axes=(x.tensor_type.ndim - 1,))
 
 
 @simplify.rewrite()

@@ -138,7 +138,7 @@ def convolve_by_winograd(op: Operation, rewriter: Rewriter) -> Sequence[Value] |
     if op.definition not in _ALGORITHMS or op.result.type.dtype is not dtypes.float32:
         return None
     algorithm, weight_at, output_at = _ALGORITHMS[op.definition]
-    shapes = [value.type.shape for value in (*op.operands, op.result)]
+    shapes = [value.tensor_type.shape for value in (*op.operands, op.result)]
     geometry = Geometry(*(op.attrs[name] for name in Geometry._fields))
     if not _is_plain(geometry, shapes[weight_at][:-2]) or not _pays(shapes[weight_at], shapes[output_at]):
         return None

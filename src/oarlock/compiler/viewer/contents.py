@@ -93,7 +93,7 @@ def describe(subject: Subject, places: Places) -> dict[str, Any]:
 
     keep("capture", block)
     optimized = run(pipeline.block_passes(), block)
-    types, note = [value.type for value in block.arguments], subject.note
+    types, note = [value.tensor_type for value in block.arguments], subject.note
     times: dict[S.Step, profile.KernelTime] = {}
     if subject.inputs is None:
         schedule([range(type_.ndim) for type_ in types])

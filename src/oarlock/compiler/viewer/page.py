@@ -52,7 +52,7 @@ def made_up(type_: TensorType) -> Any:
 
 def on_made_up_inputs(block: Block, overwrites: Mapping[int, int], title: str) -> Subject:
     """A loop might never end on such inputs, and a call to Python might have effects, so those are not run."""
-    types = tuple(value.type for value in block.arguments)
+    types = tuple(value.tensor_type for value in block.arguments)
     if sizes.symbols_of(types) or any(
         op.definition is while_loop or op.definition.kind is Kind.HOST for op in block.walk()
     ):

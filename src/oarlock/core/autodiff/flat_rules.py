@@ -63,7 +63,7 @@ def _as_python(block: Block, arguments: Sequence[str], positions: Sequence[int],
         namespace |= {f"{key}{number}": item for key, item in op.attrs.items()}
         given = [*[names[value] for value in op.operands], *[f"{key}={key}{number}" for key in op.attrs]]
         call = f"run{number}({', '.join(given)})"
-        lines.append(f"{name} = {call}" if op.result.type.shape else f"{name} = asarray({call})")
+        lines.append(f"{name} = {call}" if op.result.tensor_type.shape else f"{name} = asarray({call})")
     gradients = {position: f"wrap({names[value]})" for position, value in zip(positions, block.results)}
     lines.append(f"return [{', '.join(gradients.get(position, 'None') for position in range(operand_count))}]")
     exec(compile("def backward(grad, saved, results):\n    " + "\n    ".join(lines), __file__, "exec"), namespace)

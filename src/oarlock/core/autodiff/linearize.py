@@ -130,7 +130,7 @@ def _worth_saving(forward: Sequence[Operation], outputs: Sequence[Value], *, may
     for op in forward:
         kind = op.definition.kind
         if kind in (Kind.VIEW, Kind.CREATION, Kind.ELEMENTWISE):
-            large = [value for value in op.operands if getattr(value.type, "numel", 0) == op.result.type.numel]
+            large = [value for value in op.operands if getattr(value.type, "numel", 0) == op.result.tensor_type.numel]
             sources = frozenset().union(*[reads.get(value, {value}) for value in large])
             if kind is not Kind.ELEMENTWISE or not (
                 primitive_of(op).is_costly or op.result in in_memory or len(sources) > 1

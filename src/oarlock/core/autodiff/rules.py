@@ -208,7 +208,7 @@ class RuleNode(Node):
                 gradient = rule(self, grads)
                 if gradient is not None and template.op.broadcasts:
                     value, shape = gradient._value, template.operand_types[position].shape
-                    if (value.type.shape if type(value) is Value else value.shape) != shape:
+                    if (value.tensor_type.shape if type(value) is Value else value.shape) != shape:
                         gradient = _primitives().sum_to(gradient, shape)
                 results[position] = gradient
         return results

@@ -18,8 +18,8 @@ from oarlock.core.known_values import known_array
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import Number
-from oarlock.core.tensor import Tensor
-from oarlock.ir import DType, SequenceType, dtypes, sizes
+from oarlock.core.tensor import Tensor, element_of
+from oarlock.ir import DType, SequenceType, TensorType, dtypes, sizes
 
 
 def as_recorded(items: list[Any], dtype: DType) -> Tensor:
@@ -181,9 +181,10 @@ def joined(sequence: Tensor, axis: int, *, stack: bool) -> Tensor:
 
 def flattened(sequence: Tensor) -> tuple[Tensor, Tensor]:
     """Two tensors that can leave a graph in a sequence's place: all elements in a row, and each item's shape."""
-    element = sequence._type.element
+    element = element_of(sequence)
     if element is None:
         return P.filled((0,), 0, sequence.dtype), P.filled((0, 0), 0, dtypes.int64)
+    assert isinstance(element, TensorType)
 
     def shape_row(item: Tensor) -> Any:
         parts = [P.reshape(P.size_value(size=size), shape=(1, 1)) for size in item._type.shape]

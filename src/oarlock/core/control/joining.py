@@ -229,7 +229,7 @@ def as_sequence(items: list[Any], like: Any = None) -> Tensor | None:
             sequence = P.sequence_write(sequence, P.size_value(size=position), item)
         except TypeError as error:
             raise Unjoinable(str(error), "keep one dtype and rank in a list that a tensor condition extends") from None
-    return sequence  # type: ignore[no-any-return]
+    return sequence
 
 
 def own_tensor(pair: Pair, side: int) -> Tensor | None:

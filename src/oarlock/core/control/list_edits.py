@@ -10,13 +10,13 @@ from oarlock.core import primitives as P
 from oarlock.core.control import arrays
 from oarlock.core.control.loop import carry
 from oarlock.core.state import grad_mode, local
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Tensor, element_of
 from oarlock.ir import SequenceType, dtypes
 
 
 def _picked(sequence: Tensor, count: Tensor, source_of: Callable[[Tensor], Tensor]) -> Tensor:
     """A sequence of `count` items, each from the position that `source_of` gives for its own."""
-    if sequence._type.element is None:  # nothing was ever written to it
+    if element_of(sequence) is None:  # nothing was ever written to it
         return sequence._alias()
 
     def iteration(position: Tensor, picked: Tensor) -> tuple[Tensor, Tensor]:

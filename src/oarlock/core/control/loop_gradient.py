@@ -15,7 +15,7 @@ from oarlock.core.autodiff.walk import add_gradients, with_presence
 from oarlock.core.control.loop import carry
 from oarlock.core.evaluate import evaluate
 from oarlock.core.state import local
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Tensor, element_of
 from oarlock.ir import Block, Operation, SequenceType, dtypes
 
 
@@ -92,7 +92,8 @@ def _run_forward(
 
 
 def _popped(stack: Tensor, position: Tensor) -> Any:
-    element = stack._type.element
+    element = element_of(stack)
+    assert element is not None
     if isinstance(element, SequenceType) or None not in element.shape:
         return P.sequence_read_gradient(stack, position, type=element)  # unlike a plain read, it cannot fail
     return P.sequence_read(stack, position)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -261,7 +261,8 @@ def _lower_transposed(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any
     if sizes.symbols_of((shape[:-2], geometry.padding)) or _overlap_is_cheaper(y._type.shape, shape, spatial, geometry):
         return _lower_transposed_by_overlap(y, weight, spatial, geometry)
     befores = [before for before, _ in geometry.padding]
-    by_axis = list(map(_phases, spatial, shape[:-2], geometry.strides, befores, geometry.dilations))
+    window = cast("tuple[int, ...]", shape[:-2])
+    by_axis = list(map(_phases, spatial, window, geometry.strides, befores, geometry.dilations))
     out = P.zeros_of(_transposed_type(y._type, weight._type, spatial=spatial, **attrs))
     widths: list[tuple[Any, Any]] = []
     for phases, size in zip(by_axis, y._type.shape[1:]):

@@ -139,7 +139,7 @@ class Exporter(ProgramBuilder):
             operands = operands[:first] + [self.cast(x, wider.get(x.dtype, x.dtype)) for x in operands[first:]]
         declared = [value.type for value in op.results]
         outer = vars(self).get("op"), vars(self).get("types")
-        self.op, self.types = op, [t.with_dtype(wider[t.dtype]) if t.dtype in wider else t for t in declared]
+        self.op, self.types = op, [t._replace(dtype=wider[t.dtype]) if t.dtype in wider else t for t in declared]
         results = function(self, *operands, **op.attrs)
         self.op, self.types = outer  # type: ignore[assignment]
         if results is None:

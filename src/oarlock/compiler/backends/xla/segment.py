@@ -43,7 +43,9 @@ class Computation:
         self.block = Block(list(inputs), ops, list(dict.fromkeys([*donations, *filter(wanted.__contains__, made)])))
         self.symbols, self.place = sorted(self.block.symbols()), place
         self.capacity = first_capacity(self.block)
-        self.scalars = [n for n, value in enumerate(self.block.results) if not value.type.shape and n >= len(donations)]
+        self.scalars = [
+            n for n, value in enumerate(self.block.results) if not value.tensor_type.shape and n >= len(donations)
+        ]
         self._specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
 
     def _specialize(self, is_deterministic: bool, capacity: int, *sizes: int) -> _Computation:

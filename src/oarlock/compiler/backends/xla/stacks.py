@@ -71,6 +71,6 @@ def conformed(stack: Stack | None, type_: SequenceType, capacity: int) -> Stack:
 
 def first_capacity(block: Block) -> int:
     """Room for many iterations if they are small, since each shortage costs a compilation."""
-    written = [op.operands[2].type for op in block.walk() if op.definition is P.sequence_write]
+    written = [op.operands[2].tensor_type for op in block.walk() if op.definition is P.sequence_write]
     nbytes = sum(sizes.estimate(type_.numel) * type_.dtype.itemsize for type_ in written)
     return max(_FEWEST_ITEMS, min(_MOST_FIRST_ITEMS, _FIRST_BYTES // max(nbytes, 1)))

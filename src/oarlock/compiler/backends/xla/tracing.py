@@ -129,7 +129,7 @@ class Tracer:
             return []
         if op.definition is P.require:
             return [self._required(op, *jnp.broadcast_arrays(*operands))]
-        shape = substitute(op.result.type.shape, self.sizes)
+        shape = substitute(op.result.tensor_type.shape, self.sizes)
         if 0 in shape:
             return [self._zeros(op.result)]
         if op.definition is P.update_slice and operands[1].size and min(attrs["steps"], default=0) > 0:
