@@ -64,3 +64,12 @@ def test_private_functions_and_members(run):
         print(layer(paddle.ones([2])).item(), layer._helper.get_default_dtype(), layer.weight._numel())
     """
     assert run(script) == "6.0 float32 2\n"
+
+
+def test_the_modules_of_utils_are_ours(run):
+    script = """
+        from paddle.utils.download import get_weights_path_from_url
+        from paddle.utils.unique_name import generate
+        print(generate("layer"))
+    """
+    assert run(script) == "layer_0\n"
