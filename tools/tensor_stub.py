@@ -14,12 +14,18 @@ HEADER = """\
 # Written by tools/tensor_stub.py; run that instead of editing this.
 # ruff: noqa
 # fmt: off
+import builtins
 from typing import Any
 
 from oarlock.core.tensor import Tensor
+from oarlock.device.places import Place
 
 class TensorMembers:
 """
+_RESULTS = {name: name for name in ("Tensor", "list[Tensor]", "list[Any]", "None", "Place")} | {
+    name: f"builtins.{name}"
+    for name in ("bool", "int", "str")  # Tensor has methods named `bool` and `int`
+}
 
 
 def _defined_in_class() -> set[str]:
@@ -38,14 +44,17 @@ def _parameters(function: Callable[..., object]) -> str:
     return ", ".join(["self", *positional, "*args: Any", *keywords, "**kwargs: Any"])
 
 
+def _result(function: object) -> str:
+    annotated = getattr(function, "__annotations__", {}).get("return")
+    return _RESULTS.get(annotated, "Any")
+
+
 def _declaration(name: str, member: object) -> str:
     if not inspect.isfunction(member):
-        return f"    {name}: Any\n"
-    annotated = member.__annotations__.get("return")
-    returns = annotated if annotated in ("Tensor", "list[Tensor]") else "Any"
+        return f"    {name}: {_result(member.fget) if isinstance(member, property) else 'Any'}\n"
     summary = (inspect.getdoc(member) or "").partition("\n")[0]
     body = f"\n        {summary!r}" if summary else " ..."
-    return f"    def {name}({_parameters(member)}) -> {returns}:{body}\n"
+    return f"    def {name}({_parameters(member)}) -> {_result(member)}:{body}\n"
 
 
 def stub() -> str:

@@ -147,7 +147,8 @@ _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for nam
 
 def softmax(input: Tensor, dim: int | None = None, dtype: _typing.Any = None) -> Tensor:
     """`nn.functional.softmax` with PyTorch's parameters. With no `dim`, the rank decides between 0 and 1."""
-    return input.softmax((0 if input.ndim in (0, 1, 3) else 1) if dim is None else dim, dtype)
+    result: Tensor = input.softmax((0 if input.ndim in (0, 1, 3) else 1) if dim is None else dim, dtype)
+    return result
 
 
 def disable_signal_handler() -> None:

@@ -65,7 +65,8 @@ class MelSpectrogram(Layer):
         self.register_buffer("fbank_matrix", compute_fbank_matrix(sr, n_fft, n_mels, f_min, highest, htk, norm, dtype))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.fbank_matrix @ self._spectrogram(x)
+        mel: Tensor = self.fbank_matrix @ self._spectrogram(x)
+        return mel
 
 
 class LogMelSpectrogram(Layer):
@@ -133,4 +134,5 @@ class MFCC(Layer):
         self.register_buffer("dct_matrix", create_dct(n_mfcc, n_mels, dtype=dtype))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.dct_matrix.t() @ self._log_melspectrogram(x)
+        cepstrum: Tensor = self.dct_matrix.t() @ self._log_melspectrogram(x)
+        return cepstrum

@@ -53,7 +53,8 @@ def hz_to_mel(freq: Pitch, htk: bool = False) -> Pitch:
 def mel_to_hz(mel: Pitch, htk: bool = False) -> Pitch:
     """A number or a tensor of mels, in hertz."""
     if htk:
-        return _HTK_CORNER_HZ * (math.e ** (mel / _HTK_MELS_PER_LOG) - 1)
+        hertz: Pitch = _HTK_CORNER_HZ * (math.e ** (mel / _HTK_MELS_PER_LOG) - 1)
+        return hertz
     below, above = mel * _HZ_PER_MEL, _KNEE_HZ * math.e ** ((mel - _KNEE_MEL) * _LOG_PER_MEL)
     if isinstance(mel, Tensor):
         return P.where(mel > _KNEE_MEL, above, below)

@@ -18,11 +18,13 @@ Window = str | tuple[str, *tuple[float | None, ...]]
 
 def _offsets(length: int) -> Array:
     """Each sample's distance from the middle."""
-    return np.abs(np.arange(length) - (length - 1) / 2)
+    offsets: Array = np.abs(np.arange(length) - (length - 1) / 2)
+    return offsets
 
 
 def _cosine_sum(length: int, weights: Sequence[float]) -> Array:
-    return np.cos(np.outer(np.linspace(-np.pi, np.pi, length), np.arange(len(weights)))) @ np.array(weights)
+    window: Array = np.cos(np.outer(np.linspace(-np.pi, np.pi, length), np.arange(len(weights)))) @ np.array(weights)
+    return window
 
 
 def _bohman(length: int) -> Array:
@@ -38,7 +40,8 @@ def _tukey(length: int, alpha: float = 0.5) -> Array:
     if alpha <= 0:
         return np.ones(length)
     from_edge = 1 - np.abs(np.linspace(-1, 1, length))
-    return (1 - np.cos(np.pi * np.minimum(from_edge / min(alpha, 1), 1))) / 2
+    window: Array = (1 - np.cos(np.pi * np.minimum(from_edge / min(alpha, 1), 1))) / 2
+    return window
 
 
 def _taylor(length: int, nbar: int = 4, sll: float = 30, norm: bool = True) -> Array:
@@ -49,7 +52,8 @@ def _taylor(length: int, nbar: int = 4, sll: float = 30, norm: bool = True) -> A
     others = np.prod(1 - squares / orders**2 + np.eye(nbar - 1), axis=1)
     weights = -((-1.0) ** orders) * np.prod(1 - squares / zeros, axis=1) / others
     shape = 1 + np.cos(2 * np.pi / length * np.outer(_offsets(length), orders)) @ weights
-    return shape / (1 + weights.sum()) if norm else shape
+    window: Array = shape / (1 + weights.sum()) if norm else shape
+    return window
 
 
 _SHAPES: dict[str, Callable[..., Array]] = {

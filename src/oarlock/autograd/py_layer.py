@@ -63,7 +63,8 @@ class PyLayerContext:
             node = reference()
             return item if node is None else wrap(item._current(), (node, number))
 
-        return pytree.map_leaves(restored, self.container)
+        saved: tuple[Any, ...] = pytree.map_leaves(restored, self.container)
+        return saved
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:

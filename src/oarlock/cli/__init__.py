@@ -44,6 +44,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command is None:
         parser.error("choose a command: " + ", ".join(COMMANDS))
     try:
-        return options.main(options)
+        status: int = options.main(options)
+        return status
     except KeyboardInterrupt:
         return _INTERRUPTED

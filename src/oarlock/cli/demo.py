@@ -53,7 +53,8 @@ def compiled_step(net: nn.Layer, steps: int) -> Callable[[Tensor, Tensor], Tenso
         schedule.step()
         return loss.detach()
 
-    return paddle.jit.to_static(step, full_graph=True)
+    compiled: Callable[[Tensor, Tensor], Tensor] = paddle.jit.to_static(step, full_graph=True)
+    return compiled
 
 
 def main(options: argparse.Namespace) -> int:

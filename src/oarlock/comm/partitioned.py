@@ -29,7 +29,8 @@ def fan_out_to_ranks(x: Array, *, ranks: Ranks) -> Array:
 
 @collective(same_type, {"x": lambda grad, ranks: fan_out(grad, ranks)})
 def sum_terms_of_ranks(x: Array, *, ranks: Ranks) -> Array:
-    return reduce_over_ranks.reference(x, operation="sum", ranks=ranks)
+    total: Array = reduce_over_ranks.reference(x, operation="sum", ranks=ranks)
+    return total
 
 
 def _row_vjp(grad: Tensor, index: int, ranks: Ranks) -> Tensor:
@@ -51,7 +52,8 @@ def row_of_rank(x: Array, *, index: int, ranks: Ranks) -> Array:
     {"x": lambda grad, index, ranks: row_of_rank(grad, index=index, ranks=ranks)},
 )
 def stack_rows_of_ranks(x: Array, *, index: int, ranks: Ranks) -> Array:
-    return stack_ranks.reference(x, ranks=ranks)
+    stacked: Array = stack_ranks.reference(x, ranks=ranks)
+    return stacked
 
 
 def fan_out(x: Tensor, ranks: Ranks) -> Tensor:

@@ -148,7 +148,8 @@ def start_summing(*parts: Array, divisor: float, label: str, ranks: Ranks) -> Ar
 
     def total() -> Array:
         wait()
-        return bucket.astype(dtype, copy=False)
+        summed: Array = bucket.astype(dtype, copy=False)
+        return summed
 
     return np.array(job.ticket_for(total), np.int64)
 

@@ -89,7 +89,8 @@ class _Uses(ast.NodeVisitor):
             parts.insert(0, root.attr)
             root = root.value
         if not (isinstance(root, ast.Name) and root.id in self.imported):
-            return self.visit(root)
+            self.visit(root)
+            return
         name = ".".join([self.imported[root.id], *parts])
         if isinstance(node.ctx, ast.Store):
             self.assigned.add(name)

@@ -159,7 +159,7 @@ class _Extender(Loader):
     def get_code(self, name: str) -> CodeType | None:
         """For `python -m`."""
         spec = PathFinder.find_spec(name, sys.modules[name.rpartition(".")[0]].__path__)
-        return spec.loader.get_code(name)  # type: ignore[union-attr]
+        return spec.loader.get_code(name)  # type: ignore[union-attr, no-any-return]
 
     def exec_module(self, module: ModuleType) -> None:
         spec = module.__spec__

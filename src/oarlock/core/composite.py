@@ -68,10 +68,10 @@ class Composite(Op[Result]):
                 results = self._compiled(tensors, tuple(attrs.items()))
                 return results[0] if self.result_count == 1 else tuple(results)  # type: ignore[return-value]
             if self.result_count == 1 and not self.rules.exist:  # `_inline`, made short for the common case
-                return self.function(*tensors, **attrs)._alias()
+                return self.function(*tensors, **attrs)._alias()  # type: ignore[no-any-return]
         elif self._stays_whole(recording, tensors):
-            return recording.apply(self, tensors, attrs)
-        return self._inline(tensors, attrs)
+            return recording.apply(self, tensors, attrs)  # type: ignore[no-any-return]
+        return self._inline(tensors, attrs)  # type: ignore[no-any-return]
 
     def _stays_whole(self, recording: Any, operands: Sequence[Tensor]) -> bool:
         if recording.is_final:  # a region's gradient is derived from its block, which must keep the rule

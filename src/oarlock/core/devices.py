@@ -6,13 +6,16 @@ A NumPy array lives on the CPU. Nothing here runs until a program first names an
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
 from oarlock.ir import Block
+
+if TYPE_CHECKING:
+    from oarlock.core.tensor import Array
 
 CPU = "cpu"
 
@@ -34,7 +37,7 @@ class DeviceArray:
 
     @property
     def size(self) -> int:
-        return self.data.size
+        return self.data.size  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:
@@ -56,10 +59,10 @@ class DeviceArray:
         return np.array(self.data, dtype)
 
 
-def on_host(value: Any) -> Any:
+def on_host(value: Any) -> Array:
     """A value as a NumPy array, which the caller must not change."""
     if type(value) is not DeviceArray:
-        return value
+        return value  # type: ignore[no-any-return]
     return value.data if type(value.data) is np.ndarray else np.array(value.data)
 
 

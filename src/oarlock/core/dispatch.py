@@ -68,10 +68,10 @@ class Op(OpDef, Generic[Result]):
     def __call__(self, *operands: Tensor, **attrs: Any) -> Result:
         state = local.state
         if state.recording is not None:
-            return state.recording.apply(self, operands, attrs)
+            return state.recording.apply(self, operands, attrs)  # type: ignore[no-any-return]
         return self.run(state, operands, attrs)
 
-    def run(self, state: ThreadState, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
+    def run(self, state: ThreadState, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Result:
         """The eager path, where each microsecond counts."""
         arrays, tracked = [], 0
         key: Any = (settings.version, *attrs.items()) if attrs else (settings.version,)
@@ -98,7 +98,7 @@ class Op(OpDef, Generic[Result]):
                 call.templates[tracked] = self._node_template(operands, call.operand_types, call.result_types)
             if (template := call.templates[tracked]) is not None:
                 template.attach(operands, arrays, attrs, (result,) if self.result_count == 1 else result)
-        return result
+        return result  # type: ignore[no-any-return]
 
     def _with_data(self, operands: Sequence[Tensor]) -> list[Tensor]:
         """The operands, some of which another thread's recording may be holding."""

@@ -30,7 +30,7 @@ bitwise_and, bitwise_or, bitwise_xor = _promoting(P.bitwise_and), _promoting(P.b
 shift_left, shift_right = _promoting(P.shift_left), _promoting(P.shift_right)
 
 
-def not_equal(x: Any, y: Any) -> Any:
+def not_equal(x: Any, y: Any) -> Tensor:
     return P.bitwise_not(equal(x, y))
 
 
@@ -42,7 +42,7 @@ def greater_equal(x: Any, y: Any) -> Tensor:
     return less_equal(y, x)
 
 
-def divide(x: Any, y: Any) -> Any:
+def divide(x: Any, y: Any) -> Tensor:
     x, y = promote(x, y)
     return P.divide(x, y) if x.dtype.is_inexact else P.divide(inexact(x), inexact(y))
 
@@ -55,15 +55,15 @@ def _with_nonzero_divisor(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     return x, y
 
 
-def floor_divide(x: Any, y: Any) -> Any:
+def floor_divide(x: Any, y: Any) -> Tensor:
     return P.floor_divide(*_with_nonzero_divisor(x, y))
 
 
-def remainder(x: Any, y: Any) -> Any:
+def remainder(x: Any, y: Any) -> Tensor:
     return P.remainder(*_with_nonzero_divisor(x, y))
 
 
-def power(x: Any, y: Any) -> Any:
+def power(x: Any, y: Any) -> Tensor:
     base, exponent = promote(x, y)
     if type(y) in (int, float) and base.dtype is not dtypes.bool_:
         if y in range(1, _UNROLLED_POWERS + 1) and not base.dtype.is_half:
@@ -76,7 +76,7 @@ def power(x: Any, y: Any) -> Any:
     return P.power(base, exponent)
 
 
-def absolute(x: Tensor) -> Any:
+def absolute(x: Tensor) -> Tensor:
     if not x.dtype.is_complex:
         return x._alias() if x.dtype is dtypes.bool_ else P.absolute(x)
     squared = P.real(x) * P.real(x) + P.imag(x) * P.imag(x)
@@ -84,7 +84,7 @@ def absolute(x: Tensor) -> Any:
     return P.where(is_zero, squared, P.sqrt(P.where(is_zero, P.scalar(1, squared.dtype), squared)))
 
 
-def matmul(x: Any, y: Any) -> Any:
+def matmul(x: Any, y: Any) -> Tensor:
     """NumPy's `matmul`: vectors gain and lose an axis, and leading axes broadcast."""
     x, y = as_tensor(x), as_tensor(y)
     (x_dtype, left), (y_dtype, right) = x._type, y._type

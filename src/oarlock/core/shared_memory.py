@@ -23,7 +23,7 @@ class _Mirror(Tensor):
 
     @property
     def _value(self) -> Array | Value:
-        return vars(self)["_value"]
+        return vars(self)["_value"]  # type: ignore[no-any-return]
 
     @_value.setter
     def _value(self, value: Array | Value) -> None:
@@ -36,7 +36,7 @@ class _Mirror(Tensor):
         value = self._value
         if type(value) is np.ndarray and value.tobytes() != self.memory.tobytes():
             vars(self).update(_value=self.memory.copy(), _stamp=next_stamp())
-        return vars(self)["_stamp"]
+        return vars(self)["_stamp"]  # type: ignore[no-any-return]
 
     @_stamp.setter
     def _stamp(self, stamp: int) -> None:

@@ -42,6 +42,8 @@ class _Local(threading.local):
         self.state = ThreadState()
 
 
+Result = TypeVar("Result")
+
 local = _Local()
 captures: dict[Recording, ThreadState] = {}
 """The calls of converted functions that are being recorded now, each with the state of its thread."""
@@ -127,7 +129,7 @@ def created(owner: object) -> None:
         recording.interpreter.note_creation(owner)
 
 
-def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_user(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
     """Call what may be the user's code: a `forward`, a hook, a callback."""
     recording = local.state.recording
     return function(*args, **kwargs) if recording is None else recording.call(function, *args, **kwargs)

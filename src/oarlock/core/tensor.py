@@ -267,7 +267,8 @@ _CELL_FIELDS = frozenset({*Tensor.__annotations__, "_wants_grad", "_stamp"})
 
 def element_of(sequence: Tensor) -> Type | None:
     """The type of a sequence's elements, or None while nothing is known about them."""
-    return cast(SequenceType, sequence._type).element
+    element: Type | None = cast(SequenceType, sequence._type).element
+    return element
 
 
 def committed(cell: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 # Written by tools/tensor_stub.py; run that instead of editing this.
 # ruff: noqa
 # fmt: off
+import builtins
 from typing import Any
 
 from oarlock.core.tensor import Tensor
+from oarlock.device.places import Place
 
 class TensorMembers:
-    T: Any
+    T: Tensor
     def abs(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The magnitude.'
     def abs_(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -87,7 +89,7 @@ class TensorMembers:
         'Each input with at least two axes; a vector becomes a row. Several inputs give a list.'
     def atleast_3d(self, *args: Any, name: Any = ..., **kwargs: Any) -> Any:
         'Each input with at least three axes; a matrix gains a last one. Several inputs give a list.'
-    def backward(self, grad_tensor: Any = ..., retain_graph: Any = ..., create_graph: Any = ..., *args: Any, **kwargs: Any) -> Any:
+    def backward(self, grad_tensor: Any = ..., retain_graph: Any = ..., create_graph: Any = ..., *args: Any, **kwargs: Any) -> None:
         "Add this tensor's gradient to the `grad` of every leaf that it depends on."
     def baddbmm(self, x: Any = ..., y: Any = ..., beta: Any = ..., alpha: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`beta * input + alpha * bmm(x, y)`.'
@@ -177,9 +179,9 @@ class TensorMembers:
         'Limit the elements to `[min, max]`. Either bound may be a number, a tensor or None.'
     def clamp_(self, min: Any = ..., max: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`clamp`, with the result stored in `x`.'
-    def clear_grad(self, set_to_zero: Any = ..., *args: Any, **kwargs: Any) -> Any:
+    def clear_grad(self, set_to_zero: Any = ..., *args: Any, **kwargs: Any) -> None:
         'Make `grad` zeros, or None. A gradient that is already None stays so.'
-    def clear_gradient(self, set_to_zero: Any = ..., *args: Any, **kwargs: Any) -> Any:
+    def clear_gradient(self, set_to_zero: Any = ..., *args: Any, **kwargs: Any) -> None:
         'Make `grad` zeros, or None. A gradient that is already None stays so.'
     def clip(self, min: Any = ..., max: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Limit the elements to `[min, max]`. Either bound may be a number, a tensor or None.'
@@ -247,18 +249,18 @@ class TensorMembers:
         '`cumsum`, with the result stored in `x`.'
     def cumulative_trapezoid(self, x: Any = ..., dx: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The running `trapezoid`.'
-    data: Any
-    def data_ptr(self, *args: Any, **kwargs: Any) -> Any:
+    data: Tensor
+    def data_ptr(self, *args: Any, **kwargs: Any) -> builtins.int:
         'The address of the elements, in row-major order, to read them from. It holds until the tensor is next used.'
     def deg2rad(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Degrees as radians.'
-    def dense_dim(self, *args: Any, **kwargs: Any) -> Any:
+    def dense_dim(self, *args: Any, **kwargs: Any) -> builtins.int:
         'How many axes are stored whole.'
     def detach(self, *args: Any, **kwargs: Any) -> Tensor:
         'A view that takes no part in gradients.'
     def detach_(self, *args: Any, **kwargs: Any) -> Tensor:
         'Cut the tensor off from the operations that made it.'
-    device: Any
+    device: builtins.str
     def diag(self, offset: Any = ..., padding_value: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         "A copy of a matrix's diagonal, or a square matrix with a vector on its diagonal."
     def diag_embed(self, offset: Any = ..., dim1: Any = ..., dim2: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -275,7 +277,7 @@ class TensorMembers:
         'The derivative of `lgamma`.'
     def digamma_(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`digamma`, with the result stored in `x`.'
-    def dim(self, *args: Any, **kwargs: Any) -> Any:
+    def dim(self, *args: Any, **kwargs: Any) -> builtins.int:
         'The number of axes.'
     def dist(self, y: Any = ..., p: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The p-norm of `x - y`.'
@@ -301,7 +303,7 @@ class TensorMembers:
         'The eigenvalues that `eig` gives.'
     def eigvalsh(self, UPLO: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The eigenvalues that `eigh` gives.'
-    def element_size(self, *args: Any, **kwargs: Any) -> Any:
+    def element_size(self, *args: Any, **kwargs: Any) -> builtins.int:
         'The bytes that one element takes.'
     def empty_like(self, dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`empty` with the shape, and by default the dtype, of `x`.'
@@ -411,9 +413,9 @@ class TensorMembers:
         'Fill `x` with the numbers of trials up to a first success.'
     def ger(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The matrix of products of each element of `x` with each of `y`.'
-    def get_device(self, *args: Any, **kwargs: Any) -> Any:
+    def get_device(self, *args: Any, **kwargs: Any) -> builtins.int:
         'The number of the GPU that holds the data, or -1.'
-    def get_strides(self, *args: Any, **kwargs: Any) -> Any:
+    def get_strides(self, *args: Any, **kwargs: Any) -> list[Any]:
         '`strides`.'
     def get_tensor(self, *args: Any, **kwargs: Any) -> Any:
         'A handle through which NumPy arrays are read from the tensor and stored in it.'
@@ -486,7 +488,7 @@ class TensorMembers:
         'The slices at `index` along an axis. The axis may also come before the index.'
     def inner(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The inner product of every line of `x` with every line of `y`, along their last axes.'
-    inplace_version: Any
+    inplace_version: builtins.int
     def int(self, *args: Any, **kwargs: Any) -> Tensor:
         'The elements as int32.'
     def int16(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -499,33 +501,33 @@ class TensorMembers:
         'The elements as int8.'
     def inverse(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The inverse. A singular matrix raises ValueError.'
-    def is_complex(self, *args: Any, **kwargs: Any) -> Any:
+    def is_complex(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether the elements are complex numbers.'
-    def is_contiguous(self, *args: Any, **kwargs: Any) -> Any:
+    def is_contiguous(self, *args: Any, **kwargs: Any) -> builtins.bool:
         "True: a tensor's layout is the compiler's choice, and every operation accepts any."
-    is_cpu: Any
-    is_cuda: Any
-    def is_dense(self, *args: Any, **kwargs: Any) -> Any:
+    is_cpu: builtins.bool
+    is_cuda: builtins.bool
+    def is_dense(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether every element is stored.'
-    def is_dist(self, *args: Any, **kwargs: Any) -> Any:
+    def is_dist(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether it is spread over the ranks of a `process_mesh`.'
     def is_empty(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Whether there are no elements, as a 0-d tensor.'
-    def is_floating_point(self, *args: Any, **kwargs: Any) -> Any:
+    def is_floating_point(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether the elements are real floating-point numbers.'
-    def is_integer(self, *args: Any, **kwargs: Any) -> Any:
+    def is_integer(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether the elements are integers.'
-    def is_same_shape(self, y: Any = ..., *args: Any, **kwargs: Any) -> Any:
+    def is_same_shape(self, y: Any = ..., *args: Any, **kwargs: Any) -> builtins.bool:
         "Whether `y` has this tensor's shape."
-    def is_selected_rows(self, *args: Any, **kwargs: Any) -> Any:
+    def is_selected_rows(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'False: a gradient that has only some rows acts as a dense tensor.'
-    def is_sparse(self, *args: Any, **kwargs: Any) -> Any:
+    def is_sparse(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether only some elements are stored.'
-    def is_sparse_coo(self, *args: Any, **kwargs: Any) -> Any:
+    def is_sparse_coo(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether it is a list of coordinates and values.'
-    def is_sparse_csr(self, *args: Any, **kwargs: Any) -> Any:
+    def is_sparse_csr(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether it is in compressed rows.'
-    def is_tensor(self, *args: Any, **kwargs: Any) -> Any:
+    def is_tensor(self, *args: Any, **kwargs: Any) -> builtins.bool:
         'Whether `x` is a Tensor.'
     def isclose(self, y: Any = ..., rtol: Any = ..., atol: Any = ..., equal_nan: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Whether `|x - y| <= atol + rtol * |y|`, element by element. An infinity is close only to itself.'
@@ -545,7 +547,7 @@ class TensorMembers:
         'Which elements have no imaginary part.'
     def istft(self, *args: Any, **kwargs: Any) -> Any:
         '`signal.istft` of this tensor.'
-    itemsize: Any
+    itemsize: builtins.int
     def kron(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The Kronecker product: a copy of `y` scaled by each element of `x`.'
     def kthvalue(self, k: Any = ..., axis: Any = ..., keepdim: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
@@ -635,7 +637,7 @@ class TensorMembers:
         'Both LU factors in one matrix and the pivot rows, from 1. `get_infos` adds where the first zero pivot is.'
     def lu_unpack(self, y: Any = ..., unpack_ludata: Any = ..., unpack_pivots: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
         '`P`, `L` and `U` from the results of `lu`. Those not asked for are None.'
-    mT: Any
+    mT: Tensor
     def masked_fill(self, mask: Any = ..., value: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`x` with `value` wherever `mask` is true.'
     def masked_fill_(self, mask: Any = ..., value: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -711,7 +713,7 @@ class TensorMembers:
         'The sum of the elements that are not NaN.'
     def narrow(self, dim: Any = ..., start: Any = ..., length: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'A view of `length` elements from `start` along one axis.'
-    def ndimension(self, *args: Any, **kwargs: Any) -> Any:
+    def ndimension(self, *args: Any, **kwargs: Any) -> builtins.int:
         'The number of axes.'
     def ne(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Whether `x != y`, element by element.'
@@ -756,12 +758,12 @@ class TensorMembers:
         'The distance between each pair of rows of a matrix, in the order (0, 1), (0, 2), ...'
     def permute(self, dims: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'A view whose axes are those that `dims` lists.'
-    persistable: Any
+    persistable: builtins.bool
     def pin_memory(self, blocking: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Raises ValueError, as XLA stages its own transfers.'
     def pinv(self, rcond: Any = ..., hermitian: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The pseudo-inverse. Singular values up to `rcond` times the largest count as zero.'
-    place: Any
+    place: Place
     placements: Any
     def poisson(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Poisson counts with these means.'
@@ -824,7 +826,7 @@ class TensorMembers:
         '`tile`.'
     def repeat_interleave(self, repeats: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, output_size: Any = ..., **kwargs: Any) -> Tensor:
         'Each slice along an axis repeated in place: all equally often, or as often as a vector says.'
-    requires_grad: Any
+    requires_grad: builtins.bool
     def requires_grad_(self, requires_grad: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Set `requires_grad`, and return the tensor.'
     def reshape(self, shape: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -833,7 +835,7 @@ class TensorMembers:
         '`reshape`, with the result stored in `x`.'
     def resize_(self, shape: Any = ..., fill_zero: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Give `x` a shape of any size, in place. It keeps its first elements, and new ones are always zeros.'
-    def retain_grads(self, *args: Any, **kwargs: Any) -> Any:
+    def retain_grads(self, *args: Any, **kwargs: Any) -> None:
         'Keep the gradient in `grad` although the tensor is not a leaf.'
     def reverse(self, axis: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The elements in reverse order along each of `axis`.'
@@ -875,7 +877,7 @@ class TensorMembers:
         'A copy of `x` with `values` in place of one slice along an axis.'
     def set_(self, source: Any = ..., shape: Any = ..., stride: Any = ..., offset: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Make `x` a copy of what `as_strided` reads from `source`, or empty if there is none.'
-    def set_value(self, value: Any = ..., *args: Any, **kwargs: Any) -> Any:
+    def set_value(self, value: Any = ..., *args: Any, **kwargs: Any) -> None:
         'Replace the data by an array or tensor of the same shape and dtype, unseen by the tape.'
     def sgn(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '-1, 0 or 1; for a complex number, its direction.'
@@ -917,7 +919,7 @@ class TensorMembers:
         'The solution of `x @ out == y`, or if not `left` of `out @ x == y`. `y` may hold vectors.'
     def sort(self, axis: Any = ..., descending: Any = ..., stable: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The elements in order along an axis. NaN is the largest.'
-    def sparse_dim(self, *args: Any, **kwargs: Any) -> Any:
+    def sparse_dim(self, *args: Any, **kwargs: Any) -> builtins.int:
         'How many leading axes are indexed by coordinates.'
     def split(self, num_or_sections: Any = ..., axis: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> list[Tensor]:
         '`x` cut into a number of equal parts, or into parts of listed sizes, of which one may be -1.'
@@ -949,7 +951,7 @@ class TensorMembers:
         '`strides`, or that of one axis.'
     def strided_slice(self, axes: Any = ..., starts: Any = ..., ends: Any = ..., strides: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`slice`, with a step along each axis.'
-    strides: Any
+    strides: list[Any]
     def sub(self, y: Any = ..., name: Any = ..., *args: Any, alpha: Any = ..., **kwargs: Any) -> Tensor:
         '`x - alpha * y`.'
     def sub_(self, y: Any = ..., name: Any = ..., *args: Any, alpha: Any = ..., **kwargs: Any) -> Tensor:

@@ -99,7 +99,8 @@ def current_stream(device: DeviceLike = None) -> streams.Stream:
 
 def get_device_name(device: DeviceLike = None) -> str:
     """A GPU's model."""
-    return _gpu(device).device_kind
+    name: str = _gpu(device).device_kind
+    return name
 
 
 def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
@@ -117,7 +118,8 @@ def get_device_properties(device: DeviceLike = None) -> DeviceProperties:
 def _memory_figure(key: str, meaning: str) -> Callable[..., int]:
     def figure(device: DeviceLike = None) -> int:
         effect("reads how much memory is in use")
-        return _gpu(device).memory_stats()[key]
+        amount: int = _gpu(device).memory_stats()[key]
+        return amount
 
     figure.__doc__ = f"The bytes of a GPU's memory that {meaning}."
     return figure

@@ -130,7 +130,8 @@ def _all_placed(outputs: Result, attrs: Sequence[tuple[ProcessMesh, Placements |
         mesh, placements = next(remaining)
         return output if placements is None else reshard(output, mesh, placements)
 
-    return pytree.map_leaves(placed, outputs)
+    result: Result = pytree.map_leaves(placed, outputs)
+    return result
 
 
 def local_map(

@@ -111,7 +111,8 @@ class LayerWrapper(Layer):
 
     def sharded_state_dict(self, structured_name_prefix: str = "") -> Mapping[str, object]:
         """That of the wrapped layer."""
-        return self._layers.sharded_state_dict(structured_name_prefix)
+        state: Mapping[str, object] = self._layers.sharded_state_dict(structured_name_prefix)
+        return state
 
 
 class DataParallel(LayerWrapper):

@@ -28,7 +28,7 @@ class ContinuousBernoulli(Distribution):
 
     def __init__(self, probs: Any, lims: Sequence[float] = (0.499, 0.501)) -> None:
         coin = Bernoulli([probs] if isinstance(probs, int | float) else probs)
-        self.probs: Any = coin.probs
+        self.probs: Tensor = coin.probs  # type: ignore[assignment]
         self.lims, self._logits = lims, coin.logits
         self._describe(self.probs)
 

@@ -51,7 +51,7 @@ class Bernoulli(ExponentialFamily):
     def __init__(self, probs: Any, name: str | None = None) -> None:
         probs = _probabilities(*parameters(probs))
         margin = float(np.finfo(probs.dtype.numpy).eps)
-        self.probs: Any = clip(probs, margin, 1 - margin)
+        self.probs: Tensor = clip(probs, margin, 1 - margin)  # type: ignore[assignment]
         self.logits = logit(self.probs)
         self._describe(probs, name=name)
 
@@ -134,7 +134,7 @@ class Geometric(Distribution):
     """The number of failures before a first success of probability `probs`."""
 
     def __init__(self, probs: Any) -> None:
-        self.probs: Any = _probabilities(*parameters(probs))
+        self.probs: Tensor = _probabilities(*parameters(probs))  # type: ignore[assignment]
         self._describe(self.probs)
 
     @property
@@ -168,7 +168,7 @@ class Binomial(Distribution):
 
     def __init__(self, total_count: Any, probs: Any) -> None:
         self.total_count, probs = parameters(total_count, probs)
-        self.probs: Any = _probabilities(probs)
+        self.probs: Tensor = _probabilities(probs)  # type: ignore[assignment]
         self._describe(probs)
 
     @property
@@ -239,7 +239,7 @@ class Multinomial(Distribution):
         if total_count < 1 or not probs.ndim:
             raise ValueError("total_count must be positive, and probs needs an axis of categories")
         self.total_count = total_count
-        self.probs: Any = probs / folds.sum(probs, -1, keepdim=True)
+        self.probs: Tensor = probs / folds.sum(probs, -1, keepdim=True)  # type: ignore[assignment]
         self._describe(probs, event_rank=1)
 
     @property

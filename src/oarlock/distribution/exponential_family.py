@@ -47,7 +47,8 @@ class ExponentialFamily(Distribution):
         return result
 
     def entropy(self) -> Tensor:
-        return -self._expected_exponent(self) - self._mean_carrier_measure
+        entropy: Tensor = -self._expected_exponent(self) - self._mean_carrier_measure
+        return entropy
 
 
 @register_kl(ExponentialFamily, ExponentialFamily)

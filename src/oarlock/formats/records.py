@@ -48,7 +48,8 @@ class BoundedReader:
         return line
 
     def number(self, layout: str) -> int:
-        return struct.unpack(layout, self.read(struct.calcsize(layout)))[0]
+        number: int = struct.unpack(layout, self.read(struct.calcsize(layout)))[0]
+        return number
 
 
 def _header(reader: BoundedReader) -> StoredTensor:

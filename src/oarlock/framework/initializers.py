@@ -250,7 +250,8 @@ class KaimingUniform(_Kaiming):
 def orthonormal_columns(x: Array) -> Array:
     """The Q of a tall matrix's QR, with the signs that make it uniform over orthogonal matrices."""
     q, r = np.linalg.qr(x)
-    return q * np.where(np.diagonal(r) < 0, -1, 1).astype(x.dtype)
+    columns: Array = q * np.where(np.diagonal(r) < 0, -1, 1).astype(x.dtype)
+    return columns
 
 
 class Orthogonal(Initializer):

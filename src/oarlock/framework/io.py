@@ -69,7 +69,7 @@ def save(obj: Any, path: Any, protocol: int = 4, **configs: Any) -> None:
 def _tensor(array: Array, name: str | None) -> Tensor:
     if array.dtype == np.uint16:
         array = array.view(dtypes.bfloat16.numpy)
-    tensor: Any = wrap(placed(np.require(array, requirements=["C", "A"]), settings.device))
+    tensor = wrap(placed(np.require(array, requirements=["C", "A"]), settings.device))
     if name is not None:
         tensor.name = name
     return tensor

@@ -198,4 +198,5 @@ def create_parameter(
     """A new parameter outside any layer: Xavier-uniform by default, or zeros for a bias."""
     scope = name or unique_name.generate("create_parameter")
     attr = ParamAttr(name=name) if attr is None else attr
-    return parameter_in_scope(scope, shape, attr, dtype, is_bias, default_initializer)
+    parameter: Parameter = parameter_in_scope(scope, shape, attr, dtype, is_bias, default_initializer)
+    return parameter

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
@@ -15,7 +16,12 @@ from oarlock.ir import dtypes
 from oarlock.nn.functional.shorthands import kept
 from oarlock.tensor.arguments import expect_same_shape
 
-_MESSAGES = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
+_MESSAGES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+}
 
 
 def index_vector(index: Tensor, what: str) -> Tensor:

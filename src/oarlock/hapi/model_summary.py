@@ -107,12 +107,14 @@ def summary(net: nn.Layer, input_size: Any = None, dtypes: Any = None, input: An
 
 
 def _convolution(layer: Any, x: Tensor, y: Tensor) -> int:
-    return y.size * (math.prod(layer.weight.shape[1:]) + (layer.bias is not None))
+    flops: int = y.size * (math.prod(layer.weight.shape[1:]) + (layer.bias is not None))
+    return flops
 
 
 def _transposed_convolution(layer: Any, x: Tensor, y: Tensor) -> int:
     inputs, _, *window = layer.weight.shape
-    return y.size * (inputs // layer._groups * math.prod(window) + (layer.bias is not None))
+    flops: int = y.size * (inputs // layer._groups * math.prod(window) + (layer.bias is not None))
+    return flops
 
 
 COSTS: dict[str, Callable[[Any, Tensor, Tensor], int]] = {

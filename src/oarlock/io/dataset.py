@@ -62,7 +62,8 @@ class TensorDataset(Dataset[Any]):
         return tuple(tensor[index] for tensor in self.tensors)
 
     def __len__(self) -> int:
-        return self.tensors[0].shape[0]
+        count: int = self.tensors[0].shape[0]
+        return count
 
 
 class ComposeDataset(Dataset[Any]):
@@ -109,7 +110,8 @@ class ConcatDataset(Dataset[Sample]):
             raise IndexError(f"index {idx} is out of range for {len(self)} samples")
         idx %= len(self)
         part = bisect.bisect_right(self.cumulative_sizes, idx)
-        return self.datasets[part][idx - (self.cumulative_sizes[part - 1] if part else 0)]
+        sample: Sample = self.datasets[part][idx - (self.cumulative_sizes[part - 1] if part else 0)]
+        return sample
 
     def __len__(self) -> int:
         return self.cumulative_sizes[-1]

@@ -76,7 +76,8 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         if self.generator is not None:
             return itertools.islice(self.generator, len(self))
-        return iter(np.random.choice(len(self.data_source), len(self), self.replacement).tolist())
+        order: list[int] = np.random.choice(len(self.data_source), len(self), self.replacement).tolist()
+        return iter(order)
 
     def __len__(self) -> int:
         return self.num_samples
@@ -95,7 +96,8 @@ class WeightedRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         chances = self.weights / self.weights.sum()
-        return iter(np.random.choice(len(chances), self.num_samples, self.replacement, chances).tolist())
+        order: list[int] = np.random.choice(len(chances), self.num_samples, self.replacement, chances).tolist()
+        return iter(order)
 
     def __len__(self) -> int:
         return self.num_samples

@@ -172,7 +172,8 @@ class Precision(_Confusion):
 
     def accumulate(self) -> float:
         effect("reads a metric")
-        return _fractions([self.tp], [self.tp + self.fp])
+        fraction: float = _fractions([self.tp], [self.tp + self.fp])
+        return fraction
 
 
 class Recall(_Confusion):
@@ -183,7 +184,8 @@ class Recall(_Confusion):
 
     def accumulate(self) -> float:
         effect("reads a metric")
-        return _fractions([self.tp], [self.tp + self.fn])
+        fraction: float = _fractions([self.tp], [self.tp + self.fn])
+        return fraction
 
     def _is_positive(self, probabilities: Array) -> Array:
         return probabilities > 0.5  # Paddle rounds a half up for precision, but to even for recall

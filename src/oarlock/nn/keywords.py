@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
-def also_named(**meanings: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def also_named(**meanings: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Under `@also_named(eps="epsilon")`, a function takes `eps=` for `epsilon=`."""
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Result:
             for other in meanings.keys() & kwargs.keys() if kwargs else ():
                 if (own := meanings[other]) in kwargs:
                     raise ValueError(f"{function.__qualname__}: {other} is another name for {own}; give only one")

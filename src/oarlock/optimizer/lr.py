@@ -87,7 +87,8 @@ class NoamDecay(LRScheduler):
 
     def get_lr(self) -> float:
         rising, falling = self.warmup_steps**-1.5 * self.last_epoch, max(self.last_epoch, 1) ** -0.5
-        return self.base_lr * self.d_model**-0.5 * min(rising, falling)
+        rate: float = self.base_lr * self.d_model**-0.5 * min(rising, falling)
+        return rate
 
 
 class PiecewiseDecay(LRScheduler):
@@ -250,7 +251,8 @@ class LambdaDecay(LRScheduler):
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        return self.base_lr * self.lr_lambda(self.last_epoch)
+        rate: float = self.base_lr * self.lr_lambda(self.last_epoch)
+        return rate
 
 
 class MultiplicativeDecay(LambdaDecay):

@@ -258,7 +258,8 @@ class Optimizer:
         observe(self)
         chosen = list(parameters or self._all_parameters())
         if (program := _open_program()) is not None:
-            return program.append_backward(loss, chosen or None, no_grad_set)
+            pairs: Pairs = program.append_backward(loss, chosen or None, no_grad_set)
+            return pairs
         skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
         return self._pairs([param for param in chosen if not (skipped and param.name in skipped)])
 

@@ -72,7 +72,8 @@ def adamw(
     param: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor, weight_decay: Any, **options: Any
 ) -> tuple[Tensor, ...]:
     (weight_decay,) = _numbers(param, weight_decay)
-    return adam.function(param * (1 - rate * weight_decay), grad, rate, *slots, **options)
+    updated: tuple[Tensor, ...] = adam.function(param * (1 - rate * weight_decay), grad, rate, *slots, **options)
+    return updated
 
 
 @rule

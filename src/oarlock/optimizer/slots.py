@@ -41,7 +41,7 @@ def _first_value(param: Tensor, slot: Slot) -> Tensor:
 
 
 def _new_cell(name: str) -> Tensor:
-    cell: Any = wrap(np.zeros(0))
+    cell = wrap(np.zeros(0))
     cell.name, cell.persistable = unique_name.generator(name), True  # made once, so it is no effect
     return cell
 
@@ -81,7 +81,7 @@ class Slots:
             _, saved = self._waiting.pop(_COUNTERS.sub("", cell.name), (None, None))
 
             def make() -> Tensor:
-                value: Any = _first_value(param, slot)
+                value = _first_value(param, slot)
                 if saved is not None:
                     value.name = cell.name
                     _load(value, saved)

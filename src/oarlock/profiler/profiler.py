@@ -178,7 +178,8 @@ def load_profiler_result(filename: str | os.PathLike[str]) -> dict[str, Any]:
     """What `Profiler.export` wrote in either format, as the contents of a Chrome trace."""
     data, collection = Path(filename).read_bytes(), Collection()
     with contextlib.suppress(ValueError):
-        return json.loads(data)
+        loaded: dict[str, Any] = json.loads(data)
+        return loaded
     try:
         collection.events = node_trees.decoded(data)
     except ValueError:

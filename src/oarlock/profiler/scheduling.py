@@ -44,7 +44,7 @@ def as_scheduler(scheduler: Any) -> Scheduler:
     if scheduler is None:
         return lambda step: ProfilerState.RECORD
     if callable(scheduler):
-        return scheduler
+        return scheduler  # type: ignore[no-any-return]
     if not isinstance(scheduler, tuple | list) or len(scheduler) != 2:
         raise TypeError(f"a scheduler is a function or a pair of steps (start, end), not {scheduler!r}")
     start, end = max(scheduler[0], 0), scheduler[1]

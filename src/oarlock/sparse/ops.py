@@ -284,7 +284,8 @@ def pca_lowrank(
         return matmul(x, y) - P.swap_last(mean) @ y
 
     def adjoint_times(y: Tensor) -> Tensor:
-        return matmul(flipped, y) - mean * folds.sum(y, 0)
+        product: Tensor = matmul(flipped, y) - mean * folds.sum(y, 0)
+        return product
 
     return sketched_svd(times, adjoint_times, x, q, niter)
 

@@ -190,7 +190,8 @@ class SparseTensor(Tensor):
 
     def nnz(self) -> int:
         """How many slices are stored."""
-        return self.values().shape[0]
+        count: int = self.values().shape[0]
+        return count
 
     def sparse_dim(self) -> int:
         """How many leading axes have coordinates."""

@@ -51,7 +51,7 @@ def create_global_var(
     name: str | None = None,
 ) -> Tensor:
     """A variable that the startup program fills with `value`. Only a `persistable` one is saved."""
-    cell: Any = wrap(None)
+    cell = wrap(None)
     cell.name = name or unique_name.generate("global_var")
     initialize(cell, lambda: P.filled(tuple(shape), value, as_dtype(dtype)))
     cell.persistable = persistable

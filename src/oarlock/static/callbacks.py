@@ -120,7 +120,7 @@ def Print(
         return input._alias()
     result, report_gradient = input.detach()._alias(), report("@GRAD")
 
-    def backward(grads: Any) -> Gradients:
+    def backward(grads: Sequence[Any]) -> Gradients:
         call_python(*grads, function=report_gradient, types=())
         return grads
 

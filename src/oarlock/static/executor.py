@@ -174,5 +174,5 @@ class Executor:
                 plans[key] = _Plan(program.extract(list(fed), fetch_list, trains=not use_prune), recording)
             results = plans[key].run(list(fed.values()), scope or global_scope(), self.place.name)
             if not return_numpy:
-                return results
+                return results  # type: ignore[no-any-return]
             return [[t.numpy() for t in item] if isinstance(item, list) else item.numpy() for item in results]

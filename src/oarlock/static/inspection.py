@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Block, Operation
+
+if TYPE_CHECKING:
+    from oarlock.static.program import Program
 
 
 class OperationView:
@@ -61,7 +64,7 @@ class OperationView:
 class BlockView:
     """A list of operations."""
 
-    def __init__(self, block: Block, program: Any, parent_op: OperationView | None = None) -> None:
+    def __init__(self, block: Block, program: Program, parent_op: OperationView | None = None) -> None:
         self._block, self.program, self.parent_op = block, program, parent_op
 
     @property

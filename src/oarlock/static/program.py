@@ -224,7 +224,8 @@ class Program:
         results = [write.value for write in self.recording.writes.values()]
         used = {*results, *[value for op in ops for value in op.operands]}
         results += [value for op in ops if used.isdisjoint(op.results) for value in op.results]
-        return PassManager(self.passes).run(Block(arguments, ops, results))
+        shown: Block = PassManager(self.passes).run(Block(arguments, ops, results))
+        return shown
 
     def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
         """The program as IR text, after the names of its arguments. The details are the user's lines."""

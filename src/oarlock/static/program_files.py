@@ -68,6 +68,7 @@ def _variables_in_scope(stored: StoredProgram) -> dict[str, Tensor]:
 def load_program(path: Path) -> Program:
     """The program in a file, with its own weights if they are beside it, and otherwise with the scope's."""
     if find_model(path).weights.is_file():
-        return load_inference_model(path, None)[0]
+        program: Program = load_inference_model(path, None)[0]
+        return program
     stored = read_program(path)
     return program_of(stored, _variables_in_scope(stored))[0]

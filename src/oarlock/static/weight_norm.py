@@ -47,7 +47,8 @@ class WeightNormParamAttr:
         def part(suffix: str, sizes: Sequence[int], initializer: Initializer | None) -> Tensor:
             attr = copy.copy(self._attr)
             attr.name, attr.initializer = f"{name}_{suffix}", initializer
-            return parameter_in_scope(scope, sizes, attr, dtype, False, default)
+            parameter: Tensor = parameter_in_scope(scope, sizes, attr, dtype, False, default)
+            return parameter
 
         def norms(x: Tensor) -> Tensor:
             return P.sqrt(P.reduce_sum(x * x, axes=axes))

@@ -2,6 +2,7 @@
 
 import sys
 import types
+import typing as _typing
 
 from oarlock.device.placement import placing_results
 from oarlock.support.missing import module_getattr
@@ -32,6 +33,23 @@ from oarlock.tensor.printing import *  # noqa: F403
 from oarlock.tensor.random import *  # noqa: F403
 from oarlock.tensor.reduction import *  # noqa: F403
 from oarlock.tensor.search import *  # noqa: F403
+
+if _typing.TYPE_CHECKING:  # mypy does not follow an `__all__` that is put together from others
+    from oarlock.tensor.arithmetic import *  # noqa: F403
+    from oarlock.tensor.choosing import *  # noqa: F403
+    from oarlock.tensor.diagonals import *  # noqa: F403
+    from oarlock.tensor.elementary import *  # noqa: F403
+    from oarlock.tensor.folds import *  # noqa: F403
+    from oarlock.tensor.gathering import *  # noqa: F403
+    from oarlock.tensor.joining import *  # noqa: F403
+    from oarlock.tensor.memory import *  # noqa: F403
+    from oarlock.tensor.products import *  # noqa: F403
+    from oarlock.tensor.scans import *  # noqa: F403
+    from oarlock.tensor.shaping import *  # noqa: F403
+    from oarlock.tensor.slicing import *  # noqa: F403
+    from oarlock.tensor.sorting import *  # noqa: F403
+    from oarlock.tensor.special import *  # noqa: F403
+    from oarlock.tensor.statistics import *  # noqa: F403
 
 _reports_its_effects = True
 

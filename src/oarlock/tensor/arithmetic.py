@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -90,7 +90,7 @@ def divide(x: Tensor, y: Any, name: str | None = None, *, rounding_mode: str | N
         return operators.floor_divide(x, y)
     if x.dtype.is_inexact:
         return trunc(x / y)
-    quotient = x // y
+    quotient: Tensor = x // y
     return quotient + astype((quotient < 0) & (quotient * y != x), x.dtype)
 
 
@@ -119,7 +119,7 @@ def minimum(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     return operators.minimum(x, y)
 
 
-_ACTIVATIONS: dict[str | None, Any] = {
+_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
     "relu": P.relu,
     "sigmoid": P.sigmoid,
@@ -172,7 +172,7 @@ def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -
     return x
 
 
-def lerp(x: Tensor, y: Tensor, weight: Any, name: str | None = None) -> Tensor:
+def lerp(x: Tensor, y: Tensor, weight: Tensor | float, name: str | None = None) -> Tensor:
     """The point that lies `weight` of the way from `x` to `y`."""
     return x + weight * (y - x)
 
@@ -272,7 +272,7 @@ def bitwise_left_shift(x: Tensor, y: Any, is_arithmetic: bool = True, name: str 
     return operators.shift_left(x, y)
 
 
-def bitwise_right_shift(x: Tensor, y: Any, is_arithmetic: bool = True, name: str | None = None) -> Tensor:
+def bitwise_right_shift(x: Tensor, y: Tensor | int, is_arithmetic: bool = True, name: str | None = None) -> Tensor:
     """`x >> y`. An arithmetic shift brings in copies of the sign bit, and a logical one zeros."""
     x, y = promote(x, y)
     if is_arithmetic or x.dtype is dtypes.uint8:

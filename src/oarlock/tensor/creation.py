@@ -122,7 +122,7 @@ def asarray(
         obj = obj if device is None else moved(obj, device)
         if requires_grad:
             obj.stop_gradient = False
-        return obj
+        return obj  # type: ignore[no-any-return]
     if copy is False:
         raise ValueError("asarray: this data cannot become a tensor without a copy")
     return to_tensor(obj, dtype, device, not requires_grad)

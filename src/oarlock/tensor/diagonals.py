@@ -73,7 +73,8 @@ class _Diagonal:
         *self.batch, rows, columns = self.shape
         self.merged = reshaped(transposed(x, self.perm), (*self.batch, rows * columns))
         self.length = size_max(size_min(rows - max(-offset, 0), columns - max(offset, 0)), 0)
-        self.start, self.step = offset if offset >= 0 else -offset * columns, columns + 1
+        self.start: int = offset if offset >= 0 else -offset * columns
+        self.step: int = columns + 1
 
     def positions(self) -> Tensor:
         return P.iota(size=self.length) * self.step + self.start

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from oarlock.amp.policy import follows_autocast
 from oarlock.core import mutation
 from oarlock.core.tensor import Tensor
 from oarlock.device.places import as_place
+
+Result = TypeVar("Result")
 
 _SYNONYMS = {
     "input": ("x", "arr", "values"),
@@ -80,7 +82,7 @@ def _name_category(error: Exception) -> None:
         error.args = (f"{category} {error}",)
 
 
-def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result]:
     """Let a function take synonyms of its parameters, and `out`, `device`, `requires_grad` and `pin_memory`.
 
     This is the function as users call it, so it is also where `auto_cast` casts its operands.
@@ -100,7 +102,7 @@ def with_extra_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
         if extras.pop("pin_memory", False):
             as_place("gpu_pinned")
         out, requires_grad = extras.pop("out", None), extras.pop("requires_grad", False)
-        result = function(*args, **kwargs, **extras)
+        result: Any = function(*args, **kwargs, **extras)
         if device is not None:
             result = result.to(as_place(device))
         if out is not None:

@@ -97,7 +97,7 @@ def isclose(
     if x.dtype.is_half or not x.dtype.is_inexact:
         x, y = astype(x, dtypes.float64), astype(y, dtypes.float64)
     distance = abs(x - y)
-    close = (x == y) | ((distance <= atol + rtol * abs(y)) & (distance < float("inf")))
+    close: Tensor = (x == y) | ((distance <= atol + rtol * abs(y)) & (distance < float("inf")))
     return close | ((x != x) & (y != y)) if equal_nan else close
 
 

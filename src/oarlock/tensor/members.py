@@ -75,17 +75,17 @@ class Members:
     process_mesh = placements = num_shard = None
 
     @property
-    def persistable(self: Any) -> bool:
+    def persistable(self: Tensor) -> bool:
         """Whether it is saved with a static program, and gets a gradient from `append_backward`."""
         return bool(vars(self).get("persistable"))
 
     @persistable.setter
-    def persistable(self: Any, flag: bool) -> None:
+    def persistable(self: Tensor, flag: bool) -> None:
         vars(self)["persistable"] = flag
         if flag and (recording := local.state.recording) is not None:
             recording.persists(self)
 
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+    def __init__(self: Tensor, *args: Any, **kwargs: Any) -> None:
         """A tensor from data, as `to_tensor` makes it, or a float32 one of the sizes given."""
         name, self.persistable = kwargs.pop("name", None), kwargs.pop("persistable", False)
         if "device" in kwargs:
@@ -113,7 +113,7 @@ class Members:
             self.name = name
 
     @functools.cached_property
-    def name(self: Any) -> str:
+    def name(self: Tensor) -> str:
         """A name that can be set. One is made up when first asked for."""
         name, recording = f"generated_tensor_{next(_name_numbers)}", local.state.recording
         if recording is not None and not recording.ends:
@@ -121,98 +121,99 @@ class Members:
         return name
 
     @property
-    def place(self: Any) -> Place:
+    def place(self: Tensor) -> Place:
         """Where the data lives."""
         return as_place(device_name(self))
 
     @property
-    def device(self: Any) -> str:
+    def device(self: Tensor) -> str:
         """The name of the place."""
         return device_name(self).replace("gpu", "cuda")
 
     @property
-    def is_cpu(self: Any) -> bool:
+    def is_cpu(self: Tensor) -> bool:
         """Whether the data lives on the CPU."""
         return self.place.is_cpu_place()
 
     @property
-    def is_cuda(self: Any) -> bool:
+    def is_cuda(self: Tensor) -> bool:
         """Whether the data lives on a GPU."""
         return self.place.is_gpu_place()
 
-    def is_dense(self: Any) -> bool:
+    def is_dense(self: Tensor) -> bool:
         """Whether every element is stored."""
         return not self.is_sparse()
 
-    def is_sparse(self: Any) -> bool:
+    def is_sparse(self: Tensor) -> bool:
         """Whether only some elements are stored."""
         return self.is_sparse_coo() or self.is_sparse_csr()
 
-    def is_sparse_coo(self: Any) -> bool:
+    def is_sparse_coo(self: Tensor) -> bool:
         """Whether it is a list of coordinates and values."""
         return False
 
-    def is_sparse_csr(self: Any) -> bool:
+    def is_sparse_csr(self: Tensor) -> bool:
         """Whether it is in compressed rows."""
         return False
 
-    def is_dist(self: Any) -> bool:
+    def is_dist(self: Tensor) -> bool:
         """Whether it is spread over the ranks of a `process_mesh`."""
         return self.process_mesh is not None
 
-    def is_selected_rows(self: Any) -> bool:
+    def is_selected_rows(self: Tensor) -> bool:
         """False: a gradient that has only some rows acts as a dense tensor."""
         return False
 
-    def sparse_dim(self: Any) -> int:
+    def sparse_dim(self: Tensor) -> int:
         """How many leading axes are indexed by coordinates."""
         return 0
 
-    def dense_dim(self: Any) -> int:
+    def dense_dim(self: Tensor) -> int:
         """How many axes are stored whole."""
         return self.ndim
 
-    def to_dense(self: Any) -> Tensor:
+    def to_dense(self: Tensor) -> Tensor:
         """The tensor with every element stored."""
         return self
 
-    def to_sparse_csr(self: Any) -> Tensor:
+    def to_sparse_csr(self: Tensor) -> Tensor:
         """A matrix, or a batch of them, in compressed rows."""
-        return self.to_sparse_coo().to_sparse_csr()
+        compressed: Tensor = self.to_sparse_coo().to_sparse_csr()
+        return compressed
 
     @property
-    def requires_grad(self: Any) -> bool:
+    def requires_grad(self: Tensor) -> bool:
         """The opposite of `stop_gradient`."""
         return not self.stop_gradient
 
     @requires_grad.setter
-    def requires_grad(self: Any, wanted: bool) -> None:
+    def requires_grad(self: Tensor, wanted: bool) -> None:
         self.stop_gradient = not wanted
 
-    def requires_grad_(self: Any, requires_grad: bool = True) -> Tensor:
+    def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         """Set `requires_grad`, and return the tensor."""
         self.stop_gradient = not requires_grad
         return self
 
     @property
-    def T(self: Any) -> Tensor:
+    def T(self: Tensor) -> Tensor:
         """A view with the axes in reverse order."""
         return transposed(self, range(self.ndim - 1, -1, -1))
 
     @property
-    def mT(self: Any) -> Tensor:
+    def mT(self: Tensor) -> Tensor:
         """A view with the last two axes exchanged."""
         if self.ndim < 2:
             raise ValueError(f"mT needs at least two axes, not shape {self.shape}")
         return shaping.swapaxes(self, -2, -1)
 
     @property
-    def data(self: Any) -> Tensor:
+    def data(self: Tensor) -> Tensor:
         """A view without gradients. Assigning to it replaces the data, unseen by the tape."""
         return detached(self)
 
     @data.setter
-    def data(self: Any, value: Tensor) -> None:
+    def data(self: Tensor, value: Tensor) -> None:
         if value._type == self._type:
             mutation.store(self, value)
         else:
@@ -223,70 +224,71 @@ class Members:
             self.stop_gradient = stop_gradient
 
     @property
-    def inplace_version(self: Any) -> int:
+    def inplace_version(self: Tensor) -> int:
         """How many in-place operations have changed the data."""
         return self._version_counter()[0]
 
     @property
-    def grad_fn(self: Any) -> Any:
+    def grad_fn(self: Tensor) -> Any:
         """The tape's record of the operation that made the tensor. A leaf has none."""
         return None if self.is_leaf or self._edge is None else self._edge[0]
 
     @property
-    def grad_(self: Any) -> Tensor | None:
+    def grad_(self: Tensor) -> Tensor | None:
         """`grad`."""
-        return self.grad
+        grad: Tensor | None = self.grad
+        return grad
 
-    def get_device(self: Any) -> int:
+    def get_device(self: Tensor) -> int:
         """The number of the GPU that holds the data, or -1."""
         return self.place.get_device_id() if self.is_cuda else -1
 
-    def is_same_shape(self: Any, y: Tensor) -> bool:
+    def is_same_shape(self: Tensor, y: Tensor) -> bool:
         """Whether `y` has this tensor's shape."""
         return self.shape == y.shape
 
-    def dim(self: Any) -> int:
+    def dim(self: Tensor) -> int:
         """The number of axes."""
         return self.ndim
 
     ndimension = dim
 
-    def element_size(self: Any) -> int:
+    def element_size(self: Tensor) -> int:
         """The bytes that one element takes."""
         return self.dtype.itemsize
 
     itemsize = property(element_size)
 
     @property
-    def strides(self: Any) -> list[Any]:
+    def strides(self: Tensor) -> list[Any]:
         """For each axis, how many elements apart its neighbours are in row-major order."""
         return [math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)]
 
-    def get_strides(self: Any) -> list[Any]:
+    def get_strides(self: Tensor) -> list[Any]:
         """`strides`."""
         return self.strides
 
-    def stride(self: Any, dim: int | None = None) -> Any:
+    def stride(self: Tensor, dim: int | None = None) -> Any:
         """`strides`, or that of one axis."""
         return self.strides if dim is None else self.strides[dim]
 
-    def is_contiguous(self: Any) -> bool:
+    def is_contiguous(self: Tensor) -> bool:
         """True: a tensor's layout is the compiler's choice, and every operation accepts any."""
         return True
 
-    def contiguous(self: Any) -> Tensor:
+    def contiguous(self: Tensor) -> Tensor:
         """The tensor itself, as every operation accepts any layout."""
         return self
 
-    def astype(self: Any, dtype: DTypeLike) -> Tensor:
+    def astype(self: Tensor, dtype: DTypeLike) -> Tensor:
         """The elements as another dtype. A tensor that already has it is returned itself."""
         return astype(self, as_dtype(dtype))
 
-    def type_as(self: Any, other: Tensor) -> Tensor:
+    def type_as(self: Tensor, other: Tensor) -> Tensor:
         """The elements as the dtype of `other`."""
         return astype(self, other.dtype)
 
-    def to(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """The tensor with a dtype, on a device, or with both as another tensor has them."""
         if unknown := kwargs.keys() - {"device", "dtype", "other", "blocking", "non_blocking", "copy"}:
             raise TypeError(f"to() got unexpected keywords {sorted(unknown)}")
@@ -300,41 +302,41 @@ class Members:
                 result = astype(result, as_dtype(target.lower() if isinstance(target, str) else target))
         return creation.clone(result) if copies else result
 
-    def cpu(self: Any) -> Tensor:
+    def cpu(self: Tensor) -> Tensor:
         """`to` the CPU."""
         return moved(self, "cpu")
 
-    def cuda(self: Any, device_id: Any = None, blocking: bool = True) -> Tensor:
+    def cuda(self: Tensor, device_id: Any = None, blocking: bool = True) -> Tensor:
         """`to` a GPU, by default the current one."""
         return moved(self, f"gpu:{device_id}" if isinstance(device_id, int) else device_id or "gpu")
 
-    def pin_memory(self: Any, blocking: bool = True) -> Tensor:
+    def pin_memory(self: Tensor, blocking: bool = True) -> Tensor:
         """Raises ValueError, as XLA stages its own transfers."""
         return self.to("gpu_pinned")
 
-    def detach(self: Any) -> Tensor:
+    def detach(self: Tensor) -> Tensor:
         """A view that takes no part in gradients."""
         return detached(self)
 
-    def detach_(self: Any) -> Tensor:
+    def detach_(self: Tensor) -> Tensor:
         """Cut the tensor off from the operations that made it."""
         self.stop_gradient = True
         self._parked_edge = None
         return self
 
-    def gradient(self: Any) -> Array | None:
+    def gradient(self: Tensor) -> Array | None:
         """`grad` as an array."""
         return None if self.grad is None else self.grad.numpy()
 
-    def value(self: Any) -> Tensor:
+    def value(self: Tensor) -> Tensor:
         """The tensor itself, which older scripts ask for before `get_tensor`."""
         return self
 
-    def get_tensor(self: Any) -> DenseTensor:
+    def get_tensor(self: Tensor) -> DenseTensor:
         """A handle through which NumPy arrays are read from the tensor and stored in it."""
         return DenseTensor(self)
 
-    def set_value(self: Any, value: Any) -> None:
+    def set_value(self: Tensor, value: Any) -> None:
         """Replace the data by an array or tensor of the same shape and dtype, unseen by the tape."""
         if not isinstance(value, Tensor | np.ndarray):
             raise TypeError(f"set_value takes a tensor or an array, not {type(value).__name__}")
@@ -345,58 +347,58 @@ class Members:
             new = wrap(_in_layout_of(self._array(), new._array()))
         mutation.load(self, new)
 
-    def copy_(self: Any, other: Any, blocking: bool = True, non_blocking: bool = False) -> Tensor:
+    def copy_(self: Tensor, other: Any, blocking: bool = True, non_blocking: bool = False) -> Tensor:
         """Replace the data by that of `other`, cast to this dtype. The tensor takes the shape of `other`."""
         return creation.assign(as_tensor(other, self.dtype), self)
 
     @_tensor_by_keyword
-    def fill_(self: Any, value: Any) -> Tensor:
+    def fill_(self: Tensor, value: Any) -> Tensor:
         """Set every element to `value`."""
         return creation.assign(creation.full_like(self, value), self)
 
     @_tensor_by_keyword
-    def zero_(self: Any) -> Tensor:
+    def zero_(self: Tensor) -> Tensor:
         """Set every element to zero."""
         return self.fill_(0)
 
-    def apply(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
+    def apply(self: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
         """`func(self)`, for a tensor that needs no gradient."""
         if not self.stop_gradient:
             raise RuntimeError("apply() takes only a tensor with stop_gradient=True")
         return call_user(func, self)
 
-    def apply_(self: Any, func: Callable[[Tensor], Tensor]) -> Tensor:
+    def apply_(self: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
         """Replace the data by `func(self)`, for a tensor that needs no gradient."""
         return mutation.write(self, self.apply(func))
 
     @spread(1)
-    def repeat(self: Any, repeats: Any) -> Tensor:
+    def repeat(self: Tensor, repeats: Any) -> Tensor:
         """`tile`."""
         return shaping.tile(self, repeats)
 
-    def new_full(self: Any, size: Any, fill_value: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+    def new_full(self: Tensor, size: Any, fill_value: Any, *, dtype: DTypeLike | None = None) -> Tensor:
         """`full`, by default with this tensor's dtype."""
         return creation.full(size, fill_value, dtype or self.dtype)
 
     @spread(1)
-    def new_zeros(self: Any, size: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+    def new_zeros(self: Tensor, size: Any, *, dtype: DTypeLike | None = None) -> Tensor:
         """`zeros`, by default with this tensor's dtype."""
         return creation.zeros(size, dtype or self.dtype)
 
     new_empty = new_zeros
 
     @spread(1)
-    def new_ones(self: Any, size: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+    def new_ones(self: Tensor, size: Any, *, dtype: DTypeLike | None = None) -> Tensor:
         """`ones`, by default with this tensor's dtype."""
         return creation.ones(size, dtype or self.dtype)
 
-    def _is_initialized(self: Any) -> bool:
+    def _is_initialized(self: Tensor) -> bool:
         return getattr(self, "_value", None) is not None and getattr(self, "_cleared_at", None) != self._stamp
 
-    def _is_shared_buffer_with(self: Any, other: Tensor) -> bool:
+    def _is_shared_buffer_with(self: Tensor, other: Tensor) -> bool:
         return root_of(self) is root_of(other)
 
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a tensor cannot become an array without a copy")
         return self.numpy() if dtype is None else np.array(self._array("gives a tensor to NumPy"), dtype, order="C")
@@ -405,17 +407,17 @@ class Members:
     data_ptr = interchange.address_of
     __repr__ = printing.describe
 
-    def __dlpack_device__(self: Any) -> tuple[int, int]:
+    def __dlpack_device__(self: Tensor) -> tuple[int, int]:
         return interchange.CPU_DEVICE
 
-    def __format__(self: Any, spec: str) -> str:
+    def __format__(self: Tensor, spec: str) -> str:
         return format(self.item(), spec) if spec or not self.ndim else str(self)
 
-    def __reduce_ex__(self: Any, protocol: Any) -> Any:
+    def __reduce_ex__(self: Tensor, protocol: Any) -> Any:
         array = np.array(self._array("pickles a tensor"))
         return _restored, (type(self), array, self.stop_gradient), self._attributes()
 
-    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Tensor:
+    def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
         result = memo[id(self)] = without_gradient(self)
         result.__class__ = type(self)
         result.stop_gradient = self.stop_gradient

@@ -158,11 +158,12 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None 
     if not isinstance(mean, Tensor) and not isinstance(std, Tensor):
         if shape is None:
             raise ValueError("normal: give a shape, or a tensor as the mean or the standard deviation")
-        return randn(shape, as_tensor(mean + 0.0).dtype if isinstance(mean, complex) else None) * std + mean
+        return randn(shape, as_tensor(mean + 0.0).dtype if isinstance(mean, complex) else None) * std + mean  # type: ignore[no-any-return]
     if isinstance(mean, Tensor) and isinstance(std, Tensor) and _pairs_elements(mean, std):
         std = P.reshape(std, shape=mean._type.shape)
     like = inexact(mean + std)
-    return randn(like.shape, like.dtype) * std + mean
+    samples: Tensor = randn(like.shape, like.dtype) * std + mean
+    return samples
 
 
 def gaussian(

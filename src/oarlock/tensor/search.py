@@ -78,7 +78,8 @@ def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
 
 def argwhere(input: Tensor) -> Tensor:
     """One row of indices for each element that is not zero."""
-    return nonzero(input)
+    indices: Tensor = nonzero(input)
+    return indices
 
 
 def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:

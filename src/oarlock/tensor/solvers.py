@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -95,8 +96,9 @@ def lu_solve(b: Tensor, lu: Tensor, pivots: Tensor, trans: str = "N", name: str 
     order, lower, upper = lu_unpack(lu, pivots)
     if trans == "N":
         return _solved(upper, _solved(lower, P.swap_last(order) @ b))
-    turned = adjoint if trans == "C" else P.swap_last
-    return order @ _solved(turned(lower), _solved(turned(upper), b))
+    turned: Callable[[Tensor], Tensor] = adjoint if trans == "C" else P.swap_last
+    solution: Tensor = order @ _solved(turned(lower), _solved(turned(upper), b))
+    return solution
 
 
 def det(x: Tensor, name: str | None = None) -> Tensor:

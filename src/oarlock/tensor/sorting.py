@@ -54,7 +54,8 @@ def _keys(x: Tensor) -> Tensor:
 def _stable_order(x: Array, axis: int, descending: bool) -> Array:
     if not descending:
         return np.argsort(x, axis, kind="stable")
-    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    order: Array = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    return order
 
 
 def _order_type(x: TensorType, *, axis: int, count: Dim, descending: bool) -> TensorType:

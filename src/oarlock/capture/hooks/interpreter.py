@@ -56,7 +56,8 @@ def _has_own_lookup(kind: type) -> bool:
 
 def _fields_of(owner: object, read: Reader) -> Container[str]:
     try:
-        return read(owner, "__dict__")
+        fields: Container[str] = read(owner, "__dict__")
+        return fields
     except AttributeError:
         return ()
 

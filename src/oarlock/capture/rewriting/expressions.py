@@ -11,7 +11,7 @@ BLOCK_MARK = "__block__"
 _LAZY_ITERABLES = ("range", "enumerate", "zip", "reversed")
 
 
-def hook(name: str, *arguments: Any, at: ast.AST | None = None, keywords: Any = ()) -> Any:
+def hook(name: str, *arguments: Any, at: ast.AST | None = None, keywords: Any = ()) -> ast.Call:
     """A call of one of the interpreter's methods. Arguments that are not nodes become constants."""
     nodes = [item if isinstance(item, ast.expr) else ast.Constant(item) for item in arguments]
     method = ast.Attribute(ast.Name(INTERPRETER, ast.Load()), name, ast.Load())

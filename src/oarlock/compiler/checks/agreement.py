@@ -128,7 +128,7 @@ def _first_wrong_pass(block: Block, inputs: Sequence[Any]) -> str:
 
 def _run_natively(block: Block, inputs: Sequence[Any], pass_count: int) -> tuple[list[Any], S.Schedule]:
     """With only the first few passes on the schedule, and the last, without which there is no program."""
-    schedules = []
+    schedules: list[S.Schedule] = []
 
     def schedule(orders: Any) -> S.Schedule:
         passes = pipeline.schedule_passes(orders, {}, reuse=False)

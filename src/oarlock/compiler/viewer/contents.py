@@ -77,7 +77,8 @@ class Places:
 
 
 def describe(subject: Subject, places: Places) -> dict[str, Any]:
-    block, stages, schedules = subject.block, [], []
+    block, stages = subject.block, []
+    schedules: list[S.Schedule] = []
 
     def keep(name: str, program: Any) -> None:
         stages.append(_stage(name, program, places))  # as text, because later passes change a schedule in place

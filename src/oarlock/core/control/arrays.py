@@ -53,7 +53,7 @@ def length(items: list[Any]) -> Any:
     return len(items) if sequence is None else Number(P.sequence_length(sequence))
 
 
-def read(items: list[Any], index: Any) -> Any:
+def read(items: list[Tensor], index: Any) -> Tensor:
     position = position_in(items, index)
     if isinstance(position, int) or not items:
         if not items or not -len(items) <= position < len(items):

@@ -29,7 +29,7 @@ COST_OF_AN_ELEMENT = 10
 _TYPICAL_LANES = 16
 
 
-def swap_last(x: Tensor) -> Any:
+def swap_last(x: Tensor) -> Tensor:
     return P.transpose(x, perm=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 

@@ -46,7 +46,7 @@ def elementwise(
     return primitive(Kind.ELEMENTWISE, elementwise_type(allowed, result), vjp, broadcasts=True, **traits)
 
 
-def conjugate(x: Tensor) -> Any:
+def conjugate(x: Tensor) -> Tensor:
     return make_complex(real(x), negative(imag(x))) if x.dtype.is_complex else x
 
 

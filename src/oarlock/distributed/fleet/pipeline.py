@@ -165,13 +165,15 @@ class PipelineParallel(LayerWrapper):
         self._layers.eval()
         with grad_mode(False):
             if compute_loss:
-                return T.add_n([self._loss(*part) for part in self._parts(data)]) / self.accumulate_steps
+                mean: Tensor = T.add_n([self._loss(*part) for part in self._parts(data)]) / self.accumulate_steps
+                return mean
             return [self(inputs) for inputs, _ in self._parts(data)]
 
     def _loss(self, inputs: Flow, labels: Flow) -> Tensor:
         if self._layers._loss_fn[0] is None:
             raise ValueError("the PipelineLayer has no loss_fn")
-        return call_user(self._layers._loss_fn[0], self(inputs), labels)
+        loss: Tensor = call_user(self._layers._loss_fn[0], self(inputs), labels)
+        return loss
 
     def _parts(self, data: Sequence[Flow]) -> Iterator[Any]:
         def part(number: int, leaf: object) -> object:

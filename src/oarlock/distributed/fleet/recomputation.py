@@ -68,9 +68,10 @@ def recompute(
             return call_user(function, *args, **kwargs)
 
     called = repeatable if preserve_rng_state else function
-    return recompute_on_tape(
+    result: Result = recompute_on_tape(
         called, *args, preserve_rng_state=preserve_rng_state, use_reentrant=use_reentrant, **kwargs
     )
+    return result
 
 
 def recompute_sequential(ctx: Mapping[str, Any], functions: Iterable[Callable[..., Any]], x: Tensor) -> Tensor:
@@ -80,4 +81,5 @@ def recompute_sequential(ctx: Mapping[str, Any], functions: Iterable[Callable[..
     for start in (size * number for number in range(segments - 1)):
         segment = Sequential(*layers[start : start + size])
         x = recompute(segment, x, preserve_rng_state=ctx.get("preserve_rng_state", True))
-    return Sequential(*layers[size * (segments - 1) :])(x)
+    output: Tensor = Sequential(*layers[size * (segments - 1) :])(x)
+    return output

@@ -79,7 +79,8 @@ class UtilBase:
     def all_reduce(self, input: ArrayLike, mode: str = "sum", comm_world: str = "worker") -> Array:
         if mode not in ("sum", "max", "min"):
             raise ValueError(f"mode must be 'sum', 'max' or 'min', not {mode!r}")
-        return getattr(np, mode)(np.array(self.all_gather(input, comm_world)), axis=0)
+        reduced: Array = getattr(np, mode)(np.array(self.all_gather(input, comm_world)), axis=0)
+        return reduced
 
     def barrier(self, comm_world: str = "worker") -> None:
         _expect_workers(comm_world)

@@ -53,7 +53,8 @@ class _Configs:
     def __get__(self, strategy: object, owner: type | None = None) -> dict[str, Any]:
         if strategy is None:
             return copy.deepcopy(self.defaults)
-        return vars(strategy).setdefault(self.name, copy.deepcopy(self.defaults))
+        options: dict[str, Any] = vars(strategy).setdefault(self.name, copy.deepcopy(self.defaults))
+        return options
 
 
 class _ProgramRewrites:

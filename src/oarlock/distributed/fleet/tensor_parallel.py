@@ -33,7 +33,8 @@ def look_up_part(table: Tensor, index: Tensor, start: int) -> Tensor:
     """The rows of a table's part that begins at `start`, and zeros for indices outside it."""
     local, is_inside = _localized(index, start, table.shape[0])
     rows = F.embedding(local, table)
-    return T.where(T.unsqueeze(is_inside, -1), rows, T.zeros_like(rows))
+    own_rows: Tensor = T.where(T.unsqueeze(is_inside, -1), rows, T.zeros_like(rows))
+    return own_rows
 
 
 def split_cross_entropy(logits: Tensor, label: Tensor, group: Group | None, ignore_index: int) -> tuple[Tensor, Tensor]:
@@ -70,7 +71,8 @@ class SplitLayer(Layer):
             return self._marked(self.create_parameter(shape, attr, self._dtype), split_axis)
 
     def _create_bias(self, size: int) -> Parameter:
-        return self.create_parameter([size], None, self._dtype, is_bias=True, default_initializer=Constant())
+        bias: Parameter = self.create_parameter([size], None, self._dtype, is_bias=True, default_initializer=Constant())
+        return bias
 
     def _marked(self, part: Parameter, split_axis: int) -> Parameter:
         if self.is_mp:
@@ -195,9 +197,9 @@ def split(
         raise NotImplementedError("split takes only False or None as bias_attr")
     (rows, columns), has_bias = size, bias_attr is not False
     if (operation, axis) == ("embedding", 0):
-        return VocabParallelEmbedding(rows, columns, weight_attr, name=name)(x)
+        return VocabParallelEmbedding(rows, columns, weight_attr, name=name)(x)  # type: ignore[no-any-return]
     if (operation, axis) == ("linear", 0):
-        return RowParallelLinear(rows, columns, weight_attr, has_bias, x.shape[-1] != rows, name=name)(x)
+        return RowParallelLinear(rows, columns, weight_attr, has_bias, x.shape[-1] != rows, name=name)(x)  # type: ignore[no-any-return]
     if (operation, axis) == ("linear", 1):
-        return ColumnParallelLinear(rows, columns, weight_attr, has_bias, gather_out, name=name)(x)
+        return ColumnParallelLinear(rows, columns, weight_attr, has_bias, gather_out, name=name)(x)  # type: ignore[no-any-return]
     raise ValueError(f"split takes 'embedding' along axis 0 or 'linear' along 0 or 1, not {operation!r} along {axis}")

@@ -55,7 +55,8 @@ class CommunicateTopology:
         return self._points.index(self.coordinate(**args))
 
     def get_coord(self, rank: int) -> tuple[int, ...]:
-        return self._points[rank]
+        point: tuple[int, ...] = self._points[rank]
+        return point
 
     def get_axis_list(self, axis_name: str, index: int) -> list[int]:
         """The ranks at a position on one axis."""

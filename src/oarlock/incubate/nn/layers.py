@@ -270,6 +270,7 @@ class FusedTransformerEncoderLayer(Layer):
         self, src: Tensor, src_mask: Tensor | None = None, cache: Tensor | None = None
     ) -> Tensor | tuple[Tensor, Tensor]:
         if cache is None:
-            return self.ffn(self.fused_attn(src, attn_mask=src_mask))
+            output: Tensor | tuple[Tensor, Tensor] = self.ffn(self.fused_attn(src, attn_mask=src_mask))
+            return output
         attended, cache = self.fused_attn(src, attn_mask=src_mask, cache=cache)
         return self.ffn(attended), cache

@@ -166,7 +166,10 @@ def _two_loops(memory: list[Tensor], vector: Tensor, initial: Tensor | None) -> 
         return [row - 1, product + steps[row] * (alphas[row] - rhos[row] * changes[row].dot(product))]
 
     _, rest, alphas = carry(lambda row, *_: row < count, older, [count * 0, vector, P.zeros_of(rhos._type)])
-    return carry(lambda row, _: row >= 0, newer, [count - 1, rest if initial is None else initial @ rest])[1]
+    direction: Tensor = carry(lambda row, _: row >= 0, newer, [count - 1, rest if initial is None else initial @ rest])[
+        1
+    ]
+    return direction
 
 
 def _remembered(memory: list[Tensor], *newest: Tensor) -> list[Tensor]:

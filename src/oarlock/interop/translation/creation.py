@@ -86,8 +86,12 @@ def _logspace(start: Tensor, stop: Tensor, count: Tensor, base: Tensor, dtype: A
     return T.logspace(number(start), number(stop), number(count), number(base), dtype_of(dtype, start.dtype))
 
 
-rule("tril_indices", "rows cols offset | dtype", "out")(lambda *sizes, dtype: T.tril_indices(*sizes, dtype_of(dtype)))
-rule("triu_indices", "row col offset | dtype", "out")(lambda *sizes, dtype: T.triu_indices(*sizes, dtype_of(dtype)))
+rule("tril_indices", "rows cols offset | dtype", "out")(
+    lambda rows, cols, offset, dtype: T.tril_indices(rows, cols, offset, dtype_of(dtype))
+)
+rule("triu_indices", "row col offset | dtype", "out")(
+    lambda rows, cols, offset, dtype: T.triu_indices(rows, cols, offset, dtype_of(dtype))
+)
 
 
 @rule("eye", "num_rows num_columns | dtype")

@@ -37,7 +37,8 @@ def _sigmoid_cross_entropy(
         losses = losses - (scale - 1) * F.log_sigmoid(x)
     counts = label != ignore_index
     losses = T.where(counts, losses, T.zeros_like(losses))
-    return losses / T.clip(T.sum(counts), 1).astype(x.dtype) if normalize else losses
+    result: Tensor = losses / T.clip(T.sum(counts), 1).astype(x.dtype) if normalize else losses
+    return result
 
 
 @rule("hsigmoid_loss hierarchical_sigmoid", "X Label W Bias PathTable PathCode | num_classes")
@@ -54,4 +55,5 @@ def _ctc(logits: Tensor, labels: Tensor, lengths: Any, label_lengths: Any, **opt
 
 @rule("warprnnt", "input label input_lengths label_lengths | blank fastemit_lambda", "loss")
 def _transducer(*operands: Any, **options: Any) -> Tensor:
-    return F.rnnt_loss(*operands, **options | {"reduction": "none"})
+    options["reduction"] = "none"
+    return F.rnnt_loss(*operands, **options)

@@ -56,7 +56,8 @@ def _hardswish(x: Tensor, threshold: float = 6.0, scale: float = 6.0, offset: fl
 @rule("prelu", f"X Alpha | mode {_LAYOUT}")
 def _prelu(x: Tensor, slope: Tensor, mode: str = "all", layout: str = "NCHW") -> Tensor:
     if mode == "element":
-        return T.where(x > 0, x, x * T.reshape(slope, x.shape[1:]))
+        activated: Tensor = T.where(x > 0, x, x * T.reshape(slope, x.shape[1:]))
+        return activated
     return F.prelu(x, T.flatten(slope), "NHWC" if is_channels_last(layout) else "NCHW")
 
 
@@ -153,7 +154,8 @@ def _fractional_pool(x: Tensor, output_size: list[int], kernel_size: list[int], 
 @rule("unpool unpool3d", f"X Indices output_size | ksize strides paddings=padding {_LAYOUT}")
 def _unpool(x: Tensor, indices: Tensor, size: Any, ksize: list[int], **attrs: Any) -> Tensor:
     unpool = getattr(F, f"max_unpool{x.ndim - 2}d")
-    return unpool(x, indices, ksize, *_window(x, attrs), numbers(size) or None)
+    unpooled: Tensor = unpool(x, indices, ksize, *_window(x, attrs), numbers(size) or None)
+    return unpooled
 
 
 @rule(

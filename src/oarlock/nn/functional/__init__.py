@@ -1,6 +1,8 @@
 """Neural-network operations as functions."""
 # ruff: noqa: F403
 
+import typing as _typing
+
 from oarlock.nn.functional.activation import *
 from oarlock.nn.functional.adaptive_pooling import *
 from oarlock.nn.functional.attention import *
@@ -21,6 +23,14 @@ from oarlock.nn.functional.rnn import *
 from oarlock.nn.functional.vision import *
 from oarlock.support.missing import module_getattr as _module_getattr
 from oarlock.tensor.diagonals import diag_embed as diag_embed
+
+if _typing.TYPE_CHECKING:  # mypy does not follow an `__all__` that is put together from others
+    from oarlock.nn.functional.class_losses import *
+    from oarlock.nn.functional.pointwise_losses import *
+    from oarlock.nn.functional.rearranging import *
+    from oarlock.nn.functional.resizing import *
+    from oarlock.nn.functional.sampling import *
+    from oarlock.nn.functional.sequence_losses import *
 
 __all__ = sorted(name for name, item in globals().items() if callable(item) and not name.startswith("_"))
 

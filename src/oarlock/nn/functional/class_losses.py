@@ -212,7 +212,7 @@ def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-05, name: str | 
 def npair_loss(anchor: Tensor, positive: Tensor, labels: Tensor, l2_reg: float = 0.002) -> Tensor:
     """Cross entropy over the similarities of all pairs in a batch, plus a penalty on the embeddings' length."""
     expect_rank(anchor, 2, "anchor")
-    count = anchor.shape[0]
+    count: int = anchor.shape[0]
     same = astype(P.reshape(labels, shape=(count, 1)) == P.reshape(labels, shape=(1, count)), anchor.dtype)
     same = same / P.reduce_sum(same, axes=(1,))
     penalty = (total(anchor * anchor) + total(positive * positive)) / count * (0.25 * l2_reg)

@@ -31,7 +31,7 @@ def _probability(p: Any) -> float:
     return float(p)
 
 
-def _survivors(x: Tensor, key: Tensor, p: Any, axes: Sequence[int]) -> Tensor:
+def _survivors(x: Tensor, key: Tensor, p: Tensor | float, axes: Sequence[int]) -> Tensor:
     shape = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     return random.uniform(key, shape=shape, dtype=dtypes.float32) >= p
 
@@ -110,7 +110,7 @@ def _alpha_dropout(x: Tensor, p: float, training: bool, axes: Sequence[int]) -> 
     def in_training(x: Tensor) -> Tensor:
         if p == 1:
             return x * 0
-        scale = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
+        scale: float = ((1 - p) * (1 + p * _SELU_FLOOR**2)) ** -0.5
         kept = _survivors(expect_float(x, "alpha_dropout"), random.key_for(), p, axes)
         return (P.where(kept, x, P.scalar(_SELU_FLOOR, x.dtype)) - _SELU_FLOOR * p) * scale
 

@@ -45,7 +45,8 @@ def _sources(size: Any, before: Any, after: Any, mode: str) -> Tensor:
         expect_at_least(
             size - 1, width, f"reflection needs widths below the axis's size {shown(size)}, not {shown(width)}"
         )
-    return last - abs(last - abs(place))
+    reflected: Tensor = last - abs(last - abs(place))
+    return reflected
 
 
 def _cropped(x: Tensor, widths: list[tuple[Any, Any]]) -> tuple[Tensor, list[tuple[Any, Any]]]:

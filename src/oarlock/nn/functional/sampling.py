@@ -59,7 +59,7 @@ def _pixel_position(unit: Tensor, size: Any, padding_mode: str, align_corners: b
         position = P.where(position <= span, position, period - position)
     position = position + start
     if padding_mode == "zeros":
-        return position
+        return position  # type: ignore[no-any-return]
     return P.where(position >= size - 1, P.scalar(size - 1, unit.dtype), P.relu(position))
 
 

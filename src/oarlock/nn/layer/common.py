@@ -187,7 +187,8 @@ class _AlphaDropout(FunctionLayer):
         self._configure(name, p=p)
 
     def forward(self, input: Tensor) -> Tensor:
-        return type(self)._function(input, self.p, self.training)
+        dropped: Tensor = type(self)._function(input, self.p, self.training)
+        return dropped
 
 
 class AlphaDropout(_AlphaDropout, function=dropouts.alpha_dropout):

@@ -36,7 +36,8 @@ class _Container(Layer):
 
 class _List(_Container):
     def _key(self, index: Any) -> str:
-        keys, position = list(self._items), operator.index(index)
+        keys: list[str] = list(self._items)
+        position = operator.index(index)
         if not -len(keys) <= position < len(keys):
             raise IndexError(f"index {position} is out of range for a {type(self).__name__} of {len(keys)}")
         return keys[position]

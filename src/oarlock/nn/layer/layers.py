@@ -69,6 +69,8 @@ class Layer:
         if cls.__module__.startswith("oarlock."):
             cls._library_reads_attributes = True
 
+    _full_name: str
+
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         created(self)
         with unrecorded():  # a replay makes no layer and skips its number, which only weights' names would show
@@ -258,7 +260,7 @@ class Layer:
         self, name: str | None = None, persistable: bool | None = None, dtype: DTypeLike | None = None
     ) -> Tensor:
         """An empty tensor named after this layer."""
-        tensor: Any = as_tensor([], dtype)
+        tensor = as_tensor([], dtype)
         tensor.name = f"{self._full_name}.{name or unique_name.generate('_generated_var')}"
         tensor.persistable = bool(persistable)
         return tensor
@@ -352,11 +354,13 @@ class Layer:
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter with this dotted name."""
-        return self._member_at("_parameters", target)
+        parameter: Parameter = self._member_at("_parameters", target)
+        return parameter
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer with this dotted name."""
-        return self._member_at("_buffers", target)
+        buffer: Tensor = self._member_at("_buffers", target)
+        return buffer
 
     def set_sublayer(self, target: str, layer: Layer, strict: bool = False) -> None:
         """Put a layer at a dotted name. With `strict`, one must be there already."""

@@ -43,7 +43,8 @@ class _Unpool(_WindowPool):
 
     def forward(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:  # type: ignore[override]
         *options, own_size = self._values()
-        return type(self)._function(x, indices, *options, own_size if output_size is None else output_size)
+        unpooled: Tensor = type(self)._function(x, indices, *options, own_size if output_size is None else output_size)
+        return unpooled
 
 
 class AdaptiveAvgPool1D(InputFunctionLayer, function=adaptive_pooling.adaptive_avg_pool1d):

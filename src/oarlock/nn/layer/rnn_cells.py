@@ -82,8 +82,8 @@ class GatedCell(RNNCellBase):
         rows = gates * hidden_size
         self.weight_ih = self._new_parameter([rows, input_size], attrs[0])
         self.weight_hh = self._new_parameter([rows, output_size], attrs[1])
-        self.bias_ih = self._new_parameter([rows], attrs[2])
-        self.bias_hh = self._new_parameter([rows], attrs[3])
+        self.bias_ih: Tensor = self._new_parameter([rows], attrs[2])
+        self.bias_hh: Tensor = self._new_parameter([rows], attrs[3])
 
     def _new_parameter(self, shape: list[int], attr: Any) -> Any:
         is_bias, bound = len(shape) == 1, 1 / math.sqrt(self.hidden_size)

@@ -334,7 +334,10 @@ class Transformer(Layer):
     def forward(
         self, src: Tensor, tgt: Tensor, src_mask: Any = None, tgt_mask: Any = None, memory_mask: Any = None
     ) -> Tensor:
-        return self.decoder(tgt, self.encoder(src, src_mask=src_mask), tgt_mask=tgt_mask, memory_mask=memory_mask)
+        decoded: Tensor = self.decoder(
+            tgt, self.encoder(src, src_mask=src_mask), tgt_mask=tgt_mask, memory_mask=memory_mask
+        )
+        return decoded
 
     def generate_square_subsequent_mask(self, length: Any) -> Tensor:
         """The mask that keeps each position from seeing later ones."""

@@ -20,7 +20,8 @@ from oarlock.nn.quant.rounding import fake_quantized, largest_magnitude
 
 def statistic(layer: Layer, value: float, dtype: DTypeLike = "float32", shape: Sequence[int] = (1,)) -> Tensor:
     """A parameter that no optimizer trains."""
-    return layer.create_parameter(shape, ParamAttr(initializer=Constant(value), trainable=False), dtype)
+    parameter: Tensor = layer.create_parameter(shape, ParamAttr(initializer=Constant(value), trainable=False), dtype)
+    return parameter
 
 
 def _refuse_reduction(reduce_type: str | None) -> None:

@@ -26,7 +26,7 @@ def highest_level(bits: int) -> int:
         raise NotImplementedError(f"only integers are supported as quantized types, not the format {bits}")
     if not 2 <= bits <= 16:
         raise ValueError(f"a quantized number has 2 to 16 bits, not {bits}")
-    return 2 ** (bits - 1) - 1
+    return (1 << (bits - 1)) - 1
 
 
 def divided(x: Tensor, scale: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def _unpacked(weight: Tensor, bits: int) -> Tensor:
     if bits == 4:
         codes = stack([codes % 16, codes // 16], -1)
     tiles = codes.reshape([outputs // ways, inputs // _TILE, ways, 8 // ways, 8, ways])
-    return tiles.transpose([0, 2, 1, 3, 5, 4]).reshape([outputs, inputs]).t() - 2 ** (bits - 1)
+    return tiles.transpose([0, 2, 1, 3, 5, 4]).reshape([outputs, inputs]).t() - (1 << (bits - 1))
 
 
 def in_groups(weight: Tensor, group_size: int) -> Tensor:

@@ -44,7 +44,7 @@ class _Reparametrization:
 
 
 def _parameter_from(layer: Layer, source: Tensor, shape: list[int], make: Any) -> Parameter:
-    parameter = layer.create_parameter(shape, dtype=source.dtype, default_initializer=Constant())
+    parameter: Parameter = layer.create_parameter(shape, dtype=source.dtype, default_initializer=Constant())
     initialize(parameter, make)
     return parameter
 
@@ -67,7 +67,8 @@ class WeightNorm(_Reparametrization):
     def compute(self, layer: Layer) -> Tensor:
         direction, length = getattr(layer, f"{self.name}_v"), getattr(layer, f"{self.name}_g")
         lengths = self.lengths(direction)
-        return direction * (P.reshape(length, shape=tuple(lengths.shape)) / lengths)
+        weight: Tensor = direction * (P.reshape(length, shape=tuple(lengths.shape)) / lengths)
+        return weight
 
 
 class SpectralNorm(_Reparametrization):

@@ -307,7 +307,8 @@ def prelu(x: Tensor, mode: str, param_attr: Any = None, data_format: str = "NCHW
     """A ReLU with a learned slope below zero: one for "all", for each "channel" or for each "element"."""
     call = _Call("prelu", name, x.dtype)
     if mode == "element":
-        return (x > 0).where(x, x * call.weight([1, *x.shape[1:]], param_attr, Constant(0.25)))
+        activated: Tensor = (x > 0).where(x, x * call.weight([1, *x.shape[1:]], param_attr, Constant(0.25)))
+        return activated
     if mode not in ("all", "channel"):
         raise ValueError(f"mode must be 'all', 'channel' or 'element', not {mode!r}")
     count = 1 if mode == "all" else _channels(x, data_format)
@@ -318,4 +319,5 @@ def spectral_norm(
     weight: Tensor, dim: int = 0, power_iters: int = 1, eps: float = 1e-12, name: str | None = None
 ) -> Tensor:
     """`weight` divided by an estimate of its largest singular value."""
-    return nn.SpectralNorm(weight.shape, dim, power_iters, eps, weight.dtype)(weight)
+    normalized: Tensor = nn.SpectralNorm(weight.shape, dim, power_iters, eps, weight.dtype)(weight)
+    return normalized

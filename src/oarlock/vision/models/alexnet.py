@@ -46,9 +46,10 @@ class AlexNet(nn.Layer):
         x = self._conv2(self._conv1(inputs))
         x = self._conv5(F.relu(self._conv4(F.relu(self._conv3(x)))))
         if self.num_classes <= 0:
-            return x
+            return x  # type: ignore[no-any-return]
         x = F.relu(self._fc6(self._drop1(x.flatten(1))))
-        return self._fc8(F.relu(self._fc7(self._drop2(x))))
+        logits: Tensor = self._fc8(F.relu(self._fc7(self._drop2(x))))
+        return logits
 
 
 def alexnet(pretrained: Pretrained = False, **kwargs: Any) -> AlexNet:

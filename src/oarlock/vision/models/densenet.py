@@ -77,7 +77,8 @@ class DenseNet(nn.Layer):
             x = stage(x)
         x = self.batch_norm(x)
         x = self.pool2d_avg(x) if self.with_pool else x
-        return self.out(x.flatten(1)) if self.num_classes > 0 else x
+        logits: Tensor = self.out(x.flatten(1)) if self.num_classes > 0 else x
+        return logits
 
 
 def _variant(layers: int) -> Callable[..., DenseNet]:

@@ -138,7 +138,8 @@ class InceptionV3(nn.Layer):
         for block in self.inception_block_list:
             x = block(x)
         x = self.avg_pool(x) if self.with_pool else x
-        return self.fc(self.dropout(x.flatten(1))) if self.num_classes > 0 else x
+        logits: Tensor = self.fc(self.dropout(x.flatten(1))) if self.num_classes > 0 else x
+        return logits
 
 
 def inception_v3(pretrained: Pretrained = False, **kwargs: Any) -> InceptionV3:

@@ -27,4 +27,5 @@ class LeNet(nn.Layer):
 
     def forward(self, inputs: Tensor) -> Tensor:
         features = self.features(inputs)
-        return self.fc(features.flatten(1)) if self.num_classes > 0 else features
+        logits: Tensor = self.fc(features.flatten(1)) if self.num_classes > 0 else features
+        return logits

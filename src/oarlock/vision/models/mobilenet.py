@@ -59,7 +59,8 @@ class _InvertedResidual(nn.Layer):
         self.conv = nn.Sequential(*widening, depthwise, *conv_block(wide, outputs, activation=None))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.conv(x) if self.has_shortcut else self.conv(x)
+        output: Tensor = x + self.conv(x) if self.has_shortcut else self.conv(x)
+        return output
 
 
 class MobileNetV2(nn.Layer):
@@ -84,7 +85,8 @@ class MobileNetV2(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         x = self.features(x)
         x = self.pool2d_avg(x) if self.with_pool else x
-        return self.classifier(x.flatten(1)) if self.num_classes > 0 else x
+        logits: Tensor = self.classifier(x.flatten(1)) if self.num_classes > 0 else x
+        return logits
 
 
 _v3_block = functools.partial(conv_block, norm=functools.partial(nn.BatchNorm2D, epsilon=0.001, momentum=0.99))
@@ -152,7 +154,8 @@ class _MobileNetV3(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         x = self.lastconv(self.blocks(self.conv(x)))
         x = self.avgpool(x) if self.with_pool else x
-        return self.classifier(x.flatten(1)) if self.num_classes > 0 else x
+        logits: Tensor = self.classifier(x.flatten(1)) if self.num_classes > 0 else x
+        return logits
 
 
 class MobileNetV3Small(_MobileNetV3):

@@ -55,7 +55,8 @@ class BasicBlock(nn.Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         out = self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x)))))
-        return self.relu(out + (x if self.downsample is None else self.downsample(x)))
+        output: Tensor = self.relu(out + (x if self.downsample is None else self.downsample(x)))
+        return output
 
 
 class BottleneckBlock(nn.Layer):
@@ -84,7 +85,8 @@ class BottleneckBlock(nn.Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         out = self.relu(self.bn2(self.conv2(self.relu(self.bn1(self.conv1(x))))))
-        return self.relu(self.bn3(self.conv3(out)) + (x if self.downsample is None else self.downsample(x)))
+        output: Tensor = self.relu(self.bn3(self.conv3(out)) + (x if self.downsample is None else self.downsample(x)))
+        return output
 
 
 class ResNet(nn.Layer):
@@ -125,7 +127,8 @@ class ResNet(nn.Layer):
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
         x = self.avgpool(x) if self.with_pool else x
-        return self.fc(x.flatten(1)) if self.num_classes > 0 else x
+        logits: Tensor = self.fc(x.flatten(1)) if self.num_classes > 0 else x
+        return logits
 
 
 def _variant(name: str, depth: int, groups: int = 1, width: int = 64) -> Callable[..., ResNet]:

@@ -103,7 +103,8 @@ class ShuffleNetV2(nn.Layer):
             x = unit(x)
         x = self._last_conv(x)
         x = self._pool2d_avg(x) if self.with_pool else x
-        return self._fc(x.flatten(1)) if self.num_classes > 0 else x
+        logits: Tensor = self._fc(x.flatten(1)) if self.num_classes > 0 else x
+        return logits
 
 
 def _variant(name: str, scale: float, **fixed: Any) -> Callable[..., ShuffleNetV2]:

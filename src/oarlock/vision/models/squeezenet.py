@@ -60,7 +60,8 @@ class SqueezeNet(nn.Layer):
                 x = self._pool(x)
         if self.num_classes > 0:
             x = self._conv9(self._drop(x))
-        return self._avg_pool(F.relu(x)).flatten(1) if self.with_pool else x
+        logits: Tensor = self._avg_pool(F.relu(x)).flatten(1) if self.with_pool else x
+        return logits
 
 
 def squeezenet1_0(pretrained: Pretrained = False, **kwargs: Any) -> SqueezeNet:

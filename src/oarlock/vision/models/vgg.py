@@ -29,7 +29,8 @@ class VGG(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         x = self.features(x)
         x = self.avgpool(x) if self.with_pool else x
-        return self.classifier(x.flatten(1)) if self.num_classes > 0 else x
+        logits: Tensor = self.classifier(x.flatten(1)) if self.num_classes > 0 else x
+        return logits
 
 
 def _variant(name: str, depths: tuple[int, ...]) -> Callable[..., VGG]:

@@ -26,7 +26,8 @@ def _overlaps(a: Array, b: Array, normalized: bool) -> Array:
     """Intersection over union, broadcast. The four coordinates are along the first axis."""
     shared = _area(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), normalized)
     union = _area(a[2:] - a[:2], normalized) + _area(b[2:] - b[:2], normalized) - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
+    ratios: Array = np.divide(shared, union, out=np.zeros_like(shared), where=shared > 0)
+    return ratios
 
 
 def _best(scores: Array, threshold: float, count: int) -> Array:

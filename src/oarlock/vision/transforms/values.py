@@ -104,7 +104,8 @@ def adjust_contrast(img: Any, contrast_factor: float) -> Any:
     """0 gives an even gray, and 1 the image itself."""
 
     def mean_gray(x: Tensor) -> Tensor:
-        return P.reduce_sum(_gray(x), axes=(2, 3)) / (x.shape[2] * x.shape[3])
+        mean: Tensor = P.reduce_sum(_gray(x), axes=(2, 3)) / (x.shape[2] * x.shape[3])
+        return mean
 
     return _enhanced(img, contrast_factor, "Contrast", mean_gray)
 

@@ -123,7 +123,8 @@ def unique(
     dim: int | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
     """The distinct elements or slices, and on request each one's place among them and their counts."""
-    return oarlock.unique(input, False, return_inverse, return_counts, dim, sorted=sorted)
+    found: Tensor | tuple[Tensor, ...] = oarlock.unique(input, False, return_inverse, return_counts, dim, sorted=sorted)
+    return found
 
 
 def seed() -> int:

@@ -32,7 +32,8 @@ def _devices(platform: str) -> list[Any]:
     import jax
 
     _started_in.append(os.getpid())
-    return jax.local_devices(backend=platform)
+    devices: list[Any] = jax.local_devices(backend=platform)
+    return devices
 
 
 @functools.cache

@@ -172,7 +172,7 @@ class Tracer:
         types = _types(op.results)
         arms = [lambda failure, region=region: self._region(region, failure, captured, types) for region in op.regions]
         self.failure, results = lax.cond(condition, arms[0], arms[1], self.failure)
-        return results
+        return list(results)
 
     def _loop(self, op: Operation, *operands: Any) -> list[Any]:
         types = _types([op.operands[0], *op.results])

@@ -14,7 +14,7 @@ def _angles(q: Tensor, base: float) -> Tensor:
     """`[1, length, 1, size]`, with each frequency twice in a row."""
     _, length, _, size = q.shape
     dtype = widened_dtype(q.dtype)
-    exponents = astype(P.positions((1, 1, 1, size), 3) // 2 * 2, dtype) / size
+    exponents: Tensor = astype(P.positions((1, 1, 1, size), 3) // 2 * 2, dtype) / size
     return astype(P.positions((1, length, 1, 1), 1), dtype) * base**-exponents
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, overload
 
 _FLOAT_BITS = {"float": 32, "double": 64}
 
@@ -356,11 +356,18 @@ class Function:
 
     # Calls
 
-    def call(self, result: Type | None, name: str, *arguments: Int) -> Any:
+    @overload
+    def call(self, result: Type, name: str, *arguments: Int) -> Val: ...
+    @overload
+    def call(self, result: None, name: str, *arguments: Int) -> None: ...
+    def call(self, result: Type | None, name: str, *arguments: Int) -> Val | None:
         values = [self.integer(argument) for argument in arguments]
         self.module.declarations[name] = f"declare {result or 'void'} @{name}({', '.join(str(v.type) for v in values)})"
         instruction = f"call {result or 'void'} @{name}({', '.join(map(str, values))})"
-        return self.do(instruction) if result is None else self.emit(result, instruction)
+        if result is not None:
+            return self.emit(result, instruction)
+        self.do(instruction)
+        return None
 
     def call_address(self, address: Val, *arguments: Int) -> Val:
         return self.emit(

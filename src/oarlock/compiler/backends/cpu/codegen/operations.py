@@ -41,7 +41,8 @@ def apply(name: str, source: DType, result: DType, *operands: Val) -> Val:
         raise NotImplementedError(
             f"{name} has no native code for {source.label}; give it a `lowering`, or the kind HOST"
         )
-    return table[name](*operands)
+    value: Val = table[name](*operands)
+    return value
 
 
 def cast(x: Val, source: DType, target: DType) -> Val:

@@ -37,7 +37,7 @@ def libm(name: str, *operands: Val) -> Val:
     with f.count(0, type_.lanes) as lane:
         value = f.call(Type(type_.element), name + "f" * (type_.bits == 32), *[x.lane(lane) for x in operands])
         result.value = result.value.with_lane(lane, value)
-    return result.value
+    return result.value  # type: ignore[no-any-return]
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
@@ -83,7 +83,8 @@ def exp(x: Val) -> Val:
     exponent, fraction = _split_exponential(_clamped(x, lowest, highest))
     half = exponent.binary("ashr", 1)  # two factors, so that the result may be denormal or overflow
     first = _power_of_two(half, x)
-    return fraction.intrinsic("fmuladd", first, first) * _power_of_two(exponent - half, x)
+    power: Val = fraction.intrinsic("fmuladd", first, first) * _power_of_two(exponent - half, x)
+    return power
 
 
 def _moderate_expm1(x: Val) -> Val:
@@ -156,7 +157,7 @@ def _sinusoid(name: str, quarter_turns: int) -> Callable[[Val], Val]:
         is_large = x.intrinsic("fabs") > _LARGEST_REDUCED_ANGLE
         with x.f.when(is_large.any()):
             result.value = is_large.select(libm(name, x), result.value)
-        return result.value
+        return result.value  # type: ignore[no-any-return]
 
     return function
 
