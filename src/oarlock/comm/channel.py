@@ -7,7 +7,6 @@ would be a hang or a wrong sum into an error.
 from __future__ import annotations
 
 import contextlib
-import functools
 import queue
 import threading
 import time
@@ -20,6 +19,7 @@ import numpy as np
 
 from oarlock.comm.mailbox import Mailbox, out_of_step, pause
 from oarlock.comm.world import Ranks
+from oarlock.core.locks import cached_property
 from oarlock.core.tensor import Array
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Channel:
         for piece in _pieces(array):
             self.communicator.Bcast(piece.view(np.uint8), self.ranks.index(source))
 
-    @functools.cached_property
+    @cached_property
     def _work(self) -> queue.SimpleQueue[Callable[[], None]]:
         """Its thread is a daemon, unlike an executor's, as it may wait for a rank that never comes."""
         work: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()

@@ -12,6 +12,7 @@ from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.autodiff.walk import pull_back, watched_by_backward
 from oarlock.core.dispatch import Op, Result, Tensors
 from oarlock.core.evaluate import evaluate
+from oarlock.core.locks import cached_property
 from oarlock.core.primitives import require_size
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
@@ -120,7 +121,7 @@ class Composite(Op[Result]):
         is_symbolic = sizes.symbols_of(key[:3])  # then expanding makes decisions, which each recording must see
         return self._expansion(*key) if is_symbolic else self._cached_expansion(*key)
 
-    @functools.cached_property
+    @cached_property
     def _compiled(self) -> Specializer:
         def results_of(*operands: Tensor, **attrs: Any) -> Sequence[Tensor]:
             # Only a whole operation keeps its rule, and only an expanded one can take a number as an input.

@@ -9,7 +9,9 @@ import _thread
 import os
 import weakref
 from collections.abc import Callable
-from typing import Self
+from typing import Generic, Self, TypeVar, overload
+
+Result = TypeVar("Result")
 
 
 class Lock(_thread.RLock):  # type: ignore[misc]
@@ -34,6 +36,26 @@ class Lock(_thread.RLock):  # type: ignore[misc]
 
 
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
+
+
+class cached_property(Generic[Result]):
+    """`functools.cached_property` without the lock that it holds on Python 3.11.
+
+    Threads that race may each compute a value, but all get the one that was stored first.
+    """
+
+    def __init__(self, compute: Callable[..., Result]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Result: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Self | Result:
+        if instance is None:
+            return self
+        fields: dict[str, Result] = vars(instance)
+        return fields.setdefault(self.compute.__name__, self.compute(instance))
 
 
 def delaying_forks(lock: Lock) -> Lock:

@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.devices import CPU, device_for, from_host, on_host
 from oarlock.core.dispatch import Op, Result, Tensors
+from oarlock.core.locks import cached_property
 from oarlock.core.settings import settings
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
@@ -70,7 +71,7 @@ class Primitive(Op[Result]):
             on_cpu = self._compiled(types, attrs)
         return self._on_any_device(on_cpu, types, attrs, results) if settings.uses_devices else on_cpu
 
-    @functools.cached_property
+    @cached_property
     def _specializer(self) -> Specializer:
         from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer  # it is written over primitives
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.errors import warn
+from oarlock.core.locks import cached_property
 from oarlock.core.state import effect, repeatable, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 
@@ -36,7 +37,7 @@ class LRScheduler:
         self.last_epoch, self.verbose = last_epoch, verbose
         self.step()
 
-    @functools.cached_property
+    @cached_property
     def _rate(self) -> Tensor:
         return wrap(np.zeros(()))
 

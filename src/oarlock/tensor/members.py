@@ -15,6 +15,7 @@ from oarlock.core import mutation
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.devices import placed
+from oarlock.core.locks import cached_property
 from oarlock.core.settings import settings
 from oarlock.core.state import call_user, local
 from oarlock.core.tensor import Array, Tensor, wrap
@@ -112,7 +113,7 @@ class Members:
         if name is not None:
             self.name = name
 
-    @functools.cached_property
+    @cached_property
     def name(self: Tensor) -> str:
         """A name that can be set. One is made up when first asked for."""
         name, recording = f"generated_tensor_{next(_name_numbers)}", local.state.recording

@@ -13,6 +13,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
+from oarlock.core.locks import cached_property
+
 FunctionNode = ast.FunctionDef | ast.Lambda
 _STARTED = time.time()
 
@@ -38,7 +40,7 @@ class _File:
             inner = node.name if isinstance(node, ast.ClassDef) else class_name
             pending += [(child, inner) for child in ast.iter_child_nodes(node)]
 
-    @functools.cached_property
+    @cached_property
     def bodies(self) -> set[Any]:
         return {_body_of(code) for code in nested_code(compile(self.tree, self.filename, "exec", dont_inherit=True))}
 

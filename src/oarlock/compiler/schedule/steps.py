@@ -120,7 +120,7 @@ class Map(Step):
 
     def nodes(self) -> list[Node]:
         """Every node, inputs first."""
-        if self._nodes is None:  # `cached_property` holds a lock before Python 3.12, which a fork could strand
+        if self._nodes is None:
             self._nodes = self._ordered_nodes()
         return self._nodes
 
