@@ -118,6 +118,9 @@ class Op(OpDef, Generic[Result]):
         call = self._calls[key] = EagerCall(types, results, instrumented(self, self.runner(types, attrs, results)))
         return call
 
+    def forget_eager_calls(self) -> None:
+        self._calls.clear()
+
     def runner(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
         """What computes the results from arrays of these types."""
         raise NotImplementedError

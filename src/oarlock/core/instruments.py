@@ -1,4 +1,4 @@
-"""Watches eager operations. The watching is built into their plans, so it costs nothing while it is off."""
+"""Watches eager operations. The watching is built into their `EagerCall`s, so it costs nothing while it is off."""
 
 from __future__ import annotations
 
@@ -31,18 +31,18 @@ def are_instrumented() -> bool:
 
 def install(instrument: Instrument) -> None:
     _installed.append(instrument)
-    _forget_plans()
+    _forget_eager_calls()
 
 
 def remove(instrument: Instrument) -> None:
     _installed.remove(instrument)
-    _forget_plans()
+    _forget_eager_calls()
 
 
-def _forget_plans() -> None:
+def _forget_eager_calls() -> None:
     """Unlike a change of the settings, this leaves compiled functions as they are."""
     for op in list(OpDef.registry.values()):
-        getattr(op, "_plans", {}).clear()
+        op.forget_eager_calls()
 
 
 class NotFiniteError(RuntimeError):

@@ -133,13 +133,8 @@ class Specializer:
         self._lock = Lock()
 
     def __call__(self, tensors: Sequence[Tensor], attrs: Attributes = ()) -> list[Tensor]:
-        state = local.state
-        is_taping = state.grad_enabled
-        key: list[Hashable] = [attrs, settings.version, state.autocast]
-        for tensor in tensors:  # quicker than making their types
-            value = tensor._current()
-            key += value.shape, value.dtype, is_taping and tensor._edge is not None
-        use = self._uses.get(tuple(key)) or self._new_use(tuple(key), tensors, attrs)
+        key = _key_of(tensors, attrs)
+        use = self._uses.get(key) or self._new_use(key, tensors, attrs)
         entry = self.serving(use)
         if entry.imported or use.numbers:
             tensors = [*tensors, *(use.numbers if None in entry.numbers.values() else ()), *entry.imported]
@@ -273,6 +268,17 @@ class Specializer:
         imported = [entry.tensor for entry in frame.imports.values()]
         self.graph_count += 1
         return Specialization(graph, types, recording.decisions, numbers, imported, [*changed, *outside])
+
+
+def _key_of(tensors: Sequence[Tensor], attrs: Attributes) -> Hashable:
+    """Stands for a call's signature, and is quicker to make. A value that stayed in a variable could not be donated."""
+    state = local.state
+    is_taping = state.grad_enabled
+    key: list[Hashable] = [attrs, settings.version, state.autocast]
+    for tensor in tensors:
+        value = tensor._current()
+        key += value.shape, value.dtype, is_taping and tensor._edge is not None
+    return tuple(key)
 
 
 def _floats(signature: Signature) -> list[tuple[str, float]]:

@@ -66,6 +66,9 @@ class OpDef:
         """The type rule. Raises ValueError, TypeError or IndexError for operands that do not fit."""
         raise NotImplementedError
 
+    def forget_eager_calls(self) -> None:
+        """Drop what was worked out for running it outside a graph."""
+
     def implied_regions(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Block, ...]:
         return ()
 

@@ -334,7 +334,7 @@ def cast(x: Array, *, dtype: DType) -> Any:
         wide: Any = integer_for_casts(dtype).numpy
         lowest, x = np.iinfo(wide).min, x.astype(np.float64)
         x = np.where(np.abs(x) < -float(lowest), x, lowest).astype(wide)
-    elif dtype.is_float8:
+    elif dtype.is_float8 and x.dtype != dtype.numpy:
         largest = np.float32(ml_dtypes.finfo(dtype.numpy).max)
         x = np.clip(x.astype(np.float32), -largest, largest)
     elif (x.itemsize <= 2 and x.dtype.kind not in "biu") or dtype.is_half:
