@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from oarlock.ir import Kind, TensorType, dtypes
 Axes = tuple[int, ...]
 LONGEST_CHAIN = 1 << 14
 """More terms than this are not added one after the other in single precision. At 2^24, a sum of ones stalls."""
+_MOST_TERMS, _FEWEST_RESULTS = 9, 256
 
 
 def in_double_precision(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
@@ -37,6 +39,26 @@ def _reduced_type(allowed: Allowed) -> Callable[..., TensorType]:
 
 def _nothing_to_reduce(x: Tensor, *, axes: Axes) -> Tensor | None:
     return x if all(0 <= axis < x.ndim and x._type.shape[axis] == 1 for axis in axes) else None
+
+
+def _is_many_short(x: Array, axes: Axes) -> bool:
+    """Whether there are many results of few terms each, as in pooling. NumPy would start a loop for each result."""
+    if x.size < 2 * _FEWEST_RESULTS:
+        return False
+    terms = math.prod([x.shape[axis] for axis in axes])
+    return 1 < terms <= _MOST_TERMS and x.size >= terms * _FEWEST_RESULTS
+
+
+def _term_by_term(combine: np.ufunc, x: Array, axes: Axes) -> Array:
+    """A reduction that combines one whole slice at a time."""
+    choices = [
+        [slice(n, n + 1) for n in range(size)] if axis in axes else [slice(None)] for axis, size in enumerate(x.shape)
+    ]
+    first, second, *rest = [x[index] for index in itertools.product(*choices)]
+    total: Array = combine(first, second)
+    for term in rest:
+        combine(total, term, out=total)
+    return total
 
 
 def _chain_length(x: Array, axes: Axes) -> int:
@@ -63,6 +85,8 @@ def _chain_length(x: Array, axes: Axes) -> int:
 )
 @in_single_precision
 def reduce_sum(x: Array, *, axes: Axes) -> Any:
+    if _is_many_short(x, axes):
+        return _term_by_term(np.add, x, axes)
     if x.size > LONGEST_CHAIN and _chain_length(x, axes) > LONGEST_CHAIN:
         return np.add.reduce(x, axes, in_double_precision(x.dtype), keepdims=True).astype(x.dtype, copy=False)
     return np.add.reduce(x, axes, x.dtype, keepdims=True)  # without the dtype, NumPy would widen int32
@@ -103,6 +127,8 @@ def _extreme_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Any:
 )
 def reduce_max(x: Array, *, axes: Axes) -> Any:
     """NaN if any element is; the lowest value if there is none. Ties share the gradient."""
+    if _is_many_short(x, axes):
+        return _term_by_term(np.maximum, x, axes)
     return np.maximum.reduce(x, axes, keepdims=True, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=False))
 
 
@@ -110,6 +136,8 @@ def reduce_max(x: Array, *, axes: Axes) -> Any:
     Kind.REDUCTION, _reduced_type(ORDERED), {"x": _extreme_vjp}, shortcut=_nothing_to_reduce, combines_with=minimum
 )
 def reduce_min(x: Array, *, axes: Axes) -> Any:
+    if _is_many_short(x, axes):
+        return _term_by_term(np.minimum, x, axes)
     return np.minimum.reduce(x, axes, keepdims=True, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=True))
 
 
