@@ -222,6 +222,14 @@ class Writer:
         return name if found.edge is not None or state.get("_edge") is None else f"wrap({name}._current())"
 
     def _write_cells(self) -> None:
+        """Add the lines that change outside tensors as the recorded call did.
+
+        For `w.scale_(0.5)` and then `w.stop_gradient = True`, where the guards call `w` by the name `v3`:
+
+            _bump(v3, 1)                           # before the graph, so that older backwards see the write
+            v3._hold(results[0]._value, v3._edge)  # after it
+            v3.stop_gradient = True
+        """
         stores = []
         for cell, fields in self.capture.frame.undo.values():
             name, output = self._outside(cell), self.segment.outputs.get(id(cell))

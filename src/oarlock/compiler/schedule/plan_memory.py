@@ -173,6 +173,12 @@ class _BodyPlan:
         new.place = old.place
 
     def _place(self, buffer: Buffer, step: S.Step, position: int) -> None:
+        """Give a step's result the first of three places that will do. For a loop's body `t = exp(w); u = t * 2`:
+
+        1. Where it must end up. If `u` is the next `w`, it goes there, as nothing reads the old `w` any more.
+        2. Where an operand dies. Otherwise `u` overwrites `t`, element by element.
+        3. Free memory, as for `t`.
+        """
         sized_by_step = isinstance(step, S.Branch) and not sizes.symbols_of(buffer.size).isdisjoint(step.arms[0].sizes)
         target = None if sized_by_step else self._usable_target(buffer, position)
         if target is not None:

@@ -47,6 +47,11 @@ def position_in(items: list[Any], index: Any) -> int | Tensor:
     return position if known is None else int(known)
 
 
+def from_front(sequence: Tensor, position: Tensor) -> Tensor:
+    """A position that, as in Python, counts from the end if it is negative."""
+    return P.where(position < 0, position + P.sequence_length(sequence), position)
+
+
 def length(items: list[Any]) -> Any:
     """An int, or a `Number`."""
     sequence = sequence_in(items)
@@ -61,7 +66,7 @@ def read(items: list[Tensor], index: Any) -> Tensor:
         return items[position]
     sequence = as_sequence(items)
     assert sequence is not None
-    return _listed(P.sequence_read(sequence, P.where(position < 0, position + P.sequence_length(sequence), position)))
+    return _listed(P.sequence_read(sequence, from_front(sequence, position)))
 
 
 def _listed(item: Tensor) -> Tensor:
@@ -85,7 +90,7 @@ def write(items: list[Any], index: Any, item: Any, *, may_append: bool = True) -
     position = P.require(
         position, (position >= -size) & (position < size + int(may_append)), error="IndexError", problem=problem
     )
-    _store(sequence, P.where(position < 0, position + size, position), item)
+    _store(sequence, from_front(sequence, position), item)
 
 
 def append(items: list[Any], item: Tensor) -> None:

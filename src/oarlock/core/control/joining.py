@@ -71,10 +71,7 @@ class Pair(NamedTuple):
     def dressed(self, tensor: Tensor) -> Any:
         if self.form is not Form.LIST:
             return Number(tensor) if self.form is Form.NUMBER else tensor
-        items = [tensor]
-        assert local.state.recording is not None
-        local.state.recording.holds_sequence(items)
-        return items
+        return holding(tensor)
 
 
 Builder: TypeAlias = Callable[[Sequence[Tensor]], Any]
@@ -87,6 +84,14 @@ def sequence_in(items: Any) -> Tensor | None:
         value = items[0]._value
         return items[0] if type(value) is Value and isinstance(value.type, SequenceType) else None
     return None
+
+
+def holding(sequence: Tensor) -> list[Tensor]:
+    """A new list that holds a sequence in place of its items."""
+    assert local.state.recording is not None
+    items = [sequence]
+    local.state.recording.holds_sequence(items)
+    return items
 
 
 def tensor_in(item: Any) -> Any:

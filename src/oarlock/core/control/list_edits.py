@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.control import arrays
+from oarlock.core.control.joining import holding
 from oarlock.core.control.loop import carry
 from oarlock.core.state import grad_mode, local
 from oarlock.core.tensor import Tensor, element_of
@@ -35,20 +36,13 @@ def _rearrange(items: list[Any], count: Tensor, source_of: Callable[[Tensor], Te
 
 def _from_front(items: list[Any], index: Any) -> Any:
     position: Any = arrays.position_in(items, index)
-    return P.where(position < 0, position + P.sequence_length(items[0]), position)
+    return arrays.from_front(items[0], position)
 
 
 def _clamped(items: list[Any], index: Any, lowest: int = 0) -> Any:
     """A slice's bound, counted from the front and kept in `[lowest, length + lowest]`."""
     from_lowest = P.relu(_from_front(items, index) - lowest)
     return P.minimum(from_lowest, P.sequence_length(items[0])) + lowest
-
-
-def _holding(sequence: Tensor) -> list[Tensor]:
-    assert local.state.recording is not None
-    items = [sequence]
-    local.state.recording.holds_sequence(items)
-    return items
 
 
 def sliced(items: list[Any], part: slice) -> list[Tensor]:
@@ -60,7 +54,7 @@ def sliced(items: list[Any], part: slice) -> list[Tensor]:
     start, stop = (
         end if bound is None else _clamped(items, bound, lowest) for bound, end in zip((part.start, part.stop), ends)
     )
-    return _holding(_picked(items[0], -((start - stop) // step), lambda position: start + position * step))
+    return holding(_picked(items[0], -((start - stop) // step), lambda position: start + position * step))
 
 
 def pop(items: list[Any], index: Any = -1) -> Tensor:
@@ -91,7 +85,7 @@ def clear(items: list[Any]) -> None:
 
 
 def copy(items: list[Any]) -> list[Tensor]:
-    return _holding(items[0]._alias())
+    return holding(items[0]._alias())
 
 
 METHODS: dict[str, Callable[..., Any]] = {edit.__name__: edit for edit in (pop, insert, reverse, clear, copy)}

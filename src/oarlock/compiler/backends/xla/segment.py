@@ -89,9 +89,9 @@ class Computation:
         if failure is not None:  # the host must wait anyway, so a loss need not cost it a second round trip
             for number in self.scalars[:_MOST_PREFETCHED]:
                 results[number].copy_to_host_async()
-        if failure is not None and np.asarray(failure.check):
-            data.update(zip(self.donated, results))
-            raise tracer.error(failure)
+            if np.asarray(failure.check):
+                data.update(zip(self.donated, results))
+                raise tracer.error(failure)
         data.update(zip(self.block.results, results))
 
 

@@ -146,7 +146,7 @@ class _Emitter(KernelBuilder):
                 self.indices[axis] = stack.enter_context(self.f.count(0, self.extents[axis]))
             body()
 
-    def _vectors(self, body: Callable[[Val | None], None], *, whole: bool = False) -> None:
+    def _vectors(self, body: Callable[[Val | None], None], *, every_chunk: bool = False) -> None:
         """The innermost loop, or this chunk's part of it if it is the only one."""
 
         def at(index: Int, mask: Val | None) -> None:
@@ -154,7 +154,7 @@ class _Emitter(KernelBuilder):
             body(mask)
 
         start, stop, lanes = 0, self.extents[self.last], self.lanes
-        if self.kernel.parallel_loops > self.last and not whole:
+        if self.kernel.parallel_loops > self.last and not every_chunk:
             first, end = self._share((stop + lanes - 1) // lanes)
             start, stop = first * lanes, self.f.minimum(end * lanes, stop)
         self.over_lanes(start, stop, lanes, at, whole=self.extents[self.last])
@@ -175,7 +175,7 @@ class _Emitter(KernelBuilder):
                 self._put(write, self._identity(write, lanes), mask, combine=False)
 
         outer = [axis for axis in kept if axis != self.last]
-        self._nest(outer, lambda: self._vectors(fill, whole=True) if self.last in kept else fill(None, 1))
+        self._nest(outer, lambda: self._vectors(fill, every_chunk=True) if self.last in kept else fill(None, 1))
 
     def _fold_row(self, inner: Sequence[int]) -> None:
         """The vector loop is reduced, so its lanes are folded at the end."""
