@@ -273,7 +273,7 @@ CASES = [
     row(linalg.slogdet, lambda x: np.stack(np.linalg.slogdet(x)), *SQUARES),
     row(
         linalg.solve,
-        lambda x, y, left=True: np.linalg.solve(x, y) if left else y @ np.linalg.inv(x),
+        lambda x, y, left=True: np.linalg.inv(x) @ y if left else y @ np.linalg.inv(x),
         Call(square(2), floats(3, 2)),
         Call(square(), floats(3)),
         Call(square(), floats(2, 3), False),
@@ -294,7 +294,7 @@ CASES = [
     row(linalg.cholesky_inverse, lambda x: np.linalg.inv(gram(np.tril(x))), Call(DOMINANT)),
     row(
         linalg.cholesky,
-        np.linalg.cholesky,
+        lambda x, upper=False: np.linalg.cholesky(x).swapaxes(-1, -2).conj() if upper else np.linalg.cholesky(x),
         *SQUARES,
         Call(square(), upper=True),
         of=on_gram,
