@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from oarlock import ir
 from oarlock.core import primitives as _primitives
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.primitive import Primitive
 from oarlock.core.primitive import primitive as _primitive
 from oarlock.core.settings import settings
-from oarlock.ir import Block, Kind, OpDef, Operation, Pass, Rewriter, RuleSet, TensorType, Value, dtypes, verify
+from oarlock.ir import Kind, OpDef, OpenBlock, Operation, Pass, Rewriter, RuleSet, TensorType, Value, dtypes, verify
 from oarlock.ir.verifier import VerificationError, compatible
 
 __all__ = [
@@ -30,10 +31,14 @@ __all__ = [
     "remove_pass",
 ]
 
+Block = OpenBlock
+"""A user's pass is given a copy that it may edit, and may build its result by appending."""
+
 _OLDER_NAMES = {
     "logistic": "sigmoid",
     "matrix_product": "matmul",
     "positive_part": "relu",
+    "sections": "split_by_lengths",
     "true_positions": "nonzero",
     "witness_of": "shape_carrier",
     "witness_type": "shape_carrier_type",
@@ -90,7 +95,7 @@ def _as_promised(name: str, output: Any, type_: TensorType) -> Any:
     return array
 
 
-def add_pass(name: str, run: Callable[[Block], Block]) -> None:
+def add_pass(name: str, run: Callable[[OpenBlock], ir.Block]) -> None:
     """Run a `RuleSet`, or any function from a block to a new block, in every compilation from now on.
 
     It sees simplified primitives, and what it leaves unused is removed after it.
@@ -100,9 +105,9 @@ def add_pass(name: str, run: Callable[[Block], Block]) -> None:
     if any(name == added.name for added in settings.added_passes):
         raise ValueError(f"a pass named {name!r} is already added")
 
-    def checked(block: Block) -> Block:
-        result = run(block)
-        if not isinstance(result, Block):
+    def checked(block: ir.Block) -> ir.Block:
+        result = run(OpenBlock(block.arguments, block.ops, block.results))
+        if not isinstance(result, ir.Block):
             raise TypeError(f"the pass {name!r} must return a Block, not {type(result).__name__}")
         try:
             verify(result)
@@ -111,7 +116,7 @@ def add_pass(name: str, run: Callable[[Block], Block]) -> None:
         for old, new in ((block.arguments, result.arguments), (block.results, result.results)):
             if len(old) != len(new) or not all(compatible(a.type, b.type) for a, b in zip(old, new)):
                 raise VerificationError(f"the pass {name!r} changed the types of the block's arguments or results")
-        return result
+        return ir.Block(result.arguments, result.ops, result.results)
 
     settings.change(added_passes=(*settings.added_passes, Pass(name, checked)))
 

@@ -66,7 +66,7 @@ def fourier(x: Array, *, axes: tuple[int, ...], inverse: bool) -> Any:
 
 def _multiplicity(half: Tensor, axis: int, size: Dim) -> Tensor:
     """How many frequencies of the whole spectrum each one of its first half stands for."""
-    frequency = P.positions(half._type.shape, axis)
+    frequency = P.positions(half.ir_type.shape, axis)
     return astype((frequency > 0) & (2 * frequency < P.size_value(size=size)), half.dtype) + 1
 
 
@@ -111,7 +111,7 @@ def _transform(x: Tensor, s: Any, axes: Any, norm: str, inverse: bool, real_side
         raise TypeError("this transform takes a real tensor, not a complex one")
     axes = distinct_axes(range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes, x.ndim)
     if not x.ndim or not axes or (s is not None and len(s) != len(axes)):
-        raise ValueError(f"cannot transform axes {axes} of a {x._type}" + ("" if s is None else f" to sizes {s}"))
+        raise ValueError(f"cannot transform axes {axes} of a {x.ir_type}" + ("" if s is None else f" to sizes {s}"))
     sizes = [x.shape[axis] for axis in axes] if s is None else list(map(as_size, s))
     if real_side == "output" and s is None:
         sizes[-1] = 2 * (sizes[-1] - 1)
@@ -190,7 +190,7 @@ def _halves_exchanged(x: Tensor, axes: Any, odd_one_first: bool) -> Tensor:
         size = x.shape[axis]
         cut = (size + int(odd_one_first)) // 2
         x = P.concatenate(P.narrow(x, axis, cut, size - cut), P.narrow(x, axis, 0, cut), axis=axis)
-    return x._alias()
+    return x.new_cell()
 
 
 @with_extra_keywords

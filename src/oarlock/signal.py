@@ -36,7 +36,7 @@ def frame(x: Tensor, frame_length: int, hop_length: int, axis: int = -1, name: s
         raise ValueError("frame: a 0-d tensor has no axis to cut into frames")
     if axis == 0:
         return _reversed_axes(frame(_reversed_axes(x), frame_length, hop_length))
-    *batch, size = x._type.shape
+    *batch, size = x.ir_type.shape
     lines = P.reshape(x, shape=(sizes.product(batch), size, 1))
     windows = P.windows(lines, window=(frame_length,), strides=(hop_length,), dilations=(1,))
     return P.swap_last(P.reshape(windows, shape=(*batch, length(windows, 1), frame_length)))
@@ -49,7 +49,7 @@ def overlap_add(x: Tensor, hop_length: int, axis: int = -1, name: str | None = N
         raise ValueError(f"overlap_add: expected at least 2 dimensions, not {x.ndim}")
     if axis == 0:
         return _reversed_axes(overlap_add(_reversed_axes(x), hop_length))
-    *batch, width, count = x._type.shape
+    *batch, width, count = x.ir_type.shape
     size = (count - 1) * hop_length + width
     windows = P.reshape(P.swap_last(x), shape=(sizes.product(batch), count, width, 1))
     return P.reshape(
@@ -63,7 +63,7 @@ def _window(window: Tensor | None, win_length: int | None, n_fft: int, dtype: DT
     if not 0 < width <= n_fft:
         raise ValueError(f"win_length must be from 1 to n_fft ({n_fft}), not {width}")
     window = P.filled((width,), 1, dtypes.real_part_of(dtype)) if window is None else window
-    expect_same_shape(window.shape, [width], f"the window must be a vector of length {width}, not a {window._type}")
+    expect_same_shape(window.shape, [width], f"the window must be a vector of length {width}, not a {window.ir_type}")
     return with_axis(P.pad(window, [((n_fft - width) // 2, (n_fft - width + 1) // 2)]), -1)
 
 
@@ -91,7 +91,7 @@ def stft(
 ) -> Tensor:
     """The spectra of overlapping windows of a signal or a batch of them: `[..., frequencies, frames]`."""
     if x.ndim not in (1, 2):
-        raise ValueError(f"stft: expected a signal or a batch of them, not a {x._type}")
+        raise ValueError(f"stft: expected a signal or a batch of them, not a {x.ir_type}")
     hop = n_fft // 4 if hop_length is None else hop_length
     frames = frame(_padded(x, n_fft // 2, pad_mode) if center else x, n_fft, hop)
     frames = frames * _window(window, win_length, n_fft, x.dtype)
@@ -116,11 +116,11 @@ def istft(
 ) -> Tensor:
     """The signal whose `stft` is nearest to `x`, cut to `length`."""
     if x.ndim not in (2, 3) or not x.dtype.is_complex:
-        raise ValueError(f"istft: expected complex [batch, frequencies, frames] or one of them, not a {x._type}")
+        raise ValueError(f"istft: expected complex [batch, frequencies, frames] or one of them, not a {x.ir_type}")
     if onesided and return_complex:
         raise ValueError("istft: a one-sided spectrum has a real signal")
     wanted = n_fft // 2 + 1 if onesided else n_fft
-    expect_equal(x.shape[-2], wanted, f"istft: expected {wanted} frequencies, not a {x._type}")
+    expect_equal(x.shape[-2], wanted, f"istft: expected {wanted} frequencies, not a {x.ir_type}")
     hop = n_fft // 4 if hop_length is None else hop_length
     weights = _window(window, win_length, n_fft, x.dtype)
     frames = (fft.irfft if onesided else fft.ifft)(x, n_fft, -2, "ortho" if normalized else "backward")

@@ -29,7 +29,7 @@ def test_slices_of_slices_become_one():
     x = paddle.arange(100)
     for _ in range(40):
         x = x[1:]
-    assert len(x._view.steps) <= 4 and x[0].item() == 40
+    assert len(x.view_link.steps) <= 4 and x[0].item() == 40
 
 
 def unbound(x):

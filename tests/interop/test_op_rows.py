@@ -35,7 +35,7 @@ UNWRITABLE_IN_ONNX = f"""{UNWRITABLE} cholesky complex cummax cummin cumprod dig
 
 def recorded(case, sample, *, symbolic):
     symbols = collections.defaultdict(fresh_symbol)
-    types = [paddle.to_tensor(array)._type for array in sample.arrays]
+    types = [paddle.to_tensor(array).ir_type for array in sample.arrays]
     if symbolic:
         types = [t.with_shape([symbols[n] if n > 1 else n for n in t.shape[:1]] + list(t.shape[1:])) for t in types]
 

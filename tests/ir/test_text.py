@@ -19,7 +19,7 @@ def main(v0: float32[n0, 2], v1: bool[()]):
         return v7, v4
     v8: float32[n0, 2] = while_loop(v1, v0, regions=[region0])
     v9: float32[n0, 1]; v10: float32[n0, 1]
-    v9, v10 = sections(v8, axis=1, lengths=(1, 1))
+    v9, v10 = split_by_lengths(v8, axis=1, lengths=(1, 1))
     require_size(size=n0 - 1, relation='>=', error='ValueError', problem='no rows')
     return v9, v10
 """

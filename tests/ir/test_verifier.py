@@ -46,3 +46,10 @@ def test_the_pass_that_breaks_a_block_is_named():
     passes = [Pass("copy", lambda block: block), Pass("forget", lambda b: Block(b.arguments, [], b.results))]
     with pytest.raises(VerificationError, match="after forget"):
         PassManager(passes, verify_each=True).run(block_of(TWO_STEPS))
+
+
+def test_a_block_cannot_be_edited():
+    block = Block()
+    with pytest.raises(AttributeError, match="make a new block"):
+        block.results = []
+    assert not hasattr(block.ops, "append")

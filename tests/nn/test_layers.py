@@ -104,7 +104,7 @@ OF_ANY_SIZE = {
 
 @pytest.mark.parametrize("name", OF_ANY_SIZE)
 def test_one_graph_serves_every_image_size(name):
-    function, like = OF_ANY_SIZE[name], paddle.ones([1])._type
+    function, like = OF_ANY_SIZE[name], paddle.ones([1]).ir_type
     with backend("reference"):
         batch, height, width = (fresh_symbol() for _ in range(3))
         graph = Graph(trace(lambda x: [function(x)], [like.with_shape([batch, 2, height, width])], [True]), name)
@@ -126,7 +126,7 @@ def test_checks_do_not_fix_the_batch_size(name):
         decisions.update(local.state.recording.decisions)
         return [result]
 
-    trace(recorded, [paddle.ones([1])._type.with_shape([batch, 2, 6, 7])], [True], hints={batch.text: 5})
+    trace(recorded, [paddle.ones([1]).ir_type.with_shape([batch, 2, 6, 7])], [True], hints={batch.text: 5})
     assert not [size for (size, relation), holds in decisions.items() if relation == "==" and holds]
 
 

@@ -179,7 +179,7 @@ def assert_matches(case, sample, result):
         assert (tensor.dtype.label, tensor.shape) == (dtype, list(array.shape)), sample
         if tensor.dtype.is_inexact:
             tolerance = _tolerance(case, dtype)
-            actual = _widened(tensor._array())
+            actual = _widened(tensor.host_array())
             np.testing.assert_allclose(actual, _widened(array), rtol=tolerance, atol=tolerance, err_msg=repr(sample))
         else:
             np.testing.assert_array_equal(tensor.numpy(), array, err_msg=repr(sample))
@@ -221,7 +221,7 @@ def _check_derivative(function, reference, arrays, varied, tolerance, label):
 
     for number, grad in zip(varied, grads):
         array = arrays[number]
-        assert grad is None or grad._type == inputs[number]._type, label
+        assert grad is None or grad.ir_type == inputs[number].ir_type, label
         direction = _direction(rng, array.shape, array.dtype.kind == "c")
         above, below = total(number, _STEP * direction), total(number, -_STEP * direction)
         actual = 0.0 if grad is None else np.vdot(grad.numpy(), direction).real

@@ -51,7 +51,9 @@ def _specs(arrays):
 
 
 def _on_arrays(function):
-    return lambda arrays: [result._array() for result in harness.results_of(function(*map(paddle.to_tensor, arrays)))]
+    return lambda arrays: [
+        result.host_array() for result in harness.results_of(function(*map(paddle.to_tensor, arrays)))
+    ]
 
 
 def converted(function, arrays):
@@ -65,7 +67,7 @@ def static_program(function, arrays):
 
     def run(arrays):
         feed = {spec.name: array for spec, array in zip(specs, arrays)}
-        return [result._array() for result in static.Executor().run(program, feed, fetches, return_numpy=False)]
+        return [result.host_array() for result in static.Executor().run(program, feed, fetches, return_numpy=False)]
 
     return run
 

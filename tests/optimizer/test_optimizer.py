@@ -112,7 +112,7 @@ def test_a_step_leaves_copies_alone_and_keeps_the_memory_order():
     prefer_layout(param, (1, 0))
     before, optimizer = param.clone(), Momentum(1.0, parameters=[param])
     slot = optimizer._add_accumulator("velocity", param)
-    assert slot._value.strides == param._value.strides
+    assert slot.raw_value.strides == param.raw_value.strides
     descend(optimizer, param)
     assert_allclose(before.numpy() - param.numpy(), 1)
 

@@ -33,7 +33,7 @@ def test_a_step_takes_the_rows_as_they_are(convert, limit):
     clip = limit and paddle.nn.ClipGradByGlobalNorm(limit)
     convert(loss_of)(table).backward()
     paddle.optimizer.SGD(RATE, parameters=[table], grad_clip=clip).step()
-    assert type(table._grad) is RowGradient
+    assert type(table.grad_slot) is RowGradient
     assert_allclose(table.numpy(), START - RATE * DENSE * (limit / np.linalg.norm(DENSE) if limit else 1), atol=1e-6)
     assert type(table.grad) is paddle.Tensor
     assert_allclose(table.grad.numpy(), DENSE)

@@ -24,11 +24,11 @@ def dedented(text):
     return textwrap.dedent(text).strip()
 
 
-def compiled(text, overwrites=None):
-    return driver.compile_block(block_of(text), overwrites or {}, "test")
+def compiled(text, donations=None):
+    return driver.compile_block(block_of(text), donations or {}, "test")
 
 
-def schedule_of(text, overwrites=None):
+def schedule_of(text, donations=None):
     block = block_of(text)
     orders = [tuple(range(value.type.ndim)) for value in block.arguments]
-    return driver.compile_block(block, overwrites or {}, "test").schedule(orders)
+    return driver.compile_block(block, donations or {}, "test").schedule(orders)

@@ -63,17 +63,17 @@ def guarded_buffers(known_sizes, at_end, *, temporaries):
 
 
 def check(seed):
-    block, inputs, overwrites, known_sizes = sample(seed)
+    block, inputs, donations, known_sizes = sample(seed)
     expected = reference.compile_block(block)(inputs)
     for at_end, temporaries in ((True, True), (False, seed % 4 == 0)):
         given = [guarded_copy(array, at_end) for array in inputs]
         with guarded_buffers(known_sizes, at_end, temporaries=temporaries):
-            results = driver.compile_block(block, overwrites, f"seed {seed}")(given)
+            results = driver.compile_block(block, donations, f"seed {seed}")(given)
         for number, (result, wanted) in enumerate(zip(results, expected, strict=True)):
             assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape), f"the type of result {number}"
             assert np.array_equal(result, wanted), f"{(result != wanted).sum()} elements of result {number} differ"
         for number, (after, before) in enumerate(zip(given, inputs)):
-            assert number in overwrites.values() or np.array_equal(after, before), f"input {number} was changed"
+            assert number in donations.values() or np.array_equal(after, before), f"input {number} was changed"
 
 
 def main(first, stop):

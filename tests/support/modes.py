@@ -26,7 +26,7 @@ def _traced(function, symbolic):
     def call(*args, **kwargs):
         tensors = [leaf for leaf in pytree.leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         symbols = {size: fresh_symbol() for tensor in tensors for size in tensor.shape[:1] if symbolic and size > 1}
-        types = [t._type.with_shape([symbols.get(n, n) for n in t.shape[:1]] + t.shape[1:]) for t in tensors]
+        types = [t.ir_type.with_shape([symbols.get(n, n) for n in t.shape[:1]] + t.shape[1:]) for t in tensors]
         outline = []
 
         def flat(*inputs):
@@ -36,7 +36,7 @@ def _traced(function, symbolic):
             return [leaf for leaf in pytree.leaves(outline[0]) if isinstance(leaf, Tensor)]
 
         hints = {symbol.text: size for size, symbol in symbols.items()}
-        block = trace(flat, types, [t._edge is not None for t in tensors], hints=hints)
+        block = trace(flat, types, [t.grad_edge is not None for t in tensors], hints=hints)
         results = iter(Graph(block, "test")(tensors))
         return pytree.map_leaves(lambda leaf: next(results) if isinstance(leaf, Tensor) else leaf, outline[0])
 

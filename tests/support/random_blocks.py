@@ -14,7 +14,7 @@ from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
 from oarlock.core.primitives.rules import replaced
-from oarlock.ir import Block, Operation, TensorType, dtypes, sizes
+from oarlock.ir import Block, OpenBlock, Operation, TensorType, dtypes, sizes
 
 SMALL = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 13, 16, 17]
 LARGE = [1, 2, 3, 16, 31, 32, 33, 64, 97, 128, 257, 521, 1031, 4099, 70001]
@@ -27,7 +27,7 @@ LARGEST_OPERAND = 8
 class Sample(NamedTuple):
     block: Block
     inputs: list
-    overwrites: dict
+    donations: dict
     sizes: dict
 
 
@@ -40,13 +40,13 @@ def sample(seed):
     maker.grow(maker.random.choice([1, 2, 4, 6, 10]))
     block = maker.block
     block.results = [maker.pool[-1], *maker.random.choices(maker.pool, k=maker.random.randrange(3))]
-    overwrites = {}
+    donations = {}
     for number, argument in enumerate(list(block.arguments)):
         alike = [value for value in maker.pool if value.type == argument.type]
         if alike and maker.chance(0.3):
-            overwrites[len(block.results)] = number
+            donations[len(block.results)] = number
             block.results.append(maker.random.choice(alike[-3:]))
-    return Sample(block, [maker.data[value] for value in block.arguments], overwrites, maker.sizes)
+    return Sample(block, [maker.data[value] for value in block.arguments], donations, maker.sizes)
 
 
 class _Maker:
@@ -54,7 +54,7 @@ class _Maker:
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.is_large, self.is_symbolic = self.chance(0.3), self.chance(0.35)
         self.most_elements = 400_000 if self.is_large else 5_000
-        self.block, self.data, self.sizes, self.pool = Block(), {}, {}, []
+        self.block, self.data, self.sizes, self.pool = OpenBlock(), {}, {}, []
         self.is_region = False
 
     def chance(self, probability):
@@ -329,7 +329,7 @@ class _Maker:
 
     def region(self, operands, types, finish=lambda arguments, results: results):
         outside = self.block, self.pool
-        self.block, self.is_region = Block(), True
+        self.block, self.is_region = OpenBlock(), True
         try:
             self.pool = [self.block.add_argument(value.type) for value in operands]
             self.data.update(zip(self.pool, [self.data[value] for value in operands]))

@@ -37,7 +37,7 @@ def test_an_exported_tensor_is_shared_until_the_borrower_is_gone():
     del row
     gc.collect()
     assert x.tolist() == [[0, 2, 4], [-1, 8, 10]]
-    assert x._view is None
+    assert x.view_link is None
 
 
 def test_a_converted_function_reads_and_writes_shared_memory():

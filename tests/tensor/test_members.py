@@ -91,9 +91,9 @@ def test_names_are_distinct_and_can_be_set():
 
 def test_set_value_keeps_the_layout_and_the_gradient():
     x = paddle.to_tensor(np.zeros((2, 3), "float32"), stop_gradient=False)
-    x._value = np.asfortranarray(x._value)
+    x.raw_value = np.asfortranarray(x.raw_value)
     x.set_value(matrix().numpy())
-    assert x._value.flags.f_contiguous and x.tolist() == matrix().tolist() and not x.stop_gradient
+    assert x.raw_value.flags.f_contiguous and x.tolist() == matrix().tolist() and not x.stop_gradient
     for wrong in (np.zeros((3, 2), "float32"), np.zeros((2, 3), "float64"), np.zeros(6, "float32")):
         with pytest.raises(ValueError, match=r"float32\[2, ?3\]"):
             x.set_value(wrong)

@@ -100,3 +100,17 @@ def test_a_primitive_may_have_the_name_of_one_of_ours():
 
     x = paddle.to_tensor([-1.0, 2.0])
     assert paddle.jit.to_static(lambda x: relu(x) * 10 + paddle.nn.functional.relu(x))(x).tolist() == [-10, 2]
+
+
+def test_a_pass_may_build_its_block_by_appending():
+    def negated(block):
+        result = extend.Block(block.arguments, block.ops)
+        result.ops.append(extend.Operation(extend.primitives.negative, block.results, {}, [block.results[0].type]))
+        result.results = list(result.ops[-1].results)
+        return result
+
+    extend.add_pass("negated", negated)
+    try:
+        assert paddle.jit.to_static(lambda x: x * 2)(paddle.ones([2])).tolist() == [-2, -2]
+    finally:
+        extend.remove_pass("negated")

@@ -15,12 +15,12 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import Operation, Value
 
 def right(x: Tensor, op: Operation, value: Value) -> Tensor:
-    print(x._type.shape, op.definition.kind, value.type.dtype, value.tensor_type.shape)
+    print(x.ir_type.shape, op.definition.kind, value.type.dtype, value.tensor_type.shape)
     return P.reduce_sum(x.abs(), axes=(0,))
 
 def wrong(x: Tensor, op: Operation, value: Value) -> int:
     x.no_such_method()  # attr-defined
-    x._type.nope  # attr-defined
+    x.ir_type.nope  # attr-defined
     op.definition.nope  # attr-defined
     value.type.nope  # union-attr
     return P.reduce_sum(x, axes=(0,))  # return-value

@@ -160,7 +160,7 @@ def check_numerics(
     tensor: Tensor, op_type: str, var_name: str, debug_mode: DebugMode = DebugMode.CHECK_NAN_INF_AND_ABORT
 ) -> tuple[Tensor, Tensor]:
     """Check one tensor. Returns its counts of NaN, infinities and zeros, and its maximum, minimum and mean."""
-    figures = Figures.of(tensor._array("checks a tensor's numbers"))
+    figures = Figures.of(tensor.host_array("checks a tensor's numbers"))
     line = figures.line(op_type, var_name, tensor.dtype.label)
     if debug_mode is DebugMode.CHECK_NAN_INF_AND_ABORT and not figures.are_finite:
         raise NotFiniteError(located(f"There are NAN or INF: {line}", user_location()))

@@ -98,7 +98,7 @@ class GradScaler:
         with grad_mode(False):
             inverse = 1 / P.reshape(self._scale, shape=())
             for param, grad in _gradients(optimizer):
-                set_gradient(param, with_presence(widened(grad) * inverse, grad._present))
+                set_gradient(param, with_presence(widened(grad) * inverse, grad.grad_presence))
 
     def step(self, optimizer: Any) -> None:
         """Unscale the gradients, and let the optimizer step unless one of them overflowed."""
@@ -124,13 +124,14 @@ class GradScaler:
         store(self._found_inf, self._found_inf | overflowed)
         for param, grad in pairs:
             set_gradient(
-                param, with_presence(grad, ~overflowed if grad._present is None else ~overflowed & grad._present)
+                param,
+                with_presence(grad, ~overflowed if grad.grad_presence is None else ~overflowed & grad.grad_presence),
             )
         try:
             return call_user(step)
         finally:
             for param, grad in pairs:
-                set_gradient(param, with_presence(astype(grad, param.dtype), grad._present))
+                set_gradient(param, with_presence(astype(grad, param.dtype), grad.grad_presence))
 
     def update(self) -> None:
         """Shrink the scale after overflows, or grow it after a run of steps without any."""

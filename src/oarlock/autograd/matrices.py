@@ -23,7 +23,7 @@ def gradient_or_zeros(
 ) -> list[Tensor]:
     """Differentiable gradients, which are zeros where the outputs do not depend on an input."""
     found = gradients(outputs, inputs, seeds, retain_graph=True, create_graph=True)
-    return [P.zeros_of(x._type) if grad is None else grad._alias() for x, grad in zip(inputs, found)]
+    return [P.zeros_of(x.ir_type) if grad is None else grad.new_cell() for x, grad in zip(inputs, found)]
 
 
 def as_rows(tensors: Sequence[Tensor], is_batched: bool) -> Tensor:

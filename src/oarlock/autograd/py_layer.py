@@ -25,14 +25,14 @@ class _Packed:
     """A saved tensor, as `saved_tensors_hooks` keep it."""
 
     def __init__(self, tensor: Tensor, hooks: SavingHooks) -> None:
-        self.hooks, self.contents, self.edge = hooks, hooks.pack(tensor), tensor._edge
+        self.hooks, self.contents, self.edge = hooks, hooks.pack(tensor), tensor.grad_edge
 
     @classmethod
     def of(cls, item: object, hooks: SavingHooks) -> object:
         return cls(item, hooks) if isinstance(item, Tensor) else item
 
     def unpacked(self) -> Tensor:
-        return wrap(self.hooks.unpack(self.contents)._current(), self.edge)
+        return wrap(self.hooks.unpack(self.contents).current_value(), self.edge)
 
 
 class PyLayerContext:
@@ -61,7 +61,7 @@ class PyLayerContext:
                 return item.unpacked()
             reference, number = self._output_edges.get(id(item), (lambda: None, 0))
             node = reference()
-            return item if node is None else wrap(item._current(), (node, number))
+            return item if node is None else wrap(item.current_value(), (node, number))
 
         saved: tuple[Any, ...] = pytree.map_leaves(restored, self.container)
         return saved
@@ -122,8 +122,8 @@ class PyLayer:
         ctx = PyLayerContext()
         groups = [item for item in (*args, *kwargs.values()) if _tensors_in(item)]
         given = [tensor for group in groups for tensor in _tensors_in(group)]
-        inputs = [tensor._alias() for tensor in given]
-        versions = {id(tensor): tensor._version_counter()[0] for tensor in given if not tensor.is_leaf}
+        inputs = [tensor.new_cell() for tensor in given]
+        versions = {id(tensor): tensor.version_counter()[0] for tensor in given if not tensor.is_leaf}
         with grad_mode(False):
             returned = call_user(cls.forward, ctx, *args, **kwargs)
         is_many = isinstance(returned, list | tuple)
@@ -131,24 +131,24 @@ class PyLayer:
         originals = [tensor for part in parts for tensor in _tensors_in(part)]
         if not originals:
             raise ValueError(f"{cls.__name__}.forward must return at least one Tensor")
-        fresh = [without_gradient(t) if t._edge is not None else t._alias() for t in originals]
-        types = [tensor._type for tensor in fresh]
-        input_types = [None if tensor._edge is None else tensor._type for tensor in inputs]
+        fresh = [without_gradient(t) if t.grad_edge is not None else t.new_cell() for t in originals]
+        types = [tensor.ir_type for tensor in fresh]
+        input_types = [None if tensor.grad_edge is None else tensor.ir_type for tensor in inputs]
         output_groups = [part for part in parts if _tensors_in(part)]
         counts = [len(_tensors_in(group)) for group in groups]
 
         def backward(grads: Gradients) -> Gradients:
             if ctx.materialize_grads:
-                grads = [P.zeros_of(type_) if grad is None else grad._alias() for grad, type_ in zip(grads, types)]
+                grads = [P.zeros_of(type_) if grad is None else grad.new_cell() for grad, type_ in zip(grads, types)]
             found = call_user(cls.backward, ctx, *_regrouped(output_groups, grads))
             return _checked(cls.__name__, found, counts, input_types)
 
         attach_backward(inputs, fresh, backward, uses=[cls.backward])
         for original, tensor in zip(originals, fresh):
             if any(original is marked for marked in ctx.non_differentiable):
-                tensor._edge = None
-            elif tensor._edge is not None and original._edge is None:
-                ctx._output_edges[id(original)] = weakref.ref(tensor._edge[0]), tensor._edge[1]
+                tensor.grad_edge = None
+            elif tensor.grad_edge is not None and original.grad_edge is None:
+                ctx._output_edges[id(original)] = weakref.ref(tensor.grad_edge[0]), tensor.grad_edge[1]
         _link_changed_inputs(ctx, versions, originals, fresh)
         results = _regrouped(parts, fresh)
         return pytree.rebuild(pytree.outline(returned), results) if is_many else results[0]
@@ -159,7 +159,7 @@ def _link_changed_inputs(
 ) -> None:
     """An input that forward changed in place and returned is an output now, so its later uses go through backward."""
     for tensor, output in zip(returned, outputs):
-        is_changed = id(tensor) in versions and tensor._version_counter()[0] != versions[id(tensor)]
+        is_changed = id(tensor) in versions and tensor.version_counter()[0] != versions[id(tensor)]
         if is_changed and not any(tensor is marked for marked in ctx.not_inplace_tensors):
             write(tensor, output)
 
@@ -179,8 +179,8 @@ def _checked(layer: str, found: Any, counts: Sequence[int], types: Sequence[Any]
         if grad is None or type_ is None:
             grads.append(None)
             continue
-        problem = f"{layer}.backward returns a {grad._type} as the gradient of input {number}, a {type_}"
-        for a, b in [(grad.ndim, type_.ndim), *zip(grad._type.shape, type_.shape)]:
+        problem = f"{layer}.backward returns a {grad.ir_type} as the gradient of input {number}, a {type_}"
+        for a, b in [(grad.ndim, type_.ndim), *zip(grad.ir_type.shape, type_.shape)]:
             expect_equal(a, b, problem)
         grads.append(astype(grad, type_.dtype))
     return grads

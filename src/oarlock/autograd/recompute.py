@@ -25,7 +25,7 @@ def _random_state(state: Tensor | None) -> Iterator[None]:
         yield
         return
     with generator.lock:
-        now = generator.state._alias()
+        now = generator.state.new_cell()
         store(generator.state, state)
         try:
             yield
@@ -44,15 +44,17 @@ class _Recomputation(Node):
 
     def __init__(self, function: Callable[..., Any], arguments: Any, preserves_random: bool) -> None:
         self.function = function
-        self.arguments = pytree.map_leaves(lambda leaf: leaf._alias() if isinstance(leaf, Tensor) else leaf, arguments)
-        self.random_state = generator.state._alias() if preserves_random else None
+        self.arguments = pytree.map_leaves(
+            lambda leaf: leaf.new_cell() if isinstance(leaf, Tensor) else leaf, arguments
+        )
+        self.random_state = generator.state.new_cell() if preserves_random else None
         self.autocast = local.state.autocast
 
     def call(self) -> tuple[Any, Relay]:
         """Run the function on the tape. Its arguments' gradients pass through the relay."""
         tensors = _tensors_in(self.arguments)
-        relay = Relay([tensor._edge for tensor in tensors])
-        given = (wrap(tensor._value, tensor._edge and (relay, n)) for n, tensor in enumerate(tensors))
+        relay = Relay([tensor.grad_edge for tensor in tensors])
+        given = (wrap(tensor.raw_value, tensor.grad_edge and (relay, n)) for n, tensor in enumerate(tensors))
         args, kwargs = pytree.map_leaves(lambda leaf: next(given) if isinstance(leaf, Tensor) else leaf, self.arguments)
         with grad_mode(True), thread_setting("autocast", self.autocast):
             return self.function(*args, **kwargs), relay
@@ -60,12 +62,12 @@ class _Recomputation(Node):
     def forward(self) -> Any:
         returned, relay = self.call()
         outputs = _tensors_in(returned)
-        roots = [output._edge for output in outputs]
+        roots = [output.grad_edge for output in outputs]
         inner = [n for n in reachable(roots, stop=lambda n: n.number <= relay.number) if n.number > relay.number]
         edges = [*roots, *[edge for node in inner for edge in node.edges]]
         self.outside = list({edge: None for edge in edges if edge and edge[0].number < relay.number})
         self.edges, self.number, self.output_count = [*relay.edges, *self.outside], next_number(), len(outputs)
-        results = (wrap(output._current(), output._edge and (self, n)) for n, output in enumerate(outputs))
+        results = (wrap(output.current_value(), output.grad_edge and (self, n)) for n, output in enumerate(outputs))
         return pytree.map_leaves(lambda leaf: next(results) if isinstance(leaf, Tensor) else leaf, returned)
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
@@ -73,7 +75,9 @@ class _Recomputation(Node):
         with _random_state(self.random_state):
             returned, relay = self.call()
         targets: list[Edge] = [*[(relay, n) for n in range(relay.output_count)], *self.outside]
-        seeded = [(y._edge, grad) for y, grad in zip(_tensors_in(returned), grads) if y._edge and grad is not None]
+        seeded = [
+            (y.grad_edge, grad) for y, grad in zip(_tensors_in(returned), grads) if y.grad_edge and grad is not None
+        ]
         roots, seeds = [edge for edge, _ in seeded], [grad for _, grad in seeded]
         chosen = [target for target, is_wanted in zip(targets, wanted) if is_wanted]
         found = iter(

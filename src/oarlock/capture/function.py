@@ -18,7 +18,7 @@ from typing import Any
 from oarlock.capture.graph_cache import GraphCache
 from oarlock.capture.guards import Guards
 from oarlock.capture.hooks.frames import users_traceback
-from oarlock.capture.hooks.interpreter import Interpreter
+from oarlock.capture.hooks.tracer import Tracer
 from oarlock.capture.recording import Capture
 from oarlock.capture.replay import Replay, Result, Unreplayable, Writer
 from oarlock.capture.report import EventKind, Report, recent_reports
@@ -94,9 +94,9 @@ class Converted:
         return None
 
     def _call_in_recording(self, recording: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if recording.interpreter is not None:
+        if recording.tracer is not None:
             return recording.call(self.function, *args, **kwargs)
-        recording.interpreter = Interpreter(recording, Guards(lambda reason: None))  # a program has no second call
+        recording.tracer = Tracer(recording, Guards(lambda reason: None))  # a program has no second call
         try:
             return recording.call(self.function, *args, **kwargs)
         except GraphBreak as cause:
@@ -104,7 +104,7 @@ class Converted:
                 raise
             raise cause.as_error() from None
         finally:
-            recording.interpreter = None
+            recording.tracer = None
 
     # Recording
 
@@ -118,7 +118,7 @@ class Converted:
                 except Exception as error:
                     if not (isinstance(error, CaptureError) and capture.can_restart):
                         capture.run_all()  # what came before the error has happened, as in eager
-                        capture.interpreter.settle_escaped()
+                        capture.tracer.settle_escaped()
                     raise
                 if modes != (state.grad_enabled, state.autocast):
                     capture.forbid_replay("leaves the gradient or precision mode changed")
@@ -163,8 +163,8 @@ class Converted:
         self._misses += 1
         if capture.is_replayable and result.is_transparent:
             tensors = capture.recorded(result.tensors.values())
-            views = [tensor for tensor in tensors if tensor._view is not None]
-            segment = capture.segment(tensors, learns_sizes=any(view._view for view in views))
+            views = [tensor for tensor in tensors if tensor.view_link is not None]
+            segment = capture.segment(tensors, learns_sizes=any(view.view_link for view in views))
             if segment.block.results or segment.block.ops:
                 self.compile(segment)
             try:
@@ -190,8 +190,8 @@ class Converted:
         if replay is not None:
             self._keep(replay)
         with unrecorded():
-            capture.interpreter.settle_escaped()
-            return capture.interpreter.concrete(returned)
+            capture.tracer.settle_escaped()
+            return capture.tracer.concrete(returned)
 
     def _keep(self, replay: Replay) -> None:
         owner = weakref.ref(self)

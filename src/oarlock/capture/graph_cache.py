@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import attribute_key
 from oarlock.core.graph import Graph
 from oarlock.core.locks import Lock
-from oarlock.core.recording import attribute_key
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, Operation, Value, sizes
+from oarlock.ir import Block, OpenBlock, Operation, Value, sizes
 
 _MOST_GRAPHS = 64
 _LARGEST_BUILT_IN_CONSTANT = 64
@@ -46,12 +46,12 @@ class GraphCache:
         self._lock = Lock()
 
     def graph_for(
-        self, block: Block, overwrites: Mapping[int, int], tape: TapeFacts
+        self, block: Block, donations: Mapping[int, int], tape: TapeFacts
     ) -> tuple[Graph, list[Tensor], bool]:
         """The graph, the constants that it takes after the block's arguments, and whether it is new."""
         constants = [op for op in block.ops if op.definition is P.constant]
         names = sizes.canonical_names(block.symbols()) if _has_symbols(block) else {}
-        key = _structure(block, names, is_root=True), tuple(overwrites.items()), tape
+        key = _structure(block, names, is_root=True), tuple(donations.items()), tape
         with self._lock:
             family = self._families.get(key) or self._families.setdefault(key, _Family(constants))
             self._families.move_to_end(key)
@@ -66,7 +66,7 @@ class GraphCache:
                 family.graph = Graph(
                     _with_inputs(block, lifted),
                     self.title,
-                    overwrites=overwrites,
+                    donations=donations,
                     differentiable=tape.differentiable,
                     entangled=tape.entangled,
                     watched=[*tape.watched[:count], *[False] * len(lifted), *tape.watched[count:]],
@@ -115,11 +115,8 @@ def _with_inputs(block: Block, lifted: Sequence[Operation]) -> Block:
     if not lifted:
         return block
     copies = {value: Value(value.type) for value in (*block.arguments, *[op.result for op in lifted])}
-    result = Block(list(copies.values()))
+    result = OpenBlock(list(copies.values()))
     for op in block.ops:
         if not op.results or op.results[0] not in copies:
-            operands, types = [copies[value] for value in op.operands], [value.type for value in op.results]
-            result.ops.append(Operation(op.definition, operands, op.attrs, types, op.regions, op.location))
-            copies.update(zip(op.results, result.ops[-1].results))
-    result.results = [copies[value] for value in block.results]
-    return result
+            result.add_copy(op, copies)
+    return result.closed(copies[value] for value in block.results)

@@ -11,19 +11,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oarlock.capture.guards import Guards
-from oarlock.capture.hooks.interpreter import Interpreter
 from oarlock.capture.hooks.slots import AttributeRebound
+from oarlock.capture.hooks.tracer import Tracer
 from oarlock.capture.report import EventKind
-from oarlock.capture.segment import Segment, settle_presence, with_sizes
+from oarlock.capture.segment import Segment, resolve_presence, with_sizes
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Leaf, Node, next_number
+from oarlock.core.builder import Frame, restore
 from oarlock.core.control import arrays
 from oarlock.core.control.arm import family_of
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.devices import on_host
 from oarlock.core.dispatch import Op
 from oarlock.core.errors import GraphBreak, Restart
-from oarlock.core.recording import Frame, Recording, restore
+from oarlock.core.recording import Recording
 from oarlock.core.row_gradient import make_plain
 from oarlock.core.size_history import Symbols
 from oarlock.core.state import captures, grad_mode, local, unrecorded
@@ -46,7 +47,7 @@ class Capture(Recording):
         super().__init__()
         self.owner, self.may_break = owner, not owner.full_graph
         self.guards = Guards(self.forbid_replay)
-        self.interpreter = Interpreter(self, self.guards)
+        self.tracer = Tracer(self, self.guards)
         self.is_replayable, self.can_restart = True, True
         self.walked = False
         self.repeated: list[tuple[Callable[[], None], bool]] = []
@@ -69,7 +70,7 @@ class Capture(Recording):
         self._catching = self._muted = 0
         self._may_fail = False
 
-    # What the library and the interpreter report
+    # What the library and the tracer report
 
     def made(self, tensor: Tensor) -> None:
         self._tensors.append(weakref.ref(tensor))
@@ -93,8 +94,8 @@ class Capture(Recording):
 
     def observe(self, owner: Any) -> None:
         guards = self.guards
-        guards.state_reads += self.interpreter.is_outside(owner)
-        if self.interpreter.is_outside(owner) and guards.is_new("observe", id(owner)):
+        guards.state_reads += self.tracer.is_outside(owner)
+        if self.tracer.is_outside(owner) and guards.is_new("observe", id(owner)):
             variable = guards.variable(owner)
             guards.require(
                 f"{variable}._fingerprint == {guards.constant(owner._fingerprint)}",
@@ -126,7 +127,7 @@ class Capture(Recording):
         self.check_custom_gradients()
         if self.can_restart and self._fears_ambiguous_writes():
             tensors = [tensor for reference in self._aliased if (tensor := reference()) is not None]
-            origins = {origin for t in tensors for other, origin in t._possible_aliases if other() is not None}
+            origins = {origin for t in tensors for other, origin in t.possible_aliases if other() is not None}
             origins |= {origin for reference, origin in self._listed.values() if reference() is not None}
             if origins - self.owner.forced_breaks:
                 self.owner.forced_breaks |= origins
@@ -134,7 +135,7 @@ class Capture(Recording):
         self.can_restart = False
 
     def _fears_ambiguous_writes(self) -> bool:
-        return bool(self.may_break and self.interpreter.has_seen_writes)
+        return bool(self.may_break and self.tracer.has_seen_writes)
 
     @contextlib.contextmanager
     def reported(self) -> Iterator[None]:
@@ -154,42 +155,42 @@ class Capture(Recording):
     def initialize(self, cell: Tensor, make: Callable[[], Tensor], *, draws: bool) -> None:
         if draws:
             self.effect("creates a parameter")
-            if any(type(proxy._value) is Value for _, proxy in self.stand_ins.values()):
+            if any(type(proxy.raw_value) is Value for _, proxy in self.stand_ins.values()):
                 self.interrupt_softly(
                     GraphBreak("creates a parameter after drawing random numbers", "create it in __init__")
                 )
         super().initialize(cell, make, draws=draws)
         for shared, proxy in self.stand_ins.values() if draws else ():
-            proxy._value = shared._value
+            proxy.raw_value = shared.raw_value
 
     def stand_in(self, cell: Tensor) -> Tensor:
         if id(cell) not in self.stand_ins:
-            self.stand_ins[id(cell)] = cell, wrap(cell._value)
+            self.stand_ins[id(cell)] = cell, wrap(cell.raw_value)
             self.guards.adopt(self.stand_ins[id(cell)][1], cell)
         return self.stand_ins[id(cell)][1]
 
     def before_write(self, tensor: Tensor) -> None:
-        if type(tensor._value) is not Value:
-            self.versions.setdefault(id(tensor), tensor._version_counter()[0])
+        if type(tensor.raw_value) is not Value:
+            self.versions.setdefault(id(tensor), tensor.version_counter()[0])
         super().before_write(tensor)
 
     def started_gradient(self, tensor: Tensor) -> None:
-        edge = tensor._edge
-        if type(tensor._value) is Value and edge and isinstance(edge[0], Leaf) and not self.is_speculative:
+        edge = tensor.grad_edge
+        if type(tensor.raw_value) is Value and edge and isinstance(edge[0], Leaf) and not self.is_speculative:
             # A leaf made here may outlive the graph, so an input stands for it and receives its gradient.
             anchor = wrap(np.zeros((), tensor.dtype.numpy), edge)
             anchor._is_anchor = True  # type: ignore[attr-defined]
             with grad_mode(True):
-                tensor._value = P.redirect_gradient(P.detach(tensor), anchor)._value
+                tensor.raw_value = P.redirect_gradient(P.detach(tensor), anchor).raw_value
         super().started_gradient(tensor)
 
     def gradient_is_read(self, tensor: Tensor) -> None:
-        if type(tensor._value) is not Value or id(tensor) in self.frames[0].undo:
+        if type(tensor.raw_value) is not Value or id(tensor) in self.frames[0].undo:
             guards = self.guards
-            if isinstance(tensor._grad, Tensor) and not guards.was_read(tensor, "_grad"):
-                make_plain(tensor._grad)
-                guards.define("t", f"{guards.constant(make_plain)}({guards.variable(tensor)}._grad)", "a gradient")
-            guards.watch_attribute(tensor, "_grad", tensor._grad)
+            if isinstance(tensor.grad_slot, Tensor) and not guards.was_read(tensor, "grad_slot"):
+                make_plain(tensor.grad_slot)
+                guards.define("t", f"{guards.constant(make_plain)}({guards.variable(tensor)}.grad_slot)", "a gradient")
+            guards.watch_attribute(tensor, "grad_slot", tensor.grad_slot)
 
     @contextlib.contextmanager
     def custom_backward(self) -> Iterator[Callable[[Node], None]]:
@@ -219,7 +220,7 @@ class Capture(Recording):
             self.forbid_replay("differentiates through operations from outside the function", "detach() its inputs")
 
     def input_type(self, tensor: Tensor) -> Type:
-        if type(tensor._value) is Value:
+        if type(tensor.raw_value) is Value:
             self._wait_for_holder(tensor)
         type_: Any = super().input_type(tensor)
         reference, declared = self._declared.get(id(tensor), (None, None))
@@ -322,7 +323,7 @@ class Capture(Recording):
                 if self.is_speculative or self.is_trying:
                     raise
                 self.effect(rebound.effect)
-                self.interpreter.attribute_slots.append(rebound.slot)
+                self.tracer.attribute_slots.append(rebound.slot)
 
     def ambiguous_write(self, origin: Location | None) -> None:
         if self.may_break and origin not in self.owner.forced_breaks:
@@ -332,14 +333,14 @@ class Capture(Recording):
         super().ambiguous_write(origin)
 
     def read(self, tensor: Tensor, reason: str) -> Any:
-        if tensor._view is not None:
-            tensor._view.refresh(tensor)
-        if type(tensor._value) is Value:
+        if tensor.view_link is not None:
+            tensor.view_link.refresh(tensor)
+        if type(tensor.raw_value) is Value:
             return super().read(tensor, reason)
         if self.is_speculative or self.is_trying or not self.may_break:
             self.interrupt(GraphBreak(reason, "keep the value in a tensor"))
         self.forbid_replay(reason, "keep the value in a tensor")  # its data is at hand, so nothing needs to run
-        return on_host(tensor._value)
+        return on_host(tensor.raw_value)
 
     def interrupt(self, cause: GraphBreak) -> None:
         if not self.may_break:
@@ -364,7 +365,7 @@ class Capture(Recording):
     def recorded(self, tensors: Any) -> list[Tensor]:
         """Those that hold a value of the outermost block."""
         own = self.frames[0].carries_gradient
-        return [t for t in tensors if t is not None and type(t._value) is Value and t._value in own]
+        return [t for t in tensors if t is not None and type(t.raw_value) is Value and t.raw_value in own]
 
     def written_cells(self) -> list[Tensor]:
         return [tensor for tensor, _ in self.frames[0].undo.values()]
@@ -377,9 +378,11 @@ class Capture(Recording):
         tensors = [
             t
             for t in self.recorded([*(reference() for reference in self._tensors), *self.written_cells()])
-            if isinstance(t._value.type, TensorType)
+            if isinstance(t.raw_value.type, TensorType)
         ]
-        self.run(self.segment(tensors, learns_sizes=True), [tensor for tensor in tensors if tensor._view is not None])
+        self.run(
+            self.segment(tensors, learns_sizes=True), [tensor for tensor in tensors if tensor.view_link is not None]
+        )
         with unrecorded():
             for items, flat in lists:
                 items[:] = arrays.unflattened(*flat)
@@ -387,13 +390,15 @@ class Capture(Recording):
     def segment(self, tensors: Sequence[Tensor], *, learns_sizes: bool) -> Segment:
         """Views that follow their parent's gradient are left out, to be derived from it again."""
         for tensor in tensors:
-            if tensor._view is not None and tensor._view.owns_gradient:
-                tensor._current()
-        outputs = [tensor for tensor in tensors if tensor._view is None or tensor._view.owns_gradient]
+            if tensor.view_link is not None and tensor.view_link.owns_gradient:
+                tensor.current_value()
+        outputs = [tensor for tensor in tensors if tensor.view_link is None or tensor.view_link.owns_gradient]
         return Segment(self.frames[0], self.hints, self.started, outputs, learns_sizes=learns_sizes)
 
     def run(self, segment: Segment, views: Sequence[Tensor]) -> None:
-        types = [(tensor, tensor._value.type) for tensor in (*segment.tensors, *views) if self.hints or segment.learned]
+        types = [
+            (tensor, tensor.raw_value.type) for tensor in (*segment.tensors, *views) if self.hints or segment.learned
+        ]
         written = self.written_cells()
         try:
             if segment.block.results or segment.block.ops:
@@ -401,7 +406,7 @@ class Capture(Recording):
             segment.run()
         except BaseException:  # Ctrl-C may come before the segment has put the cells back
             for tensor, fields in self.frames[0].undo.values():
-                if type(tensor._value) is Value and "_value" in fields:
+                if type(tensor.raw_value) is Value and "raw_value" in fields:
                     restore(tensor, fields)
             raise
         finally:
@@ -410,24 +415,24 @@ class Capture(Recording):
             (id(tensor), (weakref.ref(tensor), type_)) for tensor, type_ in types if sizes.symbols_of(type_)
         )
         with unrecorded():
-            for tensor in sorted(views, key=lambda view: not (view._view and view._view.owns_gradient)):
+            for tensor in sorted(views, key=lambda view: not (view.view_link and view.view_link.owns_gradient)):
                 _relink(tensor, self.hints)
-            settle_presence([*written, *segment.tensors])
+            resolve_presence([*written, *segment.tensors])
         for shared, proxy in self.stand_ins.values():
-            shared._value = proxy._value
+            shared.raw_value = proxy.raw_value
 
     def abandon(self) -> None:
         """Put the outside cells back as they were before the operations that have not run."""
         for tensor, fields in self.frames[0].undo.values():
             restore(tensor, fields)
             if id(tensor) in self.versions and self.can_restart:
-                tensor._version_counter()[0] = self.versions[id(tensor)]
+                tensor.version_counter()[0] = self.versions[id(tensor)]
 
     def close(self) -> None:
         for reference in self._aliased:
             if (tensor := reference()) is not None:
-                tensor._possible_aliases = ()
-        self.interpreter.retire()
+                tensor.possible_aliases = ()
+        self.tracer.retire()
         # The recording refers to itself, and would hold the call's tensors until a collection.
         self.__dict__ = {"frames": [Frame()]}  # which another thread may be about to look at
 
@@ -439,10 +444,10 @@ def _still_referenced(lists: dict[int, list[Any]]) -> list[list[Any]]:
 
 
 def _relink(tensor: Tensor, known: Mapping[str, int]) -> None:
-    if tensor._view is None:
+    if tensor.view_link is None:
         return
-    view = tensor._view.up_to_date()
-    tensor._view = view._replace(steps=with_sizes(view.steps, known))
+    view = tensor.view_link.up_to_date()
+    tensor.view_link = view._replace(steps=with_sizes(view.steps, known))
     if not view.owns_gradient:
-        tensor._value, tensor._view = np.empty(0), tensor._view._replace(seen=-1)
-        tensor._current()
+        tensor.raw_value, tensor.view_link = np.empty(0), tensor.view_link._replace(seen=-1)
+        tensor.current_value()

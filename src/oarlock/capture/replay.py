@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard, cast
 from oarlock.capture.guards import BY_VALUE, SINGLETONS
 from oarlock.capture.purity import is_plain_object
 from oarlock.capture.recording import Capture
-from oarlock.capture.segment import Flow, Segment, as_sizes, settle_presence, shape_carrier_array, with_sizes
+from oarlock.capture.segment import Flow, Segment, as_sizes, resolve_presence, shape_carrier_array, with_sizes
 from oarlock.core import pytree
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.control import arrays
@@ -68,12 +68,12 @@ class Result:
         elif sequence_in(item) is not None:
             parts = self.lists.setdefault(id(item), (item, arrays.flattened(item[0])))[1]
         elif isinstance(item, Tensor):
-            parts = getattr(item, "_parts", None) or (item._present, item._grad)
+            parts = getattr(item, "_parts", None) or (item.grad_presence, item.grad_slot)
             if _is_recorded(item):
                 self.tensors[id(item)] = item
                 if item not in self.capture.guards:
-                    parts = [*parts, *item._attributes().values()]
-        elif not self.capture.interpreter.is_outside(item):
+                    parts = [*parts, *item.user_attributes().values()]
+        elif not self.capture.tracer.is_outside(item):
             parts = pytree.children(item)
             if parts is None:
                 self.is_transparent &= is_plain_object(item)
@@ -85,14 +85,14 @@ class Result:
         """A view of something that nobody else can reach is as good as a tensor of its own, and is cheaper."""
         if not self.is_transparent or not self.capture.is_replayable:
             return
-        views = [tensor for tensor in self.tensors.values() if tensor._view is not None]
+        views = [tensor for tensor in self.tensors.values() if tensor.view_link is not None]
         holders = Counter(id(root_of(tensor)) for tensor in self.tensors.values())
         for tensor in views:
-            tensor._current()
+            tensor.current_value()
             root = root_of(tensor)
-            if type(root._value) is Value and holders[id(root)] == 1 and id(root) not in self.capture.frame.undo:
-                tensor._view = None
-            while _is_recorded(parent := tensor._view and tensor._view.parent):
+            if type(root.raw_value) is Value and holders[id(root)] == 1 and id(root) not in self.capture.frame.undo:
+                tensor.view_link = None
+            while _is_recorded(parent := tensor.view_link and tensor.view_link.parent):
                 tensor = self.tensors.setdefault(id(parent), parent)
 
 
@@ -127,7 +127,9 @@ class Writer:
         )
         needed = "".join(f"{name}, " for name in self.needed)
         body = "\n".join(f"    {line}" for line in (*self.before, call, *self.after, f"return {final}"))
-        namespace = self.constants | {f.__name__: f for f in (wrap, shape_carrier_array, settle_presence, _view, _bump)}
+        namespace = self.constants | {
+            f.__name__: f for f in (wrap, shape_carrier_array, resolve_presence, _view, _bump)
+        }
         exec(compile(f"def replay({needed}):\n{body}", __file__, "exec"), namespace)
         subjects = [what for _, what in self.guards.lines]
         return Replay(
@@ -167,7 +169,7 @@ class Writer:
         special = {id(cell): cell for cell in capture.written_cells()}
         if capture.walked:
             special |= {id(found.tensor): found.tensor for found in imports if found.edge}
-        if any(self._entry_state(cell).get("_view") for cell in capture.written_cells()):
+        if any(self._entry_state(cell).get("view_link") for cell in capture.written_cells()):
             raise Unreplayable("writes to a tensor that shares its data with another from outside")
         others = {id(found.tensor): found.tensor for found in imports if id(found.tensor) not in special}
         if special and len(special) + len(others) > 1:
@@ -176,13 +178,13 @@ class Writer:
                 raise Unreplayable("writes to a tensor that shares its data with another from outside")
             guards.require(f"{guards.constant(_are_separate)}({', '.join(lists)})", "which tensors share their data")
         elif special and capture.frame.undo:
-            guards.require(f"{guards.variable(*special.values())}._view is None", "which tensors share their data")
+            guards.require(f"{guards.variable(*special.values())}.view_link is None", "which tensors share their data")
 
     def _guard_tensor(self, tensor: Tensor, type_: Any) -> None:
         guards, state = self.guards, self._entry_state(tensor)
         name = guards.variable(tensor)
-        path, edge = guards.paths[id(tensor)], state.get("_edge")
-        guards.define("t", f"{name}._value", path)
+        path, edge = guards.paths[id(tensor)], state.get("grad_edge")
+        guards.define("t", f"{name}.raw_value", path)
         guards.require(f"t.dtype == {guards.constant(type_.dtype.numpy)}", f"the dtype of {path}")
         if sizes.symbols_of(type_):
             guards.require(f"t.ndim == {type_.ndim}", f"the shape of {path}")
@@ -192,16 +194,16 @@ class Writer:
                     guards.define(size.text, f"t.shape[{axis}]", path)
         guards.require(f"t.shape == {type_.shape}", f"the shape of {path}")
         if type_.dtype.is_inexact:
-            guards.require(f"{name}._edge is {'not None' if edge else 'None'}", f"stop_gradient of {path}")
+            guards.require(f"{name}.grad_edge is {'not None' if edge else 'None'}", f"stop_gradient of {path}")
         else:
-            guards.require(f"{name}._wants_grad is {state.get('_wants_grad', False)}", f"stop_gradient of {path}")
+            guards.require(f"{name}.wants_grad is {state.get('wants_grad', False)}", f"stop_gradient of {path}")
         is_leaf = edge is not None and isinstance(edge[0], Leaf) and edge[0].tensor() is tensor
         if edge is not None and self.capture.walked:
             if not is_leaf:
                 raise Unreplayable(f"differentiates inside, and {path} is the result of operations outside")
             hooks = edge[0].hooks and {output: dict(found) for output, found in edge[0].hooks.items()}
             guards.require(
-                f"(t := {name}._edge[0]).hooks == {guards.constant(hooks)} and t.tensor() is {name}",
+                f"(t := {name}.grad_edge[0]).hooks == {guards.constant(hooks)} and t.tensor() is {name}",
                 f"the hooks of {path}",
             )
         elif edge is not None and id(tensor) in self.capture.frame.undo:
@@ -216,10 +218,10 @@ class Writer:
             return self._constant(wrap(found.value))
         name, state = self._outside(found.tensor), self._entry_state(found.tensor)
         repeated = self.capture.repeated
-        has_changed = found.stamp != state.get("_stamp", 0) and all(is_late for _, is_late in repeated)
+        has_changed = found.stamp != state.get("write_stamp", 0) and all(is_late for _, is_late in repeated)
         if has_changed and (not repeated or sum(other.tensor is found.tensor for other in self.segment.imports) > 1):
             raise Unreplayable("reads a tensor before and after Python changes it")
-        return name if found.edge is not None or state.get("_edge") is None else f"wrap({name}._current())"
+        return name if found.edge is not None or state.get("grad_edge") is None else f"wrap({name}.current_value())"
 
     def _write_cells(self) -> None:
         """Add the lines that change outside tensors as the recorded call did.
@@ -227,35 +229,33 @@ class Writer:
         For `w.scale_(0.5)` and then `w.stop_gradient = True`, where the guards call `w` by the name `v3`:
 
             _bump(v3, 1)                           # before the graph, so that older backwards see the write
-            v3._hold(results[0]._value, v3._edge)  # after it
+            v3.hold_value(results[0].raw_value, v3.grad_edge)  # after it
             v3.stop_gradient = True
         """
         stores = []
         for cell, fields in self.capture.frame.undo.values():
             name, output = self._outside(cell), self.segment.outputs.get(id(cell))
-            if bumps := cell._version_counter()[0] - self.capture.versions.get(id(cell), 0):
+            if bumps := cell.version_counter()[0] - self.capture.versions.get(id(cell), 0):
                 self.before.append(f"_bump({name}, {bumps})")
-            if cell._view is not None and cell._view != fields.get("_view"):
+            if cell.view_link is not None and cell.view_link != fields.get("view_link"):
                 raise Unreplayable("makes a tensor from outside a view of another")
-            is_flag_change = (
-                output is None or output.flow is Flow.KEPT or cell._parked_edge != fields.get("_parked_edge")
-            )
-            was_stopped = fields.get("_edge") is None and not fields.get("_wants_grad")
-            is_stopped = cell._edge is None and not cell._wants_grad
+            is_flag_change = output is None or output.flow is Flow.KEPT or cell.parked_edge != fields.get("parked_edge")
+            was_stopped = fields.get("grad_edge") is None and not fields.get("wants_grad")
+            is_stopped = cell.grad_edge is None and not cell.wants_grad
             if output is not None:
                 is_kept = output.flow is Flow.KEPT or (output.flow is Flow.NOWHERE and is_flag_change)
-                if output.flow is Flow.KEPT and cell._edge != fields.get("_edge") and not was_stopped:
+                if output.flow is Flow.KEPT and cell.grad_edge != fields.get("grad_edge") and not was_stopped:
                     raise Unreplayable("gives a tensor from outside the gradient of another")
-                edge = f"{name}._edge" if is_kept else self._edge(output)
-                stores.append(f"{name}._hold(results[{output.number}]._value, {edge})")
+                edge = f"{name}.grad_edge" if is_kept else self._edge(output)
+                stores.append(f"{name}.hold_value(results[{output.number}].raw_value, {edge})")
             if is_flag_change and was_stopped != is_stopped:
                 (stores if is_stopped else self.before).append(f"{name}.stop_gradient = {is_stopped}")
-            if cell._grad is not fields.get("_grad"):
-                stores.append(f"{name}._grad = {self._build(cell._grad)}")
-            if cell._present is not fields.get("_present"):
+            if cell.grad_slot is not fields.get("grad_slot"):
+                stores.append(f"{name}.grad_slot = {self._build(cell.grad_slot)}")
+            if cell.grad_presence is not fields.get("grad_presence"):
                 raise Unreplayable("changes a gradient that may not exist")
-            if isinstance(cell._grad, Tensor) and cell._grad._present is not None:
-                stores.append(f"settle_presence([{name}])")
+            if isinstance(cell.grad_slot, Tensor) and cell.grad_slot.grad_presence is not None:
+                stores.append(f"resolve_presence([{name}])")
         self.after += stores
 
     def _edge(self, output: Any) -> str:
@@ -276,21 +276,21 @@ class Writer:
             expression = self._expression(item)
             self.built[id(item)] = name = f"r{len(self.after)}"
             self.after.append(f"{name} = {expression}")
-            if _is_recorded(item) and item._present is not None:
-                self.after.append(f"{name}._present = {self._build(item._present)}")
+            if _is_recorded(item) and item.grad_presence is not None:
+                self.after.append(f"{name}.grad_presence = {self._build(item.grad_presence)}")
             if _is_recorded(item) and not self._is_outside(item):
-                for key, value in item._attributes().items():
+                for key, value in item.user_attributes().items():
                     self.after.append(f"vars({name})[{key!r}] = {self._build(value)}")
         if not self.built[id(item)]:
             raise Unreplayable("returns something that contains itself")
         return self.built[id(item)]
 
     def _is_outside(self, item: Any) -> bool:
-        return id(item) in self.capture.frame.undo or self.capture.interpreter.is_outside(item)
+        return id(item) in self.capture.frame.undo or self.capture.tracer.is_outside(item)
 
     def _expression(self, item: Any) -> str:
         if is_placeholder(item):
-            return f"{self._build(self.result.numbers[id(item)])}._value.item()"
+            return f"{self._build(self.result.numbers[id(item)])}.raw_value.item()"
         if id(item) in self.result.lists:
             elements, shapes = map(self._build, self.result.lists[id(item)][1])
             return f"{self._constant(arrays.unflattened)}({elements}, {shapes})"
@@ -314,10 +314,10 @@ class Writer:
         raise Unreplayable(f"returns a {type(item).__name__}")
 
     def _tensor(self, tensor: Tensor) -> str:
-        view, output = tensor._view and tensor._view.up_to_date(), self.segment.outputs.get(id(tensor))
+        view, output = tensor.view_link and tensor.view_link.up_to_date(), self.segment.outputs.get(id(tensor))
         if type(tensor) is not Tensor:
             raise Unreplayable(f"returns a new {type(tensor).__name__}")
-        if tensor._grad is not None or tensor._wants_grad:
+        if tensor.grad_slot is not None or tensor.wants_grad:
             raise Unreplayable("returns a tensor that has a gradient of its own")
         own = "None"
         if output is not None:
@@ -326,16 +326,16 @@ class Writer:
                 sources = [
                     found.tensor
                     for found in self.capture.frame.imports.values()
-                    if found.edge == tensor._edge and not _is_anchor(found)
+                    if found.edge == tensor.grad_edge and not _is_anchor(found)
                 ]
                 if not sources:
                     raise Unreplayable("returns a tensor that it made a leaf")
-                own = f"wrap({own}._value, {self._outside(sources[0])}._edge)"
+                own = f"wrap({own}.raw_value, {self._outside(sources[0])}.grad_edge)"
             elif output.flow is Flow.GRAPH and output.number not in self.taken:
                 self.taken.add(output.number)
-                self.after.append(f"if {own}._edge is None: {own}._edge = {self._edge(output)}")
+                self.after.append(f"if {own}.grad_edge is None: {own}.grad_edge = {self._edge(output)}")
             else:
-                own = f"wrap({own}._value, {self._edge(output)})"
+                own = f"wrap({own}.raw_value, {self._edge(output)})"
         if view is None or view.parent is None:
             return own
         steps = with_sizes(view.steps, {})
@@ -352,7 +352,7 @@ def _is_constant(item: object) -> bool:
 
 def _is_recorded(item: Any) -> TypeGuard[Tensor]:
     """Whether it is a dense tensor that has no data yet."""
-    return isinstance(item, Tensor) and "_parts" not in vars(item) and type(item._value) is Value
+    return isinstance(item, Tensor) and "_parts" not in vars(item) and type(item.raw_value) is Value
 
 
 def _is_anchor(found: Any) -> bool:
@@ -363,21 +363,21 @@ def _are_separate(special: Any, others: Any) -> bool:
     """Whether no tensor of the first kind shares its data with another of either."""
     ids = set(map(id, special))
     if len(ids) < len(special) or any(
-        [tensor._view is not None and root_of(tensor) is not tensor for tensor in special]
+        [tensor.view_link is not None and root_of(tensor) is not tensor for tensor in special]
     ):
         return False
-    return ids.isdisjoint([id(tensor if tensor._view is None else root_of(tensor)) for tensor in others])
+    return ids.isdisjoint([id(tensor if tensor.view_link is None else root_of(tensor)) for tensor in others])
 
 
 def _bump(cell: Tensor, count: int) -> None:
-    cell._version_counter()[0] += count
+    cell.version_counter()[0] += count
 
 
 def _view(parent: Tensor, steps: Any, known: dict[str, int], own: Tensor | None) -> Tensor:
     steps = with_sizes(steps, known) if known else steps
     if own is None:
         return view_of(parent, *steps)
-    own._view = View(weakref.ref(parent), steps, parent._stamp, True, arrangement_of(parent))
+    own.view_link = View(weakref.ref(parent), steps, parent.write_stamp, True, arrangement_of(parent))
     return own
 
 

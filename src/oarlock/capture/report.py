@@ -20,7 +20,7 @@ class EventKind(enum.Enum):
     RECOMPILATION = "recompilation"
 
 
-class Event(NamedTuple):
+class ReportEntry(NamedTuple):
     kind: EventKind
     reason: str
     location: Location | None
@@ -69,11 +69,11 @@ event_log, code_log = Log(), Log()
 class Report:
     def __init__(self, name: str) -> None:
         self.name, self.stats = name, Stats()
-        self.events: Counter[Event] = Counter()
+        self.events: Counter[ReportEntry] = Counter()
 
     def note(self, kind: EventKind, reason: str, location: Location | None, hint: str | None = None) -> None:
         self.stats.breaks += kind is EventKind.BREAK
-        event = Event(kind, reason, location, hint)
+        event = ReportEntry(kind, reason, location, hint)
         if event_log.is_on:
             event_log.write(f"{self.name}: {event.heading}: {reason}")
         if event in self.events or len(self.events) < _MOST_EVENTS:

@@ -14,7 +14,7 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.tape import Edge, Leaf, Node, Refusal, Relay, reachable
 from oarlock.core.autodiff.walk import CHANGED_IN_PLACE, WALKED_TWICE
-from oarlock.core.recording import Frame, Import, restore
+from oarlock.core.builder import Frame, Import, restore
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Block, Value, sizes
@@ -33,14 +33,14 @@ class Flow(enum.Enum):
     REFUSED = enum.auto()
 
 
-class Output(NamedTuple):
+class SegmentOutput(NamedTuple):
     number: int
     flow: Flow
     refusal: str = ""
 
     def edge_for(self, result: Tensor, kept: Edge | None) -> Edge | None:
         if self.flow is Flow.GRAPH:  # if only leaves that are gone needed the gradient, it ends here
-            return result._edge or (Relay([None]), 0)
+            return result.grad_edge or (Relay([None]), 0)
         if self.flow is Flow.REFUSED:
             return Refusal(self.refusal), 0
         return kept if self.flow is Flow.KEPT else None
@@ -60,21 +60,23 @@ class Segment:
         """
         self.frame, self.hints, self.started = frame, hints, started
         self.tensors = list({id(tensor): tensor for tensor in tensors}.values())
-        self.outputs: dict[int, Output] = {}
+        self.outputs: dict[int, SegmentOutput] = {}
         """By the id of each tensor."""
-        edges = [tensor._edge for tensor in self.tensors]
+        edges = [tensor.grad_edge for tensor in self.tensors]
         nodes = reachable(edges, stop=lambda node: node.released or not self._is_own(node))
         self._nodes = [node for node in nodes if self._is_own(node)]
         self._refusals = self._find_refusals()
-        results: dict[Any, Output] = {}
+        results: dict[Any, SegmentOutput] = {}
         for tensor in self.tensors:
-            flow, refusal = self._flow_of(tensor._edge)
-            key = tensor._value, tensor._edge if flow is Flow.GRAPH else None
-            self.outputs[id(tensor)] = Output(results.setdefault(key, Output(len(results), flow)).number, flow, refusal)
+            flow, refusal = self._flow_of(tensor.grad_edge)
+            key = tensor.raw_value, tensor.grad_edge if flow is Flow.GRAPH else None
+            self.outputs[id(tensor)] = SegmentOutput(
+                results.setdefault(key, SegmentOutput(len(results), flow)).number, flow, refusal
+            )
         values = [value for value, _ in results]
         defined = frame.block.symbol_sources().keys() - hints.keys() if learns_sizes else set()
         self.learned = sorted(defined, key=lambda name: (len(name), name))
-        values += [P.shape_carrier(sizes.symbol(name))._value for name in self.learned]
+        values += [P.shape_carrier(sizes.symbol(name)).raw_value for name in self.learned]
         self.differentiable = [output.flow is Flow.GRAPH for output in results.values()] + [False] * len(defined)
         ops = needed_ops(frame.block, values)
         used = {value for op in ops for value in op.operands}.union(values)
@@ -84,8 +86,8 @@ class Segment:
         mentioned = block.symbols() & hints.keys() if hints else set()
         self.carried_sizes = sorted(mentioned - bound, key=lambda name: (len(name), name))
         """The symbols that the block takes as its last arguments."""
-        block.arguments += [Value(P.shape_carrier_type(sizes.symbol(name))) for name in self.carried_sizes]
-        self.block = block
+        carriers = [Value(P.shape_carrier_type(sizes.symbol(name))) for name in self.carried_sizes]
+        self.block = Block([*block.arguments, *carriers], ops, values)
         self.graph: Any = None
         self.constants: list[Tensor] = []
 
@@ -113,8 +115,8 @@ class Segment:
         """For each node, a bit for each output whose gradient comes to it."""
         reaching: dict[Node, int] = defaultdict(int)
         for tensor in self.tensors:
-            if (output := self.outputs[id(tensor)]).flow is Flow.GRAPH and tensor._edge:
-                reaching[tensor._edge[0]] |= 1 << output.number
+            if (output := self.outputs[id(tensor)]).flow is Flow.GRAPH and tensor.grad_edge:
+                reaching[tensor.grad_edge[0]] |= 1 << output.number
         for node in reversed(self._nodes):
             if through_regions or not isinstance(node, RegionNode):
                 for edge in filter(None, node.edges):
@@ -149,7 +151,7 @@ class Segment:
 
         def readers_of(tensor: Tensor) -> int:
             is_written = id(tensor) in undo and id(tensor) in self.outputs
-            return readers.get(id(tensor._version_counter()), 0) if readers and not is_written else 0
+            return readers.get(id(tensor.version_counter()), 0) if readers and not is_written else 0
 
         results = [0] * len(self.block.results)
         for tensor in self.tensors:
@@ -159,17 +161,19 @@ class Segment:
     def compile(self, cache: GraphCache) -> bool:
         """Find the graph, and say whether it is a new one."""
         written = {key: self.outputs[key].number for key in self.frame.undo if key in self.outputs}
-        overwrites: dict[int, int] = {}
+        donations: dict[int, int] = {}
         times_imported = Counter(id(found.tensor) for found in self.imports)
         for position, found in enumerate(self.imports if True not in self.differentiable else ()):
             number = written.get(id(found.tensor))
-            if number is not None and number not in overwrites and times_imported[id(found.tensor)] == 1:
+            if number is not None and number not in donations and times_imported[id(found.tensor)] == 1:
                 fields = self.frame.undo[id(found.tensor)][1]
-                is_same = self.block.results[number].type == found.argument.type and fields.get("_edge") == found.edge
-                if is_same and fields.get("_view") is None:
-                    overwrites[number] = position
+                is_same = (
+                    self.block.results[number].type == found.argument.type and fields.get("grad_edge") == found.edge
+                )
+                if is_same and fields.get("view_link") is None:
+                    donations[number] = position
         tape = TapeFacts(tuple(self.differentiable), tuple(self._watched()), tuple(self._entangled()))
-        self.graph, self.constants, is_new = cache.graph_for(self.block, overwrites, tape)
+        self.graph, self.constants, is_new = cache.graph_for(self.block, donations, tape)
         return is_new
 
     def run(self) -> None:
@@ -183,8 +187,8 @@ class Segment:
         self.imports = [found._replace(value=None) for found in self.imports]
         self.frame.imports.clear()
         for fields in [fields for _, fields in (*undo.values(), *finals)]:
-            if type(fields.get("_value")) is not Value:
-                fields.pop("_value", None)
+            if type(fields.get("raw_value")) is not Value:
+                fields.pop("raw_value", None)
         with unrecorded():
             carriers = [wrap(shape_carrier_array(self.hints[name])) for name in self.carried_sizes]
             results = self.graph([*operands, *carriers, *self.constants]) if self.graph else []
@@ -196,17 +200,17 @@ class Segment:
 
     def _hand_out(self, results: Sequence[Tensor], finals: Sequence[tuple[Tensor, dict[str, Any]]]) -> None:
         for tensor, fields in finals:  # another thread may be reading, so an output never holds its `Value` again
-            has_data = {"_value": tensor._value}
+            has_data = {"raw_value": tensor.raw_value}
             restore(tensor, fields | has_data if id(tensor) in self.outputs else has_data | fields)
         for value, result in zip(self.block.results, results):
-            for name, size in bindings(value.type, result._value):
+            for name, size in bindings(value.type, result.raw_value):
                 self.hints.setdefault(name, cast(int, size))
         for tensor in self.tensors:
             output = self.outputs[id(tensor)]
             result = results[output.number]
-            tensor._value, tensor._edge = result._value, output.edge_for(result, tensor._edge)
-            if tensor._parked_edge and self._is_own(tensor._parked_edge[0]):
-                tensor._parked_edge = None
+            tensor.raw_value, tensor.grad_edge = result.raw_value, output.edge_for(result, tensor.grad_edge)
+            if tensor.parked_edge and self._is_own(tensor.parked_edge[0]):
+                tensor.parked_edge = None
             if result._version is not None:  # the tape watches the result's counter
                 tensor._version = result._version
 
@@ -216,20 +220,20 @@ def _operand(found: Import) -> Tensor:
     tensor, edge = found.tensor, found.edge
     if edge is not None and isinstance(edge[0], Leaf) and edge[0].tensor() is None:
         edge = None
-    is_same_data = tensor._stamp == found.stamp
-    if is_same_data and tensor._edge == edge:
+    is_same_data = tensor.write_stamp == found.stamp
+    if is_same_data and tensor.grad_edge == edge:
         return tensor
-    stand_in = wrap(tensor._value if is_same_data else found.value, edge)
-    stand_in._version = tensor._version_counter()
+    stand_in = wrap(tensor.raw_value if is_same_data else found.value, edge)
+    stand_in._version = tensor.version_counter()
     return stand_in
 
 
-def settle_presence(owners: Sequence[Tensor]) -> None:
+def resolve_presence(owners: Sequence[Tensor]) -> None:
     """Turn each gradient that a tensor condition cut off into None, now that it is known."""
     for owner in owners:
-        grad = owner._grad
-        if isinstance(grad, Tensor) and grad._present is not None:
-            owner._grad, grad._present = grad if grad._present._value else None, None
+        grad = owner.grad_slot
+        if isinstance(grad, Tensor) and grad.grad_presence is not None:
+            owner.grad_slot, grad.grad_presence = grad if grad.grad_presence.raw_value else None, None
 
 
 def with_sizes(steps: Any, known: Mapping[str, int]) -> Any:

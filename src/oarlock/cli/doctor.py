@@ -100,7 +100,7 @@ def _halved_below_one(x: Any) -> Any:
 
 def _check_loop() -> str:
     x = paddle.to_tensor([3.0, 40.0])
-    (found,) = Graph(trace(_halved_below_one, [x._type]), "doctor")([x])
+    (found,) = Graph(trace(_halved_below_one, [x.ir_type]), "doctor")([x])
     np.testing.assert_array_equal(found.numpy(), [3 / 64, 40 / 64])
     return "ok: a compiled loop stops where it should"
 

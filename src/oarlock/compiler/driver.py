@@ -18,44 +18,42 @@ from oarlock.ir import Block, Pass, PassManager, verify
 from oarlock.ir.printer import print_stage
 
 
-def compile_block(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
+def compile_block(block: Block, donations: Mapping[int, int], title: str) -> Executable:
     if settings.flags["FLAGS_check_nan_inf"]:
         executable = with_finite_results(block, _compile(block, {}, title), title)
     else:
-        executable = _compile(block, overwrites, title)
+        executable = _compile(block, donations, title)
     if (watch := settings.on_compiled_call) is None:
         return executable
 
     def watched(arrays: Sequence[Any]) -> list[Any]:
-        watch(block, overwrites, title, arrays)
+        watch(block, donations, title, arrays)
         return executable(arrays)
 
     return watched
 
 
-def _compile(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
+def _compile(block: Block, donations: Mapping[int, int], title: str) -> Executable:
     if not settings.uses_devices:
-        return _compile_for_cpu(block, overwrites, title)
+        return _compile_for_cpu(block, donations, title)
 
     def compile_for(device: str) -> Executable:
         if device == CPU:
-            return _compile_for_cpu(block, overwrites, title)
+            return _compile_for_cpu(block, donations, title)
         from oarlock.compiler.backends.xla import executable as xla  # JAX is an optional extra
 
         passes = [Pass("decompose", xla.decompose), *pipeline.block_passes()[1:]]
         optimized = _run(passes, block, _observers(title), first_stage="capture")
-        return xla.XlaExecutable(
-            optimized, overwrites if settings.flags["FLAGS_pir_apply_inplace_pass"] else {}, device
-        )
+        return xla.XlaExecutable(optimized, donations if settings.flags["FLAGS_pir_apply_inplace_pass"] else {}, device)
 
-    return OnAnyDevice(block, overwrites.values(), compile_for)
+    return OnAnyDevice(block, donations.values(), compile_for)
 
 
 def _observers(title: str) -> list[Any]:
     return [functools.partial(print_stage, title)] if settings.flags["FLAGS_print_ir"] else []
 
 
-def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) -> Executable:
+def _compile_for_cpu(block: Block, donations: Mapping[int, int], title: str) -> Executable:
     if settings.backend == "reference":
         verify(block)
         return reference.compile_block(block)
@@ -63,7 +61,7 @@ def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) ->
         raise ValueError(f"OARLOCK_BACKEND must be cpu or reference, not {settings.backend!r}")
     from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
 
-    observers, key = _observers(title), schedules.key_of(block, overwrites)
+    observers, key = _observers(title), schedules.key_of(block, donations)
     reuse = settings.flags["FLAGS_pir_apply_inplace_pass"]
     optimized = functools.cache(
         functools.partial(_run, pipeline.block_passes(), block, observers, first_stage="capture")
@@ -71,7 +69,7 @@ def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) ->
 
     def plan(orders: Any) -> Any:
         with unrecorded():
-            return _run(pipeline.schedule_passes(orders, overwrites, reuse=reuse), optimized(), observers)
+            return _run(pipeline.schedule_passes(orders, donations, reuse=reuse), optimized(), observers)
 
     def schedule(orders: Any) -> Any:
         return plan(orders) if key is None else schedules.cached(store.key_of(key, orders), lambda: plan(orders))
@@ -81,7 +79,7 @@ def _compile_for_cpu(block: Block, overwrites: Mapping[int, int], title: str) ->
         return executable
     from oarlock.compiler.checks.agreement import verified
 
-    return verified(block, overwrites, executable, title)
+    return verified(block, donations, executable, title)
 
 
 def _run(passes: list[Pass], program: Any, observers: Any, first_stage: str | None = None) -> Any:

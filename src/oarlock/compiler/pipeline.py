@@ -38,10 +38,10 @@ def block_passes() -> list[Pass]:
     return [*BLOCK_PASSES, *settings.added_passes, *cleanup]
 
 
-def schedule_passes(orders: Sequence[Order], overwrites: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
+def schedule_passes(orders: Sequence[Order], donations: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
     """A program needs the first and the last. Those between only make it faster or more exact."""
     return [
-        Pass("layout", lambda source: lay_out(source, orders, overwrites)),
+        Pass("layout", lambda source: lay_out(source, orders, donations)),
         Pass("fuse", fuse),
         Pass("long sums", widen_long_sums),
         Pass("parallelize", parallelize),

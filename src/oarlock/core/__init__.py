@@ -1,8 +1,10 @@
 """Tensors, the dispatcher, primitives and autodiff. Everything here is internal."""
 
-from oarlock.core import operators
+from oarlock.core import intrinsics, operators, primitives
 from oarlock.core.autodiff import gradients
 
 __all__ = ["gradients", "operators"]
 
 _reports_its_effects = True
+
+intrinsics.primitives = primitives

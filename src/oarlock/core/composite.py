@@ -28,7 +28,7 @@ FUSE_FROM = 1 << 14
 
 def when_large(*operands: Tensor, **attrs: Any) -> bool:
     for tensor in operands:  # noqa: SIM110 (a generator would slow every small call)
-        if getattr(tensor._value, "size", 0) >= FUSE_FROM:
+        if getattr(tensor.raw_value, "size", 0) >= FUSE_FROM:
             return True
     return False
 
@@ -69,7 +69,7 @@ class Composite(Op[Result]):
                 results = self._compiled(tensors, tuple(attrs.items()))
                 return results[0] if self.result_count == 1 else tuple(results)  # type: ignore[return-value]
             if self.result_count == 1 and not self.rules.exist:  # `_inline`, made short for the common case
-                return self.function(*tensors, **attrs)._alias()  # type: ignore[no-any-return]
+                return self.function(*tensors, **attrs).new_cell()  # type: ignore[no-any-return]
         elif self._stays_whole(recording, tensors):
             return recording.apply(self, tensors, attrs)  # type: ignore[no-any-return]
         return self._inline(tensors, attrs)  # type: ignore[no-any-return]
@@ -90,31 +90,31 @@ class Composite(Op[Result]):
             results = self._results(operands, attrs)
         else:
             with grad_mode(False):
-                results = [wrap(result._current()) for result in self._results(operands, attrs)]
-            values, types = [t._current() for t in operands], [t._type for t in operands]
-            if node := self.attach(operands, values, attrs, types, results, [result._type for result in results]):
+                results = [wrap(result.current_value()) for result in self._results(operands, attrs)]
+            values, types = [t.current_value() for t in operands], [t.ir_type for t in operands]
+            if node := self.attach(operands, values, attrs, types, results, [result.ir_type for result in results]):
                 node.location = recording.where() if recording else None
         return results[0] if self.result_count == 1 else tuple(results)
 
     def _results(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
         if local.state.recording is not None:
-            attrs = {key: _wrap_size(item) for key, item in attrs.items()}
+            attrs = {key: wrap_size(item) for key, item in attrs.items()}
         results = self.function(*operands, **attrs)
-        return [result._alias() for result in ([results] if self.result_count == 1 else results)]
+        return [result.new_cell() for result in ([results] if self.result_count == 1 else results)]
 
     def _expansion(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Any, version: int) -> Expansion:
         facts: list[list[bool]] = []
 
         def body(*operands: Tensor) -> list[Tensor]:
-            results = self.function(*operands, **{key: _wrap_size(item) for key, item in attrs})
+            results = self.function(*operands, **{key: wrap_size(item) for key, item in attrs})
             results = [results] if self.result_count == 1 else list(results)
-            facts.extend(([r._edge is not None for r in results], watched_by_backward(results, [*operands, *results])))
+            facts.extend(
+                ([r.grad_edge is not None for r in results], watched_by_backward(results, [*operands, *results]))
+            )
             return results
 
-        block = trace(body, types, tracked)
-        for op in block.ops:
-            op.location = None  # every call shares the block, and gives it that call's line
-        return Expansion(block, *facts)
+        # Every call shares the block, and gives it that call's line.
+        return Expansion(trace(body, types, tracked, keeps_locations=False), *facts)
 
     def _expand(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Mapping[str, Any]) -> Expansion:
         key = tuple(types), tuple(tracked), tuple(attrs.items()), settings.version
@@ -126,7 +126,7 @@ class Composite(Op[Result]):
         def results_of(*operands: Tensor, **attrs: Any) -> Sequence[Tensor]:
             # Only a whole operation keeps its rule, and only an expanded one can take a number as an input.
             results: Any = self(*operands, **attrs) if self.rules.exist else self.function(*operands, **attrs)
-            return [result._alias() for result in ([results] if self.result_count == 1 else results)]
+            return [result.new_cell() for result in ([results] if self.result_count == 1 else results)]
 
         return Specializer(
             results_of,
@@ -159,7 +159,7 @@ class Composite(Op[Result]):
         expansion = local.state.recording.frame.shared[op.regions[0]]
         node = RegionNode(op, operands, results, expansion.tracked, _pull_back_expansion)
         watched = [tensor for tensor, flag in zip([*operands, *results], expansion.watched) if flag]
-        node.versions = [(counter := tensor._version_counter(), counter[0]) for tensor in watched]
+        node.versions = [(counter := tensor.version_counter(), counter[0]) for tensor in watched]
         return node
 
     def interpret(self, op: Operation, operands: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
@@ -180,11 +180,7 @@ def _pull_back_expansion(op: Operation, operands: list[Tensor], grads: Gradients
 
 def _tracked(operands: Sequence[Tensor]) -> tuple[bool, ...]:
     enabled = local.state.grad_enabled
-    return tuple([enabled and not tensor.stop_gradient and tensor._edge is not None for tensor in operands])
-
-
-def _wrap_size(item: Any) -> Any:
-    return tuple(map(_wrap_size, item)) if type(item) is tuple else wrap_size(item)
+    return tuple([enabled and not tensor.stop_gradient and tensor.grad_edge is not None for tensor in operands])
 
 
 @overload

@@ -86,7 +86,7 @@ def _stacked(parts: list[Tensor]) -> Tensor:
     dtype = parts[0].dtype
     for part in parts:
         dtype = wider_dtype(dtype, part.dtype)
-    return P.concatenate(*[P.reshape(astype(p, dtype), shape=(1, *p._type.shape)) for p in parts], axis=0)
+    return P.concatenate(*[P.reshape(astype(p, dtype), shape=(1, *p.ir_type.shape)) for p in parts], axis=0)
 
 
 def wider_dtype(a: DType, b: DType) -> DType:
@@ -110,7 +110,7 @@ def _tensors_dtype(x: Tensor, y: Tensor) -> DType:
         return a
     if x.ndim and y.ndim and not (a.is_complex or b.is_complex or (a.is_inexact and b.is_inexact)):
         raise TypeError(
-            f"a {x._type} and a {y._type} cannot be combined: only floating-point and complex tensors"
+            f"a {x.ir_type} and a {y.ir_type} cannot be combined: only floating-point and complex tensors"
             " are promoted, so cast one of them with astype()"
         )
     if a.category is b.category and bool(x.ndim) != bool(y.ndim):

@@ -77,20 +77,20 @@ class Op(OpDef, Generic[Result]):
         key: Any = (settings.version, *attrs.items()) if attrs else (settings.version,)
         try:
             for tensor in operands:
-                if tensor._view is not None:
-                    tensor._view.refresh(tensor)
-                array = tensor._value
+                if tensor.view_link is not None:
+                    tensor.view_link.refresh(tensor)
+                array = tensor.raw_value
                 arrays.append(array)
                 key += array.shape, array.dtype
-                tracked = tracked << 1 | (tensor._edge is not None)
+                tracked = tracked << 1 | (tensor.grad_edge is not None)
         except AttributeError:
             return self.run(state, self._with_data(operands), attrs)
         call = self._calls.get(key) or self._new_call(key, arrays, attrs)
         output = state.quiet.run(call.run, *arrays, **attrs) if attrs else state.quiet.run(call.run, *arrays)
         if self.result_count == 1:
             result = _new(Tensor)  # `wrap`, without the call
-            result._value = output if type(output) in _ARRAYS else np.asarray(output)
-            result._edge = None
+            result.raw_value = output if type(output) in _ARRAYS else np.asarray(output)
+            result.grad_edge = None
         else:
             result = tuple([wrap(array if type(array) in _ARRAYS else np.asarray(array)) for array in output or ()])
         if tracked and state.grad_enabled:
@@ -104,9 +104,11 @@ class Op(OpDef, Generic[Result]):
         """The operands, some of which another thread's recording may be holding."""
         found = [committed(tensor) for tensor in operands]
         for tensor in found:
-            if isinstance(tensor, Tensor) and tensor._view is not None:
-                tensor._view.refresh(tensor)  # if the error was this one's, it is raised here
-        if not all(isinstance(tensor, Tensor) and type(getattr(tensor, "_value", None)) in _ARRAYS for tensor in found):
+            if isinstance(tensor, Tensor) and tensor.view_link is not None:
+                tensor.view_link.refresh(tensor)  # if the error was this one's, it is raised here
+        if not all(
+            isinstance(tensor, Tensor) and type(getattr(tensor, "raw_value", None)) in _ARRAYS for tensor in found
+        ):
             raise self.bad_operands(operands) from None
         return found
 
@@ -180,5 +182,5 @@ class Op(OpDef, Generic[Result]):
     ) -> NodeTemplate | None:
         if not (self.rules.exist and result_types) or (len(result_types) == 1 and not result_types[0].dtype.is_inexact):
             return None
-        selection = self.rules.select(tuple([tensor._edge is not None for tensor in operands]))
+        selection = self.rules.select(tuple([tensor.grad_edge is not None for tensor in operands]))
         return NodeTemplate(self, selection, types, result_types) if selection.rules else None

@@ -30,7 +30,7 @@ def evaluate(
         for value, tensor in zip(values, actual, strict=True):
             tensors[value] = replacements.get(value, tensor) if replacements else tensor
             if defines_sizes:
-                for name, size in bindings(value.type, tensor._type):
+                for name, size in bindings(value.type, tensor.ir_type):
                     known.setdefault(name, size)
 
     bind(block.arguments, operands, defines_sizes=True)
@@ -40,4 +40,4 @@ def evaluate(
             recording.location = outer if op.location is None else op.location
             results = op.definition.replay(op, [tensors[value] for value in op.operands], known)  # type: ignore[attr-defined]
             bind(op.results, results, defines_sizes=op.definition.defines_sizes)
-    return [tensors[value]._alias() for value in block.results]
+    return [tensors[value].new_cell() for value in block.results]

@@ -24,7 +24,7 @@ class FusedUpdate:
 
     def __call__(self, cells: Sequence[Tensor], others: Sequence[Tensor], **attrs: Any) -> None:
         with grad_mode(False):
-            if local.state.recording is not None or any(cell._view is not None for cell in cells):
+            if local.state.recording is not None or any(cell.view_link is not None for cell in cells):
                 self._update(*cells, *others, cell_count=len(cells), **attrs)
             else:
                 self._compiled([*cells, *others], (("cell_count", len(cells)), *attrs.items()))

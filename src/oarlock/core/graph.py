@@ -12,8 +12,8 @@ from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, 
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
 from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back
 from oarlock.core.evaluate import evaluate
-from oarlock.core.known_values import adds_rows_to_zeros
 from oarlock.core.mutation import is_sole_owner
+from oarlock.core.primitives.known_values import adds_rows_to_zeros
 from oarlock.core.recording import trace
 from oarlock.core.row_gradient import RowGradient, stays_as_rows
 from oarlock.core.settings import settings
@@ -32,21 +32,21 @@ class Graph:
         block: Block,
         title: str,
         *,
-        overwrites: Mapping[int, int] | None = None,
+        donations: Mapping[int, int] | None = None,
         differentiable: Sequence[bool] | None = None,
         watched: Sequence[int] = (),
         entangled: Sequence[int] = (),
         on_compile: Callable[[], None] | None = None,
     ) -> None:
         """
-        `overwrites` maps results to the arguments whose cells they will replace, so that their memory is reused.
+        `donations` maps results to the arguments whose cells they will replace, so that their memory is reused.
         `differentiable` limits the results that carry gradients.
         `watched` marks the arguments, then results, that must not change in place before backward: with True,
         or with a bit for each result whose gradient reads it.
         `entangled` has, for each result, a bit for each whose tape its backward would free. By default that is all.
         """
         self.block, self.title, self.on_compile = block, title, on_compile
-        self.overwrites = dict(overwrites or {})
+        self.donations = dict(donations or {})
         inexact = [value.type.dtype.is_inexact for value in block.results]
         self.differentiable = inexact if differentiable is None else list(differentiable)
         self.watched = {position: -1 if bits is True else bits for position, bits in enumerate(watched) if bits}
@@ -58,32 +58,34 @@ class Graph:
         if local.state.recording is not None:
             return evaluate(self.block, tensors)
         if captures:
-            tensors = [wrap(tensor._current(), tensor._edge) if _is_held(tensor) else tensor for tensor in tensors]
+            tensors = [
+                wrap(tensor.current_value(), tensor.grad_edge) if _is_held(tensor) else tensor for tensor in tensors
+            ]
         for tensor in tensors:
-            if tensor._view is not None:
-                tensor._view.refresh(tensor)
+            if tensor.view_link is not None:
+                tensor.view_link.refresh(tensor)
         if True in self.differentiable:
-            tracked = tuple([tensor._edge is not None for tensor in tensors])
+            tracked = tuple([tensor.grad_edge is not None for tensor in tensors])
             if True in tracked:
                 return self._call_on_tape(tensors, tracked)
-        arrays = [tensor._value for tensor in tensors] if not self.overwrites else self._donated(tensors)
+        arrays = [tensor.raw_value for tensor in tensors] if not self.donations else self._donated(tensors)
         return [wrap(array) for array in self.run(arrays)]
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        executable = self._executables.get(settings.version) or self._compiled(None, self.block, self.overwrites)
+        executable = self._executables.get(settings.version) or self._compiled(None, self.block, self.donations)
         return executable(arrays)
 
     def _donated(self, tensors: Sequence[Tensor]) -> list[Any]:
-        for position in self.overwrites.values():
+        for position in self.donations.values():
             if not is_sole_owner(tensors[position]):
-                tensors[position]._value = tensors[position]._value.copy(order="K")
-        return [tensor._value for tensor in tensors]
+                tensors[position].raw_value = tensors[position].raw_value.copy(order="K")
+        return [tensor.raw_value for tensor in tensors]
 
-    def _compiled(self, key: Any, block: Block, overwrites: Mapping[int, int], part: str = "") -> engine.Executable:
+    def _compiled(self, key: Any, block: Block, donations: Mapping[int, int], part: str = "") -> engine.Executable:
         key = settings.version if key is None else (settings.version, key)
         if key not in self._executables:
             with unrecorded():
-                self._executables[key] = engine.compile_block(block, overwrites, f"{self.title} {part}".strip())
+                self._executables[key] = engine.compile_block(block, donations, f"{self.title} {part}".strip())
             if self.on_compile is not None:
                 self.on_compile()
         return self._executables[key]
@@ -104,11 +106,11 @@ class Graph:
         linearization: Linearization = self._derived.get(tracked) or self._memo(
             tracked, lambda: self._linearized(tracked)
         )
-        arrays = [tensor._value for tensor in tensors]
+        arrays = [tensor.raw_value for tensor in tensors]
         outputs = self._compiled(tracked, linearization.forward, {}, "forward")(arrays)
         every = arrays + outputs
         node = GraphNode(self, tracked, linearization, arrays, [every[position] for position in linearization.saved])
-        node.edges = [tensor._edge for tensor in tensors]
+        node.edges = [tensor.grad_edge for tensor in tensors]
         results = [
             wrap(array, None if kind is Presence.ABSENT else (node, number))
             for number, (array, kind) in enumerate(zip(outputs, linearization.seeds))
@@ -128,7 +130,7 @@ class Graph:
 
             def forward(inputs: list[Tensor]) -> list[Tensor]:
                 results = evaluate(self.block, inputs)
-                grads[:] = [None if g is None else P.reshape(g, shape=r._type.shape) for g, r in zip(grads, results)]
+                grads[:] = [None if g is None else P.reshape(g, shape=r.ir_type.shape) for g, r in zip(grads, results)]
                 return results
 
             found = pull_back(forward, operands[:count], wanted, grads)
@@ -202,7 +204,7 @@ class GraphNode(Node):
 
     def watch(self, arguments_and_results: Sequence[Tensor]) -> None:
         tensors = [arguments_and_results[position] for position in self.graph.watched]
-        self.versions = [(counter := tensor._version_counter(), counter[0]) for tensor in tensors]
+        self.versions = [(counter := tensor.version_counter(), counter[0]) for tensor in tensors]
 
     def is_stale_for(self, grads: Gradients) -> bool:
         given = _bits_of(grads)
@@ -239,11 +241,13 @@ class GraphNode(Node):
         if state.grad_enabled or (False in given and any(op.definition.kind is Kind.CONTROL for op in block.ops)):
             derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
             operands = [*self._operands(), *pack(grads)]
-            return _existing(derived(operands if state.grad_enabled else [wrap(t._current()) for t in operands]), kinds)
+            return _existing(
+                derived(operands if state.grad_enabled else [wrap(t.current_value()) for t in operands]), kinds
+            )
         key = self.tracked, given
         block, kinds, tables = graph._memo((key, settings.version), lambda: self._final_backward(given))
         arrays = graph._compiled(key, block, {}, "backward")(
-            self.saved + [grad._current() for grad in grads if grad is not None]
+            self.saved + [grad.current_value() for grad in grads if grad is not None]
         )
         first_index = len(arrays) - len(tables)
         results = [wrap(array) for array in arrays[:first_index]]
@@ -282,10 +286,12 @@ class GraphNode(Node):
             (middle,) = pieces[0](operands)
             results = pieces[1]([*operands, middle])
         for depth, tensors in ((0.6, [middle]), (0.2, results)):
-            for node in {tensor._edge[0] for tensor in tensors if tensor._edge}:
+            for node in {tensor.grad_edge[0] for tensor in tensors if tensor.grad_edge}:
                 assert isinstance(node, GraphNode)
                 node.number, node.room = self.number - depth * self.room, self.room / 4
-        self.edges = [middle._edge if number == output else result._edge for number, result in enumerate(results)]
+        self.edges = [
+            middle.grad_edge if number == output else result.grad_edge for number, result in enumerate(results)
+        ]
         self.is_unfolded, self.arguments, self.saved = True, [], []
         return self.edges[output] or (self, output)
 
@@ -295,7 +301,7 @@ def _bits_of(grads: Gradients) -> int:
 
 
 def _is_held(tensor: Tensor) -> bool:
-    return type(tensor._value) is Value
+    return type(tensor.raw_value) is Value
 
 
 def _existing(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> Gradients:

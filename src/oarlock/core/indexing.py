@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import unwrap_size
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.mutation import modify
-from oarlock.core.recording import unwrap_size
+from oarlock.core.primitives.known_values import known_contents
 from oarlock.core.shapes import as_size, at_least, expect_at_least, expect_equal, size_max, size_min, sizes_equal
 from oarlock.core.state import local
 from oarlock.core.symbolic import Number, SymbolicInt, number_tensor, wrap_size
@@ -42,10 +43,8 @@ def _known_integer(item: Any) -> Any:
     """An integer or a size if the item's value can be had without running the graph, else a 0-d tensor."""
     if not _is_dynamic(item):
         return item if type(item) in (int, SymbolicInt) else operator.index(item)
-    from oarlock.core.known_values import known_contents
-
     tensor, recording = _dynamic_tensor(item), local.state.recording
-    known = tensor._array() if recording is None else known_contents(recording, tensor)
+    known = tensor.host_array() if recording is None else known_contents(recording, tensor)
     return tensor if known is None else wrap_size(known.item())
 
 
@@ -135,7 +134,7 @@ def _parse(x: Tensor, index: Any) -> tuple[list[Step], list[_Pick]]:
     shape += own[axis:]
     sliced = {"starts": unwrap_size(tuple(starts)), "shape": unwrap_size(tuple(counts)), "steps": tuple(steps)}
     view: list[Step] = []
-    if sliced["shape"] != x._type.shape or set(steps) - {1} or set(sliced["starts"]) - {0}:
+    if sliced["shape"] != x.ir_type.shape or set(steps) - {1} or set(sliced["starts"]) - {0}:
         view.append((P.strided_slice, sliced))
     if unwrap_size(tuple(shape)) != sliced["shape"]:
         view.append((P.reshape, {"shape": unwrap_size(tuple(shape))}))
@@ -159,7 +158,7 @@ def _flatten(shape: tuple[Any, ...], picks: list[_Pick]) -> _Flattened:
     for axis, rank, index in picks:
         span = shape[axis : axis + rank]
         if _is_mask(index):
-            for a, b in zip(index._type.shape, span):
+            for a, b in zip(index.ir_type.shape, span):
                 expect_equal(
                     a, b, f"a mask of shape {index.shape} does not match axes of sizes {list(span)}", IndexError
                 )
@@ -175,12 +174,12 @@ def _flatten(shape: tuple[Any, ...], picks: list[_Pick]) -> _Flattened:
     ]
     if covered == [first]:  # they would change nothing, but each would need a gradient of the whole tensor
         steps = []
-    flat = P.reshape(linear, shape=(linear._type.numel,))
-    return _Flattened(steps, first, flat, (*before, *linear._type.shape, *after))
+    flat = P.reshape(linear, shape=(linear.ir_type.numel,))
+    return _Flattened(steps, first, flat, (*before, *linear.ir_type.shape, *after))
 
 
 def _view_shape(x: Tensor, steps: list[Step]) -> tuple[Any, ...]:
-    return steps[-1][1]["shape"] if steps else x._type.shape
+    return steps[-1][1]["shape"] if steps else x.ir_type.shape
 
 
 def get_item(x: Tensor, index: Any) -> Tensor:
@@ -193,7 +192,7 @@ def get_item(x: Tensor, index: Any) -> Tensor:
 
 
 def _fitted(value: Tensor, shape: tuple[Any, ...]) -> Tensor:
-    own = value._type.shape
+    own = value.ir_type.shape
     while len(own) > len(shape) and sizes_equal(own[0], 1) is not False:  # the reshape checks what is unknown
         own = own[1:]
     return P.broadcast_to(P.reshape(value, shape=own), shape)
@@ -210,16 +209,16 @@ def set_item(x: Tensor, index: Any, value: Any, *, accumulate: bool = False) -> 
             # What is overwritten whole gets a gradient of zeros, as it would if the sizes were symbols.
             steps.append((P.strided_slice, {"starts": (0,) * len(shape), "shape": shape, "steps": (1,) * len(shape)}))
         modify(x, steps, (lambda part: part + new) if accumulate else (lambda part: new))
-    elif len(picks) == 1 and _is_mask(picks[0].tensor) and new._type.numel == 1 and not accumulate:
+    elif len(picks) == 1 and _is_mask(picks[0].tensor) and new.ir_type.numel == 1 and not accumulate:
         axis, rank, mask = picks[0]
-        for a, b in zip(mask._type.shape, shape[axis:]):
+        for a, b in zip(mask.ir_type.shape, shape[axis:]):
             expect_equal(a, b, f"a mask of shape {mask.shape} does not match a tensor of shape {x.shape}", IndexError)
-        mask = P.reshape(mask, shape=mask._type.shape + (1,) * (len(shape) - axis - rank))
+        mask = P.reshape(mask, shape=mask.ir_type.shape + (1,) * (len(shape) - axis - rank))
         modify(x, steps, lambda part: P.where(mask, P.reshape(new, shape=()), part))
     else:
         flat = _flatten(shape, picks)
         merged = _view_shape(x, steps + flat.steps)
-        updates_shape = (*merged[: flat.axis], *flat.positions._type.shape, *merged[flat.axis + 1 :])
+        updates_shape = (*merged[: flat.axis], *flat.positions.ir_type.shape, *merged[flat.axis + 1 :])
         updates = P.reshape(_fitted(new, flat.result_shape), shape=updates_shape)
         attrs = {"axis": flat.axis, "accumulate": accumulate}
         modify(x, steps + flat.steps, lambda part: P.scatter(part, flat.positions, updates, **attrs))

@@ -21,7 +21,7 @@ from oarlock.core.views import Arrangement, Step, arrangement_of, replace_data, 
 def write(target: Tensor, value: Tensor) -> Tensor:
     """`target[...] = value`, as an in-place operation that the tape sees. The types must match."""
     _check_same_type(target, value)
-    value = value._alias()
+    value = value.new_cell()
     modify(target, (), lambda part: value)
     return target
 
@@ -45,34 +45,34 @@ def load(target: Tensor, value: Tensor) -> None:
 
 def rebind(target: Tensor, value: Tensor) -> Tensor:
     """Make `target` another tensor, of any type, as `reshape_` does. It stays a view if `value` is one."""
-    view, current = value._view, value._current()
-    keeps_gradient = not local.state.grad_enabled and target._edge is not None
+    view, current = value.view_link, value.current_value()
+    keeps_gradient = not local.state.grad_enabled and target.grad_edge is not None
     if not keeps_gradient:
         _check_not_leaf(target)
-    stamp, is_own_view = target._stamp, view is not None and view.parent is target
-    if target._arrangement is not None and (is_own_view or target._type != value._type):
+    stamp, is_own_view = target.write_stamp, view is not None and view.parent is target
+    if target.view_arrangement is not None and (is_own_view or target.ir_type != value.ir_type):
         _rearrange(target, view.steps if view and is_own_view else None)
-    target._hold(current, target._edge if keeps_gradient else value._edge)
+    target.hold_value(current, target.grad_edge if keeps_gradient else value.grad_edge)
     if is_own_view:  # the same elements, which its own views need not read again
-        target._stamp, target._view = stamp, None
+        target.write_stamp, target.view_link = stamp, None
     else:
-        target._view = view
+        target.view_link = view
     return target
 
 
 def _rearrange(cell: Tensor, steps: Sequence[Step] | None) -> None:
     """Tell a cell's views where their elements go: through these steps, or out of the cell."""
-    cell._will_change()
-    old, shape = arrangement_of(cell), cell._type.shape
+    cell.before_change()
+    old, shape = arrangement_of(cell), cell.ir_type.shape
     old.way_back, old.former = (), None
     if steps is not None and all(definition in (P.reshape, P.assumed_squeeze) for definition, _ in steps):
         old.way_back = ((P.reshape, {"shape": shape}),)
     elif steps is not None and [definition for definition, _ in steps] == [P.transpose]:
         old.way_back = ((P.transpose, {"perm": P.inverse_permutation(steps[0][1]["perm"])}),)
     else:
-        old.former = cell._alias()
-        old.former._stamp = cell._stamp
-    cell._arrangement = old.successor = Arrangement()
+        old.former = cell.new_cell()
+        old.former.write_stamp = cell.write_stamp
+    cell.view_arrangement = old.successor = Arrangement()
 
 
 def modify(target: Tensor, steps: Sequence[Step], change: Callable[[Tensor], Tensor]) -> None:
@@ -82,40 +82,40 @@ def modify(target: Tensor, steps: Sequence[Step], change: Callable[[Tensor], Ten
     """
     _check_unambiguous(target)
     if local.state.grad_enabled:
-        _check_not_leaf(target._view.link if target._view and not target._view.owns_gradient else target)
+        _check_not_leaf(target.view_link.link if target.view_link and not target.view_link.owns_gradient else target)
     _modify(target, tuple(steps), change)
-    counter = target._version_counter()
+    counter = target.version_counter()
     counter[0] += 1
     if (recording := local.state.recording) is not None and recording.is_speculative:
         recording.frame.bumps.append(counter)
 
 
 def _modify(cell: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Tensor]) -> None:
-    view = cell._view and cell._view.up_to_date()
+    view = cell.view_link and cell.view_link.up_to_date()
     if view is not None and not view.owns_gradient:
-        if local.state.recording is None and type(cell._value) is np.ndarray:
+        if local.state.recording is None and type(cell.raw_value) is np.ndarray:
             # Let go of the data, so that the parent can be written in place.
-            cell._value = P.broadcast.reference(np.zeros((), cell._value.dtype), shape=cell._value.shape)
-            cell._view = view._replace(seen=-1)
+            cell.raw_value = P.broadcast.reference(np.zeros((), cell.raw_value.dtype), shape=cell.raw_value.shape)
+            cell.view_link = view._replace(seen=-1)
         _modify(view.link, view.steps + steps, change)
         return
-    cell._current()
-    may_overwrite = local.state.recording is None and cell._view is None and is_sole_owner(cell)
-    with thread_setting("donated", cell._value if may_overwrite else None):
-        whole = _changed(cell._alias(), steps, change)
+    cell.current_value()
+    may_overwrite = local.state.recording is None and cell.view_link is None and is_sole_owner(cell)
+    with thread_setting("donated", cell.raw_value if may_overwrite else None):
+        whole = _changed(cell.new_cell(), steps, change)
     if settings.uses_devices and local.state.recording is None:
-        whole = wrap(placed_like(whole._current(), cell._value), whole._edge)
+        whole = wrap(placed_like(whole.current_value(), cell.raw_value), whole.grad_edge)
     if local.state.grad_enabled:
-        cell._hold(whole._current(), whole._edge)
-        cell._parked_edge = None
+        cell.hold_value(whole.current_value(), whole.grad_edge)
+        cell.parked_edge = None
     else:
         replace_data(cell, whole)
-    view = cell._view and cell._view.up_to_date()
+    view = cell.view_link and cell.view_link.up_to_date()
     if view is not None and (parent := view.parent) is not None:
         data = without_gradient(whole)
         with grad_mode(False):
             _modify(parent, view.steps, lambda part: data)
-        cell._view = view._replace(seen=parent._stamp)
+        cell.view_link = view._replace(seen=parent.write_stamp)
 
 
 def _changed(whole: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -130,7 +130,7 @@ def _changed(whole: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], 
 
 
 def _holders(cell: Any) -> tuple[int, int]:
-    return sys.getrefcount(cell._value), sys.getrefcount(cell._value.base)
+    return sys.getrefcount(cell.raw_value), sys.getrefcount(cell.raw_value.base)
 
 
 _SOLE_HOLDERS = _holders(wrap(np.zeros(2)[1:]))
@@ -138,14 +138,16 @@ _SOLE_HOLDERS = _holders(wrap(np.zeros(2)[1:]))
 
 def is_sole_owner(cell: Tensor) -> bool:
     """Whether a cell's array may be overwritten: no other tensor, view or saved value can see it."""
-    if not (cell._value.flags.writeable if type(cell._value) is np.ndarray else type(cell._value) is DeviceArray):
+    if not (
+        cell.raw_value.flags.writeable if type(cell.raw_value) is np.ndarray else type(cell.raw_value) is DeviceArray
+    ):
         return False
     own, of_base = _holders(cell)
-    return own <= _SOLE_HOLDERS[0] and (type(cell._value.base) is not np.ndarray or of_base <= _SOLE_HOLDERS[1])
+    return own <= _SOLE_HOLDERS[0] and (type(cell.raw_value.base) is not np.ndarray or of_base <= _SOLE_HOLDERS[1])
 
 
 def _check_same_type(target: Tensor, value: Tensor) -> None:
-    old, new = target._type, value._type
+    old, new = target.ir_type, value.ir_type
     if old != new:
         problem = f"a {new} cannot be written in place to a {old}"
         if old.dtype is not new.dtype:
@@ -156,8 +158,8 @@ def _check_same_type(target: Tensor, value: Tensor) -> None:
 
 def _check_not_leaf(cell: Tensor) -> None:
     recording = local.state.recording
-    if not cell.stop_gradient and cell.is_leaf and cell._edge and (recording is None or recording.checks_writes):
-        node = cell._edge[0]
+    if not cell.stop_gradient and cell.is_leaf and cell.grad_edge and (recording is None or recording.checks_writes):
+        node = cell.grad_edge[0]
         if isinstance(node, Leaf) and node.tensor() is cell:
             raise ValueError(
                 "a leaf tensor with stop_gradient=False cannot be changed in place;"
@@ -169,14 +171,14 @@ def _check_unambiguous(target: Tensor) -> None:
     recording = local.state.recording
     if recording is not None and recording.checks_writes:
         recording.check_unlisted(root_of(target))
-        for other, origin in root_of(target)._possible_aliases:
+        for other, origin in root_of(target).possible_aliases:
             if other() is not None:
                 recording.ambiguous_write(origin)
 
 
 def prefer_layout(tensor: Tensor, order: Sequence[int]) -> None:
     """Keep a parameter's data with its axes in this order in memory, outermost first. Its value is unchanged."""
-    array = tensor._value
-    is_stored_leaf = type(array) is np.ndarray and tensor._view is None and getattr(tensor, "persistable", False)
+    array = tensor.raw_value
+    is_stored_leaf = type(array) is np.ndarray and tensor.view_link is None and getattr(tensor, "persistable", False)
     if is_stored_leaf and not array.transpose(order).flags.c_contiguous:
-        tensor._value = np.ascontiguousarray(array.transpose(order)).transpose(np.argsort(order))
+        tensor.raw_value = np.ascontiguousarray(array.transpose(order)).transpose(np.argsort(order))

@@ -67,7 +67,7 @@ def power(x: Any, y: Any) -> Tensor:
     base, exponent = promote(x, y)
     if type(y) in (int, float) and base.dtype is not dtypes.bool_:
         if y in range(1, _UNROLLED_POWERS + 1) and not base.dtype.is_half:
-            result = base._alias()
+            result = base.new_cell()
             for _ in range(int(y) - 1):
                 result = P.multiply(result, base)
             return result
@@ -78,7 +78,7 @@ def power(x: Any, y: Any) -> Tensor:
 
 def absolute(x: Tensor) -> Tensor:
     if not x.dtype.is_complex:
-        return x._alias() if x.dtype is dtypes.bool_ else P.absolute(x)
+        return x.new_cell() if x.dtype is dtypes.bool_ else P.absolute(x)
     squared = P.real(x) * P.real(x) + P.imag(x) * P.imag(x)
     is_zero = squared == 0  # where the square root's slope is infinite
     return P.where(is_zero, squared, P.sqrt(P.where(is_zero, P.scalar(1, squared.dtype), squared)))
@@ -87,7 +87,7 @@ def absolute(x: Tensor) -> Tensor:
 def matmul(x: Any, y: Any) -> Tensor:
     """NumPy's `matmul`: vectors gain and lose an axis, and leading axes broadcast."""
     x, y = as_tensor(x), as_tensor(y)
-    (x_dtype, left), (y_dtype, right) = x._type, y._type
+    (x_dtype, left), (y_dtype, right) = x.ir_type, y.ir_type
     if x_dtype is not y_dtype:
         x, y = promote(x, y)
     if len(left) == 2 == len(right):
@@ -97,13 +97,13 @@ def matmul(x: Any, y: Any) -> Tensor:
         raise ValueError(problem)
     expect_equal(left[-1], right[-min(2, len(right))], problem)
     if len(right) <= 2:  # one big product is faster than many small ones, and so is its gradient
-        rows = P.reshape(x, shape=(x._type.with_shape(left[:-1]).numel, left[-1]))
+        rows = P.reshape(x, shape=(x.ir_type.with_shape(left[:-1]).numel, left[-1]))
         product = P.matmul(rows, y if len(right) == 2 else P.reshape(y, shape=(*right, 1)))
         return P.reshape(product, shape=(*left[:-1], *right[1:]))
     rank = max(len(left), len(right))
-    x, y = (P.reshape(t, shape=(1,) * (rank - t.ndim) + t._type.shape) for t in (x, y))
+    x, y = (P.reshape(t, shape=(1,) * (rank - t.ndim) + t.ir_type.shape) for t in (x, y))
     product = P.matmul(x, y)
-    shape = product._type.shape
+    shape = product.ir_type.shape
     return P.reshape(product, shape=(*shape[:-2], shape[-1])) if len(left) == 1 else product
 
 
@@ -122,11 +122,11 @@ def _operator(name: str, function: Binary, *, reflected: bool = False) -> Callab
     def method(self: Tensor, other: Any) -> Any:
         state = local.state
         if direct is not None and state.recording is None and type(self) is Tensor:  # the common case, made short
-            array, kind = self._value, type(other)
+            array, kind = self.raw_value, type(other)
             if type(array) is np.ndarray and array.dtype in _FLOATS:
                 if kind is float or kind is int:
                     other, kind = P.scalar(other, dtypes.BY_NUMPY[array.dtype]), Tensor
-                if kind is Tensor and type(other._value) is np.ndarray and other._value.dtype is array.dtype:
+                if kind is Tensor and type(other.raw_value) is np.ndarray and other.raw_value.dtype is array.dtype:
                     return direct.run(state, (other, self) if reflected else (self, other), {})
         if not isinstance(other, Tensor | np.ndarray) and number_category(other) is None:
             return NotImplemented

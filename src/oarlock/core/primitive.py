@@ -61,7 +61,7 @@ class Primitive(Op[Result]):
 
     def before_recording(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
         result = self.shortcut(*operands, **attrs) if self.shortcut else None
-        return result._alias() if isinstance(result, Tensor) else result
+        return result.new_cell() if isinstance(result, Tensor) else result
 
     def runner(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
         on_cpu: Callable[..., Any] = self._overwriting if self.overwrite else self.reference

@@ -102,7 +102,7 @@ class Generator:
 def _checked_state(state: Tensor | Array) -> Tensor:
     tensor = as_tensor(state)
     if tensor.dtype is not dtypes.int64 or tensor.ndim:
-        raise ValueError(f"a random state is the int64 scalar that get_state gives, not a {tensor._type}")
+        raise ValueError(f"a random state is the int64 scalar that get_state gives, not a {tensor.ir_type}")
     return without_gradient(tensor)
 
 

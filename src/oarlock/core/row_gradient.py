@@ -48,8 +48,13 @@ def spread_rows(table: TensorType, index: Tensor, rows: Tensor, axis: int = 0) -
 def gradient_of_table(table: TensorType, index: Tensor, rows: Tensor, axis: int) -> Tensor:
     """What a table gets from the gradients of the rows that were looked up along an axis."""
     state = local.state
-    if axis == 0 and state.recording is None and not state.grad_enabled and stays_as_rows(table, index._type.shape[0]):
-        return RowGradient(table, index._current(), rows._current())
+    if (
+        axis == 0
+        and state.recording is None
+        and not state.grad_enabled
+        and stays_as_rows(table, index.ir_type.shape[0])
+    ):
+        return RowGradient(table, index.current_value(), rows.current_value())
     return spread_rows(table, index, rows, axis)
 
 
@@ -71,28 +76,28 @@ class RowGradient(Tensor):
         return [wrap(part) for part in parts]
 
     @property
-    def _type(self) -> Any:
+    def ir_type(self) -> Any:
         return self._lookups[0]
 
     @property
-    def _value(self) -> Any:
+    def raw_value(self) -> Any:
         table, index, rows = self._lookups
         with unrecorded():
-            self._value = value = spread_rows(table, wrap(index), wrap(rows))._value
+            self.raw_value = value = spread_rows(table, wrap(index), wrap(rows)).raw_value
         return value
 
-    @_value.setter
-    def _value(self, value: Any) -> None:
-        vars(self)["_value"] = value
+    @raw_value.setter
+    def raw_value(self, value: Any) -> None:
+        vars(self)["raw_value"] = value
         self.__class__ = Tensor  # type: ignore[assignment]
         vars(self).pop("_lookups", None)
 
-    def _will_change(self) -> None:
-        self._current()  # a recording that undoes the change must find a value to put back
-        Tensor._will_change(self)
+    def before_change(self) -> None:
+        self.current_value()  # a recording that undoes the change must find a value to put back
+        Tensor.before_change(self)
 
 
 def make_plain(grad: Any) -> None:
     """Users and guards may look at a gradient's class."""
     if type(grad) is RowGradient:
-        grad._current()
+        grad.current_value()

@@ -67,7 +67,7 @@ class Settings:
         self.verifies_results = _from_environment("OARLOCK_VERIFY", False)
         self.added_passes: tuple[Any, ...] = ()
         self.on_compiled_call: Any = None
-        """Is shown the block, the overwrites, the title and the inputs before each call of compiled code."""
+        """Is shown the block, the donations, the title and the inputs before each call of compiled code."""
         self._versions: dict[Hashable, int] = {}
         self.version = next(_new_versions)
 

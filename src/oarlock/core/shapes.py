@@ -6,8 +6,9 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from oarlock.core import intrinsics
+from oarlock.core.builder import unwrap_size
 from oarlock.core.errors import GraphBreak
-from oarlock.core.recording import unwrap_size
 from oarlock.core.state import local
 from oarlock.core.symbolic import Number, SymbolicInt, wrap_size
 from oarlock.core.tensor import Tensor
@@ -58,9 +59,7 @@ def _expect(difference: Any, relation: str, problem: str, error: type[Exception]
         return
     holds = _decide(difference, relation)
     if holds is None:
-        from oarlock.core.primitives import require_size
-
-        require_size(size=difference, relation=relation, error=error.__name__, problem=problem)
+        intrinsics.primitives.require_size(size=difference, relation=relation, error=error.__name__, problem=problem)
     elif not holds:
         raise error(problem)
 
@@ -113,9 +112,7 @@ def as_size(item: Any) -> Any:
         return operator.index(item)
     if item.dtype.is_inexact:
         raise TypeError(f"a size must be an integer, not a {item.dtype.label} tensor")
-    from oarlock.core.primitives import size_from
-
-    return size_from(item)
+    return intrinsics.primitives.size_from(item)
 
 
 def as_shape(shape: Any) -> tuple[Any, ...]:

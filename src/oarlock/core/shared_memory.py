@@ -19,28 +19,28 @@ from oarlock.ir import Value
 class _Mirror(Tensor):
     def __init__(self, memory: Array, *, is_ours: bool) -> None:
         self.memory, self.is_ours = memory, is_ours
-        vars(self).update(_value=memory.copy(), _stamp=0)
+        vars(self).update(raw_value=memory.copy(), write_stamp=0)
 
     @property
-    def _value(self) -> Array | Value:
-        return vars(self)["_value"]  # type: ignore[no-any-return]
+    def raw_value(self) -> Array | Value:
+        return vars(self)["raw_value"]  # type: ignore[no-any-return]
 
-    @_value.setter
-    def _value(self, value: Array | Value) -> None:
-        vars(self)["_value"] = value
+    @raw_value.setter
+    def raw_value(self, value: Array | Value) -> None:
+        vars(self)["raw_value"] = value
         if type(value) is not Value:
             self.memory[...] = value
 
     @property
-    def _stamp(self) -> int:
-        value = self._value
+    def write_stamp(self) -> int:
+        value = self.raw_value
         if type(value) is np.ndarray and value.tobytes() != self.memory.tobytes():
-            vars(self).update(_value=self.memory.copy(), _stamp=next_stamp())
-        return vars(self)["_stamp"]  # type: ignore[no-any-return]
+            vars(self).update(raw_value=self.memory.copy(), write_stamp=next_stamp())
+        return vars(self)["write_stamp"]  # type: ignore[no-any-return]
 
-    @_stamp.setter
-    def _stamp(self, stamp: int) -> None:
-        vars(self)["_stamp"] = stamp
+    @write_stamp.setter
+    def write_stamp(self, stamp: int) -> None:
+        vars(self)["write_stamp"] = stamp
 
     @property
     def is_private(self) -> bool:
@@ -59,27 +59,27 @@ class _SharingView(View):
         is_last = isinstance(mirror, _Mirror) and mirror.is_private and local.state.recording is None
         View.refresh(self, tensor)
         if is_last:
-            tensor._view = None
+            tensor.view_link = None
 
 
 def _link(tensor: Tensor, mirror: _Mirror) -> Tensor:
     mirror._version = tensor._version
-    tensor._view = _SharingView(lambda: mirror, (), mirror._stamp, True, arrangement_of(mirror))
+    tensor.view_link = _SharingView(lambda: mirror, (), mirror.write_stamp, True, arrangement_of(mirror))
     return tensor
 
 
 def borrowing(memory: Array) -> Tensor:
     """A tensor over an array that its owner may go on changing."""
     mirror = _Mirror(memory, is_ours=False)
-    return _link(wrap(mirror._value), mirror)
+    return _link(wrap(mirror.raw_value), mirror)
 
 
 def lent(tensor: Tensor) -> Array:
     """The tensor's elements as an array, such that a write to either shows in both."""
-    value = tensor._array("shares a tensor's memory")
+    value = tensor.host_array("shares a tensor's memory")
     root = root_of(tensor)
     if not isinstance(root, _Mirror):
-        _link(root, _Mirror(np.array(root._array(), order="C"), is_ours=True))
+        _link(root, _Mirror(np.array(root.host_array(), order="C"), is_ours=True))
     memory, mirror = _elements(tensor), root_of(tensor)
     assert isinstance(mirror, _Mirror)
     return memory if np.may_share_memory(memory, mirror.memory) else np.array(value, order="C")
@@ -88,8 +88,8 @@ def lent(tensor: Tensor) -> Array:
 def _elements(tensor: Tensor) -> Array:
     if isinstance(tensor, _Mirror):
         return tensor.memory[...]
-    assert tensor._view is not None
-    view = tensor._view.up_to_date()
+    assert tensor.view_link is not None
+    view = tensor.view_link.up_to_date()
     assert view.parent is not None
     array = _elements(view.parent)
     for definition, attrs in view.steps:

@@ -144,8 +144,8 @@ class Specializer:
         count = len(results) - len(entry.written)
         for target, value in zip(entry.written, results[count:]):
             cell = tensors[target] if isinstance(target, int) else target
-            if cell._view is None:
-                cell._hold(value._value, cell._edge)
+            if cell.view_link is None:
+                cell.hold_value(value.raw_value, cell.grad_edge)
             else:
                 store(cell, value)
         return results[:count]
@@ -159,8 +159,8 @@ class Specializer:
 
     def _new_use(self, key: Hashable, tensors: Sequence[Tensor], attrs: Attributes) -> Use:
         state = local.state
-        tracked = tuple([state.grad_enabled and tensor._edge is not None for tensor in tensors])
-        signature = Signature(tuple([t._type for t in tensors]), tracked, attrs, (settings.version, state.autocast))
+        tracked = tuple([state.grad_enabled and tensor.grad_edge is not None for tensor in tensors])
+        signature = Signature(tuple([t.ir_type for t in tensors]), tracked, attrs, (settings.version, state.autocast))
         persistent = {number: t for number, t in enumerate(tensors) if getattr(t, "persistable", False)}
         return self._kept(key, lambda: self._use_for(signature, persistent))
 
@@ -251,18 +251,22 @@ class Specializer:
                 }
                 outputs = list(self.function(*operands, **attrs))
                 watched = watched_by_backward(outputs, [*operands, *outputs]) if self.checks_writes else []
-                changed = [n for n, cell in enumerate(operands) if cell._value is not frame.block.arguments[n]]
+                changed = [n for n, cell in enumerate(operands) if cell.raw_value is not frame.block.arguments[n]]
                 outside = [cell for cell, _ in frame.undo.values()]
                 updates = [*[operands[number] for number in changed], *outside]
-                frame.block.results = [recording.operand(tensor) for tensor in outputs + updates]
+                results = [recording.operand(tensor) for tensor in outputs + updates]
         finally:
             frame.roll_back()
-        differentiable = [output._edge is not None for output in outputs] + [False] * len(updates)
-        overwrites = {} if True in differentiable else dict(enumerate(changed, len(outputs)))
+        differentiable = [output.grad_edge is not None for output in outputs] + [False] * len(updates)
+        donations = {} if True in differentiable else dict(enumerate(changed, len(outputs)))
         further_inputs = [False] * (len(frame.block.arguments) - len(operands)) if watched else []
         watched[len(operands) : len(operands)] = further_inputs
         graph = Graph(
-            pruned(frame.block), self.title, overwrites=overwrites, differentiable=differentiable, watched=watched
+            pruned(frame.block, results),
+            self.title,
+            donations=donations,
+            differentiable=differentiable,
+            watched=watched,
         )
         numbers = {name: None if name in float_inputs else value for name, value in _floats(signature)}
         imported = [entry.tensor for entry in frame.imports.values()]
@@ -276,8 +280,8 @@ def _key_of(tensors: Sequence[Tensor], attrs: Attributes) -> Hashable:
     is_taping = state.grad_enabled
     key: list[Hashable] = [attrs, settings.version, state.autocast]
     for tensor in tensors:
-        value = tensor._current()
-        key += value.shape, value.dtype, is_taping and tensor._edge is not None
+        value = tensor.current_value()
+        key += value.shape, value.dtype, is_taping and tensor.grad_edge is not None
     return tuple(key)
 
 

@@ -125,8 +125,8 @@ def changes(owner: object, reason: str) -> None:
 
 def created(owner: object) -> None:
     """Say that `owner`, which has a `_fingerprint`, is new."""
-    if (recording := local.state.recording) is not None and recording.interpreter is not None:
-        recording.interpreter.note_creation(owner)
+    if (recording := local.state.recording) is not None and recording.tracer is not None:
+        recording.tracer.note_creation(owner)
 
 
 def call_user(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
@@ -171,6 +171,6 @@ def initialize(cell: Any, make: Callable[[], Any], *, draws: bool = False) -> No
     recording = local.state.recording
     if recording is None:
         with grad_mode(False):
-            cell._value = make()._current()
+            cell.raw_value = make().current_value()
     else:
         recording.initialize(cell, make, draws=draws)

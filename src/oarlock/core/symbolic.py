@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core import tensor_shape
+from oarlock.core import intrinsics, tensor_shape
+from oarlock.core.builder import unwrap_size
 from oarlock.core.devices import DeviceArray
 from oarlock.core.errors import GraphBreak
-from oarlock.core.recording import Recording, unwrap_size
+from oarlock.core.recording import Recording
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.core.tensor_shape import ElementCount, TensorShape, size_of
@@ -159,9 +160,7 @@ class SymbolicInt(Placeholder):
         return value
 
     def as_tensor(self) -> Tensor:
-        from oarlock.core.primitives import size_value
-
-        return size_value(size=self.as_size())
+        return intrinsics.primitives.size_value(size=self.as_size())
 
     def __bool__(self) -> bool:
         return bool(combine("ne", self, 0))
@@ -204,14 +203,14 @@ class Number(Placeholder):
 
     @property
     def is_decidable(self) -> bool:
-        return self.from_sizes is not None or isinstance(self.tensor._value, np.ndarray | DeviceArray)
+        return self.from_sizes is not None or isinstance(self.tensor.raw_value, np.ndarray | DeviceArray)
 
     def value(self) -> Any:
-        if isinstance(self.tensor._value, np.ndarray | DeviceArray):
-            return self.tensor._value.item()
+        if isinstance(self.tensor.raw_value, np.ndarray | DeviceArray):
+            return self.tensor.raw_value.item()
         if self.from_sizes is not None:
             return self.from_sizes()
-        return self.tensor._array("needs a number that depends on a tensor condition or an unknown size").item()
+        return self.tensor.host_array("needs a number that depends on a tensor condition or an unknown size").item()
 
     def as_tensor(self) -> Tensor:
         return self.tensor
@@ -225,16 +224,16 @@ def is_placeholder(item: Any) -> bool:
 
 
 def wrap_size(size: Any) -> Any:
-    """A size as user code sees it."""
+    """A size, or a tuple that holds some, as user code sees it. The opposite of `unwrap_size`."""
+    if type(size) is tuple:
+        return tuple(map(wrap_size, size))
     return SymbolicInt(size, local.state.recording) if type(size) is Size else size
 
 
 def number_tensor(number: Any, python_type: type | None = None) -> Tensor:
     """A Python number, or a placeholder for one, as a 0-d tensor of Python's own precision."""
-    from oarlock.core.primitives import cast, scalar
-
     dtype = PYTHON_DTYPES[python_type or _python_type(number)]
-    return cast(number.as_tensor(), dtype=dtype) if is_placeholder(number) else scalar(number, dtype)
+    return intrinsics.primitives.scalar(number, dtype)
 
 
 def _python_type(number: Any) -> type:

@@ -47,8 +47,8 @@ _NUMPY_STAND_INS = {
 def wrap(value: Any, edge: Edge | None = None) -> Tensor:
     """A new cell that holds `value`."""
     tensor = _new(Tensor)
-    tensor._value = value
-    tensor._edge = edge
+    tensor.raw_value = value
+    tensor.grad_edge = edge
     if type(value) is Value and (recording := local.state.recording) is not None:
         recording.made(tensor)
     return tensor
@@ -57,24 +57,24 @@ def wrap(value: Any, edge: Edge | None = None) -> Tensor:
 class Tensor(TensorMembers):
     """An n-dimensional array that can record gradients."""
 
-    _value: Any
-    _edge: Edge | None = None
+    raw_value: Any
+    grad_edge: Edge | None = None
     """Where its gradient goes. None if it needs none."""
-    _parked_edge: Edge | None = None
+    parked_edge: Edge | None = None
     """The edge that `stop_gradient = True` set aside."""
-    _wants_grad = False
+    wants_grad = False
     """`stop_gradient` is False although the dtype has no gradients."""
-    _view: View | None = None
-    _arrangement: Arrangement | None = None
+    view_link: View | None = None
+    view_arrangement: Arrangement | None = None
     """None until it has a view."""
-    _stamp = 0
+    write_stamp = 0
     """Changes on every write, so that views notice."""
     _version: list[int] | None = None
     """Counts in-place operations; shared with the tape, which checks it."""
-    _grad: Any = None
-    _present: Tensor | None = None
+    grad_slot: Any = None
+    grad_presence: Tensor | None = None
     """For a gradient that a tensor condition may have cut off: whether it exists. If not, it holds zeros."""
-    _possible_aliases: tuple[Any, ...] = ()
+    possible_aliases: tuple[Any, ...] = ()
     """Cells that this one may be, depending on a tensor condition: (weak reference, the condition's line)."""
 
     __array_priority__ = 100
@@ -102,50 +102,50 @@ class Tensor(TensorMembers):
     def __hash__(self) -> int:
         return id(self)
 
-    def _current(self) -> Any:
+    def current_value(self) -> Any:
         """The value, as operations here and now must name it."""
-        if self._view is not None:
-            self._view.refresh(self)
+        if self.view_link is not None:
+            self.view_link.refresh(self)
         recording = local.state.recording
         if recording is not None:
             return recording.value_of(self)
-        value = self._value
-        return value if type(value) is not Value else committed(self)._value
+        value = self.raw_value
+        return value if type(value) is not Value else committed(self).raw_value
 
-    def _attributes(self) -> dict[str, Any]:
+    def user_attributes(self) -> dict[str, Any]:
         """What has been set on it besides its value and its place on the tape, such as a name."""
         return {name: item for name, item in vars(self).items() if name not in _CELL_FIELDS}
 
-    def _alias(self) -> Tensor:
+    def new_cell(self) -> Tensor:
         """Another cell with this one's value and gradient edge. It costs no copy."""
-        return wrap(self._current(), self._edge)
+        return wrap(self.current_value(), self.grad_edge)
 
-    def _will_change(self) -> None:
+    def before_change(self) -> None:
         if (recording := local.state.recording) is not None:
             recording.before_write(self)
 
-    def _hold(self, value: Any, edge: Edge | None) -> None:
+    def hold_value(self, value: Any, edge: Edge | None) -> None:
         """Store a value in this cell alone. `core.mutation` has the writes that respect views."""
-        self._will_change()
-        self._value = value
-        self._edge = edge
-        self._stamp = next_stamp()
+        self.before_change()
+        self.raw_value = value
+        self.grad_edge = edge
+        self.write_stamp = next_stamp()
 
-    def _version_counter(self) -> list[int]:
+    def version_counter(self) -> list[int]:
         owner = self
-        while owner._view is not None and (parent := owner._view.parent) is not None:
+        while owner.view_link is not None and (parent := owner.view_link.parent) is not None:
             owner = parent
         if owner._version is None:
             owner._version = [0]
         return owner._version
 
     @property
-    def _type(self) -> TensorType:
+    def ir_type(self) -> TensorType:
         """The IR type. Unlike `shape`, its sizes are plain `ir.Size`s that never decide anything.
 
         The one cell inside a tensor array gives a `SequenceType` instead, which `element_of` reads.
         """
-        value = self._value
+        value = self.raw_value
         if type(value) is not Value and (recording := local.state.recording) is not None:
             value = recording.value_of(self)
         return value.type if type(value) is Value else _new_tuple(TensorType, (_BY_NUMPY[value.dtype], value.shape))  # type: ignore[return-value]
@@ -153,66 +153,66 @@ class Tensor(TensorMembers):
     @property
     def shape(self) -> list[Any]:
         recording = local.state.recording
-        if recording is None and type(self._value) is not Value:
-            return TensorShape(self._value.shape)
-        shape: list[Any] = [size if type(size) is int else _wrap_size(size) for size in self._type.shape]
+        if recording is None and type(self.raw_value) is not Value:
+            return TensorShape(self.raw_value.shape)
+        shape: list[Any] = [size if type(size) is int else _wrap_size(size) for size in self.ir_type.shape]
         if recording and recording.shows_plain_sizes and not is_library_file(sys._getframe(1).f_code.co_filename):
             shape = [size if type(size) is int or not size.is_decidable else size.value() for size in shape]
         return TensorShape(shape)
 
     @property
     def dtype(self) -> DType:
-        value = self._value
+        value = self.raw_value
         if type(value) is Value:
             return value.type.dtype
-        return _BY_NUMPY[value.dtype] if local.state.recording is None else self._type.dtype
+        return _BY_NUMPY[value.dtype] if local.state.recording is None else self.ir_type.dtype
 
     @property
     def ndim(self) -> int:
-        value = self._value
-        return value.ndim if type(value) is np.ndarray and local.state.recording is None else len(self._type.shape)
+        value = self.raw_value
+        return value.ndim if type(value) is np.ndarray and local.state.recording is None else len(self.ir_type.shape)
 
     @property
     def size(self) -> Any:
         """The number of elements. As in PyTorch, `size()` is the shape and `size(axis)` one size."""
-        numel = self._type.numel
+        numel = self.ir_type.numel
         count = ElementCount(numel) if type(numel) is int else _wrap_size(numel)
         count.shape = self.shape
         return count
 
     @property
     def stop_gradient(self) -> bool:
-        self._current()  # so that a capture guards on the answer
-        return self._edge is None and not self._wants_grad
+        self.current_value()  # so that a capture guards on the answer
+        return self.grad_edge is None and not self.wants_grad
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
         if bool(stop) == self.stop_gradient:
             return
-        self._will_change()
-        if self._view is not None:
-            self._view = self._view.with_own_gradient()
+        self.before_change()
+        if self.view_link is not None:
+            self.view_link = self.view_link.with_own_gradient()
         if not self.dtype.is_inexact:
-            self._wants_grad = not stop
+            self.wants_grad = not stop
         elif stop:
-            self._edge, self._parked_edge = None, self._edge
+            self.grad_edge, self.parked_edge = None, self.grad_edge
         else:
-            self._edge, self._parked_edge = self._parked_edge or (Leaf(self), 0), None
+            self.grad_edge, self.parked_edge = self.parked_edge or (Leaf(self), 0), None
             if (recording := local.state.recording) is not None:
                 recording.started_gradient(self)
 
     @property
     def is_leaf(self) -> bool:
-        self._current()
-        edge = self._edge or self._parked_edge
+        self.current_value()
+        edge = self.grad_edge or self.parked_edge
         return edge is None or type(edge[0]) is Leaf
 
-    def _array(self, reason: str = "reads a tensor's value") -> Array:
+    def host_array(self, reason: str = "reads a tensor's value") -> Array:
         """The data, which the caller must not change. In a recording this is a graph break."""
         recording = local.state.recording
         if recording is not None:
             return recording.read(self, reason)
-        value = self._current()
+        value = self.current_value()
         if type(value) is Value:
             raise RuntimeError(f"this tensor is a {value.type} of a graph, and has no data outside it")
         return value if type(value) is np.ndarray else on_host(value)
@@ -222,22 +222,22 @@ class Tensor(TensorMembers):
 
         `set_to_1d` dates from before 0-d tensors. Either way the array has the tensor's shape, as in Paddle.
         """
-        array = np.array(self._array("calls numpy() on a tensor"), order="C")
+        array = np.array(self.host_array("calls numpy() on a tensor"), order="C")
         stand_in = _NUMPY_STAND_INS.get(array.dtype)
         return array if stand_in is None else array.view(stand_in)
 
     def tolist(self) -> Any:
-        return self._array("calls tolist() on a tensor").tolist()
+        return self.host_array("calls tolist() on a tensor").tolist()
 
     def item(self, *index: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""
-        array = self._array("reads a tensor as a Python number")
+        array = self.host_array("reads a tensor as a Python number")
         if not index and array.size != 1:
             raise ValueError(f"only a tensor of one element is a Python number, not one of shape {list(array.shape)}")
         return array.item(*index)
 
     def __bool__(self) -> bool:
-        array = self._array("uses a tensor as a Python condition")
+        array = self.host_array("uses a tensor as a Python condition")
         if array.size != 1:
             raise ValueError(f"the truth of a tensor of shape {list(array.shape)} is ambiguous; use any() or all()")
         return bool(array.item())
@@ -262,12 +262,12 @@ class Tensor(TensorMembers):
         return int(self.shape[0])
 
 
-_CELL_FIELDS = frozenset({*Tensor.__annotations__, "_wants_grad", "_stamp"})
+_CELL_FIELDS = frozenset({*Tensor.__annotations__, "wants_grad", "write_stamp"})
 
 
 def element_of(sequence: Tensor) -> Type | None:
     """The type of a sequence's elements, or None while nothing is known about them."""
-    element: Type | None = cast(SequenceType, sequence._type).element
+    element: Type | None = cast(SequenceType, sequence.ir_type).element
     return element
 
 
@@ -276,7 +276,7 @@ def committed(cell: Tensor) -> Tensor:
     for capture, thread in list(captures.items()):
         entry = None if thread is local.state else capture.frames[0].undo.get(id(cell))
         fields = dict(entry[1]) if entry else {}
-        if "_value" in fields:
+        if "raw_value" in fields:
             earlier = _new(Tensor)
             earlier.__dict__ = fields
             return earlier

@@ -421,7 +421,10 @@ class TensorMembers:
         'A handle through which NumPy arrays are read from the tensor and stored in it.'
     grad: Any
     grad_: Any
+    grad_edge: Any
     grad_fn: Any
+    grad_presence: Any
+    grad_slot: Any
     def gradient(self, *args: Any, **kwargs: Any) -> Any:
         '`grad` as an array.'
     def greater(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -752,6 +755,7 @@ class TensorMembers:
         '`Q @ y`, or `y @ Q`, for the whole `Q` of `householder_product`. `transpose` takes `Q.H` instead.'
     def outer(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The matrix of products of each element of `x` with each of `y`.'
+    parked_edge: Any
     def pca_lowrank(self, q: Any = ..., center: Any = ..., niter: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
         '`svd_lowrank` of rows from which their mean was taken. The columns of `V` are the principal directions.'
     def pdist(self, p: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -775,6 +779,7 @@ class TensorMembers:
         '`polygamma`, with the result stored in `x`.'
     def positive(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`+x`, which is `x` itself.'
+    possible_aliases: Any
     def pow(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`x ** y`.'
     def pow_(self, y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
@@ -1066,20 +1071,24 @@ class TensorMembers:
         'The sum of `conj(x) * y` along an axis.'
     def view(self, shape_or_dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'A view with another shape, or of the same bytes as another dtype.'
+    view_arrangement: Any
     def view_as(self, other: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'A view with the shape of `other`.'
     def view_as_complex(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Complex numbers from a last axis that holds a real and an imaginary part.'
     def view_as_real(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The real and imaginary parts along a new last axis.'
+    view_link: Any
     def vsplit(self, num_or_indices: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> list[Tensor]:
         '`tensor_split` along the first of at least two axes.'
     def vstack(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'The tensors joined along their first axis, with vectors as rows.'
+    wants_grad: Any
     def where(self, x: Any = ..., y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Any:
         '`x` where the condition holds and `y` elsewhere. With neither, `nonzero(condition, as_tuple=True)`.'
     def where_(self, x: Any = ..., y: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`where`, with the result stored in `x`.'
+    write_stamp: Any
     def zero_(self, *args: Any, **kwargs: Any) -> Tensor:
         'Set every element to zero.'
     def zeros_like(self, dtype: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:

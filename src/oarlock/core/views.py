@@ -28,9 +28,9 @@ class Arrangement:
 
 
 def arrangement_of(cell: Tensor) -> Arrangement:
-    if cell._arrangement is None:
-        cell._arrangement = Arrangement()
-    return cell._arrangement
+    if cell.view_arrangement is None:
+        cell.view_arrangement = Arrangement()
+    return cell.view_arrangement
 
 
 class View(NamedTuple):
@@ -53,7 +53,7 @@ class View(NamedTuple):
     def up_to_date(self) -> View:
         """The same elements, found through the parent's present arrangement."""
         view, parent = self, self.parent
-        while parent is not None and (old := view.arrangement) is not parent._arrangement and old.successor:
+        while parent is not None and (old := view.arrangement) is not parent.view_arrangement and old.successor:
             if (former := old.former) is not None:
                 link = (lambda cell=former: cell) if view.owns_gradient else former
                 return view._replace(link=link, arrangement=arrangement_of(former))
@@ -63,53 +63,53 @@ class View(NamedTuple):
     def refresh(self, tensor: Tensor) -> None:
         parent = self.parent
         if parent is None:
-            tensor._view = None
+            tensor.view_link = None
             return
-        if parent._view is not None:
-            parent._view.refresh(parent)
-        if parent._stamp != self.seen and local.state.recording is None:
+        if parent.view_link is not None:
+            parent.view_link.refresh(parent)
+        if parent.write_stamp != self.seen and local.state.recording is None:
             parent = committed(parent)
-        if parent._stamp == self.seen:
+        if parent.write_stamp == self.seen:
             return
         if (view := self.up_to_date()) is not self:
-            tensor._will_change()
-            tensor._view = view
+            tensor.before_change()
+            tensor.view_link = view
             view.refresh(tensor)
             return
-        is_real = type(parent._value) is not Value and type(tensor._value) is not Value
+        is_real = type(parent.raw_value) is not Value and type(tensor.raw_value) is not Value
         with unrecorded() if is_real else contextlib.nullcontext():
             with grad_mode(not self.owns_gradient):
                 fresh = apply_steps(parent, self.steps)
-            tensor._will_change()
-            tensor._view = self._replace(seen=parent._stamp)
+            tensor.before_change()
+            tensor.view_link = self._replace(seen=parent.write_stamp)
             if self.owns_gradient:
                 replace_data(tensor, fresh)
             else:
-                tensor._hold(fresh._value, fresh._edge)
+                tensor.hold_value(fresh.raw_value, fresh.grad_edge)
 
 
 def apply_steps(x: Tensor, steps: Sequence[Step]) -> Tensor:
     for definition, attrs in steps:
         x = definition(x, **attrs)
-    return x if steps else x._alias()
+    return x if steps else x.new_cell()
 
 
 def view_of(x: Tensor, *steps: Step) -> Tensor:
     """Apply view primitives, giving a tensor that shares `x`'s data: a write to either shows in both."""
     result, view = apply_steps(x, steps), _view_from(x, steps)
-    if local.state.grad_enabled or view.link._edge is None:
-        result._view = view
+    if local.state.grad_enabled or view.link.grad_edge is None:
+        result.view_link = view
     else:
-        result._edge, result._view = None, view.with_own_gradient()
+        result.grad_edge, result.view_link = None, view.with_own_gradient()
     return result
 
 
 def _view_from(x: Tensor, steps: tuple[Step, ...]) -> View:
     """A view of a view skips the one between, if both follow the parent's gradient."""
-    outer = x._view
+    outer = x.view_link
     if outer is None or outer.owns_gradient:
-        return View(x, steps, x._stamp, False, x._arrangement or arrangement_of(x))
-    return View(outer.link, _joined(outer.steps, steps), outer.link._stamp, False, outer.arrangement)
+        return View(x, steps, x.write_stamp, False, x.view_arrangement or arrangement_of(x))
+    return View(outer.link, _joined(outer.steps, steps), outer.link.write_stamp, False, outer.arrangement)
 
 
 def _joined(earlier: tuple[Step, ...], later: tuple[Step, ...]) -> tuple[Step, ...]:
@@ -135,14 +135,14 @@ def transposed(x: Tensor, perm: Sequence[int]) -> Tensor:
 
 def without_gradient(x: Tensor) -> Tensor:
     """The value alone, sharing nothing."""
-    return wrap(x._current()) if local.state.recording is None else P.detach(x)
+    return wrap(x.current_value()) if local.state.recording is None else P.detach(x)
 
 
 def detached(x: Tensor) -> Tensor:
     """A view that takes no part in `x`'s gradient."""
     result = without_gradient(x)
     view = _view_from(x, ())
-    result._view = _past_detached(view) or view.with_own_gradient()
+    result.view_link = _past_detached(view) or view.with_own_gradient()
     return result
 
 
@@ -151,29 +151,29 @@ def _past_detached(view: View) -> View | None:
 
     It may hold on to the first, which keeps no tape alive.
     """
-    between = view.link._view
+    between = view.link.view_link
     first = between.parent if between is not None and between.owns_gradient else None
-    if first is None or first._view is None or not first._view.owns_gradient or first._edge is not None:
+    if first is None or first.view_link is None or not first.view_link.owns_gradient or first.grad_edge is not None:
         return None
-    if local.state.recording is not None or view.arrangement is not view.link._arrangement:
+    if local.state.recording is not None or view.arrangement is not view.link.view_arrangement:
         return None
-    return View(lambda: first, _joined(between.steps, view.steps), first._stamp, True, between.arrangement)
+    return View(lambda: first, _joined(between.steps, view.steps), first.write_stamp, True, between.arrangement)
 
 
 def root_of(x: Tensor) -> Tensor:
     """The cell whose data `x` shares."""
-    while x._view is not None and (parent := x._view.parent) is not None:
+    while x.view_link is not None and (parent := x.view_link.parent) is not None:
         x = parent
     return x
 
 
 def replace_data(cell: Tensor, new: Tensor) -> None:
     """Store a value in one cell, whose gradient keeps going where it went."""
-    edge = cell._edge
+    edge = cell.grad_edge
     if edge is None or local.state.recording is None:
-        cell._hold(without_gradient(new)._value, edge)
+        cell.hold_value(without_gradient(new).raw_value, edge)
         return
     with grad_mode(True):
-        cell._hold(
-            P.redirect_gradient(without_gradient(new), wrap(local.state.recording.value_of(cell), edge))._value, edge
+        cell.hold_value(
+            P.redirect_gradient(without_gradient(new), wrap(local.state.recording.value_of(cell), edge)).raw_value, edge
         )

@@ -24,7 +24,7 @@ def device_name(tensor: Tensor) -> str:
     """Where a tensor lives. A graph runs wherever its inputs are, which is taken to be the default device."""
     if not settings.uses_devices or tensor.is_sparse():
         return device_name(cast("SparseTensor", tensor).values()) if settings.uses_devices else CPU
-    return settings.device if type(tensor._value) is Value else device_of(tensor._value)
+    return settings.device if type(tensor.raw_value) is Value else device_of(tensor.raw_value)
 
 
 def moved(tensor: Tensor, device: Any) -> Tensor:
@@ -41,10 +41,10 @@ def moved(tensor: Tensor, device: Any) -> Tensor:
             return tensor
         recording.interrupt(GraphBreak("moves a tensor to another device", "move it outside the graph"))
     with unrecorded():
-        value = tensor._current()
+        value = tensor.current_value()
         source, there = device_of(value), placed(value, target)
         if source == target:
-            tensor._value = there
+            tensor.raw_value = there
             return tensor
         result = wrap(there)
         attach_backward(
@@ -56,13 +56,13 @@ def moved(tensor: Tensor, device: Any) -> Tensor:
 def move_in_place(tensor: Tensor, device: Any) -> None:
     """Move a tensor and its gradient, keeping its identity, as a layer does with its parameters."""
     target = claimed(device)
-    if settings.uses_devices and type(tensor._value) is not Value:
-        if device_of(tensor._value) != target:
+    if settings.uses_devices and type(tensor.raw_value) is not Value:
+        if device_of(tensor.raw_value) != target:
             effect("moves a tensor to another device")
         with unrecorded():
-            tensor._value = placed(tensor._current(), target)
-        if isinstance(tensor._grad, Tensor):
-            move_in_place(tensor._grad, target)
+            tensor.raw_value = placed(tensor.current_value(), target)
+        if isinstance(tensor.grad_slot, Tensor):
+            move_in_place(tensor.grad_slot, target)
 
 
 def placing_results(create: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,7 +77,7 @@ def placing_results(create: Callable[..., Any]) -> Callable[..., Any]:
         if settings.uses_devices and local.state.recording is None:
             model = next((arg for arg in (*args[:1], kwargs.get("x")) if isinstance(arg, Tensor)), None)
             for tensor in pytree.leaves(result):
-                if isinstance(tensor, Tensor) and not getattr(tensor._value, "is_placed", True):
+                if isinstance(tensor, Tensor) and not getattr(tensor.raw_value, "is_placed", True):
                     move_in_place(tensor, None if model is None else device_name(model))
         return result
 

@@ -78,7 +78,7 @@ class Reduction:
 
     def _outgoing(self, number: int) -> Tensor:
         parameter, grad = self.parameters[number], self._grads[number]
-        return P.transpose(P.zeros_of(parameter._type) if grad is None else grad, perm=_memory_order(parameter))
+        return P.transpose(P.zeros_of(parameter.ir_type) if grad is None else grad, perm=_memory_order(parameter))
 
     @staticmethod
     def _replace(parameter: Tensor, flat: Tensor, present: Tensor | None) -> None:
@@ -89,9 +89,11 @@ class Reduction:
     def _presence(self) -> dict[int, Any]:
         """For gradients that not every rank need have: a flag that says whether any does, or False if none does."""
         flags = {
-            number: P.scalar(grad is not None, dtypes.bool_) if grad is None or grad._present is None else grad._present
+            number: P.scalar(grad is not None, dtypes.bool_)
+            if grad is None or grad.grad_presence is None
+            else grad.grad_presence
             for number, grad in self._grads.items()
-            if self.finds_unused or (grad is not None and grad._present is not None)
+            if self.finds_unused or (grad is not None and grad.grad_presence is not None)
         }
         if not flags:
             return {}

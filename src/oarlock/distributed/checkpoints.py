@@ -65,7 +65,7 @@ def _block(weight: ShardedWeight) -> tuple[slice, ...]:
 
 
 def _data(tensor: Tensor) -> Array:
-    return tensor._array("saves a tensor")
+    return tensor.host_array("saves a tensor")
 
 
 def _whole_arrays(weights: Mapping[str, ShardedWeight], group: Group | None) -> dict[str, Array]:

@@ -113,14 +113,14 @@ def _exchanged(
 def _fill(target: list[Tensor], parts: Sequence[Tensor]) -> None:
     """Tensors that wait in the list, with the right types, are written to, as they may be views of a buffer."""
     effect("fills a list")
-    if [getattr(old, "_type", None) for old in target] == [new._type for new in parts]:
+    if [getattr(old, "ir_type", None) for old in target] == [new.ir_type for new in parts]:
         for old, new in zip(target, parts):
             store(old, new)
     target[:] = parts
 
 
 def _overwrite(target: Tensor, value: Tensor) -> None:
-    if target._type == value._type:
+    if target.ir_type == value.ir_type:
         store(target, value)
     else:
         rebind(target, value)
@@ -164,7 +164,7 @@ def all_gather(
     every = C.stack_ranks(data, ranks=ranks) if count > 1 else P.reshape(data, shape=(1, *shape))
     if not isinstance(tensor_list, Tensor):
         _fill(tensor_list, [row(every, index) for index in range(count)])
-    elif tensor_list._type == every._type:
+    elif tensor_list.ir_type == every.ir_type:
         store(tensor_list, every)
     else:
         _overwrite(tensor_list, P.reshape(every, shape=(count * shape[0], *shape[1:]) if shape else (count,)))

@@ -84,7 +84,7 @@ class JointClip(ClipGradBase):
             norm = P.sqrt(split + whole)
             scale = P.where(norm <= self.clip_norm, P.scalar(1, norm.dtype), self.clip_norm / norm)
             for parameter, grad in pairs:
-                set_gradient(parameter, with_presence(astype(widened(grad) * scale, grad.dtype), grad._present))
+                set_gradient(parameter, with_presence(astype(widened(grad) * scale, grad.dtype), grad.grad_presence))
 
     def _global_norm(self, split: Tensor, whole: Tensor) -> None:
         """Make this rank's two sums of squares those of the whole model. Projects wrap it, to log the norm."""
@@ -95,7 +95,7 @@ class JointClip(ClipGradBase):
 
 
 def _sum_of_squares(grads: Sequence[Tensor]) -> Tensor:
-    return sum(map(squared_norm, grads), P.scalar(0, dtypes.float32)._alias())
+    return sum(map(squared_norm, grads), P.scalar(0, dtypes.float32).new_cell())
 
 
 def join_clips(optimizer: Optimizer | OptimizerWrapper, ranks: Ranks) -> list[JointClip]:
@@ -160,7 +160,7 @@ def _unscale_together(unscale: Callable[[Optimizer], None], optimizer: Optimizer
         own = _sum_of_squares([grad * 0 for _, grad in pairs])  # NaN if any element is not finite
         poison = sum_terms(astype(own, dtypes.float32), all_ranks())
         for parameter, grad in pairs[:1]:
-            set_gradient(parameter, with_presence(grad + astype(poison, grad.dtype), grad._present))
+            set_gradient(parameter, with_presence(grad + astype(poison, grad.dtype), grad.grad_presence))
 
 
 def distributed_scaler(scaler: GradScaler) -> GradScaler:

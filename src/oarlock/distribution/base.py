@@ -29,7 +29,7 @@ def parameters(*given: Any) -> list[Tensor]:
     typed = [as_tensor(item).dtype for item in given if isinstance(item, Tensor | np.ndarray)]
     dtype = functools.reduce(wider_dtype, [each for each in typed if each.is_inexact] or [settings.default_dtype])
     tensors = [as_tensor(item, dtype) for item in given]
-    return tensors if len({tensor._type.shape for tensor in tensors}) == 1 else broadcast_tensors(tensors)
+    return tensors if len({tensor.ir_type.shape for tensor in tensors}) == 1 else broadcast_tensors(tensors)
 
 
 def times_log(weight: Tensor, x: Tensor, log: Callable[[Tensor], Tensor] = P.log) -> Tensor:

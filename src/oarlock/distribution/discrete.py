@@ -42,7 +42,7 @@ def _coin_divergence(p: Tensor, q: Tensor) -> Tensor:
 def _counts_up_to(limit: Tensor, rank: int) -> Tensor:
     """0, 1, ... up to the largest limit, along an axis in front of `rank` others."""
     counts = P.iota(size=as_size(astype(folds.max(limit), dtypes.int64) + 1))
-    return P.reshape(astype(counts, limit.dtype), shape=counts._type.shape + (1,) * rank)
+    return P.reshape(astype(counts, limit.dtype), shape=counts.ir_type.shape + (1,) * rank)
 
 
 class Bernoulli(ExponentialFamily):

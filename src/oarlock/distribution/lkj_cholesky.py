@@ -51,7 +51,7 @@ class LKJCholesky(Distribution):
         directions = directions / P.sqrt(folds.sum(directions**2, -1, keepdim=True))
         identity = eye(self.dim, dtype=self.dtype)
         lower = P.sqrt(squares) * directions + P.sqrt(1 - squares) * identity[1:]
-        first = P.broadcast_to(identity[:1], (*lower._type.shape[:-2], 1, self.dim))
+        first = P.broadcast_to(identity[:1], (*lower.ir_type.shape[:-2], 1, self.dim))
         return P.concatenate(first, lower, axis=lower.ndim - 2)
 
     def _cvine(self, shape: Sequence[int]) -> Tensor:

@@ -75,7 +75,7 @@ class MultivariateNormal(Distribution):
         if len(given) != 1:
             raise ValueError("give exactly one of covariance_matrix, precision_matrix and scale_tril")
         (matrix,) = parameters(*given)
-        check_matrices(matrix._type, square=True)
+        check_matrices(matrix.ir_type, square=True)
         if scale_tril is None:
             matrix = cholesky(matrix if precision_matrix is None else inverse(matrix))
         self.scale_tril, self.dtype = lower_part(matrix), matrix.dtype

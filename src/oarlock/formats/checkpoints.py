@@ -28,7 +28,7 @@ def _as_stored(array: Array) -> Array:
 class _Pickler(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
         if isinstance(item, Tensor):
-            return tuple, ((item.name, _as_stored(item._array("saves a tensor"))),)
+            return tuple, ((item.name, _as_stored(item.host_array("saves a tensor"))),)
         if type(item) is np.ndarray and item.ndim > 1 and item.flags.f_contiguous:
             return _as_stored(np.ascontiguousarray(item)).__reduce__()  # Paddle expects C order
         return NotImplemented
@@ -50,7 +50,7 @@ def write_checkpoint(stream: BinaryIO, item: Any, protocol: int, *, with_names: 
     """A static program's variables are saved under their own names, and need no table of them."""
     if _is_state_dict(item):
         tensors = {key: value for key, value in item.items() if isinstance(value, Tensor)}
-        item = {**item, **{key: _as_stored(tensor._array("saves a tensor")) for key, tensor in tensors.items()}}
+        item = {**item, **{key: _as_stored(tensor.host_array("saves a tensor")) for key, tensor in tensors.items()}}
         if with_names:
             item[NAME_TABLE] = {key: tensor.name for key, tensor in tensors.items()}
         if protocol < 4:

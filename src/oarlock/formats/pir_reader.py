@@ -13,13 +13,13 @@ from oarlock.formats.program import (
     Float64,
     Int64,
     IntArray,
-    Place,
     Port,
     Scalar,
     StoredArray,
     StoredBlock,
     StoredList,
     StoredOp,
+    StoredPlace,
     StoredProgram,
     StoredTensor,
     StoredType,
@@ -131,7 +131,7 @@ def _attribute(entry: Any, depth: int = 0) -> Any:
         case "1.a_dtype":
             return _dtype(_field(entry, "D", str))
         case "1.a_place":
-            return Place(*[_field(entry.get("D"), position, int) for position in (0, 1)])
+            return StoredPlace(*[_field(entry.get("D"), position, int) for position in (0, 1)])
         case "1.a_scalar":
             return _scalar(entry.get("D"))
     return entry.get("D")  # of a kind that no operation that we run needs

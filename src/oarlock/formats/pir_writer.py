@@ -12,12 +12,12 @@ from oarlock.formats.program import (
     Float64,
     Int64,
     IntArray,
-    Place,
     Scalar,
     StoredArray,
     StoredBlock,
     StoredList,
     StoredOp,
+    StoredPlace,
     StoredProgram,
     StoredType,
     Weight,
@@ -60,7 +60,7 @@ def _attribute(value: Any) -> dict[str, Any]:
         return {"#": "1.a_dtype", "D": tags.UNDEFINED_DTYPE if value is None else value.label}
     if isinstance(value, IntArray):
         return {"#": "1.a_intarray", "D": list(value)}
-    if isinstance(value, Place):
+    if isinstance(value, StoredPlace):
         return {"#": "1.a_place", "D": [*value, ""]}
     if isinstance(value, Scalar):
         return {"#": "1.a_scalar", "D": [value.dtype.label, value.value]}
@@ -85,7 +85,7 @@ class _Writer:
         program, feeds, fetches = self.program, [], []
         for name, variable in program.inputs:
             dtype, shape = program.tensor_type(variable)
-            attrs = {"name": name, "shape": IntArray(shape), "dtype": dtype, "place": Place(0)}
+            attrs = {"name": name, "shape": IntArray(shape), "dtype": dtype, "place": StoredPlace(0)}
             feeds.append(StoredOp("data", {}, positional(variable), attrs))
         for column, (name, variable) in enumerate(program.outputs):
             result = f"{variable}@fetch{column}"

@@ -57,7 +57,7 @@ class IntArray(list[int]):
     """The attribute type of shapes."""
 
 
-class Place(NamedTuple):
+class StoredPlace(NamedTuple):
     kind: int = 1
     """0 is unset, and 1 the CPU."""
     device: int = 0

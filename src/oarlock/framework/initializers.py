@@ -122,7 +122,7 @@ class Assign(Initializer):
     def __init__(self, value: Any, name: str | None = None) -> None:
         if not isinstance(value, np.ndarray | list | tuple | Tensor):
             raise TypeError(f"Assign takes an array, a list or a tensor, not {type(value).__name__}")
-        self._value = np.array(value._array() if isinstance(value, Tensor) else value)
+        self._value = np.array(value.host_array() if isinstance(value, Tensor) else value)
 
     def sample(self, shape: Shape, dtype: DType) -> Tensor:
         if self._value.size != math.prod(shape):

@@ -56,7 +56,7 @@ def save(obj: Any, path: Any, protocol: int = 4, **configs: Any) -> None:
 
     def write(stream: BinaryIO) -> None:
         if configs.get("use_binary_format"):
-            write_records(stream, [obj._array("saves a tensor")])
+            write_records(stream, [obj.host_array("saves a tensor")])
         else:
             write_checkpoint(stream, obj, protocol)
 

@@ -66,23 +66,23 @@ class Parameter(Tensor):
     def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
         effect("creates a parameter")
         source = as_tensor([] if data is None else data)
-        self._set_up(source._array("makes a parameter from a tensor"), None, requires_grad)
+        self._set_up(source.host_array("makes a parameter from a tensor"), None, requires_grad)
         move_in_place(self, device_name(source))
 
     def _set_up(self, array: Array, name: str | None, trainable: bool) -> Parameter:
-        self._value = array
+        self.raw_value = array
         self.name = name or unique_name.generate("_eager_param_base")
         self.optimize_attr = {"learning_rate": 1.0}
         if trainable and dtypes.BY_NUMPY[array.dtype].is_inexact:
-            self._edge = Leaf(self), 0
+            self.grad_edge = Leaf(self), 0
         else:
-            self._wants_grad = bool(trainable)
+            self.wants_grad = bool(trainable)
         return self
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None, trainable: bool = True) -> Parameter:
         """A parameter with a tensor's value."""
-        parameter = cls.__new__(cls)._set_up(tensor._array("makes a parameter from a tensor"), name, trainable)
+        parameter = cls.__new__(cls)._set_up(tensor.host_array("makes a parameter from a tensor"), name, trainable)
         move_in_place(parameter, device_name(tensor))
         return parameter
 
@@ -104,11 +104,11 @@ class Parameter(Tensor):
         self._take_first_value(initializer)
 
     def _is_initialized(self) -> bool:
-        is_waiting = self._pending_initializer is not None and not self._stamp
+        is_waiting = self._pending_initializer is not None and not self.write_stamp
         return not is_waiting and super()._is_initialized()
 
     def _take_first_value(self, initializer: Any) -> None:
-        shape, dtype = self._value.shape, dtypes.BY_NUMPY[self._value.dtype]
+        shape, dtype = self.raw_value.shape, dtypes.BY_NUMPY[self.raw_value.dtype]
 
         def make() -> Tensor:
             if only_samples(initializer):
@@ -119,18 +119,20 @@ class Parameter(Tensor):
             return scratch
 
         initialize(self, make, draws=True)
-        if type(self._value) is np.ndarray and not (self._value.flags.c_contiguous and self._value.flags.writeable):
-            self._value = self._value.copy()  # a fill has no memory of its own, which updates in place need
+        if type(self.raw_value) is np.ndarray and not (
+            self.raw_value.flags.c_contiguous and self.raw_value.flags.writeable
+        ):
+            self.raw_value = self.raw_value.copy()  # a fill has no memory of its own, which updates in place need
         move_in_place(self, None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
         twin = memo[id(self)] = type(self).from_tensor(self, self.name, self.trainable)
-        vars(twin).update(copy.deepcopy(self._attributes(), memo))
+        vars(twin).update(copy.deepcopy(self.user_attributes(), memo))
         twin.name = self.name + unique_name.generate("_deepcopy")
         return twin
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self._array(), self.name, self.trainable, self._attributes())
+        return _rebuild, (type(self), self.host_array(), self.name, self.trainable, self.user_attributes())
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

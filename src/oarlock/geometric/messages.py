@@ -7,8 +7,8 @@ import operator
 from collections.abc import Callable
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import unwrap_size
 from oarlock.core.conversion import astype
-from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import as_size, expect_equal, size_max
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -64,7 +64,7 @@ def _reduced(rows: Tensor, groups: Tensor, count: int, how: str) -> Tensor:
     total = _summed(rows, groups, count)
     if how == "sum":
         return total
-    sizes = _summed(P.filled(groups._type.shape, 1, dtypes.int64), groups, count).clip(min=1)
+    sizes = _summed(P.filled(groups.ir_type.shape, 1, dtypes.int64), groups, count).clip(min=1)
     divisor = _with_rank(astype(sizes, rows.dtype), rows.ndim)
     return total / divisor if rows.dtype.is_inexact else total.sign() * (total.abs() // divisor)
 
@@ -98,7 +98,7 @@ def segment_min(data: Tensor, segment_ids: Tensor, name: str | None = None) -> T
 
 
 def _at_nodes(x: Tensor, index: Tensor, what: str) -> Tensor:
-    return P.gather(x, P.checked_index(index_vector(index, what), x._type.shape[0], wrap_negative=False), axis=0)
+    return P.gather(x, P.checked_index(index_vector(index, what), x.ir_type.shape[0], wrap_negative=False), axis=0)
 
 
 def _combined(x: Tensor, y: Tensor, message_op: str) -> Tensor:

@@ -54,7 +54,7 @@ def reindex_graph(
 def _sampled_edges(colptr: Tensor, input_nodes: Tensor, limit: int, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     """The positions of the edges that are drawn, in order, and how many each node has."""
     bounds = index_vector(colptr, "colptr")
-    nodes = P.checked_index(index_vector(input_nodes, "input_nodes"), bounds._type.shape[0] - 1, wrap_negative=False)
+    nodes = P.checked_index(index_vector(input_nodes, "input_nodes"), bounds.ir_type.shape[0] - 1, wrap_negative=False)
     degrees = bounds[nodes + 1] - bounds[nodes]
     owners = P.iota(size=nodes.shape[0]).repeat_interleave(degrees)
     places = P.iota(size=owners.shape[0]) - (degrees.cumsum() - degrees)[owners]

@@ -24,7 +24,7 @@ def softmax_mask_fuse(x: Tensor, mask: Tensor, name: str | None = None) -> Tenso
 
 def softmax_mask_fuse_upper_triangle(x: Tensor) -> Tensor:
     """The softmax of each row of attention scores, up to the diagonal."""
-    shape = x._type.shape[-2:]
+    shape = x.ir_type.shape[-2:]
     return softmax(kept(P.positions(shape, 1) <= P.positions(shape, 0), x, -math.inf))
 
 

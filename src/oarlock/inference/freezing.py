@@ -112,7 +112,7 @@ class _Freezer:
         given, result = self.constant(rule.operand_variable(op, 1)), rule.result_variable(op)
         if given is None or result is None or given.ndim < 3 or not given.size or op.inputs.get("Bias"):
             return [op]
-        weight, groups = on_host(given._value), op.attrs.get("groups", 1)
+        weight, groups = on_host(given.raw_value), op.attrs.get("groups", 1)
         if not isinstance(groups, int) or groups < 1 or len(weight) % groups:
             return [op]
         is_transposed = op.name.endswith("_transpose")
@@ -165,10 +165,10 @@ class _Freezer:
         """Run an operation that is known to be affine on zeros and on ones, in double precision."""
         result, found = self.translator.rule_of(op).result_variable(op), []
         for probe in (np.zeros(shape), np.ones(shape)):
-            variables = {key: wrap(on_host(t._value).astype(np.float64)) for key, t in others.items()}
+            variables = {key: wrap(on_host(t.raw_value).astype(np.float64)) for key, t in others.items()}
             variables[name] = wrap(probe)
             self.translator.apply(op, variables)
-            found.append(variables[result or ""]._array())
+            found.append(variables[result or ""].host_array())
         if found[0].shape != shape:
             raise ValueError("it varies along another axis than the channels")
         return (found[1] - found[0]).reshape(-1), found[0].reshape(-1)
@@ -183,7 +183,7 @@ class _Freezer:
             tensor = self.constant(rule.operand_variable(op, position))
             if tensor is None:
                 return np.full(channels, default)
-            return on_host(tensor._value).reshape(channels).astype(np.float64)
+            return on_host(tensor.raw_value).reshape(channels).astype(np.float64)
 
         mean, variance, weight, bias = vector(1, np.nan), vector(2, np.nan), vector(3, 1.0), vector(4, 0.0)
         factor = weight / np.sqrt(variance + op.attrs.get("epsilon", 1e-5))

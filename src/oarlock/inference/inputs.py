@@ -15,7 +15,7 @@ def check_inputs(program: StoredProgram, inputs: Sequence[Tensor]) -> None:
         names = ", ".join(quoted(port.name) for port in program.inputs)
         raise ValueError(f"{program.source} takes {len(program.inputs)} inputs ({names}), not {len(inputs)}")
     for port, tensor in zip(program.inputs, inputs):
-        declared, found = program.tensor_type(port.variable), tensor._type
+        declared, found = program.tensor_type(port.variable), tensor.ir_type
         ranks_fit = found.ndim == len(declared.shape) or are_scalar_and_single(found.shape, declared.shape)
         if found.dtype is not declared.dtype or not ranks_fit:
             raise ValueError(f"the input {quoted(port.name)} of {program.source} must be {declared}, not {found}")

@@ -75,10 +75,10 @@ class Handle:
             return self._data("run the predictor first").numpy()
 
     def shape(self) -> list[int]:
-        return list(self._declared.shape if self._tensor is None else self._tensor._value.shape)
+        return list(self._declared.shape if self._tensor is None else self._tensor.raw_value.shape)
 
     def type(self) -> DataType:
-        return DataType[(self._declared.dtype if self._tensor is None else as_dtype(self._tensor._value.dtype)).name]
+        return DataType[(self._declared.dtype if self._tensor is None else as_dtype(self._tensor.raw_value.dtype)).name]
 
     def _data(self, advice: str) -> Tensor:
         if self._tensor is None:

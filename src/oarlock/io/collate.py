@@ -17,7 +17,7 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
     """Stack each field of the samples along a new first axis. Strings stay lists."""
     first = batch[0]
     if isinstance(first, np.ndarray | Tensor):
-        arrays = [item._array() if isinstance(item, Tensor) else item for item in batch]
+        arrays = [item.host_array() if isinstance(item, Tensor) else item for item in batch]
         if len(shapes := {np.shape(array) for array in arrays}) > 1:
             raise ValueError(f"cannot stack samples of shapes {sorted(shapes)}; pad them, or pass a collate_fn")
         return as_tensor(np.stack(arrays)) if isinstance(first, Tensor) else np.stack(arrays)
@@ -42,7 +42,7 @@ def _map_fields(function: Callable[[Any], Any], batch: Any) -> Any:
 
 def default_convert_fn(batch: Any) -> Any:
     """A batch with arrays in place of its tensors, and lists in place of its tuples."""
-    return _map_fields(lambda item: item._array() if isinstance(item, Tensor) else item, batch)
+    return _map_fields(lambda item: item.host_array() if isinstance(item, Tensor) else item, batch)
 
 
 def with_tensors(batch: Any) -> Any:

@@ -1,14 +1,14 @@
 """Values, operations and blocks.
 
 A block is a function: it sees only its own arguments, and a region's captured values are operands of the
-operation that owns it. Only size symbols are scoped lexically. Once built, a block is never edited; a pass
-makes a new one, so regions can be shared and every stage of a compilation can be kept.
+operation that owns it. Only size symbols are scoped lexically. A block cannot be edited; a pass makes a
+new one, so regions can be shared and every stage of a compilation can be kept. An `OpenBlock` is one in the making.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from oarlock.ir.location import Location
@@ -145,16 +145,21 @@ class Operation:
 class Block:
     __slots__ = ("__weakref__", "arguments", "ops", "results")
 
+    arguments: Sequence[Value]
+    ops: Sequence[Operation]
+    results: Sequence[Value]
+
     def __init__(
         self, arguments: Sequence[Value] = (), ops: Sequence[Operation] = (), results: Sequence[Value] = ()
     ) -> None:
-        self.arguments = list(arguments)
-        self.ops = list(ops)
-        self.results = list(results)
+        for name, items in (("arguments", arguments), ("ops", ops), ("results", results)):
+            object.__setattr__(self, name, tuple(items))
 
-    def add_argument(self, type_: Type) -> Value:
-        self.arguments.append(Value(type_))
-        return self.arguments[-1]
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a block's {name} cannot be changed; make a new block")
+
+    def __reduce__(self) -> tuple[type[Block], tuple[object, ...]]:
+        return type(self), (self.arguments, self.ops, self.results)
 
     def walk(self) -> Iterator[Operation]:
         """Every operation, those in regions included."""
@@ -189,3 +194,35 @@ class Block:
         from oarlock.ir.printer import to_text
 
         return to_text(self)
+
+
+class OpenBlock(Block):
+    """A block that its maker may still edit."""
+
+    __slots__ = ()
+
+    arguments: list[Value]
+    ops: list[Operation]
+
+    def __init__(
+        self, arguments: Sequence[Value] = (), ops: Sequence[Operation] = (), results: Sequence[Value] = ()
+    ) -> None:
+        self.arguments, self.ops, self.results = list(arguments), list(ops), list(results)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+    def add_argument(self, type_: Type) -> Value:
+        self.arguments.append(Value(type_))
+        return self.arguments[-1]
+
+    def add_copy(self, op: Operation, copies: dict[Value, Value]) -> Operation:
+        """Append an operation of another block. `copies` has what stands for its operands, and gains its results."""
+        operands, types = [copies[value] for value in op.operands], [value.type for value in op.results]
+        copy = Operation(op.definition, operands, op.attrs, types, op.regions, op.location)
+        self.ops.append(copy)
+        copies.update(zip(op.results, copy.results))
+        return copy
+
+    def closed(self, results: Iterable[Value]) -> Block:
+        return Block(self.arguments, self.ops, tuple(results))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.ir import dtypes, sizes
-from oarlock.ir.graph import Block, OpDef, Operation, Value
+from oarlock.ir.graph import Block, OpDef, OpenBlock, Operation, Value
 from oarlock.ir.location import Location
 from oarlock.ir.types import SequenceType, TensorType
 
@@ -44,7 +44,7 @@ class _Parser:
         self.symbols: dict[str, sizes.Size] = defaultdict(sizes.fresh_symbol)
 
     def block(self, function: ast.FunctionDef) -> Block:
-        block = Block()
+        block, returned = OpenBlock(), []
         values = {arg.arg: block.add_argument(self.attribute(arg.annotation)) for arg in function.args.args}
         declared: dict[str, Any] = {}
         regions: dict[str, Block] = {}
@@ -84,12 +84,12 @@ class _Parser:
                 case ast.Expr(value=call):
                     define([], call)
                 case ast.Return(value=ast.Tuple(elts=results)):
-                    block.results = [use(result) for result in results]
+                    returned = [use(result) for result in results]
                 case ast.Return(value=result):
-                    block.results = [use(result)] if result else []
+                    returned = [use(result)] if result else []
                 case _:
                     raise _refuse(statement, "not an operation")
-        return block
+        return block.closed(returned)
 
     def attribute(self, node: Any) -> Any:
         match node:

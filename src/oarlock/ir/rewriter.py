@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from oarlock.ir.graph import Block, OpDef, Operation, Value
+from oarlock.ir.graph import Block, OpDef, OpenBlock, Operation, Value
 from oarlock.ir.location import Location
 from oarlock.ir.sizes import substitute
 from oarlock.ir.verifier import VerificationError, compatible
@@ -47,7 +47,7 @@ class Rewriter:
 
     def __init__(self, rules: RuleSet) -> None:
         self.rules = rules
-        self.block = Block()
+        self.block = OpenBlock()
         self.location: Location | None = None
         self.memo: dict[Any, Any] = {}
         """For rules that remember what they have seen in this block."""
@@ -57,8 +57,7 @@ class Rewriter:
 
     def run(self, source: Block) -> Block:
         arguments = [self.block.add_argument(self._resized(value.type)) for value in source.arguments]
-        self.block.results = self.inline(source, arguments)
-        return self.block
+        return self.block.closed(self.inline(source, arguments))
 
     def inline(self, source: Block, arguments: Sequence[Value]) -> list[Value]:
         """Emit a copy of a block's operations, and return its results."""

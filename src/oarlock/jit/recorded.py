@@ -12,10 +12,11 @@ from oarlock.capture.function import Converted
 from oarlock.capture.recording import Capture
 from oarlock.core import primitives as P
 from oarlock.core import pytree
+from oarlock.core.builder import attribute_key
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.errors import CaptureError, GraphBreak
-from oarlock.core.recording import Recording, attribute_key
+from oarlock.core.recording import Recording
 from oarlock.core.state import grad_mode
 from oarlock.core.symbolic import is_placeholder
 from oarlock.core.tensor import Tensor
@@ -64,14 +65,14 @@ class _Export(Capture):
         self.effects.setdefault(reason, self.where())
 
     def changes(self, owner: object, reason: str) -> None:
-        if self.interpreter.is_outside(owner):
+        if self.tracer.is_outside(owner):
             self.state.remember(owner)
         super().changes(owner, reason)
 
     def call_model(self, arguments: Arguments, types: Sequence[TensorType]) -> _Call:
         """Record one call, on new arguments of the block. What it writes to buffers is not kept."""
         inputs = [self.frame.argument(type_) for type_ in types]
-        values, given = [tensor._value for tensor in inputs], iter(inputs)
+        values, given = [tensor.raw_value for tensor in inputs], iter(inputs)
         args, kwargs = pytree.map_leaves(lambda leaf: next(given) if isinstance(leaf, InputSpec) else leaf, arguments)
         outputs = [self.operand(tensor) for tensor in _outputs(self.call(self.target, *args, **kwargs))]
         self.frame.roll_back()

@@ -39,8 +39,8 @@ class StaticFunction:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._converted(args, kwargs) if _is_enabled else self._converted.function(*args, **kwargs)
 
-    def _inlined(self, interpreter: Any, args: Any, kwargs: Any) -> Any:
-        return interpreter.call(interpreter.attribute(self, "dygraph_function"), *args, **kwargs)
+    def _inlined(self, tracer: Any, args: Any, kwargs: Any) -> Any:
+        return tracer.call(tracer.attribute(self, "dygraph_function"), *args, **kwargs)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._attribute = f"{INSTANCE_PREFIX}{owner.__qualname__}_{name}"

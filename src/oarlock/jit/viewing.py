@@ -25,7 +25,7 @@ def visualize(converted: Any, path: str | os.PathLike[str], inputs: Sequence[Any
             converted(*inputs)
     else:
         graph = function.last_graph
-        subjects = [page.on_made_up_inputs(graph.block, graph.overwrites, graph.title)] if graph else []
+        subjects = [page.on_made_up_inputs(graph.block, graph.donations, graph.title)] if graph else []
     if not subjects:
         advice = "; call it first, or pass inputs" * (inputs is None)
         raise ValueError(f"{function.report.name} has compiled nothing{advice}")

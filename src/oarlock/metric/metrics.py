@@ -24,9 +24,9 @@ def _rank_of_label(scores: Tensor, label: Tensor) -> Tensor:
 
     A label that is no class, or whose score is NaN, gets the highest int64.
     """
-    shape, axes = scores._type.shape, (scores.ndim - 1,)
-    problem = f"{scores._type} scores need one label for each row, not {label._type}"
-    expect_equal(label._type.numel, math.prod(shape[:-1]), problem)
+    shape, axes = scores.ir_type.shape, (scores.ndim - 1,)
+    problem = f"{scores.ir_type} scores need one label for each row, not {label.ir_type}"
+    expect_equal(label.ir_type.numel, math.prod(shape[:-1]), problem)
     scores, label = without_gradient(scores), astype(P.reshape(label, shape=(*shape[:-1], 1)), dtypes.int64)
     classes = P.positions(shape, axes[0])
     own = P.reduce_sum(P.where(classes == label, scores, P.scalar(0, scores.dtype)), axes=axes)
@@ -55,14 +55,14 @@ def accuracy(
     hits, count = P.reshape(hits, shape=()), as_tensor(input.shape[0], dtypes.int64)
     for cell, value in ((correct, hits), (total, count)):
         if cell is not None:
-            store(cell, P.reshape(astype(value, cell.dtype), shape=cell._type.shape))
+            store(cell, P.reshape(astype(value, cell.dtype), shape=cell.ir_type.shape))
     return astype(hits, dtypes.float32) / astype(count, dtypes.float32)
 
 
 def _data(item: Any) -> Array:
     if not isinstance(item, Tensor | np.ndarray):
         raise ValueError(f"a metric takes tensors or arrays, not {type(item).__name__}")
-    array = item._array("updates a metric") if isinstance(item, Tensor) else item
+    array = item.host_array("updates a metric") if isinstance(item, Tensor) else item
     effect("updates a metric")
     return array
 

@@ -30,7 +30,7 @@ class ClipGradBase:
         chosen = [number for number, (param, _) in enumerate(pairs) if getattr(param, "need_clip", True)]
         for number, clipped in zip(chosen, self._clipped([pairs[n][1] for n in chosen]) if chosen else ()):
             param, grad = pairs[number]
-            pairs[number] = param, with_presence(astype(clipped, grad.dtype), grad._present)
+            pairs[number] = param, with_presence(astype(clipped, grad.dtype), grad.grad_presence)
         return pairs
 
     def _clipped(self, grads: Sequence[Tensor]) -> list[Tensor]:

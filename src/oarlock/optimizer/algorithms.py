@@ -13,7 +13,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.optimizer import rules
 from oarlock.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Rate
-from oarlock.optimizer.slots import Slot
+from oarlock.optimizer.slots import SlotSpec
 
 _FRACTIONS = ("beta1", "beta2")
 
@@ -34,9 +34,9 @@ class _BuiltIn(Optimizer):
             setattr(self, f"_{name}", value)
 
 
-def _moments(options: dict[str, Any], dtype: Any = None) -> list[Slot]:
-    powers = [Slot(f"{beta}_pow_acc", options[beta], (1,)) for beta in _FRACTIONS]
-    return [Slot("moment1", dtype=dtype), Slot("moment2", dtype=dtype), *powers]
+def _moments(options: dict[str, Any], dtype: Any = None) -> list[SlotSpec]:
+    powers = [SlotSpec(f"{beta}_pow_acc", options[beta], (1,)) for beta in _FRACTIONS]
+    return [SlotSpec("moment1", dtype=dtype), SlotSpec("moment2", dtype=dtype), *powers]
 
 
 class SGD(_BuiltIn):
@@ -80,8 +80,8 @@ class Momentum(_BuiltIn):
             momentum=momentum, use_nesterov=use_nesterov, multi_precision=multi_precision, rescale_grad=rescale_grad
         )
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        return [Slot("velocity")]
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+        return [SlotSpec("velocity")]
 
 
 class Adam(_BuiltIn):
@@ -114,9 +114,9 @@ class Adam(_BuiltIn):
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon, multi_precision=multi_precision, amsgrad=amsgrad)
         self._lazy_mode = bool(lazy_mode)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
         dtype = param.dtype if self._use_lowprecision_moment else None
-        highest = [Slot("moment2_max", dtype=dtype)] if self._amsgrad else []
+        highest = [SlotSpec("moment2_max", dtype=dtype)] if self._amsgrad else []
         return _moments(options, dtype) + highest
 
 
@@ -184,8 +184,8 @@ class Adamax(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        return [Slot("moment"), Slot("inf_norm"), Slot("beta1_pow_acc", options["beta1"], (1,))]
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+        return [SlotSpec("moment"), SlotSpec("inf_norm"), SlotSpec("beta1_pow_acc", options["beta1"], (1,))]
 
 
 class Adagrad(_BuiltIn):
@@ -207,9 +207,9 @@ class Adagrad(_BuiltIn):
         self._configure(epsilon=epsilon)
         self.initial_accumulator_value = initial_accumulator_value
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
         group = self._group_of(param)
-        return [Slot("moment", group.get("initial_accumulator_value", self.initial_accumulator_value))]
+        return [SlotSpec("moment", group.get("initial_accumulator_value", self.initial_accumulator_value))]
 
 
 class Adadelta(_BuiltIn):
@@ -230,8 +230,8 @@ class Adadelta(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(rho=rho, epsilon=epsilon)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        return [Slot("_avg_squared_grad"), Slot("_avg_squared_update")]
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+        return [SlotSpec("_avg_squared_grad"), SlotSpec("_avg_squared_update")]
 
 
 class RMSProp(_BuiltIn):
@@ -254,8 +254,8 @@ class RMSProp(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(rho=rho, epsilon=epsilon, momentum=momentum, centered=centered)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        return [Slot("momentum"), Slot("mean_square"), Slot("mean_grad")]
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+        return [SlotSpec("momentum"), SlotSpec("mean_square"), SlotSpec("mean_grad")]
 
 
 class Lamb(_BuiltIn):
@@ -286,7 +286,7 @@ class Lamb(_BuiltIn):
         is_exempt = self._exclude_from_weight_decay_fn is not None and self._exclude_from_weight_decay_fn(param)
         return super()._options_for(param, group) | ({"lamb_weight_decay": 0.0} if is_exempt else {})
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
         return _moments(options)
 
 
@@ -311,9 +311,9 @@ class NAdam(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon, momentum_decay=momentum_decay)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        ones = [Slot(name, 1.0) for name in ("momentum_decay_pow", "beta2_pow", "mu_product")]
-        return [*ones, Slot("moment1"), Slot("moment2")]
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+        ones = [SlotSpec(name, 1.0) for name in ("momentum_decay_pow", "beta2_pow", "mu_product")]
+        return [*ones, SlotSpec("moment1"), SlotSpec("moment2")]
 
 
 class RAdam(_BuiltIn):
@@ -336,8 +336,12 @@ class RAdam(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        return [*[Slot(name, 1.0) for name in ("beta1_pow", "beta2_pow", "rho")], Slot("moment1"), Slot("moment2")]
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+        return [
+            *[SlotSpec(name, 1.0) for name in ("beta1_pow", "beta2_pow", "rho")],
+            SlotSpec("moment1"),
+            SlotSpec("moment2"),
+        ]
 
 
 class Rprop(_BuiltIn):
@@ -363,8 +367,8 @@ class Rprop(_BuiltIn):
         self._configure(learning_rate_range=learning_rate_range, etas=etas, multi_precision=multi_precision)
         self._first_step = self.get_lr()
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        return [Slot("prevs"), Slot("learning_rates", self._first_step)]
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+        return [SlotSpec("prevs"), SlotSpec("learning_rates", self._first_step)]
 
 
 class ASGD(_BuiltIn):
@@ -387,5 +391,9 @@ class ASGD(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(batch_num=batch_num, multi_precision=multi_precision)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
-        return [Slot("d"), Slot("y", 0.0, (options["batch_num"], *param.shape)), Slot("m", 0, (1,), dtypes.int64)]
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+        return [
+            SlotSpec("d"),
+            SlotSpec("y", 0.0, (options["batch_num"], *param.shape)),
+            SlotSpec("m", 0, (1,), dtypes.int64),
+        ]

@@ -18,7 +18,7 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.clip import ClipGradBase
 from oarlock.optimizer.scheduler import LRScheduler, refresh
-from oarlock.optimizer.slots import Slot, Slots, SlotsView
+from oarlock.optimizer.slots import Slots, SlotSpec, SlotsView
 from oarlock.optimizer.update import Member, Update
 from oarlock.regularizer import L2Decay, WeightDecayRegularizer
 
@@ -334,7 +334,7 @@ class Optimizer:
         return cache
 
     def _run(self, updates: dict[Any, Any], pairs: Pairs) -> None:
-        key = tuple([(id(param), grad._present is None) for param, grad in pairs])
+        key = tuple([(id(param), grad.grad_presence is None) for param, grad in pairs])
         if key not in updates:
             kept = list({id(param): number for number, (param, _) in enumerate(pairs)}.values())  # shared ones, once
             updates[key] = kept, self._new_update([pairs[number] for number in kept])
@@ -370,16 +370,16 @@ class Optimizer:
         return Update(self._required_rule(), [members[position] for position in range(len(pairs))], clips)
 
     def _member(self, param: Tensor, grad: Tensor, group: dict[str, Any], regularizes: bool) -> Member:
-        if grad._type.shape != param._type.shape:
-            raise ValueError(f"{param.name} is a {param._type}, but its gradient is a {grad._type}")
+        if grad.ir_type.shape != param.ir_type.shape:
+            raise ValueError(f"{param.name} is a {param.ir_type}, but its gradient is a {grad.ir_type}")
         options = self._options_for(param, group)
         masters = [self._slots.master_of(param)] if self._multi_precision and param.dtype.is_half else []
         slots = [self._slots.cell_of(param, slot) for slot in self._slots_for(param, options)]
         return Member(
             cells=[param, *masters, *slots],
-            shape=param._type.shape,
+            shape=param.ir_type.shape,
             has_master=bool(masters),
-            may_be_absent=grad._present is not None,
+            may_be_absent=grad.grad_presence is not None,
             is_lazy=group.get("lazy_mode", self._lazy_mode) and is_marked_as_sparse(param),
             rate_scale=self._rate_scale(param),
             grad_scale=group.get("rescale_grad", self._rescale_grad),
@@ -391,7 +391,7 @@ class Optimizer:
         options = {name: group.get(name, getattr(self, f"_{name}")) for name in self._option_names}
         return {name: tuple(item) if isinstance(item, list) else item for name, item in options.items()}
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[Slot]:
+    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
         return []
 
     def _rate_scale(self, param: Tensor) -> float:
@@ -494,7 +494,7 @@ class Optimizer:
         device: str | None = None,
     ) -> Tensor:
         """`type` and `device` are Paddle's hints for storage. A slot is always dense, and beside its parameter."""
-        slot = Slot(name, fill_value, None if shape is None else tuple(shape), as_dtype(dtype or param.dtype))
+        slot = SlotSpec(name, fill_value, None if shape is None else tuple(shape), as_dtype(dtype or param.dtype))
         return self._slots.cell_of(self._slots.owner_of(param), slot)
 
     def _get_accumulator(self, name: str, param: Tensor) -> Tensor:

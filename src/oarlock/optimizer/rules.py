@@ -239,9 +239,9 @@ def rprop(
 def asgd(
     param: Tensor, grad: Tensor, rate: Tensor, total: Tensor, recent: Tensor, count: Tensor, *, batch_num: int
 ) -> tuple[Tensor, ...]:
-    is_oldest = P.positions(recent._type.shape, 0) == _scalar(count) % batch_num
+    is_oldest = P.positions(recent.ir_type.shape, 0) == _scalar(count) % batch_num
     oldest = P.reduce_sum(P.where(is_oldest, recent, P.scalar(0, recent.dtype)), axes=(0,))
-    total = total - P.reshape(oldest, shape=total._type.shape) + grad
+    total = total - P.reshape(oldest, shape=total.ir_type.shape) + grad
     count = count + 1
     held = astype(P.minimum(_scalar(count), P.scalar(batch_num, count.dtype)), param.dtype)
     return param - rate / held * total, total, P.where(is_oldest, grad, recent), count

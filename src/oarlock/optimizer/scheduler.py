@@ -18,7 +18,7 @@ def refresh(cell: Tensor, rate: Any) -> None:
     """Put a new rate in its cell. Graphs take the cell as an input, so they are not compiled again."""
     value = np.array(float(rate))
     with unrecorded():
-        cell._hold(value, None)
+        cell.hold_value(value, None)
 
 
 class LRScheduler:

@@ -22,7 +22,7 @@ _MASTERS = "master_weights"
 _COUNTERS = re.compile(r"(?:(?<=_fp32_master)_\d+)|(?:_\d+$)")
 
 
-class Slot(NamedTuple):
+class SlotSpec(NamedTuple):
     """By default zeros of the parameter's shape, in the precision of its update."""
 
     name: str
@@ -31,12 +31,14 @@ class Slot(NamedTuple):
     dtype: DType | None = None
 
 
-def _first_value(param: Tensor, slot: Slot) -> Tensor:
-    dtype, shape = slot.dtype or widened_dtype(param.dtype), param._type.shape if slot.shape is None else slot.shape
+def _first_value(param: Tensor, slot: SlotSpec) -> Tensor:
+    dtype, shape = slot.dtype or widened_dtype(param.dtype), param.ir_type.shape if slot.shape is None else slot.shape
     fill = P.reshape(as_tensor(slot.fill, dtype), shape=())
-    if type(param._value) is np.ndarray and type(fill._value) is np.ndarray:
+    if type(param.raw_value) is np.ndarray and type(fill.raw_value) is np.ndarray:
         # In the parameter's memory order, so that the update walks both in step.
-        return P.from_array(np.full_like(param._value, fill._value, dtype.numpy, shape=cast("tuple[int, ...]", shape)))
+        return P.from_array(
+            np.full_like(param.raw_value, fill.raw_value, dtype.numpy, shape=cast("tuple[int, ...]", shape))
+        )
     return P.broadcast(fill, shape=shape)
 
 
@@ -75,7 +77,7 @@ class Slots:
         """The parameter whose master weight this is, or else the tensor itself."""
         return next((param for param, master in self.masters.items() if master is tensor), tensor)
 
-    def cell_of(self, param: Tensor, slot: Slot) -> Tensor:
+    def cell_of(self, param: Tensor, slot: SlotSpec) -> Tensor:
         if (param, slot.name) not in self.cells:
             cell = _new_cell(f"{self.masters.get(param, param).name}_{slot.name}")
             _, saved = self._waiting.pop(_COUNTERS.sub("", cell.name), (None, None))
@@ -110,8 +112,8 @@ class Slots:
     def load(self, state: Mapping[str, Any], params: Sequence[Tensor]) -> None:
         saved = {key: value for key, value in state.items() if key != _MASTERS}
         self._check_owners(saved, params)
-        waiting = {_COUNTERS.sub("", key): (key, as_tensor(value)._alias()) for key, value in saved.items()}
-        masters = {name: as_tensor(value)._alias() for name, value in state.get(_MASTERS, {}).items()}
+        waiting = {_COUNTERS.sub("", key): (key, as_tensor(value).new_cell()) for key, value in saved.items()}
+        masters = {name: as_tensor(value).new_cell() for name, value in state.get(_MASTERS, {}).items()}
         for cell in self.cells.values():
             if _COUNTERS.sub("", cell.name) not in waiting:
                 raise AssertionError(f"the saved optimizer state has no {cell.name}")

@@ -53,7 +53,7 @@ class Update:
         self._fused = FusedUpdate(self.optimizer_step)
 
     def __call__(self, rate: Tensor, grads: Sequence[Tensor]) -> None:
-        presence: list[Any] = [grads[number]._present for number in self.gated]
+        presence: list[Any] = [grads[number].grad_presence for number in self.gated]
         as_rows = tuple([number for number, grad in enumerate(grads) if type(grad) is RowGradient])
         parts: list[Tensor] = [*grads]
         for number in reversed(as_rows):

@@ -22,7 +22,7 @@ MOST_EVENTS = 500_000
 """A trace stops growing here. The totals go on."""
 
 
-class Category(enum.StrEnum):
+class EventCategory(enum.StrEnum):
     STEP = "step"
     RANGE = "range"
     CALL = "compiled call"
@@ -30,8 +30,8 @@ class Category(enum.StrEnum):
     EAGER = "eager operation"
 
 
-class Event(NamedTuple):
-    category: Category
+class TimedEvent(NamedTuple):
+    category: EventCategory
     name: str
     start: int
     nanoseconds: int
@@ -53,7 +53,7 @@ class Total:
 
 class Key(NamedTuple):
     thread: int
-    category: Category
+    category: EventCategory
     name: str
     location: Location | None
 
@@ -62,7 +62,7 @@ class Collection:
     """The events between `open` and `close`."""
 
     def __init__(self, *, record_shapes: bool = False) -> None:
-        self.events: list[tuple[int, Event]] = []
+        self.events: list[tuple[int, TimedEvent]] = []
         self.totals: dict[Key, Total] = {}
         self.record_shapes, self.dropped = record_shapes, 0
         self._last_native_call: dict[int, int] = {}
@@ -77,7 +77,7 @@ class Collection:
         _open.remove(self)
         profile.active.remove(self)  # type: ignore[arg-type]
 
-    def add(self, event: Event) -> None:
+    def add(self, event: TimedEvent) -> None:
         thread = threading.get_ident()
         if len(self.events) < MOST_EVENTS:
             self.events.append((thread, event))
@@ -95,10 +95,12 @@ class Collection:
         """Native code reports only how long each kernel took, so the kernels are laid end to end."""
         caller, start = user_location(), call.start
         self._last_native_call[call.thread] = call.start
-        self.add(Event(Category.CALL, call.title, call.start, call.nanoseconds, caller))
+        self.add(TimedEvent(EventCategory.CALL, call.title, call.start, call.nanoseconds, caller))
         for k in call.kernels:
             self.add(
-                Event(Category.KERNEL, k.name, start, k.nanoseconds, k.location or caller, k.runs, k.flops, k.nbytes)
+                TimedEvent(
+                    EventCategory.KERNEL, k.name, start, k.nanoseconds, k.location or caller, k.runs, k.flops, k.nbytes
+                )
             )
             start += k.nanoseconds
 
@@ -111,7 +113,7 @@ class Collection:
                 name = f"{op.name} {[list(array.shape) for array in arrays]}" if self.record_shapes else op.name
                 moved = () if op.kind.name == "VIEW" else (*arrays, output)
                 nbytes = sum(getattr(array, "nbytes", 0) for array in moved)
-                self.add(Event(Category.EAGER, name, start, length, user_location(), nbytes=nbytes))
+                self.add(TimedEvent(EventCategory.EAGER, name, start, length, user_location(), nbytes=nbytes))
             return output
 
         return timed
@@ -137,7 +139,7 @@ class Collection:
         Path(path).write_text(json.dumps(self.chrome_trace()), encoding="utf-8")
 
 
-def _details(event: Event) -> dict[str, Any]:
+def _details(event: TimedEvent) -> dict[str, Any]:
     details = {
         "line": event.location and f"{event.location.file}:{event.location.line}",
         "runs": event.runs > 1 and event.runs,
@@ -188,7 +190,7 @@ class RecordEvent(contextlib.ContextDecorator):
         is_plain = self.event_type is TracerEventType.PythonUserDefined
         name = self.name if is_plain else f"{self.event_type.name}: {self.name}"
         for collection in _open:
-            collection.add(Event(Category.RANGE, name, start, time.perf_counter_ns() - start, location))
+            collection.add(TimedEvent(EventCategory.RANGE, name, start, time.perf_counter_ns() - start, location))
 
     def __enter__(self) -> RecordEvent:
         self.begin()

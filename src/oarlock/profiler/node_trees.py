@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from oarlock.profiler.collection import Category, Event
+from oarlock.profiler.collection import EventCategory, TimedEvent
 
 _FIELDS = {
     "Event": "name:string type:int32 start_ns:uint64 end_ns:uint64 process_id:uint64 thread_id:uint64",
@@ -20,7 +20,13 @@ _FIELDS = {
 }
 """Each message's fields in the order of their numbers, with * if one repeats."""
 _USER_DEFINED = 7
-_TYPES = {Category.EAGER: 0, Category.STEP: 2, Category.CALL: _USER_DEFINED, Category.KERNEL: 8, Category.RANGE: 14}
+_TYPES = {
+    EventCategory.EAGER: 0,
+    EventCategory.STEP: 2,
+    EventCategory.CALL: _USER_DEFINED,
+    EventCategory.KERNEL: 8,
+    EventCategory.RANGE: 14,
+}
 """Paddle's numbers for an operator, a step, a library's range, an operator's part and a user's range."""
 
 
@@ -42,7 +48,7 @@ def _trace_class() -> Any:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Trace"))
 
 
-def _nodes(events: Sequence[Event], thread: int) -> Iterator[dict[str, object]]:
+def _nodes(events: Sequence[TimedEvent], thread: int) -> Iterator[dict[str, object]]:
     """A root, and then each event below the innermost one during which it began."""
     origin = {"process_id": os.getpid(), "thread_id": thread}
     root = {"name": "root node", "type": _USER_DEFINED, "start_ns": 0, "end_ns": 2**64 - 1}
@@ -57,7 +63,7 @@ def _nodes(events: Sequence[Event], thread: int) -> Iterator[dict[str, object]]:
         enclosing.append((number, end))
 
 
-def encoded(events: Sequence[tuple[int, Event]]) -> bytes:
+def encoded(events: Sequence[tuple[int, TimedEvent]]) -> bytes:
     """A trace of events, each given with its thread."""
     trace = _trace_class()(version="1.0.2", span_index=0)
     for thread in dict.fromkeys(thread for thread, _ in events):
@@ -66,7 +72,7 @@ def encoded(events: Sequence[tuple[int, Event]]) -> bytes:
     return bytes(trace.SerializeToString())
 
 
-def decoded(data: bytes) -> list[tuple[int, Event]]:
+def decoded(data: bytes) -> list[tuple[int, TimedEvent]]:
     """The reverse of `encoded`. Paddle's further kinds of event count as ranges."""
     try:
         trace = _trace_class().FromString(data)
@@ -77,6 +83,9 @@ def decoded(data: bytes) -> list[tuple[int, Event]]:
     categories = {number: category for category, number in _TYPES.items()}
     events = [node.event for thread in trace.threads for node in thread.nodes if node.parent_id >= 0]
     return [
-        (e.thread_id, Event(categories.get(e.type, Category.RANGE), e.name, e.start_ns, e.end_ns - e.start_ns))
+        (
+            e.thread_id,
+            TimedEvent(categories.get(e.type, EventCategory.RANGE), e.name, e.start_ns, e.end_ns - e.start_ns),
+        )
         for e in events
     ]

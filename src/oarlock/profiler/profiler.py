@@ -14,7 +14,7 @@ from typing import Any
 
 from oarlock.core.errors import warn
 from oarlock.profiler import node_trees
-from oarlock.profiler.collection import Category, Collection, Event
+from oarlock.profiler.collection import Collection, EventCategory, TimedEvent
 from oarlock.profiler.scheduling import ProfilerState, Scheduler, as_scheduler
 from oarlock.profiler.tables import SortedKeys, SummaryView, summarize
 
@@ -83,7 +83,7 @@ class Profiler:
         self._steps, self._nanoseconds = self._steps + 1, self._nanoseconds + length
         self._samples += num_samples or 0
         if self._open is not None:
-            self._open.add(Event(Category.STEP, "ProfileStep", self._step_start, length))
+            self._open.add(TimedEvent(EventCategory.STEP, "ProfileStep", self._step_start, length))
         self.step_num += 1
         if self.current_state is ProfilerState.RECORD_AND_RETURN:
             self._hand_over()

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable, Iterable, Sequence
 
 from oarlock.ir import Location
-from oarlock.profiler.collection import Category, Collection, Total
+from oarlock.profiler.collection import Collection, EventCategory, Total
 
 _NANOSECONDS = {"s": 1e9, "ms": 1e6, "us": 1e3, "ns": 1}
 _LONGEST_NAME = 56
@@ -40,11 +40,11 @@ class SummaryView(enum.Enum):
 
 
 _TABLES = {
-    SummaryView.OverView: ("Steps", Category.STEP),
-    SummaryView.UDFView: ("Marked ranges", Category.RANGE),
-    SummaryView.ModelView: ("Compiled calls", Category.CALL),
-    SummaryView.KernelView: ("Kernels", Category.KERNEL),
-    SummaryView.OperatorView: ("Eager operations", Category.EAGER),
+    SummaryView.OverView: ("Steps", EventCategory.STEP),
+    SummaryView.UDFView: ("Marked ranges", EventCategory.RANGE),
+    SummaryView.ModelView: ("Compiled calls", EventCategory.CALL),
+    SummaryView.KernelView: ("Kernels", EventCategory.KERNEL),
+    SummaryView.OperatorView: ("Eager operations", EventCategory.EAGER),
 }
 _ORDERS: dict[SortedKeys, Callable[[Total], float]] = {
     SortedKeys.CPUTotal: lambda total: -total.nanoseconds,

@@ -31,7 +31,7 @@ class _MaxObserver(BaseObserver):
         return self._max if (self._max >= 0).all() else None
 
     def zero_points(self) -> Tensor:
-        return P.zeros_of(self._max._type)
+        return P.zeros_of(self._max.ir_type)
 
     def quant_axis(self) -> int:
         return -1

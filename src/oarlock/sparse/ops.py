@@ -211,7 +211,7 @@ def sum(
     values = folds.sum(with_axis(x.values(), -1), -1, dtype)
     if dense_axes := [each - rank + 1 for each in axes if each >= rank]:
         values = folds.sum(values, dense_axes, None, keepdim)
-    collapsed = P.zeros_of(coordinates[0]._type), 1
+    collapsed = P.zeros_of(coordinates[0].ir_type), 1
     kept = [collapsed if a in axes else (coordinates[a], x._sizes[a]) for a in range(rank) if keepdim or a not in axes]
     rows, sizes = zip(*(kept or [collapsed]))
     return x._rebuilt(rows, values, sizes)

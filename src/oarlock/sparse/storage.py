@@ -43,7 +43,7 @@ def taken(x: Tensor, positions: Tensor) -> Tensor:
 
 def totals(values: Tensor, groups: Tensor, count: Any) -> Tensor:
     """The sum of the rows in each of `count` groups."""
-    zeros = P.filled((count, *values._type.shape[1:]), 0, values.dtype)
+    zeros = P.filled((count, *values.ir_type.shape[1:]), 0, values.dtype)
     return P.scatter(zeros, groups, values, axis=0, accumulate=True)
 
 
@@ -102,7 +102,7 @@ class SparseTensor(Tensor):
         return linear(self._coordinates(), self._sizes)
 
     @property
-    def _value(self) -> Any:
+    def raw_value(self) -> Any:
         raise TypeError("this operation takes a dense tensor; call to_dense(), or use the sparse module's functions")
 
     @property
@@ -157,7 +157,7 @@ class SparseTensor(Tensor):
 
     def clone(self) -> SparseTensor:  # type: ignore[override]
         """A copy that gradients flow through."""
-        return self._with_values(self.values()._alias())
+        return self._with_values(self.values().new_cell())
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:  # type: ignore[override]
         """With values of another dtype."""
@@ -175,7 +175,7 @@ class SparseTensor(Tensor):
         """For each matrix in turn, where each of its rows starts among its values, and then their count."""
         *batch, rows, _ = self._compressed()._sizes
         row = linear(self._coordinates()[:-1], self._sizes[:-1])
-        counts = totals(P.filled(row._type.shape, 1, dtypes.int64), row, math.prod(batch) * rows)
+        counts = totals(P.filled(row.ir_type.shape, 1, dtypes.int64), row, math.prod(batch) * rows)
         ends = P.cumulative_sum(P.reshape(counts, shape=(math.prod(batch), rows)), axis=1)
         return astype(flat(P.pad(ends, [(0, 0), (1, 0)])), self.indices().dtype)
 
@@ -222,7 +222,7 @@ class SparseTensor(Tensor):
     def _values_of(self, other: Tensor) -> Tensor:
         """The slices of any tensor of this shape at this one's coordinates."""
         if not isinstance(other, SparseTensor):
-            slices = P.reshape(other, shape=(math.prod(self._sizes), *other._type.shape[len(self._sizes) :]))
+            slices = P.reshape(other, shape=(math.prod(self._sizes), *other.ir_type.shape[len(self._sizes) :]))
             return taken(slices, self._keys())
         other = other.coalesce()
         with_zero = P.pad(other.values(), [(0, 1)] + [(0, 0)] * other.dense_dim())
@@ -281,7 +281,7 @@ def from_dense(x: Tensor, sparse_dim: int) -> SparseTensor:
 
 def _integers(data: Any, what: str, rank: int) -> Tensor:
     tensor = as_tensor(data)
-    if not isinstance(data, Tensor) and tensor._type.numel == 0:
+    if not isinstance(data, Tensor) and tensor.ir_type.numel == 0:
         tensor = astype(tensor, dtypes.int64)
     if not tensor.dtype.is_integer:
         raise TypeError(f"{what} must be integers, not {tensor.dtype.label}")
@@ -309,11 +309,13 @@ def sparse_coo_tensor(
     if not values.ndim or not (rank := int(indices.shape[0])):
         raise ValueError("the indices need at least one row, and the values at least one dimension")
     expect_equal(
-        length(indices), length(values, 0), f"a {indices._type} does not have a column for each row of a {values._type}"
+        length(indices),
+        length(values, 0),
+        f"a {indices.ir_type} does not have a column for each row of a {values.ir_type}",
     )
     rows = [flat(P.narrow(indices, 0, axis, 1)) for axis in range(rank)]
     sizes = [*map(_extent, rows), *values.shape[1:]] if shape is None else as_shape(shape)
-    problem = f"shape {list(sizes)} is not {rank} sizes and then those of a row of a {values._type}"
+    problem = f"shape {list(sizes)} is not {rank} sizes and then those of a row of a {values.ir_type}"
     expect_equal(len(sizes), rank + values.ndim - 1, problem)
     expect_same_shape(sizes[rank:], values.shape[1:], problem)
     rows = [P.checked_index(row, size, wrap_negative=False) for row, size in zip(rows, sizes)]

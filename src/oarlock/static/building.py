@@ -37,7 +37,7 @@ def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None,
 
 def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
     """A copy of `x` with `value` at `index`."""
-    result = x._alias()
+    result = x.new_cell()
     result[index] = value
     return result
 

@@ -60,11 +60,11 @@ def py_func(
         [] if items is None else tensor_list(items, "x, out and the skipped variables")
         for items in (x, out, skip_vars_in_backward_input)
     )
-    results = call_python(*inputs, function=func, types=tuple(tensor._type for tensor in outputs))
+    results = call_python(*inputs, function=func, types=tuple(tensor.ir_type for tensor in outputs))
     if backward_func is not None:
         pairs = zip([*inputs, *outputs], [*inputs, *results])
-        kept = [tensor._alias() for named, tensor in pairs if not any(named is other for other in skipped)]
-        types = tuple(tensor._type for tensor in inputs)
+        kept = [tensor.new_cell() for named, tensor in pairs if not any(named is other for other in skipped)]
+        types = tuple(tensor.ir_type for tensor in inputs)
 
         def backward(grads: Any) -> Gradients:
             zeros = [P.filled(type_.shape, 0, type_.dtype) for type_ in types]
@@ -117,8 +117,8 @@ def Print(
     if phase != "backward":
         call_python(input, function=report(""), types=())
     if phase == "forward" or input.stop_gradient:
-        return input._alias()
-    result, report_gradient = input.detach()._alias(), report("@GRAD")
+        return input.new_cell()
+    result, report_gradient = input.detach().new_cell(), report("@GRAD")
 
     def backward(grads: Sequence[Any]) -> Gradients:
         call_python(*grads, function=report_gradient, types=())

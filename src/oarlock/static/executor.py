@@ -24,7 +24,7 @@ from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
 from oarlock.static.build_strategy import BuildStrategy
 from oarlock.static.extraction import Extract
-from oarlock.static.open_recording import Feed, OpenRecording, settle_active, with_bfloat16_bits
+from oarlock.static.open_recording import Feed, OpenRecording, release_active_variables, with_bfloat16_bits
 from oarlock.static.program import Program, default_main_program
 from oarlock.static.scope import Scope, global_scope
 from oarlock.tensor.shaping import squeeze
@@ -64,7 +64,7 @@ class _Plan:
         self.fetched = [value.type for value in self.block.results[:fetch_count]]
         first_write = len(self.fetched) + sum(isinstance(type_, SequenceType) for type_ in self.fetched)
         last_writes = {places[key(cell)]: number for number, cell in enumerate(self.written) if key(cell) in places}
-        self.overwrites = {first_write + number: place for place, number in last_writes.items()}
+        self.donations = {first_write + number: place for place, number in last_writes.items()}
         self.graphs: dict[Any, Graph] = {}
 
     def _graph(self, source: Block, types: Sequence[Type]) -> Graph:
@@ -73,11 +73,11 @@ class _Plan:
             return [
                 part
                 for result in results
-                for part in (arrays.flattened(result) if isinstance(result._type, SequenceType) else [result])
+                for part in (arrays.flattened(result) if isinstance(result.ir_type, SequenceType) else [result])
             ]
 
         block = pruned(trace(program, types, [False] * len(types)))
-        return Graph(block, "static program", overwrites=self.overwrites, differentiable=[False] * len(block.results))
+        return Graph(block, "static program", donations=self.donations, differentiable=[False] * len(block.results))
 
     def _graph_for(self, feeds: Sequence[Array]) -> Graph:
         shapes = tuple([array.shape for array in feeds])
@@ -95,7 +95,7 @@ class _Plan:
         if settings.uses_devices:
             feeds = [placed(array, device) for array in feeds]
             for home in homes:
-                home._value = placed(home._value, device)
+                home.raw_value = placed(home.raw_value, device)
         results = iter(self._graph_for(feeds)([*map(wrap, feeds), *homes]))
         fetched = [
             arrays.unflattened(next(results), next(results))
@@ -105,7 +105,7 @@ class _Plan:
         ]
         for cell, result in zip(self.written, results, strict=True):
             home = scope.home_of(self.recording.shared_cells.get(id(cell), cell))
-            home._hold(result._value, home._edge)
+            home.hold_value(result.raw_value, home.grad_edge)
         return fetched
 
 
@@ -116,7 +116,7 @@ def _squeezed(result: Tensor, axes: Sequence[int]) -> Tensor:
 def _fed_array(name: str, feed: Feed, data: Any) -> Array:
     type_ = feed.argument.tensor_type
     if isinstance(data, Tensor):
-        data = data._array("feeds a value that a program computes")
+        data = data.host_array("feeds a value that a program computes")
     is_typed = hasattr(data, "__array__")
     array = with_bfloat16_bits(np.array(data, None if is_typed else type_.dtype.numpy, order="C"), type_)
     if not is_typed and not array.ndim and type_.numel == 1:
@@ -161,7 +161,7 @@ class Executor:
             feed = feed[0]
         if not isinstance(feed := feed or {}, Mapping):
             raise TypeError(f"feed must be a dict from names to arrays, not {type(feed).__name__}")
-        settle_active()
+        release_active_variables()
         recording = program.recording
         for name in feed.keys() - recording.feeds.keys():
             warn(f"{name!r} is fed, but the program has no such input")

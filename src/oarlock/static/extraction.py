@@ -11,7 +11,7 @@ from oarlock.ir.liveness import needed_ops
 from oarlock.ir.location import located
 from oarlock.ir.sizes import symbols_of
 from oarlock.static.for_test import with_choices_made
-from oarlock.static.open_recording import OpenRecording, Write
+from oarlock.static.open_recording import OpenRecording, VariableWrite
 
 
 class Extract(NamedTuple):
@@ -41,7 +41,7 @@ def without_dependents(ops: Iterable[Operation], lacking: dict[Any, Any], known:
 
 
 def extract(
-    recording: OpenRecording, feed_names: Collection[str], fetches: Sequence[Value], writes: Sequence[Write]
+    recording: OpenRecording, feed_names: Collection[str], fetches: Sequence[Value], writes: Sequence[VariableWrite]
 ) -> Extract:
     """What the fetches and writes need, and every check that these feeds allow."""
     fed = [recording.feeds[name].argument for name in feed_names]

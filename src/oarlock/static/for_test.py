@@ -31,7 +31,7 @@ def _chosen(training: Tensor, testing: Tensor) -> Tensor | None:
 
 
 def _forked(x: Tensor) -> tuple[Tensor, Tensor] | None:
-    return None if _is_testing() is None else (x._alias(), x._alias())
+    return None if _is_testing() is None else (x.new_cell(), x.new_cell())
 
 
 def _fork_vjp(grad: tuple[Tensor, Tensor]) -> Any:

@@ -165,7 +165,7 @@ def save_vars(
     program = default_main_program() if main_program is None else main_program
     files, state = _by_file(dirname, program, vars, predicate, filename), program.state_dict()
     with unrecorded():
-        contents = {path: [state[name]._array() for name in names] for path, names in files.items()}
+        contents = {path: [state[name].host_array() for name in names] for path, names in files.items()}
         write_files({path: functools.partial(write_records, arrays=arrays) for path, arrays in contents.items()})
 
 

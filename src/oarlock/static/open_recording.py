@@ -2,7 +2,7 @@
 
 A *variable* is a cell that outlives a run: a parameter, an optimizer's slot, the random state, or any eager
 tensor that the program uses. One that `initialize` declared has no data of its own, as that is in a scope.
-A program holds a variable only while it is being built: `settle` notes what was written and gives the cell
+A program holds a variable only while it is being built: `release_variables` notes what was written and gives the cell
 back as it was, so that no other program and no eager code meets this one's values.
 """
 
@@ -19,19 +19,20 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradients
 from oarlock.core.autodiff.tape import Edge
+from oarlock.core.builder import Frame
 from oarlock.core.devices import on_host
 from oarlock.core.errors import CaptureError, GraphBreak
-from oarlock.core.recording import Frame, Recording
+from oarlock.core.recording import Recording
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Block, Location, TensorType, Type, Value, dtypes
+from oarlock.ir import Location, OpenBlock, TensorType, Type, Value, dtypes
 from oarlock.ir.location import located, user_location
 from oarlock.static.for_test import in_both_modes
 from oarlock.static.loop_parameters import LoopParameters
 from oarlock.static.scope import Scope, global_scope, has_data
 from oarlock.support import unique_name
 
-_HELD_FIELDS = ("_value", "_stamp", "_edge")
+_HELD_FIELDS = ("raw_value", "write_stamp", "grad_edge")
 _declared: weakref.WeakValueDictionary[Value, Tensor] = weakref.WeakValueDictionary()
 """Each variable without data, by the value that only gives its type."""
 
@@ -42,7 +43,7 @@ class Feed(NamedTuple):
     location: Location | None
 
 
-class Write(NamedTuple):
+class VariableWrite(NamedTuple):
     variable: Tensor
     value: Value
 
@@ -51,7 +52,7 @@ class Training(NamedTuple):
     """Where a program's forward part ends."""
 
     backward_spans: tuple[range, ...]
-    forward_writes: dict[int, Write]
+    forward_writes: dict[int, VariableWrite]
 
 
 def with_bfloat16_bits(array: Array, type_: TensorType) -> Array:
@@ -60,12 +61,12 @@ def with_bfloat16_bits(array: Array, type_: TensorType) -> Array:
 
 
 def is_variable(cell: Tensor) -> bool:
-    return has_data(cell) or _declared.get(cell._value) is cell
+    return has_data(cell) or _declared.get(cell.raw_value) is cell
 
 
 def _declare(cell: Tensor, type_: Type) -> Tensor:
-    cell._value = Value(type_)
-    _declared[cell._value] = cell
+    cell.raw_value = Value(type_)
+    _declared[cell.raw_value] = cell
     return cell
 
 
@@ -81,8 +82,8 @@ class OpenRecording(Recording):
         self.startup = self
         """Where initializers go. Whoever installs the recording sets it."""
         self.feeds: dict[str, Feed] = {}
-        self.writes: dict[int, Write] = {}
-        """The last value of each variable that was written, as of the last `settle`."""
+        self.writes: dict[int, VariableWrite] = {}
+        """The last value of each variable that was written, as of the last `release_variables`."""
         self.declared_at: dict[int, tuple[Tensor, Location | None]] = {}
         self.named: dict[str, Tensor] = {}
         self.marked_persistable: dict[int, Tensor] = {}
@@ -98,23 +99,23 @@ class OpenRecording(Recording):
         self._first_edges: dict[int, tuple[Tensor, Edge]] = {}
 
     @property
-    def block(self) -> Block:
+    def block(self) -> OpenBlock:
         return self.frames[0].block
 
     def copy(self) -> OpenRecording:
         """A recording with the same operations and values, which goes on separately."""
-        self.settle()
+        self.release_variables()
         twin, frame = copy.copy(self), Frame()
         vars(twin).update({name: dict(field) for name, field in vars(self).items() if type(field) is dict})
         vars(frame).update({name: copy.copy(field) for name, field in vars(self.frames[0]).items()})
-        frame.block = Block(self.block.arguments, self.block.ops)
+        frame.block = OpenBlock(self.block.arguments, self.block.ops)
         twin.frames, twin.startup = [frame], twin
         return twin
 
     def add_feed(self, name: str, type_: TensorType) -> Tensor:
         cell = self.frames[0].argument(type_)
         cell.name = name
-        self.feeds[name] = Feed(cell, cell._value, user_location())
+        self.feeds[name] = Feed(cell, cell.raw_value, user_location())
         return cell
 
     def add_optimizer(self, optimizer: Any) -> None:
@@ -123,7 +124,7 @@ class OpenRecording(Recording):
 
     def variables(self) -> list[Tensor]:
         """The variables that were declared, read or written here."""
-        self.settle()
+        self.release_variables()
         found = [cell for cell, _ in (*self.declared_at.values(), *self.writes.values())]
         found += [entry.tensor for entry in self.frames[0].imports.values()]
         return list({id(cell): cell for cell in found if id(cell) not in self.shared_cells}.values())
@@ -137,32 +138,32 @@ class OpenRecording(Recording):
     def input_type(self, tensor: Tensor) -> Type:
         if not is_variable(tensor):
             raise CaptureError(
-                f"a {tensor._value.type} is used outside the program or the branch that made it",
+                f"a {tensor.raw_value.type} is used outside the program or the branch that made it",
                 user_location(),
                 "build under the right program_guard, and return what a branch or loop body computes",
             )
-        return super().input_type(tensor) if has_data(tensor) else tensor._value.type
+        return super().input_type(tensor) if has_data(tensor) else tensor.raw_value.type
 
     def before_write(self, tensor: Tensor) -> None:
         if self.is_speculative:
             super().before_write(tensor)
             return
         key = id(tensor)
-        if tensor._edge is not None:
-            self._first_edges.setdefault(key, (tensor, tensor._edge))
+        if tensor.grad_edge is not None:
+            self._first_edges.setdefault(key, (tensor, tensor.grad_edge))
         if is_variable(tensor):
-            grad = self._held[key][2] if key in self._held else tensor._grad
+            grad = self._held[key][2] if key in self._held else tensor.grad_slot
             self._held[key] = tensor, [getattr(tensor, name) for name in _HELD_FIELDS], grad
 
-    def settle(self) -> None:
+    def release_variables(self) -> None:
         """Give back the variables that were written, keeping their last values in `writes`."""
         if self.is_speculative:
             return
         while self._held:
             cell, fields, grad = self._held.pop(next(iter(self._held)))
-            cell._grad = grad
-            if cell._value is not fields[0] and not has_data(cell):
-                self.writes[id(cell)] = Write(cell, cell._value)
+            cell.grad_slot = grad
+            if cell.raw_value is not fields[0] and not has_data(cell):
+                self.writes[id(cell)] = VariableWrite(cell, cell.raw_value)
                 self.write_count += 1
                 vars(cell).update(zip(_HELD_FIELDS, fields))
 
@@ -177,17 +178,17 @@ class OpenRecording(Recording):
         return self._stand_ins[id(cell)]
 
     def initialize(self, cell: Tensor, make: Callable[[], Tensor], *, draws: bool) -> None:
-        self.settle()
+        self.release_variables()
         startup = self.startup
         with startup.active(), grad_mode(False):
             first = startup.operand(make())
-        old = getattr(cell, "_value", None)
+        old = getattr(cell, "raw_value", None)
         if type(old) is not Value or old not in _declared or old.type != first.type:
             _declare(cell, first.type)
         cell.persistable = True
-        startup.writes[id(cell)] = Write(cell, first)
+        startup.writes[id(cell)] = VariableWrite(cell, first)
         startup.write_count += 1
-        startup.settle()
+        startup.release_variables()
         self.declared_at[id(cell)] = cell, user_location()
 
     def create_once(self, make: Callable[[], Any]) -> Any:
@@ -222,7 +223,7 @@ class OpenRecording(Recording):
         return [cell for cell in (*self.variables(), *inputs, *self.marked_persistable.values()) if cell.persistable]
 
     def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
-        self.settle()
+        self.release_variables()
         super().repeatable(action, cell)
 
     def identity_of(self, cell: Tensor) -> Any:
@@ -233,24 +234,24 @@ class OpenRecording(Recording):
     def data_of(self, variable: Tensor, scope: Scope) -> Tensor:
         """The cell with a variable's data, which must have some of the right type."""
         home = scope.home_of(self.shared_cells.get(id(variable), variable))
-        data = home._value
+        data = home.raw_value
         if data is None:
             _, location = self.declared_at.get(id(variable), (None, user_location()))
             problem = f"{variable.name} has no value yet: run the startup program, or load the parameters, first"
             raise RuntimeError(located(problem, location))
         if not has_data(variable):
-            type_ = variable._value.type
+            type_ = variable.raw_value.type
             if (data.shape, data.dtype) != (type_.shape, type_.dtype.numpy):
                 raise ValueError(f"{variable.name} is a {type_}, but the scope holds a {data.dtype}{list(data.shape)}")
         return home
 
     def _data_at_hand(self, tensor: Tensor) -> Array | None:
-        self.settle()
-        if tensor._view is not None and not tensor._view.steps and tensor._view.parent is not None:
-            return self._data_at_hand(tensor._view.parent)
+        self.release_variables()
+        if tensor.view_link is not None and not tensor.view_link.steps and tensor.view_link.parent is not None:
+            return self._data_at_hand(tensor.view_link.parent)
         if is_variable(tensor):
-            return on_host(self.data_of(tensor, global_scope())._value)
-        op = tensor._value.op
+            return on_host(self.data_of(tensor, global_scope()).raw_value)
+        op = tensor.raw_value.op
         return op.attrs["value"] if op is not None and op.definition is P.constant else None
 
     def read(self, tensor: Tensor, reason: str) -> Array:
@@ -258,12 +259,12 @@ class OpenRecording(Recording):
         return super().read(tensor, reason) if data is None else data
 
     def load_now(self, cell: Tensor, value: Tensor) -> bool:
-        self.settle()
+        self.release_variables()
         data = self._data_at_hand(value) if is_variable(cell) else None
         if data is not None:
             home = global_scope().home_of(cell)
             with unrecorded():
-                home._hold(np.array(data), home._edge)
+                home.hold_value(np.array(data), home.grad_edge)
         return data is not None
 
     def interrupt(self, cause: GraphBreak) -> None:
@@ -284,13 +285,13 @@ class OpenRecording(Recording):
         blocked = [self.cell_named(item) if isinstance(item, str) else item for item in no_grad_set or ()]
 
         def first_edge(cell: Tensor) -> Any:
-            if cell._parked_edge or any(cell is other for other in blocked):
+            if cell.parked_edge or any(cell is other for other in blocked):
                 return None
             return self._first_edges[id(cell)][1] if id(cell) in self._first_edges else cell
 
         edges = [first_edge(cell) for cell in inputs]
         found = gradients(targets, edges, seeds, create_graph=create_graph, blocked=blocked)
-        return [None if grad is None else grad._alias() for grad in found]
+        return [None if grad is None else grad.new_cell() for grad in found]
 
     def append_backward(
         self,
@@ -303,7 +304,7 @@ class OpenRecording(Recording):
             raise TypeError(f"the loss must be a Tensor, not {type(loss).__name__}")
         variables = self.variables()
         if parameters is None:
-            parameters = [cell for cell in variables if cell.persistable and cell._edge is not None]
+            parameters = [cell for cell in variables if cell.persistable and cell.grad_edge is not None]
         cells = [self.cell_named(item) if isinstance(item, str) else item for item in parameters]
         start, shared = len(self.block.ops), dict(self.frame.shared)
         cells = list({id(cell): cell for cell in cells}.values())
@@ -341,6 +342,6 @@ def open_recording(function: str) -> OpenRecording:
     return recording
 
 
-def settle_active() -> None:
+def release_active_variables() -> None:
     if isinstance(recording := local.state.recording, OpenRecording):
-        recording.settle()
+        recording.release_variables()

@@ -19,7 +19,7 @@ from oarlock.ir.liveness import needed_ops
 from oarlock.ir.sizes import symbols_of
 from oarlock.static.extraction import Extract, drop_training, extract
 from oarlock.static.inspection import BlockView
-from oarlock.static.open_recording import OpenRecording, is_variable, settle_active, with_bfloat16_bits
+from oarlock.static.open_recording import OpenRecording, is_variable, release_active_variables, with_bfloat16_bits
 from oarlock.static.scope import Scope, global_scope
 
 __all__ = [
@@ -41,8 +41,8 @@ def _flat(fetches: Any) -> Iterator[Any]:
 
 
 def _data_for(variable: Tensor, given: Any) -> Array:
-    type_ = variable._type
-    array = with_bfloat16_bits(np.array(given._array() if isinstance(given, Tensor) else given), type_)
+    type_ = variable.ir_type
+    array = with_bfloat16_bits(np.array(given.host_array() if isinstance(given, Tensor) else given), type_)
     if (array.shape, array.dtype) != (type_.shape, type_.dtype.numpy):
         raise ValueError(f"{variable.name} is a {type_}, but is given a {array.dtype}{list(array.shape)}")
     return array
@@ -85,15 +85,15 @@ class Program:
     def values_of(self, fetches: Any) -> list[Value]:
         """The IR values of tensors, tensor arrays and names, in lists of any depth."""
         recording, values = self.recording, []
-        settle_active()
+        release_active_variables()
         for item in () if fetches is None else _flat(fetches):
             cell = recording.cell_named(item) if isinstance(item, str) else item
             if not isinstance(cell, Tensor):
                 raise TypeError(f"only tensors, tensor arrays and names can be fetched, not a {type(cell).__name__}")
-            if not is_variable(cell) and cell._value not in recording.frames[0].carries_gradient:
-                raise ValueError(f"a fetched {cell._type} is not part of this program")
+            if not is_variable(cell) and cell.raw_value not in recording.frames[0].carries_gradient:
+                raise ValueError(f"a fetched {cell.ir_type} is not part of this program")
             with recording.active():
-                values.append(cell._current())
+                values.append(cell.current_value())
         return values
 
     def extract(
@@ -190,24 +190,24 @@ class Program:
         parameters, state = set(map(id, self.all_parameters())), {}
         for cell in self.persistables():
             if mode == "all" or (id(cell) in parameters) == (mode == "param"):
-                state[cell.name] = wrap(self.recording.data_of(cell, scope or global_scope())._value)
+                state[cell.name] = wrap(self.recording.data_of(cell, scope or global_scope()).raw_value)
                 state[cell.name].name = cell.name
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
         """Give the variables that `state_dict` names its data. If any does not fit, none is changed."""
-        settle_active()
+        release_active_variables()
         named = [cell for cell in self.persistables() if cell.name in state_dict]
         arrays = [_data_for(cell, state_dict[cell.name]) for cell in named]
         if state_dict and not named:
             warn(f"nothing was loaded: the program has none of {list(state_dict)[:5]}")
         for cell, array in zip(named, arrays):
-            (scope or global_scope()).home_of(cell)._value = array
+            (scope or global_scope()).home_of(cell).raw_value = array
 
     def _inputs(self) -> dict[Value, str]:
         """The name of each argument that is fed or used."""
         recording = self.recording
-        recording.settle()
+        recording.release_variables()
         used = {value for op in recording.block.ops for value in op.operands}
         used.update(write.value for write in recording.writes.values())
         names = {feed.argument: name for name, feed in recording.feeds.items()}
@@ -257,7 +257,7 @@ def default_startup_program() -> Program:
 
 def enable_static() -> None:
     """Make operations build the default main program instead of running."""
-    settle_active()
+    release_active_variables()
     _Defaults.main.recording.startup = _Defaults.startup.recording
     local.state.recording = _Defaults.main.recording
 
@@ -267,7 +267,7 @@ def disable_static(place: Any = None) -> None:
     if place is not None:
         set_device(place)
     if isinstance(local.state.recording, OpenRecording):
-        settle_active()
+        release_active_variables()
         local.state.recording = None
 
 
@@ -284,7 +284,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     try:
         yield
     finally:
-        settle_active()
+        release_active_variables()
         _Defaults.main, _Defaults.startup = defaults
         _Defaults.main.recording.startup = _Defaults.startup.recording
         if local.state.recording is not None:  # a `disable_static` inside the `with` lasts

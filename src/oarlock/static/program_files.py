@@ -18,7 +18,7 @@ from oarlock.interop.export import export_model
 from oarlock.ir import PassManager, Value
 from oarlock.static.extraction import extract
 from oarlock.static.io import load_inference_model, program_of
-from oarlock.static.open_recording import OpenRecording, settle_active
+from oarlock.static.open_recording import OpenRecording, release_active_variables
 from oarlock.static.program import Program, program_guard
 
 __all__ = ["load_program", "save_program"]
@@ -35,7 +35,7 @@ def _final_values(recording: OpenRecording) -> list[Value]:
 
 def save_program(program: Program, path: Path) -> None:
     """Write the program as PIR. Its outputs are the values that it does not use itself."""
-    settle_active()
+    release_active_variables()
     recording = program.recording
     written = [recording.shared_cells.get(id(write.variable), write.variable) for write in recording.writes.values()]
     if updated := [cell.name for cell in written if cell is not generator.state]:

@@ -15,7 +15,7 @@ __all__ = ["Scope", "global_scope", "scope_guard"]
 
 
 def has_data(cell: Tensor) -> bool:
-    return type(cell._value) in (np.ndarray, DeviceArray)
+    return type(cell.raw_value) in (np.ndarray, DeviceArray)
 
 
 class ScopeEntry:
@@ -29,20 +29,20 @@ class ScopeEntry:
 
     def set(self, array: Any, place: Any = None) -> None:
         """Replace the data by a copy of `array`."""
-        self.cell._value = np.array(array)
+        self.cell.raw_value = np.array(array)
 
     def _is_initialized(self) -> bool:
-        return self.cell._value is not None
+        return self.cell.raw_value is not None
 
     def shape(self) -> list[int]:
-        return list(self.cell._value.shape) if self._is_initialized() else []
+        return list(self.cell.raw_value.shape) if self._is_initialized() else []
 
     _get_dims = shape
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if not self._is_initialized():
             raise RuntimeError(f"{self.name} has no data yet")
-        return np.array(self.cell._value, dtype, order="C")
+        return np.array(self.cell.raw_value, dtype, order="C")
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return np.array(self).__reduce_ex__(protocol)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.core.conversion import astype, number_category, wider_dtype
-from oarlock.core.known_values import known_contents
+from oarlock.core.primitives.known_values import known_contents
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.state import local
 from oarlock.core.symbolic import wrap_size
@@ -33,7 +33,7 @@ def is_fractional(number: Any) -> bool:
 def integers(items: Any) -> list[int]:
     """One integer or several, in a list or a tensor, as Python integers."""
     if isinstance(items, Tensor):
-        items = items._array("takes an axis or a count from a tensor").tolist()
+        items = items.host_array("takes an axis or a count from a tensor").tolist()
     return [operator.index(item) for item in (items if is_several(items) else [items])]
 
 
@@ -84,10 +84,10 @@ def index_dtype(dtype: DTypeLike) -> DType:
 
 def known_size(tensor: Tensor) -> Any:
     """The value of a tensor of one integer if no graph has to run to find it, or else the tensor."""
-    if not tensor.dtype.is_integer or tensor._type.numel != 1:
+    if not tensor.dtype.is_integer or tensor.ir_type.numel != 1:
         return tensor
     recording = local.state.recording
-    known = tensor._array() if recording is None else known_contents(recording, tensor)
+    known = tensor.host_array() if recording is None else known_contents(recording, tensor)
     return tensor if known is None else wrap_size(known.item())
 
 

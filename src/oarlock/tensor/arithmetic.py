@@ -162,7 +162,7 @@ def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -
     """Limit the elements to `[min, max]`. Either bound may be a number, a tensor or None."""
     if type(min) in (int, float) and type(max) in (int, float) and min > max:
         raise ValueError(f"clip: min ({min}) must not exceed max ({max})")
-    x = (inexact(x) if is_fractional(min) or is_fractional(max) else x)._alias()
+    x = (inexact(x) if is_fractional(min) or is_fractional(max) else x).new_cell()
     if min is not None:
         low = _bound(min, x)
         x = P.where(x < low, low, x)
@@ -181,13 +181,13 @@ def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of several tensors of one shape."""
     first, *others = [inputs] if isinstance(inputs, Tensor) else tensor_list(list(inputs), "add_n")
     for other in others:
-        expect_same_shape(first.shape, other.shape, f"add_n: a {first._type} and a {other._type} differ in shape")
-    return functools.reduce(P.add, others, first._alias())
+        expect_same_shape(first.shape, other.shape, f"add_n: a {first.ir_type} and a {other.ir_type} differ in shape")
+    return functools.reduce(P.add, others, first.new_cell())
 
 
 def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     """Add `value` to a tensor of one element, in place."""
-    expect_equal(x._type.numel, 1, f"increment takes a tensor of one element, not a {x._type}")
+    expect_equal(x.ir_type.numel, 1, f"increment takes a tensor of one element, not a {x.ir_type}")
     return write(x, x + as_tensor(value, x.dtype))
 
 

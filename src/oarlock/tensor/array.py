@@ -42,15 +42,15 @@ def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = N
     if in_static_program():  # so that gradients can be asked for the array as it is now
         arrays.as_recorded(array, array.dtype).stop_gradient = False
     for item in items:
-        arrays.append(array, item._alias())
+        arrays.append(array, item.new_cell())
     return array
 
 
 def _checked(array: Any, index: Any = None) -> list[Any]:
     if not isinstance(array, list):
         raise TypeError(f"a tensor array is a list, not a {type(array).__name__}")
-    if isinstance(index, Tensor) and index._type.numel != 1:
-        raise ValueError(f"a tensor array's index must be one integer, not a {index._type}")
+    if isinstance(index, Tensor) and index.ir_type.numel != 1:
+        raise ValueError(f"a tensor array's index must be one integer, not a {index.ir_type}")
     return array
 
 
@@ -60,7 +60,7 @@ def array_write(x: Tensor, i: Tensor | int, array: list[Any] | None = None) -> l
     if not isinstance(x, Tensor):
         raise TypeError(f"a tensor array holds tensors, not a {type(x).__name__}")
     array = _checked(create_array(x.dtype) if array is None else array, i)
-    arrays.write(array, i, x._alias())
+    arrays.write(array, i, x.new_cell())
     return array
 
 
@@ -72,7 +72,7 @@ def array_read(array: list[Any], i: Tensor | int) -> Tensor:
         position = P.cast(P.reshape(i, shape=()), dtype=dtypes.int64) if isinstance(i, Tensor) else P.size_value(size=i)
         return P.sequence_read_gradient(array[0], position, type=zero_type)
     with grad_mode(True):  # as with a Python list, taking a tensor out never stops its gradient
-        return arrays.read(array, i)._alias()
+        return arrays.read(array, i).new_cell()
 
 
 @takes_sequences

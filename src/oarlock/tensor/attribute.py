@@ -17,7 +17,7 @@ __all__ = ["imag", "is_complex", "is_floating_point", "is_integer", "numel", "ra
 
 def shape(input: Tensor) -> Tensor:
     """The sizes, as an int64 tensor."""
-    sizes = input._type.shape
+    sizes = input.ir_type.shape
     if all(type(size) is int for size in sizes):
         return P.from_array(np.array(sizes, np.int64))
     return P.concatenate(*[P.reshape(P.size_value(size=size), shape=(1,)) for size in sizes], axis=0)
@@ -30,7 +30,7 @@ def rank(input: Tensor) -> Tensor:
 
 def numel(x: Tensor, name: str | None = None) -> Tensor:
     """The number of elements, as a 0-d tensor."""
-    return P.size_value(size=x._type.numel)
+    return P.size_value(size=x.ir_type.numel)
 
 
 def tolist(x: Tensor) -> Any:
@@ -61,12 +61,12 @@ def is_integer(x: Tensor) -> bool:
 
 def real(x: Tensor, name: str | None = None) -> Tensor:
     """The real parts."""
-    return P.real(x) if is_complex(x) else x._alias()
+    return P.real(x) if is_complex(x) else x.new_cell()
 
 
 def imag(x: Tensor, name: str | None = None) -> Tensor:
     """The imaginary parts."""
-    return P.imag(x) if is_complex(x) else P.zeros_of(x._type)
+    return P.imag(x) if is_complex(x) else P.zeros_of(x.ir_type)
 
 
 class _Limits:

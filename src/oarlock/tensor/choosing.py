@@ -43,10 +43,10 @@ def take(x: Tensor, index: Tensor, mode: str = "raise", name: str | None = None)
         raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', not {mode!r}")
     if not index.dtype.is_integer:
         raise TypeError(f"take: the index must be integers, not {index.dtype.label}")
-    positions, count = flat(astype(index, dtypes.int64)), P.size_value(size=x._type.numel)
+    positions, count = flat(astype(index, dtypes.int64)), P.size_value(size=x.ir_type.numel)
     if mode != "raise":
         positions = P.remainder(positions, count) if mode == "wrap" else clip(positions, 0, count - 1)
-    return P.reshape(P.gather(flat(x), P.checked_index(positions, x._type.numel), axis=0), shape=index._type.shape)
+    return P.reshape(P.gather(flat(x), P.checked_index(positions, x.ir_type.numel), axis=0), shape=index.ir_type.shape)
 
 
 def isin(
@@ -58,7 +58,7 @@ def isin(
     position = searchsorted(known, wanted)
     is_inside = position < P.size_value(size=length(known))
     found = is_inside & (P.gather(P.pad(known, [(0, 1)]), position, axis=0) == wanted)
-    return P.reshape(~found if invert else found, shape=x._type.shape)
+    return P.reshape(~found if invert else found, shape=x.ir_type.shape)
 
 
 def multiplex(inputs: Sequence[Tensor], index: Tensor, name: str | None = None) -> Tensor:
@@ -79,7 +79,7 @@ def cartesian_prod(x: Sequence[Tensor], name: str | None = None) -> Tensor:
 def combinations(x: Tensor, r: int = 2, with_replacement: bool = False, name: str | None = None) -> Tensor:
     """One row for each way to choose `r` elements of a vector, keeping their order."""
     if x.ndim != 1 or r < 0:
-        raise ValueError(f"combinations: expected a vector and r >= 0, not a {x._type} and {r}")
+        raise ValueError(f"combinations: expected a vector and r >= 0, not a {x.ir_type} and {r}")
     choose: Any = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     positions = np.fromiter(itertools.chain.from_iterable(choose(range(len(x)), r)), np.int64)
     return P.reshape(P.gather(x, as_tensor(positions), axis=0), shape=(len(positions) // r, r) if r else (0,))

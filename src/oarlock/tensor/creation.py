@@ -140,7 +140,7 @@ def as_scalar(value: Any, dtype: DType, what: str = "the value") -> Tensor:
     tensor = conversion.as_tensor(float(value) if isinstance(value, str) else value, dtype)
     if not tensor.ndim:
         return tensor
-    expect_equal(tensor._type.numel, 1, f"{what} must be one number, not a {tensor._type}")
+    expect_equal(tensor.ir_type.numel, 1, f"{what} must be one number, not a {tensor.ir_type}")
     return P.reshape(tensor, shape=())
 
 
@@ -176,12 +176,12 @@ def full_like(x: Tensor, fill_value: Any, dtype: DTypeLike | None = None, name: 
 
 def zeros_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`zeros` with the shape, and by default the dtype, of `x`."""
-    return P.filled(x._type.shape, 0, _dtype_or(dtype, x.dtype))
+    return P.filled(x.ir_type.shape, 0, _dtype_or(dtype, x.dtype))
 
 
 def ones_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`ones` with the shape, and by default the dtype, of `x`."""
-    return P.filled(x._type.shape, 1, _dtype_or(dtype, x.dtype))
+    return P.filled(x.ir_type.shape, 1, _dtype_or(dtype, x.dtype))
 
 
 def empty_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
@@ -303,7 +303,7 @@ def meshgrid(*args: Any, indexing: str | None = None, name: str | None = None) -
     axes = list(builtins.range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
-    shape = tuple(vectors[axis]._type.numel for axis in axes)
+    shape = tuple(vectors[axis].ir_type.numel for axis in axes)
     lines = [tuple(size if position == axis else 1 for position, size in enumerate(shape)) for axis in axes]
     return [P.broadcast(P.reshape(vector, shape=line), shape=shape) for vector, line in zip(vectors, lines)]
 
@@ -317,7 +317,7 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
     value = clone(conversion.as_tensor(data))
     if output is None:
         return value
-    if output._type != value._type:
+    if output.ir_type != value.ir_type:
         return mutation.rebind(output, value)
     if output.is_leaf and not output.stop_gradient:
         mutation.store(output, value)
@@ -327,7 +327,7 @@ def assign(x: Any, output: Tensor | None = None) -> Tensor:
 
 def clone(x: Tensor, name: str | None = None) -> Tensor:
     """A copy through which gradients flow."""
-    return x._alias() if x._edge is None else P.reshape(x, shape=x._type.shape)  # an operation, so not a leaf
+    return x.new_cell() if x.grad_edge is None else P.reshape(x, shape=x.ir_type.shape)  # an operation, so not a leaf
 
 
 def complex(real: Tensor, imag: Tensor, name: str | None = None) -> Tensor:

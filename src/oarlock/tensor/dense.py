@@ -21,7 +21,7 @@ class DenseTensor:
         owner, new = self._owner, Tensor(np.array(array), place=place or self._owner.place)
         if new.place != owner.place:
             raise NotImplementedError(f"set cannot move a tensor from {owner.place} to {new.place}; use Tensor.to")
-        if new._type == owner._type:
+        if new.ir_type == owner.ir_type:
             owner.set_value(new)
         else:
             owner.data = new
@@ -39,9 +39,9 @@ class DenseTensor:
     def _clear(self) -> None:
         """Give up the data's memory. The tensor keeps its shape, and counts as uninitialized until it is written."""
         owner = self._owner
-        owner._view = None
-        owner._hold(P.zeros_of(owner._type)._value, owner._edge)
-        vars(owner)["_cleared_at"] = owner._stamp
+        owner.view_link = None
+        owner.hold_value(P.zeros_of(owner.ir_type).raw_value, owner.grad_edge)
+        vars(owner)["_cleared_at"] = owner.write_stamp
 
     def _is_initialized(self) -> bool:
         return self._owner._is_initialized()

@@ -112,7 +112,7 @@ def fill_diagonal_tensor(
 def fill_diagonal_(x: Tensor, value: Any, offset: int = 0, wrap: bool = False, name: str | None = None) -> Tensor:
     """Set a diagonal to one value, in place. `wrap` starts it again below each square of a tall matrix."""
     _matrix_shape(x, "fill_diagonal_")
-    shape = x._type.shape
+    shape = x.ir_type.shape
     rows = P.positions(shape, 0)
     if wrap and x.ndim == 2:
         rows = rows % (x.shape[1] + 1)
@@ -147,4 +147,4 @@ def diag(x: Tensor, offset: int = 0, padding_value: Any = 0, name: str | None = 
     """A copy of a matrix's diagonal, or a square matrix with a vector on its diagonal."""
     if x.ndim > 2:
         raise ValueError(f"diag takes a vector or a matrix, not shape {x.shape}")
-    return diagonal(x, offset)._alias() if x.ndim == 2 else _embedded(flatten(x), offset, padding_value)
+    return diagonal(x, offset).new_cell() if x.ndim == 2 else _embedded(flatten(x), offset, padding_value)

@@ -220,12 +220,12 @@ def signbit(x: Tensor, name: str | None = None) -> Tensor:
 
 def floor(x: Tensor, name: str | None = None) -> Tensor:
     """Round down."""
-    return P.floor(x) if x.dtype.is_inexact else x._alias()
+    return P.floor(x) if x.dtype.is_inexact else x.new_cell()
 
 
 def ceil(x: Tensor, name: str | None = None) -> Tensor:
     """Round up."""
-    return -P.floor(-x) if x.dtype.is_inexact else x._alias()
+    return -P.floor(-x) if x.dtype.is_inexact else x.new_cell()
 
 
 def trunc(input: Tensor, name: str | None = None) -> Tensor:
@@ -243,7 +243,7 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     if x.dtype.is_complex:
         return P.make_complex(round(P.real(x), decimals), round(P.imag(x), decimals))
     if not x.dtype.is_inexact:
-        return x._alias()
+        return x.new_cell()
     if decimals < 0:
         return astype(P.round_even(widened(x) / 10.0**-decimals) * 10.0**-decimals, x.dtype)
     return astype(P.round_even(widened(x) * 10.0**decimals) / 10.0**decimals, x.dtype) if decimals else P.round_even(x)
@@ -298,7 +298,7 @@ def nan_to_num(
     if x.dtype.is_complex:
         return P.make_complex(*(nan_to_num(part(x), nan, posinf, neginf) for part in (P.real, P.imag)))
     if not x.dtype.is_inexact:
-        return x._alias()
+        return x.new_cell()
     largest = float(ml_dtypes.finfo(x.dtype.numpy).max)
     result = select(isposinf(x), largest if posinf is None else posinf, select(isnan(x), nan, x))
     return select(isneginf(x), -largest if neginf is None else neginf, result)
@@ -306,7 +306,7 @@ def nan_to_num(
 
 def conj(x: Tensor, name: str | None = None) -> Tensor:
     """The complex conjugate."""
-    return P.conjugate(x._alias())
+    return P.conjugate(x.new_cell())
 
 
 def isreal(x: Tensor, name: str | None = None) -> Tensor:

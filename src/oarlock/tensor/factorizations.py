@@ -35,7 +35,7 @@ _DEFAULT_LOW_RANK = 6
 
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The lower triangular `L` with `L @ L.H == x`, for a positive definite `x`; or with `upper`, `L.H`."""
-    check_matrices(x._type, square=True)
+    check_matrices(x.ir_type, square=True)
     return adjoint(lapack.cholesky_factor(adjoint(x))) if upper else lapack.cholesky_factor(x)
 
 
@@ -93,7 +93,7 @@ def lu_unpack(
     x: Tensor, y: Tensor, unpack_ludata: bool = True, unpack_pivots: bool = True, name: str | None = None
 ) -> tuple[Any, Any, Any]:
     """`P`, `L` and `U` from the results of `lu`. Those not asked for are None."""
-    check_matrices(x._type)
+    check_matrices(x.ir_type)
     rows, columns = x.shape[-2:]
     rank, order = size_min(rows, columns), lapack.permutation(y, x) if unpack_pivots else None
     if not unpack_ludata:
@@ -107,7 +107,7 @@ def lu_unpack(
 
 def _reflected(reflectors: Tensor, tau: Tensor, target: Tensor, *, inverse: bool) -> Tensor:
     """`Q @ target` or `Q.H @ target`, where `Q` is the product of Householder reflections."""
-    check_matrices(reflectors._type)
+    check_matrices(reflectors.ir_type)
     expect_equal(reflectors.ndim, tau.ndim + 1, "tau must have one dimension fewer than the reflectors")
     expect_at_least(size_min(*reflectors.shape[-2:]), length(tau), "tau has more elements than there are reflectors")
     vectors = lower_part(reflectors, strict=True) + identity_like(reflectors)
@@ -115,12 +115,12 @@ def _reflected(reflectors: Tensor, tau: Tensor, target: Tensor, *, inverse: bool
     for column in range(int(tau.shape[-1]))[:: 1 if inverse else -1]:
         vector, weight = (P.narrow(each, vectors.ndim - 1, column, 1) for each in (vectors, weights))
         target = target - (weight * vector) @ (adjoint(vector) @ target)
-    return target._alias()
+    return target.new_cell()
 
 
 def householder_product(x: Tensor, tau: Tensor, name: str | None = None) -> Tensor:
     """The first columns of the product of the reflections stored below the diagonal of `x`, with scales `tau`."""
-    check_matrices(x._type)
+    check_matrices(x.ir_type)
     expect_at_least(length(x, -2), length(x), "householder_product: x must not have more columns than rows")
     return _reflected(x, tau, P.broadcast_to(identity_like(x), x.shape), inverse=False)
 
@@ -138,7 +138,7 @@ def svd_lowrank(
     x: Tensor, q: int | None = None, niter: int = 2, M: Tensor | None = None, name: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`U`, `S` and `V` of about the `q` largest singular values of `x - M`, by randomized subspace iteration."""
-    check_matrices(x._type)
+    check_matrices(x.ir_type)
     x = x if M is None else x - M
     return sketched_svd(lambda y: x @ y, lambda y: adjoint(x) @ y, x, q, niter)
 

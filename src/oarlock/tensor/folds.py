@@ -52,7 +52,7 @@ def _summable(x: Tensor) -> Tensor:
 
 
 def _count(x: Tensor, axes: Axes) -> Tensor:
-    dtype, shape = x._type
+    dtype, shape = x.ir_type
     return P.scalar(wrap_size(sizes.product([shape[axis] for axis in axes])), dtypes.real_part_of(dtype))
 
 
@@ -185,8 +185,8 @@ def std(
 def reduce_as(x: Tensor, target: Tensor, name: str | None = None) -> Tensor:
     """Sum `x` down to the shape of `target`, which must broadcast to it."""
     P.broadcast_to(target, x.shape)  # raises if it does not
-    total = P.sum_to(_summable(x)._alias(), target._type.shape)
-    for axis, size in enumerate(target._type.shape):
+    total = P.sum_to(_summable(x).new_cell(), target.ir_type.shape)
+    for axis, size in enumerate(target.ir_type.shape):
         if type(size) is not int:  # it may yet be 1
             total = P.unstretch(total, axis=axis, size=size)
     return total

@@ -55,7 +55,7 @@ def _positions(index: Tensor, x: Tensor, axis: int, function: str) -> Tensor:
     if index.ndim > 1:
         problem = f"{function}: the index must be a vector or a column, not of shape {index.shape}"
         expect_same_shape(index.shape[1:], [1], problem)
-    return P.checked_index(flat(index), x._type.shape[axis])
+    return P.checked_index(flat(index), x.ir_type.shape[axis])
 
 
 @axis_may_lead("dim", "index")
@@ -83,7 +83,7 @@ def _linear_nd(x: Tensor, index: Tensor, function: str) -> tuple[Tensor, Tensor,
     rows = P.reshape(index, shape=(math.prod(leading), depth))
     linear = P.filled((math.prod(leading),), 0, dtypes.int64)
     for axis in range(depth):
-        positions = P.checked_index(flat(P.narrow(rows, 1, axis, 1)), x._type.shape[axis])
+        positions = P.checked_index(flat(P.narrow(rows, 1, axis, 1)), x.ir_type.shape[axis])
         linear = linear * own[axis] + positions if axis else positions
     return P.reshape(x, shape=(math.prod(own[:depth]), *own[depth:])), linear, (*leading, *own[depth:])
 
@@ -99,8 +99,8 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
     merged, linear, shape = _linear_nd(x, index, "scatter_nd_add")
     problem = f"scatter_nd_add: the updates must have shape {list(shape)}, not {updates.shape}"
     expect_same_shape(updates.shape, shape, problem)
-    rows = P.reshape(updates, shape=(*linear._type.shape, *merged._type.shape[1:]))
-    return P.reshape(P.scatter(merged, linear, rows, axis=0, accumulate=True), shape=x._type.shape)
+    rows = P.reshape(updates, shape=(*linear.ir_type.shape, *merged.ir_type.shape[1:]))
+    return P.reshape(P.scatter(merged, linear, rows, axis=0, accumulate=True), shape=x.ir_type.shape)
 
 
 def scatter_nd(index: Tensor, updates: Tensor, shape: Any, name: str | None = None) -> Tensor:
@@ -132,12 +132,12 @@ def scatter(
         raise TypeError("scatter takes either an index and a tensor of updates, or dim, index, src and perhaps reduce")
     positions = _positions(index, x, 0, "scatter")
     if updates.ndim < x.ndim and not index.ndim:
-        updates = P.reshape(updates, shape=(1, *updates._type.shape))
+        updates = P.reshape(updates, shape=(1, *updates.ir_type.shape))
     count = positions.shape[0]
     expect_at_least(updates.shape[0] if updates.ndim else -1, count, "scatter: there are fewer updates than indices")
     updates = P.narrow(updates, 0, 0, count)
     if not overwrite:
-        x = P.scatter(x, positions, P.zeros_of(updates._type), axis=0, accumulate=False)
+        x = P.scatter(x, positions, P.zeros_of(updates.ir_type), axis=0, accumulate=False)
     return P.scatter(x, positions, updates, axis=0, accumulate=not overwrite)
 
 
@@ -153,7 +153,7 @@ def index_fill(x: Tensor, index: Tensor, axis: int, value: Any, name: str | None
     """`x` with the slices at `index` along an axis set to one value."""
     axis = normalize_axis(axis, x.ndim)
     positions = _positions(index, x, axis, "index_fill")
-    filling = P.broadcast(as_scalar(value, x.dtype), shape=replaced(x._type.shape, axis, positions._type.numel))
+    filling = P.broadcast(as_scalar(value, x.dtype), shape=replaced(x.ir_type.shape, axis, positions.ir_type.numel))
     return P.scatter(x, positions, filling, axis=axis, accumulate=False)
 
 
@@ -173,8 +173,8 @@ def _spread_if_single(values: Tensor, shape: Sequence[Any]) -> Tensor:
 
 def _linear_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """For each element of `index`, the flat position in `x` that it names along `axis`."""
-    own, shape = x.shape, index._type.shape
-    linear = P.checked_index(index, x._type.shape[axis])
+    own, shape = x.shape, index.ir_type.shape
+    linear = P.checked_index(index, x.ir_type.shape[axis])
     if axis < x.ndim - 1:
         linear = linear * math.prod(own[axis + 1 :])
     for other in range(x.ndim):
@@ -185,7 +185,7 @@ def _linear_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 def picked_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
     """`take_along_axis` for shapes that are known to fit."""
-    return P.reshape(P.gather(flat(x), _linear_along(x, index, axis), axis=0), shape=index._type.shape)
+    return P.reshape(P.gather(flat(x), _linear_along(x, index, axis), axis=0), shape=index.ir_type.shape)
 
 
 def picked_from_lines(x: Tensor, index: Tensor) -> Tensor:
@@ -211,7 +211,7 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = T
     """For each index, the element that it names along `axis`, at the index's own place along the other axes."""
     axis = _check_rank(arr, indices, axis, "take_along_axis")
     if broadcast:
-        outlines = [P.filled(replaced(t._type.shape, axis, 1), 0, dtypes.bool_) for t in (arr, indices)]
+        outlines = [P.filled(replaced(t.ir_type.shape, axis, 1), 0, dtypes.bool_) for t in (arr, indices)]
         shape = joint_shape(outlines)
         arr, indices = (P.broadcast_to(t, replaced(shape, axis, t.shape[axis])) for t in (arr, indices))
     else:
@@ -228,7 +228,7 @@ def index_sample(x: Tensor, index: Tensor) -> Tensor:
     if not x.ndim == index.ndim == 2:
         raise ValueError(problem)
     expect_equal(x.shape[0], index.shape[0], problem)
-    return picked_along(x, P.checked_index(index, x._type.shape[1], wrap_negative=False), 1)
+    return picked_along(x, P.checked_index(index, x.ir_type.shape[1], wrap_negative=False), 1)
 
 
 def _group_totals(values: Tensor, groups: Tensor, size: Dim) -> Tensor:
@@ -266,17 +266,17 @@ _SUMS = ("add", "sum", "mean")
 
 
 def _reduced_at(x: Tensor, linear: Tensor, updates: Tensor, reduce: str, include_self: bool) -> Tensor:
-    how, size = _FOLDS.get(reduce), x._type.numel
+    how, size = _FOLDS.get(reduce), x.ir_type.numel
     if not include_self:
         neutral = dtypes.extreme(x.dtype, highest=how == "minimum") if reduce in ("amax", "amin") else bool(how)
-        x = P.scatter(x, linear, P.filled(updates._type.shape, neutral, x.dtype), axis=0, accumulate=False)
+        x = P.scatter(x, linear, P.filled(updates.ir_type.shape, neutral, x.dtype), axis=0, accumulate=False)
     if how is not None:
         groups = P.concatenate(P.iota(size=size), linear, axis=0)
         return fold_groups(P.concatenate(x, updates, axis=0), groups, size=size, how=how)
     total = P.scatter(x, linear, updates, axis=0, accumulate=True)
     if reduce != "mean":
         return total
-    ones = P.filled(updates._type.shape, 1, dtypes.int64)
+    ones = P.filled(updates.ir_type.shape, 1, dtypes.int64)
     counts = P.scatter(P.filled((size,), include_self, dtypes.int64), linear, ones, axis=0, accumulate=True)
     divisor = astype(P.maximum(counts, P.scalar(1, dtypes.int64)), x.dtype)
     return P.divide(total, divisor) if x.dtype.is_inexact else P.floor_divide(total, divisor)
@@ -299,18 +299,18 @@ def put_along_axis(
         indices = P.broadcast_to(indices, replaced(arr.shape, axis, indices.shape[axis]))
     else:
         _expect_within(indices, arr, axis, "put_along_axis")
-    is_single = sizes_equal(values._type.numel, 1)
+    is_single = sizes_equal(values.ir_type.numel, 1)
     if broadcast or is_single:
         values = P.broadcast_to(values, indices.shape)
     else:
         if is_single is None and values.ndim == indices.ndim:
             values = _spread_if_single(values, indices.shape)
         _expect_within(indices, values, None, "put_along_axis")
-        values = P.strided_slice(values, starts=(0,) * arr.ndim, shape=indices._type.shape, steps=(1,) * arr.ndim)
+        values = P.strided_slice(values, starts=(0,) * arr.ndim, shape=indices.ir_type.shape, steps=(1,) * arr.ndim)
     elements, linear, updates = flat(arr), _linear_along(arr, indices, axis), flat(values)
     if reduce == "assign":
-        return P.reshape(P.scatter(elements, linear, updates, axis=0, accumulate=False), shape=arr._type.shape)
-    return P.reshape(_reduced_at(elements, linear, updates, reduce, include_self), shape=arr._type.shape)
+        return P.reshape(P.scatter(elements, linear, updates, axis=0, accumulate=False), shape=arr.ir_type.shape)
+    return P.reshape(_reduced_at(elements, linear, updates, reduce, include_self), shape=arr.ir_type.shape)
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -333,13 +333,13 @@ def masked_fill(x: Tensor, mask: Tensor, value: Any, name: str | None = None) ->
 def masked_scatter(x: Tensor, mask: Tensor, value: Tensor, name: str | None = None) -> Tensor:
     """`x` with the elements of `value`, in order, wherever `mask` is true."""
     if mask.dtype is not dtypes.bool_ or value.dtype is not x.dtype:
-        raise TypeError(f"masked_scatter: a {x._type} needs a bool mask and values of its own dtype")
+        raise TypeError(f"masked_scatter: a {x.ir_type} needs a bool mask and values of its own dtype")
     x, mask = broadcast_tensors([x, mask])
     taken = P.cumulative_sum(astype(flat(mask), dtypes.int64), axis=0)
     problem = "masked_scatter: the mask has more true elements than there are values"
     taken = P.require(taken, taken <= value.size, error="ValueError", problem=problem)
     filling = P.gather(flat(value), P.relu(taken - 1), axis=0)
-    return P.where(mask, P.reshape(filling, shape=x._type.shape), x)
+    return P.where(mask, P.reshape(filling, shape=x.ir_type.shape), x)
 
 
 @primitive(Kind.HOST, lambda counts: TensorType(dtypes.int64, (fresh_symbol(),)), defines_sizes=True)
@@ -358,7 +358,7 @@ def repeat_interleave(
     problem = "repeat_interleave: repeats must not be negative"
     if isinstance(repeats, Tensor) and repeats.ndim:
         if not repeats.dtype.is_integer or repeats.ndim != 1:
-            raise TypeError(f"repeat_interleave: repeats must be a vector of integers, not a {repeats._type}")
+            raise TypeError(f"repeat_interleave: repeats must be a vector of integers, not a {repeats.ir_type}")
         expect_equal(repeats.size, shape[axis], f"repeat_interleave: axis {axis} of {shape} needs one count per slice")
         counts = P.require(repeats, repeats >= 0, error="ValueError", problem=problem)
         result = P.gather(x, repeated_positions(counts), axis=axis)

@@ -32,7 +32,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class Exporter(Protocol):
+class SupportsDLPack(Protocol):
     def __dlpack__(self) -> object: ...
 
 
@@ -90,7 +90,7 @@ def export(x: Tensor, *, copy: bool | None = None, **options: object) -> object:
         raise BufferError("a tensor on a GPU cannot be exported without a copy")
     effect("exports a tensor through DLPack")
     is_shared = x.is_cpu and not copy
-    return _capsule_of(lent(x) if is_shared else np.array(x._array("exports a tensor"), order="C"), **options)
+    return _capsule_of(lent(x) if is_shared else np.array(x.host_array("exports a tensor"), order="C"), **options)
 
 
 def to_dlpack(x: Tensor) -> object:
@@ -100,7 +100,9 @@ def to_dlpack(x: Tensor) -> object:
     return export(x.detach())
 
 
-def from_dlpack(dlpack: Exporter | object, *, device: Place | str | None = None, copy: bool | None = None) -> Tensor:
+def from_dlpack(
+    dlpack: SupportsDLPack | object, *, device: Place | str | None = None, copy: bool | None = None
+) -> Tensor:
     """A tensor that shares the memory in a DLPack capsule, or of any object that has `__dlpack__`."""
     if not hasattr(dlpack, "__dlpack__") and type(dlpack).__name__ != "PyCapsule":
         raise TypeError(f"from_dlpack takes a capsule or an object with __dlpack__, not {type(dlpack).__name__}")
@@ -129,9 +131,9 @@ def address_of(x: Tensor) -> int:
     """The address of the elements, in row-major order, to read them from. It holds until the tensor is next used."""
     if not x.is_cpu:
         raise NotImplementedError("data_ptr is not supported for a tensor on a GPU; call cpu() first")
-    array = x._array("asks for the address of a tensor's data")
+    array = x.host_array("asks for the address of a tensor's data")
     if not array.flags.c_contiguous:
-        array = x._value = array.copy()
+        array = x.raw_value = array.copy()
     return array.ctypes.data if array.size else 0
 
 

@@ -45,9 +45,9 @@ __all__ = [
 def _is_placeholder(part: Tensor, rank: int) -> bool:
     """An empty vector joins anything."""
     if part.ndim == 1 and rank > 1:
-        expect_equal(part.shape[0], 0, f"concat: a {part._type} cannot join tensors of {rank} dimensions")
+        expect_equal(part.shape[0], 0, f"concat: a {part.ir_type} cannot join tensors of {rank} dimensions")
         return True
-    return part._type.shape == (0,)
+    return part.ir_type.shape == (0,)
 
 
 @takes_sequences

@@ -67,9 +67,9 @@ _CATEGORIES: dict[type[Exception], str] = {ValueError: "(InvalidArgument)", Type
 def delivered(result: Any, out: Any) -> Any:
     """The result, after storing it in `out`: a tensor, or one for each of its parts."""
     if isinstance(out, Tensor):
-        if out._type == result._type:
+        if out.ir_type == result.ir_type:
             return mutation.write(out, result)
-        return mutation.rebind(out, result._alias())
+        return mutation.rebind(out, result.new_cell())
     for target, part in zip(out, result, strict=True):
         delivered(part, target)
     return result

@@ -86,7 +86,7 @@ def linear_solve(a: Array, b: Array) -> Any:
 
 
 def inverted(x: Tensor) -> Tensor:
-    check_matrices(x._type, square=True)
+    check_matrices(x.ir_type, square=True)
     return linear_solve(x, identity_like(x))
 
 
@@ -161,7 +161,7 @@ def _tall_qr_vjp(q_grad: Tensor, r_grad: Tensor, q: Tensor, r: Tensor) -> Tensor
 
 @without_autocast
 def _qr_vjp(grad: Pair, x: Tensor, out: Pair, complete: bool) -> Tensor:
-    (q_grad, r_grad), (q, r), (rows, columns, rank) = grad, out, _sides(x._type)
+    (q_grad, r_grad), (q, r), (rows, columns, rank) = grad, out, _sides(x.ir_type)
     if complete and rows != rank:
         raise NotImplementedError("qr: the complete factorization of a tall matrix is not unique, and has no gradient")
     r_grad = upper_part(r_grad)
@@ -321,7 +321,7 @@ def pseudo_inverse(x: Array, *, cutoff: float, hermitian: bool) -> Any:
 def _exponential_vjp(grad: Tensor, x: Tensor) -> Tensor:
     """The derivative in a direction is a block of the exponential of a matrix twice the size."""
     rows, columns, side, x = x.ndim - 2, x.ndim - 1, length(x), adjoint(x)
-    halves = P.concatenate(x, grad, axis=columns), P.concatenate(P.zeros_of(x._type), x, axis=columns)
+    halves = P.concatenate(x, grad, axis=columns), P.concatenate(P.zeros_of(x.ir_type), x, axis=columns)
     return P.narrow(P.narrow(matrix_exponential(P.concatenate(*halves, axis=rows)), rows, 0, side), columns, side, side)
 
 

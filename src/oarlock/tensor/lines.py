@@ -11,22 +11,22 @@ from oarlock.ir import Dim, dtypes, sizes
 
 
 def length(x: Tensor, axis: int = -1) -> Dim:
-    return x._type.shape[axis]
+    return x.ir_type.shape[axis]
 
 
 def flat(x: Tensor) -> Tensor:
-    return P.reshape(x, shape=(x._type.numel,))
+    return P.reshape(x, shape=(x.ir_type.numel,))
 
 
 def with_axis(x: Tensor, axis: int) -> Tensor:
     """A new axis of length one, which ends up at `axis`."""
-    shape, position = x._type.shape, axis % (x.ndim + 1)
+    shape, position = x.ir_type.shape, axis % (x.ndim + 1)
     return P.reshape(x, shape=(*shape[:position], 1, *shape[position:]))
 
 
 def without_axes(x: Tensor, axes: Sequence[int]) -> Tensor:
     """Drop axes of length one."""
-    return P.reshape(x, shape=tuple([size for axis, size in enumerate(x._type.shape) if axis not in axes]))
+    return P.reshape(x, shape=tuple([size for axis, size in enumerate(x.ir_type.shape) if axis not in axes]))
 
 
 def grouped(x: Tensor, *groups: Sequence[int]) -> Tensor:

@@ -122,7 +122,7 @@ def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 def is_empty(x: Tensor, name: str | None = None) -> Tensor:
     """Whether there are no elements, as a 0-d tensor."""
-    return P.size_value(size=x._type.numel) == 0
+    return P.size_value(size=x.ir_type.numel) == 0
 
 
 def is_tensor(x: Any) -> bool:

@@ -62,7 +62,7 @@ def diagonal_matrices(values: Tensor) -> Tensor:
 
 
 def diagonal_of(x: Tensor) -> Tensor:
-    *batch, rows, columns = x._type.shape
+    *batch, rows, columns = x.ir_type.shape
     lines = P.reshape(x, shape=(*batch, rows * columns))
     return P.gather(lines, P.iota(size=size_min(rows, columns)) * P.size_value(size=columns + 1), axis=len(batch))
 
@@ -74,4 +74,4 @@ def corner(x: Tensor, rows: Any, columns: Any) -> Tensor:
 
 def as_matrices(x: Tensor) -> Tensor:
     """Each element as a 1 x 1 matrix, to scale a batch of matrices."""
-    return P.reshape(x, shape=(*x._type.shape, 1, 1))
+    return P.reshape(x, shape=(*x.ir_type.shape, 1, 1))

@@ -45,7 +45,7 @@ _CONVERSIONS = {
 
 def _restored(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
     tensor = object.__new__(kind)
-    tensor._value = placed(array, settings.device)
+    tensor.raw_value = placed(array, settings.device)
     tensor.stop_gradient = stop_gradient
     return tensor
 
@@ -105,8 +105,8 @@ class Members:
         made = creation.to_tensor(args[0], **kwargs)
         if zero_copy and isinstance(args[0], np.ndarray) and made.is_cpu and as_dtype(args[0].dtype) is made.dtype:
             made = interchange.sharing(args[0].view(made.dtype.numpy))
-            self._view = made._view
-        self._value = made._value
+            self.view_link = made.view_link
+        self.raw_value = made.raw_value
         if (recording := local.state.recording) is not None:
             recording.made(self)
         self.stop_gradient = stop_gradient
@@ -215,24 +215,24 @@ class Members:
 
     @data.setter
     def data(self: Tensor, value: Tensor) -> None:
-        if value._type == self._type:
+        if value.ir_type == self.ir_type:
             mutation.store(self, value)
         else:
             stop_gradient = self.stop_gradient
-            self._hold(without_gradient(value)._value, None)
-            self._view = self._parked_edge = self._grad = None
-            self._wants_grad = False
+            self.hold_value(without_gradient(value).raw_value, None)
+            self.view_link = self.parked_edge = self.grad_slot = None
+            self.wants_grad = False
             self.stop_gradient = stop_gradient
 
     @property
     def inplace_version(self: Tensor) -> int:
         """How many in-place operations have changed the data."""
-        return self._version_counter()[0]
+        return self.version_counter()[0]
 
     @property
     def grad_fn(self: Tensor) -> Any:
         """The tape's record of the operation that made the tensor. A leaf has none."""
-        return None if self.is_leaf or self._edge is None else self._edge[0]
+        return None if self.is_leaf or self.grad_edge is None else self.grad_edge[0]
 
     @property
     def grad_(self: Tensor) -> Tensor | None:
@@ -322,7 +322,7 @@ class Members:
     def detach_(self: Tensor) -> Tensor:
         """Cut the tensor off from the operations that made it."""
         self.stop_gradient = True
-        self._parked_edge = None
+        self.parked_edge = None
         return self
 
     def gradient(self: Tensor) -> Array | None:
@@ -343,9 +343,9 @@ class Members:
             raise TypeError(f"set_value takes a tensor or an array, not {type(value).__name__}")
         new = as_tensor(value)
         if new.dtype is not self.dtype or new.ndim != self.ndim:
-            raise ValueError(f"set_value: a {new._type} cannot replace the {self._type} of {self.name}")
-        if local.state.recording is None and new._type == self._type and self.is_cpu:
-            new = wrap(_in_layout_of(self._array(), new._array()))
+            raise ValueError(f"set_value: a {new.ir_type} cannot replace the {self.ir_type} of {self.name}")
+        if local.state.recording is None and new.ir_type == self.ir_type and self.is_cpu:
+            new = wrap(_in_layout_of(self.host_array(), new.host_array()))
         mutation.load(self, new)
 
     def copy_(self: Tensor, other: Any, blocking: bool = True, non_blocking: bool = False) -> Tensor:
@@ -394,7 +394,7 @@ class Members:
         return creation.ones(size, dtype or self.dtype)
 
     def _is_initialized(self: Tensor) -> bool:
-        return getattr(self, "_value", None) is not None and getattr(self, "_cleared_at", None) != self._stamp
+        return getattr(self, "raw_value", None) is not None and getattr(self, "_cleared_at", None) != self.write_stamp
 
     def _is_shared_buffer_with(self: Tensor, other: Tensor) -> bool:
         return root_of(self) is root_of(other)
@@ -402,7 +402,7 @@ class Members:
     def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a tensor cannot become an array without a copy")
-        return self.numpy() if dtype is None else np.array(self._array("gives a tensor to NumPy"), dtype, order="C")
+        return self.numpy() if dtype is None else np.array(self.host_array("gives a tensor to NumPy"), dtype, order="C")
 
     __dlpack__ = interchange.export
     data_ptr = interchange.address_of
@@ -415,14 +415,14 @@ class Members:
         return format(self.item(), spec) if spec or not self.ndim else str(self)
 
     def __reduce_ex__(self: Tensor, protocol: Any) -> Any:
-        array = np.array(self._array("pickles a tensor"))
-        return _restored, (type(self), array, self.stop_gradient), self._attributes()
+        array = np.array(self.host_array("pickles a tensor"))
+        return _restored, (type(self), array, self.stop_gradient), self.user_attributes()
 
     def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
         result = memo[id(self)] = without_gradient(self)
         result.__class__ = type(self)
         result.stop_gradient = self.stop_gradient
-        vars(result).update(copy.deepcopy(self._attributes(), memo))
+        vars(result).update(copy.deepcopy(self.user_attributes(), memo))
         if "name" in vars(self):
             result.name = f"{self.name}_deepcopy_{next(_name_numbers)}"
         return result

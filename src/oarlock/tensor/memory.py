@@ -77,7 +77,7 @@ def as_real(x: Tensor, name: str | None = None) -> Tensor:
     """The real and imaginary parts along a new last axis."""
     if not x.dtype.is_complex:
         raise TypeError(f"as_real takes a complex tensor, not a {x.dtype.label} one")
-    column = P.reshape(x, shape=(*x._type.shape, 1))
+    column = P.reshape(x, shape=(*x.ir_type.shape, 1))
     return P.concatenate(P.real(column), P.imag(column), axis=x.ndim)
 
 
@@ -94,7 +94,7 @@ def as_strided(
     linear = P.filled(sizes, offset // x.dtype.itemsize, dtypes.int64)
     for axis, step in enumerate(steps):
         linear = linear + P.positions(sizes, axis) * step
-    positions = P.checked_index(flatten(linear), x._type.numel, wrap_negative=False, what="element")
+    positions = P.checked_index(flatten(linear), x.ir_type.numel, wrap_negative=False, what="element")
     return P.reshape(P.gather(flatten(x), positions, axis=0), shape=sizes)
 
 

@@ -46,8 +46,8 @@ _FROM_OTHER_PACKAGES = {
 def _written(x: Tensor, result: Tensor) -> Tensor:
     if result.dtype.category is x.dtype.category:
         return mutation.write(x, astype(result, x.dtype))
-    expect_same_shape(x.shape, result.shape, f"a {result._type} cannot be written in place to a {x._type}")
-    return mutation.rebind(x, result._alias())  # as in Paddle, `equal_` makes the tensor bool
+    expect_same_shape(x.shape, result.shape, f"a {result.ir_type} cannot be written in place to a {x.ir_type}")
+    return mutation.rebind(x, result.new_cell())  # as in Paddle, `equal_` makes the tensor bool
 
 
 def _in_place(name: str, function: Function) -> Function:
@@ -60,7 +60,7 @@ def _in_place(name: str, function: Function) -> Function:
             result = function(x, *rest, **kwargs)
             return x if result is x else mutation.rebind(x, result)
         # Through aliases, so that the gradient reads the old value rather than objecting to the write.
-        others = [a._alias() if a is x else a for a in rest]
+        others = [a.new_cell() if a is x else a for a in rest]
         if (
             name in _SCATTERING
             and "reduce" not in kwargs
@@ -69,7 +69,7 @@ def _in_place(name: str, function: Function) -> Function:
         ):
             mutation.modify(x, (), lambda whole: astype(function(whole, *others, **kwargs), whole.dtype))
             return x
-        return _written(x, function(x._alias() if isinstance(x, Tensor) else x, *others, **kwargs))
+        return _written(x, function(x.new_cell() if isinstance(x, Tensor) else x, *others, **kwargs))
 
     in_place.__name__ = in_place.__qualname__ = f"{name}_"
     in_place.__doc__ = f"`{name}`, with the result stored in `{first}`."

@@ -75,13 +75,13 @@ def matrix_norm(
 ) -> Tensor:
     """A norm of the matrices in two axes: "fro", "nuc", or that of order 1, 2, inf or their negatives."""
     if x.ndim < 2 or len(axes := distinct_axes(axis, x.ndim)) != 2:
-        raise ValueError(f"a matrix norm needs two axes, not {axis} of a {x._type}")
+        raise ValueError(f"a matrix norm needs two axes, not {axis} of a {x.ir_type}")
     if p == "fro":
         return vector_norm(x, 2, axes, keepdim)
     extreme = folds.sum if p == "nuc" else folds.min if not isinstance(p, str) and p < 0 else folds.max
     if p in ("nuc", 2, -2):
         values = svdvals(P.transpose(x, perm=(*(a for a in range(x.ndim) if a not in axes), *axes)))
-        kept = P.reshape(extreme(values, -1), shape=tuple(1 if a in axes else n for a, n in enumerate(x._type.shape)))
+        kept = P.reshape(extreme(values, -1), shape=tuple(1 if a in axes else n for a, n in enumerate(x.ir_type.shape)))
     elif p in (1, -1, math.inf, -math.inf):
         kept = extreme(vector_norm(x, 1, axes[math.isinf(p)], keepdim=True), axes, keepdim=True)
     else:
@@ -109,7 +109,7 @@ def norm(
 
 def cond(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
     """The condition number in a `matrix_norm`; by default that of order 2."""
-    check_matrices(x._type)
+    check_matrices(x.ir_type)
     if p not in (None, 2, -2):
         return matrix_norm(x, p) * matrix_norm(inverse(x), p)
     values = svdvals(x)
@@ -139,8 +139,8 @@ def cdist(
 ) -> Tensor:
     """The distance from each row of `x` to each row of `y`. A matrix product is quicker, but less exact."""
     if min(x.ndim, y.ndim) < 2 or p < 0:
-        raise ValueError(f"cdist: expected matrices and p >= 0, not a {x._type}, a {y._type} and {p}")
-    expect_equal(length(x), length(y), f"cdist: the rows of a {x._type} and a {y._type} differ in length")
+        raise ValueError(f"cdist: expected matrices and p >= 0, not a {x.ir_type}, a {y.ir_type} and {p}")
+    expect_equal(length(x), length(y), f"cdist: the rows of a {x.ir_type} and a {y.ir_type} differ in length")
     is_large = not all(at_least(_PRODUCT_FROM, n) for n in (length(x, -2), length(y, -2)))
     uses_product = {
         "use_mm_for_euclid_dist_if_necessary": is_large,
@@ -158,7 +158,7 @@ def cdist(
 def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
     """The distance between each pair of rows of a matrix, in the order (0, 1), (0, 2), ..."""
     if x.ndim != 2:
-        raise ValueError(f"pdist: expected a matrix, not a {x._type}")
+        raise ValueError(f"pdist: expected a matrix, not a {x.ir_type}")
     first, second = (P.gather(x, rows, axis=0) for rows in triu_indices(x.shape[0], offset=1))
     return vector_norm(first - second, p, -1)
 
@@ -173,12 +173,12 @@ def cov(
 ) -> Tensor:
     """The covariances of the rows, or of the columns. `fweights` count the observations and `aweights` weigh them."""
     if x.ndim not in (1, 2):
-        raise ValueError(f"cov: expected a vector or a matrix, not a {x._type}")
+        raise ValueError(f"cov: expected a vector or a matrix, not a {x.ir_type}")
     x = inexact(with_axis(x, 0) if x.ndim == 1 else x if rowvar else P.swap_last(x))
     dtype = dtypes.real_part_of(x.dtype)
     counts, trust = (P.filled((length(x),), 1, dtype) if w is None else astype(w, dtype) for w in (fweights, aweights))
     for each in (counts, trust):
-        problem = f"cov: expected one weight for each of {length(x)} observations, not a {each._type}"
+        problem = f"cov: expected one weight for each of {length(x)} observations, not a {each.ir_type}"
         expect_same_shape(each.shape, x.shape[1:], problem)
     is_valid = (counts >= 0) & (counts == P.floor(counts)) & (trust >= 0)
     problem = "cov: weights must not be negative, and fweights must be whole numbers"

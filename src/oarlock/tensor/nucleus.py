@@ -36,7 +36,7 @@ def top_p_sampling(
     if mode not in ("truncated", "non-truncated"):
         raise ValueError(f"mode must be 'truncated' or 'non-truncated', not {mode!r}")
     if x.ndim != 2:
-        raise ValueError(f"top_p_sampling: expected a matrix of probabilities, not a {x._type}")
+        raise ValueError(f"top_p_sampling: expected a matrix of probabilities, not a {x.ir_type}")
     x = without_gradient(x)
     order = argsort(x, descending=True)
     ranked = picked_along(x, order, 1)

@@ -66,9 +66,9 @@ def describe(tensor: Tensor) -> str:
     if not tensor._is_initialized():
         return "Tensor(not initialized)"
     recording = local.state.recording
-    if type(tensor._value) is Value and (recording is None or recording.outlives_python):
-        return f"Tensor({tensor._value.type}, in a graph)"
-    array = tensor._array("prints a tensor")
+    if type(tensor.raw_value) is Value and (recording is None or recording.outlives_python):
+        return f"Tensor({tensor.raw_value.type}, in a graph)"
+    array = tensor.host_array("prints a tensor")
     facts = f"shape={list(array.shape)}, dtype={tensor.dtype.label}, place={tensor.place}"
     text = _elements(array.astype(np.float32) if tensor.dtype.is_half else array)
     return f"Tensor({facts}, stop_gradient={tensor.stop_gradient},\n{_INDENT}{text})"

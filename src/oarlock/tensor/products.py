@@ -53,7 +53,7 @@ _FIRST_OF_THREE = 9
 
 def _expect_ranks(function: str, tensors: Sequence[Tensor], ranks: Sequence[int]) -> None:
     if [tensor.ndim for tensor in tensors] != list(ranks):
-        given = " and ".join(str(list(tensor._type.shape)) for tensor in tensors)
+        given = " and ".join(str(list(tensor.ir_type.shape)) for tensor in tensors)
         raise ValueError(f"{function}: expected {' and '.join(map(str, ranks))} dimensions, not shapes {given}")
 
 
@@ -86,7 +86,7 @@ def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The products of two equally long batches of matrices."""
     _expect_ranks("bmm", (x, y), (3, 3))
-    expect_equal(length(x, 0), length(y, 0), f"bmm: the batches of a {x._type} and a {y._type} differ")
+    expect_equal(length(x, 0), length(y, 0), f"bmm: the batches of a {x.ir_type} and a {y.ir_type} differ")
     return operators.matmul(x, y)
 
 
@@ -120,7 +120,7 @@ def baddbmm(
 
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The inner product of two vectors, or of each pair of rows of two matrices."""
-    problem = f"dot: expected two vectors or two matrices of one shape, not a {x._type} and a {y._type}"
+    problem = f"dot: expected two vectors or two matrices of one shape, not a {x.ir_type} and a {y.ir_type}"
     if x.ndim not in (1, 2):
         raise ValueError(problem)
     expect_same_shape(x.shape, y.shape, problem)
@@ -174,14 +174,16 @@ def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> T
             y = P.reduce_sum(y, axes=(b,))
         elif is_literal(length(y, b), 1):
             x = P.reduce_sum(x, axes=(a,))
-        expect_equal(length(x, a), length(y, b), f"tensordot: axis {a} of a {x._type} and {b} of a {y._type} differ")
+        expect_equal(
+            length(x, a), length(y, b), f"tensordot: axis {a} of a {x.ir_type} and {b} of a {y.ir_type} differ"
+        )
     return _contracted(x, y, x_axes, y_axes)
 
 
 def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The Kronecker product: a copy of `y` scaled by each element of `x`."""
     rank = max(x.ndim, y.ndim)
-    outside, inside = ((1,) * (rank - tensor.ndim) + tensor._type.shape for tensor in (x, y))
+    outside, inside = ((1,) * (rank - tensor.ndim) + tensor.ir_type.shape for tensor in (x, y))
     x = P.reshape(x, shape=tuple(n for size in outside for n in (size, 1)))
     y = P.reshape(y, shape=tuple(n for size in inside for n in (1, size)))
     return P.reshape(x * y, shape=tuple(a * b for a, b in zip(outside, inside)))
@@ -189,7 +191,7 @@ def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 def _first_axis_of_three(x: Tensor) -> int:
     """The axis must be chosen now, so an unknown size before it is checked when the graph runs."""
-    is_three = [sizes_equal(size, 3) for size in x._type.shape]
+    is_three = [sizes_equal(size, 3) for size in x.ir_type.shape]
     if next((answer for answer in is_three if answer is not False), False) is None and learn_sizes("cross"):
         return _first_axis_of_three(x)
     axis = is_three.index(True) if True in is_three else is_three.index(None) if None in is_three else 0
@@ -207,7 +209,7 @@ def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_OF_THREE, name: str | 
     """The cross product along an axis of length 3; by default the first such."""
     if axis is None or axis == _FIRST_OF_THREE:
         axis = _first_axis_of_three(x)
-    problem = f"cross: a {x._type} and a {y._type} must both have length 3 along axis {axis}"
+    problem = f"cross: a {x.ir_type} and a {y.ir_type} must both have length 3 along axis {axis}"
     if x.ndim != y.ndim or not x.ndim:
         raise ValueError(problem)
     along = normalize_axis(axis, x.ndim)
@@ -260,4 +262,4 @@ def multi_dot(x: Sequence[Tensor], name: str | None = None) -> Tensor:
         cut = best_split(start, stop)[1]
         return chain[start] if cut == start else product(start, cut) @ product(cut, stop)
 
-    return P.reshape(product(0, len(x)), shape=(*x[0]._type.shape[:-1], *x[-1]._type.shape[1:]))
+    return P.reshape(product(0, len(x)), shape=(*x[0].ir_type.shape[:-1], *x[-1].ir_type.shape[1:]))

@@ -160,7 +160,7 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None 
             raise ValueError("normal: give a shape, or a tensor as the mean or the standard deviation")
         return randn(shape, as_tensor(mean + 0.0).dtype if isinstance(mean, complex) else None) * std + mean  # type: ignore[no-any-return]
     if isinstance(mean, Tensor) and isinstance(std, Tensor) and _pairs_elements(mean, std):
-        std = P.reshape(std, shape=mean._type.shape)
+        std = P.reshape(std, shape=mean.ir_type.shape)
     like = inexact(mean + std)
     samples: Tensor = randn(like.shape, like.dtype) * std + mean
     return samples
@@ -213,7 +213,7 @@ def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
 def multinomial(x: Tensor, num_samples: int = 1, replacement: bool = False, name: str | None = None) -> Tensor:
     """Positions along the last axis, drawn in proportion to the weights there."""
     if x.ndim not in (1, 2):
-        raise ValueError(f"multinomial: expected a vector or a matrix of weights, not a {x._type}")
+        raise ValueError(f"multinomial: expected a vector or a matrix of weights, not a {x.ir_type}")
     expect_at_least(count := as_size(num_samples), 1, "multinomial: num_samples must be positive")
     last, weights = x.ndim - 1, astype(without_gradient(x), dtypes.float64)
     weights = checked(

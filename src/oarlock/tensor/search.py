@@ -24,7 +24,7 @@ __all__ += sorting.__all__
 
 
 def _extreme_position(reduce: Primitive[Tensor], x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
-    x, shape = without_gradient(x), x._type.shape
+    x, shape = without_gradient(x), x.ir_type.shape
     along = 0 if axis is None else normalize_axis(axis, len(shape))
     kept: Shape
     dropped: Shape
@@ -62,13 +62,13 @@ def where(condition: Tensor, x: Any = None, y: Any = None, name: str | None = No
 
 def where_(condition: Tensor, x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """`where`, with the result stored in `x`."""
-    return mutation.write(x, where(condition, x._alias(), y))
+    return mutation.write(x, where(condition, x.new_cell(), y))
 
 
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: one row for each, or one vector for each axis."""
     positions = P.nonzero(astype(x, dtypes.bool_))
-    columns = unraveled(positions, x._type.shape)
+    columns = unraveled(positions, x.ir_type.shape)
     if as_tuple:
         return tuple(columns)
     if not x.ndim:

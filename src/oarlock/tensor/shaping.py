@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import unwrap_size
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.primitives.rules import broadcast_shape, replaced
-from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import (
     as_shape,
     as_size,
@@ -261,12 +261,12 @@ def broadcast_to(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
 
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`x` broadcast to the shape of `y`."""
-    return P.broadcast_to(x, y._type.shape)
+    return P.broadcast_to(x, y.ir_type.shape)
 
 
 def joint_shape(tensors: Sequence[Tensor]) -> list[Any]:
     """The shape to which all the tensors broadcast."""
-    return [wrap_size(size) for size in broadcast_shape(*[tensor._type.shape for tensor in P.aligned(tensors)])]
+    return [wrap_size(size) for size in broadcast_shape(*[tensor.ir_type.shape for tensor in P.aligned(tensors)])]
 
 
 def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
@@ -302,7 +302,7 @@ def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None 
         raise ValueError(f"rot90 needs two axes, but was given {list(axes)} of shape {x.shape}")
     a, b = distinct_axes(axes, x.ndim)
     flipped = P.flip(x, [(), (b,), (a, b), (a,)][k % 4])
-    return swapaxes(flipped, a, b)._alias() if k % 2 else flipped
+    return swapaxes(flipped, a, b).new_cell() if k % 2 else flipped
 
 
 def _rolled(x: Tensor, shift: Any, axis: int) -> Tensor:
@@ -319,7 +319,7 @@ def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> T
     if len(amounts) != max(len(axes), 1):
         raise ValueError(f"roll: {len(amounts)} shifts were given for {len(axes)} axes")
     if not axes or not x.ndim:
-        return P.reshape(_rolled(flatten(x), amounts[0], 0), shape=x._type.shape)
+        return P.reshape(_rolled(flatten(x), amounts[0], 0), shape=x.ir_type.shape)
     for amount, item in zip(amounts, axes):
         x = _rolled(x, amount, normalize_axis(item, x.ndim))
     return x

@@ -53,7 +53,7 @@ def _holds_vectors(x: Tensor, y: Tensor) -> bool:
 
 def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
     """The solution of `x @ out == y`, or if not `left` of `out @ x == y`. `y` may hold vectors."""
-    check_matrices(x._type, square=True)
+    check_matrices(x.ir_type, square=True)
     if y.ndim == 1 or (left and _holds_vectors(x, y)):
         solution = _solved(x if left else P.swap_last(x), with_axis(y, -1))
         return without_axes(solution, [solution.ndim - 1])
@@ -69,7 +69,7 @@ def triangular_solve(
     name: str | None = None,
 ) -> Tensor:
     """The solution of `x @ out == y`, reading one triangle of `x`. `unitriangular` takes its diagonal as ones."""
-    check_matrices(x._type, square=True)
+    check_matrices(x.ir_type, square=True)
     triangle = (upper_part if upper else lower_part)(x, strict=unitriangular)
     if unitriangular:
         triangle = triangle + identity_like(x)
@@ -78,14 +78,14 @@ def triangular_solve(
 
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The solution of `A @ out == x`, where `y` is the Cholesky factor of `A`."""
-    check_matrices(y._type, square=True)
+    check_matrices(y.ir_type, square=True)
     lower = lower_part(adjoint(y) if upper else y)
     return _solved(adjoint(lower), _solved(lower, x))
 
 
 def cholesky_inverse(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The inverse of the matrix whose Cholesky factor is `x`."""
-    check_matrices(x._type, square=True)
+    check_matrices(x.ir_type, square=True)
     return cholesky_solve(identity_like(x), x, upper)
 
 
@@ -117,7 +117,7 @@ def pinv(x: Tensor, rcond: float = 1e-15, hermitian: bool = False, name: str | N
 
 
 def _rounding_level(x: Tensor) -> Any:
-    check_matrices(x._type)
+    check_matrices(x.ir_type)
     return float(np.finfo(x.dtype.numpy).eps) * size_max(*x.shape[-2:])
 
 
@@ -150,23 +150,23 @@ def lstsq(
     """
     if (driver := driver or "gelsy") not in ("gels", "gelsy", "gelsd", "gelss"):
         raise ValueError(f"lstsq: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', not {driver!r}")
-    expect_equal(x.ndim, y.ndim, f"lstsq: a {x._type} and a {y._type} must have as many dimensions")
+    expect_equal(x.ndim, y.ndim, f"lstsq: a {x.ir_type} and a {y.ir_type} must have as many dimensions")
     rcond = float(_rounding_level(x)) if rcond is None else rcond
     solution, nothing = pinv(x, rcond) @ y, P.filled((0,), 0, dtypes.real_part_of(x.dtype))
     has_residuals = driver != "gelsy" and not _is_wide(x)
     residuals = folds.sum(operators.absolute(x @ solution - y) ** 2, -2) if has_residuals else nothing
     rank = astype(nothing, dtypes.int64) if driver == "gels" else astype(matrix_rank(x, rtol=rcond), dtypes.int32)
-    return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else nothing._alias()
+    return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else nothing.new_cell()
 
 
 def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """The product of `n` copies of a square matrix, or of its inverse if `n` is negative."""
-    check_matrices(x._type.with_dtype(dtypes.float32), square=True)
+    check_matrices(x.ir_type.with_dtype(dtypes.float32), square=True)
     n = operator.index(n)
     if n < 0:
         return matrix_power(inverse(x), -n)
     if n < 2:
-        return x._alias() if n else P.broadcast_to(identity_like(x), x.shape)
+        return x.new_cell() if n else P.broadcast_to(identity_like(x), x.shape)
     even = matrix_power(x @ x, n // 2)
     return even @ x if n % 2 else even
 

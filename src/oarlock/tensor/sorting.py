@@ -81,13 +81,13 @@ def argsort(
     axis = normalize_axis(axis, x.ndim)
     if not x.ndim:
         return P.scalar(0, dtypes.int64)
-    return sorted_positions(_keys(x), axis=axis, count=x._type.shape[axis], descending=bool(descending))
+    return sorted_positions(_keys(x), axis=axis, count=x.ir_type.shape[axis], descending=bool(descending))
 
 
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None) -> Tensor:
     """The elements in order along an axis. NaN is the largest."""
     order = argsort(x, axis, descending)
-    return picked_along(x, order, normalize_axis(axis, x.ndim)) if x.ndim else x._alias()
+    return picked_along(x, order, normalize_axis(axis, x.ndim)) if x.ndim else x.new_cell()
 
 
 def msort(input: Tensor) -> Tensor:
@@ -111,7 +111,7 @@ def _selection(x: Tensor, positions: Tensor, axis: int, keepdim: bool) -> Select
 
 
 def _only_element(x: Tensor) -> Selection:
-    return Selection(x._alias(), P.scalar(0, dtypes.int64))
+    return Selection(x.new_cell(), P.scalar(0, dtypes.int64))
 
 
 def topk(
@@ -248,7 +248,7 @@ def searchsorted(
     rows = P.reshape(_keys(astype(sorted_sequence, dtype)), shape=(count, length))
     wanted = P.reshape(_keys(astype(values, dtype)), shape=(count, values.shape[-1] if batch else values.size))
     found = insertion_points(rows, wanted, side=side or ("right" if right else "left"))
-    return astype(P.reshape(found, shape=values._type.shape), dtypes.int32 if out_int32 else dtypes.int64)
+    return astype(P.reshape(found, shape=values.ir_type.shape), dtypes.int32 if out_int32 else dtypes.int64)
 
 
 def bucketize(

@@ -46,7 +46,7 @@ class _Ranking:
             self.lines = P.pad(self.lines, widths, math.nan)
         expect_at_least(length(self.lines), 1, "there are no elements to rank")
         self.order = argsort(self.lines)
-        self.shape = tuple(1 if a in axes else n for a, n in enumerate(x._type.shape) if keepdim or a not in axes)
+        self.shape = tuple(1 if a in axes else n for a, n in enumerate(x.ir_type.shape) if keepdim or a not in axes)
         self.count = folds.sum(~isnan(self.lines), -1, keepdim=True)
         self.is_undefined = self.count == 0 if skips_nan else self.count < P.size_value(size=length(self.lines))
 
@@ -142,8 +142,8 @@ def nanquantile(x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, inte
 def _tally(bins: Tensor, count: Any, weights: Tensor | None, dtype: DType) -> Tensor:
     """The total weight in each of `count` bins."""
     if weights is None:
-        weights = P.filled(bins._type.shape, 1, dtype)
-    expect_equal(weights._type.numel, length(bins), "there must be one weight for each sample")
+        weights = P.filled(bins.ir_type.shape, 1, dtype)
+    expect_equal(weights.ir_type.numel, length(bins), "there must be one weight for each sample")
     return P.scatter(P.filled((count,), 0, dtype), bins, astype(flat(weights), dtype), axis=0, accumulate=True)
 
 
@@ -152,7 +152,7 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0, name:
     if not x.dtype.is_integer:
         raise TypeError(f"bincount: expected integers, not {x.dtype.label}")
     if x.ndim != 1:
-        raise ValueError(f"bincount: expected a vector, not a {x._type}")
+        raise ValueError(f"bincount: expected a vector, not a {x.ir_type}")
     expect_at_least(minlength := as_size(minlength), 0, "bincount: minlength must not be negative")
     x = P.require(astype(x, dtypes.int64), x >= 0, error="ValueError", problem="bincount: {value} is negative")
     count = as_size(operators.maximum(P.reduce_max(x, axes=(0,)) + 1, minlength))
@@ -241,7 +241,7 @@ def histogramdd(
     `bins` is a count, or a count or a tensor of edges for each coordinate. `ranges` lists their lows and highs in turn.
     """
     if x.ndim < 2:
-        raise ValueError(f"histogramdd: expected at least 2 dimensions, not a {x._type}")
+        raise ValueError(f"histogramdd: expected at least 2 dimensions, not a {x.ir_type}")
     x, rank = inexact(x), int(x.shape[-1])
     bins = [bins] * rank if isinstance(bins, int) else list(bins)
     if len(bins) != rank or (ranges is not None and len(ranges) != 2 * rank):

@@ -70,7 +70,7 @@ def _aligned(tensors: Sequence[Tensor], inputs: Sequence[str]) -> list[Tensor]:
     """The operands, changed so that an axis broadcasts only if its size is a literal 1."""
     joint: dict[str, Dim] = {}
     for tensor, labels in zip(tensors, inputs):
-        for label, size in zip(labels, tensor._type.shape):
+        for label, size in zip(labels, tensor.ir_type.shape):
             joint[label] = P.joint_size(joint.get(label, 1), size)
     fitted = []
     for tensor, labels in zip(tensors, inputs):
@@ -121,11 +121,11 @@ def einsum(equation: str, *operands: Tensor) -> Tensor:
     is_one_list = len(operands) == 1 and isinstance(operands[0], list | tuple)
     tensors = tensor_list(operands[0] if is_one_list else operands, "einsum")
     inputs, output = _parse(equation, [tensor.ndim for tensor in tensors])
-    if any(sizes.symbols_of(tensor._type) for tensor in tensors):
+    if any(sizes.symbols_of(tensor.ir_type) for tensor in tensors):
         tensors = _aligned(tensors, inputs)
     size_of: dict[str, Dim] = {}
     for tensor, labels in zip(tensors, inputs):
-        for label, size in zip(labels, tensor._type.shape):
+        for label, size in zip(labels, tensor.ir_type.shape):
             if not is_literal(size, 1):
                 known, shown = size_of.setdefault(label, size), label if label.isalpha() else "..."
                 expect_equal(known, size, f"einsum: {shown!r} in {equation!r} stands for sizes {known} and {size}")

@@ -35,7 +35,7 @@ REWRITES = {
     "gradient markers go": (decompose, "a: float32[2, 3] = detach(x); return a", "return x"),
     "a primitive gives way to its lowering": (
         decompose,
-        "a: float32[1]; b: float32[2]; a, b = sections(row, axis=0, lengths=(1, 2)); return b",
+        "a: float32[1]; b: float32[2]; a, b = split_by_lengths(row, axis=0, lengths=(1, 2)); return b",
         "b: float32[2] = strided_slice(row, starts=(1,), shape=(2,), steps=(1,)); return b",
     ),
     "constants fold": (

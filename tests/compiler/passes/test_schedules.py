@@ -95,12 +95,12 @@ def test_an_overwritten_input_is_updated_without_a_copy():
     assert step.count == 8
 
 
-@pytest.mark.parametrize("overwrites", [{}, {0: 0}], ids=["kept", "overwritten"])
-def test_only_an_overwritten_input_changes(overwrites):
+@pytest.mark.parametrize("donations", [{}, {0: 0}], ids=["kept", "overwritten"])
+def test_only_an_overwritten_input_changes(donations):
     table = np.zeros((1000, 8), "float32")
-    (new,) = compiled(ROW_UPDATE, overwrites)([table, np.ones((1, 8), "float32")])
+    (new,) = compiled(ROW_UPDATE, donations)([table, np.ones((1, 8), "float32")])
     assert new.sum() == new[3].sum() == 8
-    assert table.sum() == 8 * len(overwrites)
+    assert table.sum() == 8 * len(donations)
 
 
 def test_a_failed_call_leaves_an_overwritten_input_as_it_was():
@@ -117,7 +117,7 @@ def test_images_stay_channels_last_after_a_convolution():
     for run in (model, oarlock.jit.to_static(lambda x: model(x))):
         result = run(oarlock.ones([2, 3, 10, 10]))
         assert result.shape == [2, 8, 4, 4]
-        assert result._current().transpose(0, 2, 3, 1).flags.c_contiguous
+        assert result.current_value().transpose(0, 2, 3, 1).flags.c_contiguous
 
 
 def test_the_inplace_flag_turns_buffer_reuse_off(set_flag):

@@ -89,7 +89,7 @@ def train(device, convert):
 def test_training_matches_the_cpu_and_weights_stay_on_the_device(mode):
     expected = train("cpu", lambda step: step)
     for name, tensor in train(XLA, paddle.jit.to_static if mode == "to_static" else lambda step: step).items():
-        assert tensor.place.name == XLA and not isinstance(tensor._value.data, np.ndarray)
+        assert tensor.place.name == XLA and not isinstance(tensor.raw_value.data, np.ndarray)
         np.testing.assert_allclose(tensor.numpy(), expected[name].numpy(), rtol=1e-4, atol=1e-5, err_msg=name)
 
 
@@ -114,7 +114,7 @@ def test_a_static_program_runs_on_its_executors_device():
 def test_an_update_takes_its_inputs_memory_unless_another_tensor_holds_it():
     double = FusedUpdate(lambda cells, others: [cells[0] * 2])
     x = paddle.ones([4]) + 1
-    buffer = x._value.data
+    buffer = x.raw_value.data
     double([x], [])
     assert buffer.is_deleted()
     kept = x.clone()

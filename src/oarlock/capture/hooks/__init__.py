@@ -1,1 +1,1 @@
-"""What rewritten source calls while it runs. Start at `interpreter`."""
+"""What rewritten source calls while it runs. Start at `tracer`."""

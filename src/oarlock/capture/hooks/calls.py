@@ -24,10 +24,11 @@ from oarlock.capture.hooks.slots import VariableSlot, cells_of
 from oarlock.capture.rewriting.conversion import conversion_of, is_block, is_defined_in_converted_code
 from oarlock.core import primitives as P
 from oarlock.core import pytree
+from oarlock.core.builder import Frame
 from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import Absence, sequence_in
-from oarlock.core.recording import Frame, Recording
+from oarlock.core.recording import Recording
 from oarlock.core.symbolic import PYTHON_DTYPES, Number, is_placeholder
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import accepts_sequences
@@ -85,7 +86,7 @@ class Calls:
     def _call_function(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
         if function is Tensor.item and len(args) == 1 and (number := self._number_in(args[0])) is not None:
             return number
-        if function is Tensor.numpy and self.recording.outlives_python and type(args[0]._value) is Value:
+        if function is Tensor.numpy and self.recording.outlives_python and type(args[0].raw_value) is Value:
             return P.detach(args[0])  # as in Paddle, the tensor stands in for the array that Python will never get
         if purity.is_library(function):
             return self._call_library(function, args, kwargs)
@@ -106,7 +107,7 @@ class Calls:
 
     def _number_in(self, item: Any, kind: type | None = None) -> Number | None:
         """A tensor's one element as a placeholder, where no break could read it."""
-        if not isinstance(item, Tensor) or self._may_break() or item._type.numel != 1 or item.dtype.is_complex:
+        if not isinstance(item, Tensor) or self._may_break() or item.ir_type.numel != 1 or item.dtype.is_complex:
             return None
         element = Number(P.reshape(P.detach(item), shape=()))
         return Number(P.cast(element.tensor, dtype=PYTHON_DTYPES[kind or element.python_type]))
@@ -257,34 +258,34 @@ def _is_plain_dataclass(kind: Any) -> bool:
 # Built-in functions that must see placeholders for what they stand for, or that read attributes by name.
 
 
-def _length(interpreter: Any, item: Any = MISSING) -> Any:
+def _length(tracer: Any, item: Any = MISSING) -> Any:
     if isinstance(item, Tensor):
         return item.shape[0] if item.ndim else len(item)
     if sequence_in(item) is not None:
         return arrays.length(item)
-    method = interpreter._special(item, "__len__")
+    method = tracer._special(item, "__len__")
     if method is None and not isinstance(item, purity.DATA) and not hasattr(type(item), "_fingerprint"):
         return _UNDECIDED
-    return interpreter.call(method, item) if method else len(item)
+    return tracer.call(method, item) if method else len(item)
 
 
 def _conversion(kind: type) -> Callable[..., Any]:
-    def convert(interpreter: Any, item: Any = None, *rest: Any) -> Any:
+    def convert(tracer: Any, item: Any = None, *rest: Any) -> Any:
         if rest:
             return _UNDECIDED
         if is_placeholder(item) and item.python_type is kind:
             return item
         if is_placeholder(item) and (not item.is_decidable or kind is float):
             return item * 1.0 if kind is float else Number(P.cast(item.as_tensor(), dtype=PYTHON_DTYPES[kind]))
-        if (number := interpreter._number_in(item, kind)) is not None:
+        if (number := tracer._number_in(item, kind)) is not None:
             return number
-        return bool(interpreter.truth(item)) if kind is bool else _UNDECIDED
+        return bool(tracer.truth(item)) if kind is bool else _UNDECIDED
 
     return convert
 
 
 def _extreme(sign: int) -> Callable[..., Any]:
-    def extreme(interpreter: Any, *numbers: Any) -> Any:
+    def extreme(tracer: Any, *numbers: Any) -> Any:
         if len(numbers) > 1 and all(isinstance(number, int | float) for number in numbers):
             return smallest(*numbers, sign=sign)
         if len(numbers) > 1 and all(isinstance(number, int | float | Tensor) for number in numbers):
@@ -300,12 +301,12 @@ def _extreme(sign: int) -> Callable[..., Any]:
 def _quantifier(decisive: bool) -> Callable[..., Any]:
     """`any` or `all`. Only of a list or tuple, as a generator must not run past the item that decides."""
 
-    def quantify(interpreter: Any, items: Any = None, *rest: Any) -> Any:
+    def quantify(tracer: Any, items: Any = None, *rest: Any) -> Any:
         if rest or type(items) not in pytree.SEQUENCES or sequence_in(items) is not None:
             return _UNDECIDED
         result: Any = not decisive
         for item in items:
-            holds = interpreter._as_bool(interpreter.truth(item))
+            holds = tracer._as_bool(tracer.truth(item))
             if holds is decisive:
                 return decisive
             result = result | holds if decisive else result & holds
@@ -314,34 +315,34 @@ def _quantifier(decisive: bool) -> Callable[..., Any]:
     return quantify
 
 
-def _sum(interpreter: Any, items: Any = None, start: Any = 0) -> Any:
+def _sum(tracer: Any, items: Any = None, start: Any = 0) -> Any:
     sequence = sequence_in(items)
-    return _UNDECIDED if sequence is None or interpreter._may_break() else arrays.total(sequence, start)
+    return _UNDECIDED if sequence is None or tracer._may_break() else arrays.total(sequence, start)
 
 
-def _product(interpreter: Any, items: Any = None, *rest: Any) -> Any:
+def _product(tracer: Any, items: Any = None, *rest: Any) -> Any:
     """`np.prod(x.shape)`, which NumPy would need the numbers for."""
     is_shape = type(items) in pytree.SEQUENCES and all(isinstance(item, int) for item in items)
     return math.prod(items) if is_shape and not rest and any(map(is_placeholder, items)) else _UNDECIDED
 
 
-def _get_attribute(interpreter: Any, owner: Any, name: str, default: Any = MISSING) -> Any:
+def _get_attribute(tracer: Any, owner: Any, name: str, default: Any = MISSING) -> Any:
     try:
-        return interpreter.attribute(owner, name)
+        return tracer.attribute(owner, name)
     except AttributeError:
         if default is MISSING:
             raise
         return default
 
 
-def _type_of(interpreter: Any, item: Any, *rest: Any) -> Any:
+def _type_of(tracer: Any, item: Any, *rest: Any) -> Any:
     if rest:
         return _UNDECIDED
     return item.python_type if is_placeholder(item) else type(item)
 
 
-def _identity(interpreter: Any, item: Any) -> int:
-    interpreter.guards.pin(item)
+def _identity(tracer: Any, item: Any) -> int:
+    tracer.guards.pin(item)
     return id(item)
 
 
@@ -361,7 +362,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     callable: lambda _, item: False if is_placeholder(item) and not hasattr(item, "shape") else _UNDECIDED,
     id: _identity,
     getattr: _get_attribute,
-    hasattr: lambda interpreter, owner, name: _get_attribute(interpreter, owner, name, _UNDECIDED) is not _UNDECIDED,
-    setattr: lambda interpreter, owner, name, value: interpreter.set_attribute(owner, name, value),
-    delattr: lambda interpreter, owner, name: interpreter.set_attribute(owner, name),
+    hasattr: lambda tracer, owner, name: _get_attribute(tracer, owner, name, _UNDECIDED) is not _UNDECIDED,
+    setattr: lambda tracer, owner, name, value: tracer.set_attribute(owner, name, value),
+    delattr: lambda tracer, owner, name: tracer.set_attribute(owner, name),
 }

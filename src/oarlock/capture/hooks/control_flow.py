@@ -298,7 +298,7 @@ def _range(*bounds: Any) -> Indexed:
         if isinstance(bound, Tensor) and not bound.dtype.is_inexact:
             return Number(P.cast(P.reshape(bound, shape=()), dtype=dtypes.int64))
         if not isinstance(bound, int):
-            raise TypeError(f"range() takes integers, not {getattr(bound, '_type', type(bound).__name__)}")
+            raise TypeError(f"range() takes integers, not {getattr(bound, 'ir_type', type(bound).__name__)}")
         return bound
 
     if not 1 <= len(bounds) <= 3:

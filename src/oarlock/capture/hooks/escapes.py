@@ -10,7 +10,7 @@ from typing import Any
 
 from oarlock.capture import purity
 from oarlock.capture.hooks.slots import cells_of
-from oarlock.capture.rewriting.expressions import INTERPRETER
+from oarlock.capture.rewriting.expressions import TRACER
 from oarlock.capture.rewriting.statements import SITES
 from oarlock.core import pytree
 from oarlock.core.symbolic import is_placeholder
@@ -70,11 +70,9 @@ class _Replacer:
     def _replace_attributes(self, value: Any) -> None:
         holders: list[tuple[object, str]]
         if isinstance(value, types.FunctionType):
-            holders = [
-                (cell, "cell_contents") for name, cell in cells_of(value).items() if name not in (INTERPRETER, SITES)
-            ]
+            holders = [(cell, "cell_contents") for name, cell in cells_of(value).items() if name not in (TRACER, SITES)]
         elif isinstance(value, Tensor):
-            holders = [(value, name) for name in value._attributes()]
+            holders = [(value, name) for name in value.user_attributes()]
         elif not any(map(purity.is_library, type(value).__mro__[:-1])):
             slots = [
                 name for kind in type(value).__mro__ for name, member in vars(kind).items() if _is_slot(member, kind)

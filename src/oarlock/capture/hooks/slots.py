@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from oarlock.capture.guards import contents_of
-from oarlock.capture.rewriting.expressions import INTERPRETER
+from oarlock.capture.rewriting.expressions import TRACER
 from oarlock.capture.rewriting.statements import JUMP, RESULT, SITES
 from oarlock.core.control.joining import Absence, Slot, sequence_in
 from oarlock.core.errors import GraphBreak
@@ -109,7 +109,7 @@ class Reach:
 
     def _parts(self, name: str, item: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(item, types.FunctionType):
-            yield from ((label, cell) for label, cell in cells_of(item).items() if label not in (INTERPRETER, SITES))
+            yield from ((label, cell) for label, cell in cells_of(item).items() if label not in (TRACER, SITES))
             yield from ((name, default) for default in item.__defaults__ or ())
         elif isinstance(item, types.CellType):
             self.slots.append(VariableSlot(name, item))

@@ -1,4 +1,4 @@
-"""Makes the converted twin of a function: the same code, run through an interpreter's methods."""
+"""Makes the converted twin of a function: the same code, run through a tracer's methods."""
 
 from __future__ import annotations
 import __future__
@@ -11,8 +11,8 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from oarlock.capture.report import code_log
-from oarlock.capture.rewriting.expressions import BLOCK_MARK, INTERPRETER
-from oarlock.capture.rewriting.source import Source, find_source, nested_code
+from oarlock.capture.rewriting.expressions import BLOCK_MARK, TRACER
+from oarlock.capture.rewriting.source import FunctionSource, find_source, nested_code
 from oarlock.capture.rewriting.statements import SITES, Site, Statements
 from oarlock.capture.rewriting.variables import read_names
 
@@ -29,9 +29,9 @@ class Conversion(NamedTuple):
     def text(self) -> str:
         return ast.unparse(self.tree).replace("__converted__", self.code.co_name, 1)
 
-    def bound_to(self, function: FunctionType, interpreter: Any) -> FunctionType:
+    def bound_to(self, function: FunctionType, tracer: Any) -> FunctionType:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        cells |= {INTERPRETER: CellType(interpreter), SITES: CellType(self.sites)}
+        cells |= {TRACER: CellType(tracer), SITES: CellType(self.sites)}
         closure = tuple([cells[name] for name in self.code.co_freevars])
         twin = FunctionType(self.code, function.__globals__, function.__name__, function.__defaults__, closure)
         twin.__kwdefaults__ = function.__kwdefaults__
@@ -98,7 +98,7 @@ def _may_write_in_place(node: ast.AST) -> bool:
     return False
 
 
-def _convert(code: CodeType, source: Source) -> Conversion:
+def _convert(code: CodeType, source: FunctionSource) -> Conversion:
     node = copy.deepcopy(source.node)
     if source.class_name:
         _mangle(node, source.class_name.lstrip("_"))
@@ -117,9 +117,7 @@ def _convert(code: CodeType, source: Source) -> Conversion:
     statements = Statements(body, [p.arg for p in parameters], is_generator=bool(code.co_flags & inspect.CO_GENERATOR))
     if "__class__" not in code.co_freevars:
         statements.expressions.first_parameter = None
-    module: Any = ast.parse(
-        f"def outer({', '.join([*code.co_freevars, INTERPRETER, SITES])}):\n def __converted__(): pass"
-    )
+    module: Any = ast.parse(f"def outer({', '.join([*code.co_freevars, TRACER, SITES])}):\n def __converted__(): pass")
     twin = ast.copy_location(module.body[0].body[0], node)
     twin.args, twin.body = arguments, statements.converted()
     _place_at(twin, node)

@@ -1,20 +1,20 @@
-"""Rewrites expressions, so that whatever could reach outside state goes through the interpreter first."""
+"""Rewrites expressions, so that whatever could reach outside state goes through the tracer first."""
 
 from __future__ import annotations
 
 import ast
 from typing import Any
 
-INTERPRETER = "__oarlock__"
+TRACER = "__oarlock__"
 BLOCK_MARK = "__block__"
 """A parameter of each function that conversion makes, by which tracebacks know to fold it into its owner."""
 _LAZY_ITERABLES = ("range", "enumerate", "zip", "reversed")
 
 
 def hook(name: str, *arguments: Any, at: ast.AST | None = None, keywords: Any = ()) -> ast.Call:
-    """A call of one of the interpreter's methods. Arguments that are not nodes become constants."""
+    """A call of one of the tracer's methods. Arguments that are not nodes become constants."""
     nodes = [item if isinstance(item, ast.expr) else ast.Constant(item) for item in arguments]
-    method = ast.Attribute(ast.Name(INTERPRETER, ast.Load()), name, ast.Load())
+    method = ast.Attribute(ast.Name(TRACER, ast.Load()), name, ast.Load())
     call = ast.Call(method, nodes, list(keywords))
     if at is not None:
         ast.copy_location(call, at)

@@ -19,7 +19,7 @@ FunctionNode = ast.FunctionDef | ast.Lambda
 _STARTED = time.time()
 
 
-class Source(NamedTuple):
+class FunctionSource(NamedTuple):
     node: FunctionNode
     class_name: str | None
     """Of the innermost enclosing class, with which private names are mangled."""
@@ -28,15 +28,15 @@ class Source(NamedTuple):
 class _File:
     def __init__(self, text: str, filename: str) -> None:
         self.tree, self.filename = ast.parse(text, filename), filename
-        self.functions: dict[tuple[int, str], list[Source]] = defaultdict(list)
+        self.functions: dict[tuple[int, str], list[FunctionSource]] = defaultdict(list)
         pending: list[tuple[ast.AST, str | None]] = [(self.tree, None)]
         while pending:
             node, class_name = pending.pop()
             if isinstance(node, ast.FunctionDef):
                 first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
-                self.functions[first_line, node.name].append(Source(node, class_name))
+                self.functions[first_line, node.name].append(FunctionSource(node, class_name))
             elif isinstance(node, ast.Lambda):
-                self.functions[node.lineno, "<lambda>"].append(Source(node, class_name))
+                self.functions[node.lineno, "<lambda>"].append(FunctionSource(node, class_name))
             inner = node.name if isinstance(node, ast.ClassDef) else class_name
             pending += [(child, inner) for child in ast.iter_child_nodes(node)]
 
@@ -72,7 +72,7 @@ def _may_have_been_edited(filename: str) -> bool:
         return False
 
 
-def find_source(code: CodeType, module_globals: dict[str, Any], *, is_verified: bool = False) -> Source | None:
+def find_source(code: CodeType, module_globals: dict[str, Any], *, is_verified: bool = False) -> FunctionSource | None:
     """None if there is no source, or if the file no longer says what the code does."""
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return None

@@ -1,4 +1,4 @@
-"""Rewrites statements, so that a branch or a loop's body is a function that the interpreter may record.
+"""Rewrites statements, so that a branch or a loop's body is a function that the tracer may record.
 
 Such a function cannot `return`, `break` or `continue` for its owner. Those set the variable `JUMP` instead,
 and whatever they would skip runs only if that is still zero. Under a tensor condition it becomes a recorded
@@ -13,7 +13,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from oarlock.capture.rewriting.expressions import INTERPRETER, Expressions, block_parameters, hook, thunk
+from oarlock.capture.rewriting.expressions import TRACER, Expressions, block_parameters, hook, thunk
 from oarlock.capture.rewriting.variables import SCOPES, Liveness, Names, bound_names, names_of_closures, own_nodes
 
 JUMP, RESULT, SITES = "__jump__", "__result__", "__sites__"
@@ -277,7 +277,7 @@ class Statements:
             handler.body = [_assign(JUMP, 0, handler)] * self.makes_blocks + self.block(handler.body)
         if node.handlers:
             node.body = [ast.copy_location(ast.With([ast.withitem(hook("catching", at=node))], node.body), node)]
-            abandon = ast.Attribute(_name(INTERPRETER), "ABANDON", ast.Load())
+            abandon = ast.Attribute(_name(TRACER), "ABANDON", ast.Load())
             node.handlers[:0] = [ast.ExceptHandler(abandon, None, [ast.Raise()])] * isinstance(node, ast.Try)
         return [node]
 

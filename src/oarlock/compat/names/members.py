@@ -58,7 +58,7 @@ def _share_buffer_to(x: Tensor, other: Tensor) -> None:
     """Make `other` a view of the same elements, under its own shape."""
     shared = detached(x.reshape(other.shape if other.size == x.size else x.shape))
     other.data = shared
-    other._view = shared._view
+    other.view_link = shared.view_link
 
 
 def _clear(x: Tensor) -> None:

@@ -76,7 +76,7 @@ def _flattened(block: Block, numbers: dict[Block, int], found: list[Any]) -> int
     return numbers[block]
 
 
-def key_of(block: Block, overwrites: Mapping[int, int]) -> str | None:
+def key_of(block: Block, donations: Mapping[int, int]) -> str | None:
     """None if the block's schedules are not to be cached."""
     is_watched = settings.flags["FLAGS_print_ir"] or settings.verifies_ir or settings.verifies_results
     if len(block.ops) < FEWEST_OPS or is_watched or settings.added_passes:
@@ -88,7 +88,7 @@ def key_of(block: Block, overwrites: Mapping[int, int]) -> str | None:
     if spelled is None:
         return None
     switches = settings.flags, settings.default_dtype, settings.decompose_forward, sorted(settings.kept_composites)
-    return store.key_of(store.package_version(), np.__version__, store.digest(spelled), dict(overwrites), switches)
+    return store.key_of(store.source_version(), np.__version__, store.digest(spelled), dict(donations), switches)
 
 
 def cached(key: str, plan: Callable[[], Schedule]) -> Schedule:

@@ -26,9 +26,9 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def package_version() -> bytes:
-    """Changes with every file of the package, so that no release or edit meets a stale entry."""
-    return digest(b"".join(path.read_bytes() for path in sorted(Path(PACKAGE_FOLDER).rglob("*.py"))))
+def source_version(folder: str = "") -> bytes:
+    """Changes with every file of the package, or of one folder, so that no release or edit meets a stale entry."""
+    return digest(b"".join(path.read_bytes() for path in sorted(Path(PACKAGE_FOLDER, folder).rglob("*.py"))))
 
 
 def digest(data: bytes) -> bytes:

@@ -29,7 +29,7 @@ class Disagreement(RuntimeError):
     """Compiled code and the reference interpreter gave different results."""
 
 
-def verified(block: Block, overwrites: Mapping[int, int], executable: Executable, title: str) -> Executable:
+def verified(block: Block, donations: Mapping[int, int], executable: Executable, title: str) -> Executable:
     if any(op.definition.communicates for op in block.walk()):  # other processes would not repeat their part
         return executable
 
@@ -38,7 +38,7 @@ def verified(block: Block, overwrites: Mapping[int, int], executable: Executable
         results = executable(arrays)
         if (problem := _Expectation(block, inputs).problem_with(results)) is None:
             return results
-        for position in overwrites.values():  # as after any failed call, the weights are as they were
+        for position in donations.values():  # as after any failed call, the weights are as they were
             arrays[position][...] = inputs[position]
         raise Disagreement(
             f"{title} disagrees with the reference interpreter: {problem}.\n{_first_wrong_pass(block, inputs)}"

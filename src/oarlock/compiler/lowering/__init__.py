@@ -18,7 +18,7 @@ from oarlock.compiler.schedule.memory import Argument, dense_view
 from oarlock.ir import Block, sizes
 
 
-def lay_out(block: Block, orders: Sequence[Order], overwrites: Mapping[int, int]) -> S.Schedule:
+def lay_out(block: Block, orders: Sequence[Order], donations: Mapping[int, int]) -> S.Schedule:
     """`orders` gives each input's axes, outermost in memory first."""
     inputs = [
         dense_view(value.type.dtype, value.tensor_type.shape, order, Argument(number))
@@ -27,17 +27,17 @@ def lay_out(block: Block, orders: Sequence[Order], overwrites: Mapping[int, int]
     builder = ScheduleBuilder(set(sizes.symbols_of(tuple(value.type for value in block.arguments))))
     results, overwritten = builder.block(block, inputs), {}
     for number, view in enumerate(results):
-        if number in overwrites:
-            target = inputs[overwrites[number]]
+        if number in donations:
+            target = inputs[donations[number]]
             if view != target:
                 view = builder.owned(view, target.order(), unless=[result.buffer for result in results[:number]])
                 overwritten[view.buffer] = target.buffer
-        elif not view.fills_buffer(view.order()) or any(view.buffer is inputs[n].buffer for n in overwrites.values()):
+        elif not view.fills_buffer(view.order()) or any(view.buffer is inputs[n].buffer for n in donations.values()):
             view = builder.copy(view, view.order())
         results[number] = view
     # A result that shares a buffer with one that overwrites an input would change with that input.
     results = [
-        builder.copy(view, view.order()) if view.buffer in overwritten and number not in overwrites else view
+        builder.copy(view, view.order()) if view.buffer in overwritten and number not in donations else view
         for number, view in enumerate(results)
     ]
     return S.Schedule(inputs, S.Body(builder.steps), results, overwritten)

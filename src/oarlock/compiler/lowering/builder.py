@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.compiler.passes.decompose import does_arithmetic
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, BufferView, Constant, coalesce, dense_view
+from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, coalesce, dense_view
 from oarlock.core.primitive import primitive_of
 from oarlock.ir import Block, Dim, DType, Kind, Location, OpDef, Operation, SequenceType, TensorType, Value, dtypes
 from oarlock.ir.types import bindings
@@ -60,19 +60,19 @@ def access(view: BufferView, order: Order, lookup: S.Lookup | None = None) -> S.
     return S.Access(view.buffer, view.offset, view.pattern(order), lookup)
 
 
-def load(view: BufferView, order: Order, lookup: S.Lookup | None = None) -> S.Node:
+def load(view: BufferView, order: Order, lookup: S.Lookup | None = None) -> S.Term:
     buffer = view.buffer
-    if isinstance(buffer.place, Constant) and buffer.size == 1 and not buffer.dtype.is_complex:
-        return S.Node(S.LITERAL, buffer.dtype, (), buffer.place.array.tobytes())
+    if isinstance(buffer.place, ConstantMemory) and buffer.size == 1 and not buffer.dtype.is_complex:
+        return S.Term(S.LITERAL, buffer.dtype, (), buffer.place.array.tobytes())
     if buffer.place is COUNTING and lookup is None:
-        return S.Node(S.INDEX, dtypes.int64, (), (view.offset, view.pattern(order)))
-    return S.Node(S.LOAD, buffer.dtype, (), access(view, order, lookup))
+        return S.Term(S.INDEX, dtypes.int64, (), (view.offset, view.pattern(order)))
+    return S.Term(S.LOAD, buffer.dtype, (), access(view, order, lookup))
 
 
 def constant_view(array: Any) -> BufferView:
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     data = np.ascontiguousarray(array.transpose(order))
-    return dense_view(dtypes.BY_NUMPY[array.dtype], array.shape, order, Constant(data))
+    return dense_view(dtypes.BY_NUMPY[array.dtype], array.shape, order, ConstantMemory(data))
 
 
 def recast(x: BufferView, shape: Any) -> BufferView:
@@ -123,7 +123,7 @@ class ScheduleBuilder:
         self,
         out: BufferView,
         order: Order,
-        node: S.Node,
+        node: S.Term,
         *,
         lookup: Any = None,
         combine: str | None = None,
@@ -169,7 +169,7 @@ class ScheduleBuilder:
         order = x.order()
         out = self.new(x.buffer.dtype, shape, order)
         if x.numel == 0:
-            return self.store(out, order, S.Node(S.LITERAL, x.buffer.dtype, (), S.identity_of(combine, x.buffer.dtype)))
+            return self.store(out, order, S.Term(S.LITERAL, x.buffer.dtype, (), S.identity_of(combine, x.buffer.dtype)))
         store = S.Store(access(out.broadcast(x.shape), order), load(x, order), combine, is_reduction=True)
         self.steps.append(S.Map(x.numel, [store], location=self.location))
         return out

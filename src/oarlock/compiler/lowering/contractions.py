@@ -30,7 +30,7 @@ def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: Buff
     if any(axis.size == 0 for axis in depth) or op.result.tensor_type.numel == 0:
         return constant_view(np.zeros((), dtype.numpy)).broadcast(shape)
     out = builder.new(dtype, (splits, *shape))
-    epilogue = S.Map(out.numel, [S.Store(access(out, range(len(out.shape))), S.Node(S.PRODUCT, dtype))])
+    epilogue = S.Map(out.numel, [S.Store(access(out, range(len(out.shape))), S.Term(S.PRODUCT, dtype))])
     builder.steps.append(S.Contraction(left, right, batch, rows, column, depth, epilogue, splits, builder.location))
     return recast(out if splits == 1 else builder.reduce(out, (1, *shape), P.add.name), shape)
 
@@ -49,7 +49,7 @@ def _transform(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Buffer
             found[index] = S.Access(view.buffer, offset, pattern)
         return found
 
-    nodes = np.frompyfunc(lambda source: S.Node(S.LOAD, x.buffer.dtype, (), source), 1, 1)(accesses(x))
+    nodes = np.frompyfunc(lambda source: S.Term(S.LOAD, x.buffer.dtype, (), source), 1, 1)(accesses(x))
     for axis, matrix in enumerate(op.attrs["matrices"]):
         nodes = np.apply_along_axis(functools.partial(_combinations, matrix), axis, nodes)
     stores = [S.Store(target, node, is_piece=True) for target, node in zip(accesses(out).flat, nodes.flat)]
@@ -58,7 +58,7 @@ def _transform(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Buffer
     return out
 
 
-def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Node]) -> Any:
+def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Term]) -> Any:
     """The product of a matrix and a vector of nodes, leaving out what zeros and ones would do."""
     dtype, sums = nodes[0].dtype, []
     for row in matrix:
@@ -69,14 +69,14 @@ def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Node]) ->
             elif factor != 0:
                 pair = _literal(factor, dtype), node
                 total = (
-                    S.Node(P.multiply_add.name, dtype, (*pair, total))
+                    S.Term(P.multiply_add.name, dtype, (*pair, total))
                     if total
-                    else S.Node(P.multiply.name, dtype, pair)
+                    else S.Term(P.multiply.name, dtype, pair)
                 )
         sums.append(total)
     return np.array(sums, object)
 
 
 @functools.lru_cache(maxsize=256)
-def _literal(number: float, dtype: DType) -> S.Node:
-    return S.Node(S.LITERAL, dtype, (), np.array(number, dtype.numpy).tobytes())
+def _literal(number: float, dtype: DType) -> S.Term:
+    return S.Term(S.LITERAL, dtype, (), np.array(number, dtype.numpy).tobytes())

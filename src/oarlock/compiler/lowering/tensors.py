@@ -96,7 +96,7 @@ def _elementwise(builder: ScheduleBuilder, op: Operation, *operands: BufferView)
     shape, dtype = op.result.tensor_type.shape, op.result.type.dtype
     views = [view.broadcast(shape) for view in operands]
     order = _leading_order(views)
-    node = S.Node(op.name, dtype, tuple(load(view, order) for view in views), op if op.can_fail else None)
+    node = S.Term(op.name, dtype, tuple(load(view, order) for view in views), op if op.can_fail else None)
     return builder.store(builder.new(dtype, shape, order), order, node, checks=[node] if op.can_fail else [])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
-from oarlock.ir import Block, Operation, Value
+from oarlock.ir import Block, OpenBlock, Operation, Value
 from oarlock.ir.liveness import pruned
 from oarlock.ir.sizes import symbols_of
 
@@ -60,12 +60,11 @@ class _Sweep:
         return [position for position, value in enumerate(self.source.arguments) if value in self.live]
 
     def block(self, arguments: Sequence[int]) -> Block:
-        block = Block()
+        block = OpenBlock()
         taken = [self.source.arguments[position] for position in arguments]
         copies = {value: block.add_argument(value.type) for value in taken}
         for op, operands, wanted, regions in reversed(self.kept):
             given, results = [copies[op.operands[position]] for position in operands], [op.results[n] for n in wanted]
             block.ops.append(Operation(op.definition, given, op.attrs, [r.type for r in results], regions, op.location))
             copies.update(zip(results, block.ops[-1].results))
-        block.results = [copies[value] for value in self.results]
-        return block
+        return block.closed(copies[value] for value in self.results)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import attribute_key
 from oarlock.core.primitive import primitive_of
-from oarlock.core.recording import attribute_key
 from oarlock.ir import Kind, Operation, Rewriter, RuleSet, Value
 from oarlock.ir.sizes import estimate
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.known_values import adds_rows_to_zeros, splat_of
+from oarlock.core.primitives.known_values import adds_rows_to_zeros, splat_of
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.row_gradient import is_mostly_zero
 from oarlock.ir import Dim, Operation, Rewriter, RuleSet, Shape, Value, sizes

@@ -11,9 +11,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import attribute_key
 from oarlock.core.control.loop import while_loop
-from oarlock.core.recording import attribute_key
-from oarlock.ir import Block, Operation, Value
+from oarlock.ir import Block, OpenBlock, Operation, Value
 
 _MOST_RIVALS = 8
 """How many earlier loops one is compared with, which keeps the pass linear."""
@@ -101,7 +101,7 @@ def _repeated_carries(first: Operation, later: Operation) -> list[int] | None:
 
 
 def _with_stand_ins(source: Block, stand_ins: dict[Operation, StandIn]) -> Block:
-    block = Block()
+    block = OpenBlock()
     copies = {value: block.add_argument(value.type) for value in source.arguments}
 
     def copy(op: Any) -> None:
@@ -110,13 +110,10 @@ def _with_stand_ins(source: Block, stand_ins: dict[Operation, StandIn]) -> Block
         for value in op.operands:
             if value not in copies:  # a constant or an empty sequence, which moves up with the loop
                 copy(value.op)
-        operands, types = [copies[value] for value in op.operands], [value.type for value in op.results]
-        block.ops.append(Operation(op.definition, operands, op.attrs, types, op.regions, op.location))
-        copies.update(zip(op.results, block.ops[-1].results))
+        block.add_copy(op, copies)
 
     for op in source.ops:
         later, carries = stand_ins.get(op) or StandIn(op, [])
         copy(later)
         copies.update((value, copies[later.results[number]]) for value, number in zip(op.results, carries))
-    block.results = [copies[value] for value in source.results]
-    return block
+    return block.closed(copies[value] for value in source.results)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from oarlock.compiler.passes.fold import fold_constant, merge_duplicate
 from oarlock.core import primitives as P
-from oarlock.core.known_values import splat_of
+from oarlock.core.primitives.known_values import splat_of
 from oarlock.core.primitives.rules import replaced
 from oarlock.ir import Kind, Operation, Rewriter, RuleSet, SequenceType, Value, dtypes
 

@@ -62,13 +62,13 @@ def _tiles_at_points(x: Tensor, befores: Shape, counts: Shape, steps: Sequence[i
     rank, tile = len(counts), tuple(matrix.shape[1] for matrix in matrices)
     afters = [
         (count - 1) * step + length - before - size
-        for count, step, length, before, size in zip(counts, steps, tile, befores, x._type.shape[1:])
+        for count, step, length, before, size in zip(counts, steps, tile, befores, x.ir_type.shape[1:])
     ]
     padded = P.pad(x, [(0, 0), *zip(befores, afters), (0, 0)])
     tiles = P.windows(padded, window=tile, strides=tuple(steps), dilations=(1,) * rank)
     perm = (*range(rank + 1, 2 * rank + 1), *range(rank + 1), 2 * rank + 1)
     values = _transformed(P.transpose(tiles, perm=perm), range(rank), matrices)
-    *leading, channels = values._type.shape
+    *leading, channels = values.ir_type.shape
     return P.reshape(values, shape=(*leading[:rank], sizes.product(leading[rank:]), channels))
 
 
@@ -79,13 +79,13 @@ def _tiling(spatial: Shape, transforms: Sequence[_Transforms]) -> tuple[Shape, l
 
 
 def _correlate(x: Tensor, weight: Tensor, befores: Shape, spatial: Shape, *, is_flipped: bool) -> Any:
-    rank, batch = len(spatial), x._type.shape[0]
+    rank, batch = len(spatial), x.ir_type.shape[0]
     transforms = [_transforms(size, is_flipped=is_flipped) for size in weight.shape[:rank]]
     counts, steps = _tiling(spatial, transforms)
     inputs = _tiles_at_points(x, befores, counts, steps, [along.inputs for along in transforms])
     window = _transformed(weight, range(rank), [along.window for along in transforms])
     products = P.matmul(inputs, P.swap_last(window) if is_flipped else window)
-    *points, _, channels = products._type.shape
+    *points, _, channels = products.ir_type.shape
     perm = (rank, *(a for axis in range(rank) for a in (rank + 1 + axis, axis)), 2 * rank + 1)
     products = P.transpose(P.reshape(products, shape=(*points, batch, *counts, channels)), perm=perm)
     tiles = _transformed(products, range(2, 2 * rank + 1, 2), [along.outputs.T for along in transforms])
@@ -95,7 +95,7 @@ def _correlate(x: Tensor, weight: Tensor, befores: Shape, spatial: Shape, *, is_
 
 def _convolution(x: Tensor, weight: Tensor, **attrs: Any) -> Any:
     geometry = Geometry(**attrs)
-    spatial = geometry.output_sizes(x._type.shape[1:-1], weight.shape[:-2])
+    spatial = geometry.output_sizes(x.ir_type.shape[1:-1], weight.shape[:-2])
     return _correlate(x, weight, tuple(before for before, _ in geometry.padding), spatial, is_flipped=False)
 
 
@@ -106,7 +106,7 @@ def _input_gradient(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any) 
 
 def _weight_gradient(x: Tensor, y: Tensor, *, window: Shape, **attrs: Any) -> Any:
     transforms = list(map(_transforms, window))
-    counts, steps = _tiling(y._type.shape[1:-1], transforms)
+    counts, steps = _tiling(y.ir_type.shape[1:-1], transforms)
     befores = tuple(before for before, _ in attrs["padding"])
     inputs = _tiles_at_points(x, befores, counts, steps, [along.inputs for along in transforms])
     outputs = _tiles_at_points(y, (0,) * len(window), counts, steps, [along.outputs for along in transforms])

@@ -67,7 +67,7 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
     if not written.isdisjoint([*indices, *second.ordered_writes()]):
         return None
     known = {_key(node, node.inputs): node for node in first.nodes()}
-    copies: dict[S.Node, S.Node] = {}
+    copies: dict[S.Term, S.Term] = {}
     for node in second.nodes():
         if node.op == S.LOAD and node.detail.buffer in written:
             if node.detail.buffer not in passed or not node.detail.is_sequential(second.count):
@@ -75,7 +75,7 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
             copies[node] = passed[node.detail.buffer]
         else:
             inputs = tuple([copies[source] for source in node.inputs])
-            copies[node] = known.setdefault(_key(node, inputs), S.Node(node.op, node.dtype, inputs, node.detail))
+            copies[node] = known.setdefault(_key(node, inputs), S.Term(node.op, node.dtype, inputs, node.detail))
     stores = (first.stores if keep_stores else []) + [
         store._replace(node=copies[store.node]) for store in second.stores
     ]
@@ -115,14 +115,14 @@ def _merged_reordered(producer: S.Map, reader: S.Map) -> S.Map | None:
         lookup = source.lookup and source.lookup._replace(source=reordered(source.lookup.source))
         return source._replace(pattern=walk(source.pattern), lookup=lookup)
 
-    def rebuilt(step: S.Map, detail_of: Callable[[S.Node], Any]) -> S.Map:
-        copies: dict[S.Node, S.Node] = {}
+    def rebuilt(step: S.Map, detail_of: Callable[[S.Term], Any]) -> S.Map:
+        copies: dict[S.Term, S.Term] = {}
         for node in step.nodes():
-            copies[node] = S.Node(node.op, node.dtype, tuple(copies[part] for part in node.inputs), detail_of(node))
+            copies[node] = S.Term(node.op, node.dtype, tuple(copies[part] for part in node.inputs), detail_of(node))
         stores = [own._replace(node=copies[own.node]) for own in step.stores]
         return dataclasses.replace(step, stores=stores, checks=[copies[node] for node in step.checks])
 
-    def in_readers_order(node: S.Node) -> Any:
+    def in_readers_order(node: S.Term) -> Any:
         if node.op == S.INDEX:
             return node.detail[0], walk(node.detail[1])
         return reordered(node.detail) if node.op == S.LOAD else node.detail
@@ -147,7 +147,7 @@ def _hoist_scalars(steps: Sequence[S.Step], written_once: set[Buffer]) -> list[S
     return [step for position in sorted(followers) for step in followers[position]]
 
 
-def _key(node: S.Node, inputs: tuple[S.Node, ...]) -> tuple[object, ...]:
+def _key(node: S.Term, inputs: tuple[S.Term, ...]) -> tuple[object, ...]:
     return node.op, node.dtype, inputs, node.detail
 
 

@@ -29,7 +29,7 @@ def _widened(step: S.Map) -> list[S.Map]:
         count = store.access.buffer.size
         wide, in_order = Buffer(dtypes.float64, count), coalesce([(count, 1)])
         stores.append(store._replace(access=store.access._replace(buffer=wide), node=store.node.cast(wide.dtype)))
-        total = S.Node(S.LOAD, wide.dtype, (), S.Access(wide, 0, in_order))
+        total = S.Term(S.LOAD, wide.dtype, (), S.Access(wide, 0, in_order))
         roundings.append(S.Store(S.Access(store.access.buffer, 0, in_order), total.cast(dtypes.float32)))
     if not roundings:
         return [step]

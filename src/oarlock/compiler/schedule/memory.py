@@ -32,7 +32,7 @@ class Argument(NamedTuple):
     number: int
 
 
-class Constant:
+class ConstantMemory:
     def __init__(self, array: Any) -> None:
         self.array = array
 

@@ -34,7 +34,7 @@ def _identities_if_empty(step: S.Map) -> list[S.Map]:
     for store in step.stores:
         if store.is_reduction and store.combine and is_empty != 0:
             buffer, count = store.access.buffer, store.access.buffer.size * is_empty
-            start = S.Node(S.LITERAL, buffer.dtype, (), S.identity_of(store.combine, buffer.dtype))
+            start = S.Term(S.LITERAL, buffer.dtype, (), S.identity_of(store.combine, buffer.dtype))
             fills.append(S.Map(count, [S.Store(S.Access(buffer, 0, ((count, 1),)), start)], is_serial=True))
     return fills
 
@@ -72,7 +72,7 @@ def _divide(step: S.Map) -> list[S.Map]:
         step.stores[step.stores.index(store)] = store._replace(
             access=store.access._replace(buffer=partials), chunk_stride=results
         )
-        node = S.Node(S.LOAD, store.node.dtype, (), S.Access(partials, 0, coalesce([(partials.size, 1)])))
+        node = S.Term(S.LOAD, store.node.dtype, (), S.Access(partials, 0, coalesce([(partials.size, 1)])))
         totals.append(
             store._replace(access=store.access._replace(pattern=coalesce([(step.chunks, 0), (results, 1)])), node=node)
         )

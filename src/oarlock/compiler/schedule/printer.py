@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, BufferView, Constant
+from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory
 from oarlock.ir import Operation, sizes
 
 
@@ -51,7 +51,7 @@ class _Printer:
 
     def item(self, item: Any) -> str:
         if isinstance(item, Buffer):
-            place = "constant" if isinstance(item.place, Constant) else item.place
+            place = "constant" if isinstance(item.place, ConstantMemory) else item.place
             return f"b{self.numbers[item]}" + ("" if place is None else f"@{place}")
         if isinstance(item, BufferView):
             return f"{self.item(item.buffer)}{list(item.shape)}/{list(item.strides)}" + (
@@ -95,7 +95,7 @@ class _Printer:
             yield f"host {summary(step)}({', '.join(map(self.item, [*step.reads(), *step.writes()]))})"
 
     def expression(self, step: S.Map) -> Iterator[str]:
-        names: dict[S.Node, str] = {}
+        names: dict[S.Term, str] = {}
         for node in step.nodes():
             if node.op == S.LITERAL:
                 names[node] = str(np.frombuffer(node.detail, node.dtype.numpy)[0])

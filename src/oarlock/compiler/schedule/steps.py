@@ -39,16 +39,16 @@ class Lookup(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Node:
+class Term:
     """A value that a `Map` computes in each iteration: a primitive's name, or one of the four below."""
 
     op: str
     dtype: DType
-    inputs: tuple[Node, ...] = ()
+    inputs: tuple[Term, ...] = ()
     detail: Any = None
 
-    def cast(self, dtype: DType) -> Node:
-        return Node(P.cast.name, dtype, (self,))
+    def cast(self, dtype: DType) -> Term:
+        return Term(P.cast.name, dtype, (self,))
 
 
 LOAD = "load"
@@ -63,7 +63,7 @@ PRODUCT = "product"
 
 class Store(NamedTuple):
     access: Access
-    node: Node
+    node: Term
     combine: str | None = None
     """The elementwise primitive that folds the node into what is there."""
     is_reduction: bool = False
@@ -102,7 +102,7 @@ class Map(Step):
 
     count: Dim
     stores: list[Store]
-    checks: list[Node] = field(default_factory=list)
+    checks: list[Term] = field(default_factory=list)
     """The `require` nodes, which run even if nothing uses them. Their detail is their `Operation`."""
     location: Location | None = None
     is_serial: bool = False
@@ -112,13 +112,13 @@ class Map(Step):
     parallel_loops: int = 0
     """How many of the outer loops are divided among the chunks."""
     chunks: Dim = 1
-    _nodes: list[Node] | None = field(default=None, init=False, repr=False)
+    _nodes: list[Term] | None = field(default=None, init=False, repr=False)
 
     @property
     def can_fail(self) -> bool:  # type: ignore[override]
         return bool(self.checks)
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[Term]:
         """Every node, inputs first."""
         if self._nodes is None:
             self._nodes = self._ordered_nodes()
@@ -128,10 +128,10 @@ class Map(Step):
         if len(stores) < len(self.stores):
             self.stores, self._nodes = stores, None
 
-    def _ordered_nodes(self) -> list[Node]:
-        ordered: dict[Node, None] = {}
+    def _ordered_nodes(self) -> list[Term]:
+        ordered: dict[Term, None] = {}
 
-        def visit(node: Node) -> None:
+        def visit(node: Term) -> None:
             if node not in ordered:
                 for source in node.inputs:
                     visit(source)

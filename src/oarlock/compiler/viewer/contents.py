@@ -15,7 +15,7 @@ from oarlock.compiler.backends.cpu.executable import NativeExecutable
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer
 from oarlock.compiler.schedule.printer import summary
-from oarlock.ir import Block, Location, Operation, PassManager, Value, sizes, to_text
+from oarlock.ir import Block, Location, OpenBlock, PassManager, Value, sizes, to_text
 
 _MOST_RUNS = 15
 _SECONDS_OF_RUNS = 1.0
@@ -25,7 +25,7 @@ _LISTING = "the model's operations"
 
 class Subject(NamedTuple):
     block: Block
-    overwrites: Mapping[int, int]
+    donations: Mapping[int, int]
     title: str
     inputs: Sequence[Any] | None
     """Without them, nothing is run."""
@@ -48,17 +48,12 @@ class Places:
         """For a program without source: a copy whose operations have their lines in a listing of themselves."""
         self.listing = listing = []
         copies = {value: Value(value.type) for value in block.arguments}
-        result = Block(list(copies.values()))
+        result = OpenBlock(list(copies.values()))
         for op in block.ops:
-            types, location = [value.type for value in op.results], None
             if op.operands:
-                listing.append(f"{op.name} -> {', '.join(map(str, types))}")
-                location = Location(_LISTING, len(listing))
-            operands = [copies[value] for value in op.operands]
-            result.ops.append(Operation(op.definition, operands, op.attrs, types, op.regions, location))
-            copies.update(zip(op.results, result.ops[-1].results))
-        result.results = [copies[value] for value in block.results]
-        return result
+                listing.append(f"{op.name} -> {', '.join(str(value.type) for value in op.results)}")
+            result.add_copy(op, copies).location = Location(_LISTING, len(listing)) if op.operands else None
+        return result.closed(copies[value] for value in block.results)
 
     def sources(self) -> list[dict[str, Any]]:
         """Only the lines near those that made operations, as a page gets passed on."""
@@ -89,7 +84,7 @@ def describe(subject: Subject, places: Places) -> dict[str, Any]:
         return manager.run(program)
 
     def schedule(orders: Any) -> S.Schedule:
-        schedules.append(run(pipeline.schedule_passes(orders, subject.overwrites), optimized))
+        schedules.append(run(pipeline.schedule_passes(orders, subject.donations), optimized))
         return schedules[-1]
 
     keep("capture", block)
@@ -118,7 +113,7 @@ def describe(subject: Subject, places: Places) -> dict[str, Any]:
 def _timed(executable: NativeExecutable, subject: Subject) -> dict[S.Step, profile.KernelTime]:
     """The median of a few runs."""
     assert subject.inputs is not None
-    given, written = subject.inputs, set(subject.overwrites.values())
+    given, written = subject.inputs, set(subject.donations.values())
 
     def call() -> None:
         executable([array.copy(order="K") if n in written else array for n, array in enumerate(given)])

@@ -27,13 +27,13 @@ def compiled_calls() -> Iterator[list[Subject]]:
     """Each block that is called within the `with`, with a copy of its first inputs."""
     subjects: list[Subject] = []
 
-    def keep(block: Block, overwrites: Mapping[int, int], title: str, arrays: Sequence[Any]) -> None:
+    def keep(block: Block, donations: Mapping[int, int], title: str, arrays: Sequence[Any]) -> None:
         if any(subject.block is block for subject in subjects):
             return
         if any(op.definition.communicates for op in block.walk()):
-            subjects.append(Subject(block, overwrites, title, None, "Not timed, as other processes take part in it."))
+            subjects.append(Subject(block, donations, title, None, "Not timed, as other processes take part in it."))
         else:
-            subjects.append(Subject(block, overwrites, title, [on_host(array).copy(order="K") for array in arrays]))
+            subjects.append(Subject(block, donations, title, [on_host(array).copy(order="K") for array in arrays]))
 
     settings.change(on_compiled_call=keep)
     try:
@@ -50,14 +50,14 @@ def made_up(type_: TensorType) -> Any:
     return np.asarray(np.random.default_rng(0).random(shape, np.float32) * 0.05 + 0.01).astype(type_.dtype.numpy)
 
 
-def on_made_up_inputs(block: Block, overwrites: Mapping[int, int], title: str) -> Subject:
+def on_made_up_inputs(block: Block, donations: Mapping[int, int], title: str) -> Subject:
     """A loop might never end on such inputs, and a call to Python might have effects, so those are not run."""
     types = tuple(value.tensor_type for value in block.arguments)
     if sizes.symbols_of(types) or any(
         op.definition is while_loop or op.definition.kind is Kind.HOST for op in block.walk()
     ):
-        return Subject(block, overwrites, title, None, "Not timed, as that takes real inputs: pass inputs=[...].")
-    return Subject(block, overwrites, title, [made_up(type_) for type_ in types], "Timed on made-up inputs.")
+        return Subject(block, donations, title, None, "Not timed, as that takes real inputs: pass inputs=[...].")
+    return Subject(block, donations, title, [made_up(type_) for type_ in types], "Timed on made-up inputs.")
 
 
 def write_page(

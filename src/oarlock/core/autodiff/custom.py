@@ -32,10 +32,10 @@ class CustomNode(Node):
         self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, *, is_recorded: bool
     ) -> None:
         self.function: Backward | None = backward
-        self.edges = [tensor._edge for tensor in inputs]
+        self.edges = [tensor.grad_edge for tensor in inputs]
         self.number, self.output_count, self.runs_user_code = next_number(), len(outputs), not is_recorded
         for number, output in enumerate(outputs):
-            output._edge = (self, number) if output.dtype.is_inexact else None
+            output.grad_edge = (self, number) if output.dtype.is_inexact else None
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         assert self.function is not None
@@ -53,7 +53,7 @@ def attach_backward(
     `uses` are the user's functions that it calls, whose surroundings a recording must not let it change.
     """
     recording = local.state.recording
-    if not local.state.grad_enabled or all(tensor.stop_gradient or tensor._edge is None for tensor in inputs):
+    if not local.state.grad_enabled or all(tensor.stop_gradient or tensor.grad_edge is None for tensor in inputs):
         return
     if recording is not None:
         try:
@@ -63,7 +63,7 @@ def attach_backward(
             recording.interrupt_softly(cause)
     with unrecorded():
         for tensor in (*inputs, *outputs):
-            tensor._current()
+            tensor.current_value()
         CustomNode(inputs, outputs, backward, is_recorded=False)
 
 
@@ -79,7 +79,7 @@ def _record(
         with grad_mode(True):
             return backward(grads)
 
-    types, slots = [output._type for output in outputs], recording.slots_of(*uses)
+    types, slots = [output.ir_type for output in outputs], recording.slots_of(*uses)
     before = [slot.get() for slot in slots]
     with recording.custom_backward() as on_tape:
         arm = Arm(recording, slots, path)
@@ -98,7 +98,7 @@ def _record(
         )
     on_tape(_attach_region(op, [*outputs, *inputs, *captured], results, {}))
     for output, result in zip(outputs, results):
-        output._hold(result._value, result._edge)
+        output.hold_value(result.raw_value, result.grad_edge)
 
 
 def checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Callable[..., Any]]) -> Any:
@@ -123,11 +123,11 @@ def checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Cal
 
     def backward(grads: Gradients) -> Gradients:
         given = dict(zip(tracked, grads))
-        seeds, wanted = [given.get(number) for number in range(len(results))], [x._edge is not None for x in inputs]
+        seeds, wanted = [given.get(number) for number in range(len(results))], [x.grad_edge is not None for x in inputs]
         return pull_back(lambda again: evaluate(block, [P.opaque(x) for x in again]), inputs, wanted, seeds)
 
     results = evaluate(block, inputs)
-    tracked = [number for number, result in enumerate(results) if result._edge is not None]
+    tracked = [number for number, result in enumerate(results) if result.grad_edge is not None]
     results = [P.detach(result) for result in results]
     if tracked:
         _record(recording, inputs, [results[number] for number in tracked], backward)
@@ -153,7 +153,7 @@ def _attach_region(
     op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor], sizes: Mapping[str, Any]
 ) -> Node:
     count, reached = len(results), op.attrs["reached"]
-    types = [result._type for result in results]
+    types = [result.ir_type for result in results]
 
     def backward(grads: Gradients) -> Gradients:
         given = [P.zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types)]
@@ -165,7 +165,7 @@ def _attach_region(
     # A saved output counts as the operation's result, so that a second derivative comes back through it.
     as_result = dict(zip(op.operands, results))
     tensors = [as_result.get(value, tensor) for value, tensor in zip(op.operands, operands)]
-    captured = [(tensor._current(), tensor._edge) for tensor in tensors[count + len(reached) :]]
+    captured = [(tensor.current_value(), tensor.grad_edge) for tensor in tensors[count + len(reached) :]]
     assert local.state.recording is not None
     local.state.recording.track(results)
     return node
@@ -178,7 +178,7 @@ def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], T
         changed = call_user(hook, grads[0])
         return [grads[0] if changed is None else changed]
 
-    value, cause = tensor._value, GraphBreak("registers a hook on a tensor that has been used already")
+    value, cause = tensor.raw_value, GraphBreak("registers a hook on a tensor that has been used already")
     if type(value) is not Value:
         recording.effect("registers a gradient hook")
         return False
@@ -192,7 +192,7 @@ def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], T
         except GraphBreak as impure:
             cause = impure
         else:
-            tensor._value, tensor._edge = hooked._value, hooked._edge
+            tensor.raw_value, tensor.grad_edge = hooked.raw_value, hooked.grad_edge
             return True
     recording.interrupt_softly(cause)
     return False
@@ -211,7 +211,7 @@ class _CustomGradient(Op[Tensors]):
         recording, count, reached = local.state.recording, len(op.results), op.attrs["reached"]
         assert recording is not None
         results, inputs = [P.detach(tensor) for tensor in operands[:count]], operands[count : count + len(reached)]
-        if all(tensor._edge is None for tensor in inputs):
+        if all(tensor.grad_edge is None for tensor in inputs):
             return results
         if recording.drops_gradient_markers:
             _attach_region(op, operands, results, sizes)

@@ -33,7 +33,7 @@ def flattened(node: RuleNode, wanted: Sequence[bool]) -> FlatRules | None:
     positions: list[int] = []
 
     def backward(grad: Tensor, *saved: Tensor) -> list[Tensor]:
-        stand_in, values = copy.copy(node), [tensor._value for tensor in saved]
+        stand_in, values = copy.copy(node), [tensor.raw_value for tensor in saved]
         stand_in.saved, stand_in.saved_results = dict(zip(template.read, values)), values[len(template.read) :]
         with grad_mode(False):
             gradients = stand_in.apply_rules([grad], wanted)

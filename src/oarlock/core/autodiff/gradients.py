@@ -36,12 +36,12 @@ def _seeded(outputs: Sequence[Tensor], grads: Sequence[Tensor | None] | None) ->
         raise ValueError(f"{len(outputs)} outputs were given {len(grads)} gradients")
     roots, seeds = [], []
     for output, grad in zip(outputs, grads or [None] * len(outputs)):
-        if not output.stop_gradient and output._edge is not None:
-            type_ = output._type
+        if not output.stop_gradient and output.grad_edge is not None:
+            type_ = output.ir_type
             if grad is not None:
-                for a, b in [(grad.ndim, type_.ndim), *zip(grad._type.shape, type_.shape)]:
+                for a, b in [(grad.ndim, type_.ndim), *zip(grad.ir_type.shape, type_.shape)]:
                     expect_equal(a, b, f"a {type_} was given a gradient of shape {grad.shape}")
-            roots.append(output._edge)
+            roots.append(output.grad_edge)
             seeds.append(P.filled(type_.shape, 1, type_.dtype) if grad is None else P.cast(grad, dtype=type_.dtype))
     return roots, seeds
 
@@ -112,7 +112,7 @@ def gradients(
 
 
 def _own_cell(grad: Tensor, keep_graph: bool) -> Tensor:
-    return with_presence(grad._alias() if keep_graph else without_gradient(grad), grad._present)
+    return with_presence(grad.new_cell() if keep_graph else without_gradient(grad), grad.grad_presence)
 
 
 def settled(grad: Tensor | None, *, required: str | None = None) -> Tensor | None:
@@ -121,44 +121,44 @@ def settled(grad: Tensor | None, *, required: str | None = None) -> Tensor | Non
     Finding that out is a graph break. Where it is `required`, or breaks are not allowed, the graph instead
     raises ValueError if it is absent.
     """
-    if grad is None or grad._present is None:
+    if grad is None or grad.grad_presence is None:
         return grad
-    recording, present = local.state.recording, grad._present
+    recording, present = local.state.recording, grad.grad_presence
     if recording is not None and (required or not recording.may_break or recording.is_speculative):
         problem = required or "a gradient is read that is None, because a tensor condition skipped every use"
         P.require(present, present, error="ValueError", problem=problem)
         return grad
     exists = bool(present)
-    grad._will_change()
-    grad._present = None
+    grad.before_change()
+    grad.grad_presence = None
     return grad if exists else None
 
 
 def exposed_edge(tensor: Tensor) -> Edge | None:
     """The edge through which all of a tensor's gradient passes, even what arises inside a compiled call."""
-    if tensor.stop_gradient or tensor._edge is None:
+    if tensor.stop_gradient or tensor.grad_edge is None:
         return None
-    tensor._edge = tensor._edge[0].exposed(tensor._edge[1])
-    return tensor._edge
+    tensor.grad_edge = tensor.grad_edge[0].exposed(tensor.grad_edge[1])
+    return tensor.grad_edge
 
 
 def stored_gradient(tensor: Tensor) -> Any:
     """What the `grad` slot holds: None, `CLEARED`, or a tensor that may carry a presence bit."""
     if (recording := local.state.recording) is not None:
         recording.gradient_is_read(tensor)
-    return tensor._grad
+    return tensor.grad_slot
 
 
 def gradient_of(tensor: Tensor) -> Tensor | None:
-    """The `grad` slot as a tensor, for optimizers. An update must be predicated on its `_present`, if it has one."""
+    """The `grad` slot as a tensor, for optimizers. An update must be predicated on any `grad_presence`."""
     grad = stored_gradient(tensor)
-    return P.zeros_of(tensor._type) if grad is CLEARED else grad
+    return P.zeros_of(tensor.ir_type) if grad is CLEARED else grad
 
 
 def set_gradient(tensor: Tensor, grad: Any) -> None:
     if grad is not stored_gradient(tensor):
-        tensor._will_change()
-        tensor._grad = grad
+        tensor.before_change()
+        tensor.grad_slot = grad
 
 
 def _accumulate(tensor: Tensor, grad: Tensor) -> None:
@@ -166,8 +166,8 @@ def _accumulate(tensor: Tensor, grad: Tensor) -> None:
     if isinstance(old, Tensor):
         total = add_gradients(old, grad)
         assert total is not None
-        old._hold(total._value, total._edge)
-        old._present = total._present
+        old.hold_value(total.raw_value, total.grad_edge)
+        old.grad_presence = total.grad_presence
     elif type(grad) is RowGradient:
         set_gradient(tensor, grad._again())
     else:
@@ -180,8 +180,8 @@ def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
     grad = stored_gradient(tensor)
     if grad is None:
         return
-    if set_to_zero and grad is not CLEARED and grad._present is not None:
-        set_gradient(tensor, with_presence(P.zeros_of(tensor._type), grad._present))
+    if set_to_zero and grad is not CLEARED and grad.grad_presence is not None:
+        set_gradient(tensor, with_presence(P.zeros_of(tensor.ir_type), grad.grad_presence))
     else:
         set_gradient(tensor, CLEARED if set_to_zero else None)
 
@@ -196,8 +196,8 @@ def _read_grad(tensor: Tensor) -> Tensor | None:
 
 def _write_grad(tensor: Tensor, grad: Tensor | None) -> None:
     if grad is not None and (not isinstance(grad, Tensor) or grad.shape != tensor.shape):
-        raise ValueError(f"the gradient of a {tensor._type} must be None or a tensor of that shape")
-    set_gradient(tensor, None if grad is None else grad._alias())
+        raise ValueError(f"the gradient of a {tensor.ir_type} must be None or a tensor of that shape")
+    set_gradient(tensor, None if grad is None else grad.new_cell())
 
 
 class HookHandle:

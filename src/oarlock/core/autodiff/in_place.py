@@ -41,14 +41,14 @@ class InPlaceTotals:
         else:
             assert totals is not None and total is not None
             if not self._may_overwrite(edge, total):
-                total = totals[edge[1]] = self.private[edge] = wrap(total._current().copy(order="K"))
-            op.add_vjp_to(total._value, grad._current(), *node.saved_values, **node.attrs)
+                total = totals[edge[1]] = self.private[edge] = wrap(total.current_value().copy(order="K"))
+            op.add_vjp_to(total.raw_value, grad.current_value(), *node.saved_values, **node.attrs)
         self.private.pop((node, 0), None)
         return results
 
     def _of_written(self, node: RuleNode, grad: Tensor, edge: Edge) -> Tensor | None:
         is_private = self._may_overwrite((node, 0), grad)
-        with thread_setting("donated", grad._value if is_private else None):
+        with thread_setting("donated", grad.raw_value if is_private else None):
             result = self.through(node, [grad], [True, *[False] * (len(node.edges) - 1)])[0]
         if result is not None and (is_private or result is not grad):
             self.private[edge] = result

@@ -31,7 +31,7 @@ class Presence(enum.Enum):
     def of(gradient: Tensor | None) -> Presence:
         if gradient is None:
             return Presence.ABSENT
-        return Presence.CERTAIN if gradient._present is None else Presence.CONDITIONAL
+        return Presence.CERTAIN if gradient.grad_presence is None else Presence.CONDITIONAL
 
     def join(self, other: Presence) -> Presence:
         return self if self is other else Presence.CONDITIONAL
@@ -39,7 +39,7 @@ class Presence(enum.Enum):
 
 def pack(gradients: Sequence[Tensor | None]) -> list[Tensor]:
     """Gradients as a block takes and returns them."""
-    return [t for grad in gradients if grad is not None for t in (grad, grad._present) if t is not None]
+    return [t for grad in gradients if grad is not None for t in (grad, grad.grad_presence) if t is not None]
 
 
 def unpack(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> list[Tensor | None]:
@@ -84,20 +84,22 @@ def linearize(
         results = evaluate(block, arguments)
         outputs = [recording.operand(result) for result in results]
         forward_ops = needed_ops(frame.block, outputs)
-        kinds = [kind if result._edge or not final else Presence.ABSENT for kind, result in zip(seeds, results)]
+        kinds = [kind if result.grad_edge or not final else Presence.ABSENT for kind, result in zip(seeds, results)]
         incoming = [
             frame.argument(type_, tracked=not final and type_ is not FLAG)
             for kind, output in zip(kinds, outputs)
             for type_ in {Presence.ABSENT: [], Presence.CERTAIN: [output.type]}.get(kind, [output.type, FLAG])
         ]
-        pairs = [(r._edge, grad) for r, grad in zip(results, unpack(incoming, kinds)) if r._edge and grad is not None]
-        targets = [argument._edge for argument in arguments if argument._edge]
+        pairs = [
+            (r.grad_edge, grad) for r, grad in zip(results, unpack(incoming, kinds)) if r.grad_edge and grad is not None
+        ]
+        targets = [argument.grad_edge for argument in arguments if argument.grad_edge]
         roots, grads = [edge for edge, _ in pairs], [grad for _, grad in pairs]
         found = iter(walk(roots, grads, targets, create_graph=not final, retain_graph=True))
-        gradients = [next(found) if argument._edge else None for argument in arguments]
+        gradients = [next(found) if argument.grad_edge else None for argument in arguments]
         for position in always:
             if gradients[position] is None:
-                zeros = P.zeros_of(arguments[position]._type)
+                zeros = P.zeros_of(arguments[position].ir_type)
                 gradients[position] = with_presence(zeros, P.scalar(False, dtypes.bool_))
         outgoing = [recording.operand(tensor) for tensor in pack(gradients)]
         inputs, cotangents = frame.block.arguments[: len(arguments)], frame.block.arguments[len(arguments) :]
@@ -107,7 +109,7 @@ def linearize(
         available = Block(inputs, forward_ops).symbol_sources().keys()
         bound = {name for value in saved for name, _ in bindings(value.type, value.type)}
         saved[:0] = [
-            P.shape_carrier(sizes.symbol(name))._value for name in sorted((backward.symbols() & available) - bound)
+            P.shape_carrier(sizes.symbol(name)).raw_value for name in sorted((backward.symbols() & available) - bound)
         ]
     visible = {value: position for position, value in reversed(list(enumerate(inputs + outputs)))}
     extra = [value for value in saved if value not in visible]
@@ -183,5 +185,5 @@ def with_absent_seeds(linearization: Linearization, given: Sequence[bool]) -> tu
             parts = [next(rest) for _ in range({Presence.ABSENT: 0, Presence.CERTAIN: 1}.get(kind, 2))]
             exists = bool(parts) and reached.get(parts[0][0], True)
             kinds.append(kind if exists else Presence.ABSENT)
-            outgoing += [tensor._value for _, tensor in parts if exists]
+            outgoing += [tensor.raw_value for _, tensor in parts if exists]
     return pruned(recording.frame.block, outgoing), kinds

@@ -25,10 +25,10 @@ class RegionNode(Node):
         derive: Derivation,
     ) -> None:
         self.op, self.derive, self.location = op, derive, op.location
-        self.edges = [operand._edge for operand in operands]
+        self.edges = [operand.grad_edge for operand in operands]
         self.number, self.output_count = next_number(), len(results)
         for number, (result, is_tracked) in enumerate(zip(results, tracked, strict=True)):
-            result._edge = (self, number) if is_tracked else None
+            result.grad_edge = (self, number) if is_tracked else None
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         return self.derive(

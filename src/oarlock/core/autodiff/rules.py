@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from oarlock.core import intrinsics
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
 from oarlock.core.instruments import are_instrumented
 from oarlock.core.settings import settings
@@ -128,11 +129,11 @@ class NodeTemplate:
             saved, versions = {}, []
             for position in self.read:
                 saved[position] = values[position]
-                versions.append((counter := operands[position]._version_counter(), counter[0]))
+                versions.append((counter := operands[position].version_counter(), counter[0]))
             if self.reads_results:
                 node.saved_results = list(map(_value_of, results))
                 for result in results:
-                    versions.append((counter := result._version_counter(), counter[0]))
+                    versions.append((counter := result.version_counter(), counter[0]))
             node.saved, node.sources, node.versions = saved, edges, versions
             if (hooks := local.state.saving_hooks) is not None and local.state.recording is None:
                 hooks.pack_node(node)
@@ -141,15 +142,15 @@ class NodeTemplate:
         if self.unruled:
             node.edges = [None if position in self.unruled else edge for position, edge in enumerate(edges)]
         if len(results) == 1:
-            results[0]._edge = node, 0
+            results[0].grad_edge = node, 0
         else:
             node.output_count = len(results)
             for number, result in enumerate(results):
-                result._edge = node.output_edge(number)
+                result.grad_edge = node.output_edge(number)
         return node
 
 
-_edge_of, _value_of = operator.attrgetter("_edge"), operator.attrgetter("_value")
+_edge_of, _value_of = operator.attrgetter("grad_edge"), operator.attrgetter("raw_value")
 
 
 class RuleNode(Node):
@@ -186,7 +187,7 @@ class RuleNode(Node):
         flat = template.flat_rules.get(key) or self._flattened_if_due(key, wanted)
         if flat is not None:
             grad: Any = grads[0]
-            array, type_ = grad._value if grad._view is None else grad._current(), template.result_types[0]
+            array, type_ = grad.raw_value if grad.view_link is None else grad.current_value(), template.result_types[0]
             if array.shape == type_.shape and array.dtype is type_.dtype.numpy:
                 return state.quiet.run(flat, array, self.saved, self.saved_results)  # type: ignore[no-any-return]
         return self.apply_rules(grads, wanted)
@@ -207,26 +208,19 @@ class RuleNode(Node):
             if wanted[position]:
                 gradient = rule(self, grads)
                 if gradient is not None and template.op.broadcasts:
-                    value, shape = gradient._value, template.operand_types[position].shape
+                    value, shape = gradient.raw_value, template.operand_types[position].shape
                     if (value.tensor_type.shape if type(value) is Value else value.shape) != shape:
-                        gradient = _primitives().sum_to(gradient, shape)
+                        gradient = intrinsics.primitives.sum_to(gradient, shape)
                 results[position] = gradient
         return results
 
     def incoming(self, grads: Gradients) -> Any:
         if self.template.has_one_gradient:
             return grads[0]
-        zeros_of, types = _primitives().zeros_of, self.template.result_types
+        zeros_of, types = intrinsics.primitives.zeros_of, self.template.result_types
         return tuple(zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types))
 
     def outputs(self, grads: Gradients) -> Any:
         if self.template.op.result_count == 1:
             return wrap(self.saved_results[0], (self, 0))
         return tuple(wrap(value, self.output_edge(number)) for number, value in enumerate(self.saved_results))
-
-
-@functools.cache
-def _primitives() -> Any:
-    from oarlock.core import primitives  # they are defined with the dispatcher, which needs this module
-
-    return primitives

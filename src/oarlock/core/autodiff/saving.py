@@ -35,7 +35,7 @@ class SavingHooks(NamedTuple):
     def unpacking(self, node: Node) -> Iterator[None]:
         """Give a node its values back for the length of a `with`."""
         packed = node.saved_values
-        values: list[Array] = [self.unpack(item)._current() for item in packed]
+        values: list[Array] = [self.unpack(item).current_value() for item in packed]
         node.saved_values = values
         try:
             yield

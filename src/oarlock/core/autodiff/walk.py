@@ -22,15 +22,15 @@ CHANGED_IN_PLACE = "a tensor that backward needs was changed in place after it w
 
 
 def with_presence(gradient: Tensor, present: Tensor | None) -> Tensor:
-    if gradient._present is not present:
-        gradient = gradient._alias()
-        gradient._present = present
+    if gradient.grad_presence is not present:
+        gradient = gradient.new_cell()
+        gradient.grad_presence = present
     return gradient
 
 
 def either_present(gradients: Sequence[Tensor]) -> Tensor | None:
     """Whether any of the gradients exists. None if one certainly does."""
-    flags = [gradient._present for gradient in gradients]
+    flags = [gradient.grad_presence for gradient in gradients]
     result = flags[0]
     for flag in flags[1:]:
         if result is None or flag is None:
@@ -46,9 +46,9 @@ def add_gradients(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     if state.recording is None:
         total: Tensor = P.add.run(state, (a, b), {})
     else:
-        total = P.sequence_add(a, b) if isinstance(a._type, SequenceType) else P.add(a, b)
-    if a._present is not None and b._present is not None:
-        total._present = either_present([a, b])
+        total = P.sequence_add(a, b) if isinstance(a.ir_type, SequenceType) else P.add(a, b)
+    if a.grad_presence is not None and b.grad_presence is not None:
+        total.grad_presence = either_present([a, b])
     return total
 
 
@@ -164,9 +164,9 @@ def _recorded(recording: Recording, node: Node, grads: list[Tensor | None], want
 
 
 def _masked(gradient: Tensor, present: Tensor) -> Tensor:
-    if gradient._present is not None:
-        present = P.bitwise_and(present, gradient._present)
-    if not isinstance(gradient._type, SequenceType):  # an absent gradient's zeros may have met an infinite slope
+    if gradient.grad_presence is not None:
+        present = P.bitwise_and(present, gradient.grad_presence)
+    if not isinstance(gradient.ir_type, SequenceType):  # an absent gradient's zeros may have met an infinite slope
         gradient = P.where(present, gradient, P.scalar(0, gradient.dtype))
     return with_presence(gradient, present)
 
@@ -175,12 +175,12 @@ def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
     for output, hooks in (node.hooks or {}).items():
         for hook in list(hooks.values()):
             if (grad := grads[output]) is not None:
-                given = grad._alias()
+                given = grad.new_cell()
                 changed = call_user(hook, given)
                 result = given if changed is None else changed
                 if not isinstance(result, Tensor) or result.dtype is not grad.dtype or result.shape != grad.shape:
-                    raise ValueError(f"a gradient hook must return None or a {grad._type}")
-                grads[output] = result if grad._present is None else _masked(result, grad._present)
+                    raise ValueError(f"a gradient hook must return None or a {grad.ir_type}")
+                grads[output] = result if grad.grad_presence is None else _masked(result, grad.grad_presence)
 
 
 def _deliver(node: Node, grads: Gradients, deliver: Callable[[Tensor, Tensor], None]) -> None:
@@ -199,14 +199,14 @@ def pull_back(
 ) -> Gradients:
     """Run a function on the tape, and return the gradients that its results' `grads` give the wanted operands."""
     create_graph = local.state.grad_enabled
-    relay = Relay([operand._edge for operand in operands])
+    relay = Relay([operand.grad_edge for operand in operands])
     edges = [
-        (relay, position) if is_wanted or operand._edge else None
+        (relay, position) if is_wanted or operand.grad_edge else None
         for position, (operand, is_wanted) in enumerate(zip(operands, wanted))
     ]
     with grad_mode(True):
-        results = function([wrap(operand._current(), edge) for operand, edge in zip(operands, edges)])
-    seeded = [(result._edge, grad) for result, grad in zip(results, grads) if result._edge and grad is not None]
+        results = function([wrap(operand.current_value(), edge) for operand, edge in zip(operands, edges)])
+    seeded = [(result.grad_edge, grad) for result, grad in zip(results, grads) if result.grad_edge and grad is not None]
     targets = [(relay, position) for position, is_wanted in enumerate(wanted) if is_wanted]
     roots, seeds = [edge for edge, _ in seeded], [grad for _, grad in seeded]
     found = iter(walk(roots, seeds, targets, create_graph=create_graph, retain_graph=True))
@@ -215,5 +215,5 @@ def pull_back(
 
 def watched_by_backward(results: Sequence[Tensor], tensors: Sequence[Tensor]) -> list[bool]:
     """For each tensor, whether the gradient of `results` reads it, so that changing it in place is an error."""
-    counters = {id(counter) for node in reachable([r._edge for r in results]) for counter, _ in node.versions}
-    return [id(tensor._version_counter()) in counters for tensor in tensors]
+    counters = {id(counter) for node in reachable([r.grad_edge for r in results]) for counter, _ in node.versions}
+    return [id(tensor.version_counter()) in counters for tensor in tensors]

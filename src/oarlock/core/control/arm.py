@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import Frame, restore
 from oarlock.core.control.joining import Slot, Unjoinable
 from oarlock.core.conversion import astype
 from oarlock.core.errors import GraphBreak
-from oarlock.core.known_values import known_array
-from oarlock.core.recording import Frame, Recording, restore
+from oarlock.core.primitives.known_values import known_array
+from oarlock.core.recording import Recording
 from oarlock.core.shapes import expect_equal, sizes_equal
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import Number, SymbolicInt
@@ -31,7 +32,7 @@ def family_of(value: Any) -> Family:
         return {}
     root = root_of(value)
     return {
-        id(reference): reference for reference in (weakref.ref(root), *[other for other, _ in root._possible_aliases])
+        id(reference): reference for reference in (weakref.ref(root), *[other for other, _ in root.possible_aliases])
     }
 
 
@@ -44,7 +45,7 @@ def as_condition(test: Any, *, folds_true: bool = True) -> bool | Tensor:
         test = test.as_tensor()
     if recording is None or not isinstance(test, Tensor):
         return bool(test)
-    expect_equal(test._type.numel, 1, f"the truth of a tensor of shape {test.shape} is ambiguous; use any() or all()")
+    expect_equal(test.ir_type.numel, 1, f"the truth of a tensor of shape {test.shape} is ambiguous; use any() or all()")
     condition = astype(P.reshape(test, shape=()), dtypes.bool_)
     known = known_array(recording, condition)
     return condition if known is None or (known and not folds_true) else bool(known)
@@ -85,14 +86,17 @@ class Arm:
         """Each outside cell that got a new value, by id, and whether its gradient still goes where it went."""
         cells = {}
         for key, (tensor, fields) in self._written.items():
-            view, is_written = fields.get("_view"), fields.get("_stamp", 0) != tensor._stamp
-            if fields.get("_grad") is not tensor._grad or fields.get("_present") is not tensor._present:
+            view, is_written = fields.get("view_link"), fields.get("write_stamp", 0) != tensor.write_stamp
+            if (
+                fields.get("grad_slot") is not tensor.grad_slot
+                or fields.get("grad_presence") is not tensor.grad_presence
+            ):
                 raise GraphBreak("creates or clears a gradient under a tensor condition", "do that outside it")
-            if view is not None and not view.owns_gradient and view[:2] == (tensor._view or ())[:2]:
+            if view is not None and not view.owns_gradient and view[:2] == (tensor.view_link or ())[:2]:
                 continue  # only refreshed; its parent is what changed
             if is_written:
-                cells[key] = tensor, tensor._edge is not None and fields.get("_edge") == tensor._edge
-            elif fields.get("_edge") != tensor._edge:
+                cells[key] = tensor, tensor.grad_edge is not None and fields.get("grad_edge") == tensor.grad_edge
+            elif fields.get("grad_edge") != tensor.grad_edge:
                 raise GraphBreak("changes stop_gradient under a tensor condition", "use detach() instead")
         return cells
 
@@ -100,7 +104,9 @@ class Arm:
         """Those that existed before the region, and still do."""
         cells = [cell for reference in family.values() if (cell := reference()) is not None]
         return [
-            cell for cell in cells if type(cell._value) is not Value or cell._value not in self.frame.carries_gradient
+            cell
+            for cell in cells
+            if type(cell.raw_value) is not Value or cell.raw_value not in self.frame.carries_gradient
         ]
 
     def finish(self, results: Sequence[Tensor]) -> None:
@@ -109,14 +115,14 @@ class Arm:
 
 
 def cell_value(cell: Tensor, keeps_gradient: bool) -> Tensor:
-    return without_gradient(cell) if keeps_gradient else cell._alias()
+    return without_gradient(cell) if keeps_gradient else cell.new_cell()
 
 
 def set_cell(cell: Tensor, keeps_gradient: bool, value: Tensor) -> None:
     if keeps_gradient:
         replace_data(cell, value)
     else:
-        cell._hold(value._value, value._edge)
+        cell.hold_value(value.raw_value, value.grad_edge)
 
 
 def close_over(arms: Sequence[Arm], own_arguments: int = 0) -> tuple[list[Block], list[Tensor]]:
@@ -138,13 +144,13 @@ def note_possible_aliases(tensors: Sequence[Tensor], others: Sequence[Sequence[T
     for tensor, partners in zip(tensors, others):
         for other in partners:
             if other is not tensor:
-                entries = (*tensor._possible_aliases, (weakref.ref(other), origin), *other._possible_aliases)
+                entries = (*tensor.possible_aliases, (weakref.ref(other), origin), *other.possible_aliases)
                 distinct = {
                     (id(reference), at): (reference, at) for reference, at in entries if reference() is not tensor
                 }
-                tensor._possible_aliases = tuple(distinct.values())
-                living = [entry for entry in other._possible_aliases if entry[0]() is not None]
-                other._possible_aliases = (*living, (weakref.ref(tensor), origin))
+                tensor.possible_aliases = tuple(distinct.values())
+                living = [entry for entry in other.possible_aliases if entry[0]() is not None]
+                other.possible_aliases = (*living, (weakref.ref(tensor), origin))
                 local.state.recording.has_possible_aliases(tensor, other)
 
 

@@ -14,7 +14,7 @@ from oarlock.core.control.joining import as_sequence, sequence_in
 from oarlock.core.control.loop import carry
 from oarlock.core.conversion import as_tensor
 from oarlock.core.errors import GraphBreak
-from oarlock.core.known_values import known_array
+from oarlock.core.primitives.known_values import known_array
 from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import Number
@@ -122,7 +122,7 @@ class Extensible:
 
     def __add__(self, more: Any) -> list[Any]:
         assert local.state.recording is not None
-        copy = [item._alias() for item in self.items]
+        copy = [item.new_cell() for item in self.items]
         local.state.recording.holds_sequence(copy)
         return Extensible(copy).__iadd__(more)
 
@@ -135,7 +135,7 @@ def total(sequence: Tensor, start: Any) -> Any:
 def _store(sequence: Tensor, position: Tensor, item: Tensor) -> None:
     with grad_mode(True):  # putting a tensor in a list never stops its gradient
         written = P.sequence_write(sequence, position, _listed(item))
-    sequence._hold(written._value, written._edge)
+    sequence.hold_value(written.raw_value, written.grad_edge)
 
 
 def _over_items(sequence: Tensor, step: Callable[..., tuple[Any, ...]], *state: Any) -> list[Any]:
@@ -156,11 +156,11 @@ def _rows_of(
     zero = P.scalar(0, dtypes.int64)
 
     def count(item: Tensor, total: Tensor) -> tuple[Tensor]:
-        return (total + P.size_value(size=as_rows(item)._type.shape[0]),)
+        return (total + P.size_value(size=as_rows(item).ir_type.shape[0]),)
 
     def place(item: Tensor, offset: Tensor, out: Tensor) -> tuple[Tensor, Tensor]:
         rows = as_rows(item)
-        length, *rest = rows._type.shape
+        length, *rest = rows.ir_type.shape
         for a, b in zip(rest, row_shape):
             expect_equal(a, b, "the tensors of a list differ in shape where they must agree")
         out = P.scatter(out, P.iota(size=length) + offset, rows, axis=0, accumulate=True)
@@ -179,9 +179,9 @@ def joined(sequence: Tensor, axis: int, *, stack: bool) -> Tensor:
     axis = normalize_axis(axis, first.ndim + stack)
 
     def as_rows(item: Tensor) -> Any:
-        return P.reshape(item, shape=(1, *item._type.shape)) if stack else P.move_axis(item, axis, 0)
+        return P.reshape(item, shape=(1, *item.ir_type.shape)) if stack else P.move_axis(item, axis, 0)
 
-    return P.move_axis(_rows_of(sequence, as_rows, as_rows(first)._type.shape[1:]), 0, axis)
+    return P.move_axis(_rows_of(sequence, as_rows, as_rows(first).ir_type.shape[1:]), 0, axis)
 
 
 def flattened(sequence: Tensor) -> tuple[Tensor, Tensor]:
@@ -192,11 +192,11 @@ def flattened(sequence: Tensor) -> tuple[Tensor, Tensor]:
     assert isinstance(element, TensorType)
 
     def shape_row(item: Tensor) -> Any:
-        parts = [P.reshape(P.size_value(size=size), shape=(1, 1)) for size in item._type.shape]
+        parts = [P.reshape(P.size_value(size=size), shape=(1, 1)) for size in item.ir_type.shape]
         return P.concatenate(P.filled((1, 0), 0, dtypes.int64), *parts, axis=1)
 
     with grad_mode(True):
-        elements = _rows_of(sequence, lambda item: P.reshape(item, shape=(item._type.numel,)), ())
+        elements = _rows_of(sequence, lambda item: P.reshape(item, shape=(item.ir_type.numel,)), ())
     return elements, _rows_of(sequence, shape_row, (element.ndim,), dtypes.int64)
 
 
@@ -204,5 +204,5 @@ def unflattened(elements: Tensor, shapes: Tensor) -> list[Tensor]:
     """The list that `flattened` described, once both tensors have their data."""
     listed = [tuple(shape) for shape in shapes.tolist()]
     with grad_mode(True):
-        parts = P.sections(elements, axis=0, lengths=tuple(map(sizes.product, listed))) if listed else ()
+        parts = P.split_by_lengths(elements, axis=0, lengths=tuple(map(sizes.product, listed))) if listed else ()
         return [P.reshape(part, shape=shape) for part, shape in zip(parts, listed)]

@@ -68,10 +68,10 @@ def _record(recording: Recording, condition: Tensor, paths: Sequence[Callable[[]
         with arm.resumed():
             for number, pair in enumerate(join.pairs):
                 if sides[side][number] is None:
-                    like = sides[1 - side][number]._type
+                    like = sides[1 - side][number].ir_type
                     sides[side][number] = adapted_tensor(pair.name, pair.sides[side], like, generalizer.is_hidden)
     names = [pair.name for pair in join.pairs] + ["a tensor that is changed in place"] * len(cells)
-    types = [generalizer.common(name, a._type, b._type) for name, a, b in zip(names, *sides)]
+    types = [generalizer.common(name, a.ir_type, b.ir_type) for name, a, b in zip(names, *sides)]
     for arm, tensors in zip(arms, sides):
         with arm.resumed(), grad_mode(True):
             tensors[:] = map(in_dtype_of, tensors, types)
@@ -79,7 +79,7 @@ def _record(recording: Recording, condition: Tensor, paths: Sequence[Callable[[]
     regions, captured = close_over(arms)
     with grad_mode(True):
         op, results = recording.emit(if_else, [condition, *captured], {}, types, regions)
-    RegionNode(op, [condition, *captured], results, [bool(a._edge or b._edge) for a, b in zip(*sides)], _derive)
+    RegionNode(op, [condition, *captured], results, [bool(a.grad_edge or b.grad_edge) for a, b in zip(*sides)], _derive)
     recording.track(results)
     for (cell, keeps_gradient), result in zip(cells, results[len(join.pairs) :]):
         set_cell(cell, keeps_gradient, result)
@@ -107,9 +107,9 @@ def _derive(op: Operation, operands: list[Tensor], grads: Gradients, wanted: Seq
     def arm(region: Block) -> list[tuple[Tensor, Any]]:
         found = pull_back(functools.partial(evaluate, region), captured, wanted[1:], grads)
         return [
-            (P.zeros_of(operand._type), False)
+            (P.zeros_of(operand.ir_type), False)
             if grad is None
-            else (grad, True if grad._present is None else Number(grad._present))
+            else (grad, True if grad.grad_presence is None else Number(grad.grad_presence))
             for operand, grad, is_wanted in zip(captured, found, wanted[1:])
             if is_wanted
         ]

@@ -81,7 +81,7 @@ Builder: TypeAlias = Callable[[Sequence[Tensor]], Any]
 def sequence_in(items: Any) -> Tensor | None:
     """The sequence that a list holds in place of its items, if it does."""
     if isinstance(items, list) and len(items) == 1 and isinstance(items[0], Tensor):
-        value = items[0]._value
+        value = items[0].raw_value
         return items[0] if type(value) is Value and isinstance(value.type, SequenceType) else None
     return None
 
@@ -101,8 +101,8 @@ def tensor_in(item: Any) -> Any:
 
 
 def _has_attributes(item: Any) -> bool:
-    is_computed = type(item) is Tensor and type(item._value) is Value
-    return is_computed and bool(item._attributes().keys() - {"name", "persistable"})
+    is_computed = type(item) is Tensor and type(item.raw_value) is Value
+    return is_computed and bool(item.user_attributes().keys() - {"name", "persistable"})
 
 
 def _is_number(item: Any) -> bool:
@@ -182,7 +182,7 @@ class Join:
             nothing = Absence.IRRELEVANT
             return self._container(value, [self.join(name, *((nothing, p) if side else (p, nothing))) for p in parts])
         if id(value) not in self.contents[side] and any(
-            isinstance(field, Tensor) and type(field._value) is Value
+            isinstance(field, Tensor) and type(field.raw_value) is Value
             for field in getattr(value, "__dict__", {}).values()
         ):
             raise self._refusal(name, a, b, "an object that holds tensors of one path only")
@@ -214,7 +214,7 @@ def describe(item: Any) -> str:
     if item is Absence.UNDEFINED or item is None:
         return "undefined" if item else "None"
     if isinstance(item, Tensor):
-        return f"a {item._type} tensor"
+        return f"a {item.ir_type} tensor"
     length = f" of {len(item)}" if pytree.children(item) is not None else ""
     return f"a {item.__class__.__name__}{length}"
 
@@ -223,7 +223,7 @@ def as_sequence(items: list[Any], like: Any = None) -> Tensor | None:
     """A list of tensors as a sequence. An empty one needs the type of a sequence `like` it."""
     found = sequence_in(items)
     if found is not None:
-        return found._alias()
+        return found.new_cell()
     if not items and like is None:
         return None
     sequence = P.sequence_empty(type=SequenceType(items[0].dtype, None) if items else like)
@@ -247,18 +247,18 @@ def own_tensor(pair: Pair, side: int) -> Tensor | None:
         return P.scalar(value, list(PYTHON_DTYPES.values())[max(category or 0 for category in categories)])
     if pair.form is Form.LIST:
         return as_sequence(value)
-    return value._alias() if isinstance(value, Tensor) else None
+    return value.new_cell() if isinstance(value, Tensor) else None
 
 
 def in_dtype_of(tensor: Tensor, like: Type) -> Tensor:
     """One side of a pair in the dtype of both, which is wider only under `auto_cast`."""
-    return tensor if tensor._type.dtype is like.dtype else P.cast(tensor, dtype=like.dtype)
+    return tensor if tensor.ir_type.dtype is like.dtype else P.cast(tensor, dtype=like.dtype)
 
 
 def adapted_tensor(name: str, value: Any, like: Any, is_hidden: Callable[[Any], bool]) -> Tensor:
     """A value as a tensor of another's type. `is_hidden` tells the sizes that cannot be named on this path."""
     if isinstance(value, Tensor):
-        return in_dtype_of(value._alias(), like)
+        return in_dtype_of(value.new_cell(), like)
     if isinstance(like, SequenceType):
         hidden = frozenset(name for name in sizes.symbols_of(like) if is_hidden(sizes.symbol(name)))
         sequence = as_sequence([] if value is Absence.IRRELEVANT else value, without_symbols(like, hidden))

@@ -18,7 +18,7 @@ from oarlock.ir import SequenceType, dtypes
 def _picked(sequence: Tensor, count: Tensor, source_of: Callable[[Tensor], Tensor]) -> Tensor:
     """A sequence of `count` items, each from the position that `source_of` gives for its own."""
     if element_of(sequence) is None:  # nothing was ever written to it
-        return sequence._alias()
+        return sequence.new_cell()
 
     def iteration(position: Tensor, picked: Tensor) -> tuple[Tensor, Tensor]:
         return position + 1, P.sequence_write(picked, position, P.sequence_read(sequence, source_of(position)))
@@ -31,7 +31,7 @@ def _picked(sequence: Tensor, count: Tensor, source_of: Callable[[Tensor], Tenso
 
 def _rearrange(items: list[Any], count: Tensor, source_of: Callable[[Tensor], Tensor]) -> None:
     picked = _picked(items[0], count, source_of)
-    items[0]._hold(picked._value, picked._edge)
+    items[0].hold_value(picked.raw_value, picked.grad_edge)
 
 
 def _from_front(items: list[Any], index: Any) -> Any:
@@ -80,12 +80,12 @@ def reverse(items: list[Any]) -> None:
 
 
 def clear(items: list[Any]) -> None:
-    empty = P.sequence_empty(type=items[0]._type)
-    items[0]._hold(empty._value, None)
+    empty = P.sequence_empty(type=items[0].ir_type)
+    items[0].hold_value(empty.raw_value, None)
 
 
 def copy(items: list[Any]) -> list[Tensor]:
-    return holding(items[0]._alias())
+    return holding(items[0].new_cell())
 
 
 METHODS: dict[str, Callable[..., Any]] = {edit.__name__: edit for edit in (pop, insert, reverse, clear, copy)}

@@ -151,7 +151,7 @@ class _Loop:
         frame = self.recording.frame
         for carried in self.carries:
             arguments.append(frame.argument(carried.type, tracked=carried.tracked))
-            arguments[-1]._edge = (Carried(self.started), 0) if carried.tracked else None
+            arguments[-1].grad_edge = (Carried(self.started), 0) if carried.tracked else None
         self._install(arguments)
         if self.guards_aliases:
             note_possible_aliases(
@@ -190,7 +190,7 @@ class _Loop:
             if key not in self.cells:
                 entry.append(cell_value(cell, keeps_gradient))
             elif self.cells[key][1] and not keeps_gradient:
-                entry[len(self.slots) + list(self.cells).index(key)] = cell._alias()
+                entry[len(self.slots) + list(self.cells).index(key)] = cell.new_cell()
             self.cells[key] = cell, keeps_gradient and self.cells.get(key, (cell, True))[1]
         join = Join([self.contents, arm.contents], paths=_PATHS, carried=known.keys())
         names = [slot.name for slot in self.slots] + ["a tensor that is changed in place"] * len(self.cells)
@@ -206,16 +206,16 @@ class _Loop:
                 tracked, initial = old.tracked, old.initial
             else:
                 first = own_tensor(pair, 0)
-                first_type = None if first is None else first._type
-                tracked, initial = first is not None and first._edge is not None, pair.sides[0]
+                first_type = None if first is None else first.ir_type
+                tracked, initial = first is not None and first.grad_edge is not None, pair.sides[0]
             if new is None:
                 like = first_type if old is None else first_type or old.type
                 with arm.resumed():
                     new = updates[number] = adapted_tensor(pair.name, pair.sides[1], like, lambda size: False)
-            type_ = generalizer.common(pair.name, first_type or new._type, new._type)
+            type_ = generalizer.common(pair.name, first_type or new.ir_type, new.ir_type)
             with arm.resumed(), grad_mode(True):
                 updates[number] = in_dtype_of(new, type_)
-            self.carries.append(_Carry(pair.name, pair.form, type_, tracked or new._edge is not None, initial))
+            self.carries.append(_Carry(pair.name, pair.form, type_, tracked or new.grad_edge is not None, initial))
         return updates, [pair.sides[1] for pair in join.pairs]
 
     def _families(self, arguments: list[Tensor], sources: list[Any]) -> list[Family]:

@@ -30,7 +30,7 @@ def derive(
         op.regions[0],
         [*tracked_carries, *wanted[1 + count :]],
         grads,
-        differentiable and [t._edge is not None for t in captured],
+        differentiable and [t.grad_edge is not None for t in captured],
     )
     iterations, finals, stacks = _run_forward(linearization, condition, initial, captured)
 
@@ -104,5 +104,5 @@ def _as_kind(grad: Tensor | None, kind: Presence, like: Any) -> Tensor | None:
     if kind is not Presence.CONDITIONAL:
         return None if kind is Presence.ABSENT else grad
     if grad is None:
-        return with_presence(P.zeros_of(like._type), P.scalar(False, dtypes.bool_))
-    return with_presence(grad, P.scalar(True, dtypes.bool_)) if grad._present is None else grad
+        return with_presence(P.zeros_of(like.ir_type), P.scalar(False, dtypes.bool_))
+    return with_presence(grad, P.scalar(True, dtypes.bool_)) if grad.grad_presence is None else grad

@@ -23,11 +23,11 @@ def scan(
 
     There must be at least one step. A short, known length is unrolled, so that steps can fuse.
     """
-    length = xs[0]._type.shape[0]
+    length = xs[0].ir_type.shape[0]
     expect_at_least(length, 1, "a recurrence needs at least one step")
     if type(length) is not int or (length > LONGEST_UNROLLED and local.state.recording is not None):
         return _recorded(step, list(carries), xs, reverse)
-    rows = [P.sections(x, axis=0, lengths=(1,) * length) for x in xs]
+    rows = [P.split_by_lengths(x, axis=0, lengths=(1,) * length) for x in xs]
     outputs: list[Any] = [None] * length
     for position in reversed(range(length)) if reverse else range(length):
         carries, ys = step(list(carries), [_unstacked(parts[position]) for parts in rows])
@@ -36,17 +36,17 @@ def scan(
 
 
 def _unstacked(row: Tensor) -> Any:
-    return P.reshape(row, shape=row._type.shape[1:])
+    return P.reshape(row, shape=row.ir_type.shape[1:])
 
 
 def _stackable(y: Tensor) -> Any:
-    return P.reshape(y, shape=(1, *y._type.shape))
+    return P.reshape(y, shape=(1, *y.ir_type.shape))
 
 
 def _recorded(
     step: Step, carries: list[Tensor], xs: Sequence[Tensor], reverse: bool
 ) -> tuple[list[Tensor], list[Tensor]]:
-    length = xs[0]._type.shape[0]
+    length = xs[0].ir_type.shape[0]
     count = P.size_value(size=length)
 
     def iteration(done: Tensor, carries: list[Tensor], outputs: list[Tensor]) -> tuple[Any, ...]:
@@ -56,7 +56,9 @@ def _recorded(
         written = [P.scatter(out, position, _stackable(y), axis=0, accumulate=True) for out, y in zip(outputs, ys)]
         return done + 1, list(carries), written
 
-    _, examples = step(carries, [P.zeros_of(x._type.with_shape(x._type.shape[1:])) for x in xs])  # only for their types
-    outputs = [P.zeros_of(y._type.with_shape((length, *y._type.shape))) for y in examples]
+    _, examples = step(
+        carries, [P.zeros_of(x.ir_type.with_shape(x.ir_type.shape[1:])) for x in xs]
+    )  # only for their types
+    outputs = [P.zeros_of(y.ir_type.with_shape((length, *y.ir_type.shape))) for y in examples]
     _, carries, outputs = carry(lambda done, *_: done < count, iteration, [P.scalar(0, dtypes.int64), carries, outputs])
     return carries, outputs

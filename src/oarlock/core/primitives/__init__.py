@@ -78,6 +78,7 @@ from oarlock.core.primitives.elementwise import (
     tanh,
     where,
 )
+from oarlock.core.primitives.known_values import known_array
 from oarlock.core.primitives.layout import (
     aligned,
     assumed_squeeze,
@@ -103,7 +104,7 @@ from oarlock.core.primitives.movement import (
     nonzero,
     pad,
     scatter,
-    sections,
+    split_by_lengths,
     update_slice,
 )
 from oarlock.core.primitives.reductions import (
@@ -168,6 +169,7 @@ __all__ = [
     "inverse_permutation",
     "iota",
     "joint_size",
+    "known_array",
     "less",
     "less_equal",
     "log",
@@ -204,7 +206,6 @@ __all__ = [
     "scalar",
     "scatter",
     "scramble",
-    "sections",
     "sequence_add",
     "sequence_empty",
     "sequence_holds",
@@ -221,6 +222,7 @@ __all__ = [
     "sin",
     "size_from",
     "size_value",
+    "split_by_lengths",
     "sqrt",
     "stretch",
     "strided_slice",

@@ -119,7 +119,7 @@ class Geometry(NamedTuple):
     def windows_of(self, x: Tensor, window: Shape) -> Any:
         padded = P.pad(x, [(0, 0), *self.padding, (0, 0)])
         seen = windows(padded, window=window, strides=self.strides, dilations=self.dilations)
-        return P.reshape(seen, shape=self.grouped(seen._type.shape))
+        return P.reshape(seen, shape=self.grouped(seen.ir_type.shape))
 
     def window_array(self, x: Array, window: tuple[int, ...]) -> Array:
         padded = np.pad(x, [(0, 0), *self.padding, (0, 0)])
@@ -143,7 +143,7 @@ def _convolution_type(x: TensorType, weight: TensorType, **attrs: Any) -> Tensor
 
 
 def _contracted(x: Tensor, y: Tensor, x_axes: str, y_axes: str, out_axes: str) -> Any:
-    size_of = _labelled_sizes(x._type, y._type, x_axes, y_axes)
+    size_of = _labelled_sizes(x.ir_type, y.ir_type, x_axes, y_axes)
     if size_of["g"] == 1 or size_of["c"] != 1 or size_of["o"] != 1:
         return contract(x, y, x_axes=x_axes, y_axes=y_axes, out_axes=out_axes)
     # Depthwise: no operand is reused across channels, so a plain loop over them beats a register tile.
@@ -168,17 +168,17 @@ def _contracted(x: Tensor, y: Tensor, x_axes: str, y_axes: str, out_axes: str) -
 
 def _at(x: Tensor, axes: Sequence[int], position: Sequence[int]) -> Tensor:
     starts = dict(zip(axes, position))
-    shape = tuple(1 if axis in starts else size for axis, size in enumerate(x._type.shape))
+    shape = tuple(1 if axis in starts else size for axis, size in enumerate(x.ir_type.shape))
     return P.strided_slice(x, starts=tuple(starts.get(a, 0) for a in range(x.ndim)), shape=shape, steps=(1,) * x.ndim)
 
 
 def _merge_groups(x: Tensor) -> Any:
-    *leading, groups, each = x._type.shape
+    *leading, groups, each = x.ir_type.shape
     return P.reshape(x, shape=(*leading, groups * each))
 
 
 def _lower_convolution(x: Tensor, weight: Tensor, **attrs: Any) -> Any:
-    geometry, shape = Geometry(**attrs), weight._type.shape
+    geometry, shape = Geometry(**attrs), weight.ir_type.shape
     grouped = P.reshape(weight, shape=geometry.grouped(shape))
     return _merge_groups(_contracted(geometry.windows_of(x, shape[:-2]), grouped, *geometry.labels()))
 
@@ -257,15 +257,17 @@ def _phases(size: Dim, window: int, stride: int, before: int, dilation: int) -> 
 
 
 def _lower_transposed(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any) -> Any:
-    geometry, shape, rank = Geometry(**attrs), weight._type.shape, len(spatial)
-    if sizes.symbols_of((shape[:-2], geometry.padding)) or _overlap_is_cheaper(y._type.shape, shape, spatial, geometry):
+    geometry, shape, rank = Geometry(**attrs), weight.ir_type.shape, len(spatial)
+    if sizes.symbols_of((shape[:-2], geometry.padding)) or _overlap_is_cheaper(
+        y.ir_type.shape, shape, spatial, geometry
+    ):
         return _lower_transposed_by_overlap(y, weight, spatial, geometry)
     befores = [before for before, _ in geometry.padding]
     window = cast("tuple[int, ...]", shape[:-2])
     by_axis = list(map(_phases, spatial, window, geometry.strides, befores, geometry.dilations))
-    out = P.zeros_of(_transposed_type(y._type, weight._type, spatial=spatial, **attrs))
+    out = P.zeros_of(_transposed_type(y.ir_type, weight.ir_type, spatial=spatial, **attrs))
     widths: list[tuple[Any, Any]] = []
-    for phases, size in zip(by_axis, y._type.shape[1:]):
+    for phases, size in zip(by_axis, y.ir_type.shape[1:]):
         after: Dim = 0
         for phase in phases:
             after = sizes.maximum(after, phase.first_source + phase.source_count - size)
@@ -278,8 +280,8 @@ def _lower_transposed(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any
             source = P.narrow(source, axis + 1, widths[axis][0] + phase.first_source, phase.source_count)
             taps = P.narrow(taps, axis, phase.last_tap, phase.taps, -phase.tap_step)
         plain = Geometry((1,) * rank, ((0, 0),) * rank, tuple(phase.dilation for phase in phase_set), geometry.groups)
-        seen = plain.windows_of(source, taps._type.shape[:-2])
-        taps = P.reshape(taps, shape=geometry.grouped(taps._type.shape))
+        seen = plain.windows_of(source, taps.ir_type.shape[:-2])
+        taps = P.reshape(taps, shape=geometry.grouped(taps.ir_type.shape))
         part = _merge_groups(_contracted(seen, taps, seen_axes, weight_axes[:-3] + "ogc", out_axes))
         if set(geometry.strides) == {1}:
             return part
@@ -303,14 +305,14 @@ def _overlap_is_cheaper(y: Shape, weight: Shape, spatial: Shape, geometry: Geome
 
 
 def _lower_transposed_by_overlap(y: Tensor, weight: Tensor, spatial: Shape, geometry: Geometry) -> Any:
-    (*positions, filters), shape = y._type.shape, weight._type.shape
+    (*positions, filters), shape = y.ir_type.shape, weight.ir_type.shape
     if geometry.groups == 1:  # one product, whose columns are a whole window
         rows = P.reshape(y, shape=(sizes.product(positions), filters))
         columns = swap_last(P.reshape(weight, shape=(sizes.product(shape[:-1]), filters)))
         spread = P.reshape(matmul(rows, columns), shape=(*positions, *shape[:-1]))
     else:
         seen_axes, weight_axes, out_axes = geometry.labels()
-        y, weight = (P.reshape(tensor, shape=geometry.grouped(tensor._type.shape)) for tensor in (y, weight))
+        y, weight = (P.reshape(tensor, shape=geometry.grouped(tensor.ir_type.shape)) for tensor in (y, weight))
         spread = _merge_groups(contract(y, weight, x_axes=out_axes, y_axes=weight_axes, out_axes=seen_axes))
     padded = tuple(before + size + after for size, (before, after) in zip(spatial, geometry.padding))
     out = overlap_add(spread, spatial=padded, strides=geometry.strides, dilations=geometry.dilations)
@@ -356,7 +358,7 @@ def _weight_type(x: TensorType, y: TensorType, *, window: Shape, **attrs: Any) -
 def _lower_weight(x: Tensor, y: Tensor, *, window: Shape, **attrs: Any) -> Any:
     geometry = Geometry(**attrs)
     seen_axes, weight_axes, out_axes = geometry.labels()
-    grouped = P.reshape(y, shape=geometry.grouped(y._type.shape))
+    grouped = P.reshape(y, shape=geometry.grouped(y.ir_type.shape))
     return _merge_groups(_contracted(geometry.windows_of(x, window), grouped, seen_axes, out_axes, weight_axes))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.devices import unplaced
 from oarlock.core.primitive import primitive
+from oarlock.core.primitives.known_values import known_contents
 from oarlock.core.settings import settings
 from oarlock.core.shapes import at_least, expect_at_least, expect_equal, sizes_equal
 from oarlock.core.state import local
@@ -102,8 +103,6 @@ def shape_carrier_type(size: Dim) -> TensorType:
 
 
 def _known_size(count: Tensor) -> Tensor | None:
-    from oarlock.core.known_values import known_contents
-
     assert local.state.recording is not None
     known = known_contents(local.state.recording, count)
     return None if known is None or at_least(known.item(), 0) is False else shape_carrier(known.item())
@@ -117,12 +116,10 @@ def define_size(count: Array) -> Array:
 
 def size_from(tensor: Tensor) -> Any:
     """The value of a tensor of one integer, as a size."""
-    from oarlock.core.known_values import known_contents
-
     recording = local.state.recording
     if recording is None:
         return int(tensor)
-    expect_equal(tensor._type.numel, 1, f"a size must be one integer, not a {tensor._type}")
+    expect_equal(tensor.ir_type.numel, 1, f"a size must be one integer, not a {tensor.ir_type}")
     if (known := known_contents(recording, tensor)) is not None:
         return wrap_size(known.item())
     count = P.cast(P.reshape(tensor, shape=()), dtype=dtypes.int64)

@@ -55,7 +55,7 @@ def _kept(grad: Tensor, condition: Tensor) -> Any:
 
 
 def _no_slope(grad: Tensor) -> Tensor:
-    return P.zeros_of(grad._type)
+    return P.zeros_of(grad.ir_type)
 
 
 @elementwise(ANY, {"x": lambda grad: grad, "y": lambda grad: grad}, works_on_sizes=True)
@@ -348,7 +348,7 @@ def integer_for_casts(dtype: DType) -> DType:
 
 
 def _zero_like(x: Tensor) -> Tensor:
-    return P.zeros_of(x._type)
+    return P.zeros_of(x.ir_type)
 
 
 @primitive(Kind.HOST, real_type, {"x": lambda grad: make_complex(grad, _zero_like(grad))})
@@ -399,7 +399,7 @@ def requirement_error(error: str, problem: str, value: Any, size: int) -> Except
 def _unmarked(x: Tensor) -> Tensor | None:
     recording = local.state.recording
     assert recording is not None
-    return wrap(recording.operand(wrap(x._current())))
+    return wrap(recording.operand(wrap(x.current_value())))
 
 
 @primitive(Kind.VIEW, same_type, shortcut=_unmarked, works_on_sizes=True)

@@ -10,9 +10,10 @@ from typing import Any, cast
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import unwrap_size
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.recording import Recording, unwrap_size
+from oarlock.core.recording import Recording
 from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal, wrong_assumption
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
@@ -27,7 +28,7 @@ _assuming_ranks: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 
 def _unchanged(x: Tensor, *, shape: Shape) -> Tensor | None:
-    return x if x._type.shape == shape and local.state.recording not in _assuming_ranks else None
+    return x if x.ir_type.shape == shape and local.state.recording not in _assuming_ranks else None
 
 
 def _check_sizes(shape: Shape) -> None:
@@ -55,7 +56,7 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     _reshape_type,
     {"x": lambda grad, x_type: reshape(grad, shape=x_type.shape)},
     shortcut=_unchanged,
-    write_back=lambda whole, part, *, shape: reshape(part, shape=whole._type.shape),
+    write_back=lambda whole, part, *, shape: reshape(part, shape=whole.ir_type.shape),
     then=lambda first, second: second,
     works_on_sizes=True,
 )
@@ -77,12 +78,12 @@ def _squeezed_type(x: TensorType, *, axes: tuple[int, ...], drops: bool) -> Tens
 
 def _lower_squeeze(x: Tensor, *, axes: tuple[int, ...], drops: bool) -> Tensor:
     for axis in axes:
-        P.require_size(**_squeeze_requirement(x._type.shape[axis], drops))
-    return reshape(x, shape=_squeezed_type(x._type, axes=axes, drops=drops).shape)
+        P.require_size(**_squeeze_requirement(x.ir_type.shape[axis], drops))
+    return reshape(x, shape=_squeezed_type(x.ir_type, axes=axes, drops=drops).shape)
 
 
 def _note_assumption(x: Tensor, *, axes: tuple[int, ...], drops: bool) -> Tensor | None:
-    if not sizes.symbols_of(tuple(x._type.shape[axis] for axis in axes)):
+    if not sizes.symbols_of(tuple(x.ir_type.shape[axis] for axis in axes)):
         return _lower_squeeze(x, axes=axes, drops=drops)
     _assuming_ranks.add(cast(Recording, local.state.recording))
     return None
@@ -94,7 +95,7 @@ def _note_assumption(x: Tensor, *, axes: tuple[int, ...], drops: bool) -> Tensor
     {"x": lambda grad, x_type: reshape(grad, shape=x_type.shape)},
     shortcut=_note_assumption,
     lowering=_lower_squeeze,
-    write_back=lambda whole, part, *, axes, drops: reshape(part, shape=whole._type.shape),
+    write_back=lambda whole, part, *, axes, drops: reshape(part, shape=whole.ir_type.shape),
     can_fail=True,
 )
 def assumed_squeeze(x: Array, *, axes: tuple[int, ...], drops: bool) -> Array:
@@ -162,12 +163,12 @@ def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """The reverse of broadcasting `shape` up to `x`."""
-    own = x._type.shape
+    own = x.ir_type.shape
     padded = (1,) * (len(own) - len(shape)) + tuple(shape)
     axes = tuple([axis for axis, size in enumerate(padded) if size == 1 and own[axis] != 1])
     if axes:
         x = P.reduce_sum(x, axes=axes)
-    return x if len(own) == len(shape) else reshape(x, shape=x._type.shape[len(own) - len(shape) :])
+    return x if len(own) == len(shape) else reshape(x, shape=x.ir_type.shape[len(own) - len(shape) :])
 
 
 def _stretch_sources(old: Dim, new: Dim) -> Tensor:
@@ -175,7 +176,7 @@ def _stretch_sources(old: Dim, new: Dim) -> Tensor:
 
 
 def _settled_stretch(x: Tensor, *, axis: int, size: Dim) -> Any:
-    shape = x._type.shape
+    shape = x.ir_type.shape
     if sizes_equal(shape[axis], size):
         return x
     if sizes_equal(shape[axis], 1):
@@ -184,7 +185,7 @@ def _settled_stretch(x: Tensor, *, axis: int, size: Dim) -> Any:
 
 
 def _settled_unstretch(x: Tensor, *, axis: int, size: Dim) -> Any:
-    if sizes_equal(x._type.shape[axis], size):
+    if sizes_equal(x.ir_type.shape[axis], size):
         return x
     return P.reduce_sum(x, axes=(axis,)) if sizes_equal(size, 1) else None
 
@@ -198,7 +199,7 @@ def _resized_type(x: TensorType, *, axis: int, size: Dim) -> TensorType:
     _resized_type,
     {"x": lambda grad, x_type, axis: unstretch(grad, axis=axis, size=x_type.shape[axis])},
     shortcut=_settled_stretch,
-    lowering=lambda x, *, axis, size: P.gather(x, _stretch_sources(x._type.shape[axis], size), axis=axis),
+    lowering=lambda x, *, axis, size: P.gather(x, _stretch_sources(x.ir_type.shape[axis], size), axis=axis),
 )
 def stretch(x: Array, *, axis: int, size: int) -> Array:
     """Broadcasts an axis whose size is either `size` or 1, where only a run can tell which."""
@@ -206,8 +207,8 @@ def stretch(x: Array, *, axis: int, size: int) -> Array:
 
 
 def _lower_unstretch(x: Tensor, *, axis: int, size: Dim) -> Any:
-    zeros = P.zeros_of(_resized_type(x._type, axis=axis, size=size))
-    return P.scatter(zeros, _stretch_sources(size, x._type.shape[axis]), x, axis=axis, accumulate=True)
+    zeros = P.zeros_of(_resized_type(x.ir_type, axis=axis, size=size))
+    return P.scatter(zeros, _stretch_sources(size, x.ir_type.shape[axis]), x, axis=axis, accumulate=True)
 
 
 @primitive(
@@ -223,7 +224,7 @@ def unstretch(x: Array, *, axis: int, size: int) -> Any:
 
 def fit_axis(x: Tensor, axis: int, size: Dim) -> Tensor:
     """Make a symbolic axis either equal to `size` or a literal 1."""
-    shape = x._type.shape
+    shape = x.ir_type.shape
     old = shape[axis]
     if old == 1 or (equal := sizes_equal(old, size)):
         return x
@@ -253,7 +254,7 @@ def aligned(operands: Sequence[Tensor], keep_last: int = 0) -> list[Tensor]:
         return tensors
     for axis in range(-max(tensor.ndim for tensor in tensors), -keep_last):
         present = [number for number, tensor in enumerate(tensors) if tensor.ndim >= -axis]
-        along = {tensors[number]._type.shape[axis]: None for number in present}
+        along = {tensors[number].ir_type.shape[axis]: None for number in present}
         along.pop(1, None)
         if len(along) > 1 and any(type(size) is not int for size in along):
             joint: Dim = 1
@@ -267,10 +268,10 @@ def aligned(operands: Sequence[Tensor], keep_last: int = 0) -> list[Tensor]:
 def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
     """NumPy's `broadcast_to`, for any sizes."""
     target = unwrap_size(tuple(shape))
-    _expect_no_negatives(target, x._type.shape)  # before an axis is stretched to one
+    _expect_no_negatives(target, x.ir_type.shape)  # before an axis is stretched to one
     for axis in range(max(0, x.ndim - len(target)), x.ndim):
         size = target[axis + len(target) - x.ndim]
-        if type(x._type.shape[axis]) is not int:
+        if type(x.ir_type.shape[axis]) is not int:
             x = fit_axis(x, axis, size)
     return broadcast(x, shape=target)
 
@@ -315,7 +316,7 @@ def _slice_of_slice(first: dict[str, Any], second: dict[str, Any]) -> dict[str, 
 
 
 def _whole_slice(x: Tensor, *, starts: Shape, shape: Shape, steps: tuple[int, ...]) -> Tensor | None:
-    return x if shape == x._type.shape and set(starts) <= {0} and set(steps) <= {1} else None
+    return x if shape == x.ir_type.shape and set(starts) <= {0} and set(steps) <= {1} else None
 
 
 @primitive(
@@ -337,12 +338,12 @@ def strided_slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], 
 def narrow(x: Tensor, axis: int, start: Any, size: Any, step: int = 1) -> Tensor:
     """A slice along one axis. The bounds must be in range."""
     zeros, ones = (0,) * x.ndim, (1,) * x.ndim
-    starts, shape = replaced(zeros, axis, start), replaced(x._type.shape, axis, size)
+    starts, shape = replaced(zeros, axis, start), replaced(x.ir_type.shape, axis, size)
     return strided_slice(x, starts=starts, shape=shape, steps=replaced(ones, axis, step))
 
 
 def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
-    shape = x._type.shape
+    shape = x.ir_type.shape
     starts = tuple(size - 1 if axis in axes else 0 for axis, size in enumerate(shape))
     steps = tuple(-1 if axis in axes else 1 for axis in range(x.ndim))
     return strided_slice(x, starts=starts, shape=shape, steps=steps)

@@ -69,7 +69,7 @@ def _lower_split(x: Tensor, *, axis: int, lengths: Shape) -> list[Tensor]:
     result_count=None,
     lowering=_lower_split,
 )
-def sections(x: Array, *, axis: int, lengths: tuple[int, ...]) -> list[Array]:
+def split_by_lengths(x: Array, *, axis: int, lengths: tuple[int, ...]) -> list[Array]:
     """Consecutive slices. Unlike separate ones, their gradient is one concatenation."""
     return np.split(x, list(itertools.accumulate(lengths[:-1])), axis)
 
@@ -117,7 +117,7 @@ def update_slice(x: Array, update: Array, *, starts: tuple[int, ...], steps: tup
 def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0) -> Tensor:
     """Add elements before and after along each axis. The widths must not be negative."""
     if all(type(width) is int and width == 0 for pair in widths for width in pair):
-        return x._alias()
+        return x.new_cell()
     shape = tuple(before + size + after for size, (before, after) in zip(x.shape, widths, strict=True))
     starts = tuple(before for before, _ in widths)
     return update_slice(P.filled(shape, value, x.dtype), x, starts=starts, steps=(1,) * x.ndim)
@@ -135,7 +135,7 @@ def _gather_vjp(grad: Tensor, x_type: TensorType, index: Tensor, axis: int) -> A
 
 def _add_to_gathered(total: Array, grad: Array, index: Array, *, axis: int) -> None:
     with thread_setting("donated", total):
-        result = scatter(wrap(total), wrap(index), wrap(grad), axis=axis, accumulate=True)._value
+        result = scatter(wrap(total), wrap(index), wrap(grad), axis=axis, accumulate=True).raw_value
     if result is not total:  # a large part is scattered by a kernel, into a new array
         total[...] = result
 
@@ -187,9 +187,9 @@ def _scatter_base_vjp(grad: Tensor, index: Tensor, updates_type: TensorType, axi
 
 def _scatter_updates_vjp(grad: Tensor, index: Tensor, axis: int, accumulate: bool) -> Any:
     picked = gather(grad, index, axis=axis)
-    if accumulate or index._type.shape == (1,):
+    if accumulate or index.ir_type.shape == (1,):
         return picked
-    count, rows = index._type.shape[0], grad._type.shape[axis]
+    count, rows = index.ir_type.shape[0], grad.ir_type.shape[axis]
     order = P.iota(size=count)
     if type(count) is int and type(rows) is int and count * count < rows:  # comparing all pairs is the less work
         is_same = P.equal(P.reshape(index, shape=(count, 1)), index)
@@ -201,7 +201,7 @@ def _scatter_updates_vjp(grad: Tensor, index: Tensor, axis: int, accumulate: boo
             scatter(P.filled((rows,), 0, dtypes.int64), index, order, axis=0, accumulate=False), index, axis=0
         )
     survives = P.equal(last_writers, order)
-    spread = replaced((1,) * grad.ndim, axis, index._type.shape[0])
+    spread = replaced((1,) * grad.ndim, axis, index.ir_type.shape[0])
     return P.where(P.reshape(survives, shape=spread), picked, P.scalar(0, grad.dtype))
 
 

@@ -38,7 +38,7 @@ def _reduced_type(allowed: Allowed) -> Callable[..., TensorType]:
 
 
 def _nothing_to_reduce(x: Tensor, *, axes: Axes) -> Tensor | None:
-    return x if all(0 <= axis < x.ndim and x._type.shape[axis] == 1 for axis in axes) else None
+    return x if all(0 <= axis < x.ndim and x.ir_type.shape[axis] == 1 for axis in axes) else None
 
 
 def _is_many_short(x: Array, axes: Axes) -> bool:
@@ -144,8 +144,8 @@ def reduce_min(x: Array, *, axes: Axes) -> Any:
 def first_position(x: Tensor, extreme: Tensor, axis: int) -> Tensor:
     """Where along `axis` an extreme that `reduce_max` or `reduce_min` gave first occurs."""
     reached = (x == extreme) | (x != x)
-    beyond = P.size_value(size=x._type.shape[axis])
-    return reduce_min(P.where(reached, P.positions(x._type.shape, axis), beyond), axes=(axis,))
+    beyond = P.size_value(size=x.ir_type.shape[axis])
+    return reduce_min(P.where(reached, P.positions(x.ir_type.shape, axis), beyond), axes=(axis,))
 
 
 def _cumulative_type(x: TensorType, *, axis: int) -> TensorType:

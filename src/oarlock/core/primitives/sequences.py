@@ -44,7 +44,7 @@ def sequence_holds(items: Items, index: Array) -> Array:
 def _written_item_vjp(grad: Tensor, index: Tensor, item_type: Type) -> Tensor:
     found: Tensor = sequence_read_gradient(grad, index, type=item_type)
     if isinstance(item_type, TensorType):
-        found._present = sequence_holds(grad, index)
+        found.grad_presence = sequence_holds(grad, index)
     return found
 
 

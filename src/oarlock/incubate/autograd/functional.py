@@ -20,11 +20,11 @@ Tensors = Tensor | Sequence[Tensor]
 
 def _independent(x: Tensor) -> Tensor:
     """The same value with a gradient of its own, even if another argument is the same tensor or follows from it."""
-    copy = x._alias()
-    if copy._edge is None:
+    copy = x.new_cell()
+    if copy.grad_edge is None:
         copy.stop_gradient = False
     else:
-        copy._edge = Relay([copy._edge]), 0
+        copy.grad_edge = Relay([copy.grad_edge]), 0
     return copy
 
 
@@ -59,7 +59,7 @@ def jvp(func: Function, xs: Tensor | Sequence[Tensor], v: Any = None) -> tuple[A
 def forward_grad(outputs: Tensors, inputs: Tensors, grad_inputs: Tensors | None = None) -> Tensors:
     """How `outputs` change as `inputs` move along `grad_inputs`, which are by default ones."""
     ys = tensor_list(outputs, "outputs")
-    seeds = [_independent(P.zeros_of(y._type)) for y in ys]
+    seeds = [_independent(P.zeros_of(y.ir_type)) for y in ys]
     pulled = gradient_or_zeros(ys, tensor_list(inputs, "inputs"), seeds)  # linear in the seeds, so its VJP is the JVP
     found = gradient_or_zeros(pulled, seeds, _vectors(grad_inputs))
     return found[0] if isinstance(outputs, Tensor) else found

@@ -15,12 +15,12 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
 from oarlock.optimizer.optimizer import Optimizer, Pairs, Parameters
-from oarlock.optimizer.slots import Slot
+from oarlock.optimizer.slots import SlotSpec
 
 __all__ = ["LookAhead", "ModelAverage"]
 
-_SUMS = [Slot(f"sum_{number}") for number in (1, 2, 3)]
-_COUNTS = [Slot(name, 0, (1,), dtypes.int64) for name in ("num_accumulates", "old_num_accumulates", "num_updates")]
+_SUMS = [SlotSpec(f"sum_{number}") for number in (1, 2, 3)]
+_COUNTS = [SlotSpec(name, 0, (1,), dtypes.int64) for name in ("num_accumulates", "old_num_accumulates", "num_updates")]
 _SPILL_EVERY = 16384
 """Steps after which the running sum is set aside, so that float32 does not lose the next terms."""
 
@@ -102,7 +102,7 @@ class ModelAverage(Optimizer):
         self._originals = []
 
 
-_LOOKAHEAD_SLOTS = [Slot("slow"), Slot("lookahead_step", 0, (1,), dtypes.int64)]
+_LOOKAHEAD_SLOTS = [SlotSpec("slow"), SlotSpec("lookahead_step", 0, (1,), dtypes.int64)]
 
 
 @FusedUpdate

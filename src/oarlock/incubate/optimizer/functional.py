@@ -165,7 +165,7 @@ def _two_loops(memory: list[Tensor], vector: Tensor, initial: Tensor | None) -> 
     def newer(row: Tensor, product: Tensor) -> list[Tensor]:
         return [row - 1, product + steps[row] * (alphas[row] - rhos[row] * changes[row].dot(product))]
 
-    _, rest, alphas = carry(lambda row, *_: row < count, older, [count * 0, vector, P.zeros_of(rhos._type)])
+    _, rest, alphas = carry(lambda row, *_: row < count, older, [count * 0, vector, P.zeros_of(rhos.ir_type)])
     direction: Tensor = carry(lambda row, _: row >= 0, newer, [count - 1, rest if initial is None else initial @ rest])[
         1
     ]

@@ -167,7 +167,7 @@ def _matmul(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
 
 
 def _contract_by_matmul(x: Tensor, y: Tensor, *, x_axes: str, y_axes: str, out_axes: str) -> Any:
-    size_of = dict(zip(x_axes + y_axes, (*x._type.shape, *y._type.shape)))
+    size_of = dict(zip(x_axes + y_axes, (*x.ir_type.shape, *y.ir_type.shape)))
     batch = [label for label in out_axes if label in x_axes and label in y_axes]
     rows, columns = ([label for label in out_axes if label not in other] for other in (y_axes, x_axes))
     summed = [label for label in x_axes if label not in out_axes]

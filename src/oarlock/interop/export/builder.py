@@ -16,11 +16,11 @@ from oarlock.formats.program import (
     Float64,
     Int64,
     IntArray,
-    Place,
     StoredArray,
     StoredBlock,
     StoredList,
     StoredOp,
+    StoredPlace,
     StoredProgram,
     StoredTensor,
     StoredType,
@@ -143,7 +143,7 @@ class ProgramBuilder:
         """`number` must be real, and exact as a double."""
         type_ = TensorType(dtype, tuple(shape))
         if is_literal(type_):
-            attrs = {"shape": IntArray(shape), "value": Float64(number), "dtype": dtype, "place": Place()}  # type: ignore[arg-type]
+            attrs = {"shape": IntArray(shape), "value": Float64(number), "dtype": dtype, "place": StoredPlace()}  # type: ignore[arg-type]
             filled = self.emit("full", [], type_, **attrs)
         else:
             operands = [self.full((1,), number, dtype), self.size_vector(shape)]
@@ -167,7 +167,7 @@ class ProgramBuilder:
         if array.size <= _LARGEST_LITERAL and dtype in (dtypes.float32, dtypes.int32, dtypes.bool_):
             values = [Float64(number) for number in flat.tolist()]
             return self.emit(
-                "assign_value", [], type_, shape=list(array.shape), dtype=dtype, values=values, place=Place()
+                "assign_value", [], type_, shape=list(array.shape), dtype=dtype, values=values, place=StoredPlace()
             )
         key = "constant", dtype, array.shape, array.tobytes() if array.size <= _LARGEST_LITERAL else id(array)
         everywhere = self._shared.maps[-1]
@@ -223,7 +223,8 @@ class ProgramBuilder:
         """Integers and sizes as an int64 vector, the form in which operations take shapes and bounds."""
         type_ = _SIZE.with_shape((len(items),))
         if is_literal(*items):
-            return self.emit("full_int_array", [], type_, value=wide_ints(items), dtype=dtypes.int64, place=Place())  # type: ignore[arg-type]
+            value = wide_ints(items)  # type: ignore[arg-type]
+            return self.emit("full_int_array", [], type_, value=value, dtype=dtypes.int64, place=StoredPlace())
         parts = [self.size(item) for item in items]
         return parts[0] if len(parts) == 1 else self.emit("concat", [self.packed(parts), self.axis(0)], type_)
 

@@ -65,11 +65,11 @@ def _distribute_proposals(out: Exporter, *operands: StoredValue, **attrs: Any) -
 
 def _contenders(boxes: Tensor, order: Tensor, kinds: Tensor, wanted_kinds: Tensor) -> tuple[Any, Any]:
     """The wanted part of `order`, and its boxes. Each kind is moved to where no other can overlap it."""
-    column = P.reshape(P.cast(P.gather(kinds, order, axis=0), dtype=dtypes.int64), shape=(*order._type.shape, 1))
+    column = P.reshape(P.cast(P.gather(kinds, order, axis=0), dtype=dtypes.int64), shape=(*order.ir_type.shape, 1))
     order = P.gather(order, P.nonzero(P.reduce_max(column == wanted_kinds, axes=(1,))), axis=0)
     boxes = P.cast(boxes, dtype=dtypes.float64)
     span = 2 * P.reduce_max(abs(P.pad(boxes, [(0, 1), (0, 0)])), axes=(0, 1)) + 1
-    offsets = P.reshape(P.cast(kinds, dtype=dtypes.float64), shape=(*kinds._type.shape, 1)) * span
+    offsets = P.reshape(P.cast(kinds, dtype=dtypes.float64), shape=(*kinds.ir_type.shape, 1)) * span
     return order, P.gather(boxes + offsets, order, axis=0)
 
 

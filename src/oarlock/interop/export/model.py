@@ -10,7 +10,7 @@ from oarlock.core.random import generator
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Tensor
 from oarlock.formats.models import StoredModel
-from oarlock.formats.program import Place, Port, StoredBlock
+from oarlock.formats.program import Port, StoredBlock, StoredPlace
 from oarlock.interop.export.builder import StoredValue
 from oarlock.interop.export.exporter import Exporter
 from oarlock.ir import Block, SequenceType, TensorType, dtypes
@@ -71,9 +71,9 @@ def _squeezed(out: Exporter, x: StoredValue, axes: Sequence[int]) -> StoredValue
 
 def _stored_weight(out: Exporter, weight: Tensor, source: Tensor) -> StoredValue:
     if weight is generator.state:  # saving it would make every run draw the same numbers
-        attrs = {"low": 0, "high": 2**31 - 1, "dtype": dtypes.int64, "place": Place(0)}
+        attrs = {"low": 0, "high": 2**31 - 1, "dtype": dtypes.int64, "place": StoredPlace(0)}
         return out.reshaped(out.emit("randint", [out.size(1)], TensorType(dtypes.int64, (1,)), **attrs), ())
-    return out.weight(weight.name, source._array(), trainable=getattr(weight, "trainable", False))
+    return out.weight(weight.name, source.host_array(), trainable=getattr(weight, "trainable", False))
 
 
 def _remove_unused(block: StoredBlock, needed: set[str]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.tensor import Array, Tensor
-from oarlock.formats.program import Int64, Place
+from oarlock.formats.program import Int64, StoredPlace
 from oarlock.interop.export.builder import StoredValue, is_literal
 from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.ir import Dim, DType, Shape, dtypes, sizes
@@ -27,7 +27,9 @@ def _constant(out: Exporter, *, value: Array) -> StoredValue:
 
 @export_rule("iota")
 def _iota(out: Exporter, *, size: Dim) -> StoredValue:
-    return out.emit("arange", [out.size(0), out.size(size), out.size(1)], out.type, dtype=dtypes.int64, place=Place(0))
+    return out.emit(
+        "arange", [out.size(0), out.size(size), out.size(1)], out.type, dtype=dtypes.int64, place=StoredPlace(0)
+    )
 
 
 @export_rule("size_value")
@@ -45,7 +47,7 @@ def _define_size(out: Exporter, count: StoredValue) -> StoredValue:
 def _random(out: Exporter, key: StoredValue, *, shape: Shape, dtype: DType) -> StoredValue | None:
     if out.op.operands[0].produced_by(P.constant) or dtype.is_half:  # a fixed seed must give oarlock's numbers
         return None
-    attrs = {"seed": 0, "dtype": dtype, "place": Place(0)}
+    attrs = {"seed": 0, "dtype": dtype, "place": StoredPlace(0)}
     if out.op.name == "random_normal":
         return out.emit("gaussian", [out.size_vector(shape)], out.type, mean=0.0, std=1.0, **attrs)
     bounds = [out.full((1,), bound, dtypes.float32) for bound in (0, 1)]
@@ -142,7 +144,7 @@ def _concatenate(out: Exporter, *parts: StoredValue, axis: int) -> StoredValue:
 def _spliced(x: Tensor, update: Tensor, *, starts: Shape, steps: tuple[int, ...], first_axis: int = 0) -> Any:
     """`update_slice`, one axis at a time."""
     for axis in range(first_axis, x.ndim):
-        start, count, step, size = starts[axis], update._type.shape[axis], steps[axis], x._type.shape[axis]
+        start, count, step, size = starts[axis], update.ir_type.shape[axis], steps[axis], x.ir_type.shape[axis]
         if (start, count, step) != (0, size, 1):
             part = _spliced(
                 P.narrow(x, axis, start, count, step), update, starts=starts, steps=steps, first_axis=axis + 1
@@ -240,7 +242,7 @@ def _overlap_add(out: Exporter, x: StoredValue, *, spatial: Shape, strides: Any,
         paired = P.transpose(seen, perm=P.inverse_permutation(_taps_last(len(spatial))))
         total = P.reshape(paired, shape=(x.shape[0], *map(sizes.product, zip(counts, window)), x.shape[-1]))
         for axis, (size, *geometry) in enumerate(zip(spatial, counts, window, strides, dilations), 1):
-            zeros = P.filled(replaced(total._type.shape, axis, size), 0, x.dtype)
+            zeros = P.filled(replaced(total.ir_type.shape, axis, size), 0, x.dtype)
             total = P.scatter(zeros, _tap_places(*geometry), total, axis=axis, accumulate=True)
         return total
 

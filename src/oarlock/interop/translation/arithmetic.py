@@ -42,7 +42,7 @@ def lined_up(x: Tensor, y: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """A legacy `axis` says where in the operand of higher rank the other's dimensions begin."""
 
     def padded(low: Tensor, rank: int) -> Tensor:
-        return P.reshape(low, shape=(*low._type.shape, *[1] * (rank - axis - low.ndim))[: rank - axis])
+        return P.reshape(low, shape=(*low.ir_type.shape, *[1] * (rank - axis - low.ndim))[: rank - axis])
 
     if axis < 0 or x.ndim == y.ndim:
         return x, y

@@ -102,8 +102,8 @@ def _select(translator: Translator, op: StoredOp, variables: Variables) -> None:
 def _like(value: Any, before: Any) -> Any:
     """One number may change between shapes [] and [1] from iteration to iteration, which a carry may not."""
     are_tensors = isinstance(value, Tensor) and isinstance(before, Tensor)
-    if are_tensors and are_scalar_and_single(value._type.shape, before._type.shape):
-        return P.reshape(value, shape=before._type.shape)
+    if are_tensors and are_scalar_and_single(value.ir_type.shape, before.ir_type.shape):
+        return P.reshape(value, shape=before.ir_type.shape)
     return value
 
 
@@ -153,7 +153,7 @@ def read_element(items: list[Any], position: Any) -> Tensor:
 
 
 def _with_element(items: list[Any], item: Tensor, position: Tensor) -> list[Any]:
-    copy = [cell._alias() for cell in items]
+    copy = [cell.new_cell() for cell in items]
     arrays.write(copy, position, item)
     return copy
 

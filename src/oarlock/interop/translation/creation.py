@@ -105,8 +105,8 @@ def _shape(x: Tensor) -> Tensor:
     return as_tensor(x.shape, "int64")
 
 
-rule("numel size", "Input")(lambda x: P.size_value(size=x._type.numel))
-rule("is_empty")(lambda x: P.size_value(size=x._type.numel) == 0)
+rule("numel size", "Input")(lambda x: P.size_value(size=x.ir_type.numel))
+rule("is_empty")(lambda x: P.size_value(size=x.ir_type.numel) == 0)
 rule("cast", "X | dtype=out_dtype")(lambda x, dtype: astype(x, dtype_of(dtype)))
 
 

@@ -116,7 +116,7 @@ _POOLING = f"strides paddings padding_algorithm {_LAYOUT} ceil_mode global_pooli
 def _pool(x: Tensor, window: Any, pooling_type: str, exclusive: bool = True, **attrs: Any) -> Any:
     strides, padding, layout = _window(x, attrs)
     if pooling_type not in ("max", "avg") or x.ndim not in (4, 5):
-        raise ValueError(f"a {x._type} cannot be pooled in this way")
+        raise ValueError(f"a {x.ir_type} cannot be pooled in this way")
     options = {"exclusive": exclusive} if pooling_type == "avg" else {"return_mask": attrs.get("with_index", False)}
     if not attrs.get("global_pooling") and not attrs.get("adaptive"):
         pool = getattr(F, f"{pooling_type}_pool{x.ndim - 2}d")

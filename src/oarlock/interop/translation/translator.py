@@ -75,7 +75,7 @@ class Translator:
         for port, output in zip(program.outputs, outputs):
             if not isinstance(output, Tensor):
                 raise FormatError(program.source, f"the output {quoted(port.name)} is never computed, or is no tensor")
-        return [output._alias() for output in outputs]  # type: ignore[union-attr]
+        return [output.new_cell() for output in outputs]  # type: ignore[union-attr]
 
     def home(self, variable: str) -> str:
         return self._homes.get(variable, variable)
@@ -104,7 +104,7 @@ class Translator:
         declared = self.program.types.get(name)
         if not isinstance(value, Tensor):
             return value
-        found: TensorType = value._type
+        found: TensorType = value.ir_type
         if type(found.numel) is int and found.numel * found.dtype.itemsize > limits.MOST_COMPUTED_BYTES:
             raise ValueError(f"a {found} is larger than the limit of {limits.MOST_COMPUTED_BYTES} bytes")
         if not isinstance(declared, StoredTensor):

@@ -140,7 +140,7 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     if weight.ndim > 1:
         raise ValueError(f"prelu: the weight must be a vector, not of shape {weight.shape}")
     shape: tuple[Any, ...] = ()
-    if weight._type.numel != 1:
+    if weight.ir_type.numel != 1:
         problem = (
             f"prelu: a weight of shape {shown(weight.shape)} does not match the channels of shape {shown(x.shape)}"
         )
@@ -246,7 +246,7 @@ def _silu(x: Tensor) -> Tensor:
 @with_extra_keywords
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """`x * sigmoid(x)`."""
-    return write(x, _silu(x._alias())) if inplace else _silu(x)
+    return write(x, _silu(x.new_cell())) if inplace else _silu(x)
 
 
 def swish(x: Tensor, name: str | None = None) -> Tensor:
@@ -345,7 +345,7 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
 
 def _at_first_maximum(x: Tensor, axis: int) -> Tensor:
     values = without_gradient(x)
-    return P.positions(x._type.shape, axis) == P.first_position(values, P.reduce_max(values, axes=(axis,)), axis)
+    return P.positions(x.ir_type.shape, axis) == P.first_position(values, P.reduce_max(values, axes=(axis,)), axis)
 
 
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
@@ -426,7 +426,7 @@ def gumbel_softmax(
 def _in_place(function: Any) -> Callable[..., Tensor]:
     @functools.wraps(function)
     def overwriting(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return write(x, astype(function(x._alias(), *args, **kwargs), x.dtype))
+        return write(x, astype(function(x.new_cell(), *args, **kwargs), x.dtype))
 
     overwriting.__name__ = overwriting.__qualname__ = f"{function.__name__}_"
     overwriting.__doc__ = f"`{function.__name__}`, in place."

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.recording import unwrap_size
+from oarlock.core.builder import unwrap_size
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, size_max
 from oarlock.core.tensor import Tensor
 
@@ -34,7 +34,7 @@ def expect_rank(x: Tensor, ndim: int, what: str) -> None:
 
 
 def expect_shape(tensor: Tensor, shape: Sequence[Any], what: str) -> None:
-    problem = f"{what} must have shape {list(unwrap_size(tuple(shape)))}, not {list(tensor._type.shape)}"
+    problem = f"{what} must have shape {list(unwrap_size(tuple(shape)))}, not {list(tensor.ir_type.shape)}"
     for given, wanted in [(tensor.ndim, len(shape)), *zip(tensor.shape, shape)]:
         expect_equal(given, wanted, problem)
 

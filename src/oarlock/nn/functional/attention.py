@@ -26,7 +26,7 @@ def _shared_heads(x: Tensor, heads: Any) -> Tensor:
     batch, own, length, size = x.shape
     if sizes_equal(own, heads):
         return x
-    expect_equal(heads % own, 0, f"the query's heads cannot share {x._type.shape[1]} key and value heads")
+    expect_equal(heads % own, 0, f"the query's heads cannot share {x.ir_type.shape[1]} key and value heads")
     grouped = P.broadcast(x[:, :, None], shape=(batch, own, heads // own, length, size))
     return P.reshape(grouped, shape=(batch, heads, length, size))
 
@@ -78,7 +78,7 @@ def scaled_dot_product_attention(
         expect_equal(query.shape[-2], key.shape[-2], problem)
     scores, v = attention_scores(query, key, attn_mask, scale), _shared_heads(_heads_first(value), query.shape[-2])
     if is_causal:
-        scores = kept(P.positions(scores._type.shape, 3) <= P.positions(scores._type.shape, 2), scores, -math.inf)
+        scores = kept(P.positions(scores.ir_type.shape, 3) <= P.positions(scores.ir_type.shape, 2), scores, -math.inf)
     if attn_mask is None:
         weights = softmax(scores)
     else:
@@ -106,7 +106,7 @@ def sparse_attention(
     batch, heads, length, _ = query.shape
     expect_shape(sparse_csr_offset, [batch, heads, length + 1], "sparse_csr_offset")
     offsets, columns = astype(sparse_csr_offset, dtypes.int64), astype(sparse_csr_columns, dtypes.int64)
-    entries = P.broadcast_to(P.iota(size=columns.shape[2]), columns._type.shape)
+    entries = P.broadcast_to(P.iota(size=columns.shape[2]), columns.ir_type.shape)
     rows = searchsorted(offsets[..., 1:], entries, right=True)  # entries past the last row land in a spare one
     listed = P.filled((batch, heads, (length + 1) * length), 0, dtypes.int64)
     listed = put_along_axis(listed, rows * length + columns, 1, 2, broadcast=False)

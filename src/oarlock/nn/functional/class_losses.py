@@ -52,7 +52,7 @@ def log_probabilities(logits: Tensor, axis: int) -> Tensor:
 
 def _hard_cross_entropy_vjp(grad: Tensor, logits: Tensor, label: Tensor, axis: int) -> Tensor:
     wide, peak, log_sum = _softmax_terms(logits, axis)
-    is_label = P.equal(P.positions(logits._type.shape, axis), label)
+    is_label = P.equal(P.positions(logits.ir_type.shape, axis), label)
     return astype((P.exp(wide - peak - log_sum) - P.cast(is_label, dtype=wide.dtype)) * widened(grad), logits.dtype)
 
 
@@ -77,7 +77,7 @@ def _class_positions(scores: Tensor, label: Tensor, axis: int, ignore_index: int
     """Checked labels with `axis` kept, and which of them count."""
     shape: Any = replaced(scores.shape, axis, 1)
     wanted = shape if label.ndim == scores.ndim else shape[:axis] + shape[axis + 1 :]
-    expect_shape(label, wanted, f"without soft_label, the label of an input of shape {list(scores._type.shape)}")
+    expect_shape(label, wanted, f"without soft_label, the label of an input of shape {list(scores.ir_type.shape)}")
     given = P.reshape(label, shape=shape)
     label = astype(given, dtypes.int64)
     if given.dtype.is_inexact:
@@ -131,7 +131,7 @@ def cross_entropy(
         losses = _hard_cross_entropy(input, label, axis=axis) if use_softmax else -_safe_log(picked(input, label, axis))
         weights = None if weight is None else looked_up(weight, label)
     else:
-        label = astype(label if counted is None else P.positions(input._type.shape, axis) == label, input.dtype)
+        label = astype(label if counted is None else P.positions(input.ir_type.shape, axis) == label, input.dtype)
         expect_shape(label, input.shape, "a soft label")
         if label_smoothing:
             label = (1 - label_smoothing) * label + label_smoothing / input.shape[axis]
@@ -238,7 +238,7 @@ def margin_cross_entropy(
     cosine = picked(logits, label, 1)
     angle = P.atan2(P.sqrt(1 - cosine * cosine), cosine)
     penalized = P.cos(margin1 * angle + margin2) - margin3
-    logits = scale * P.where(P.positions(logits._type.shape, 1) == label, penalized, logits)
+    logits = scale * P.where(P.positions(logits.ir_type.shape, 1) == label, penalized, logits)
     loss = reduced(_hard_cross_entropy(logits, label, axis=1), reduction or "none")
     return (loss, P.exp(log_probabilities(logits, 1))) if return_softmax else loss
 
@@ -251,7 +251,7 @@ def class_center_sample(label: Tensor, num_classes: int, num_samples: int, group
         raise ValueError(f"num_samples must be between 1 and {num_classes}, not {num_samples}")
     expect_rank(label, 1, "the label")
     classes, absent = checked_labels(label, num_classes), P.filled((num_classes,), 0, dtypes.int64)
-    present = P.scatter(absent, classes, P.filled(label._type.shape, 1, dtypes.int64), axis=0, accumulate=False)
+    present = P.scatter(absent, classes, P.filled(label.ir_type.shape, 1, dtypes.int64), axis=0, accumulate=False)
     draws = uniform(key_for(), shape=(num_classes,), dtype=dtypes.float32)
     count = as_size(P.maximum(total(present), P.scalar(num_samples, dtypes.int64)))
     chosen = argsort(kept(present == 0, draws, -1), stable=True)[:count]
@@ -271,7 +271,7 @@ def multi_margin_loss(
     """The hinge loss of the label's score against each other class, to the power `p`."""
     expect_rank(input, 2, "the input")
     label = checked_labels(P.reshape(label, shape=(input.shape[0], 1)), input.shape[1])
-    hinges = kept(P.positions(input._type.shape, 1) != label, P.relu(margin - picked(input, label, 1) + input) ** p)
+    hinges = kept(P.positions(input.ir_type.shape, 1) != label, P.relu(margin - picked(input, label, 1) + input) ** p)
     if weight is not None:
         hinges = hinges * looked_up(_class_weights(weight, input, 1), label)
     return reduced(sum_last(hinges) / input.shape[1], reduction)

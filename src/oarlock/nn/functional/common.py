@@ -189,6 +189,6 @@ def pdist(x: Tensor, p: float = 2.0, name: str | None = None) -> Tensor:
     """The distance between each pair of rows: (0, 1), (0, 2), ... (1, 2), ..."""
     expect_rank(x, 2, "the input of pdist")
     count = x.shape[0]
-    pairs = P.nonzero(P.positions(x._type.shape, 0) < P.iota(size=count))
+    pairs = P.nonzero(P.positions(x.ir_type.shape, 0) < P.iota(size=count))
     first, second = (P.gather(x, rows, axis=0) for rows in (pairs // count, pairs % count))
     return pairwise_distance(first, second, p, epsilon=0.0)

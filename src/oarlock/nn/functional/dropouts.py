@@ -63,7 +63,7 @@ def dropout(
     rate: Any = P.reshape(astype(p, x.dtype), shape=()) if isinstance(p, Tensor) else _probability(p)
     if type(rate) is float and rate == 0:
         return x
-    source, axes = expect_float(x, "dropout")._alias(), normalize_axes(axis, x.ndim)
+    source, axes = expect_float(x, "dropout").new_cell(), normalize_axes(axis, x.ndim)
 
     def in_eval_mode(x: Tensor, rate: Any) -> Tensor:
         return x if upscale else x * (1 - rate)
@@ -114,7 +114,7 @@ def _alpha_dropout(x: Tensor, p: float, training: bool, axes: Sequence[int]) -> 
         kept = _survivors(expect_float(x, "alpha_dropout"), random.key_for(), p, axes)
         return (P.where(kept, x, P.scalar(_SELU_FLOOR, x.dtype)) - _SELU_FLOOR * p) * scale
 
-    return unless_testing(in_training, Tensor._alias, x) if training else x
+    return unless_testing(in_training, Tensor.new_cell, x) if training else x
 
 
 def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True, name: str | None = None) -> Tensor:

@@ -62,7 +62,7 @@ def moe_permute(
     problem = "moe_permute: an expert is sent more tokens than tokens_per_expert says"
     ranks = checked(ranks, ranks <= to_tensor(list(tokens_per_expert)), problem)
     rows = kept(is_sent, to_tensor(starts) + ranks - 1, -1)
-    tokens = _placed(P.broadcast_to(P.positions(rows._type.shape, 0), rows._type.shape) + 1, rows, total) - 1
+    tokens = _placed(P.broadcast_to(P.positions(rows.ir_type.shape, 0), rows.ir_type.shape) + 1, rows, total) - 1
     chances = _placed(sum_last(kept(is_choice, expert_prob_topk[:, None])), rows, total)
     scales = P.filled((0,), 0, dtypes.float32) if scale is None else _rows_or_zeros(scale, tokens)
     return _rows_or_zeros(hidden_states, tokens), astype(rows, dtypes.int32), chances, scales

@@ -212,11 +212,11 @@ def _by_own_statistics(
     x: Tensor, running: Sequence[Tensor], affine: Sequence[Tensor | None], axis: int, epsilon: float, momentum: float
 ) -> tuple[Tensor, ...]:
     """The result and the new running statistics. As in Paddle, one value has no spread, and changes nothing."""
-    extents = [x._type.shape[other] for other in _all_but(x, axis)]
+    extents = [x.ir_type.shape[other] for other in _all_but(x, axis)]
     count = math.prod(extents)
     is_single = all(size == 1 for size in extents if type(size) is int) and sizes_equal(count, 1)
     if is_single:
-        return x._alias(), *running
+        return x.new_cell(), *running
     y, *statistics = _batch_norm(x, *affine, axis=axis, epsilon=epsilon)
     results = y, *_blended(running, statistics, momentum)
     if is_single is None:
@@ -236,7 +236,7 @@ def _pooled_statistics(x: Tensor, axis: int, total: Callable[[Tensor], Tensor]) 
         for part in (count, own_mean, P.reduce_sum(centered * centered, axes=axes))
     )
     sums = total(P.concatenate(counts, counts * means, spreads + counts * means * means, axis=0))
-    counts, first, second = P.sections(sums, axis=0, lengths=(channels,) * 3)
+    counts, first, second = P.split_by_lengths(sums, axis=0, lengths=(channels,) * 3)
     mean = first / counts
     return mean, P.relu(second / counts - mean * mean)
 

@@ -86,7 +86,7 @@ def pad(
             return P.pad(x, widths, value)
         inside = P.pad(P.filled(tuple(x.shape), True, dtypes.bool_), widths, False)
         return P.where(inside, P.pad(x, widths), P.reshape(astype(value, x.dtype), shape=()))
-    result = x._alias()
+    result = x.new_cell()
     for axis, pair in enumerate(widths):
         if not all(type(width) is int and width == 0 for width in pair):
             result = P.gather(result, _sources(x.shape[axis], *pair, mode), axis=axis)

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.builder import unwrap_size
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
-from oarlock.core.recording import unwrap_size
 from oarlock.core.shapes import as_shape, at_least, expect_at_least, expect_equal, size_max
 from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor
@@ -143,7 +143,7 @@ def _avg_pool(
     for axis, (size, stride, (before, after)) in enumerate(zip(window, strides, padding), 1):
         is_padded = not all(type(width) is int and width == 0 for width in (before, after))
         if ceil_mode or is_padded:
-            start = P.positions(total._type.shape, axis) * stride - before
+            start = P.positions(total.ir_type.shape, axis) * stride - before
             margin = 0 if exclusive else before  # Paddle counts the leading padding's width on both sides
             low, high = -margin, wide.shape[axis] + margin
             inside = P.minimum(start + size, P.size_value(size=high)) - P.maximum(start, P.size_value(size=low))

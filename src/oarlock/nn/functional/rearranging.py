@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.recording import unwrap_size
+from oarlock.core.builder import unwrap_size
 from oarlock.core.shapes import as_shape, expect_equal
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.arguments import expect_rank, is_channels_last
@@ -128,7 +128,7 @@ def fold(
     expect_equal(
         x.shape[2],
         math.prod(counts),
-        f"{unwrap_size(counts)} windows fit, but the input has {x._type.shape[2]} columns",
+        f"{unwrap_size(counts)} windows fit, but the input has {x.ir_type.shape[2]} columns",
     )
     split = (x.shape[0], _quotient(x.shape[1], math.prod(window), "the length of a column"), *window, *counts)
     images = P.overlap_add(P.transpose(P.reshape(x, shape=split), perm=(0, 4, 5, 2, 3, 1)), spatial=padded, **steps)

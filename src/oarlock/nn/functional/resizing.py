@@ -189,7 +189,7 @@ def interpolate(
     for extent in (*spatial, *sizes):
         expect_at_least(extent, 1, "interpolate: the old and the new sizes must be positive")
     if _changes_nothing(spatial, sizes, scales):
-        return x._alias()
+        return x.new_cell()
     if mode == "area":
         average = getattr(adaptive_pooling, f"adaptive_avg_pool{count}d")
         return P.move_axis(average(P.move_axis(x, -1, 1), sizes), 1, -1) if first_axis == 1 else average(x, sizes)

@@ -69,7 +69,7 @@ def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align
         _pixel_position(widened(grid)[..., -1 - axis], size, padding_mode, align_corners)
         for axis, size in enumerate(x.shape[2:])
     ]
-    image = P.positions(grid._type.shape[:-1], 0)
+    image = P.positions(grid.ir_type.shape[:-1], 0)
     return P.move_axis(sampled(P.move_axis(x, 1, -1), image, coordinates, nearest=mode == "nearest"), -1, 1)
 
 

@@ -46,7 +46,7 @@ def _checked_transcripts(labels: Tensor, lengths: Tensor, blank: int, classes: i
     expect_at_least(min(blank, 0), 0, f"blank must not be negative, but is {blank}")
     expect_at_least(classes - 1, blank, f"blank is {blank}, which is beyond the last class")
     padded = P.pad(labels, [(0, 0), (0, 1)])
-    return checked_labels(kept(P.positions(padded._type.shape, 1) < lengths, padded, blank), classes)
+    return checked_labels(kept(P.positions(padded.ir_type.shape, 1) < lengths, padded, blank), classes)
 
 
 def _with_scaled_gradient(x: Tensor, factor: Tensor | float) -> Tensor:
@@ -86,7 +86,7 @@ def ctc_loss(
         arrivals = _log_sum(paths, _shifted(paths, 1), kept(may_skip, _shifted(paths, 2), _IMPOSSIBLE))
         return [P.where(is_running, arrivals + kept(emission > _IMPOSSIBLE, emission, _IMPOSSIBLE), paths)], []
 
-    start = kept(slots == 0, P.filled(symbols._type.shape, 0, logs.dtype), _IMPOSSIBLE)
+    start = kept(slots == 0, P.filled(symbols.ir_type.shape, 0, logs.dtype), _IMPOSSIBLE)
     (paths,), _ = scan(step, [start], [emissions, P.positions((steps, 1, 1), 0) < input_lengths])
     losses = -picked(_log_sum(paths, _shifted(paths, 1)), 2 * label_lengths, 1)
     if norm_by_times:

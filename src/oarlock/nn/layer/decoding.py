@@ -100,7 +100,7 @@ class BeamSearchDecoder:
         """Choose the next beams. The logits and the cell's states are `[batch, beam, ...]`."""
         states, logs = beam_state, log_probabilities(logits, 2)
         batch, beams = states.finished.shape
-        only_end = kept(P.positions(logs._type.shape, 2) == self.end_token, P.scalar(0, logs.dtype), _HOPELESS)
+        only_end = kept(P.positions(logs.ir_type.shape, 2) == self.end_token, P.scalar(0, logs.dtype), _HOPELESS)
         totals, words = states.log_probs[..., None] + where_rows(states.finished, only_end, logs), logs.shape[2]
         scores, best = topk(P.reshape(totals, shape=(batch, beams * words)), beams)
         parents, tokens = best // words, best % words

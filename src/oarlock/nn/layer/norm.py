@@ -353,7 +353,7 @@ def spectrally_normalized(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weight over its largest singular value, and the estimates of that value's vectors after power iteration."""
     matrix = P.reshape(P.move_axis(weight, dim, 0), shape=(u.size, v.size))
-    u, v = u._alias(), v._alias()
+    u, v = u.new_cell(), v.new_cell()
     with grad_mode(False):
         for _ in range(iterations):
             v = F.normalize(u @ matrix, axis=0, epsilon=eps)

@@ -57,9 +57,9 @@ def convert(tensor: Tensor, dtype: DType) -> None:
     effect("changes the dtype of a layer")
     stopped, grad = tensor.stop_gradient, stored_gradient(tensor)
     with grad_mode(False):
-        value = astype(without_gradient(tensor), dtype)._current()
-        tensor._hold(value, tensor._edge if dtype.is_inexact else None)
-        tensor._view, tensor._wants_grad = None, False
+        value = astype(without_gradient(tensor), dtype).current_value()
+        tensor.hold_value(value, tensor.grad_edge if dtype.is_inexact else None)
+        tensor.view_link, tensor.wants_grad = None, False
         tensor.stop_gradient = stopped
         if isinstance(grad, Tensor):
             set_gradient(tensor, astype(grad, dtype))

@@ -69,7 +69,7 @@ class LinearQuanter(_LinearGrid):
     def forward(self, input: Tensor) -> Tensor:
         x, scales, zero_point = self._aligned(input)
         levels = round_half_even(divided(x, scales) * self._qmax) + zero_point
-        return astype(P.reshape(levels.clip(-self._qmax - 1, self._qmax), shape=input._type.shape), input.dtype)
+        return astype(P.reshape(levels.clip(-self._qmax - 1, self._qmax), shape=input.ir_type.shape), input.dtype)
 
 
 class LinearDequanter(_LinearGrid):
@@ -77,7 +77,7 @@ class LinearDequanter(_LinearGrid):
 
     def forward(self, input: Tensor) -> Tensor:
         levels, scales, zero_point = self._aligned(input)
-        return astype(P.reshape((levels - zero_point) * scales / self._qmax, shape=input._type.shape), input.dtype)
+        return astype(P.reshape((levels - zero_point) * scales / self._qmax, shape=input.ir_type.shape), input.dtype)
 
 
 class LinearQuanterDequanter(Layer):

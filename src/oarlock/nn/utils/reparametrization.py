@@ -56,7 +56,7 @@ class WeightNorm(_Reparametrization):
         kept = None if dim is None or dim == -1 else normalize_axis(dim, weight.ndim)
         self.axes = tuple(axis for axis in range(weight.ndim) if axis != kept)
         shape = [] if kept is None else [weight.shape[kept]]
-        direction = _parameter_from(layer, weight, weight.shape, weight._alias)
+        direction = _parameter_from(layer, weight, weight.shape, weight.new_cell)
         length = _parameter_from(layer, weight, shape, lambda: P.reshape(self.lengths(weight), shape=tuple(shape)))
         layer.add_parameter(f"{name}_v", direction)
         layer.add_parameter(f"{name}_g", length)
@@ -82,7 +82,7 @@ class SpectralNorm(_Reparametrization):
         for suffix, size in (("u", rows), ("v", weight.size // rows)):
             vector = astype(Normal().sample((size,), weight.dtype), weight.dtype)
             layer.register_buffer(f"{name}_{suffix}", normalize(vector, axis=0, epsilon=eps))
-        setattr(layer, name, weight._alias())
+        setattr(layer, name, weight.new_cell())
 
     def compute(self, layer: Layer) -> Tensor:
         weight, u, v = (getattr(layer, f"{self.name}_{suffix}") for suffix in ("orig", "u", "v"))
@@ -114,7 +114,7 @@ def remove_weight_norm(layer: AnyLayer, name: str = "weight") -> AnyLayer:
     weight = layer._forward_pre_hooks.pop(key).function.compute(layer)
     for suffix in ("", "_v", "_g"):
         delattr(layer, name + suffix)
-    layer.add_parameter(name, _parameter_from(layer, weight, weight.shape, weight._alias))
+    layer.add_parameter(name, _parameter_from(layer, weight, weight.shape, weight.new_cell))
     return layer
 
 

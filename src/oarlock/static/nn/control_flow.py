@@ -185,7 +185,7 @@ def static_pylayer(
 
 def Assert(cond: Tensor, data: Sequence[Tensor] | None = None, summarize: int = 20, name: str | None = None) -> None:
     """Raise ValueError when the program runs, unless `cond` holds, after printing the tensors in `data`."""
-    if not isinstance(cond, Tensor) or cond.dtype is not dtypes.bool_ or cond._type.numel != 1:
+    if not isinstance(cond, Tensor) or cond.dtype is not dtypes.bool_ or cond.ir_type.numel != 1:
         raise TypeError("the condition of Assert must be a bool tensor of one element")
 
     def show() -> None:

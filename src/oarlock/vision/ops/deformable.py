@@ -83,7 +83,9 @@ def deform_conv2d(
     expect_rank(x, 4, "the input")
     expect_rank(weight, 4, "the weight")
     (batch, channels, *spatial), (filters, each, *window) = x.shape, weight.shape
-    expect_equal(channels, each * groups, f"a {weight._type} weight in {groups} groups does not fit a {x._type} input")
+    expect_equal(
+        channels, each * groups, f"a {weight.ir_type} weight in {groups} groups does not fit a {x.ir_type} input"
+    )
     expect_equal(channels % deformable_groups + filters % groups, 0, "the channels do not divide into the groups")
     stride, padding, dilation = as_pair(stride, "stride"), as_pair(padding, "padding", 0), as_pair(dilation, "dilation")
     padded = [size + 2 * margin for size, margin in zip(spatial, padding)]

@@ -85,7 +85,7 @@ def roi_align(
 def _whole_bins(first: Tensor, last: Tensor, bins: int, size: int) -> Tensor:
     """Along one axis, `[boxes, bins, 2]`: the bounds of the bins that share the pixels from `first` to `last`."""
     extents = P.maximum(last - first + 1, P.scalar(1, first.dtype))
-    bounds = P.concatenate(*_bin_bounds(P.zeros_of(first._type), extents, bins), axis=2) + first[:, None, None]
+    bounds = P.concatenate(*_bin_bounds(P.zeros_of(first.ir_type), extents, bins), axis=2) + first[:, None, None]
     return astype(clamped(bounds, 0, size), dtypes.int64)
 
 

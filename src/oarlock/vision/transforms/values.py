@@ -145,7 +145,7 @@ def erase(img: Any, i: int, j: int, h: int, w: int, v: Any, inplace: bool = Fals
     if is_pil(img):
         return pil_like(img, erase(np.array(img), i, j, h, w, v, inplace=True))
     if isinstance(img, Tensor):
-        img = img if inplace else img._alias()
+        img = img if inplace else img.new_cell()
         img[..., i : i + h, j : j + w] = as_tensor(v, img.dtype)
     else:
         img = img if inplace else img.copy()

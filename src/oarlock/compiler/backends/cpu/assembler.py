@@ -15,7 +15,7 @@ from oarlock.compiler.backends.cpu.codegen.kernel import Pointer
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.workspace import Needs
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Arena, Argument, BufferView, Constant, GrowingMemory
+from oarlock.compiler.schedule.memory import Arena, Argument, BufferView, ConstantMemory, GrowingMemory
 from oarlock.ir import Dim, Operation, Size, sizes
 
 
@@ -45,7 +45,7 @@ class Assembly:
             "stop",
             Status.FINISHED,
             0,
-            *[view for view in schedule.results if not isinstance(view.buffer.place, Argument | Constant)],
+            *[view for view in schedule.results if not isinstance(view.buffer.place, Argument | ConstantMemory)],
         )
         kernels = linker.load_kernels([word for word in self._words if isinstance(word, tuple)], title)
         code = {**runtime.routines(), **kernels}
@@ -102,7 +102,7 @@ class Assembly:
     def _start_of(self, place: Any) -> Operand:
         if place is None:  # a buffer without elements, which nothing writes
             return Operand(Register.ARENA)
-        if isinstance(place, Constant):
+        if isinstance(place, ConstantMemory):
             self._kept.append(place.array)
             return Operand(Register.ZERO, place.array.ctypes.data)
         return Operand(Register.ARENA, place.offset) if isinstance(place, Arena) else Operand(self._base(place))

@@ -16,7 +16,7 @@ from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.cpu.workspace import Workspace, idle_workspaces
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Argument, BufferView, Constant
+from oarlock.compiler.schedule.memory import Argument, BufferView, ConstantMemory
 from oarlock.core import primitives as P
 from oarlock.core.locks import Lock
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
@@ -194,7 +194,7 @@ class Variant:
                 found.append(arrays[result])
                 continue
             place = result.buffer.place
-            if isinstance(place, Constant):
+            if isinstance(place, ConstantMemory):
                 whole = place.array.view()
                 whole.flags.writeable = False
             elif isinstance(place, Argument):

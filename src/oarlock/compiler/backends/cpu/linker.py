@@ -21,6 +21,8 @@ from oarlock.core.locks import Lock, delaying_forks
 
 _RECENT_KERNELS = 512
 """Kept although unused, since the next program is likely to want some of them."""
+_CODE_GENERATOR_IMPORTS = ("ir", "core", "compiler")
+"""By the order of the layers, no other source can decide what code a description becomes."""
 
 
 class Code:
@@ -74,7 +76,8 @@ def kernel_module(description: Any, name: str, target: Target) -> Module:
 
 
 def key_of(description: Any) -> str:
-    return store.key_of(store.package_version(), llvmlite.__version__, host_target(), description)
+    sources = [store.source_version(folder) for folder in _CODE_GENERATOR_IMPORTS]
+    return store.key_of(*sources, llvmlite.__version__, host_target(), description)
 
 
 def cached_object(key: str, build: Callable[[], Module]) -> bytes:

@@ -27,7 +27,7 @@ decompose = decomposition_to(LOWERINGS, takes_halves=[Kind.CONTRACTION])
 class _Program:
     """A block as segments, between which the host runs whatever XLA cannot."""
 
-    def __init__(self, block: Block, overwrites: Mapping[int, int], place: Any) -> None:
+    def __init__(self, block: Block, donations: Mapping[int, int], place: Any) -> None:
         self.block, self.place = block, place
         self.steps: list[Computation | Operation] = []
         self.regions: dict[Block, _Program] = {}
@@ -38,8 +38,8 @@ class _Program:
         wanted = set(block.results)
         for traceable, ops in reversed(runs):
             if traceable:
-                donations = {} if self.steps or drives_regions else _donations(block, overwrites)
-                self.steps.append(Computation(ops, wanted, donations, place))
+                donors = {} if self.steps or drives_regions else _donations(block, donations)
+                self.steps.append(Computation(ops, wanted, donors, place))
             else:
                 self.steps += reversed(ops)
                 self.regions |= {region: _Program(region, {}, place) for op in ops for region in op.regions}
@@ -83,16 +83,16 @@ def _is_one_computation(block: Block) -> bool:
     return is_closed and all(is_traceable(op, with_stacks=True) for op in block.ops)
 
 
-def _donations(block: Block, overwrites: Mapping[int, int]) -> dict[Value, Value]:
-    pairs = [(block.results[result], block.arguments[argument]) for result, argument in overwrites.items()]
+def _donations(block: Block, donations: Mapping[int, int]) -> dict[Value, Value]:
+    pairs = [(block.results[result], block.arguments[argument]) for result, argument in donations.items()]
     returned = set(block.results)
     return {new: old for new, old in pairs if old not in returned}
 
 
 class XlaExecutable:
-    def __init__(self, block: Block, overwrites: Mapping[int, int], device: str) -> None:
+    def __init__(self, block: Block, donations: Mapping[int, int], device: str) -> None:
         self.device, self.place = device, jax.sharding.SingleDeviceSharding(jax_device(device))
-        self.program = _Program(block, overwrites, self.place)
+        self.program = _Program(block, donations, self.place)
         last = self.program.steps[-1] if self.program.steps else None
         donated = set(last.donated) if isinstance(last, Computation) else set()
         self.donated = [position for position, value in enumerate(block.arguments) if value in donated]

@@ -14,8 +14,8 @@ from oarlock.compiler.backends.xla.lowerings import LOWERINGS, padded
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
-from oarlock.core.known_values import splat_of
 from oarlock.core.primitives.creation import size_holds
+from oarlock.core.primitives.known_values import splat_of
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
 from oarlock.ir import Block, Kind, Operation, SequenceType, TensorType, Value
 from oarlock.ir.location import located

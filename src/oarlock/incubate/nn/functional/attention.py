@@ -95,10 +95,10 @@ def masked_multihead_attention(
     if sequence_lengths is not None:
         step = sequence_lengths.reshape([batch, 1, 1, 1])
     elif src_mask is not None:
-        step = P.size_value(size=src_mask._type.shape[-1] - 1)
+        step = P.size_value(size=src_mask.ir_type.shape[-1] - 1)
     else:
         raise ValueError("masked_multihead_attention needs sequence_lengths or src_mask to find the current step")
-    step = P.checked_index(step, cache_kv._type.shape[3], wrap_negative=False)
+    step = P.checked_index(step, cache_kv.ir_type.shape[3], wrap_negative=False)
     q, k, v = plus(x.reshape([batch, 3, heads, size]), bias).unsqueeze(3).unbind(1)
     slots = P.positions((1, 1, capacity, 1), 2)
     updated = P.where(slots == step, astype(stack([k, v]), cache_kv.dtype), cache_kv)

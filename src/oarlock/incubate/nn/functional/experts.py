@@ -27,7 +27,7 @@ def int_bincount(x: Tensor, low: int, high: int, dtype: DTypeLike | None = None,
         raise ValueError(f"int_bincount: high ({high}) is below low ({low})")
     values, dtype = astype(x.flatten(), dtypes.int64), x.dtype if dtype is None else as_dtype(dtype)
     bins = kept((values >= low) & (values < high), values - low, high - low)  # one more bin takes the rest
-    zeros, ones = P.filled((high - low + 1,), 0, dtype), P.filled(bins._type.shape, 1, dtype)
+    zeros, ones = P.filled((high - low + 1,), 0, dtype), P.filled(bins.ir_type.shape, 1, dtype)
     return P.scatter(zeros, bins, ones, axis=0, accumulate=True)[:-1]
 
 
@@ -176,6 +176,6 @@ def cal_aux_loss(
     if tokens_mask is None or dispatch_tokens_mask is None:
         return loss, tokens, shares
     # Where the gates are those of only some dispatched tokens, the value is scaled up and the gradient is not.
-    is_partial = P.size_value(size=gate_prob._type.shape[0] - dispatch_tokens_mask._type.shape[0]) != 0
+    is_partial = P.size_value(size=gate_prob.ir_type.shape[0] - dispatch_tokens_mask.ir_type.shape[0]) != 0
     scale = kept(is_partial, total / astype(tokens_mask, dtype).sum().clip(min=clip_min), 1)
     return P.redirect_gradient(without_gradient(loss * scale), loss), tokens, shares

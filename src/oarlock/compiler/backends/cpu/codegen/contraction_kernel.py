@@ -43,7 +43,7 @@ class ContractionKernel(NamedTuple):
     blocking: Blocking
 
     def emit(self, f: Function, target: Target) -> None:
-        _Emitter(self, f, target).run()
+        _ContractionEmitter(self, f, target).run()
 
     def grid(self) -> list[Dim]:
         """The chunks along the splits, the batch, the rows and the columns."""
@@ -65,7 +65,7 @@ def describe(step: S.Contraction, target: Target, threads: int) -> tuple[Contrac
     return arguments.with_symbols(kernel), arguments, sizes.product(kernel.grid())
 
 
-class _Emitter(KernelBuilder):
+class _ContractionEmitter(KernelBuilder):
     def __init__(self, kernel: ContractionKernel, f: Function, target: Target) -> None:
         super().__init__(f, kernel)
         self.kernel, self.blocking, self.itemsize = kernel, kernel.blocking, kernel.dtype.itemsize

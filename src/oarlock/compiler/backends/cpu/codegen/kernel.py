@@ -37,7 +37,7 @@ class Address(NamedTuple):
 
 
 class Term(NamedTuple):
-    """A `Node`, whose inputs are positions among the terms."""
+    """A `Term`, whose inputs are positions among the terms."""
 
     op: str
     dtype: DType

@@ -40,7 +40,7 @@ class MapKernel(NamedTuple):
     chunks: Dim
 
     def emit(self, f: Function, target: Target) -> None:
-        _Emitter(self, f, target).run()
+        _MapEmitter(self, f, target).run()
 
 
 def describe(step: S.Map) -> tuple[MapKernel, list[Any], Dim]:
@@ -50,7 +50,7 @@ def describe(step: S.Map) -> tuple[MapKernel, list[Any], Dim]:
     return arguments.with_symbols(kernel), arguments, step.chunks
 
 
-class _Emitter(KernelBuilder):
+class _MapEmitter(KernelBuilder):
     def __init__(self, kernel: MapKernel, f: Function, target: Target) -> None:
         super().__init__(f, kernel)
         self.kernel, (self.terms, self.writes) = kernel, kernel.expression

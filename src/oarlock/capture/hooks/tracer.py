@@ -24,10 +24,11 @@ from oarlock.capture.hooks.control_flow import ControlFlow
 from oarlock.capture.hooks.escapes import without_placeholders
 from oarlock.capture.hooks.slots import Attribute, AttributeRebound
 from oarlock.core import pytree
+from oarlock.core.builder import Frame
 from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.errors import GraphBreak, Restart
-from oarlock.core.recording import Frame, Recording
+from oarlock.core.recording import Recording
 from oarlock.core.symbolic import Number, SymbolicInt
 from oarlock.core.tensor import Tensor
 from oarlock.core.tensor_shape import ElementCount
@@ -62,7 +63,7 @@ def _fields_of(owner: object, read: Reader) -> Container[str]:
         return ()
 
 
-class Interpreter(Calls, ControlFlow):
+class Tracer(Calls, ControlFlow):
     ABANDON = (GraphBreak, Restart)
 
     def __init__(self, recording: Recording, guards: Guards) -> None:
@@ -86,7 +87,7 @@ class Interpreter(Calls, ControlFlow):
         if item in self.guards or isinstance(item, type | types.ModuleType):
             return True
         if isinstance(item, Tensor):
-            return type(getattr(item, "_value", None)) is not Value
+            return type(getattr(item, "raw_value", None)) is not Value
         return hasattr(type(item), "_fingerprint") and id(item) not in self.created
 
     def is_made_in(self, item: Any, frame: Frame) -> bool:
@@ -113,7 +114,7 @@ class Interpreter(Calls, ControlFlow):
             self.recording.is_speculative or getattr(owner, "base", None) in self.guards
         ):
             self.unseen(f"{what} an array")
-        elif isinstance(owner, Tensor) and owner._value not in self.recording.frame.carries_gradient:
+        elif isinstance(owner, Tensor) and owner.raw_value not in self.recording.frame.carries_gradient:
             self.unseen(f"{what} a tensor")  # a region could not undo it
         elif self.recording.is_speculative and not hasattr(owner, "__dict__") and not isinstance(owner, _MUTABLE):
             self.unseen(f"{what} a {type(owner).__name__}")
@@ -464,13 +465,13 @@ def _has_conversions(kind: type) -> bool:
 class _Subscriptable:
     """Stands for an object's items or attributes as the target of an assignment."""
 
-    def __init__(self, interpreter: Interpreter, owner: Any, getter: Any, setter: Any, is_updated: bool) -> None:
-        self.interpreter, self.owner, self.is_updated = interpreter, owner, is_updated
+    def __init__(self, tracer: Tracer, owner: Any, getter: Any, setter: Any, is_updated: bool) -> None:
+        self.tracer, self.owner, self.is_updated = tracer, owner, is_updated
         self.getter, self.setter = getter, setter
 
     def __getitem__(self, key: Any) -> Any:
         value = self.getter(self.owner, key)
-        return self.interpreter.updated(value) if self.is_updated else value
+        return self.tracer.updated(value) if self.is_updated else value
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.setter(self.owner, key, value)
@@ -482,18 +483,18 @@ class _Subscriptable:
 class _Managed:
     """The user's context manager, which may swallow exceptions as a `try` does."""
 
-    def __init__(self, interpreter: Interpreter, manager: Any) -> None:
+    def __init__(self, tracer: Tracer, manager: Any) -> None:
         if not hasattr(type(manager), "__enter__") or not hasattr(type(manager), "__exit__"):
             raise TypeError(f"{type(manager).__name__!r} object does not support the context manager protocol")
-        self.interpreter, self.manager = interpreter, manager
-        self.catching = interpreter.catching() if interpreter._may_break() else contextlib.nullcontext()
+        self.tracer, self.manager = tracer, manager
+        self.catching = tracer.catching() if tracer._may_break() else contextlib.nullcontext()
 
     def __enter__(self) -> Any:
-        value = self.interpreter.call(type(self.manager).__enter__, self.manager)
+        value = self.tracer.call(type(self.manager).__enter__, self.manager)
         self.catching.__enter__()
         return value
 
     def __exit__(self, *error: Any) -> Any:
         self.catching.__exit__(*error)
-        swallows = self.interpreter.call(type(self.manager).__exit__, self.manager, *error)
-        return swallows and not isinstance(error[1], Interpreter.ABANDON)
+        swallows = self.tracer.call(type(self.manager).__exit__, self.manager, *error)
+        return swallows and not isinstance(error[1], Tracer.ABANDON)

@@ -59,7 +59,7 @@ def known_contents(recording: Recording, tensor: Tensor) -> Array | None:
         is_symbolic = result.dtype == object and any(type(item) is Size for item in result.flat)
         return result if is_symbolic else result.astype(type_.dtype.numpy)
 
-    return contents(tensor._current())
+    return contents(tensor.current_value())
 
 
 def known_array(recording: Recording, tensor: Tensor) -> Array | None:
