@@ -65,3 +65,10 @@ def test_arithmetic_agrees_with_integers():
 def test_substitution_reaches_into_tuples_and_leaves_other_symbols():
     assert sizes.substitute(((a * b, 2), "a", a // 2), {"a": 5}) == ((5 * b, 2), "a", 2)
     assert sizes.symbols_of(((a // 2,), sizes.maximum(b - 1, 3))) == {"a", "b"}
+
+
+def test_an_estimate_goes_by_the_value_that_a_symbol_was_seen_to_have():
+    unseen, seen = sizes.fresh_symbol(), sizes.fresh_symbol(1000)
+    assert sizes.estimate(3 * seen) == 3 * 1024
+    assert sizes.is_guessed(seen + unseen) and not sizes.is_guessed(seen + 1)
+    assert sizes.is_newer(seen.text, unseen)

@@ -75,7 +75,7 @@ class Segment:
             )
         values = [value for value, _ in results]
         defined = frame.block.symbol_sources().keys() - hints.keys() if learns_sizes else set()
-        self.learned = sorted(defined, key=lambda name: (len(name), name))
+        self.learned = sorted(defined, key=sizes.age_of)
         values += [P.shape_carrier(sizes.symbol(name)).raw_value for name in self.learned]
         self.differentiable = [output.flow is Flow.GRAPH for output in results.values()] + [False] * len(defined)
         ops = needed_ops(frame.block, values)
@@ -84,7 +84,7 @@ class Segment:
         block = Block([found.argument for found in self.imports], ops, values)
         bound = {name for value in block.arguments for name, _ in bindings(value.type, value.type)}
         mentioned = block.symbols() & hints.keys() if hints else set()
-        self.carried_sizes = sorted(mentioned - bound, key=lambda name: (len(name), name))
+        self.carried_sizes = sorted(mentioned - bound, key=sizes.age_of)
         """The symbols that the block takes as its last arguments."""
         carriers = [Value(P.shape_carrier_type(sizes.symbol(name))) for name in self.carried_sizes]
         self.block = Block([*block.arguments, *carriers], ops, values)

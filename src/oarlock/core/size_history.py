@@ -37,6 +37,6 @@ class Symbols:
         for axis, first in varying.items():
             size = shape[axis]
             assert isinstance(size, int)
-            symbol = self._shared.setdefault(object() if first is None else (first, size), sizes.fresh_symbol())
+            symbol = self._shared.setdefault(object() if first is None else (first, size), sizes.fresh_symbol(size))
             self._hints[symbol.text], shape[axis] = size, symbol
         return type_.with_shape(shape)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -25,6 +26,7 @@ Monomial: TypeAlias = tuple[Atom, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
 _TYPICAL_SIZE = 61
+"""Of a symbol that has not been seen to have a value."""
 
 
 class Size:
@@ -104,14 +106,28 @@ def symbol(name: str) -> Size:
     return Size({(Atom(name),): 1})
 
 
-def fresh_symbol() -> Size:
-    """A symbol that no program has used."""
-    return symbol(f"s{next(_numbers)}")
+def fresh_symbol(seen: int | None = None) -> Size:
+    """A symbol that no program has used. A value that it was `seen` to have goes into its name, for `estimate`.
+
+    That is rounded to a power of two, as in `s7_256`, so that most runs of a program share their cached code.
+    """
+    if seen is None:
+        return symbol(f"s{next(_numbers)}")
+    return symbol(f"s{next(_numbers)}_{2 ** round(math.log2(max(seen, 2)))}")
+
+
+def age_of(name: str) -> int:
+    """Symbols sort by this in order of creation."""
+    return int(name[1:].partition("_")[0])
+
+
+def typical_value(name: str) -> int:
+    return int(name.partition("_")[2] or _TYPICAL_SIZE)
 
 
 def is_newer(name: str, mark: Size) -> bool:
     """Whether a symbol was made after the fresh symbol `mark`."""
-    return int(name[1:]) > int(mark.text[1:])
+    return age_of(name) > age_of(mark.text)
 
 
 def _terms(size: Dim) -> Terms:
@@ -269,11 +285,16 @@ _MAY_HOLD_SYMBOLS = tuple, Size
 
 def canonical_names(symbols: Iterable[str]) -> dict[str, Dim]:
     """A renaming to `n0, n1, ...` in order of creation, so that programs recorded alike compare equal."""
-    return {name: symbol(f"n{number}") for number, name in enumerate(sorted(symbols, key=lambda s: (len(s), s)))}
+    return {name: symbol(f"n{number}") for number, name in enumerate(sorted(symbols, key=age_of))}
+
+
+def is_guessed(size: Dim) -> bool:
+    """Whether its estimate rests on a symbol that has not been seen to have a value."""
+    return any("_" not in name for name in symbols_of(size))
 
 
 def estimate(size: Dim) -> int:
     """A plausible value, for choices that affect speed alone."""
     if isinstance(size, int):
         return size
-    return int(max(1, abs(substitute(size, dict.fromkeys(size.symbols, _TYPICAL_SIZE)))))
+    return int(max(1, abs(substitute(size, {name: typical_value(name) for name in size.symbols}))))

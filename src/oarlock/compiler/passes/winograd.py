@@ -116,7 +116,9 @@ def _weight_gradient(x: Tensor, y: Tensor, *, window: Shape, **attrs: Any) -> An
 
 def _pays(weight: Shape, output: Shape) -> bool:
     *window, channels, filters = map(estimate, weight)
-    batch, *spatial = output[0] if isinstance(output[0], int) else _TYPICAL_BATCH, *map(estimate, output[1:-1])
+    batch, *spatial = map(estimate, output[:-1])
+    if sizes.is_guessed(output[0]):
+        batch = _TYPICAL_BATCH
     transforms = list(map(_transforms, window))
     tiles = batch * math.prod(map(estimate, _tiling(tuple(spatial), transforms)[0]))
     points = math.prod(len(along.window) for along in transforms)

@@ -91,7 +91,7 @@ def _choose(
     threads: int,
 ) -> Blocking:
     batch, rows, columns, whole_depth = (
-        size if isinstance(size := extent(axes), int) else max(estimate(size), typical)
+        max(estimate(size), typical) if sizes.is_guessed(size := extent(axes)) else estimate(size)
         for axes, typical in ((batch_axes, 1), (row_axes, 1024), ([column], 256), (depth_axes, _DEEPEST_BLOCK))
     )
     lanes = target.vector_bytes // max(4, itemsize)
