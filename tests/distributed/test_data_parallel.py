@@ -9,7 +9,7 @@ from distributed.launching import needs_mpi, run
 
 import oarlock as paddle
 from oarlock import distributed as dist
-from oarlock.comm.launcher import allowed_cores
+from oarlock.core.platform.cores import usable_cores
 
 pytestmark = needs_mpi
 
@@ -46,7 +46,7 @@ def test_buckets_leave_while_backward_goes_on(on_two):
 
 
 def test_ranks_share_out_the_cores(on_two):
-    assert on_two[0]["threads"] == max(len(allowed_cores()) // 2, 1)
+    assert on_two[0]["threads"] == max(usable_cores() // 2, 1)
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ class Image:
 
 
 def module_for(schedule, image):
-    module = Module(TARGET.vector_bytes)
+    module = Module(TARGET)
     f = module.function("run", 1)
     scratch = f.call(I64, "malloc", SCRATCH_BYTES)
 

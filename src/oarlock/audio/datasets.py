@@ -91,7 +91,7 @@ class ESC50(_Sounds):
     ) -> None:
         _expect_fold(split, 5)
         root = _unpacked("ESC-50-master", archive or self.archive)
-        rows = csv.DictReader((root / "meta" / "esc50.csv").read_text().splitlines())
+        rows = csv.DictReader((root / "meta" / "esc50.csv").read_text("utf-8").splitlines())
         clips = [_Clip(root / "audio" / row["filename"], int(row["target"]), int(row["fold"])) for row in rows]
         super().__init__(clips, mode, split, feat_type, kwargs)
 

@@ -14,6 +14,7 @@ import numpy as np
 
 import oarlock as paddle
 from oarlock.core.graph import Graph
+from oarlock.core.platform.cores import thread_count
 from oarlock.core.recording import trace
 
 _EXTRAS = {"vision": "pillow", "mpi": "mpi4py", "onnx": "onnx", "xla": "jax"}
@@ -48,8 +49,6 @@ def _cpu() -> str:
 
 
 def _threads() -> str:
-    from oarlock.compiler.backends.cpu.codegen.target import thread_count
-
     return f"{thread_count()} (the machine has {os.cpu_count()} logical cores)"
 
 

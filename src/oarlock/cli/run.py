@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import argparse
 import os
-import shutil
 import sys
 import sysconfig
 from pathlib import Path
 
 from oarlock.cli.arguments import output_file
 from oarlock.compat.alias import aliased_environment
+from oarlock.core.platform.processes import become
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +63,8 @@ def _script(name: str) -> str:
     if os.path.isfile(name) or os.path.isfile(os.path.join(name, "__main__.py")) or os.path.dirname(name):
         return name
     folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
-    return shutil.which(name, path=os.pathsep.join(folders)) or name
+    commands = [Path(folder, name + suffix) for folder in folders for suffix in ("", ".exe")]  # Python runs both kinds
+    return next((str(command) for command in commands if command.is_file()), name)
 
 
 def main(options: argparse.Namespace) -> int:
@@ -83,4 +84,4 @@ def main(options: argparse.Namespace) -> int:
             command, variables = on_ranks(options.nproc, command, variables)
         except (ImportError, ValueError) as error:
             options.parser.error(str(error))
-    os.execve(command[0], command, variables)
+    become(command, variables)

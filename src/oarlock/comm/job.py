@@ -12,9 +12,10 @@ from collections.abc import Callable, Hashable
 from types import ModuleType, TracebackType
 
 from oarlock.comm.channel import Channel
-from oarlock.comm.launcher import MISSING_EXTRA, THREADS_VARIABLE, allowed_cores
+from oarlock.comm.launcher import MISSING_EXTRA
 from oarlock.comm.mailbox import Mailbox
 from oarlock.comm.world import Ranks
+from oarlock.core.platform.cores import THREADS_VARIABLE, allowance
 from oarlock.core.tensor import Array
 
 _MOST_SECONDS_TO_JOIN = 600
@@ -54,9 +55,8 @@ class Job:
         self._tickets = itertools.count()
         machine = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
         self.local_rank: int = machine.rank
-        cores = allowed_cores()
-        rivals = sum(not cores.isdisjoint(theirs) for theirs in machine.allgather(cores))
-        os.environ.setdefault(THREADS_VARIABLE, str(max(len(cores) // rivals, 1)))
+        own = allowance()
+        os.environ.setdefault(THREADS_VARIABLE, str(own.share(machine.allgather(own))))
         self._process, self._report = os.getpid(), sys.excepthook
         sys.excepthook = self._abort
         atexit.register(self._leave)

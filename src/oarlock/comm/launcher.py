@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import shutil
 import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 
 from oarlock.comm import supervisor
+from oarlock.core.platform.cores import THREADS_VARIABLE, allowance
 
-MISSING_EXTRA = "training on several processes needs mpi4py and an MPI: pip install 'oarlock[mpi]'"
-THREADS_VARIABLE = "OMP_NUM_THREADS"
+_TO_INSTALL = "pip install mpi4py, and Microsoft MPI" if sys.platform == "win32" else "pip install 'oarlock[mpi]'"
+MISSING_EXTRA = f"training on several processes needs mpi4py and an MPI: {_TO_INSTALL}"
 
 _LOCAL_TRAFFIC = {"FI_TCP_IFACE": "lo", "FI_SOCKETS_IFACE": "lo", "UCX_TLS": "self,sm"}
 """Ranks on one machine talk through shared memory, so MPI need not listen on a network."""
 _HYDRA_ON_LOOPBACK = ("-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1")
 _SUPERVISOR = (sys.executable, "-I", "-S", supervisor.__file__)
-
-
-def allowed_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def on_ranks(
@@ -34,7 +30,8 @@ def on_ranks(
     mpiexec = hydra or shutil.which("mpiexec")
     if mpiexec is None or importlib.util.find_spec("mpi4py") is None:
         raise ImportError(MISSING_EXTRA)
-    threads = {THREADS_VARIABLE: str(max(len(allowed_cores()) // count, 1))}
+    own = allowance()
+    threads = {THREADS_VARIABLE: str(own.share([own] * count))}
     options = [*(_HYDRA_ON_LOOPBACK if hydra else ()), "-n", str(count), *_SUPERVISOR, log_folder]
     return [mpiexec, *options, *command], {**_LOCAL_TRAFFIC, **threads, **environment}
 

@@ -7,13 +7,13 @@ what it waits for. From that they can tell whether theirs will ever come.
 
 from __future__ import annotations
 
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from oarlock.comm.world import Ranks
+from oarlock.core.platform.processes import yield_core
 
 if TYPE_CHECKING:
     from mpi4py.util import pkl5
@@ -41,7 +41,7 @@ class _Notice(NamedTuple):
 def pause(waited: float) -> None:
     """Leave the core to others, for a small part of the time that a wait has taken so far."""
     if waited < _SECONDS_TO_SPIN:
-        os.sched_yield()
+        yield_core()
     else:
         time.sleep(min(waited / 20, _LONGEST_SLEEP))
 

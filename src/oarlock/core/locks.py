@@ -6,10 +6,11 @@ Only the thread that forks lives on in the child, so a plain lock that another t
 from __future__ import annotations
 
 import _thread
-import os
 import weakref
 from collections.abc import Callable
 from typing import Generic, Self, TypeVar, overload
+
+from oarlock.core.platform.processes import at_fork
 
 Result = TypeVar("Result")
 
@@ -60,13 +61,13 @@ class cached_property(Generic[Result]):
 
 def delaying_forks(lock: Lock) -> Lock:
     """Make every fork wait for a module's lock, which guards state that nothing could repair, such as LLVM's."""
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     return lock
 
 
 def in_forked_child(function: Callable[[], None]) -> Callable[[], None]:
     """Decorates a function that each child calls, once its locks are free."""
-    os.register_at_fork(after_in_child=function)
+    at_fork(after_in_child=function)
     return function
 
 

@@ -7,6 +7,7 @@ import os
 import sys
 
 from oarlock.comm.launcher import on_gpus, on_ranks
+from oarlock.core.platform.processes import become
 
 _THIS_MACHINE = ("127.0.0.1", "localhost")
 
@@ -46,7 +47,7 @@ def launch() -> None:
         command, environment = on_ranks(count, rank, environment, options.log_dir)
     except (ImportError, ValueError) as error:
         parser.error(str(error))
-    os.execve(command[0], command, environment)
+    become(command, environment)
 
 
 if __name__ == "__main__":

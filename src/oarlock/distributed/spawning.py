@@ -35,7 +35,8 @@ class SpawnedRanks:
             status = self._launcher.wait(timeout)
         except subprocess.TimeoutExpired:
             return False
-        errors = [path.read_text() for path in sorted(Path(self._folder.name).glob("*.error"), key=os.path.getmtime)]
+        reports = sorted(Path(self._folder.name).glob("*.error"), key=os.path.getmtime)
+        errors = [path.read_text("utf-8") for path in reports]
         self._folder.cleanup()
         if status != 0:
             raise RuntimeError(errors[0] if errors else f"the ranks ended with status {status}")
@@ -83,5 +84,5 @@ def _run_rank(folder: str) -> None:
             del process["_inheriting"]
         function(*args)
     except Exception:
-        Path(folder, f"{rank}.error").write_text(f"rank {rank} failed:\n{traceback.format_exc()}")
+        Path(folder, f"{rank}.error").write_text(f"rank {rank} failed:\n{traceback.format_exc()}", "utf-8")
         raise

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import errno
-import fcntl
 import os
 import secrets
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
+
+from oarlock.core.platform import files
 
 Writer = Callable[[BinaryIO], object]
 
@@ -43,12 +43,12 @@ def write_files(writers: Mapping[Path, Writer | None]) -> None:
             drafts[path] = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.part")
             _write_draft(path, drafts[path], writer, mode)
         if len(targets) > 1:
-            with _locked(next(iter(writers)).parent, fcntl.LOCK_EX):
+            with files.locked(next(iter(writers)).parent, shared=False):
                 _swap(drafts, [path for path in targets if path.is_file()])
         else:
             _swap(drafts, [])
         for folder in changed_folders:
-            _sync(folder)
+            files.sync(folder)
     finally:
         for draft in drafts.values():
             with contextlib.suppress(OSError):
@@ -57,32 +57,7 @@ def write_files(writers: Mapping[Path, Writer | None]) -> None:
 
 def unchanging(folder: Path) -> contextlib.AbstractContextManager[None]:
     """Within it, `write_files` swaps no set of files in this folder, so those that are read belong together."""
-    return _locked(folder, fcntl.LOCK_SH)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, mode: int) -> Iterator[None]:
-    """The lock is on the folder itself, so that it leaves no file behind, and ends with its process."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # the folder is absent or unlisted, or its file system has no locks
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, mode)
-            stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # closing is not enough after a fork
-        yield
-
-
-def _sync(folder: Path) -> None:
-    """Until its folder is synced, a power cut can undo a rename."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):  # some folders cannot be synced
-            raise
+    return files.locked(folder, shared=True)
 
 
 def _mode_of(path: Path) -> int | None:
@@ -112,11 +87,11 @@ def _swap(drafts: Mapping[Path, Path], to_set_aside: list[Path]) -> None:
     done = []
     try:
         for source, destination in moves:
-            os.replace(source, destination)
+            files.replace(source, destination)
             done.append((source, destination))
     except BaseException:
         for source, destination in reversed(done):
-            os.replace(destination, source)
+            files.replace(destination, source)
         raise
     for _, previous in moves[: len(to_set_aside)]:
         previous.unlink()

@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from oarlock.compiler.backends.cpu.codegen.target import thread_count
 from oarlock.core.errors import warn
+from oarlock.core.platform.cores import thread_count
 from oarlock.formats.models import PathLike, StoredModel, parse_model, read_model
 
 __all__ = ["Config", "PlaceType", "PrecisionType"]

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock.core.platform.processes import START_METHOD
 from oarlock.core.state import unrecorded
 from oarlock.device import set_device
 from oarlock.io.collate import default_convert_fn
@@ -117,7 +118,7 @@ def _context() -> Any:
     chosen: str | None = multiprocessing.get_start_method(allow_none=True)
     if chosen == multiprocessing.get_all_start_methods()[0]:  # any use of multiprocessing "chooses" Python's default
         chosen = None
-    return multiprocessing.get_context(chosen or ("fork" if sys.platform == "linux" else "spawn"))
+    return multiprocessing.get_context(chosen or START_METHOD)
 
 
 class WorkerPool:
@@ -132,7 +133,7 @@ class WorkerPool:
         self.close = weakref.finalize(
             self, _stop, self.processes, self.links, self.pending, multiprocessing.current_process()
         )
-        context, first_seed = _context(), np.random.randint(sys.maxsize)
+        context, first_seed = _context(), int(np.random.randint(sys.maxsize, dtype=np.int64))
         for number in range(count):
             ours, theirs = context.Pipe()
             info = WorkerInfo(number, count, fetcher.dataset, first_seed + number)

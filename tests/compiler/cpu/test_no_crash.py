@@ -12,7 +12,8 @@ from support.processes import run_alone
 
 import oarlock
 import oarlock.nn.functional as F
-from oarlock.compiler.backends.cpu import platform, runtime
+from oarlock.compiler.backends.cpu import runtime
+from oarlock.core.platform.memory import fresh_pages
 
 
 def assert_multiplies(rows, depth, columns):
@@ -22,8 +23,8 @@ def assert_multiplies(rows, depth, columns):
 def compile_with_a_gap_in_the_free_pages():
     x = np.full(100, 0.5, "float32")
     compiled("def main(x: float32[100]): y: float32[100] = tanh(x); return y")([x])
-    dataset, pages = platform.fresh_pages(3 << 30), []
-    while (page := platform.fresh_pages(mmap.PAGESIZE)).ctypes.data > dataset.ctypes.data and len(pages) < 50_000:
+    dataset, pages = fresh_pages(3 << 30), []
+    while (page := fresh_pages(mmap.PAGESIZE)).ctypes.data > dataset.ctypes.data and len(pages) < 50_000:
         pages.append(page)
     del pages[-1:]  # the only free page on that side
     (found,) = compiled("def main(x: float32[100]): y: float32[100] = exp(x); return y")([x])
@@ -48,8 +49,8 @@ def compile_and_run_on_a_small_stack():
 
 
 def run_with_fewer_threads_than_wanted():
-    calls, start = itertools.count(), platform.start_thread
-    with mock.patch.object(platform, "start_thread", lambda *arguments: next(calls) < 1 and start(*arguments)):
+    calls, start = itertools.count(), runtime.start_thread
+    with mock.patch.object(runtime, "start_thread", lambda *arguments: next(calls) < 1 and start(*arguments)):
         runtime.pool_address()
     assert_multiplies(512, 600, 512)
 

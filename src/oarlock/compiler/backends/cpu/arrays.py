@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oarlock.compiler.backends.cpu.platform import aligned_bytes
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core.locks import Lock
+from oarlock.core.platform.memory import aligned_bytes
 
 POOLED_FROM = 1 << 15
 _FEWEST_KEPT_BYTES = 32 << 20

@@ -18,6 +18,7 @@ from oarlock.compiler.backends.cpu.codegen.emitter import Module
 from oarlock.compiler.backends.cpu.codegen.target import Target, host_target
 from oarlock.compiler.cache import store
 from oarlock.core.locks import Lock, delaying_forks
+from oarlock.core.platform.memory import ALLOCATOR
 
 _RECENT_KERNELS = 512
 """Kept although unused, since the next program is likely to want some of them."""
@@ -41,8 +42,12 @@ _recent: collections.deque[Code] = collections.deque(maxlen=_RECENT_KERNELS)
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    if host_target().is_windows:  # its stack probe takes r11, which may be in use where LLVM would move a prologue to
+        llvm.set_option("oarlock", "-enable-shrink-wrap=false")
+    # Without JITLink, an object's code and constants may land over 2 GiB apart, so addresses must be whole.
+    reloc, model = ("static", "large") if target.is_windows else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=model
     )
 
 
@@ -70,7 +75,7 @@ def object_code(module: Module, target: Target) -> bytes:
 
 
 def kernel_module(description: Any, name: str, target: Target) -> Module:
-    module = Module(target.vector_bytes)
+    module = Module(target)
     description.emit(module.function(name, ROUTINE_PARAMETERS), target)
     return module
 
@@ -92,11 +97,14 @@ def link(objects: Iterable[bytes], names: Iterable[str]) -> dict[str, Code]:
     builder, names = llvm.JITLibraryBuilder().add_current_process(), list(names)
     for code in objects:
         builder.add_object_img(code)
+    for name, address in ALLOCATOR.items():
+        builder.import_symbol(name, address)
     for name in names:
         builder.export_symbol(name)
     # A JIT keeps a record of every library that it ever had, so each library gets its own, and both go together.
-    # JITLink maps an object in one piece. The older linker aborts if code and constants land over 2 GiB apart.
-    jit = llvm.create_lljit_compiler(_machine(host_target()), use_jit_link=True, suppress_errors=True)
+    # JITLink maps an object in one piece, but llvmlite has only the older linker on Windows.
+    target = host_target()
+    jit = llvm.create_lljit_compiler(_machine(target), use_jit_link=not target.is_windows, suppress_errors=True)
     library = builder.link(jit, "oarlock")
     return {name: Code(library[name], library) for name in names}
 

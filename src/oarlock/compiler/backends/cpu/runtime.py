@@ -8,19 +8,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oarlock.compiler.backends.cpu import linker, platform
+from oarlock.compiler.backends.cpu import linker
 from oarlock.compiler.backends.cpu.codegen import sequences
 from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.codegen.emitter import Module
 from oarlock.compiler.backends.cpu.codegen.routines import ROUTINES, add_routines
-from oarlock.compiler.backends.cpu.codegen.target import Target, host_target, thread_count, usable_cores
+from oarlock.compiler.backends.cpu.codegen.target import Target, host_target
 from oarlock.compiler.backends.cpu.codegen.thread_pool import CACHE_LINE_WORDS, Pool, Worker, add_thread_pool
 from oarlock.core.locks import in_forked_child
+from oarlock.core.platform.cores import thread_count, usable_cores
+from oarlock.core.platform.memory import fresh_pages
+from oarlock.core.platform.threads import prepare_for_sleep, start_thread
 
 
 def runtime_module(target: Target) -> Module:
-    module = Module(target.vector_bytes)
-    add_thread_pool(module, is_x86=target.triple.startswith("x86"))
+    module = Module(target)
+    add_thread_pool(module)
     sequences.add_sequence_helpers(module)
     add_routines(module)
     return module
@@ -51,9 +54,9 @@ def pool_address() -> int:
 @functools.cache
 def _started_pool() -> int:
     """Starts the workers, which happens when a program first has something to share out."""
-    pool = linker.immortal(platform.fresh_pages(8 * (Pool.RUNS + threads() * CACHE_LINE_WORDS)).view(np.int64))
+    pool = linker.immortal(fresh_pages(8 * (Pool.RUNS + threads() * CACHE_LINE_WORDS)).view(np.int64))
     address: int = pool.ctypes.data
-    platform.prepare_for_sleep(address + 8 * Pool.MUTEX, address + 8 * Pool.CONDITION)
+    prepare_for_sleep(address + 8 * Pool.MUTEX, address + 8 * Pool.CONDITION)
     count = 1
     while count < threads() and _start_worker(address, count):  # the system may refuse some
         count += 1
@@ -63,11 +66,11 @@ def _started_pool() -> int:
 
 def _start_worker(pool: int, number: int) -> bool:
     try:
-        scratch = linker.immortal(platform.fresh_pages(SCRATCH_BYTES).view(np.int64))
+        scratch = linker.immortal(fresh_pages(SCRATCH_BYTES).view(np.int64))
     except MemoryError:
         return False
     scratch[Worker.POOL], scratch[Worker.NUMBER] = pool, number
-    return platform.start_thread(routines()["worker"].address, scratch.ctypes.data)
+    return start_thread(routines()["worker"].address, scratch.ctypes.data)
 
 
 @in_forked_child

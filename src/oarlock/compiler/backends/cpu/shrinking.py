@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
-from oarlock.compiler.backends.cpu import platform
 from oarlock.core.locks import Lock
+from oarlock.core.platform import memory
 
 SHORTEST_PERIOD = 16
 LONGEST_PERIOD = 4096
@@ -100,7 +100,7 @@ class Shrinker:
     def _release_unused(self) -> None:
         for reserve in self.reserves:
             reserve.release_unused()
-        platform.return_freed_memory()
+        memory.return_freed_memory()
 
     def _start_period(self) -> None:
         self._period_started = self._now

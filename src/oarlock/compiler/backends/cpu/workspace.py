@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oarlock.compiler.backends.cpu import platform
 from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES, Register, SlotEntry
 from oarlock.compiler.backends.cpu.codegen.sequences import BlockField
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core.locks import in_forked_child
+from oarlock.core.platform import memory
 
 _MOST_REMEMBERED_NEEDS = 4096
 _word = ctypes.c_int64.from_address
@@ -41,16 +41,16 @@ class Workspace:
         self.arena_used = 0
         """The most that a call has needed in this period."""
         self._heap_used = self._heap_bytes = 0
-        self._arena = platform.aligned_bytes(0)
+        self._arena = memory.aligned_bytes(0)
         self._slots = np.zeros((0, SlotEntry.WORDS), np.int64)
-        self._scratch = platform.fresh_pages(SCRATCH_BYTES)
+        self._scratch = memory.fresh_pages(SCRATCH_BYTES)
         shrinker.reserves.append(self)
 
     def make_room(self, needs: Needs) -> None:
         fits, self.fits = self.fits, set()
         if needs.arena_bytes > len(self._arena):
-            self._arena = platform.aligned_bytes(0)  # first, so that the two are never held together
-            self._arena = platform.aligned_bytes(needs.arena_bytes, 4096)
+            self._arena = memory.aligned_bytes(0)  # first, so that the two are never held together
+            self._arena = memory.aligned_bytes(needs.arena_bytes, 4096)
         if needs.slots > len(self._slots):
             self._slots = np.pad(self._slots, [(0, needs.slots - len(self._slots)), (0, 0)])
         self.room = room = Needs(*map(max, self.room, needs))
@@ -111,20 +111,20 @@ class Workspace:
     def _release_arena(self) -> None:
         if _excess(len(self._arena), self.arena_used):
             self.fits = set()
-            self._arena = platform.aligned_bytes(0)
+            self._arena = memory.aligned_bytes(0)
 
     def _release_slots(self) -> None:
         for number, (address, capacity, used) in enumerate(self._slots.tolist()):
             if _excess(capacity, used):
                 self._slots[number] = 0
-                platform.free(address)
+                memory.free(address)
 
     def _release_heap(self) -> None:
         if _excess(self._heap_bytes, self._heap_used):
             blocks = list(self._heap_blocks())
             self.frame[Register.FIRST_BLOCK] = self._heap_bytes = 0
             for block in blocks:
-                platform.free(block)
+                memory.free(block)
 
 
 def _excess(held: int, used: int) -> int:

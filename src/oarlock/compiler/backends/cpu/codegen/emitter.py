@@ -11,6 +11,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, overload
 
+from oarlock.compiler.backends.cpu.codegen.target import Target
+
 _FLOAT_BITS = {"float": 32, "double": 64}
 
 
@@ -195,9 +197,9 @@ class Local:
 
 
 class Module:
-    def __init__(self, vector_bytes: int) -> None:
-        self.vector_bytes = vector_bytes
-        self.has_masks = vector_bytes >= 64
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.has_masks = target.vector_bytes >= 64
         """Before AVX-512, a masked store can take as long as twenty plain ones."""
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
@@ -208,7 +210,7 @@ class Module:
         return self.functions[name]
 
     def __str__(self) -> str:
-        bits = self.vector_bytes * 8
+        bits = self.target.vector_bytes * 8
         # No "probe-stack": LLVM's inline probe overwrites r11 when it shrink-wraps the prologue.
         widths = f'"min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         attributes = f"attributes #0 = {{ nounwind {widths} }}"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Any
 
+from oarlock.compiler.backends.cpu.codegen import system_calls
 from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS, Register, SlotEntry, Status
 from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, Function, Int, Module, Val, floor_divide
 
@@ -59,12 +59,6 @@ def add_routines(module: Module) -> None:
         definition(r, *[r.f.word(r.arguments, number) for number in range(definition.__code__.co_argcount - 1)])
 
 
-def _now(f: Function) -> Any:
-    moment = f.on_stack(2 * _WORD)
-    f.call(I32, "clock_gettime", f.constant(time.CLOCK_MONOTONIC, I32), moment)
-    return f.word(moment, 0) * 1_000_000_000 + f.word(moment, 1)
-
-
 def _run_program(f: Function) -> None:
     """Run instructions from the frame's next one until one sets a status, and return that."""
     program, frame = f.parameters
@@ -85,14 +79,14 @@ def _run_program(f: Function) -> None:
             f.set_word(arguments, number, operand(number + 1))
         f.set_word(frame, Register.NEXT, position + 4 + 2 * count)
         with f.when(times.differs(0)):
-            started.value = _now(f)
+            started.value = system_calls.now(f)
         chunks = operand(0)
         with f.when(chunks.equals(1)):
             f.call_address(f.word(instruction, 0), arguments, 0, frame, scratch)
         with f.when(chunks > 1):
             f.call(I64, "run_chunks", pool, f.word(instruction, 0), arguments, chunks, frame)
         with f.when(times.differs(0)):
-            f.set_word(times, position, f.word(times, position) + _now(f) - started.value)
+            f.set_word(times, position, f.word(times, position) + system_calls.now(f) - started.value)
             f.set_word(times, position + 1, f.word(times, position + 1) + 1)
         status = f.word(frame, Register.STATUS)
         with f.when(status.differs(Status.RUNNING)):
@@ -124,7 +118,7 @@ def jump_unless(r: Routine, target: Val, flag: Val) -> None:
 def jump_back(r: Routine, target: Val) -> None:
     """The end of a loop's iteration, where Python now and then gets to see Ctrl-C."""
     r.set(Register.NEXT, target)
-    now, deadline = _now(r.f), r.get(Register.DEADLINE)
+    now, deadline = system_calls.now(r.f), r.get(Register.DEADLINE)
     with r.f.when(now > deadline):
         r.set(Register.DEADLINE, now + _POLL_NANOSECONDS)
         r.stop_if(True, Status.POLL)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -20,6 +18,18 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     registers: int
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
+    def is_windows(self) -> bool:
+        return "-windows" in self.triple
+
+    @property
+    def is_macos(self) -> bool:
+        return "-apple" in self.triple
 
     @property
     def interleaving(self) -> int:
@@ -51,6 +61,8 @@ def _best_target_name(triple: str, features: Mapping[str, bool]) -> str:
 def host_target() -> Target:
     """This CPU, or the lesser one that `OARLOCK_CPU` names."""
     features, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
+    if "-windows" in triple:
+        triple += "-elf"  # the objects that LLVM links best in memory; the calling convention is still that of Windows
     best = _best_target_name(triple, features)
     name, names = os.environ.get("OARLOCK_CPU"), list(NAMED_TARGETS)
     if not name:
@@ -59,24 +71,3 @@ def host_target() -> Target:
     if name not in usable:
         raise ValueError(f"OARLOCK_CPU is {name!r}, but this machine can only run {', '.join(usable)}")
     return NAMED_TARGETS[name]._replace(triple=triple)
-
-
-def usable_cores() -> int:
-    """By the process's affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, _quota() or cores))
-
-
-def thread_count() -> int:
-    wanted = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return int(wanted) if wanted.isdigit() and int(wanted) > 0 else usable_cores()
-
-
-def _quota(root: Path = Path("/sys/fs/cgroup")) -> int | None:
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join((root / name).read_text() for name in files).split())
-        except (OSError, ValueError):  # no such file, or "max"
-            continue
-        return math.ceil(quota / period) if quota > 0 else None
-    return None

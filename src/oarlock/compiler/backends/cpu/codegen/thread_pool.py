@@ -3,12 +3,16 @@
 A job's chunks are dealt out in one run for each thread, which keeps a thread on the same part of consecutive
 tensors. A thread that finishes its run claims chunks from the others, so the caller never waits for a worker
 that is asleep or has lost its core, only for chunks that have begun.
+
+Nothing relies on x86's order of memory. The caller publishes a job by releasing the runs, which a claim acquires, and
+a thread publishes its results by counting down the unfinished chunks, which the caller acquires.
 """
 
 from __future__ import annotations
 
 import enum
 
+from oarlock.compiler.backends.cpu.codegen import system_calls
 from oarlock.compiler.backends.cpu.codegen.abi import Register
 from oarlock.compiler.backends.cpu.codegen.emitter import I1, I32, I64, Function, Int, Module, Val
 
@@ -16,6 +20,7 @@ CACHE_LINE_WORDS = 16
 _SPINS = 20_000
 """How often an idle worker looks for work before it sleeps: about a millisecond, which spans a step's Python."""
 _SPINS_BETWEEN_YIELDS = 256
+_FULL_SYSTEM = 15
 
 
 class Pool(enum.IntEnum):
@@ -62,18 +67,20 @@ def _exchange(f: Function, address: Int, old: Int, new: Int) -> Val:
     return f.emit(I1, f"extractvalue {{i64, i1}} {outcome.name}, 1")
 
 
-def _relax(f: Function, pool: Val, spins: Val, is_x86: bool) -> None:
-    if is_x86:
+def _relax(f: Function, pool: Val, spins: Val) -> None:
+    if f.module.target.is_x86:
         f.call(None, "llvm.x86.sse2.pause")
+    else:  # Arm's `yield` takes no time on most cores, whereas `isb` waits about as long as `pause`
+        f.call(None, "llvm.aarch64.isb", f.constant(_FULL_SYSTEM, I32))
     is_due = (spins % _SPINS_BETWEEN_YIELDS).equals(_SPINS_BETWEEN_YIELDS - 1)
     with f.when(is_due & f.word(pool, Pool.IS_CROWDED).differs(0)):
-        f.call(I32, "sched_yield")
+        system_calls.yield_core(f)
 
 
-def add_thread_pool(module: Module, *, is_x86: bool) -> None:
+def add_thread_pool(module: Module) -> None:
     _work(module.function("work", 3))
-    _worker(module.function("worker", 1), is_x86)
-    _run_chunks(module.function("run_chunks", 5), is_x86)
+    _worker(module.function("worker", 1))
+    _run_chunks(module.function("run_chunks", 5))
 
 
 def _work(f: Function) -> None:
@@ -98,7 +105,7 @@ def _work(f: Function) -> None:
         _add(f, pool + 8 * Pool.UNFINISHED, -finished.value)
 
 
-def _worker(f: Function, is_x86: bool) -> None:
+def _worker(f: Function) -> None:
     (scratch,) = f.parameters
     pool, own = f.word(scratch, Worker.POOL), f.word(scratch, Worker.NUMBER)
     epoch, sleepers, mutex = (pool + 8 * field for field in (Pool.EPOCH, Pool.SLEEPERS, Pool.MUTEX))
@@ -107,18 +114,18 @@ def _worker(f: Function, is_x86: bool) -> None:
         f.call(I64, "work", pool, own, scratch)
         with f.repeat() as stop_if:
             stop_if(_load(f, epoch).differs(seen))
-            _relax(f, pool, spins.value, is_x86)
+            _relax(f, pool, spins.value)
             spins.value += 1
             with f.when(spins.value > _SPINS):
-                f.call(I32, "pthread_mutex_lock", mutex)
+                system_calls.lock(f, mutex)
                 _add(f, sleepers, 1)
                 with f.when(_load(f, epoch).equals(seen)):
-                    f.call(I32, "pthread_cond_wait", pool + 8 * Pool.CONDITION, mutex)
+                    system_calls.sleep(f, pool + 8 * Pool.CONDITION, mutex)
                 _add(f, sleepers, -1)
-                f.call(I32, "pthread_mutex_unlock", mutex)
+                system_calls.unlock(f, mutex)
 
 
-def _run_chunks(f: Function, is_x86: bool) -> None:
+def _run_chunks(f: Function) -> None:
     pool, routine, arguments, chunks, frame = f.parameters
     scratch, is_shared = f.word(frame, Register.SCRATCH), f.variable(f.constant(0, I1))
     with f.when((chunks > 1) & (chunks < 1 << 31) & (f.word(pool, Pool.THREADS) > 1)):
@@ -140,13 +147,13 @@ def _run_chunks(f: Function, is_x86: bool) -> None:
         _store(f, pool + 8 * (Pool.RUNS + thread * CACHE_LINE_WORDS), end << 32 | start)
     _add(f, pool + 8 * Pool.EPOCH, 1)
     with f.when(_load(f, pool + 8 * Pool.SLEEPERS) > 0):
-        f.call(I32, "pthread_mutex_lock", pool + 8 * Pool.MUTEX)
-        f.call(I32, "pthread_cond_broadcast", pool + 8 * Pool.CONDITION)
-        f.call(I32, "pthread_mutex_unlock", pool + 8 * Pool.MUTEX)
+        system_calls.lock(f, pool + 8 * Pool.MUTEX)
+        system_calls.wake_all(f, pool + 8 * Pool.CONDITION)
+        system_calls.unlock(f, pool + 8 * Pool.MUTEX)
     f.call(I64, "work", pool, 0, scratch)
     spins = f.variable(0)
     with f.repeat() as stop_if:
         stop_if(_load(f, pool + 8 * Pool.UNFINISHED).equals(0))
-        _relax(f, pool, spins.value, is_x86)
+        _relax(f, pool, spins.value)
         spins.value += 1
     _store(f, pool + 8 * Pool.IS_TAKEN, 0)
