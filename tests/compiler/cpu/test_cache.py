@@ -17,6 +17,9 @@ from oarlock import extend
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends.cpu import linker
 from oarlock.compiler.cache import schedules, store
+from oarlock.core.graph import Graph
+from oarlock.core.recording import trace
+from oarlock.ir import TensorType, sizes
 
 
 @pytest.fixture
@@ -147,3 +150,15 @@ def test_a_users_primitive_is_never_cached(folder):
     for _ in range(2):
         result, was_planned = planned_anew(long_function(then=doubled_by_a_user), X, INDEX)
         assert (result.tolist(), was_planned) == ([6 + 2 * ITERATIONS, 10 + 2 * ITERATIONS], True)
+
+
+def test_a_small_symbolic_block_is_planned_once_whatever_its_symbols_are_called(folder):
+    def planned_for_any_length():
+        length = sizes.fresh_symbol(4)
+        block = trace(lambda x: [x[x > 3].sum() + x[: x.shape[0] // 2]], [TensorType(oarlock.float32, (length,))])
+        with mock.patch.object(pipeline, "schedule_passes", wraps=pipeline.schedule_passes) as passes:
+            (result,) = Graph(block, "test").run([np.arange(6, dtype="float32")])
+        return result.tolist(), passes.called
+
+    assert planned_for_any_length() == ([9, 10, 11], True)
+    assert planned_for_any_length() == ([9, 10, 11], False)
