@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from oarlock import atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, einsum, meshgrid, norm, unique_consecutive
-from oarlock.core.shapes import normalize_axis
+from oarlock.core.shapes import expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.tensor import manipulation
 
@@ -28,6 +28,8 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     """Parts of the given lengths, or all of one length but for a shorter last one."""
     if isinstance(split_size_or_sections, Sequence):
         lengths = list(split_size_or_sections)
+        for length in lengths:
+            expect_at_least(length, 0, f"split: the parts' lengths must not be negative, but are {lengths}")
     elif split_size_or_sections <= 0:
         raise ValueError(f"split: the parts' length must be greater than 0, not {split_size_or_sections}")
     else:
@@ -35,6 +37,4 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
         lengths = [split_size_or_sections] * count
         if rest or not count:
             lengths.append(rest)
-    if any(length < 0 for length in lengths):
-        raise ValueError(f"split: the parts' lengths must not be negative, but are {lengths}")
     return tuple(manipulation.split(tensor, lengths, dim))

@@ -1,5 +1,8 @@
 """A small language model, trained under fleet. Alone it is made of plain layers, and sees the whole batch."""
 
+import contextlib
+import io
+
 import numpy as np
 
 import oarlock as paddle
@@ -155,3 +158,12 @@ ON_FOUR = {
     "sharded x tensor, compiled": {"sharding": 2, "mp": 2, "compiled": True},
     "data x sharded": {"dp": 2, "sharding": 2},
 }
+
+
+def timings():
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        for degrees, kinds in ({"dp": 2}, "allreduce reduce broadcast"), ({"mp": 2}, "allgather reduce_scatter"):
+            set_up(**degrees)
+            for kind in kinds.split():
+                fleet.collective_perf(kind, 2, {20: -1})
+    return [line.partition(":")[0] for line in printed.getvalue().splitlines()]

@@ -127,14 +127,24 @@ def buckets_under_way_in_backward():
     return counts
 
 
+def gradient_of_a_parameter_added_later():
+    model = paddle.DataParallel(nn.ParameterList())
+    model._layers.append(weight := paddle.create_parameter([1], "float32"))
+    model.init_reducer()
+    (weight * (4 + 2 * dist.get_rank())).backward()
+    return float(weight.grad)
+
+
 def on_two(folder):
     found = {"training": training(folder), "collectives": collectives(), "unused": unused_parameters(True)}
     with contextlib.suppress(RuntimeError):
         found["unexpected"] = unused_parameters(False)
     found["under way"] = buckets_under_way_in_backward()
+    found |= {"added later": gradient_of_a_parameter_added_later(), "machines": dist.fleet.node_num()}
     found["threads"] = int(os.environ["OMP_NUM_THREADS"])
     found |= {name: hybrid.train(**options) for name, options in hybrid.ON_TWO.items()}
     found |= {"group sharded": hybrid.train_group_sharded(folder), "random": hybrid.random_draws()}
+    found["timings"] = hybrid.timings()
     report(folder, found | {"overflow": hybrid.step_with_overflow_on_rank_one()})
 
 

@@ -77,3 +77,29 @@ def test_a_part_is_loaded_from_the_whole(tmp_path):
     part = dist.ShardedWeight("w", paddle.zeros([2, 1]), (2, 1), (2, 2), (0, 1))
     dist.load_state_dict({"model": {"w": part}}, tmp_path)
     assert part.local_tensor.tolist() == [[1], [3]]
+
+
+def test_a_folder_holds_numbered_checkpoints(tmp_path):
+    for number in (2, 10):
+        state = {"a": paddle.full([1], number), "inner": {"b": paddle.full([1], -number)}}
+        dist.save_state_dict(state, tmp_path, unique_id=number)
+    dist.load_state_dict(state := {"a": paddle.zeros([1])}, tmp_path, unique_id=2)
+    assert float(state["a"]) == 2
+    assert {key: float(x) for key, x in dist.load_merged_state_dict(tmp_path).items()} == {"a": 10, "inner.b": -10}
+    assert {key: float(x) for key, x in dist.load_merged_state_dict(tmp_path, "inner", 2).items()} == {"b": -2}
+    with pytest.raises(FileNotFoundError, match=r"_3\.distcp"):
+        dist.load_merged_state_dict(tmp_path, unique_id=3)
+
+
+def test_an_optimizers_slots_are_split_as_their_weights_are():
+    weight = paddle.nn.Parameter(paddle.ones([2, 1], "float16"))
+    optimizer = paddle.optimizer.AdamW(parameters=[weight], multi_precision=True)
+    weight.sum().backward()
+    optimizer.step()
+    found = optimizer.sharded_state_dict({"k": dist.ShardedWeight("k", weight, (2, 1), (2, 2), (0, 1))})
+    split, whole = ((2, 2), (0, 1)), ((1,), (0,))
+    assert {key: (part.global_shape, part.global_offset) for key, part in found.items()} == {
+        **dict.fromkeys(["k.moment1_0", "k.moment2_0", "k.w_0"], split),
+        **dict.fromkeys(["k.beta1_pow_acc_0", "k.beta2_pow_acc_0"], whole),
+    }
+    np.testing.assert_allclose(found["k.moment1_0"].local_tensor, [[0.1], [0.1]], rtol=1e-6)

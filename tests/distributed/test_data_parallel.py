@@ -45,6 +45,15 @@ def test_buckets_leave_while_backward_goes_on(on_two):
     assert on_two[0]["under way"] == [2]
 
 
+def test_a_parameter_that_was_added_later_is_averaged_after_init_reducer(on_two):
+    assert [found["added later"] for found in on_two] == [5, 5]
+
+
+def test_fleet_counts_machines_and_times_collectives(on_two):
+    kinds = "allreduce", "reduce", "broadcast", "allgather", "reduce_scatter"
+    assert (on_two[1]["machines"], on_two[1]["timings"]) == (1, [f"{kind} of 20 bytes" for kind in kinds])
+
+
 def test_ranks_share_out_the_cores(on_two):
     assert on_two[0]["threads"] == max(usable_cores() // 2, 1)
 

@@ -243,3 +243,90 @@ def test_a_mesh_describes_its_ranks():
     mesh = dist.ProcessMesh([[2, 4, 5], [0, 1, 3]], ["x", "y"])
     assert (mesh.shape, mesh.ndim, mesh.size, mesh.process_ids) == ([2, 3], 2, 6, [2, 4, 5, 0, 1, 3])
     assert (mesh.dim_size("y"), mesh.dim_size(0), mesh.contains(4), mesh.contains(6)) == (3, 2, True, False)
+
+
+def test_equal_meshes_share_a_number():
+    first, same, other = dist.ProcessMesh([7, 8]), dist.ProcessMesh([7, 8]), dist.ProcessMesh([8, 7])
+    assert first.unique_id == same.unique_id != other.unique_id and not first.empty()
+    assert (other.mesh.tolist(), other.dim_names) == ([8, 7], ["d0"])
+
+
+def test_a_shard_has_a_split_factor_and_an_order():
+    shard = dist.Shard(0)
+    assert (shard.get_split_factor(), dist.Shard(0, shard_order=1).get_co_shard_order()) == (1, 1)
+    shard.set_split_factor(2)
+    assert shard == dist.Shard(0, split_factor=2) != dist.Shard(0)
+
+
+def test_a_dist_attr_describes_a_tensor():
+    attr = dist.DistAttr(dist.ProcessMesh([[0, 1], [2, 3]], ["x", "y"]), ["y", None])
+    assert (attr.multi_dims_mapping, attr.sharding_specs, attr.dynamic_dims) == ([[1], []], ["y", None], [False] * 2)
+    assert attr.annotated == {"dims_mapping": True, "process_mesh": True} and not attr.is_annotated("batch_dim")
+    attr.mark_annotated("batch_dim")
+    assert attr.is_annotated("batch_dim") and attr.verify(paddle.ones([2, 2])) and not attr.verify(paddle.ones([2]))
+    attr.dims_mapping = [1, 1]
+    assert not attr.verify(paddle.ones([2, 2]))
+    attr.reset()
+    assert (attr.dims_mapping, attr.annotated, attr.process_mesh) == ([-1, -1], {}, None)
+
+
+def test_a_dist_attr_has_paddles_bytes():
+    recorded = bytes.fromhex("0a120802080210001001100210031a01781a017912040800080112001801200120002803")
+    attr, read = (dist.DistAttr(dist.ProcessMesh(ranks, list("xy")), [None]) for ranks in ([[0, 1], [2, 3]], [[0]]))
+    attr.multi_dims_mapping, attr.dynamic_dims, attr.batch_dim, attr.chunk_id = [[0, 1], []], [True, False], 1, 3
+    read.parse_from_string(recorded)
+    assert attr.serialize_to_string() == recorded and read == attr
+    with pytest.raises(ValueError, match="not a DistAttr"):
+        read.parse_from_string(recorded[:5])
+
+
+def test_a_strategy_is_saved_as_paddle_saves_it(tmp_path):
+    recorded = """\
+amp: true
+amp_configs {
+  custom_white_list: "a"
+  custom_white_list: "b"
+}
+hybrid_configs {
+  dp_degree: 2
+  mp_configs {
+    sync_grad: true
+  }
+}
+"""
+    strategy, path = fleet.DistributedStrategy(), tmp_path / "strategy.prototxt"
+    path.write_text(f"# a comment\n{recorded}")
+    strategy.load_from_prototxt(path)
+    assert strategy.amp_configs["custom_white_list"] == ["a", "b"] and strategy.hybrid_configs["mp_configs"].sync_grad
+    strategy.save_to_prototxt(path)
+    assert path.read_text() == recorded
+    for text, message in ("ampere: true", "no option 'ampere'"), ("amp_configs: 1", "cannot have the value '1'"):
+        path.write_text(text)
+        with pytest.raises(ValueError, match=message):
+            strategy.load_from_prototxt(path)
+
+
+def test_fleet_minimizes_with_the_last_optimizer():
+    weight = nn.Parameter(paddle.ones([1]))
+    fleet.init(is_collective=True).distributed_optimizer(paddle.optimizer.SGD(0.5, [weight]))
+    (loss := 4 * weight).backward()
+    fleet.minimize(loss)
+    assert float(weight) == -1
+
+
+def test_one_rank_describes_its_job():
+    hcg = fleet.init(is_collective=True).get_hybrid_communicate_group()
+    assert (fleet.node_num(), hcg.get_moe_sharding_parallel_world_size()) == (1, 1)
+    assert fleet.PaddleCloudRoleMaker().to_string().startswith("role: 1, current_id: 0, worker_endpoints: [")
+    with pytest.warns(UserWarning, match="allreduce of 8 bytes takes"):
+        fleet.collective_perf("allreduce", 1, {8: 0})
+
+
+def test_local_files_are_copied_and_read(tmp_path):
+    files = fleet.utils.LocalFS()
+    (tmp_path / "a").write_text("text")
+    files.mkdirs(tmp_path / "folder")
+    files.upload(tmp_path / "a", tmp_path / "folder")
+    files.upload_dir(tmp_path / "folder", tmp_path / "outer")
+    files.download(tmp_path / "outer/folder/a", tmp_path / "b")
+    assert (files.cat(tmp_path / "b"), files.cat(tmp_path / "none")) == ("text", "")

@@ -114,6 +114,15 @@ def test_esc50(cache):
     np.testing.assert_allclose(features.numpy(), cepstra(SOUND)[0], atol=0.02)
 
 
+def test_a_subclass_of_esc50_names_its_own_files(cache):
+    class Birds(audio.datasets.ESC50):
+        audio_path, meta = "birds", "birds.csv"
+
+    record(cache / "birds", "a.wav")
+    (cache / "birds.csv").write_text(f"{','.join(Birds.meta_info._fields)}\na.wav,2,9,crow,False,1,A\n")
+    assert [label for _, label in Birds()] == [9]
+
+
 def test_tess(cache):
     record(cache / "TESS_Toronto_emotional_speech_set/OAF", "OAF_a_sad.wav", "OAF_b_fear.wav", "OAF_c_ps.wav")
     assert [audio.datasets.TESS(mode, 2).labels for mode in ("train", "dev")] == [[2], [6, 5]]

@@ -48,6 +48,11 @@ def test_imikolov(tar):
     assert samples(text.Imikolov(path, "SEQ", 3, "train", 1)) == [[[2, 0], [0, 1]]]
 
 
+def test_imikolov_counts_words(tar):
+    data = text.Imikolov(tar({f"ptb.{name}.txt": b"a\n" for name in ("train", "valid")}), "SEQ")
+    assert data.word_count([b"a b a\n", b"b\n"]) == {b"a": 2, b"b": 2, "<s>": 2, "<e>": 2}
+
+
 def test_conll05(tar, tmp_path):
     columns = {"words": b"the\ncat\nsat\ndown\n\n", "props": b"- (A0*\n- *)\nsit (V*)\n- *\n\n"}
     path = tar(

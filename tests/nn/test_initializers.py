@@ -85,6 +85,9 @@ def test_lazy_guard_defers():
     assert not weight._is_initialized()
     weight.initialize()
     assert weight.item() == 7
+    weight.set_init_func(init.Constant(8))
+    weight.initialize()
+    assert weight.item() == 8
 
 
 @pytest.mark.parametrize(

@@ -209,3 +209,14 @@ def test_get_tensor_reads_and_replaces_the_data():
 
 def test_trapezoids_are_methods():
     assert (matrix().trapezoid().tolist(), matrix()[0].cumulative_trapezoid().tolist()) == ([6.5, 5.5], [3, 6.5])
+
+
+def test_reconstruct_from_takes_another_tensors_place():
+    x, weight = paddle.zeros([3], "int32"), paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    x.reconstruct_from_(weight * 3)
+    x.sum().backward()
+    assert (x.tolist(), weight.grad.tolist()) == ([3, 6], [3, 3])
+
+
+def test_dtypes_have_paddles_numbers():
+    assert [dtype.value for dtype in (paddle.bool, paddle.int64, paddle.float32, paddle.bfloat16)] == [1, 9, 10, 16]

@@ -52,6 +52,26 @@ class _Sounds(Dataset):
         return len(self.files)
 
 
+class _Recording(NamedTuple):
+    """A row of ESC-50's table."""
+
+    filename: str
+    fold: str
+    target: str
+    category: str = ""
+    esc10: str = ""
+    src_file: str = ""
+    take: str = ""
+
+
+class _Utterance(NamedTuple):
+    """The parts of a file's name in TESS."""
+
+    speaker: str
+    word: str
+    emotion: str
+
+
 def _unpacked(folder: str, archive: Mapping[str, str]) -> Path:
     root = Path(DATA_HOME, folder)
     if not root.is_dir():
@@ -71,6 +91,9 @@ class ESC50(_Sounds):
         "url": "https://paddleaudio.bj.bcebos.com/datasets/ESC-50-master.zip",
         "md5": "7771e4b9d86d0945acce719c7a59305a",
     }
+    audio_path, meta = "ESC-50-master/audio", "ESC-50-master/meta/esc50.csv"
+    """The sounds and their table, in the cache. A subclass may name others."""
+    meta_info = _Recording
     label_list: ClassVar = [
         "Dog", "Rooster", "Pig", "Cow", "Frog", "Cat", "Hen", "Insects (flying)", "Sheep", "Crow",
         "Rain", "Sea waves", "Crackling fire", "Crickets", "Chirping birds", "Water drops", "Wind", "Pouring water",
@@ -90,9 +113,10 @@ class ESC50(_Sounds):
         **kwargs: object,
     ) -> None:
         _expect_fold(split, 5)
-        root = _unpacked("ESC-50-master", archive or self.archive)
-        rows = csv.DictReader((root / "meta" / "esc50.csv").read_text("utf-8").splitlines())
-        clips = [_Clip(root / "audio" / row["filename"], int(row["target"]), int(row["fold"])) for row in rows]
+        folder = _unpacked(self.audio_path, archive or self.archive)
+        _, *rows = csv.reader(Path(DATA_HOME, self.meta).read_text().splitlines())
+        recordings = [self.meta_info(*row) for row in rows if row]
+        clips = [_Clip(folder / each.filename, int(each.target), int(each.fold)) for each in recordings]
         super().__init__(clips, mode, split, feat_type, kwargs)
 
 
@@ -103,6 +127,9 @@ class TESS(_Sounds):
         "url": "https://bj.bcebos.com/paddleaudio/datasets/TESS_Toronto_emotional_speech_set.zip",
         "md5": "1465311b24d1de704c4c63e4ccc470c7",
     }
+    audio_path = "TESS_Toronto_emotional_speech_set"
+    """The sounds, in the cache. A subclass may name others."""
+    meta_info = _Utterance
     label_list: ClassVar = ["angry", "disgust", "fear", "happy", "neutral", "ps", "sad"]
 
     def __init__(
@@ -115,9 +142,9 @@ class TESS(_Sounds):
         **kwargs: object,
     ) -> None:
         _expect_fold(split, n_folds)
-        files = sorted(_unpacked("TESS_Toronto_emotional_speech_set", archive or self.archive).rglob("*.wav"))
+        files = sorted(_unpacked(self.audio_path, archive or self.archive).rglob("*.wav"))
         clips = [
-            _Clip(file, self.label_list.index(file.stem.split("_")[-1]), number % n_folds + 1)
+            _Clip(file, self.label_list.index(self.meta_info(*file.stem.split("_")).emotion), number % n_folds + 1)
             for number, file in enumerate(files)
         ]
         super().__init__(clips, mode, split, feat_type, kwargs)

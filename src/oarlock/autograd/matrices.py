@@ -41,7 +41,12 @@ class Jacobian:
             self._flat = as_rows(ys, is_batched)
         self._xs, self._axis = list(xs), int(is_batched)
         self._rows: dict[int, Tensor] = {}
-        self.shape = [*self._flat.shape, sum(math.prod(x.shape[self._axis :]) for x in xs)]
+        self._shape = [*self._flat.shape, sum(math.prod(x.shape[self._axis :]) for x in xs)]
+
+    @property
+    def shape(self) -> list[int]:
+        """That of the whole matrix, for which no row need be computed."""
+        return list(self._shape)
 
     def _row(self, number: int) -> Tensor:
         if number not in self._rows:
@@ -94,7 +99,7 @@ def _matrix(kind: type[Jacobian], y: Tensor, x: Tensor, batch_axis: int | None) 
                 f"with batch_axis={batch_axis}, {role} must have {kept} or {kept + 1} axes, not {tensor.ndim}"
             )
     matrix = kind([y], [x], bool(kept))
-    matrix.shape = [*y.shape, *x.shape[kept:]]
+    matrix._shape = [*y.shape, *x.shape[kept:]]
     return matrix
 
 

@@ -55,6 +55,7 @@ class Job:
         self._tickets = itertools.count()
         machine = self.world.Split_type(self.mpi.COMM_TYPE_SHARED)
         self.local_rank: int = machine.rank
+        self.machines: int = self.world.allreduce(int(machine.rank == 0))
         own = allowance()
         os.environ.setdefault(THREADS_VARIABLE, str(own.share(machine.allgather(own))))
         self._process, self._report = os.getpid(), sys.excepthook

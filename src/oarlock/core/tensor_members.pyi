@@ -815,6 +815,8 @@ class TensorMembers:
         '`1 / x`.'
     def reciprocal_(self, name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`reciprocal`, with the result stored in `x`.'
+    def reconstruct_from_(self, other: Any = ..., *args: Any, **kwargs: Any) -> None:
+        'Become what `other` is, with its shape, dtype and place on the tape.'
     def reduce_as(self, target: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         'Sum `x` down to the shape of `target`, which must broadcast to it.'
     def register_hook(self, hook: Any = ..., *args: Any, **kwargs: Any) -> Any:

@@ -12,7 +12,7 @@ from oarlock.distributed.auto_parallel import (
     shard_tensor,
     unshard_dtensor,
 )
-from oarlock.distributed.checkpoints import load_state_dict, save_state_dict
+from oarlock.distributed.checkpoints import load_merged_state_dict, load_state_dict, save_state_dict
 from oarlock.distributed.collectives import (
     ReduceOp,
     all_gather,
@@ -26,6 +26,7 @@ from oarlock.distributed.collectives import (
     reduce_scatter,
     scatter,
 )
+from oarlock.distributed.dist_attr import DistAttr
 from oarlock.distributed.environment import (
     ParallelEnv,
     destroy_process_group,
@@ -41,7 +42,6 @@ from oarlock.distributed.environment import (
 from oarlock.distributed.fleet.tensor_parallel import split
 from oarlock.distributed.fleet.topology import ParallelMode
 from oarlock.distributed.mesh import (
-    DistAttr,
     Partial,
     Placement,
     ProcessMesh,
@@ -103,6 +103,7 @@ __all__ = [
     "is_available",
     "is_initialized",
     "isend",
+    "load_merged_state_dict",
     "load_state_dict",
     "local_map",
     "new_group",

@@ -13,14 +13,15 @@ from oarlock.core.conversion import as_tensor
 from oarlock.core.state import effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.distributed.collectives import barrier
-from oarlock.distributed.environment import Group, get_rank
+from oarlock.distributed.environment import Group, get_rank, get_world_size
 from oarlock.distributed.objects import all_gather_object
 from oarlock.distributed.rearrangement import Rearrangement
 from oarlock.distributed.sharded_weights import ShardedWeight, build_sharded_state_dict, make_replicated_sharded_weight
 from oarlock.framework.io import load, save
 from oarlock.nn import Layer
+from oarlock.optimizer import Optimizer
 
-__all__ = ["load_state_dict", "save_state_dict"]
+__all__ = ["load_merged_state_dict", "load_state_dict", "save_state_dict"]
 
 _reports_its_effects = False  # it uses files
 
@@ -85,21 +86,41 @@ def _whole_arrays(weights: Mapping[str, ShardedWeight], group: Group | None) -> 
 
 
 def save_state_dict(
-    state_dict: StateDict, path: str, process_group: Group | None = None, coordinator_rank: int = 0
+    state_dict: StateDict,
+    path: str,
+    process_group: Group | None = None,
+    coordinator_rank: int = 0,
+    unique_id: int | None = None,
+    async_save: bool = False,
+    safetensors: bool = False,
+    save_replicas: bool = False,
 ) -> None:
-    """Join the ranks' tensors, and have one rank write them in the folder `path`."""
+    """Join the ranks' tensors, and have one rank write them in the folder `path`, as its checkpoint `unique_id`.
+
+    The file is complete on return, whatever `async_save` says.
+    """
+    if safetensors or (save_replicas and get_world_size(process_group) > 1):
+        raise NotImplementedError("save_state_dict writes one .distcp file: neither safetensors nor replicas")
     arrays = _whole_arrays(_weights(state_dict, None), process_group)
     if get_rank() == coordinator_rank:
-        save({key: as_tensor(array) for key, array in arrays.items()}, str(Path(path, "0_0.distcp")))
+        save({key: as_tensor(array) for key, array in arrays.items()}, str(Path(path, f"0_{unique_id or 0}.distcp")))
     barrier(process_group)
 
 
-def _stored_arrays(folder: Path, safetensors: bool) -> dict[str, Array]:
-    suffix = ".safetensors" if safetensors else ".distcp"
+def _files(folder: Path, unique_id: int | None, safetensors: bool) -> list[Path]:
+    """Those of one checkpoint: by default the one with the highest number."""
+    if unique_id is None:
+        numbers = [file.stem.rpartition("_")[2] for file in folder.glob("*_*.distcp")]
+        unique_id = max((int(number) for number in numbers if number.isdecimal()), default=0)
+    pattern = "*.safetensors" if safetensors else f"*_{unique_id}.distcp"
+    if not (files := sorted(folder.glob(pattern))):
+        raise FileNotFoundError(f"{folder} has no file named {pattern}")
+    return files
+
+
+def _stored_arrays(folder: Path, unique_id: int | None, safetensors: bool) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
-    if not (files := sorted(folder.glob(f"*{suffix}"))):
-        raise FileNotFoundError(f"{folder} has no {suffix} file")
-    for file in files:
+    for file in _files(folder, unique_id, safetensors):
         if safetensors:
             from safetensors.numpy import load_file
 
@@ -117,17 +138,21 @@ def load_state_dict(
     path: str,
     process_group: Group | None = None,
     coordinator_rank: int = 0,
-    *,
+    unique_id: int | None = None,
     offload: bool = False,
+    mw_name_compatibility: bool = True,
     aoa_config: Statements = None,
     safetensors: bool = False,
+    worker_groups: Sequence[Group] | None = None,
+    comm_method: str = "broadcast",
 ) -> None:
     """Fill the tensors from a folder, after the statements of `aoa_config`.
 
-    Each rank reads the files for itself, into host memory, so the group, the coordinator and `offload` change nothing.
+    Each rank reads the files for itself, into host memory, so the groups, the coordinator, `offload` and
+    `comm_method` change nothing. Keys are matched as they are, and one that is missing raises.
     """
     weights = _weights(state_dict, aoa_config)
-    stored = Rearrangement(_stored_arrays(Path(path), safetensors), aoa_config)
+    stored = Rearrangement(_stored_arrays(Path(path), unique_id, safetensors), aoa_config)
     weights = {key: weight for key, weight in weights.items() if key in stored.arrays or key not in stored.skipped}
     for key, weight in weights.items():
         if key not in stored.arrays:
@@ -139,12 +164,31 @@ def load_state_dict(
         target.set_value(as_tensor(stored.arrays[key][_block(weight)].reshape(target.shape), target.dtype))
 
 
+def _results(rearranged: Rearrangement) -> Iterator[tuple[str, Tensor]]:
+    return ((key, as_tensor(rearranged.arrays[key])) for key in sorted(rearranged.arrays.keys() - rearranged.used))
+
+
+def load_merged_state_dict(
+    path: str,
+    prefix: str | None = None,
+    unique_id: int | None = None,
+    offload: bool = False,
+    aoa_config: Statements = None,
+    safetensors: bool = False,
+) -> dict[str, Tensor]:
+    """The whole tensors in a folder, or those of the nested dict named `prefix`. `offload` keeps them on the CPU."""
+    effect("reads or writes a checkpoint")
+    start = f"{prefix.removesuffix('.')}." if prefix else ""
+    tensors = _results(Rearrangement(_stored_arrays(Path(path), unique_id, safetensors), aoa_config))
+    chosen = {key.removeprefix(start): tensor for key, tensor in tensors if key.startswith(start)}
+    return {key: tensor.cpu() for key, tensor in chosen.items()} if offload else chosen
+
+
 def full_param(
     sharded_state_dict: StateDict, aoa_config: Statements = None, *, memory_growth_threshold: int | None = None
 ) -> Iterator[tuple[str, Tensor]]:
     """The whole tensors by name, after the statements of `aoa_config`. All are made at once, whatever the threshold."""
-    result = Rearrangement(_whole_arrays(_weights(sharded_state_dict, aoa_config), None), aoa_config)
-    return ((key, as_tensor(result.arrays[key])) for key in sorted(result.arrays.keys() - result.used))
+    return _results(Rearrangement(_whole_arrays(_weights(sharded_state_dict, aoa_config), None), aoa_config))
 
 
 def _sharded_state_dict(layer: Layer, structured_name_prefix: str = "") -> dict[str, ShardedWeight]:
@@ -163,5 +207,28 @@ def _full(layer: Layer, aoa_config: Statements = None, **options: int) -> Iterat
     return full_param(layer.sharded_state_dict(), aoa_config, **options)
 
 
-for _name, _method in ("sharded_state_dict", _sharded_state_dict), ("full", _full):
-    setattr(Layer, _name, _method)
+def _sharded_slots(
+    optimizer: Optimizer, model_sharded_state_dict: Mapping[str, ShardedWeight]
+) -> dict[str, ShardedWeight]:
+    """The slots as `KEY.SLOT_0` and the master weights as `KEY.w_0`, each split as the weight of that key is."""
+    effect("reads an optimizer's state")
+    first_keys = {id(weight.local_tensor): key for key, weight in reversed(list(model_sharded_state_dict.items()))}
+    masters = {(parameter, "w"): cell for parameter, cell in optimizer._slots.masters.items()}
+    found = {}
+    for (parameter, slot), cell in (optimizer._slots.cells | masters).items():
+        if id(parameter) not in first_keys:
+            raise KeyError(f"the model's sharded state lacks the optimizer's parameter {parameter.name}")
+        key, weight = f"{first_keys[id(parameter)]}.{slot}_0", model_sharded_state_dict[first_keys[id(parameter)]]
+        if cell.shape == parameter.shape:
+            found[key] = dataclasses.replace(weight, key=key, local_tensor=cell)
+        else:
+            found[key] = make_replicated_sharded_weight(key, cell)
+    return found
+
+
+for _owner, _name, _method in [
+    (Layer, "sharded_state_dict", _sharded_state_dict),
+    (Layer, "full", _full),
+    (Optimizer, "sharded_state_dict", _sharded_slots),
+]:
+    setattr(_owner, _name, _method)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,6 @@ from oarlock.core.tensor import Array
 from oarlock.distributed.environment import Group, get_rank, new_group
 
 __all__ = [
-    "DistAttr",
     "Partial",
     "Placement",
     "ProcessMesh",
@@ -44,14 +43,28 @@ class Placement:
         return isinstance(self, Partial)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Shard(Placement):
     """Each rank has a part along the tensor's axis `dim`."""
 
     dim: int
+    _: KW_ONLY
+    split_factor: int = 1
+    """The axis is first cut into so many pieces, and a rank has a part of each."""
+    shard_order: int = 0
+    """Its turn among the mesh's axes that split the same `dim`."""
 
     def get_dim(self) -> int:
         return self.dim
+
+    def get_co_shard_order(self) -> int:
+        return self.shard_order
+
+    def get_split_factor(self) -> int:
+        return self.split_factor
+
+    def set_split_factor(self, split_factor: int) -> None:
+        self.split_factor = split_factor
 
 
 @dataclass(frozen=True)
@@ -76,12 +89,29 @@ class ProcessMesh:
         shape: Sequence[int] | None = None,
         process_ids: Sequence[int] | None = None,
     ) -> None:
-        self.mesh: Array = np.array(process_ids).reshape(shape) if mesh is None else np.array(mesh, ndmin=1)
-        self.dim_names = list(dim_names or [f"d{axis}" for axis in range(self.ndim)])
+        self._ranks: Array = np.array(process_ids).reshape(shape) if mesh is None else np.array(mesh, ndmin=1)
+        self._names = list(dim_names or [f"d{axis}" for axis in range(self.ndim)])
         if self.mesh.dtype.kind != "i" or self.mesh.min() < 0 or len(set(self.process_ids)) < self.size:
             raise ValueError(f"a mesh holds distinct ranks, not {self.mesh.tolist()}")
         if not len(set(self.dim_names)) == len(self.dim_names) == self.ndim:
             raise ValueError(f"a mesh of shape {self.shape} needs {self.ndim} distinct names, not {self.dim_names}")
+
+    @property
+    def mesh(self) -> Array:
+        """The ranks, as an array."""
+        return self._ranks
+
+    @property
+    def dim_names(self) -> list[str]:
+        return list(self._names)
+
+    @property
+    def unique_id(self) -> int:
+        """A number from 1, which equal meshes share."""
+        return _mesh_numbers.setdefault(self, len(_mesh_numbers) + 1)
+
+    def empty(self) -> bool:
+        return self.size == 0
 
     @property
     def shape(self) -> list[int]:
@@ -155,15 +185,8 @@ class ProcessMesh:
         return f"ProcessMesh({self.mesh.tolist()}, dim_names={self.dim_names})"
 
 
-class DistAttr:
-    """Placements, given for each axis of a tensor as the name of the mesh's axis that splits it, or None."""
-
-    def __init__(self, mesh: ProcessMesh, sharding_specs: Sequence[str | None]) -> None:
-        self.process_mesh, self.sharding_specs = mesh, list(sharding_specs)
-        self.dims_mapping = [-1 if name is None else mesh._axis(name) for name in sharding_specs]
-
-
 _mesh: ProcessMesh | None = None
+_mesh_numbers: dict[ProcessMesh, int] = {}
 
 
 def set_mesh(mesh: ProcessMesh) -> None:

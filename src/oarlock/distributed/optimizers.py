@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from oarlock.amp import GradScaler
@@ -54,10 +54,18 @@ class OptimizerWrapper:
     def step(self) -> None:
         call_user(self._inner_opt.step)
 
-    def minimize(self, loss: Tensor) -> tuple[list[object], list[tuple[Tensor, Tensor]]]:
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: object = None,
+        parameters: Sequence[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+    ) -> tuple[list[object], Pairs]:
         """`step`, after `loss.backward()`."""
         if in_static_program():
             raise NotImplementedError(f"{type(self).__name__} does not work in static programs; use to_static")
+        if parameters is not None or no_grad_set is not None:
+            raise NotImplementedError(f"{type(self).__name__} updates all its parameters that have gradients")
         self.step()
         return [], self._inner_opt.backward(loss)
 

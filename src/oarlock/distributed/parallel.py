@@ -135,12 +135,17 @@ class DataParallel(LayerWrapper):
         if strategy is not None and not isinstance(strategy, Group):
             raise NotImplementedError("DataParallel takes no strategy")
         self.find_unused_parameters, self.group = find_unused_parameters, group
-        ranks, shared = members(group), []
+        self._bucket_bytes = min(last_comm_buffer_size, comm_buffer_size) * MEGABYTE, comm_buffer_size * MEGABYTE
         if get_world_size(group) > 1:
-            sync_params_buffers(layers, group, ranks[0])
-            shared = [p for p in layers.parameters() if p.dtype.is_inexact and not getattr(p, "no_sync", False)]
-        sizes = min(last_comm_buffer_size, comm_buffer_size) * MEGABYTE, comm_buffer_size * MEGABYTE
-        self._averaging = _Averaging(shared, plan_buckets(shared, *sizes), ranks, find_unused_parameters)
+            sync_params_buffers(layers, group, members(group)[0])
+        self.init_reducer()
+
+    def init_reducer(self) -> None:
+        """Plan the averaging for the parameters that the layers have now. Call it after adding some."""
+        parameters = self._layers.parameters() if get_world_size(self.group) > 1 else []
+        shared = [p for p in parameters if p.dtype.is_inexact and not getattr(p, "no_sync", False)]
+        buckets = plan_buckets(shared, *self._bucket_bytes)
+        self._averaging = _Averaging(shared, buckets, members(self.group), self.find_unused_parameters)
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:

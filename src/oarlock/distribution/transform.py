@@ -117,7 +117,15 @@ class AffineTransform(_Broadcasting):
     """`loc + scale * x`."""
 
     def __init__(self, loc: Tensor, scale: Tensor) -> None:
-        self.loc, self.scale = self._parameters = as_tensor(loc), as_tensor(scale)
+        self._parameters = as_tensor(loc), as_tensor(scale)
+
+    @property
+    def loc(self) -> Tensor:
+        return self._parameters[0]
+
+    @property
+    def scale(self) -> Tensor:
+        return self._parameters[1]
 
     def _forward(self, x: Tensor) -> Tensor:
         return self.loc + self.scale * x
@@ -133,7 +141,11 @@ class PowerTransform(_Broadcasting):
     """`x ** power`."""
 
     def __init__(self, power: Tensor) -> None:
-        (self.power,) = self._parameters = (as_tensor(power),)
+        self._parameters = (as_tensor(power),)
+
+    @property
+    def power(self) -> Tensor:
+        return self._parameters[0]
 
     def _forward(self, x: Tensor) -> Tensor:
         return x**self.power
@@ -236,8 +248,16 @@ class ReshapeTransform(Transform):
     def __init__(self, in_event_shape: Sequence[int], out_event_shape: Sequence[int]) -> None:
         if math.prod(in_event_shape) != math.prod(out_event_shape):
             raise ValueError(f"shapes {list(in_event_shape)} and {list(out_event_shape)} differ in size")
-        self.in_event_shape, self.out_event_shape = tuple(in_event_shape), tuple(out_event_shape)
+        self._event_shapes = tuple(in_event_shape), tuple(out_event_shape)
         self._event_ranks = len(in_event_shape), len(out_event_shape)
+
+    @property
+    def in_event_shape(self) -> Shape:
+        return self._event_shapes[0]
+
+    @property
+    def out_event_shape(self) -> Shape:
+        return self._event_shapes[1]
 
     def _forward(self, x: Tensor) -> Tensor:
         return P.reshape(x, shape=self.forward_shape(x.shape))
@@ -309,7 +329,15 @@ class StackTransform(Transform):
     """One transform for each slice along an axis."""
 
     def __init__(self, transforms: Sequence[Transform], axis: int = 0) -> None:
-        self.transforms, self.axis = transforms, axis
+        self._transforms, self._axis = transforms, axis
+
+    @property
+    def transforms(self) -> Sequence[Transform]:
+        return self._transforms
+
+    @property
+    def axis(self) -> int:
+        return self._axis
 
     def _each(self, method: str, x: Tensor) -> Tensor:
         if len(slices := unbind(x, self.axis)) != len(self.transforms):

@@ -1,4 +1,4 @@
-"""The protobuf messages of legacy programs and of tensor records, with only the fields that are read."""
+"""The protobuf messages of legacy programs, tensor records and placements, with only the fields that are read."""
 
 from __future__ import annotations
 
@@ -31,6 +31,9 @@ _SCHEMA = {
     "Block": "1 index int32, 2 parent int32, 3 vars Var*, 4 ops Op*",
     "Version": "1 number int64",
     "Program": "1 blocks Block*, 4 version Version",
+    "Mesh": "1 shape int64*, 2 ranks int64*, 3 names bytes*",
+    "MeshAxes": "1 axes int64*",
+    "DistAttr": "1 mesh Mesh, 2 mapping MeshAxes*, 3 batch_dim int64, 4 dynamic_dims bool*, 5 chunk_id int64",
 }
 
 

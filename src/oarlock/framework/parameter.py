@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,10 @@ class Parameter(Tensor):
         if not isinstance(trainable, bool):
             raise ValueError(f"trainable must be a bool, not {type(trainable).__name__}")
         self.stop_gradient = not trainable
+
+    def set_init_func(self, obj: Callable[[Tensor, None], object]) -> None:
+        """Choose the initializer that `initialize` runs."""
+        self._pending_initializer = obj
 
     def initialize(self) -> None:
         """Run the initializer that a `LazyGuard` held back."""

@@ -41,6 +41,11 @@ class DType:
         """Paddle's spelling, such as `FLOAT32`."""
         return self.label.upper()
 
+    @property
+    def value(self) -> int:
+        """Its number in Paddle's enumeration."""
+        return _PADDLES_NUMBERS[self.label]
+
     def __repr__(self) -> str:
         return f"paddle.{self.label}"
 
@@ -48,6 +53,11 @@ class DType:
         return (as_dtype, (self.label,)) if as_dtype(self.label) is self else self.label
 
 
+_PADDLES_NUMBERS = {
+    "bool": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "uint32": 6, "int32": 7, "uint64": 8, "int64": 9,
+    "float32": 10, "float64": 11, "complex64": 12, "complex128": 13, "float16": 15, "bfloat16": 16,
+    "float8_e4m3fn": 17, "float8_e5m2": 18,
+}  # fmt: skip
 BY_LABEL: dict[str, DType] = {}
 BY_NUMPY: dict[np.dtype[Any], DType] = {}
 

@@ -362,6 +362,11 @@ class Members:
         """Set every element to zero."""
         return self.fill_(0)
 
+    def reconstruct_from_(self: Tensor, other: Tensor) -> None:
+        """Become what `other` is, with its shape, dtype and place on the tape."""
+        self.detach_()
+        mutation.rebind(self, other.new_cell())
+
     def apply(self: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
         """`func(self)`, for a tensor that needs no gradient."""
         if not self.stop_gradient:

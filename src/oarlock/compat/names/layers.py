@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.conv import convolve
-from oarlock.nn.layer.transformer import _attrs, additive_mask
+from oarlock.nn.layer.transformer import additive_mask, attrs_of_parts
 
 _convert_attention_mask = additive_mask
-_convert_param_attr_to_list = _attrs
+_convert_param_attr_to_list = attrs_of_parts
 
 
 def _conv_nd(

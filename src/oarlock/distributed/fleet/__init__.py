@@ -22,6 +22,7 @@ is_first_worker, is_worker, is_server = fleet.is_first_worker, fleet.is_worker, 
 worker_endpoints, barrier_worker, all_reduce = fleet.worker_endpoints, fleet.barrier_worker, fleet.all_reduce
 is_coordinator, server_num, server_endpoints = fleet.is_coordinator, fleet.server_num, fleet.server_endpoints
 init_worker, stop_worker = fleet.init_worker, fleet.stop_worker
+minimize, node_num, collective_perf = fleet.minimize, fleet.node_num, fleet.collective_perf
 
 __all__ = [
     "CommunicateTopology",

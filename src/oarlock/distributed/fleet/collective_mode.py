@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterable, Sequence
 
 from numpy.typing import ArrayLike
 
-from oarlock.core.tensor import Array
+from oarlock.comm import world
+from oarlock.core.tensor import Array, Tensor
 from oarlock.distributed.environment import (
     ParallelEnv,
     get_rank,
@@ -20,9 +22,11 @@ from oarlock.distributed.fleet.pipeline import PipelineLayer, PipelineParallel
 from oarlock.distributed.fleet.rng import model_parallel_random_seed
 from oarlock.distributed.fleet.roles import PaddleCloudRoleMaker, UtilBase
 from oarlock.distributed.fleet.strategy import DistributedStrategy
+from oarlock.distributed.fleet.timing import CollectiveTiming
 from oarlock.distributed.fleet.topology import AXES, CommunicateTopology, HybridCommunicateGroup, ParallelMode
 from oarlock.distributed.parallel import DataParallel
 from oarlock.nn import Layer
+from oarlock.nn.clip import Pairs
 from oarlock.optimizer import Optimizer
 
 __all__ = ["Fleet"]
@@ -40,11 +44,12 @@ def _topology(strategy: DistributedStrategy) -> CommunicateTopology:
     return CommunicateTopology([AXES[axis] for axis in degrees], list(degrees.values()))
 
 
-class Fleet:
+class Fleet(CollectiveTiming):
     """The functions of `fleet` are the methods of one of these. As projects test for, it has `_hcg` after `init`."""
 
     def __init__(self) -> None:
         self._role_maker: PaddleCloudRoleMaker | None = None
+        self._optimizer: Optimizer | HybridParallelOptimizer | None = None
         self.util = UtilBase()
 
     def init(
@@ -93,7 +98,20 @@ class Fleet:
         hcg, strategy = self.get_hybrid_communicate_group(), strategy or self._user_defined_strategy
         strategy._expect_supported()
         self.user_defined_optimizer = optimizer
-        return optimizer if hcg.nranks == 1 else HybridParallelOptimizer(optimizer, hcg, strategy)
+        self._optimizer = optimizer if hcg.nranks == 1 else HybridParallelOptimizer(optimizer, hcg, strategy)
+        return self._optimizer
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: object = None,
+        parameter_list: Sequence[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+    ) -> tuple[list[object], Pairs]:
+        """That of the optimizer that `distributed_optimizer` gave last."""
+        if self._optimizer is None:
+            raise RuntimeError("call fleet.distributed_optimizer() before fleet.minimize()")
+        return self._optimizer.minimize(loss, startup_program, parameter_list, no_grad_set)
 
     def worker_index(self) -> int:
         return get_rank()
@@ -104,6 +122,10 @@ class Fleet:
     def local_rank(self) -> int:
         """This rank's number on its machine."""
         return int(os.environ.get("PADDLE_RANK_IN_NODE", get_rank()))
+
+    def node_num(self) -> int:
+        """The number of machines."""
+        return world.current_job().machines if get_world_size() > 1 else 1
 
     def is_first_worker(self) -> bool:
         return get_rank() == 0

@@ -41,6 +41,28 @@ class LocalFS:
         else:
             Path(fs_path).unlink(missing_ok=True)
 
+    def cat(self, fs_path: str) -> str:
+        """A file's text. Nothing, if it does not exist."""
+        return Path(fs_path).read_text() if os.path.isfile(fs_path) else ""
+
+    def upload(self, local_path: str, fs_path: str) -> None:
+        """Copy a file or a folder: into `fs_path` if that is a folder, or else under that name."""
+        source, target = Path(local_path), Path(fs_path)
+        target = target / source.name if target.is_dir() else target
+        if source.is_dir():
+            shutil.copytree(source, target)
+        else:
+            shutil.copyfile(source, target)
+
+    def upload_dir(self, local_dir: str, dest_dir: str) -> None:
+        """Copy a folder into another, which is made if need be."""
+        self.mkdirs(dest_dir)
+        self.upload(local_dir, dest_dir)
+
+    def download(self, fs_path: str, local_path: str) -> None:
+        """`upload`, as both ends are here."""
+        self.upload(fs_path, local_path)
+
     def mv(self, src_path: str, dst_path: str, overwrite: bool = False, test_exists: bool = False) -> None:
         """`rename`, which replaces something only if told to. It always tests what exists."""
         if not os.path.exists(src_path):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from oarlock.core.tensor import Array
 from oarlock.distributed.collectives import barrier
-from oarlock.distributed.environment import get_rank, get_world_size
+from oarlock.distributed.environment import ParallelEnv, get_rank, get_world_size
 from oarlock.distributed.objects import all_gather_object
 
 __all__ = ["PaddleCloudRoleMaker", "Role", "UserDefinedRoleMaker", "UtilBase"]
@@ -30,6 +30,10 @@ class PaddleCloudRoleMaker:
 
     def __init__(self, is_collective: bool = False, **kwargs: object) -> None:
         self._is_collective, self._kwargs = is_collective, kwargs
+
+    def to_string(self) -> str:
+        workers = [endpoint for endpoint in ParallelEnv().trainer_endpoints if endpoint]
+        return f"role: {Role.WORKER}, current_id: {get_rank()}, worker_endpoints: {workers}, server_endpoints: []"
 
     def _generate_role(self) -> None:
         if not self._is_collective and os.environ.get("PADDLE_PSERVERS_IP_PORT_LIST"):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+
+from oarlock.distributed.fleet import prototxt
 
 __all__ = ["DistributedStrategy"]
 
@@ -156,6 +159,20 @@ class DistributedStrategy(_ProgramRewrites):
             configs.update(value)
         else:
             super().__setattr__(name, value)
+
+    def save_to_prototxt(self, output: str) -> None:
+        """Write the options that were changed to a text file."""
+        lines = prototxt.lines_of(self._options(), DistributedStrategy()._options())
+        Path(output).write_text("".join(f"{line}\n" for line in lines))
+
+    def load_from_prototxt(self, pb_file: str) -> None:
+        """Set the options that a file of `save_to_prototxt` has."""
+        for name, value in prototxt.parsed(Path(pb_file).read_text(), self._options()).items():
+            setattr(self, name, value)
+
+    def _options(self) -> dict[str, object]:
+        public = {name: getattr(self, name) for name in dir(self) if not name.startswith("_")}
+        return {name: value for name, value in public.items() if not callable(value) and name != "build_strategy"}
 
     def _update_hybrid(self, options: Mapping[str, Any]) -> None:
         for key, value in options.items():

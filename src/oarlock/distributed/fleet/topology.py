@@ -154,6 +154,7 @@ class HybridCommunicateGroup:
         _getters("sep")
     )
     get_pipe_parallel_group, get_stage_id, get_pipe_parallel_world_size = _getters("pipe")[:3]
+    get_moe_sharding_parallel_world_size = _getters("moe_sharding")[2]
     get_dp_sep_parallel_group = _getters("data", "sep")[0]
     get_pp_mp_parallel_group = _getters("pipe", "model")[0]
 

@@ -8,7 +8,7 @@ from oarlock.framework.param_attr import ParamAttr
 from oarlock.incubate.nn import functional
 from oarlock.incubate.nn.functional.attention import refuse
 from oarlock.nn import Layer
-from oarlock.nn.layer.transformer import _attrs
+from oarlock.nn.layer.transformer import attrs_of_parts
 
 Attr = ParamAttr | Initializer | str | bool | None
 
@@ -237,7 +237,7 @@ class FusedTransformerEncoderLayer(Layer):
         super().__init__()
         self._config = arguments  # TransformerEncoder builds its other layers from these
         self.normalize_before = normalize_before
-        weights, biases = _attrs(weight_attr, 2), _attrs(bias_attr, 2)
+        weights, biases = attrs_of_parts(weight_attr, 2), attrs_of_parts(bias_attr, 2)
         self.fused_attn = FusedMultiHeadAttention(
             d_model,
             nhead,

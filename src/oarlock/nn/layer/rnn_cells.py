@@ -37,6 +37,9 @@ def where_rows(condition: Tensor, chosen: Any, others: Any) -> Any:
 class RNNCellBase(Layer):
     """The base of cells: layers that map `(inputs, states)` to `(outputs, new_states)`."""
 
+    state_dtype: DTypeLike | Sequence[DTypeLike] | None = None
+    """The dtype of each state, if a subclass defines it. Otherwise they have that of the inputs."""
+
     def get_initial_states(
         self,
         batch_ref: Any,
@@ -48,9 +51,7 @@ class RNNCellBase(Layer):
         """Constant states, nested like `state_shape`, for the batch of `batch_ref`."""
         reference = next(leaves(batch_ref))
         if dtype is None:
-            dtype = getattr(
-                self, "state_dtype", reference.dtype if reference.dtype.is_inexact else settings.default_dtype
-            )
+            dtype = self.state_dtype or (reference.dtype if reference.dtype.is_inexact else settings.default_dtype)
 
         def fill(shape: Any, dtype: Any) -> Any:
             if isinstance(shape, dict):

@@ -44,7 +44,7 @@ def additive_mask(attn_mask: Any, dtype: DTypeLike) -> Tensor | None:
     return kept(mask != 0, P.scalar(0, dtype), -1e4 if dtype.is_half else -1e9)
 
 
-def _attrs(given: Any, count: int) -> list[Any]:
+def attrs_of_parts(given: Any, count: int) -> list[Any]:
     """A parameter attribute for each part of a layer."""
     if not isinstance(given, list | tuple):
         return [_renamed(given, part) for part in range(count)]
@@ -174,7 +174,7 @@ class _Block(Layer):
             raise ValueError(f"there is no activation named {activation!r}")
         self._config, self.normalize_before = config, normalize_before
         parts = len(self._attentions) + 1
-        weights, biases = _attrs(weight_attr, parts), _attrs(bias_attr, parts)
+        weights, biases = attrs_of_parts(weight_attr, parts), attrs_of_parts(bias_attr, parts)
         attn_dropout = dropout if attn_dropout is None else attn_dropout
         for role, weight, bias in zip(self._attentions, weights, biases):
             setattr(self, role, MultiHeadAttention(d_model, nhead, attn_dropout, weight_attr=weight, bias_attr=bias))

@@ -7,7 +7,7 @@ import itertools
 import re
 import string
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from oarlock.text.datasets.records import (
@@ -86,16 +86,26 @@ class Imikolov(Records):
             raise ValueError(f"n-grams need a positive window_size, not {window_size}")
         self.window_size, self.min_word_freq = window_size, min_word_freq
         self.data_file = _TREEBANK.path(data_file, download)
-        texts = contents(self.data_file, "ptb.train.txt", "ptb.valid.txt", f"ptb.{self.mode}.txt")
+        train, valid, chosen = contents(self.data_file, "ptb.train.txt", "ptb.valid.txt", f"ptb.{self.mode}.txt")
+        counts = self.word_count([*train.splitlines(), *valid.splitlines()])
         marks = {START.encode(): START, END.encode(): END}
-        train, valid, chosen = ([[b"<s>", *line.split(), b"<e>"] for line in text.splitlines()] for text in texts)
-        known = numbered(frequent(Counter(itertools.chain(*train, *valid)), min_word_freq))
+        counts.update({spelling: counts.pop(mark, 0) for spelling, mark in marks.items()})  # to be sorted with words
+        known = numbered(frequent(counts, min_word_freq))
         self.word_idx = {marks.get(word, word): number for word, number in known.items()} | {UNKNOWN: len(known)}
-        sentences = [[known.get(word, len(known)) for word in words] for words in chosen]
+        marked = [[START.encode(), *line.split(), END.encode()] for line in chosen.splitlines()]
+        sentences = [[known.get(word, len(known)) for word in words] for words in marked]
         if self.data_type == "NGRAM":
             self.data = [ids[end - window_size : end] for ids in sentences for end in range(window_size, len(ids) + 1)]
         else:
             self.data = [(ids[:-1], ids[1:]) for ids in sentences if not 0 < window_size < len(ids) - 1]
+
+    def word_count(self, f: Iterable[bytes], word_freq: Counter[bytes | str] | None = None) -> Counter[bytes | str]:
+        """How often each word and mark occurs in some lines, added to `word_freq` if that is given."""
+        counts = Counter() if word_freq is None else word_freq
+        for line in f:
+            for word in START, *line.split(), END:
+                counts[word] += 1
+        return counts
 
 
 def _tags(brackets: Sequence[str]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from oarlock.core.conversion import astype, wider_dtype
 from oarlock.core.random import generator
 from oarlock.core.shapes import expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
+from oarlock.functional import split
 from oarlock.tensor.keywords import delivered
 
 __all__ = ["equal", "max", "median", "min", "nanmedian", "seed", "slogdet", "sort", "split", "unique"]
@@ -53,20 +54,6 @@ def sort(
     order = oarlock.argsort(input, dim, descending)
     values = oarlock.take_along_axis(input, order, dim) if input.ndim else input.clone()
     return _stored(ValuesAndIndices(values, order), out)
-
-
-def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """Parts of the listed sizes, or of one size, in which case the last may be smaller."""
-    if isinstance(split_size_or_sections, list | tuple):
-        sections = list(split_size_or_sections)
-        for size in sections:
-            expect_at_least(size, 0, f"split: the sizes {sections} must not be negative")
-    else:
-        size = split_size_or_sections
-        expect_at_least(size, 1, f"split: the size of a part must be positive, not {size}")
-        whole, rest = divmod(tensor.shape[normalize_axis(dim, tensor.ndim)], size)
-        sections = [size] * whole + ([rest] if rest else [])
-    return tuple(oarlock.split(tensor, sections, dim)) if sections else ()
 
 
 def _extreme(
