@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 import oarlock
 from oarlock.core.conversion import astype, wider_dtype
 from oarlock.core.random import generator
-from oarlock.core.shapes import expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.functional import split
 from oarlock.tensor.keywords import delivered
