@@ -152,6 +152,11 @@ def test_a_users_primitive_is_never_cached(folder):
         assert (result.tolist(), was_planned) == ([6 + 2 * ITERATIONS, 10 + 2 * ITERATIONS], True)
 
 
+def test_a_block_with_many_symbolic_sizes_has_a_key():
+    types = [TensorType(oarlock.float32, (sizes.fresh_symbol(),))]
+    assert schedules.key_of(trace(lambda x: [oarlock.concat([x] * count) for count in range(1, 70)], types), {})
+
+
 def test_a_small_symbolic_block_is_planned_once_whatever_its_symbols_are_called(folder):
     def planned_for_any_length():
         length = sizes.fresh_symbol(4)

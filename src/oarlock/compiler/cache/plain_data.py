@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.compiler.cache import store
 from oarlock.core.settings import settings
-from oarlock.ir import Block, Dim, OpDef, Operation, Value, sizes
+from oarlock.ir import Block, Dim, OpDef, Operation, Size, Value, sizes
 from oarlock.ir.pass_manager import collector_paused
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ def _named(name: str) -> OpDef:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
+        if self.fast and type(item) is Size:  # for a key, which is never read back
+            return Size, (item.text,)
         if isinstance(item, OpDef):
             if not item.is_built_in:
                 raise _NotPlain
@@ -52,7 +54,7 @@ def _pickled(item: object, *, keeps_identity: bool) -> bytes | None:
     try:
         with collector_paused():
             pickler.dump(item)
-    except (_NotPlain, pickle.PicklingError, AttributeError, TypeError, ValueError, RecursionError):
+    except (_NotPlain, pickle.PicklingError, AttributeError, LookupError, TypeError, ValueError, RecursionError):
         return None
     return file.getvalue()
 
