@@ -61,6 +61,24 @@ def test_weight_only_linear(dtype, levels, group):
         close(function(tensor(3, 128)), numbers(3, 128) @ expected + numbers(8), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "group", "rows"), [("int8", -1, 2), ("int4", -1, 2), ("int8", 64, 2), ("int4", 64, 65)]
+)
+def test_weight_only_linear_gives_its_input_a_gradient(dtype, group, rows):
+    packed, scale = quant.weight_quantize(tensor(128, 8), f"weight_only_{dtype}", group_size=group)
+    weight = rounded(numbers(128, 8).reshape(-1, max(group, 0) or 128, 8), 1, 127 if dtype == "int8" else 7)
+    x = paddle.to_tensor(numbers(rows, 1, 128), stop_gradient=False)
+    out = quant.weight_only_linear(x, packed, None, scale, dtype, group_size=group)
+    out.backward(tensor(rows, 1, 8))
+    close(out, numbers(rows, 1, 128) @ weight.reshape(128, 8), 1e-4)
+    close(x.grad, numbers(rows, 1, 8) @ weight.reshape(128, 8).T, 1e-4)
+
+
+def test_functions_as_layers():
+    close(quant.multiply()(quant.flatten()(tensor(2, 3)), tensor(6)), numbers(2, 3).ravel() * numbers(6))
+    close(quant.apply_per_channel_scale(tensor(2, 3), tensor(3)), numbers(2, 3) * numbers(3))
+
+
 def test_llm_int8_spares_outlying_features():
     x = numbers(3, 5)
     x[0, 4] = 50

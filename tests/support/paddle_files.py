@@ -22,8 +22,8 @@ def copied(kind, name, folder, stem=None):
     return program_path(kind, stem or name, folder)
 
 
-def operator_model(kind, name, folder):
-    with zipfile.ZipFile(FOLDER / f"operators_{kind}.zip") as archive:
+def operator_model(kind, name, folder, family="operators"):
+    with zipfile.ZipFile(FOLDER / f"{family}_{kind}.zip") as archive:
         archive.extractall(folder, [entry for entry in archive.namelist() if entry.startswith(f"{name}.")])
     return program_path(kind, name, folder)
 

@@ -132,6 +132,8 @@ def parse_weights(program: StoredProgram, stream: BinaryIO, source: str) -> dict
         records = read_records(stream)
         for weight, array in zip(expected, records):
             declared = program.tensor_type(weight.variable)
+            if program.is_legacy and array.dtype == "int8" and declared.dtype is dtypes.float32:
+                array = array.astype("float32")  # quantization narrows a weight, and leaves its declaration
             found = StoredTensor(dtypes.BY_NUMPY[array.dtype], array.shape)
             if not _fits(found, declared):
                 raise Damage(f"{mismatch}: {quoted(weight.name)} should be {declared}, but is {found}")

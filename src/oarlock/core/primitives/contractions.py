@@ -67,7 +67,18 @@ def _contract_type(x: TensorType, y: TensorType, *, x_axes: str, y_axes: str, ou
     return TensorType(shared_dtype([x, y], NUMERIC), tuple(size_of[label] for label in out_axes))
 
 
-@primitive(Kind.CONTRACTION, _contract_type)
+def _contract_back(grad: Tensor, other: Tensor, grad_axes: str, other_axes: str, own_axes: str) -> Tensor:
+    return contract(grad, P.conjugate(other), x_axes=grad_axes, y_axes=other_axes, out_axes=own_axes)
+
+
+@primitive(
+    Kind.CONTRACTION,
+    _contract_type,
+    {
+        "x": lambda grad, y, x_axes, y_axes, out_axes: _contract_back(grad, y, out_axes, y_axes, x_axes),
+        "y": lambda grad, x, x_axes, y_axes, out_axes: _contract_back(grad, x, out_axes, x_axes, y_axes),
+    },
+)
 @in_single_precision
 def contract(x: Array, y: Array, *, x_axes: str, y_axes: str, out_axes: str) -> Any:
     """An einsum in which every label occurs at least twice. Convolutions lower to it, after autodiff."""

@@ -1,6 +1,9 @@
-"""Turns a block of our IR into a stored program, spelled with the operations of Paddle 3.3."""
+"""Turns a block of our IR into a stored program, spelled with the operations of Paddle 3.3.
 
-from oarlock.interop.export import arithmetic, control, detection, movement, networks  # noqa: F401  (they fill the table)
+Importing a module of rules adds them to the table.
+"""
+
+from oarlock.interop.export import arithmetic, control, detection, movement, networks, quantization  # noqa: F401
 from oarlock.interop.export.exporter import Exporter, ExportError
 from oarlock.interop.export.model import export_model
 

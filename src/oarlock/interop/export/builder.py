@@ -103,6 +103,12 @@ class ProgramBuilder:
         self.program.weights.append(Weight(name, variable.name, trainable))
         return variable
 
+    def known_array(self, value: StoredValue) -> Array | None:
+        """The contents of a weight, or of a fill whose sizes are known."""
+        if value.splat is not None and is_literal(value.shape):
+            return np.full(value.shape, value.splat, value.dtype.numpy)
+        return next((self.arrays[each.name] for each in self.program.weights if each.variable == value.name), None)
+
     def emit_many(
         self,
         name: str,

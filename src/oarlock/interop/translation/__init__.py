@@ -9,6 +9,7 @@ from oarlock.interop.translation import (  # noqa: F401
     matrices,
     movement,
     networks,
+    quantization,
     recurrent,
 )
 from oarlock.interop.translation.translator import Translator, unsupported_operations

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store
 from oarlock.core.shapes import normalize_axis
 from oarlock.core.state import unless_testing
 from oarlock.core.tensor import Tensor
-from oarlock.core.views import without_gradient
 from oarlock.framework.initializers import Constant
 from oarlock.framework.param_attr import ParamAttr
 from oarlock.ir import DTypeLike
 from oarlock.nn.layer.layers import Layer
-from oarlock.nn.quant.rounding import fake_quantized, largest_magnitude
+from oarlock.nn.quant.rounding import fake_quantized, largest_magnitude, largest_magnitudes
 
 
 def statistic(layer: Layer, value: float, dtype: DTypeLike = "float32", shape: Sequence[int] = (1,)) -> Tensor:
@@ -73,10 +71,10 @@ class FakeQuantChannelWiseAbsMax(Layer):
         self._scale = statistic(self, 0, dtype, [channel_num])
 
     def forward(self, input: Tensor) -> Tensor:
-        others = tuple(axis for axis in range(input.ndim) if axis != normalize_axis(self._quant_axis, input.ndim))
-        scales = P.reduce_max(without_gradient(input).abs(), axes=others)
-        store(self._scale, astype(scales, self._scale.dtype).flatten())
-        return fake_quantized(input, scales, self._quant_bits)
+        axis = normalize_axis(self._quant_axis, input.ndim)
+        scales = largest_magnitudes(input, axis)
+        store(self._scale, astype(scales, self._scale.dtype))
+        return fake_quantized(input, scales, self._quant_bits, axis)
 
 
 class _MovingScale(Layer):
@@ -117,7 +115,7 @@ class FakeQuantMovingAverageAbsMax(_MovingScale):
 
     def forward(self, input: Tensor) -> Tensor:
         self._observe(input)
-        return fake_quantized(input, self._scale.reshape([]), self._quant_bits)
+        return fake_quantized(input, self._scale, self._quant_bits)
 
 
 class MovingAverageAbsMaxScale(_MovingScale):

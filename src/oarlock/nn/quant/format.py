@@ -6,7 +6,6 @@ import abc
 import copy
 from typing import Self
 
-from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.mutation import store
 from oarlock.core.tensor import Array, Tensor
@@ -14,7 +13,14 @@ from oarlock.ir import dtypes
 from oarlock.nn.layer.layers import Layer
 from oarlock.nn.quant.base import BaseQuanter, applied
 from oarlock.nn.quant.fake_quanters import statistic
-from oarlock.nn.quant.rounding import divided, highest_level, round_half_even
+from oarlock.nn.quant.rounding import (
+    HALF_TO_EVEN,
+    dequantize_linear,
+    from_levels,
+    highest_level,
+    quantize_linear,
+    to_levels,
+)
 from oarlock.nn.quant.weight_only import in_groups
 
 __all__ = ["ConvertibleQuantedLayer", "LinearDequanter", "LinearQuanter", "LinearQuanterDequanter"]
@@ -54,30 +60,36 @@ class _LinearGrid(Layer):
         store(parameter, value)
         return parameter
 
-    def _aligned(self, x: Tensor) -> list[Tensor]:
-        """`x` in float32, and the scales and zero points in shapes that broadcast to it."""
-        x, grid = astype(x, dtypes.float32), (self._scales, self._zero_point)
-        if self._scales.ndim == 2:
-            return [in_groups(x, self._group_size), *(part.unsqueeze(1) if part.ndim == 2 else part for part in grid)]
-        shape = [-1 if axis == self._quant_axis else 1 for axis in range(x.ndim)]
-        return [x, *(part.reshape(shape) for part in grid)]
+    def _grouped(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`x` in groups, and the scales and zero points in shapes that broadcast to it."""
+        zero_point = self._zero_point.unsqueeze(1) if self._zero_point.ndim == 2 else self._zero_point
+        return in_groups(x, self._group_size), self._scales.unsqueeze(1), zero_point
 
 
 class LinearQuanter(_LinearGrid):
     """Gives the nearest integer levels, in the dtype of its input."""
 
     def forward(self, input: Tensor) -> Tensor:
-        x, scales, zero_point = self._aligned(input)
-        levels = round_half_even(divided(x, scales) * self._qmax) + zero_point
-        return astype(P.reshape(levels.clip(-self._qmax - 1, self._qmax), shape=input.ir_type.shape), input.dtype)
+        x, bits = astype(input, dtypes.float32), self._bit_length
+        if self._scales.ndim == 2:
+            levels = to_levels(*self._grouped(x), bits, HALF_TO_EVEN).reshape(x.shape)
+        else:
+            grid = self._scales, self._zero_point
+            levels = quantize_linear(x, *grid, quant_axis=self._quant_axis, bit_length=bits, round_type=HALF_TO_EVEN)
+        return astype(levels, input.dtype)
 
 
 class LinearDequanter(_LinearGrid):
     """Gives the values that integer levels stand for."""
 
     def forward(self, input: Tensor) -> Tensor:
-        levels, scales, zero_point = self._aligned(input)
-        return astype(P.reshape((levels - zero_point) * scales / self._qmax, shape=input.ir_type.shape), input.dtype)
+        levels, bits = astype(input, dtypes.float32), self._bit_length
+        if self._scales.ndim == 2:
+            values = from_levels(*self._grouped(levels), bits).reshape(levels.shape)
+        else:
+            grid = self._scales, self._zero_point
+            values = dequantize_linear(levels, *grid, quant_axis=self._quant_axis, bit_length=bits)
+        return astype(values, input.dtype)
 
 
 class LinearQuanterDequanter(Layer):
