@@ -20,7 +20,7 @@ from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS, SCRATC
 from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, Module
 from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Arena, Constant, Slot
+from oarlock.compiler.schedule.memory import Arena, ConstantMemory, GrowingMemory
 from oarlock.ir import sizes
 
 TARGET, ROOT = NAMED_TARGETS["aarch64"], Path("/usr/aarch64-linux-gnu")
@@ -42,8 +42,8 @@ class Image:
             self.starts[key] = place.offset
         elif key not in self.starts:
             self.starts[key] = len(self.data)
-            room = self.slot_bytes if isinstance(place, Slot) else self.known(buffer.nbytes)
-            self.data += place.array.tobytes() if isinstance(place, Constant) else bytes(room)
+            room = self.slot_bytes if isinstance(place, GrowingMemory) else self.known(buffer.nbytes)
+            self.data += place.array.tobytes() if isinstance(place, ConstantMemory) else bytes(room)
         return self.starts[key] + self.known(pointer.offset) * buffer.dtype.itemsize
 
     def array(self, view):
@@ -70,7 +70,7 @@ def module_for(schedule, image):
         elif not isinstance(step, S.Reserve):
             is_map = isinstance(step, S.Map)
             kernel, arguments, chunks = (
-                map_kernel.describe(step) if is_map else contraction_kernel.describe(step, TARGET, 2)
+                map_kernel.describe(step, TARGET) if is_map else contraction_kernel.describe(step, TARGET, 2)
             )
             kernel.emit(module.function(f"kernel{number}", ROUTINE_PARAMETERS), TARGET)
             table = f.on_stack(8 * len(arguments))

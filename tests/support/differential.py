@@ -18,7 +18,7 @@ from oarlock.compiler import driver
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu import executable
 from oarlock.compiler.schedule import plan_memory
-from oarlock.compiler.schedule.memory import Constant
+from oarlock.compiler.schedule.memory import ConstantMemory
 from oarlock.core.settings import settings
 from oarlock.ir import sizes
 from support.random_blocks import sample
@@ -51,7 +51,7 @@ def guarded_buffers(known_sizes, at_end, *, temporaries):
     """Programs compiled meanwhile get guarded outputs and, in place of their arena and slots, guarded temporaries."""
 
     def take(allocator, buffer):
-        return Constant(guarded([max(0, sizes.substitute(buffer.nbytes, known_sizes))], np.uint8, at_end))
+        return ConstantMemory(guarded([max(0, sizes.substitute(buffer.nbytes, known_sizes))], np.uint8, at_end))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(

@@ -6,6 +6,7 @@ from support.blocks import block_of, compiled
 
 import oarlock
 from oarlock.compiler.backends import reference
+from oarlock.compiler.backends.cpu import linker
 
 PROGRAMS = {
     "one element beyond whole vectors": """
@@ -94,3 +95,19 @@ def test_a_result_whose_size_is_a_difference_of_unknown_ones(extra, perm):
     """)
     x = np.arange(42).reshape(2, 7, 3)
     np.testing.assert_array_equal(run([x, np.arange(3)])[0], 2 * x[:, : 4 + extra].transpose(perm))
+
+
+def test_layers_of_other_sizes_share_their_kernels(monkeypatch):
+    def step(x, w):
+        return oarlock.nn.functional.softmax(oarlock.tanh(x @ w) * 0.8125).sum(0)
+
+    def run(rows, depth, columns):
+        rng = np.random.default_rng(rows)
+        x, w = rng.standard_normal((rows, depth), "float32"), rng.standard_normal((depth, columns), "float32")
+        powers = np.exp(np.tanh(x.astype("float64") @ w) * 0.8125)
+        found = oarlock.jit.to_static(step)(oarlock.to_tensor(x), oarlock.to_tensor(w))
+        np.testing.assert_allclose(found.numpy(), (powers / powers.sum(1, keepdims=True)).sum(0), rtol=1e-4)
+
+    run(48, 40, 64)
+    monkeypatch.setattr(linker, "link", None)
+    run(96, 56, 128)

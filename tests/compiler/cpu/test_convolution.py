@@ -38,8 +38,11 @@ def run(x_shape, weight_shape, stride, padding, spec=None):
     def convolve(x):
         return F.conv2d(x, weight, stride=stride, padding=list(padding))
 
+    converted = paddle.jit.to_static(convolve, input_spec=spec, full_graph=True)
+    if spec:  # general code is tuned for the first sizes that it sees
+        converted(paddle.ones([4, x_shape[1], 48, 40]).requires_grad_())
     with profile.collecting(calls := []):
-        y = paddle.jit.to_static(convolve, input_spec=spec, full_graph=True)(x)
+        y = converted(x)
         seed = rng.standard_normal(y.shape).astype("float32")
         y.backward(paddle.to_tensor(seed))
     for found, wanted in zip((y, x.grad, weight.grad), expected(*arrays, seed, stride, padding)):

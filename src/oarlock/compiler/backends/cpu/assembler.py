@@ -39,6 +39,7 @@ class Assembly:
         self._bases: dict[Any, int] = {}
         self._computed: dict[Dim, Operand] = {}
         self._kept: list[Any] = []
+        self._open_loops = 0
         self._bind(schedule)
         self._body(schedule.body)
         self._emit(
@@ -166,12 +167,7 @@ class Assembly:
     def _step(self, step: S.Step) -> None:
         match step:
             case S.Map() | S.Contraction():
-                kernel, arguments, chunks = (
-                    map_kernel.describe(step)
-                    if isinstance(step, S.Map)
-                    else contraction_kernel.describe(step, host_target(), runtime.threads())
-                )
-                self._emit(kernel, *arguments, chunks=chunks, step=step)
+                self._kernel(step)
             case S.Call():
                 self._emit(step.routine, *step.arguments, step=step)
             case S.Reserve():
@@ -195,9 +191,22 @@ class Assembly:
                 self._forget(step.body.sizes)
                 top = len(self._words)
                 to_end = self._emit("jump_unless", 0, step.condition)
+                self._open_loops += 1
                 self._body(step.body)
+                self._open_loops -= 1
                 self._emit("jump_back", top)
                 self._words[to_end] = len(self._words)
+
+    def _kernel(self, step: S.Map | S.Contraction) -> None:
+        is_exact = self._open_loops > 0  # such steps are often tiny, so that reading their sizes would show
+        kernel: object
+        if isinstance(step, S.Map):
+            kernel, arguments, chunks = map_kernel.describe(step, host_target(), is_exact=is_exact)
+        else:
+            kernel, arguments, chunks = contraction_kernel.describe(
+                step, host_target(), runtime.threads(), is_exact=is_exact
+            )
+        self._emit(kernel, *arguments, chunks=chunks, step=step)
 
     def _host(self, step: S.Step, views: Sequence[BufferView]) -> None:
         self._emit("stop", Status.HOST, self._error_site(step), *views, step=step)

@@ -19,7 +19,7 @@ _PACKED_BYTES = 1 << 17
 """A packed block of an operand, which should stay in the second-level cache."""
 _PARTIAL_BYTES = 1 << 18
 """A chunk's unfinished sums, between two blocks of the depth."""
-_DEEPEST_BLOCK = 256
+DEEPEST_BLOCK = 256
 _MOST_TILES = 128
 _FAR_STRIDE_BYTES = 512
 """Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
@@ -37,10 +37,28 @@ _LATENESS = 0.25
 """The part of a chunk by which some thread finishes after the others, however evenly the chunks are dealt."""
 
 
-class Blocking(NamedTuple):
+class Tile(NamedTuple):
+    """The choices that shape a kernel's code."""
+
     lanes: int
-    tile_rows: int
-    tile_vectors: int
+    rows: int
+    vectors: int
+    packs_left: bool
+    packs_right: bool
+    """An operand that is not packed is read where it lies."""
+    gathers_left: bool
+    """Each tile's part of the left operand is copied into one piece, which then stays in the nearest cache."""
+    prefetches: bool
+    """Whether the register tile asks for the memory that comes after it."""
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+
+class Blocking(NamedTuple):
+    """The choices that a kernel takes as arguments."""
+
     tiles: int
     """Of rows, in a chunk."""
     panels: int
@@ -48,17 +66,8 @@ class Blocking(NamedTuple):
     depth: int
     batches: int
     """In a chunk."""
-    packs_left: bool
-    packs_right: bool
-    """An operand that is not packed is read where it lies."""
-    gathers_tile: bool
-    """Each tile's part of the left operand is copied into one piece, which then stays in the nearest cache."""
-    prefetches: bool
-    """Whether the register tile asks for the memory that comes after it."""
-
-    @property
-    def width(self) -> int:
-        return self.tile_vectors * self.lanes
+    is_one_block: bool
+    """Whether the depth is certain to need no second block."""
 
 
 def extent(axes: Sequence[S.Axis]) -> Dim:
@@ -74,7 +83,7 @@ def _evenly(total: int, largest: int) -> int:
     return parts(total, parts(total, largest))
 
 
-def choose_blocking(step: S.Contraction, target: Target, threads: int) -> Blocking:
+def choose_blocking(step: S.Contraction, target: Target, threads: int) -> tuple[Tile, Blocking]:
     itemsize = step.left.buffer.dtype.itemsize
     return _choose(step.batch, step.rows, step.column, step.depth, step.splits, itemsize, target, threads)
 
@@ -89,15 +98,15 @@ def _choose(
     itemsize: int,
     target: Target,
     threads: int,
-) -> Blocking:
+) -> tuple[Tile, Blocking]:
     batch, rows, columns, whole_depth = (
         max(estimate(size), typical) if sizes.is_guessed(size := extent(axes)) else estimate(size)
-        for axes, typical in ((batch_axes, 1), (row_axes, 1024), ([column], 256), (depth_axes, _DEEPEST_BLOCK))
+        for axes, typical in ((batch_axes, 1), (row_axes, 1024), ([column], 256), (depth_axes, DEEPEST_BLOCK))
     )
     lanes = target.vector_bytes // max(4, itemsize)
     tile_rows, tile_vectors = _register_tile(rows, parts(columns, lanes), target.registers)
     depth = parts(whole_depth, splits)
-    block, panel_bytes = _evenly(depth, _DEEPEST_BLOCK), tile_vectors * lanes * itemsize
+    block, panel_bytes = _evenly(depth, DEEPEST_BLOCK), tile_vectors * lanes * itemsize
     is_one_block = depth == block and isinstance(extent(depth_axes), int)
     packs_left = columns > lanes and _runs_across_depth(row_axes, depth_axes, lanes, itemsize)
     all_tiles, all_panels = parts(rows, tile_rows), parts(columns, tile_vectors * lanes)
@@ -127,10 +136,9 @@ def _choose(
     packs_right = not (is_dense and (rows <= FEW_ROWS or is_as_if_packed))
     prefetches = block >= 4 * tile_rows and (not is_one_block or batch * rows * columns * itemsize >= _UNCACHED_BYTES)
     is_across = packs_left or (len(row_axes) == 1 and row_axes[0].left == 1 and bool(depth_axes))
-    gathers_tile = is_across and panels >= _GATHERED_FROM_PANELS
-    return Blocking(
-        lanes, tile_rows, tile_vectors, tiles, panels, block, batches, packs_left, packs_right, gathers_tile, prefetches
-    )
+    gathers_left = is_across and panels >= _GATHERED_FROM_PANELS
+    tile = Tile(lanes, tile_rows, tile_vectors, packs_left, packs_right, gathers_left, prefetches)
+    return tile, Blocking(tiles, panels, block, batches, is_one_block)
 
 
 def _register_tile(rows: int, vectors: int, registers: int) -> tuple[int, int]:

@@ -13,215 +13,181 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from oarlock.compiler.backends.cpu.codegen import operations
-from oarlock.compiler.backends.cpu.codegen.blocking import Blocking, choose_blocking, extent, parts
+from oarlock.compiler.backends.cpu.codegen import contraction_description, operations
+from oarlock.compiler.backends.cpu.codegen.blocking import DEEPEST_BLOCK, parts
+from oarlock.compiler.backends.cpu.codegen.contraction_description import Description, Loop
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val, dot, unravel
-from oarlock.compiler.backends.cpu.codegen.kernel import (
-    Address,
-    Expression,
-    KernelArguments,
-    KernelBuilder,
-    Pointer,
-    Term,
-)
+from oarlock.compiler.backends.cpu.codegen.kernel import Address, KernelBuilder, Term
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
-from oarlock.ir import Dim, DType, sizes
+from oarlock.ir import Dim
 
 _PACKING_LOOKAHEAD = 8
 """How many steps along the depth packing asks for memory before it needs it."""
 
 
 class ContractionKernel(NamedTuple):
-    dtype: DType
-    batch: tuple[S.Axis, ...]
-    rows: tuple[S.Axis, ...]
-    column: S.Axis
-    depth: tuple[S.Axis, ...]
-    splits: int
-    epilogue: Expression
-    blocking: Blocking
+    description: Description
 
     def emit(self, f: Function, target: Target) -> None:
-        _ContractionEmitter(self, f, target).run()
-
-    def grid(self) -> list[Dim]:
-        """The chunks along the splits, the batch, the rows and the columns."""
-        blocking = self.blocking
-        return [
-            self.splits,
-            sizes.ceildiv(extent(self.batch), blocking.batches),
-            sizes.ceildiv(extent(self.rows), blocking.tiles * blocking.tile_rows),
-            sizes.ceildiv(self.column.size, blocking.panels * blocking.width),
-        ]
+        _ContractionEmitter(self.description, f, target).run()
 
 
-def describe(step: S.Contraction, target: Target, threads: int) -> tuple[ContractionKernel, list[Any], Dim]:
+def describe(
+    step: S.Contraction, target: Target, threads: int, *, is_exact: bool = False
+) -> tuple[ContractionKernel, list[Any], Dim]:
     """The kernel, its arguments and its number of chunks."""
-    arguments = KernelArguments([Pointer(view.buffer, view.offset) for view in (step.left, step.right)])
-    epilogue, dtype = arguments.expression(step.epilogue), step.left.buffer.dtype
-    blocking = choose_blocking(step, target, threads)
-    kernel = ContractionKernel(dtype, step.batch, step.rows, step.column, step.depth, step.splits, epilogue, blocking)
-    return arguments.with_symbols(kernel), arguments, sizes.product(kernel.grid())
+    description, arguments, chunks = contraction_description.describe(step, target, threads, is_exact=is_exact)
+    return ContractionKernel(description), arguments, chunks
 
 
 class _ContractionEmitter(KernelBuilder):
-    def __init__(self, kernel: ContractionKernel, f: Function, target: Target) -> None:
+    def __init__(self, kernel: Description, f: Function, target: Target) -> None:
         super().__init__(f, kernel)
-        self.kernel, self.blocking, self.itemsize = kernel, kernel.blocking, kernel.dtype.itemsize
-        self.vector = Type(operations.stored_element(kernel.dtype), self.blocking.lanes)
-        self.batches, self.rows, self.depth = (
-            self.size(extent(axes)) for axes in (kernel.batch, kernel.rows, kernel.depth)
+        self.kernel, self.form = kernel, kernel.tile
+        self.itemsize, self.right_itemsize = kernel.dtype.itemsize, kernel.right_dtype.itemsize
+        self.vector = Type(operations.stored_element(kernel.dtype), self.form.lanes)
+        self.batches, self.rows, self.depth = map(self._extent, (kernel.batch, kernel.rows, kernel.depth))
+        self.columns, self.block = self.size(kernel.column.size), self.size(kernel.chunk.depth)
+        self.row_bytes = self.form.width * self.itemsize
+        self.epilogue_lanes = self.form.lanes * math.gcd(target.interleaving, self.form.vectors)
+        layout = kernel.scratch
+        self.panel_pitch, self.sums_pitch, self.tile_pitch, self.left_pitch = self.sizes(
+            [layout.panel_pitch, layout.sums_pitch, layout.tile_pitch, layout.left_pitch]
         )
-        self.columns = self.size(kernel.column.size)
-        blocking = self.blocking
-        self.is_one_block = isinstance(self.depth, int) and parts(self.depth, kernel.splits) <= blocking.depth
-        self.row_bytes = blocking.width * self.itemsize
-        self.panel_bytes = (blocking.depth + blocking.lanes) * self.row_bytes  # transposing writes whole squares
-        self.tile_bytes = blocking.tile_rows * blocking.panels * self.row_bytes
-        self.packed = self.scratch(blocking.panels * self.panel_bytes * blocking.packs_right)
-        self.sums = self.scratch(self.tile_bytes * (1 if self.is_one_block else blocking.tiles))
-        self.offsets = f.on_stack(8 * blocking.depth)
-        # An odd number of lines, so that the depths spread over all the sets of the cache, with room for a last vector.
-        packed_rows = blocking.tiles * blocking.tile_rows + blocking.lanes
-        self.left_pitch = CACHE_LINE_BYTES * (parts(packed_rows * self.itemsize, CACHE_LINE_BYTES) | 1)
-        self.epilogue_lanes = blocking.lanes * math.gcd(target.interleaving, blocking.tile_vectors)
-        self.packed_left = self.scratch(self.left_pitch * blocking.depth * blocking.packs_left)
-        self.gathered = self.scratch((blocking.depth + 2) * blocking.tile_rows * self.itemsize * blocking.gathers_tile)
-        self.streams = self._streams() if blocking.prefetches else []
-        self.prefetch_count = len(self.streams) * blocking.tile_rows
+        # If LLVM sees that two buffers share a base, it gives each address in a loop a counter of its own.
+        self.packed, self.sums, self.packed_left, self.gathered = (
+            f.opaque(self.scratch + start)
+            for start in self.sizes([0, layout.sums, layout.packed_left, layout.gathered])
+        )
+        self.offsets = f.on_stack(8 * DEEPEST_BLOCK)
+        self.streams = self._streams() if self.form.prefetches else []
+        self.prefetch_count = len(self.streams) * self.form.rows
         self.prefetches = f.on_stack(8 * self.prefetch_count)
+        self.strip = f.maximum(4, self.block // max(1, self.prefetch_count))
 
-    def _offset(self, index: Int, axes: Sequence[S.Axis], side: str) -> Any:
-        """In elements, of a flat index over several axes, in the left or right operand or the result."""
-        indices = unravel(index, self.sizes([axis.size for axis in axes]))
-        return dot(indices, self.sizes([getattr(axis, side) for axis in axes]))
+    def _extent(self, loops: Sequence[Loop]) -> Any:
+        return math.prod(self.sizes([loop.size for loop in loops]))
 
-    def _part(self, number: Int, length: int, total: Int, count: Dim) -> tuple[Int, Int]:
+    def _offset(self, index: Int, loops: Sequence[Loop], side: str) -> Any:
+        """Of a flat index over several loops: in elements of the left or right operand, or in rows of the result."""
+        indices = unravel(index, self.sizes([loop.size for loop in loops]))
+        return dot(indices, self.sizes([getattr(loop, side) for loop in loops]))
+
+    def _part(self, number: Int, length: Int, total: Int) -> tuple[Int, Int]:
         """The first index and the length of a part."""
-        if count == 1:
+        if isinstance(total, int) and isinstance(length, int) and total <= length:
             return 0, total
-        is_even = isinstance(total, int) and total % length == 0
-        return number * length, length if is_even else self.f.minimum(length, total - number * length)
+        return number * length, self.f.minimum(length, total - number * length)
 
     def run(self) -> None:
-        f, kernel, blocking, grid = self.f, self.kernel, self.blocking, self.kernel.grid()
-        split, batch_part, row_part, column_part = unravel(self.chunk, self.sizes(grid))
-        first_batch, batches = self._part(batch_part, blocking.batches, self.batches, grid[1])
-        self.first_row, self.row_count = self._part(row_part, blocking.tiles * blocking.tile_rows, self.rows, grid[2])
-        self.first_column, self.column_count = self._part(
-            column_part, blocking.panels * blocking.width, self.columns, grid[3]
-        )
-        start, stop = (
-            (0, self.depth) if kernel.splits == 1 else (self.depth * n // kernel.splits for n in (split, split + 1))
-        )
+        f, kernel, grid = self.f, self.kernel, self.sizes(self.kernel.grid)
+        split, batch_part, row_part, column_part = unravel(self.chunk, grid)
+        first_batch, batches = self._part(batch_part, self.size(kernel.chunk.batches), self.batches)
+        self.first_row, self.row_count = self._part(row_part, self.size(kernel.chunk.rows), self.rows)
+        self.first_column, self.column_count = self._part(column_part, self.size(kernel.chunk.columns), self.columns)
+        split = 0 if kernel.grid[0] == 1 else split
+        start, stop = (self.depth * number // grid[0] for number in (split, split + 1))
         with f.count(0, batches) as number:
             batch = first_batch + number
-            left, right = (
-                self.argument(n) + self._offset(batch, kernel.batch, side) * self.itemsize
-                for n, side in enumerate(("left", "right"))
-            )
-            out = (
-                self._offset(batch, kernel.batch, "out")
-                + (split if kernel.splits > 1 else 0) * self.batches * self.rows * self.columns
-            )
+            left = self.argument(0) + self._offset(batch, kernel.batch, "left") * self.itemsize
+            right = self.argument(1) + self._offset(batch, kernel.batch, "right") * self.right_itemsize
+            out = self._offset(batch, kernel.batch, "out") + split * self.batches * self.rows
             # An empty depth still takes one block, which writes the zeros.
-            with (
-                contextlib.nullcontext(start)
-                if self.is_one_block
-                else f.count(start, f.maximum(stop, start + 1), blocking.depth) as first
-            ):
-                length = f.minimum(blocking.depth, stop - first)
-                if blocking.packs_right:
-                    self._pack_right(right, first, length)
-                if blocking.packs_left:
-                    self._pack_left(left, first, length)
-                elif len(kernel.depth) > 1:
-                    with f.count(0, length) as k:
-                        f.set_word(self.offsets, k, self._offset(first + k, kernel.depth, "left") * self.itemsize)
-                is_first, is_last = (
-                    (True, True) if self.is_one_block else (f.integer(first).equals(start), first + length >= stop)
-                )
-                with f.count(0, (self.row_count + blocking.tile_rows - 1) // blocking.tile_rows) as tile:
-                    sums = self.sums + (0 if self.is_one_block else tile * self.tile_bytes)
-                    self._list_prefetches(right, out, tile, first, is_last)
-                    self._multiply_tile(left, right, tile, sums, first, length, is_first)
-                    with f.when(is_last):
-                        self._finish_tile(out, tile, sums)
+            with f.count(start, f.maximum(stop, start + 1), self.block) as first:
+                length = f.minimum(self.block, stop - first)
+                self._block(left, right, out, first, length, first <= start, first + length >= stop)
+
+    def _block(
+        self, left: Int, right: Int, out: Int, first: Int, length: Int, is_first: Val | bool, is_last: Val | bool
+    ) -> None:
+        """One block of the depth, for all the chunk's tiles."""
+        f, depth, tile_rows = self.f, self.kernel.depth, self.form.rows
+        if self.form.packs_right:
+            self._pack_right(right, first, length)
+        if self.form.packs_left:
+            self._pack_left(left, first, length)
+        elif len(depth) > 1:
+            with f.count(0, length) as k:
+                f.set_word(self.offsets, k, self._offset(first + k, depth, "left") * self.itemsize)
+        with f.count(0, (self.row_count + tile_rows - 1) // tile_rows) as tile:
+            sums = self.sums + tile * self.tile_pitch
+            self._list_prefetches(right, out, tile, first, is_last)
+            self._multiply_tile(left, right, tile, sums, first, length, is_first)
+            with f.when(is_last):
+                self._finish_tile(out, tile, sums)
 
     # Packing
 
     def _over_panels(self, body: Callable[[Int], None]) -> None:
-        with self.f.count(0, (self.column_count + self.blocking.width - 1) // self.blocking.width) as panel:
+        with self.f.count(0, (self.column_count + self.form.width - 1) // self.form.width) as panel:
             body(panel)
 
     def _valid_columns(self, column: Int) -> Any:
         """How many of the vector that starts at this column of the chunk exist."""
-        lanes = self.blocking.lanes
-        if isinstance(self.columns, int) and self.columns % self.blocking.width == 0:
+        lanes = self.form.lanes
+        if self.kernel.last_columns == 0:
             return lanes
         return self.f.maximum(0, self.f.minimum(lanes, self.column_count - column))
 
     def _mask(self, count: Int) -> Val | None:
-        return (
-            None
-            if isinstance(count, int) and count == self.blocking.lanes
-            else self.f.first_lanes(count, self.blocking.lanes)
-        )
+        lanes = self.form.lanes
+        return None if isinstance(count, int) and count == lanes else self.f.first_lanes(count, lanes)
+
+    def _read_right(self, address: Int, stride: Int, mask: Val | None) -> Val:
+        stored, dtype = self.kernel.right_dtype, self.kernel.dtype
+        vector = self.read(address, stride, stored, self.form.lanes, mask)
+        return vector if stored is dtype else operations.cast(vector, stored, dtype)
 
     def _pack_right(self, right: Int, first: Int, length: Int) -> None:
-        f, kernel, lanes = self.f, self.kernel, self.blocking.lanes
+        f, kernel, lanes = self.f, self.kernel, self.form.lanes
         stride = self.size(kernel.column.right)
-        right = right + self.first_column * stride * self.itemsize
+        right = right + self.first_column * stride * self.right_itemsize
         if kernel.column.right not in (0, 1) and kernel.depth and kernel.depth[-1].right == 1:
             self._pack_transposed(right, stride, first, length)
             return
         with f.count(0, length) as k:
             source, later = (
-                right + self._offset(first + k + ahead, kernel.depth, "right") * self.itemsize
+                right + self._offset(first + k + ahead, kernel.depth, "right") * self.right_itemsize
                 for ahead in (0, _PACKING_LOOKAHEAD)
             )
 
             def copy_row(panel: Int) -> None:
                 if kernel.column.right == 1:
-                    self._prefetch_row(later, panel)
-                for column in range(0, self.blocking.width, lanes):
-                    at = panel * self.blocking.width + column
+                    self._prefetch_row(later, panel, self.right_itemsize)
+                for column in range(0, self.form.width, lanes):
+                    at = panel * self.form.width + column
                     mask = self._mask(self._valid_columns(at))
-                    row = self.read(source + at * stride * self.itemsize, stride, kernel.dtype, lanes, mask)
-                    f.store(self.packed + panel * self.panel_bytes + k * self.row_bytes + column * self.itemsize, row)
+                    row = self._read_right(source + at * stride * self.right_itemsize, stride, mask)
+                    f.store(self.packed + panel * self.panel_pitch + k * self.row_bytes + column * self.itemsize, row)
 
             self._over_panels(copy_row)
 
     def _pack_transposed(self, right: Int, stride: Int, first: Int, length: Int) -> None:
         """The operand runs along the depth, so squares of it are loaded that way and transposed in registers."""
-        f, blocking, lanes = self.f, self.blocking, self.blocking.lanes
-        run, padded = (
-            self.size(self.kernel.depth[-1].size),
-            (self.column_count + blocking.width - 1) // blocking.width * blocking.width,
-        )
+        f, form, lanes = self.f, self.form, self.form.lanes
+        run = self.size(self.kernel.depth[-1].size)
+        padded = (self.column_count + form.width - 1) // form.width * form.width
         with f.count(0, padded, lanes) as column:
             columns = [column + lane for lane in range(lanes)]
-            if not isinstance(self.columns, int) or self.columns % blocking.width:
+            if self.kernel.last_columns != 0:
                 columns = [f.minimum(at, self.column_count - 1) for at in columns]
-            target = self.packed + column // blocking.width * self.panel_bytes + column % blocking.width * self.itemsize
+            target = self.packed + column // form.width * self.panel_pitch + column % form.width * self.itemsize
             done = f.variable(0)
             with f.repeat() as stop_if:
                 k = done.value
                 stop_if(k >= length)
                 count = f.minimum(lanes, f.minimum(length - k, run - (first + k) % run))
-                source, mask = (
-                    right + self._offset(first + k, self.kernel.depth, "right") * self.itemsize,
-                    self._mask(count),
-                )
-                square = [f.load(source + at * stride * self.itemsize, self.vector, mask) for at in columns]
+                source = right + self._offset(first + k, self.kernel.depth, "right") * self.right_itemsize
+                mask = self._mask(count)
+                square = [self._read_right(source + at * stride * self.right_itemsize, 1, mask) for at in columns]
                 for number, row in enumerate(_transposed(square)):
                     f.store(target + (k + number) * self.row_bytes, row)
                 done.value = k + count
 
     def _pack_left(self, left: Int, first: Int, length: Int) -> None:
         """Copies the chunk's rows at each depth, one contiguous run of them at a time."""
-        f, kernel, lanes = self.f, self.kernel, self.blocking.lanes
+        f, kernel, lanes = self.f, self.kernel, self.form.lanes
         run, done = self.size(kernel.rows[-1].size), f.variable(0)
         with f.repeat() as stop_if:
             row = self.first_row + done.value
@@ -238,23 +204,23 @@ class _ContractionEmitter(KernelBuilder):
                     f.prefetch(later + at * self.itemsize)
                     f.store(target + at * self.itemsize, f.load(source + at * self.itemsize, self.vector, mask))
 
-                self.over_lanes(0, count, lanes, copy, whole=count)
+                self.over_lanes(0, count, lanes, copy, None)
             done.value += count
             stop_if(done.value >= self.row_count)
 
     def _left_reader(self, left: Int, first: Int, tile: Int) -> Callable[[Int], list[Int]]:
         """A function that gives the addresses of a tile's elements of the left operand at one depth."""
-        f, kernel, blocking = self.f, self.kernel, self.blocking
-        rows = [tile * blocking.tile_rows + number for number in range(blocking.tile_rows)]
-        if not isinstance(self.rows, int) or self.rows % blocking.tile_rows:
+        f, kernel, form = self.f, self.kernel, self.form
+        rows = [tile * form.rows + number for number in range(form.rows)]
+        if not isinstance(self.rows, int) or self.rows % form.rows:
             rows = [f.minimum(row, self.row_count - 1) for row in rows]  # rows beyond the end repeat the last
-        if blocking.packs_left:
+        if form.packs_left:
             starts = [self.packed_left + row * self.itemsize for row in rows]
         else:
             starts = [left + self._offset(self.first_row + row, kernel.rows, "left") * self.itemsize for row in rows]
 
         def addresses(k: Int) -> list[Int]:
-            if blocking.packs_left:
+            if form.packs_left:
                 along = k * self.left_pitch
             elif len(kernel.depth) > 1:
                 along = f.word(self.offsets, k)
@@ -266,7 +232,7 @@ class _ContractionEmitter(KernelBuilder):
 
     def _gathered(self, addresses: Callable[[Int], list[Int]], tile: Int, length: Int) -> Callable[[Int], list[Int]]:
         """Copies a tile whose rows lie side by side. In place, each depth would take a cache line for a few bytes."""
-        f, tile_rows = self.f, self.blocking.tile_rows
+        f, tile_rows = self.f, self.form.rows
         column = Type(self.vector.element, 1 << (tile_rows - 1).bit_length())
         mask = f.first_lanes(f.minimum(tile_rows, self.row_count - tile * tile_rows), column.lanes)
         with f.count(0, length) as k:
@@ -275,15 +241,15 @@ class _ContractionEmitter(KernelBuilder):
 
     def _panel_reader(self, right: Int, first: Int, panel: Int, vectors: int) -> Callable[[Int], list[Val]]:
         """A function that loads the right operand's vectors at one depth of a panel."""
-        blocking = self.blocking
-        columns = range(0, vectors * blocking.lanes, blocking.lanes)
+        form = self.form
+        columns = range(0, vectors * form.lanes, form.lanes)
         masks: list[Val | None] = [None] * len(columns)
-        if blocking.packs_right:
-            start, step = self.packed + panel * self.panel_bytes, self.row_bytes
+        if form.packs_right:
+            start, step = self.packed + panel * self.panel_pitch, self.row_bytes
         else:
             step = self._offset(1, self.kernel.depth, "right") * self.itemsize
-            start = right + (self.first_column + panel * blocking.width) * self.itemsize + first * step
-            masks = [self._mask(self._valid_columns(panel * blocking.width + column)) for column in columns]
+            start = right + (self.first_column + panel * form.width) * self.itemsize + first * step
+            masks = [self._mask(self._valid_columns(panel * form.width + column)) for column in columns]
         return lambda k: [
             self.f.load(start + k * step + column * self.itemsize, self.vector, mask)
             for column, mask in zip(columns, masks)
@@ -296,29 +262,28 @@ class _ContractionEmitter(KernelBuilder):
         terms, writes = self.kernel.epilogue
         places = [(term.detail, term.dtype) for term in terms if term.op == S.LOAD]
         places += [(write.place, terms[write.term].dtype) for write in writes]
-        strides = {place: [s for _, s in place.pattern] for place, dtype in places if dtype is self.kernel.dtype}
-        return [place for place, along in strides.items() if along[-1:] == [1] and 0 not in along]
+        of_dtype = dict.fromkeys(place for place, dtype in places if dtype is self.kernel.dtype)
+        return [place for place in of_dtype if place.strides[-1] == 1 and 0 not in place.strides]
 
     def _list_prefetches(self, right: Int, out: Int, tile: Int, first: Int, is_last: Val | bool) -> None:
         """List rows for a tile to prefetch: its epilogue's, or else its share of the right operand's next block."""
-        f, kernel, blocking = self.f, self.kernel, self.blocking
+        f, kernel, form = self.f, self.kernel, self.form
         if not self.prefetch_count:
             return
-        with f.when(is_last), f.count(0, blocking.tile_rows) as number:
-            flat = out + self._offset(self.first_row + tile * blocking.tile_rows + number, kernel.rows, "out")
+        with f.when(is_last), f.count(0, form.rows) as number:
+            row = self._result_row(out, tile * form.rows + number)
             for slot, place in enumerate(self.streams):
-                f.set_word(
-                    self.prefetches, number * len(self.streams) + slot, self._row_of(place, flat, self.itemsize)[0]
-                )
+                f.set_word(self.prefetches, number * len(self.streams) + slot, self._row_of(place, row, self.itemsize))
         if isinstance(is_last, Val):
             with f.when(~is_last), f.count(0, self.prefetch_count) as number:
-                k = first + blocking.depth + f.minimum(tile * self.prefetch_count + number, blocking.depth)
-                row = right + (self._offset(k, kernel.depth, "right") + self.first_column) * self.itemsize
+                k = first + self.block + f.minimum(tile * self.prefetch_count + number, self.block)
+                row = right + (self._offset(k, kernel.depth, "right") + self.first_column) * self.right_itemsize
                 f.set_word(self.prefetches, number, row if kernel.column.right == 1 else self.sums)
 
-    def _prefetch_row(self, start: Int, panel: Int) -> None:
-        for line in range(0, self.row_bytes, CACHE_LINE_BYTES):
-            self.f.prefetch(start + panel * self.row_bytes + line)
+    def _prefetch_row(self, start: Int, panel: Int, itemsize: int) -> None:
+        row_bytes = self.form.width * itemsize
+        for line in range(0, row_bytes, CACHE_LINE_BYTES):
+            self.f.prefetch(start + panel * row_bytes + line)
 
     @contextlib.contextmanager
     def _over_depth(self, length: Int, panel: Int) -> Iterator[Int]:
@@ -328,9 +293,11 @@ class _ContractionEmitter(KernelBuilder):
             with f.count(0, length) as k:
                 yield k
             return
-        strip = max(4, self.blocking.depth // self.prefetch_count)
+        strip = self.strip
         with f.count(0, (length + strip - 1) // strip) as number:
-            self._prefetch_row(f.word(self.prefetches, f.minimum(number, self.prefetch_count - 1)), panel)
+            self._prefetch_row(
+                f.word(self.prefetches, f.minimum(number, self.prefetch_count - 1)), panel, self.itemsize
+            )
             with f.count(number * strip, f.minimum(number * strip + strip, length)) as k:
                 yield k
 
@@ -339,23 +306,23 @@ class _ContractionEmitter(KernelBuilder):
     def _multiply_tile(
         self, left: Int, right: Int, tile: Int, sums: Int, first: Int, length: Int, is_first: Val | bool
     ) -> None:
-        f, blocking = self.f, self.blocking
+        f, form = self.f, self.form
         factors_at = self._left_reader(left, first, tile)
-        if blocking.gathers_tile:
+        if form.gathers_left:
             factors_at = self._gathered(factors_at, tile, length)
 
         def multiply_panel(panel: Int, vector_count: int) -> None:
             homes = [
-                sums + panel * self.row_bytes + (row * blocking.panels * blocking.width + column) * self.itemsize
-                for row in range(blocking.tile_rows)
-                for column in range(0, vector_count * blocking.lanes, blocking.lanes)
+                sums + panel * self.row_bytes + row * self.sums_pitch + column * self.itemsize
+                for row in range(form.rows)
+                for column in range(0, vector_count * form.lanes, form.lanes)
             ]
             totals = [f.variable(f.constant(0, self.vector)) for _ in homes]
             vectors_at = self._panel_reader(right, first, panel, vector_count)
             with self._over_depth(length, panel) as k:
                 vectors = vectors_at(k)
                 for row, address in enumerate(factors_at(k)):
-                    factor = f.load(address, Type(self.vector.element)).splat(blocking.lanes)
+                    factor = f.load(address, Type(self.vector.element)).splat(form.lanes)
                     for total, vector in zip(totals[row * vector_count :], vectors):
                         total.value = _multiply_add(factor, vector, total.value)
             if isinstance(is_first, Val):  # each block is summed from zero, or a long sum would stall
@@ -365,36 +332,35 @@ class _ContractionEmitter(KernelBuilder):
             for total, home in zip(totals, homes):
                 f.store(home, total.value)
 
-        last_vectors = parts(self.columns % blocking.width, blocking.lanes) if isinstance(self.columns, int) else 0
-        if last_vectors in (0, blocking.tile_vectors):
-            self._over_panels(lambda panel: multiply_panel(panel, blocking.tile_vectors))
+        last_vectors = parts(self.kernel.last_columns or 0, form.lanes)
+        if last_vectors in (0, form.vectors):
+            self._over_panels(lambda panel: multiply_panel(panel, form.vectors))
             return
-        whole_panels = self.column_count // blocking.width
+        whole_panels = self.column_count // form.width
         with f.count(0, whole_panels) as panel:
-            multiply_panel(panel, blocking.tile_vectors)
-        with f.when(self.column_count > whole_panels * blocking.width):
+            multiply_panel(panel, form.vectors)
+        with f.when(self.column_count > whole_panels * form.width):
             multiply_panel(whole_panels, last_vectors)
 
     # The epilogue
 
     def _finish_tile(self, out: Int, tile: Int, sums: Int) -> None:
-        f, blocking, (terms, writes) = self.f, self.blocking, self.kernel.epilogue
-        lanes = self.epilogue_lanes
+        f, form, (terms, writes) = self.f, self.form, self.kernel.epilogue
+        lanes, last = self.epilogue_lanes, self.kernel.last_columns
         places = [
             (term.detail, term.dtype.itemsize if term.op == S.LOAD else 1)
             for term in terms
             if isinstance(term.detail, Address)
         ]
         places += [(write.place, terms[write.term].dtype.itemsize) for write in writes]
-        with f.count(0, f.minimum(blocking.tile_rows, self.row_count - tile * blocking.tile_rows)) as number:
-            row = self.first_row + tile * blocking.tile_rows + number
-            flat = out + self._offset(row, self.kernel.rows, "out")
-            located = {place: self._row_of(place, flat, unit) for place, unit in places}
+        with f.count(0, f.minimum(form.rows, self.row_count - tile * form.rows)) as number:
+            row = self._result_row(out, tile * form.rows + number)
+            located = {place: (self._row_of(place, row, unit), self._along_row(place)) for place, unit in places}
 
             def finish(column: Int, mask: Val | None) -> None:
                 def leaf(term: Term, operands: list[Val]) -> Val:
                     if term.op == S.PRODUCT:
-                        row_of_sums = sums + number * blocking.panels * self.row_bytes
+                        row_of_sums = sums + number * self.sums_pitch
                         return f.load(row_of_sums + column * self.itemsize, self.vector._replace(lanes=lanes))
                     start, stride = located[term.detail]
                     if term.op == S.INDEX:
@@ -406,13 +372,18 @@ class _ContractionEmitter(KernelBuilder):
                     dtype, (start, stride) = terms[write.term].dtype, located[write.place]
                     self.write(start + column * stride * dtype.itemsize, stride, values[write.term], dtype, mask)
 
-            self.over_lanes(0, self.column_count, lanes, finish, whole=self.columns)
+            self.over_lanes(0, self.column_count, lanes, finish, None if last is None else last % lanes)
 
-    def _row_of(self, place: Address, flat: Int, unit: int) -> tuple[Any, Int]:
-        """Where a place is at the chunk's first column of the result's row that starts at `flat`, and its stride."""
-        extents, strides = self.sizes([size for size, _ in place.pattern]), self.sizes([s for _, s in place.pattern])
-        start = self.start_of(place) + dot(unravel(flat + self.first_column, extents), strides) * unit
-        return start, strides[-1] if strides else 0
+    def _result_row(self, out: Int, row: Int) -> list[Int]:
+        """The epilogue's indices at the first column of one of the chunk's rows."""
+        flat = out + self._offset(self.first_row + row, self.kernel.rows, "out")
+        return [*unravel(flat, self.sizes(self.kernel.result_rows)), self.first_column]
+
+    def _row_of(self, place: Address, indices: Sequence[Int], unit: int) -> Val:
+        return self.start_of(place) + dot(indices, self.sizes(place.strides)) * unit  # type: ignore[no-any-return]
+
+    def _along_row(self, place: Address) -> Int:
+        return self.size(place.strides[-1]) if self.kernel.column.size != 1 else 1  # type: ignore[no-any-return]
 
 
 def _multiply_add(a: Val, b: Val, total: Val) -> Val:

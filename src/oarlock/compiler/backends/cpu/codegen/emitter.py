@@ -412,9 +412,9 @@ class Function:
         self._label(after)
 
     @contextlib.contextmanager
-    def count(self, start: Int, stop: Int, step: int = 1) -> Iterator[Any]:
+    def count(self, start: Int, stop: Int, step: Int = 1) -> Iterator[Any]:
         """`for index in range(start, stop, step)`. If that is known to be one iteration, there is no loop."""
-        if isinstance(start, int) and isinstance(stop, int) and 0 < stop - start <= step:
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and 0 < stop - start <= step:
             yield start
             return
         counter = self.variable(start)

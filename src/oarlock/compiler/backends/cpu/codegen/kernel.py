@@ -1,20 +1,19 @@
 """What all kernels share: their description as plain data, and how their code reads its arguments.
 
-A description holds no buffers, offsets or particular symbols, so equal steps anywhere share one kernel.
+A description holds no buffers, offsets or symbols, and few sizes: most are arguments too. So steps of the same form
+share one kernel, whatever layer, model or batch they come from.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.compiler.backends.cpu.codegen import operations
-from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES
-from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val, floor_divide
-from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES
+from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, Pattern
-from oarlock.ir import Dim, DType, sizes
+from oarlock.compiler.schedule.memory import Buffer, Pattern, strides_on
+from oarlock.ir import Dim, DType, Shape, sizes
 
 
 class Pointer(NamedTuple):
@@ -24,16 +23,28 @@ class Pointer(NamedTuple):
     offset: Dim
 
 
+class Given(NamedTuple):
+    """A size that the kernel reads from one of its arguments."""
+
+    argument: int
+
+
+Extent: TypeAlias = int | Given
+_LARGEST_BUILT_IN_COUNT = 4
+
+
 class Address(NamedTuple):
     """An `Access`, with the number of the argument that holds its first address."""
 
     argument: int
-    pattern: Pattern
+    strides: tuple[Extent, ...]
+    """Along each of the kernel's loops."""
     displacement: int = 0
     """In bytes from the argument. Neighbouring taps share one argument, and so one register."""
     index_place: Address | None = None
-    index_stride: Dim = 0
-    index_limit: Dim = 0
+    index_stride: Extent = 0
+    index_limit: Extent = 0
+    may_have_no_rows: bool = False
 
 
 class Term(NamedTuple):
@@ -50,7 +61,7 @@ class Write(NamedTuple):
     term: int
     combine: str | None
     is_reduction: bool
-    chunk_stride: Dim
+    chunk_stride: Extent
 
 
 class Expression(NamedTuple):
@@ -58,29 +69,65 @@ class Expression(NamedTuple):
     writes: tuple[Write, ...]
 
 
+def known_rest(size: Dim, divisor: int) -> int | None:
+    """`size % divisor`, if that is the same whatever the symbols are."""
+    rest = size % divisor
+    return rest if isinstance(rest, int) else None
+
+
 class KernelArguments(list[Any]):
     """Collects a kernel's arguments while it is described."""
 
-    def __init__(self, first: Sequence[Any] = ()) -> None:
+    def __init__(self, loops: Shape, first: Sequence[Pointer] = (), *, is_exact: bool) -> None:
+        """Addresses get a stride for each of the `loops`. If `is_exact`, every known size is built into the kernel."""
         super().__init__(first)
-        self._numbers: dict[Any, int] = {}
+        self.loops, self.is_exact = loops, is_exact
+        self._pointers: dict[tuple[Buffer, Pattern], list[int]] = {}
+        self._sizes: dict[Hashable, Given] = {}
 
     def add(self, argument: Any) -> int:
         self.append(argument)
         return len(self) - 1
 
+    def size(self, size: Dim, *, built_in_up_to: int = 1, role: Hashable = None) -> Extent:
+        """What stands for a size in the description. Equal sizes that have the same `role` share an argument."""
+        if isinstance(size, int) and (self.is_exact or 0 <= size <= built_in_up_to):
+            return size
+        if role is None:
+            return Given(self.add(size))
+        if (role, size) not in self._sizes:
+            self._sizes[role, size] = Given(self.add(size))
+        return self._sizes[role, size]
+
+    def count(self, size: Dim) -> Extent:
+        """A loop's length. Short ones, such as a window's, are the same in most layers."""
+        return self.size(size, built_in_up_to=_LARGEST_BUILT_IN_COUNT)
+
+    def strides(self, pattern: Pattern) -> tuple[Extent, ...]:
+        strides = strides_on(pattern, self.loops)
+        assert strides is not None
+        return tuple([self.size(stride, role=loop) for loop, stride in enumerate(strides)])
+
     def place(self, access: S.Access) -> Address:
-        start, lookup = Pointer(access.buffer, access.offset), access.lookup
-        number = self._numbers.setdefault((access.buffer, access.pattern), len(self))
-        distance = access.offset - self[number].offset if number < len(self) else None
-        if not isinstance(distance, int):
-            number, distance = self.add(start), 0
-        place = Address(number, access.pattern, distance * access.buffer.dtype.itemsize)
-        if lookup is None:
+        number, distance = self._pointer_near(access)
+        place = Address(number, self.strides(access.pattern), distance * access.buffer.dtype.itemsize)
+        if (lookup := access.lookup) is None:
             return place
         return place._replace(
-            index_place=self.place(lookup.source), index_stride=lookup.stride, index_limit=lookup.limit
+            index_place=self.place(lookup.source),
+            index_stride=self.size(lookup.stride, role="index stride"),
+            index_limit=self.size(lookup.limit, role="index limit"),
+            may_have_no_rows=not sizes.is_nonnegative(lookup.limit - 1),
         )
+
+    def _pointer_near(self, access: S.Access) -> tuple[int, int]:
+        """An argument that is a known number of elements from where an access starts, and that number."""
+        earlier = self._pointers.setdefault((access.buffer, access.pattern), [])
+        for number in (*earlier[:1], *earlier[-1:]):
+            if isinstance(distance := access.offset - self[number].offset, int):
+                return number, distance
+        earlier.append(self.add(Pointer(access.buffer, access.offset)))
+        return earlier[-1], 0
 
     def expression(self, step: S.Map) -> Expression:
         numbers = {node: number for number, node in enumerate(step.nodes())}
@@ -90,58 +137,43 @@ class KernelArguments(list[Any]):
             if node.op == S.LOAD:
                 detail = self.place(detail)
             elif node.op == S.INDEX:
-                detail = Address(self.add(detail[0]), detail[1])
+                detail = Address(self.add(detail[0]), self.strides(detail[1]))
             elif node in step.checks:
                 detail = self.add(detail)
             terms.append(Term(node.op, node.dtype, tuple([numbers[source] for source in node.inputs]), detail))
-        writes = [
-            Write(self.place(s.access), numbers[s.node], s.combine, s.is_reduction, s.chunk_stride) for s in step.stores
-        ]
-        return Expression(tuple(terms), tuple(writes))
+        return Expression(tuple(terms), tuple([self._write(store, numbers[store.node]) for store in step.stores]))
 
-    def with_symbols(self, description: Any) -> Any:
-        """Pass the description's symbols as the last arguments, and name each by its argument's number."""
-        names = sizes.canonical_names(sizes.symbols_of(description))
-        if not names:
-            return description
-        return sizes.substitute(description, {name: sizes.symbol(f"a{self.add(sizes.symbol(name))}") for name in names})
+    def _write(self, store: S.Store, term: int) -> Write:
+        chunk_stride = self.size(store.chunk_stride, role="chunk stride")
+        return Write(self.place(store.access), term, store.combine, store.is_reduction, chunk_stride)
+
+
+def _given_in(description: object) -> Iterator[Given]:
+    if type(description) is Given:
+        yield description
+    elif isinstance(description, tuple):
+        for part in description:
+            yield from _given_in(part)
 
 
 class KernelBuilder:
     """A kernel's function under construction."""
 
-    def __init__(self, f: Function, description: Any) -> None:
+    def __init__(self, f: Function, description: object) -> None:
         self.f = f
-        self._arguments, self.chunk, self.frame, self._scratch = f.parameters
-        self._scratch_used = 0
-        self._symbols = {name: self.argument(int(name[1:])) for name in sorted(sizes.symbols_of(description))}
+        self._arguments, self.chunk, self.frame, self.scratch = f.parameters
+        self._given = {given: self.argument(given.argument) for given in sorted(set(_given_in(description)))}
 
     def argument(self, number: int) -> Val:
         return self.f.word(self._arguments, number)
 
-    def scratch(self, nbytes: int) -> Val:
-        """The address of whole cache lines that are this thread's until the chunk ends."""
-        start = self._scratch_used
-        self._scratch_used += nbytes + -nbytes % CACHE_LINE_BYTES
-        if self._scratch_used > SCRATCH_BYTES:
-            raise MemoryError(f"a kernel needs {self._scratch_used:,} bytes of scratch memory")
-        # If LLVM sees that two buffers share a base, it gives each address in a loop a counter of its own.
-        return self.f.opaque(self._scratch + start)
-
     def start_of(self, place: Address) -> Val:
         return self.argument(place.argument) + place.displacement
 
-    def size(self, size: Dim) -> Any:
-        f = self.f
-        functions = {
-            "floordiv": lambda a, b: floor_divide(f, a, b),
-            "min": f.minimum,
-            "max": f.maximum,
-            "broadcast": lambda a, b: f.integer(a).equals(1).select(b, a),
-        }
-        return sizes.fold(size, self._symbols.__getitem__, functions)
+    def size(self, size: Extent) -> Any:
+        return size if isinstance(size, int) else self._given[size]
 
-    def sizes(self, several: Sequence[Dim]) -> list[Int]:
+    def sizes(self, several: Sequence[Extent]) -> list[Int]:
         return [self.size(size) for size in several]
 
     def evaluate(self, terms: Sequence[Term], lanes: int, leaf: Callable[[Term, list[Val]], Val]) -> list[Val]:
@@ -183,18 +215,17 @@ class KernelBuilder:
         return f.integer(first).splat(lanes) + f.lane_numbers(lanes) * f.integer(step).splat(lanes)  # type: ignore[no-any-return]
 
     def over_lanes(
-        self, start: Int, stop: Int, lanes: int, body: Callable[[Int, Val | None], None], whole: Int
+        self, start: Int, stop: Int, lanes: int, body: Callable[[Int, Val | None], None], last_rest: int | None
     ) -> None:
         """Call `body` for each whole vector of a range, then with a mask for the rest, if there can be any.
 
-        The range is one part of `whole` elements, which are cut only between vectors.
+        The range is a part of a loop that is cut only between vectors, whose last part leaves `last_rest`, if known.
         """
         f, length = self.f, stop - start
-        known_rest = whole % lanes if isinstance(whole, int) else None
-        rest = 0 if known_rest == 0 else length % lanes
+        rest = 0 if last_rest == 0 else length % lanes
         if not isinstance(length, int) or length >= lanes:
             with f.count(start, stop - rest, lanes) as index:
                 body(index, None)
         if not isinstance(rest, int) or rest:
             with f.when(rest > 0):
-                body(stop - rest, f.first_lanes(known_rest or rest, lanes))
+                body(stop - rest, f.first_lanes(last_rest or rest, lanes))

@@ -16,15 +16,16 @@ from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Local, 
 from oarlock.compiler.backends.cpu.codegen.kernel import (
     Address,
     Expression,
+    Extent,
     KernelArguments,
     KernelBuilder,
     Term,
     Write,
+    known_rest,
 )
 from oarlock.compiler.backends.cpu.codegen.target import Target
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import strides_on
-from oarlock.ir import Dim, Shape, dtypes
+from oarlock.ir import Dim, DType, Shape, dtypes
 from oarlock.ir.sizes import estimate
 
 _MOST_TAPS = 128
@@ -33,90 +34,107 @@ _INTERLEAVED_FROM = 512
 
 
 class MapKernel(NamedTuple):
-    loops: Shape
+    loops: tuple[Extent, ...]
     expression: Expression
-    is_serial: bool
+    lanes: int
+    last_rest: int | None
+    """What whole vectors leave of the innermost loop, if that is known."""
     parallel_loops: int
-    chunks: Dim
+    chunks: Extent
+    register_loops: tuple[int, ...]
+    """The outer loops over which a reduction's totals stay in registers."""
 
     def emit(self, f: Function, target: Target) -> None:
-        _MapEmitter(self, f, target).run()
+        _MapEmitter(self, f).run()
 
 
-def describe(step: S.Map) -> tuple[MapKernel, list[Any], Dim]:
+def describe(step: S.Map, target: Target, *, is_exact: bool = False) -> tuple[MapKernel, list[Any], Dim]:
     """The kernel, its arguments and its number of chunks."""
-    arguments = KernelArguments()
-    kernel = MapKernel(step.loops(), arguments.expression(step), step.is_serial, step.parallel_loops, step.chunks)
-    return arguments.with_symbols(kernel), arguments, step.chunks
+    *outer, innermost = loops = step.loops()
+    arguments = KernelArguments(loops, is_exact=is_exact)
+    expression = arguments.expression(step)
+    lanes = 1 if step.is_serial else _lanes(loops, expression, target)
+    extents = (*map(arguments.count, outer), arguments.size(innermost, built_in_up_to=lanes))
+    parallel_loops = step.parallel_loops
+    if not (parallel_loops or is_exact or _reduced_loops(expression) or step.count == 1):
+        parallel_loops = 1  # into one chunk, which lets a small step share the kernel of large ones
+    chunks = arguments.size(step.chunks, built_in_up_to=0) if parallel_loops else 1
+    register_loops = _register_loops(loops, expression, parallel_loops)
+    kernel = MapKernel(extents, expression, lanes, known_rest(innermost, lanes), parallel_loops, chunks, register_loops)
+    return kernel, arguments, step.chunks
+
+
+def _places(expression: Expression) -> list[Address]:
+    places = [term.detail for term in expression.terms if isinstance(term.detail, Address)]
+    places += [write.place for write in expression.writes]
+    return places + [place.index_place for place in places if place.index_place]
+
+
+def _reduced_loops(expression: Expression) -> list[int]:
+    strides = next((write.place.strides for write in expression.writes if write.is_reduction), ())
+    return [loop for loop, stride in enumerate(strides) if stride == 0]
+
+
+def _lanes(loops: Shape, expression: Expression, target: Target) -> int:
+    itemsizes = {term.dtype.itemsize for term in expression.terms if term.dtype is not dtypes.bool_}
+    stores = [write.place for write in expression.writes if not write.is_reduction]
+    may_collide = any(place.strides[-1] == 0 or _looks_up_each_lane(place) for place in stores)
+    if may_collide or max(itemsizes, default=1) > 8:
+        return 1
+    lanes = target.vector_bytes // max(4, min(itemsizes, default=4))
+    if _gains_by_interleaving(loops, _places(expression), lanes * target.interleaving):
+        lanes *= target.interleaving
+    return min(lanes, 1 << (loops[-1] - 1).bit_length()) if isinstance(loops[-1], int) else lanes
+
+
+def _looks_up_each_lane(place: Address) -> bool:
+    return place.index_place is not None and place.index_place.strides[-1] != 0
+
+
+def _gains_by_interleaving(loops: Shape, places: Sequence[Address], lanes: int) -> bool:
+    """It doubles the code, so the loop must be long, and made of whole vectors rather than of single lanes."""
+    if estimate(loops[-1]) < lanes or math.prod(map(estimate, loops)) < _INTERLEAVED_FROM:
+        return False
+    return all(place.strides[-1] in (0, 1) and not _looks_up_each_lane(place) for place in places)
+
+
+def _register_loops(loops: Shape, expression: Expression, parallel_loops: int) -> tuple[int, ...]:
+    reduced, last = _reduced_loops(expression), len(loops) - 1
+    unshared = range(parallel_loops, last)
+    if last in reduced:
+        return tuple(loop for loop in unshared if set(range(loop, last)) <= set(reduced))
+    taps = tuple(loop for loop in unshared if loop in reduced)
+    has_partials = any(write.chunk_stride != 0 for write in expression.writes)
+    return () if has_partials or math.prod(estimate(loops[loop]) for loop in taps) > _MOST_TAPS else taps
 
 
 class _MapEmitter(KernelBuilder):
-    def __init__(self, kernel: MapKernel, f: Function, target: Target) -> None:
+    def __init__(self, kernel: MapKernel, f: Function) -> None:
         super().__init__(f, kernel)
-        self.kernel, (self.terms, self.writes) = kernel, kernel.expression
+        self.kernel, (self.terms, self.writes), self.lanes = kernel, kernel.expression, kernel.lanes
         self.extents, self.last = self.sizes(kernel.loops), len(kernel.loops) - 1
         self.indices: list[Any] = [0] * len(kernel.loops)
-        places = [term.detail for term in self.terms if isinstance(term.detail, Address)] + [
-            w.place for w in self.writes
-        ]
-        places += [place.index_place for place in places if place.index_place]
+        places = _places(kernel.expression)
         arguments = {number: self.argument(number) for number in sorted({place.argument for place in places})}
         self.starts = {place: arguments[place.argument] for place in places}
         self.shared_addresses: dict[Any, Val] = {}
-        self.strides = {place: self.sizes(self._strides_of(place)) for place in places}
+        self.strides = {place: self.sizes(place.strides) for place in places}
         self.reductions = [write for write in self.writes if write.is_reduction]
         for write in self.reductions:
             self.starts[write.place] += self.chunk * self.size(write.chunk_stride) * self._dtype(write).itemsize
-        self.reduced = (
-            [a for a, s in enumerate(self._strides_of(self.reductions[0].place)) if s == 0] if self.reductions else []
-        )
-        self.lanes = self._lanes(target)
+        self.reduced = _reduced_loops(kernel.expression)
         self.totals: dict[Write, Local] = {}
 
-    def _strides_of(self, place: Address) -> Shape:
-        strides = strides_on(place.pattern, self.kernel.loops)
-        assert strides is not None
-        return strides
-
-    def _dtype(self, write: Write) -> Any:
+    def _dtype(self, write: Write) -> DType:
         return self.terms[write.term].dtype
 
-    def _lanes(self, target: Target) -> int:
-        sizes = {term.dtype.itemsize for term in self.terms if term.dtype is not dtypes.bool_}
-        scatters = [write.place for write in self.writes if not write.is_reduction]
-        may_collide = any(
-            self._strides_of(p)[-1] == 0 or (p.index_place and self._strides_of(p.index_place)[-1] != 0)
-            for p in scatters
-        )
-        if self.kernel.is_serial or may_collide or max(sizes, default=1) > 8:
-            return 1
-        lanes = target.vector_bytes // max(4, min(sizes, default=4))
-        innermost = self.kernel.loops[-1]
-        if self._gains_by_interleaving(lanes * target.interleaving):
-            lanes *= target.interleaving
-        return min(lanes, 1 << (innermost - 1).bit_length()) if isinstance(innermost, int) else lanes
-
-    def _gains_by_interleaving(self, lanes: int) -> bool:
-        """It doubles the code, so the loop must be long, and made of whole vectors rather than of single lanes."""
-        loops = self.kernel.loops
-        if estimate(loops[-1]) < lanes or math.prod(map(estimate, loops)) < _INTERLEAVED_FROM:
-            return False
-        along = {place: self._strides_of(place)[-1] for place in self.strides}
-        return set(along.values()) <= {0, 1} and not any(along[p.index_place] for p in along if p.index_place)
-
     def run(self) -> None:
-        """Decide which loops go where, and emit them."""
-        f, kernel, last = self.f, self.kernel, self.last
-        shared = list(range(min(kernel.parallel_loops, last)))
+        """Emit the loops: those shared among the chunks, the other outer ones, and those that fold in registers."""
+        f, last, inner = self.f, self.last, self.kernel.register_loops
+        shared = list(range(min(self.kernel.parallel_loops, last)))
         rest = [axis for axis in range(last) if axis not in shared]
-        has_partials = any(write.chunk_stride != 0 for write in self.reductions)
-        if last in self.reduced:
-            inner = [axis for axis in rest if set(range(axis, last)) <= set(self.reduced)]
-        else:
-            inner = [axis for axis in rest if axis in self.reduced]
-            if has_partials or math.prod(estimate(kernel.loops[axis]) for axis in inner) > _MOST_TAPS:
-                inner = []
         outer = [axis for axis in rest if axis not in inner]
+        has_partials = any(write.chunk_stride != 0 for write in self.reductions)
         self.in_memory = has_partials or any(axis in self.reduced for axis in outer)
         if has_partials:
             self._start_in_memory([axis for axis in range(last + 1) if axis not in self.reduced])
@@ -127,14 +145,10 @@ class _MapEmitter(KernelBuilder):
                 self.indices[: len(shared)] = unravel(row, extents)
             if self.in_memory and not has_partials:
                 self._start_in_memory([axis for axis in (*rest, last) if axis not in self.reduced])
-            self._nest(
-                outer,
-                lambda: (
-                    self._fold_row(inner)
-                    if last in self.reduced
-                    else self._vectors(lambda m: self._fold_taps(inner, m))
-                ),
-            )
+            if last in self.reduced:
+                self._nest(outer, lambda: self._fold_row(inner))
+            else:
+                self._nest(outer, lambda: self._vectors(lambda mask: self._fold_taps(inner, mask)))
 
     def _share(self, total: Int) -> tuple[Int, Int]:
         chunks = self.size(self.kernel.chunks)
@@ -157,7 +171,7 @@ class _MapEmitter(KernelBuilder):
         if self.kernel.parallel_loops > self.last and not every_chunk:
             first, end = self._share((stop + lanes - 1) // lanes)
             start, stop = first * lanes, self.f.minimum(end * lanes, stop)
-        self.over_lanes(start, stop, lanes, at, whole=self.extents[self.last])
+        self.over_lanes(start, stop, lanes, at, self.kernel.last_rest)
 
     # Reductions
 
@@ -219,23 +233,18 @@ class _MapEmitter(KernelBuilder):
             )
         if term.op != S.LOAD:
             return self._check(term, operands[0], operands[1], mask)
-        if place.index_place is not None and not (isinstance(place.index_limit, int) and place.index_limit):
+        address, stride = self._address(place, term.dtype.itemsize, mask), self.strides[place][-1]
+        if place.may_have_no_rows:
             has_rows = (self.f.integer(self.size(place.index_limit)) > 0).splat(self.lanes)
-            address = self._address(place, term.dtype.itemsize, mask)
-            addresses = (
-                address
-                if address.type.lanes
-                else self.spread(address, self.strides[place][-1] * term.dtype.itemsize, self.lanes)
-            )
-            return self.read(addresses, 0, term.dtype, self.lanes, has_rows if mask is None else has_rows & mask)
-        return self.read(
-            self._address(place, term.dtype.itemsize, mask), self.strides[place][-1], term.dtype, self.lanes, mask
-        )
+            mask = has_rows if mask is None else has_rows & mask
+            if place.strides[-1] == 0 and not address.type.lanes:  # such a read would ignore the mask
+                address = address.splat(self.lanes)
+        return self.read(address, stride, term.dtype, self.lanes, mask)
 
     def _address(self, place: Address, itemsize: int, mask: Val | None) -> Val:
         """The first lane's address, or a vector of addresses if the lanes look up different indices."""
         f, strides = self.f, self.strides[place]
-        key = self.starts[place], place.pattern
+        key = self.starts[place], place.strides
         if key not in self.shared_addresses:
             self.shared_addresses[key] = self.starts[place] + dot(self.indices, strides) * itemsize
         address = self.shared_addresses[key] + place.displacement
@@ -243,7 +252,7 @@ class _MapEmitter(KernelBuilder):
             return address
         highest, step = f.maximum(self.size(place.index_limit) - 1, 0), self.size(place.index_stride) * itemsize
         where = self._address(place.index_place, 8, mask)
-        if self.lanes == 1 or self._strides_of(place.index_place)[-1] == 0:
+        if self.lanes == 1 or not _looks_up_each_lane(place):
             return address + f.load(where).intrinsic("umin", highest) * step  # type: ignore[no-any-return]
         index = self.read(where, self.strides[place.index_place][-1], dtypes.int64, self.lanes, mask)
         offsets = index.intrinsic("umin", f.integer(highest).splat(self.lanes)) * f.integer(step).splat(self.lanes)
@@ -252,7 +261,7 @@ class _MapEmitter(KernelBuilder):
     def _put(self, write: Write, value: Val, mask: Val | None, *, combine: bool) -> None:
         dtype, stride, place = self._dtype(write), self.strides[write.place][-1], write.place
         self.shared_addresses = {}
-        with self.f.when(self.size(place.index_limit) > 0) if place.index_place else contextlib.nullcontext():
+        with self.f.when(self.size(place.index_limit) > 0) if place.may_have_no_rows else contextlib.nullcontext():
             address = self._address(place, dtype.itemsize, mask)
             if combine:
                 value = self._combined(write, self.read(address, stride, dtype, value.type.lanes, mask), value)

@@ -1,0 +1,132 @@
+"""Describes the kernel of a `Contraction`: its form, and the sizes that it takes as arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES
+from oarlock.compiler.backends.cpu.codegen.blocking import Blocking, Tile, choose_blocking, extent, parts
+from oarlock.compiler.backends.cpu.codegen.kernel import Expression, Extent, KernelArguments, Pointer, known_rest
+from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
+from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import loop_sizes
+from oarlock.ir import Dim, DType, Shape, sizes
+
+
+class Loop(NamedTuple):
+    """An `S.Axis`, whose stride in the result counts rows."""
+
+    size: Extent
+    left: Extent
+    right: Extent
+    out: Extent
+
+
+class Chunk(NamedTuple):
+    """The most that one chunk computes, and that it sums at a time."""
+
+    batches: Extent
+    rows: Extent
+    columns: Extent
+    depth: Extent
+
+
+class Scratch(NamedTuple):
+    """How a chunk lays out its thread's scratch memory, in bytes. The packed right operand comes first."""
+
+    panel_pitch: Extent
+    sums: Extent
+    sums_pitch: Extent
+    """From one row of a tile's sums to the next."""
+    tile_pitch: Extent
+    """Zero if each tile is finished before the next begins."""
+    packed_left: Extent
+    left_pitch: Extent
+    gathered: Extent
+
+
+class Description(NamedTuple):
+    dtype: DType
+    right_dtype: DType
+    """It may be narrower, and is converted as it is packed."""
+    batch: tuple[Loop, ...]
+    rows: tuple[Loop, ...]
+    column: Loop
+    depth: tuple[Loop, ...]
+    last_columns: int | None
+    """What whole panels leave of the columns, if that is known."""
+    grid: tuple[Extent, ...]
+    """The chunks along the splits of the depth, the batch, the rows and the columns."""
+    chunk: Chunk
+    tile: Tile
+    scratch: Scratch
+    epilogue: Expression
+    result_rows: tuple[Extent, ...]
+    """The epilogue's loops, but for the column."""
+
+
+def describe(
+    step: S.Contraction, target: Target, threads: int, *, is_exact: bool
+) -> tuple[Description, list[Any], Dim]:
+    """The kernel's description, its arguments and its number of chunks."""
+    tile, blocking = choose_blocking(step, target, threads)
+    columns, dtype, result_rows = step.column.size, step.left.buffer.dtype, _result_rows(step)
+    operands = [Pointer(view.buffer, view.offset) for view in (step.left, step.right)]
+    arguments = KernelArguments((*result_rows, columns), operands, is_exact=is_exact)
+
+    def given(*several: Dim) -> list[Extent]:
+        """Sizes whose values say nothing about the kernel's form, even if they are 0 or 1."""
+        return [arguments.size(size, built_in_up_to=-1) for size in several]
+
+    def loops(axes: Sequence[S.Axis]) -> tuple[Loop, ...]:
+        return tuple(Loop(*map(arguments.size, (*axis[:3], axis.out // columns))) for axis in axes)
+
+    chunk = blocking.batches, blocking.tiles * tile.rows, blocking.panels * tile.width
+    grid = [step.splits, *map(sizes.ceildiv, (extent(step.batch), extent(step.rows), columns), chunk)]
+    description = Description(
+        dtype,
+        step.right.buffer.dtype,
+        loops(step.batch),
+        loops(step.rows),
+        Loop(arguments.size(columns), 0, arguments.size(step.column.right), 0),
+        loops(step.depth),
+        known_rest(columns, tile.width),
+        tuple(given(*grid)),
+        Chunk(*given(*chunk, blocking.depth)),
+        tile,
+        Scratch(*given(*_scratch_layout(tile, blocking, dtype.itemsize))),
+        arguments.expression(step.epilogue),
+        tuple(map(arguments.size, result_rows)),
+    )
+    return description, arguments, sizes.product(grid)
+
+
+def _result_rows(step: S.Contraction) -> Shape:
+    """Fusion has seen to it that the epilogue's loops never cut a row."""
+    columns, epilogue = step.column.size, step.epilogue
+    loops = loop_sizes({cut // columns for cut in epilogue.boundaries()}, epilogue.count // columns)
+    assert loops is not None
+    return loops
+
+
+def _scratch_layout(tile: Tile, blocking: Blocking, itemsize: int) -> tuple[int, ...]:
+    """The fields of `Scratch`."""
+    row_bytes = tile.width * itemsize
+    panel_pitch = (blocking.depth + tile.lanes) * row_bytes  # transposing writes whole squares
+    sums_pitch = blocking.panels * row_bytes
+    tile_pitch = 0 if blocking.is_one_block else tile.rows * sums_pitch
+    # An odd number of lines, so that the depths spread over all the sets of the cache, with room for a last vector.
+    left_lines = parts((blocking.tiles * tile.rows + tile.lanes) * itemsize, CACHE_LINE_BYTES) | 1
+    left_pitch = left_lines * CACHE_LINE_BYTES
+    sums = _whole_lines(blocking.panels * panel_pitch * tile.packs_right)
+    packed_left = sums + _whole_lines(max(blocking.tiles * tile_pitch, tile.rows * sums_pitch))
+    gathered = packed_left + left_pitch * blocking.depth * tile.packs_left
+    end = gathered + (blocking.depth + 2) * tile.rows * itemsize
+    if end > SCRATCH_BYTES:
+        raise MemoryError(f"a kernel needs {end:,} bytes of scratch memory")
+    return panel_pitch, sums, sums_pitch, tile_pitch, packed_left, left_pitch, gathered
+
+
+def _whole_lines(nbytes: int) -> int:
+    return parts(nbytes, CACHE_LINE_BYTES) * CACHE_LINE_BYTES
