@@ -12,6 +12,8 @@ from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
 from oarlock.compiler.passes.gradient_patterns import gradient_patterns
 from oarlock.compiler.passes.merge_loops import merge_loops
+from oarlock.compiler.passes.merge_scans import merge_scans
+from oarlock.compiler.passes.shorten_scans import shorten_scans
 from oarlock.compiler.passes.simplify import simplify
 from oarlock.compiler.passes.winograd import convolve_by_winograd
 from oarlock.compiler.schedule.fuse import fuse
@@ -23,10 +25,12 @@ from oarlock.ir import Pass
 
 BLOCK_PASSES = [
     Pass("decompose", decomposition_to(special=[convolve_by_winograd])),
+    Pass("merge scans", merge_scans),
     Pass("constant folding", fold_constants),
     Pass("common subexpressions", merge_duplicates),
     Pass("simplify", simplify),
     Pass("dead code", remove_dead_code),
+    Pass("shorten scans", shorten_scans),
     Pass("merge loops", merge_loops),
     Pass("gradient patterns", lambda block: remove_dead_code(gradient_patterns(block))),
 ]

@@ -19,7 +19,7 @@ from oarlock.core.row_gradient import RowGradient, stays_as_rows
 from oarlock.core.settings import settings
 from oarlock.core.state import captures, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Block, Kind, TensorType, Value, sizes
+from oarlock.ir import Block, Kind, Operation, TensorType, Value, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 
@@ -238,7 +238,7 @@ class GraphNode(Node):
         )
         block, kinds = self.linearization.backward, self.linearization.gradients
         # A region that was derived for every seed cannot tell which gradients only the absent ones reach.
-        if state.grad_enabled or (False in given and any(op.definition.kind is Kind.CONTROL for op in block.ops)):
+        if state.grad_enabled or (False in given and any(map(_hides_absence, block.ops))):
             derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
             operands = [*self._operands(), *pack(grads)]
             return _existing(
@@ -294,6 +294,11 @@ class GraphNode(Node):
         ]
         self.is_unfolded, self.arguments, self.saved = True, [], []
         return self.edges[output] or (self, output)
+
+
+def _hides_absence(op: Operation) -> bool:
+    """A scan takes zeros for an absent seed in any case."""
+    return op.definition.kind is Kind.CONTROL and not op.definition.stacks_for_backward
 
 
 def _bits_of(grads: Gradients) -> int:

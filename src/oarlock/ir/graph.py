@@ -46,6 +46,8 @@ class OpDef:
     """Other processes take part in each run of it, so two that look alike are never merged."""
     defines_sizes = False
     """Its result types may introduce symbols, whose values only running it reveals."""
+    stacks_for_backward = False
+    """A loop whose backward repeats it on the same operands, for values that the forward program should save."""
     regions_are_implied = False
     """Its regions follow from its operand types and attributes, so the text form leaves them out."""
 

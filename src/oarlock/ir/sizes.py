@@ -48,6 +48,9 @@ class Size:
     def __repr__(self) -> str:
         return self.text
 
+    def __reduce__(self) -> tuple[type[Size], tuple[Terms]]:
+        return Size, (self.terms,)  # CPython's fast pickler fails after 50 frozen sets
+
     def __hash__(self) -> int:
         return hash(self.text)
 

@@ -12,7 +12,20 @@ from oarlock.compiler.passes.decompose import does_arithmetic
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, coalesce, dense_view
 from oarlock.core.primitive import primitive_of
-from oarlock.ir import Block, Dim, DType, Kind, Location, OpDef, Operation, SequenceType, TensorType, Value, dtypes
+from oarlock.ir import (
+    Block,
+    Dim,
+    DType,
+    Kind,
+    Location,
+    OpDef,
+    Operation,
+    SequenceType,
+    Shape,
+    TensorType,
+    Value,
+    dtypes,
+)
 from oarlock.ir.types import bindings
 
 Order = Sequence[int]
@@ -73,6 +86,10 @@ def constant_view(array: Any) -> BufferView:
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     data = np.ascontiguousarray(array.transpose(order))
     return dense_view(dtypes.BY_NUMPY[array.dtype], array.shape, order, ConstantMemory(data))
+
+
+def counting_view(offset: Dim, shape: Shape) -> BufferView:
+    return BufferView(Buffer(dtypes.int64, -1, COUNTING), offset, shape, (1,) * len(shape))
 
 
 def recast(x: BufferView, shape: Any) -> BufferView:

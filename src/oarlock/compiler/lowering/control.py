@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from oarlock.compiler.lowering.builder import ScheduleBuilder, lays_out, stored_type
+from oarlock.compiler.lowering.builder import ScheduleBuilder, counting_view, lays_out, load, stored_type
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
-from oarlock.ir import Block, Kind, Operation, TensorType, dtypes
+from oarlock.core.control.scan_op import grouped, scan_loop
+from oarlock.ir import Block, Dim, Kind, Operation, TensorType, dtypes, sizes
 
 
 @lays_out(Kind.HOST)
@@ -86,3 +87,50 @@ def _loop(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> lis
         builder.steps.append(S.SetSizes(after))
         builder.symbols |= after.keys()
     return carries[1:]
+
+
+@lays_out(scan_loop)
+def _scan(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
+    """A symbol counts the iterations, so a slice is a view, and what is stacked is stored straight into its row."""
+    (region,), (starts, sliced, captured), length = op.regions, grouped(operands, op.attrs), op.attrs["length"]
+    done = sizes.symbol(f"t{len(builder.symbols)}")
+    position = length - 1 - done if op.attrs["reverse"] else done
+    carries = [builder.copy(view, view.order(), replaces=view.buffer) for view in starts]
+    arguments = [*carries, *[_row(view, position) for view in sliced], *_ready_to_multiply(builder, op, captured)]
+    inner, results = _body(builder, region, arguments, {done.text})
+    first, stacks = ScheduleBuilder(inner.symbols), []
+    for view in results[len(carries) :]:
+        order = view.order()
+        stacks.append(builder.new(view.buffer.dtype, (length, *view.shape), (0, *[axis + 1 for axis in order])))
+        is_carry = any(view.buffer is carry.buffer for carry in carries)  # stored first, it can be updated in place
+        (first if is_carry else inner).piece(_row(stacks[-1], position), order, view)
+    moves = [
+        (inner.owned(view._replace(shape=carry.shape), carry.order()).buffer, carry.buffer)
+        for view, carry in zip(results, carries)
+        if view != carry
+    ]
+    goes_on = _is_less(builder, 0, length)
+    moves += [(_is_less(inner, done + 1, length).buffer, goes_on.buffer), *[(s.buffer, s.buffer) for s in stacks]]
+    body = S.Body(first.steps + inner.steps, moves, {done.text: done + 1})
+    builder.steps.append(S.SetSizes({done.text: 0}))
+    builder.steps.append(S.Loop(goes_on, body, [view.buffer for view in (goes_on, *carries, *stacks)]))
+    return [*carries, *stacks]
+
+
+def _row(stack: BufferView, position: Dim) -> BufferView:
+    return BufferView(stack.buffer, stack.offset + position * stack.strides[0], stack.shape[1:], stack.strides[1:])
+
+
+def _is_less(builder: ScheduleBuilder, a: Dim, b: Dim) -> BufferView:
+    operands = tuple(load(counting_view(size, ()), ()) for size in (a, b))
+    return builder.store(builder.new(dtypes.bool_, ()), (), S.Term(P.less.name, dtypes.bool_, operands))
+
+
+def _ready_to_multiply(builder: ScheduleBuilder, op: Operation, captured: Sequence[BufferView]) -> list[BufferView]:
+    """The captured values. A transposed weight is rearranged once here, and not by each iteration's product."""
+    (region,) = op.regions
+    weights = {inner.operands[1] for inner in region.ops if inner.definition is P.matmul}
+    return [
+        builder.copy(view) if argument in weights and view.strides[-1] not in (0, 1) else view
+        for argument, view in zip(grouped(region.arguments, op.attrs).captured, captured)
+    ]

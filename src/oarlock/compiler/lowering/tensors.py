@@ -13,12 +13,13 @@ from oarlock.compiler.lowering.builder import (
     ScheduleBuilder,
     access,
     constant_view,
+    counting_view,
     lays_out,
     load,
     recast,
 )
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, BufferView
+from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
 from oarlock.core.primitive import primitive_of
 from oarlock.core.primitives.movement import LONGEST_SCATTER
@@ -37,10 +38,6 @@ def _leading_order(views: Sequence[BufferView]) -> tuple[int, ...]:
 # Values that need no step
 
 
-def _counting_view(offset: Dim, shape: Any) -> BufferView:
-    return BufferView(Buffer(dtypes.int64, -1, COUNTING), offset, shape, (1,) * len(shape))
-
-
 @lays_out(P.constant)
 def _constant(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return constant_view(op.attrs["value"])
@@ -48,12 +45,12 @@ def _constant(builder: ScheduleBuilder, op: Operation) -> BufferView:
 
 @lays_out(P.iota)
 def _iota(builder: ScheduleBuilder, op: Operation) -> BufferView:
-    return _counting_view(0, op.result.tensor_type.shape)
+    return counting_view(0, op.result.tensor_type.shape)
 
 
 @lays_out(P.size_value)
 def _size_value(builder: ScheduleBuilder, op: Operation) -> BufferView:
-    return _counting_view(op.attrs["size"], ())
+    return counting_view(op.attrs["size"], ())
 
 
 @lays_out(P.broadcast)

@@ -60,7 +60,7 @@ def _is_movable(op: Operation) -> bool:
     return not op.operands and not op.can_fail and not op.symbols()
 
 
-class _Numbering:
+class Numbering:
     """Gives values the same number if they are computed alike from values that have the same numbers."""
 
     def __init__(self) -> None:
@@ -73,11 +73,19 @@ class _Numbering:
         """The numbers of the block's results, and of its operations that can fail."""
         numbers, checks = dict(zip(block.arguments, arguments, strict=True)), []
         for op in block.ops:
-            regions = [self.run(r, [self.of(position) for position in range(len(r.arguments))]) for r in op.regions]
-            number = self.of(op.definition, attribute_key(op.attrs), *[numbers[v] for v in op.operands], *regions)
-            numbers.update((value, self.of(number, at, value.type)) for at, value in enumerate(op.results))
+            number = self.add(op, numbers)
             checks += [number] * op.can_fail
         return tuple(numbers[value] for value in block.results), tuple(checks)
+
+    def of_region(self, region: Block) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self.run(region, [self.of(position) for position in range(len(region.arguments))])
+
+    def add(self, op: Operation, numbers: dict[Value, int]) -> int:
+        """An operation's number, given those of its operands. `numbers` gains its results."""
+        operands = [numbers[value] for value in op.operands]
+        number = self.of(op.definition, attribute_key(op.attrs), *operands, *map(self.of_region, op.regions))
+        numbers.update((value, self.of(number, at, value.type)) for at, value in enumerate(op.results))
+        return number
 
 
 def _repeated_carries(first: Operation, later: Operation) -> list[int] | None:
@@ -85,7 +93,7 @@ def _repeated_carries(first: Operation, later: Operation) -> list[int] | None:
 
     Carries that start alike are taken to be equal, until their next values tell them apart.
     """
-    numbering, loops = _Numbering(), (first, later)
+    numbering, loops = Numbering(), (first, later)
     carries = [[numbering.of(start, end.type) for start, end in zip(op.operands[1:], op.results)] for op in loops]
     captured = [[numbering.of(value) for value in op.operands[1 + len(op.results) :]] for op in loops]
     while True:

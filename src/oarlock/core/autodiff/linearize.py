@@ -104,6 +104,7 @@ def linearize(
         outgoing = [recording.operand(tensor) for tensor in pack(gradients)]
         inputs, cotangents = frame.block.arguments[: len(arguments)], frame.block.arguments[len(arguments) :]
         keep = _worth_saving(forward_ops, outputs, may_save_sequences=not final)
+        keep |= _stacked_for_backward(frame.block, inputs, forward_ops)
         saved, backward_ops = _cut(frame.block, outgoing, keep, set(inputs))
         backward = Block(saved + cotangents, backward_ops, outgoing)
         available = Block(inputs, forward_ops).symbol_sources().keys()
@@ -142,6 +143,13 @@ def _worth_saving(forward: Sequence[Operation], outputs: Sequence[Value], *, may
         if may_save_sequences or not any(isinstance(value.type, SequenceType) for value in op.results):
             keep.update(op.results)
     return keep
+
+
+def _stacked_for_backward(joint: Block, inputs: Sequence[Value], forward: Sequence[Operation]) -> set[Value]:
+    """The results of the loops that only repeat forward ones. In the forward block, the compiler merges the two."""
+    known = {*inputs, *[value for op in forward for value in op.results]}
+    loops = [op for op in joint.ops if op.definition.stacks_for_backward and known.issuperset(op.operands)]
+    return {value for op in loops for value in op.results}
 
 
 def _cut(

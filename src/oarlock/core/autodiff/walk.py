@@ -9,12 +9,13 @@ from collections.abc import Callable, Sequence
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.in_place import InPlaceTotals
+from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
 from oarlock.core.recording import Recording
 from oarlock.core.settings import settings
 from oarlock.core.state import call_user, grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import SequenceType
+from oarlock.ir import Kind, SequenceType
 from oarlock.ir.location import located
 
 WALKED_TWICE = "backward() has already gone through this graph and freed it; pass retain_graph=True the first time"
@@ -160,6 +161,9 @@ def _recorded(recording: Recording, node: Node, grads: list[Tensor | None], want
         present = None if node.handles_presence else either_present(given)
         if present is None:
             return results
+        if isinstance(node, RuleNode) and node.template.op.kind in (Kind.VIEW, Kind.MOVEMENT):
+            # There is no slope, so zeros stay zeros. A mask would turn the update of one row into a pass over all.
+            return [r if r is None else with_presence(r, present) for r in results]
         return [r if r is None or any(r is grad for grad in given) else _masked(r, present) for r in results]
 
 

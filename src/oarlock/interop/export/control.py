@@ -6,6 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.core.control.scan import without_scan
+from oarlock.core.control.scan_op import grouped
+from oarlock.core.evaluate import evaluate
+from oarlock.core.tensor import Tensor
 from oarlock.formats.program import Int64, StoredBlock, StoredOp, positional
 from oarlock.interop.export.builder import StoredValue
 from oarlock.interop.export.exporter import Exporter, export_rule
@@ -52,6 +56,23 @@ def _while_loop(out: Exporter, condition: StoredValue, *operands: StoredValue) -
         block.arguments = [carry.name for carry in carries]
         _yield(out, block, out.walk(body, [*carries, *operands[count:]], range(count, len(operands))), types)
     return out.emit_many("while", initial, out.types, [block])
+
+
+@export_rule("scan", widens_from=None)
+def _scan(out: Exporter, *operands: StoredValue, reverse: bool, **counts: Any) -> list[StoredValue]:
+    (body,) = out.op.regions
+
+    def spelled_out(*tensors: Tensor) -> list[Tensor]:
+        starts, sliced, captured = grouped(tensors, counts)
+
+        def step(carries: list[Tensor], slices: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            results = evaluate(body, [*carries, *slices, *captured])
+            return results[: len(carries)], results[len(carries) :]
+
+        finals, stacks = without_scan(step, starts, sliced, reverse)
+        return [*finals, *stacks]
+
+    return out.traced_many(spelled_out, *operands)
 
 
 def _assert(out: Exporter, holds: StoredValue, problem: str) -> None:

@@ -50,7 +50,9 @@ def _within_length(steps: int, sequence_length: Tensor) -> Tensor:
     return P.positions((steps, 1), 0) < as_tensor(sequence_length, "int64")
 
 
-def _run(step: Callable[[Any, Any], Any], inputs: Any, states: Any, sequence_length: Any, reverse: bool) -> Any:
+def _run(
+    step: Callable[[Any, Any], Any], inputs: Any, states: Any, sequence_length: Any, reverse: bool, is_users: bool
+) -> Any:
     """Scan over time-major inputs. A sequence's states stand still outside its length."""
     slices = list(leaves(inputs))
     last: list[Any] = []  # the latest step's results, whose nesting the scan's results get
@@ -65,7 +67,7 @@ def _run(step: Callable[[Any, Any], Any], inputs: Any, states: Any, sequence_len
             updated = where_rows(current[-1], updated, carries)
         return updated, list(leaves(last[0]))
 
-    finals, outputs = scan(flat_step, list(leaves(states)), slices, reverse=reverse)
+    finals, outputs = scan(flat_step, list(leaves(states)), slices, reverse=reverse, is_users=is_users)
     return nested_like(last[0], outputs), nested_like(last[1], finals)
 
 
@@ -89,7 +91,7 @@ def _run_cell(
         step = functools.partial(cell, **kwargs)
     if states is None:
         states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=1)
-    outputs, states = _run(step, inputs, states, sequence_length, reverse)
+    outputs, states = _run(step, inputs, states, sequence_length, reverse, is_users=not _is_plain(cell))
     return outputs if time_major else swap_batch_and_time(outputs), states
 
 

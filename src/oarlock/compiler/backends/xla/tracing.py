@@ -14,6 +14,7 @@ from oarlock.compiler.backends.xla.lowerings import LOWERINGS, padded
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
+from oarlock.core.control.scan_op import grouped, scan_loop
 from oarlock.core.primitives.creation import size_holds
 from oarlock.core.primitives.known_values import splat_of
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
@@ -44,6 +45,8 @@ def is_traceable(op: Operation, with_stacks: bool = False) -> bool:
     if not op.regions:
         is_check = op.definition in (P.require, P.require_size)
         return op.definition in LOWERINGS or op.definition.kind is Kind.SEQUENCE or is_check
+    if op.definition is scan_loop:
+        return all(map(is_traceable, op.regions[0].ops))
     return all(
         _keep_their_sizes(op.operands[1:], region.arguments)
         and _keep_their_sizes(region.results[op.definition is while_loop :], op.results)
@@ -121,6 +124,8 @@ class Tracer:
         return jnp.zeros([max(size, 0) for size in substitute(value.type.shape, self.sizes)], value.type.dtype.numpy)
 
     def _results(self, op: Operation, operands: list[Any], attrs: dict[str, Any]) -> Sequence[Any]:
+        if op.definition is scan_loop:
+            return self._scan(op, operands)
         if op.regions:
             return self._branch(op, *operands) if op.definition is if_else else self._loop(op, *operands)
         if op.definition.kind is Kind.SEQUENCE:
@@ -183,3 +188,13 @@ class Tracer:
             (self.failure, state),
         )
         return state[1:]
+
+    def _scan(self, op: Operation, operands: Sequence[Any]) -> list[Any]:
+        (body,), (starts, sliced, captured) = op.regions, grouped(operands, op.attrs)
+
+        def step(state: tuple[Failure, list[Any]], slices: list[Any]) -> tuple[tuple[Failure, list[Any]], list[Any]]:
+            failure, results = self._region(body, state[0], [*state[1], *slices, *captured], _types(body.results))
+            return (failure, results[: len(starts)]), results[len(starts) :]
+
+        (self.failure, finals), stacked = lax.scan(step, (self.failure, starts), sliced, reverse=op.attrs["reverse"])
+        return [*finals, *stacked]
