@@ -16,11 +16,11 @@ import pytest
 from support.paddle_files import FOLDER, program_path
 
 import oarlock as paddle
-from oarlock.core import primitives as P
+from oarlock.compiler.passes.fold_weights import fold_weights
 from oarlock.core.recording import trace
+from oarlock.core.tensor import wrap
 from oarlock.formats.errors import FormatError
-from oarlock.formats.models import StoredModel, parse_program, parse_weights, read_model
-from oarlock.inference.freezing import frozen
+from oarlock.formats.models import parse_program, parse_weights, read_model
 from oarlock.interop.translation import Translator
 from oarlock.ir import TensorType
 
@@ -105,20 +105,23 @@ def test_weights():
 
 
 @pytest.mark.parametrize(("kind", "damage"), [("pir", damaged_json), ("legacy", damaged_bytes)])
-def test_programs_through_freezing_and_translation(kind, damage):
+def test_programs_through_translation_and_folding(kind, damage):
     paths = [program_path(kind, name) for name in ("cnn_bn", "control_flow")]
     records = [path.with_suffix(".pdiparams").read_bytes() for path in paths]
 
     def read(data):
         program = parse_program(data, "model")
         stream = io.BytesIO(records[len(program.saved_weights()) < 8])
-        program, arrays = frozen(StoredModel(program, parse_weights(program, stream, "weights")))
+        arrays = parse_weights(program, stream, "weights")
         declared = [program.tensor_type(port.variable) for port in program.inputs]
         types = [TensorType(dtype, tuple(2 if size < 0 else size for size in shape)) for dtype, shape in declared]
 
-        def translate(*inputs):
-            return Translator(program)(inputs, {name: P.from_array(array) for name, array in arrays.items()})
+        count = len(types)
+        types += [wrap(array).ir_type for array in arrays.values()]
 
-        trace(translate, types, [False] * len(types))
+        def translate(*operands):
+            return Translator(program)(operands[:count], dict(zip(arrays, operands[count:])))
+
+        fold_weights(trace(translate, types, [False] * len(types)), range(count, len(types)))
 
     survive(read, [path.read_bytes() for path in paths], damage)

@@ -3,12 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from support.modes import backend
-from support.paddle_files import FOLDER, MODELS, SUFFIXES, assert_agree, copied, example, operator_model, program_path
+from support.paddle_files import FOLDER, MODELS, SUFFIXES, assert_agree, copied, example, program_path
 
 from oarlock import inference
 from oarlock.cli import main
-from oarlock.formats.models import read_model
-from oarlock.inference.freezing import frozen
 
 CNN = program_path("pir", "cnn_bn")
 
@@ -32,19 +30,6 @@ def test_agrees_with_paddle(kind, name):
     assert_agree(through_handles(predictor_of(str(path), str(path.with_suffix(".pdiparams"))), inputs), expected)
 
 
-@pytest.mark.parametrize("kind", SUFFIXES)
-def test_freezing_folds_batch_norm_and_packs_weights(kind):
-    program, weights = frozen(read_model(program_path(kind, "cnn_bn")))
-    assert not [op for op in program.body.ops if op.name.startswith("batch_norm")]
-    assert sorted(array.shape for array in weights.values()) == [(3, 3, 1, 8), (3, 3, 3, 8), (5,), (8,), (8,), (8, 5)]
-    assert all(array.flags.c_contiguous for array in weights.values())
-
-
-def test_freezing_leaves_a_result_that_two_operations_read(tmp_path):
-    program, _ = frozen(read_model(operator_model("pir", "convolutions", tmp_path)))
-    assert [op.name for op in program.body.ops].count("batch_norm_") == 1
-
-
 def test_new_image_sizes_share_one_graph():
     (x,), (expected,) = example(CNN)
     predictor = predictor_of(CNN)
@@ -52,7 +37,7 @@ def test_new_image_sizes_share_one_graph():
         (y,) = predictor.run([np.ones((batch, 3, height, width), "float32")])
         np.testing.assert_allclose(y.numpy().sum(1), np.ones(batch), rtol=1e-5)
     assert_agree(predictor.run([x]), [expected])
-    assert predictor._runner.graph_count == 2
+    assert predictor._model.specializer.graph_count == 2
 
 
 @pytest.mark.parametrize("name", ["transformer", "lstm"])
@@ -74,7 +59,7 @@ def test_clones_run_in_threads_and_share_compiled_code():
 
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(work, range(3)))
-    assert pool.retrieve(0)._runner.graph_count == 1
+    assert pool.retrieve(0)._model.specializer.graph_count == 2  # a general one, then that of the only shape
 
 
 def test_handles_copy_and_describe_their_data():

@@ -13,8 +13,7 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.errors import FormatError, quoted
 from oarlock.formats.models import read_model
 from oarlock.formats.program import StoredProgram
-from oarlock.inference.freezing import frozen
-from oarlock.inference.predictor import frozen_runner
+from oarlock.inference.model import InferenceModel
 from oarlock.ir import TensorType
 
 
@@ -55,10 +54,10 @@ def _inputs(program: StoredProgram, shapes: Sequence[tuple[int, ...]]) -> list[T
 
 def main(options: argparse.Namespace) -> int:
     try:
-        program, weights = frozen(read_model(options.model))
+        program, weights = read_model(options.model)
         inputs, name = _inputs(program, options.shape), Path(program.source).stem
         with page.compiled_calls() as subjects:
-            frozen_runner(program, weights)(inputs)
+            InferenceModel(program, {key: wrap(array) for key, array in weights.items()}, is_general=False)(inputs)
         note, output = "Timed on made-up inputs.", options.output or Path(f"{name}.html")
         page.write_page([subjects[-1]._replace(note=note)], name, output, has_source=False)
     except (FormatError, OSError, MemoryError, NotImplementedError, LookupError, TypeError, ValueError) as error:

@@ -85,7 +85,10 @@ class Graph:
         key = settings.version if key is None else (settings.version, key)
         if key not in self._executables:
             with unrecorded():
-                self._executables[key] = engine.compile_block(block, donations, f"{self.title} {part}".strip())
+                executable = engine.compile_block(block, donations, f"{self.title} {part}".strip())
+            self._executables.setdefault(
+                key, executable
+            )  # threads that get here together share one, which compiles once
             if self.on_compile is not None:
                 self.on_compile()
         return self._executables[key]

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 from oarlock.ir import Dim, Size, TensorType, sizes
 
 _MOST_INPUTS = 4096
+
+
+class Declared(NamedTuple):
+    """Stands for the first size of an axis that was declared unknown, and so is symbolic before it has varied."""
+
+    axis: int
+
+
+def _magnitude(size: int) -> int:
+    """A batch, a line or an image's side. One call says no more, and the next process should find this one's code."""
+    return 4 if size < 16 else 64 if size < 160 else 512
 
 
 class SizeHistory:
@@ -37,6 +49,7 @@ class Symbols:
         for axis, first in varying.items():
             size = shape[axis]
             assert isinstance(size, int)
-            symbol = self._shared.setdefault(object() if first is None else (first, size), sizes.fresh_symbol(size))
+            fresh = sizes.fresh_symbol(_magnitude(size) if isinstance(first, Declared) else size)
+            symbol = self._shared.setdefault(object() if first is None else (first, size), fresh)
             self._hints[symbol.text], shape[axis] = size, symbol
         return type_.with_shape(shape)

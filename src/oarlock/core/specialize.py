@@ -2,6 +2,8 @@
 
 - A function's first few shapes get exact code. After that a size that has varied is symbolic, and a float that has
   varied is an input, so that a new shape waits for no compiler. A weight's sizes are never symbolic.
+- A size that is declared unknown is symbolic from the first call. If that call's shape is the only one to come for
+  several calls, it earns exact code.
 - A shape on which general code has done much work earns exact code.
 - Every choice follows from the sequence of calls alone, so a run repeats bit for bit.
 
@@ -10,9 +12,10 @@ Capture finds its graphs by guards on Python's state instead, and shares `SizeHi
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +27,11 @@ from oarlock.core.locks import Lock
 from oarlock.core.mutation import store
 from oarlock.core.recording import Recording
 from oarlock.core.settings import settings
-from oarlock.core.size_history import SizeHistory, Symbols
+from oarlock.core.size_history import Declared, SizeHistory, Symbols
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Dim, Size, TensorType, dtypes, sizes
+from oarlock.ir import Size, TensorType, dtypes, sizes
 from oarlock.ir.liveness import pruned
 
 EVERY_OPERAND = range(1 << 62)
@@ -36,6 +39,8 @@ SHAPES_OF_AN_OPERATION = 8
 """How many get exact code. The layers of one network give an operation about so many, without any of them varying."""
 _HOT_CALLS, _HOT_ELEMENTS = 16, 1 << 27
 """The calls, and the elements that they read, after which compiling for one shape takes less time than it saves."""
+STEADY_CALLS = 4
+"""A model whose first calls all have one shape is taken to be one whose sizes do not vary."""
 _MOST_SIGNATURES = 4096
 _MOST_EXACT_GRAPHS = _MOST_FAMILIES = 256
 _MOST_GENERAL_GRAPHS = 16
@@ -74,6 +79,10 @@ class Specialization(NamedTuple):
             return False
         found = ((sizes.substitute(size, known), relation, held) for (size, relation), held in self.decisions.items())
         return all((size == 0 if relation == "==" else size >= 0) == held for size, relation, held in found)
+
+
+AroundRecording = Callable[[Signature, Sequence[TensorType], Callable[[], Specialization]], Specialization]
+"""Takes a call's signature, the types to specialize for, and what records that."""
 
 
 class Use:
@@ -119,14 +128,20 @@ class Specializer:
         weights: Container[int] = (),
         takes_float_inputs: bool = False,
         checks_writes: bool = False,
+        unknown_axes: Sequence[Collection[int]] = (),
+        around_recording: AroundRecording = lambda signature, types, record: record(),
     ) -> None:
         """
         `weights` are the positions of operands that count as weights although they are not persistable.
         With `checks_writes`, backward objects, as in eager code, if something that it reads was changed in place.
+        `unknown_axes` has, for each of the first operands, the axes whose sizes are declared unknown.
+        `around_recording` may change what is recorded, or find it elsewhere.
         """
         self.function, self.title, self.exact_shapes, self.weights = function, title, exact_shapes, weights
         self.takes_float_inputs, self.checks_writes = takes_float_inputs, checks_writes
+        self.unknown_axes, self.around_recording = unknown_axes, around_recording
         self.graph_count = 0
+        self._steady_calls_left = STEADY_CALLS if any(unknown_axes) else 0
         self._uses: dict[Hashable, Use] = {}
         self._exact_keys, self._general_keys = deque[Hashable](), deque[Hashable]()
         self._families: OrderedDict[Hashable, _Family] = OrderedDict()
@@ -152,6 +167,10 @@ class Specializer:
 
     def serving(self, use: Use) -> Specialization:
         """What to run for one more call."""
+        if self._steady_calls_left > 0:
+            self._steady_calls_left -= 1
+            if self._steady_calls_left == 0 and len(self._uses) == 1 and use.calls_left > 0:
+                use.calls_left = 1
         use.calls_left -= 1
         if use.calls_left == 0:
             use.current = self._exact(use.signature)
@@ -183,10 +202,15 @@ class Specializer:
     def _use_for(self, signature: Signature, persistent: Mapping[int, Tensor]) -> Use:
         """The graph for a signature that has none yet. `persistent` has the operands that are parameters or buffers."""
         family = self._family_of(signature, persistent)
-        varying = [family.history.note(number, type_) for number, type_ in enumerate(signature.types)]
+        varying: list[dict[int, Hashable]] = [
+            {**family.history.note(number, type_)} for number, type_ in enumerate(signature.types)
+        ]
+        for axes, unknown, type_ in zip(varying, self.unknown_axes, signature.types):
+            axes.update({axis: Declared(axis) for axis in unknown if axis < type_.ndim})
         family.varied_floats.update(name for name, _ in set(_floats(signature)) - set(_floats(family.first)))
         is_fixed = not any(varying) and not family.varied_floats
-        if is_fixed or family.exact_count < (1 if Specializer.inputs_vary else self.exact_shapes):
+        exact_shapes = 0 if any(self.unknown_axes) else 1 if Specializer.inputs_vary else self.exact_shapes
+        if is_fixed or family.exact_count < exact_shapes:
             family.exact_count += 1
             return Use(signature, self._exact(signature))
         found = next((entry for entry in family.general if entry.serves(signature)), None)
@@ -217,19 +241,17 @@ class Specializer:
         return family
 
     def _exact(self, signature: Signature) -> Specialization:
-        return self._record(signature, Recording(), signature.types, ())
+        return self._specialized(signature, Recording(), signature.types, ())
 
-    def _general(self, signature: Signature, family: _Family, varying: Sequence[Mapping[int, Dim]]) -> Specialization:
+    def _general(
+        self, signature: Signature, family: _Family, varying: Sequence[Mapping[int, Hashable]]
+    ) -> Specialization:
         def record(float_inputs: Iterable[str]) -> Specialization:
             recording = Recording()
             symbols = Symbols(recording.hints)
-            # A size of 1 stays literal: it broadcasts, and makes a product a different kernel.
-            types = [
-                symbols.general(type_, {axis: first for axis, first in axes.items() if type_.shape[axis] != 1})
-                for type_, axes in zip(signature.types, varying)
-            ]
+            types = [symbols.general(t, _without_ones(t, axes)) for t, axes in zip(signature.types, varying)]
             recording.is_trying = bool(float_inputs)
-            return self._record(signature, recording, types, set(float_inputs))
+            return self._specialized(signature, recording, types, set(float_inputs))
 
         if family.takes_float_inputs and family.varied_floats:
             try:
@@ -237,6 +259,14 @@ class Specializer:
             except GraphBreak:  # Python needs the number
                 family.takes_float_inputs = False
         return record(())
+
+    def _specialized(
+        self, signature: Signature, recording: Recording, types: Sequence[TensorType], float_inputs: Container[str]
+    ) -> Specialization:
+        record = functools.partial(self._record, signature, recording, types, float_inputs)
+        found = self.around_recording(signature, types, record)
+        self.graph_count += 1
+        return found
 
     def _record(
         self, signature: Signature, recording: Recording, types: Sequence[TensorType], float_inputs: Container[str]
@@ -270,8 +300,12 @@ class Specializer:
         )
         numbers = {name: None if name in float_inputs else value for name, value in _floats(signature)}
         imported = [entry.tensor for entry in frame.imports.values()]
-        self.graph_count += 1
         return Specialization(graph, types, recording.decisions, numbers, imported, [*changed, *outside])
+
+
+def _without_ones(type_: TensorType, axes: Mapping[int, Hashable]) -> dict[int, Hashable]:
+    """A size of 1 stays literal unless declared unknown: it broadcasts, and makes a product a different kernel."""
+    return {axis: first for axis, first in axes.items() if type_.shape[axis] != 1 or isinstance(first, Declared)}
 
 
 def _key_of(tensors: Sequence[Tensor], attrs: Attributes) -> Hashable:

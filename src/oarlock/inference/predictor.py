@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import copy
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.compiler.backends.cpu.shrinking import shrinker
-from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor
-from oarlock.core.specialize import Specializer
-from oarlock.core.state import effect, grad_mode, thread_setting, unrecorded
-from oarlock.core.tensor import Array, Tensor
-from oarlock.formats.program import StoredProgram, StoredTensor
+from oarlock.core.state import effect, unrecorded
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.formats.program import StoredTensor
 from oarlock.inference.config import Config
-from oarlock.inference.freezing import frozen
-from oarlock.inference.inputs import check_inputs
-from oarlock.interop.translation import Translator
+from oarlock.inference.model import InferenceModel
 from oarlock.ir import as_dtype
 
 __all__ = ["DataType", "Handle", "Predictor", "PredictorPool", "create_predictor", "get_num_bytes_of_data_type"]
@@ -86,25 +82,14 @@ class Handle:
         return self._tensor
 
 
-def frozen_runner(program: StoredProgram, arrays: Mapping[str, Array]) -> Specializer:
-    """Runs a program whose weights are constants."""
-    translate = Translator(program)
-
-    def model(*inputs: Tensor) -> list[Tensor]:
-        check_inputs(program, inputs)
-        return translate(inputs, {name: P.from_array(array) for name, array in arrays.items()})
-
-    return Specializer(model, "predictor")
-
-
 class Predictor:
     """A compiled model with its own inputs and outputs. Give each thread a `clone`."""
 
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"a predictor is made from a Config, not a {type(config).__name__}")
-        program, arrays = frozen(config._read())
-        self._program, self._runner = program, frozen_runner(program, arrays)
+        self._program, arrays = config._read()
+        self._model = InferenceModel(self._program, {name: wrap(array) for name, array in arrays.items()})
         self._make_handles()
 
     def _make_handles(self) -> None:
@@ -128,13 +113,12 @@ class Predictor:
     def run(self, inputs: Sequence[Tensor] | None = None) -> Any:
         """Run on the input handles' data; or on a list of tensors, which gives a list of tensors."""
         effect("runs a predictor")
-        with unrecorded(), grad_mode(False), thread_setting("autocast", None):
+        with unrecorded():
             if inputs is None:
                 tensors = [handle._data("give its handle some with copy_from_cpu") for handle in self._inputs]
             else:
                 tensors = [as_tensor(item) for item in inputs]
-                check_inputs(self._program, tensors)
-            outputs = self._runner(tensors)
+            outputs = self._model([wrap(tensor.host_array()) for tensor in tensors])
         for handle, output in zip(self._outputs, outputs):
             handle._tensor = output
         return True if inputs is None else outputs

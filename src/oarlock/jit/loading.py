@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import glob
+import operator
 import os
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from oarlock.formats.models import (
 )
 from oarlock.framework.parameter import Parameter
 from oarlock.inference.inputs import check_inputs
+from oarlock.inference.model import InferenceModel
 from oarlock.interop.translation import Translator
 from oarlock.nn.layer.layers import Layer
 from oarlock.static.input_spec import InputSpec
@@ -58,6 +60,14 @@ class _Model:
         return self
 
 
+def _only_infers(operands: list[Tensor]) -> bool:
+    """Whether a call in eval mode asks for no more than the predictor does."""
+    state = local.state
+    if state.recording is not None or state.autocast is not None or settings.uses_devices:
+        return False
+    return not state.grad_enabled or all(tensor.grad_edge is None for tensor in operands)
+
+
 class TranslatedLayer(Layer):
     """A saved model that can be called, fine-tuned and saved again. `jit.load` makes one."""
 
@@ -70,6 +80,7 @@ class TranslatedLayer(Layer):
         """`keys` gives weights their names in the state dict. The other methods are read when they are first used."""
         super().__init__()
         self._methods: dict[str, _Model] = {}
+        self._inference_models: dict[str, InferenceModel] = {}
         self._keys: dict[str, str] = {}
         """Each stored weight's place among the parameters."""
         self._method_files = method_files or {}
@@ -99,13 +110,23 @@ class TranslatedLayer(Layer):
     def _weights_of(self, model: _Model) -> dict[str, Tensor]:
         return {name: self._parameters[self._keys[name]] for name in model.weight_names}
 
+    def _inference_model(self, method_name: str, weights: dict[str, Tensor]) -> InferenceModel:
+        found = self._inference_models.get(method_name)
+        if found is None or not all(map(operator.is_, found.weights.values(), weights.values())):
+            found = self._inference_models[method_name] = InferenceModel(self._method(method_name).program, weights)
+        return found
+
     def _run(self, method_name: str, /, *inputs: Any, **named: Any) -> Any:
         model = self._method(method_name)
         rest = [port.name for port in model.program.inputs[len(inputs) :]]
         if named and named.keys() != set(rest):
             raise TypeError(f"the remaining inputs of the model are {rest}, not {list(named)}")
         tensors = [as_tensor(item) for item in (*inputs, *[named[name] for name in rest if named])]
-        outputs = model(bool(self.training), tensors, list(self._weights_of(model).values()))
+        weights = self._weights_of(model)
+        if not self.training and _only_infers([*tensors, *weights.values()]):
+            outputs = self._inference_model(method_name, weights)(tensors)
+        else:
+            outputs = model(bool(self.training), tensors, list(weights.values()))
         return outputs[0] if len(outputs) == 1 else outputs
 
     def forward(self, *inputs: Any, **named: Any) -> Any:

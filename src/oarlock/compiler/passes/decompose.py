@@ -12,6 +12,8 @@ from oarlock.core.recording import trace
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Kind, OpDef, Operation, Rewriter, RuleSet, Value, dtypes
 
+_GRADIENT_MARKERS = (P.detach, P.redirect_gradient, custom_gradient)
+
 
 def drop_gradient_marker(op: Operation, rewriter: Rewriter) -> Sequence[Value]:
     return op.operands[: len(op.results)]
@@ -68,10 +70,15 @@ def decomposition_to(
         return None if lowering is None or op.definition in implemented else inline_lowering(op, lowering, rewriter)
 
     rules = RuleSet()
-    rules.rewrite(P.detach, P.redirect_gradient, custom_gradient)(drop_gradient_marker)
+    rules.rewrite(*_GRADIENT_MARKERS)(drop_gradient_marker)
     for rule in (inline_composite, widen_unless_taken, *special, lower_unimplemented):
         rules.rewrite()(rule)
     return rules
 
 
 decompose = decomposition_to()
+
+inline_composites = RuleSet()
+"""The first half of `decompose`, which leaves every primitive whole."""
+inline_composites.rewrite(*_GRADIENT_MARKERS)(drop_gradient_marker)
+inline_composites.rewrite()(inline_composite)

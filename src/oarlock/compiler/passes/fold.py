@@ -15,7 +15,7 @@ from oarlock.ir.sizes import estimate
 
 _LARGEST_NEW_CONSTANT = 64
 """Beyond this, computing an `iota` or a fill in a kernel is cheaper than reading it from memory."""
-_FOLDED = (Kind.CREATION, Kind.ELEMENTWISE, Kind.REDUCTION, Kind.VIEW, Kind.MOVEMENT, Kind.CONTRACTION)
+FOLDED_KINDS = (Kind.CREATION, Kind.ELEMENTWISE, Kind.REDUCTION, Kind.VIEW, Kind.MOVEMENT, Kind.CONTRACTION)
 
 fold_constants = RuleSet()
 merge_duplicates = RuleSet()
@@ -24,7 +24,11 @@ merge_duplicates = RuleSet()
 @fold_constants.rewrite()
 def fold_constant(op: Operation, rewriter: Rewriter) -> Value | None:
     definition = op.definition
-    if definition.kind not in _FOLDED or definition in (P.constant, P.broadcast, P.windows) or len(op.results) != 1:
+    if (
+        definition.kind not in FOLDED_KINDS
+        or definition in (P.constant, P.broadcast, P.windows)
+        or len(op.results) != 1
+    ):
         return None
     sources: list[Any] = [value.produced_by(P.constant) for value in op.operands]
     if None in sources or op.symbols():

@@ -1,0 +1,144 @@
+"""A stored program compiled for inference. The predictor and `jit.load` both run this.
+
+A graph is recorded with the weights as arguments, and `fold_weights` cuts it in two. Both halves are kept on disk
+under the program and the inputs' types, so a later process translates nothing, whatever values its weights have.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from oarlock.compiler.cache import plain_data, store
+from oarlock.compiler.passes.fold_weights import fold_weights
+from oarlock.core import primitives as P
+from oarlock.core.graph import Graph
+from oarlock.core.specialize import Signature, Specialization, Specializer
+from oarlock.core.state import grad_mode, local, thread_setting, unrecorded
+from oarlock.core.tensor import Array, Tensor
+from oarlock.formats.errors import FormatError
+from oarlock.formats.program import StoredProgram
+from oarlock.inference.folded_weights import FoldedWeights
+from oarlock.inference.inputs import check_inputs
+from oarlock.interop.translation import Translator
+from oarlock.ir import Block, Size, TensorType
+from oarlock.ir.pass_manager import collector_paused
+
+_TITLE = "saved model"
+_LARGEST_LITERAL = 64
+_MOST_STORED_GRAPHS = 8
+"""Under one key. They differ in what they assume about the sizes."""
+
+
+class _StoredGraph(NamedTuple):
+    decisions: Mapping[tuple[Size, str], bool]
+    weight_names: Sequence[str]
+    preparation: plain_data.FlatBlock
+    rest: plain_data.FlatBlock
+
+
+def _is_literal(array: Array) -> bool:
+    """A few integers may be a shape or axes, which a recording has to know."""
+    return array.dtype.kind in "biu" and array.size <= _LARGEST_LITERAL
+
+
+class InferenceModel:
+    """Gives no gradients, and sees every change to the weights. Threads may share it."""
+
+    def __init__(self, program: StoredProgram, weights: Mapping[str, Tensor], *, is_general: bool = True) -> None:
+        """With `is_general`, the sizes that the program declares unknown are symbolic from the first call."""
+        self.program, self.weights = program, weights
+        self._translate = Translator(program)
+        contents = program.body, program.types, program.inputs, program.outputs, program.weights, program.is_legacy
+        self._digest = store.digest(pickle.dumps((contents, program.version)))
+        self._start(is_general)
+
+    def _start(self, is_general: bool) -> None:
+        self._weight_types, self._folded = self._present_weight_types(), FoldedWeights(self.weights)
+        self._literals = {name: a for name, cell in self.weights.items() if _is_literal(a := cell.current_value())}
+        self.specializer = self._new_specializer(is_general)
+
+    def _new_specializer(self, is_general: bool) -> Specializer:
+        shapes = [self.program.tensor_type(port.variable).shape for port in self.program.inputs if is_general]
+        unknown = [[axis for axis, size in enumerate(shape) if size < 0] for shape in shapes]
+        return Specializer(self._translated, _TITLE, unknown_axes=unknown, around_recording=self._specialized)
+
+    def _present_weight_types(self) -> Hashable:
+        """All that graphs depend on."""
+        arrays = [(name, cell.current_value()) for name, cell in self.weights.items()]
+        return tuple([(name, a.dtype.name, a.shape, a.tobytes() if _is_literal(a) else None) for name, a in arrays])
+
+    def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        with unrecorded(), grad_mode(False), thread_setting("autocast", None):
+            check_inputs(self.program, inputs)
+            self._follow_weights()
+            try:
+                return self.specializer(inputs)
+            except FormatError:
+                if not any(self.specializer.unknown_axes):
+                    raise
+            # Either the inputs do not fit, which real sizes explain better, or an operation needs to know a size.
+            exact = self._new_specializer(is_general=False)
+            outputs = exact(inputs)
+            self.specializer = exact
+            return outputs
+
+    def _follow_weights(self) -> None:
+        has_new_literals = any(self.weights[name].current_value() is not old for name, old in self._literals.items())
+        if has_new_literals or self._folded.are_stale():
+            if has_new_literals or self._present_weight_types() != self._weight_types:
+                self._start(any(self.specializer.unknown_axes))
+            else:
+                self._folded.refresh()
+
+    def _translated(self, *inputs: Tensor) -> list[Tensor]:
+        assert local.state.recording is not None
+        local.state.recording.keeps_locations = False  # the line that happens to call first is no part of the model
+        literals = {name: P.from_array(array) for name, array in self._literals.items()}
+        return self._translate(inputs, {**self.weights, **literals})
+
+    def _specialized(
+        self, signature: Signature, types: Sequence[TensorType], record: Callable[[], Specialization]
+    ) -> Specialization:
+        """The graph for these types that serves the signature: from the disk, or else recorded and folded."""
+        key = plain_data.key_of(self._digest, self._present_weight_types(), plain_data.Renaming()(tuple(types)))
+        stored: list[_StoredGraph] = (key and plain_data.load(key, list)) or []
+        with collector_paused():
+            for graph in stored:
+                if (found := self._restored(graph, len(types))).serves(signature):
+                    return self._with_weights(found, graph.preparation.rebuilt(), graph.weight_names)
+            recorded = record()
+            entry, preparation, weight_names = self._split(recorded)
+        if key and not entry.imported and not entry.written:
+            rename = plain_data.Renaming()
+            rest, first = (plain_data.flattened(block, rename) for block in (entry.graph.block, preparation))
+            decisions = {rename(question): answer for question, answer in entry.decisions.items()}
+            plain_data.save(key, [_StoredGraph(decisions, weight_names, first, rest), *stored][:_MOST_STORED_GRAPHS])
+        return self._with_weights(entry, preparation, weight_names)
+
+    def _restored(self, stored: _StoredGraph, input_count: int) -> Specialization:
+        rest = stored.rest.rebuilt()
+        types = [value.tensor_type for value in rest.arguments[:input_count]]
+        return Specialization(_graph_of(rest), types, stored.decisions, {}, [], [])
+
+    def _split(self, recorded: Specialization) -> tuple[Specialization, Block, list[str]]:
+        """What is left after folding, the block that folds, and the weights that this takes."""
+        names = {id(cell): name for name, cell in self.weights.items()}
+        for cell in recorded.written:  # such as running statistics
+            names.pop(id(cell), None)
+        imports = dict(enumerate(recorded.imported, len(recorded.types)))
+        weights = {number: names[id(cell)] for number, cell in imports.items() if id(cell) in names}
+        preparation, rest = fold_weights(recorded.graph.block, weights)
+        others = [cell for number, cell in imports.items() if number not in weights]
+        return recorded._replace(graph=_graph_of(rest), imported=others), preparation, list(weights.values())
+
+    def _with_weights(self, entry: Specialization, preparation: Block, names: Sequence[str]) -> Specialization:
+        return entry._replace(imported=[*entry.imported, *self._folded.results_of(preparation, names)])
+
+    def __deepcopy__(self, memo: object) -> InferenceModel:
+        return self  # a layer's copy makes its own on seeing that these are not its weights
+
+
+def _graph_of(block: Block) -> Graph:
+    return Graph(block, _TITLE, differentiable=[False] * len(block.results))
