@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TASKS := VENV=$(VENV) $(PYTHON) tasks.py
 PEERS ?= build/peers
 RACE_ARGS ?=
 PROJECTS_ARGS ?=
@@ -10,58 +11,63 @@ PYTEST_ARGS ?= -n 2
 NUMPY1 ?= build/numpy1
 NUMPY1_TESTS ?= tests/ops/test_ops.py tests/tensor tests/autograd tests/optimizer tests/formats tests/nn tests/io \
 	tests/capture tests/sparse tests/released
+EMULATED ?= build/emulated
+WINDOWS_TESTS ?= tests
+AARCH64_SAMPLE ?= 20
 PROJECTS := $(patsubst tests/projects/requirements/%.txt,build/projects/%/.installed,$(wildcard tests/projects/requirements/*.txt))
-SOURCES := $(wildcard src tests tools examples benchmarks)
+SOURCES := $(wildcard tasks.py src tests tools examples benchmarks)
 
-.PHONY: bench demo test test-numpy1 test-projects soak lint format docs clean
+.PHONY: bench demo develop test test-numpy1 test-windows test-aarch64 test-projects soak lint format docs clean
 
-demo: $(VENV)/.runtime
-	@$(BIN)/oarlock demo
+demo:
+	@$(TASKS) demo
 
-test: $(VENV)/.development
-	$(BIN)/pytest $(PYTEST_ARGS)
+test:
+	@$(TASKS) test $(PYTEST_ARGS)
 
 # Of the op table's modes, only these two compute with NumPy.
 test-numpy1: $(NUMPY1)/.installed
 	$(NUMPY1)/bin/pytest -k "not test_ops.py or eager or interpreted" $(PYTEST_ARGS) $(NUMPY1_TESTS)
 
-test-projects: $(VENV)/.development $(PROJECTS)
+test-windows:
+	PYTHON=$(PYTHON) tools/emulate.sh windows $(EMULATED)/windows
+	$(EMULATED)/windows/python -m pytest -rfEs $(PYTEST_ARGS) $(WINDOWS_TESTS)
+
+# Emulation is slow, so of the op table and the programs this runs one test in AARCH64_SAMPLE.
+test-aarch64:
+	PYTHON=$(PYTHON) tools/emulate.sh aarch64 $(EMULATED)/aarch64
+	$(EMULATED)/aarch64/python -m pytest -rfEs $(PYTEST_ARGS) tests/compiler/cpu
+	$(EMULATED)/aarch64/python -m pytest -rfEs $(PYTEST_ARGS) --one-in $(AARCH64_SAMPLE) tests/ops/test_ops.py tests/programs
+
+test-projects: develop $(PROJECTS)
 	$(BIN)/pytest -v tests/projects $(PROJECTS_ARGS)
 
-soak: $(VENV)/.development
+soak: develop
 	$(BIN)/pytest -rP tests/soak
 
-lint: $(VENV)/.development
+lint: develop
 	$(BIN)/ruff check $(SOURCES)
 	$(BIN)/ruff format --check $(SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-format: $(VENV)/.development
+format: develop
 	$(BIN)/ruff check --fix $(SOURCES)
 	$(BIN)/ruff format $(SOURCES)
 
-docs: $(VENV)/.development
+docs: develop
 	$(BIN)/python tools/coverage_page.py docs/coverage.md
 
 # Run it on an idle machine. The peers take several GB, so they have an environment of their own.
-bench: $(VENV)/.runtime $(PEERS)/.installed
+bench: develop $(PEERS)/.installed
 	$(BIN)/python benchmarks/race/race.py --peers $(PEERS)/bin/python --cold --json build/race.json $(RACE_ARGS)
 	$(BIN)/python benchmarks/report.py build/race.json --chart build/race.svg
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
 
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.runtime: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
-	@touch $@
-
-$(VENV)/.development: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[dev]"
-	@touch $@ $(VENV)/.runtime
+develop:
+	@$(TASKS) develop
 
 $(NUMPY1)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(NUMPY1)

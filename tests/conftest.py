@@ -1,6 +1,16 @@
+import zlib
+
 import pytest
 
 from oarlock.core.settings import settings
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run a fixed sample: one test in about N")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if zlib.crc32(item.nodeid.encode()) % config.getoption("one_in") == 0]
 
 
 @pytest.fixture

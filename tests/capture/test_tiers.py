@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import signal
 import subprocess
 import sys
 import traceback
@@ -14,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 from support.capture_kit import floats, wave
 from support.modes import backend
+from support.systems import INTERRUPTED_STATUS
 
 import oarlock as paddle
 from oarlock import jit, nn, static
@@ -230,11 +230,10 @@ def test_caches_keep_no_dead_model_alive():
     assert [reference() for reference in references] == [None] * 4
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_stops_an_endless_native_loop(tmp_path):
     script = tmp_path / "endless.py"
     script.write_text(
-        "import os, signal, threading\n"
+        "import signal, threading\n"
         "import oarlock\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "@oarlock.jit.to_static\n"
@@ -243,11 +242,11 @@ def test_ctrl_c_stops_an_endless_native_loop(tmp_path):
         "        x = x * 1.0\n"
         "    return x\n"
         "f(-oarlock.ones([]))\n"
-        "threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
+        "threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()\n"
         "f(oarlock.ones([]))\n"
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60)
-    assert done.returncode == -signal.SIGINT and "KeyboardInterrupt" in done.stderr
+    assert done.returncode == INTERRUPTED_STATUS and "KeyboardInterrupt" in done.stderr
 
 
 def test_the_log_switches_print_breaks_and_converted_code(capsys):

@@ -8,6 +8,7 @@ import venv
 from pathlib import Path
 
 import pytest
+from support.systems import IS_WINDOWS
 
 PROBE = """
 import importlib.metadata, sys
@@ -21,7 +22,7 @@ class Environment:
     """It sees the packages of the Python that runs the tests."""
 
     def __init__(self, folder):
-        venv.create(folder, symlinks=True)
+        venv.create(folder, symlinks=not IS_WINDOWS)
         paths = sysconfig.get_paths("venv", {"base": folder, "platbase": folder})
         self.packages, self.scripts = Path(paths["purelib"]), Path(paths["scripts"])
         lines = [f"import site; site.addsitedir({path!r})" for path in site.getsitepackages()]

@@ -4,6 +4,7 @@ import sys
 import textwrap
 
 import pytest
+from support.systems import INTERRUPTED_STATUS
 
 
 @pytest.fixture
@@ -47,6 +48,24 @@ def test_paddle_is_oarlock_here_and_in_children(run):
 def test_a_module_gets_its_arguments_and_sets_the_status(run):
     result = run("-m", "tool", "-m", "--help", "--", "x", tool="import sys; print(__name__, sys.argv[1:]); sys.exit(7)")
     assert (result.returncode, result.stdout) == (7, "__main__ ['-m', '--help', '--', 'x']\n")
+
+
+def test_arguments_and_paths_with_spaces_quotes_and_other_scripts(run):
+    arguments = ["a b", 'say "hi"', "", "back\\slash\\", "训练 数据"]
+    result = run("模型 一.py", *arguments, **{"模型 一": "import sys; print(ascii(sys.argv[1:]))"})
+    assert result.stdout.strip() == ascii(arguments), result.stderr
+
+
+def test_an_interrupted_script_sets_the_status(run):
+    assert run("-c", "raise KeyboardInterrupt").returncode == INTERRUPTED_STATUS
+
+
+def test_killing_the_command_ends_the_script():
+    command = [sys.executable, "-m", "oarlock", "run", "-c", "import time; print(flush=True); time.sleep(100)"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.kill()
+        process.communicate(timeout=60)  # the pipe closes only when the script has gone too
 
 
 def test_a_traceback_has_only_the_scripts_frames(run):

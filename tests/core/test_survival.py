@@ -14,6 +14,7 @@ import pytest
 from support.blocks import compiled
 from support.paddle_files import assert_agree, example, program_path
 from support.processes import run_alone
+from support.systems import needs_fork
 from support.trainer import Trainer
 
 import oarlock
@@ -80,8 +81,8 @@ def interrupt_an_endless_loop():
     for _ in range(2):
         step(trainer.x, oarlock.to_tensor(3))
     before = trainer.weights()
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.2)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         step(trainer.x, oarlock.to_tensor(-1))
     np.testing.assert_array_equal(trainer.weights(), before)
@@ -128,7 +129,10 @@ def fork_after_training():
     assert os.read(reading, 1000).decode() == repr([*trainer.train(3), 600014])
 
 
-@pytest.mark.parametrize("scenario", [interrupt_an_endless_loop, interrupt_at_any_moment, fork_after_training])
+@pytest.mark.parametrize(
+    "scenario",
+    [interrupt_an_endless_loop, interrupt_at_any_moment, pytest.param(fork_after_training, marks=needs_fork)],
+)
 def test_in_a_process_of_its_own(scenario):
     run_alone(scenario, OMP_NUM_THREADS=3, timeout=200)
 

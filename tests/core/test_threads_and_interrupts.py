@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.systems import needs_fork
 
 import oarlock as paddle
 from oarlock.core.state import local
@@ -38,6 +39,7 @@ def test_other_threads_see_the_old_weights_while_a_step_is_recorded():
     assert observe() == ([[0], [0]], 0, 0, None)
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_can_call_a_function_that_another_thread_was_recording():
     entered, may_leave, parent, total = threading.Event(), threading.Event(), os.getpid(), paddle.ones([1])

@@ -1,8 +1,12 @@
 import os
 import stat
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
+import pytest
+from support.systems import IS_WINDOWS, windows_lacks
+
+from oarlock.core.platform import files
 from oarlock.formats.atomic import unchanging, write_files
 
 
@@ -10,6 +14,7 @@ def write_pair(folder, content):
     write_files({folder / name: lambda stream: stream.write(content) for name in ("program", "weights")})
 
 
+@windows_lacks("way to sync a folder")
 def test_the_folder_is_synced_after_the_rename_and_so_are_new_folders(tmp_path, monkeypatch):
     path, synced = tmp_path / "new" / "file", {}
 
@@ -21,6 +26,26 @@ def test_the_folder_is_synced_after_the_rename_and_so_are_new_folders(tmp_path, 
     monkeypatch.setattr(os, "fsync", note)
     write_files({path: lambda stream: stream.write(b"data")})
     assert synced == {tmp_path.stat().st_ino: True, path.parent.stat().st_ino: True}
+
+
+def test_a_save_outlasts_a_reader_that_has_the_file_open(tmp_path):
+    write_pair(tmp_path, b"old")
+    with (tmp_path / "weights").open("rb") as reader, ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write_pair, tmp_path, b"new")
+        wait([writer], timeout=0.2)
+        assert reader.read() == b"old"
+        reader.close()
+        writer.result()
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"program": b"new", "weights": b"new"}
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="only Windows refuses to replace an open file")
+def test_a_file_that_stays_open_is_named_and_nothing_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PATIENCE_SECONDS", 0.1)
+    write_pair(tmp_path, b"old")
+    with (tmp_path / "weights").open("rb"), pytest.raises(PermissionError, match=r"keeps it open.*weights"):
+        write_pair(tmp_path, b"new")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"program": b"old", "weights": b"old"}
 
 
 def test_writers_and_readers_take_turns(tmp_path, monkeypatch):

@@ -1,31 +1,12 @@
 import multiprocessing
-import os
-import random
-import signal
-import threading
 
 import numpy as np
 import pytest
+from support.datasets import Computed, Shared, be_killed, divide, draw, fail, hang, leave, with_process
+from support.systems import windows_lacks
 
 import oarlock as paddle
 from oarlock import io
-
-
-class Computed(io.Dataset):
-    def __init__(self, function, length=7):
-        self.function, self.length = function, length
-
-    def __len__(self):
-        return self.length
-
-    def __getitem__(self, index):
-        return self.function(index)
-
-
-class Shared(io.IterableDataset):
-    def __iter__(self):
-        info = io.get_worker_info()
-        return iter(range(7) if info is None else range(info.id, 7, info.num_workers))
 
 
 @pytest.fixture(autouse=True)
@@ -69,24 +50,22 @@ def test_large_tasks_and_batches_do_not_block_each_other():
 
 
 def test_workers_draw_different_numbers_which_a_seed_repeats():
-    loader, runs = io.DataLoader(Computed(lambda index: np.random.rand(), 2), num_workers=2), []
+    loader, runs = io.DataLoader(Computed(draw, 2), num_workers=2), []
     for _ in range(2):
         np.random.seed(0)
         runs.append(values(loader) + values(loader))
     assert runs[0] == runs[1]
-    assert len(np.unique(runs[0])) == 4
+    assert len(np.unique(runs[0], axis=0)) == 4
 
 
 def test_workers_draw_the_numbers_that_paddles_do():
-    dataset = Computed(lambda index: np.array([np.random.randint(1000), random.randrange(1000)]), 2)
+    dataset = Computed(draw, 2)
     np.random.seed(0)
     assert [batch[0].tolist() for batch in io.DataLoader(dataset, num_workers=2)] == [[522, 218], [234, 791]]
 
 
 def test_persistent_workers_survive_an_abandoned_epoch():
-    loader = io.DataLoader(
-        Computed(lambda index: np.array([index, os.getpid()])), num_workers=2, persistent_workers=True
-    )
+    loader = io.DataLoader(Computed(with_process), num_workers=2, persistent_workers=True)
     first = next(iter(loader)).tolist()
     again = values(loader)
     assert again[0] == first
@@ -94,28 +73,19 @@ def test_persistent_workers_survive_an_abandoned_epoch():
 
 
 def test_an_error_arrives_in_its_place_with_the_workers_traceback():
-    batches = iter(io.DataLoader(Computed(lambda index: 6 // (2 - index)), num_workers=2))
+    batches = iter(io.DataLoader(Computed(divide), num_workers=2))
     assert [next(batches).item(), next(batches).item()] == [3, 6]
     with pytest.raises(ZeroDivisionError) as caught:
         next(batches)
     assert "6 // (2 - index)" in str(caught.value.__cause__)
 
 
-class Unpicklable(Exception):
-    def __init__(self, code, detail):
-        super().__init__(f"{code}: {detail}")
-
-
-def fail(index):
-    raise Unpicklable(index, "bad record")
-
-
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        (lambda index: os.kill(os.getpid(), signal.SIGKILL), {}, "killed by signal 9"),
-        (lambda index: os._exit(3), {}, "exited with status 3"),
-        (lambda index: threading.Event().wait(), {"timeout": 0.2}, "within the timeout"),
+        pytest.param(be_killed, {}, "killed by signal 9", marks=windows_lacks("SIGKILL")),
+        (leave, {}, "exited with status 3"),
+        (hang, {"timeout": 0.2}, "within the timeout"),
         (fail, {}, "Unpicklable: 0: bad record"),
         (int, {"worker_init_fn": fail}, "bad record"),
     ],

@@ -46,7 +46,7 @@ def run_in_fork(script, mode, output):
 
 
 def run_in_interpreter(script, mode, output):
-    """XLA does not survive a fork."""
+    """XLA does not survive a fork, and only Linux has a safe one."""
     output.write_text(run_python("-m", "oarlock", "run", script, mode, timeout=TIMEOUT_SECONDS))
 
 
@@ -55,6 +55,7 @@ def run_in_interpreter(script, mode, output):
 )
 def test_program(script, mode, tmp_path):
     output = tmp_path / "output"
-    (run_in_fork if paddle.get_device() == "cpu" else run_in_interpreter)(script, mode, output)
+    can_fork = sys.platform == "linux" and paddle.get_device() == "cpu"
+    (run_in_fork if can_fork else run_in_interpreter)(script, mode, output)
     got = json.loads(output.read_text().splitlines()[-1])
     assert differences(got, json.loads(script.with_suffix(".json").read_text()), rtol=1e-3, atol=1e-5) == []

@@ -19,12 +19,21 @@ from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu import executable
 from oarlock.compiler.schedule import plan_memory
 from oarlock.compiler.schedule.memory import ConstantMemory
+from oarlock.core.platform import libraries
 from oarlock.core.settings import settings
 from oarlock.ir import sizes
 from support.random_blocks import sample
 
 _GUARD_BYTES = 16 * mmap.PAGESIZE
-_libc = ctypes.CDLL(None)
+_PAGE_NOACCESS = 1
+
+
+def _forbid(address):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(_GUARD_BYTES)
+    if sys.platform == "win32":
+        assert libraries.kernel32.VirtualProtect(*pages, _PAGE_NOACCESS, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert libraries.libc.mprotect(*pages, 0) == 0
 
 
 def guarded(shape, dtype, at_end):
@@ -35,7 +44,7 @@ def guarded(shape, dtype, at_end):
     whole = np.frombuffer(memory, np.uint8)
     whole[_GUARD_BYTES : _GUARD_BYTES + room] = 0x55
     for start in (0, _GUARD_BYTES + room):
-        assert _libc.mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(_GUARD_BYTES), 0) == 0
+        _forbid(whole.ctypes.data + start)
     return np.ndarray(shape, dtype, memory, _GUARD_BYTES + (room - nbytes) * at_end)
 
 

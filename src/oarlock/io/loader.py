@@ -6,10 +6,12 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from oarlock.core.errors import warn
 from oarlock.core.state import effect, unrecorded
 from oarlock.io.collate import default_collate_fn, default_convert_fn, with_tensors
 from oarlock.io.dataset import IterableDataset
 from oarlock.io.sampler import BatchSampler, batch_count, batched, positive_count
+from oarlock.io.start_methods import obstacle_to_workers
 from oarlock.io.worker import Exhausted, WorkerPool
 
 
@@ -113,9 +115,16 @@ class DataLoader:
     def __iter__(self) -> _Epoch:
         collate = self.collate_fn or (default_convert_fn if self.batch_size is None else default_collate_fn)
         fetcher = _Fetcher(self.dataset, collate, self.batch_size, self.drop_last)
-        return _Epoch(self, self._from_workers(fetcher) if self.num_workers else self._from_here(fetcher))
+        return _Epoch(self, self._from_workers(fetcher) if self._has_workers(fetcher) else self._from_here(fetcher))
 
     __call__ = __iter__
+
+    def _has_workers(self, fetcher: _Fetcher) -> bool:
+        """Paddle starts none on Windows and macOS, so scripts from there need not be fit for them."""
+        if self.num_workers and not self._idle_pools and (reason := obstacle_to_workers(fetcher, self.worker_init_fn)):
+            warn(f"the DataLoader makes its batches without workers, because {reason}")
+            return False
+        return self.num_workers > 0
 
     def _tasks(self) -> Iterator[Any]:
         if self._is_stream:

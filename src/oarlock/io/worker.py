@@ -19,10 +19,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.core.platform.processes import START_METHOD
 from oarlock.core.state import unrecorded
 from oarlock.device import set_device
 from oarlock.io.collate import default_convert_fn
+from oarlock.io.start_methods import start_method
 from oarlock.tensor.random import seed as seed_tensors
 
 _GRACE_SECONDS = 1.0
@@ -113,14 +113,6 @@ def _stop(processes: list[Any], links: list[Connection], pending: collections.de
         link.close()
 
 
-def _context() -> Any:
-    """Fork on Linux unless the user chose otherwise, as Paddle scripts expect: few have a `__main__` guard."""
-    chosen: str | None = multiprocessing.get_start_method(allow_none=True)
-    if chosen == multiprocessing.get_all_start_methods()[0]:  # any use of multiprocessing "chooses" Python's default
-        chosen = None
-    return multiprocessing.get_context(chosen or START_METHOD)
-
-
 class WorkerPool:
     """Deals tasks to the workers in turn and reads their replies in that order, so batches keep theirs."""
 
@@ -133,7 +125,8 @@ class WorkerPool:
         self.close = weakref.finalize(
             self, _stop, self.processes, self.links, self.pending, multiprocessing.current_process()
         )
-        context, first_seed = _context(), int(np.random.randint(sys.maxsize, dtype=np.int64))
+        context: Any = multiprocessing.get_context(start_method())
+        first_seed = int(np.random.randint(sys.maxsize, dtype=np.int64))
         for number in range(count):
             ours, theirs = context.Pipe()
             info = WorkerInfo(number, count, fetcher.dataset, first_seed + number)

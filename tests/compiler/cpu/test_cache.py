@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import resource
 import signal
 import tempfile
 from unittest import mock
@@ -11,6 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from support.blocks import compiled
+from support.systems import windows_lacks
 
 import oarlock
 from oarlock import extend
@@ -75,7 +75,10 @@ def test_a_read_only_folder(folder):
         assert compilations() == 1
 
 
+@windows_lacks("limit on the size of files")
 def test_a_full_disk_leaves_no_partial_files(folder):
+    import resource
+
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
     try:
@@ -84,6 +87,16 @@ def test_a_full_disk_leaves_no_partial_files(folder):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
     assert list(folder.iterdir()) == []
+
+
+def test_entries_that_a_reader_keeps_open(folder):
+    for key in "ab":
+        store.save(key, b"old")
+    with (folder / "a").open("rb"):
+        store.save("a", b"old")
+        assert store.load("a") == b"old"
+        store.trim(folder, 0)
+    assert {path.name for path in folder.iterdir()} <= {"a"}
 
 
 def test_trimming_drops_the_least_recently_used(folder):

@@ -6,6 +6,7 @@ import signal
 import threading
 
 from support.processes import run_alone
+from support.systems import needs_fork
 
 import oarlock
 from oarlock.core import locks
@@ -84,5 +85,6 @@ def all_scenarios():
     a_fork_waits_for_what_cannot_be_repaired()
 
 
+@needs_fork
 def test_locks_in_a_child():
     run_alone(all_scenarios, OMP_NUM_THREADS=2, timeout=100)

@@ -1,5 +1,3 @@
-import signal
-
 import numpy as np
 import pytest
 from support.blocks import compiled
@@ -16,7 +14,7 @@ def read_past_a_guarded_array():
 
 
 def test_guard_pages_notice_one_byte():
-    with pytest.raises(AssertionError, match=f"exit status -({signal.SIGSEGV:d}|{signal.SIGBUS:d})"):
+    with pytest.raises(AssertionError, match=r"Segmentation fault|Bus error|access violation"):
         run_alone(read_past_a_guarded_array)
 
 

@@ -4,11 +4,11 @@ They run on the device that OARLOCK_DEVICE names.
 """
 
 import copy
-import os
 import pickle
 
 import numpy as np
 import pytest
+from support.systems import needs_fork
 
 import oarlock as paddle
 from oarlock import nn, static
@@ -203,7 +203,7 @@ def test_the_last_of_several_writers_wins():
     assert x.tolist() == [3, 4, 0]
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_loader_workers_stay_off_the_device():
     class Squares(paddle.io.Dataset):

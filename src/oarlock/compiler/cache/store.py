@@ -22,7 +22,10 @@ _DIGEST_BYTES = 16
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("OARLOCK_CACHE_DIR") or platformdirs.user_cache_dir("oarlock")) / "compiled"
+    return (
+        Path(os.environ.get("OARLOCK_CACHE_DIR") or platformdirs.user_cache_dir("oarlock", appauthor=False))
+        / "compiled"
+    )
 
 
 @functools.cache
@@ -78,4 +81,5 @@ def trim(folder: Path, most_bytes: int) -> None:
     for _, size, path in sorted(files, reverse=True):
         total += size
         if total > most_bytes:
-            Path(path).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # it is gone already, or open on Windows
+                os.unlink(path)

@@ -26,8 +26,8 @@ if sys.platform == "win32":
                 return os.replace(source, destination)
             except PermissionError as error:
                 if time.monotonic() > deadline:
-                    reason = "it is read-only, or a program keeps it open"
-                    raise PermissionError(errno.EACCES, f"cannot replace {destination}: {reason}") from error
+                    reason = "a file is read-only, or a program keeps it open"
+                    raise PermissionError(errno.EACCES, reason, str(source), None, str(destination)) from error
                 time.sleep(_PAUSE_MILLISECONDS / 1000)
 
     @contextlib.contextmanager
