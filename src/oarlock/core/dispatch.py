@@ -53,6 +53,8 @@ class Op(OpDef, Generic[Result]):
     """How many leading results carry gradients. By default, all inexact ones."""
     weights: tuple[int, ...] = ()
     """The positions of operands for whose exact sizes eager code's kernels are compiled, even where others vary."""
+    paddle_name: str | None = None
+    """The operation of Paddle's that has these operands and attributes. See `interop.identity`."""
     overwrite: Callable[..., None] | None = None
     """The reference, done in place on the first operand."""
     add_vjp_to: Callable[..., None] | None = None

@@ -10,6 +10,7 @@ import numpy as np
 from oarlock.core import indexing
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, inexact, number_category, promote
+from oarlock.core.declaration import DECLARATIONS
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
@@ -113,11 +114,13 @@ def _rows(x: Tensor) -> Iterator[Tensor]:
 
 _ON_EQUAL_FLOATS = {add: P.add, subtract: P.subtract, multiply: P.multiply, divide: P.divide, less: P.less}
 """What these operators come to when no promotion is needed."""
+_DECLARED_AS = {"ge": "greater_equal", "gt": "greater_than", "matmul": "matmul", "ne": "not_equal", "pow": "pow"}
+"""The operators that are no single primitive, but one operation of Paddle's."""
 _FLOATS = (dtypes.float32.numpy, dtypes.float64.numpy)
 
 
 def _operator(name: str, function: Binary, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
-    direct = _ON_EQUAL_FLOATS.get(function)
+    direct, declared_as = _ON_EQUAL_FLOATS.get(function), _DECLARED_AS.get(name)
 
     def method(self: Tensor, other: Any) -> Any:
         state = local.state
@@ -133,7 +136,10 @@ def _operator(name: str, function: Binary, *, reflected: bool = False) -> Callab
         policy: Any = state.autocast
         if policy is not None:
             self, other = policy.cast_for_operator(name, self, other)
-        return function(other, self) if reflected else function(self, other)
+        x, y = (other, self) if reflected else (self, other)
+        if declared_as is not None and state.recording is not None:
+            return DECLARATIONS[declared_as].recorded(function, x, y)
+        return function(x, y)
 
     return method
 

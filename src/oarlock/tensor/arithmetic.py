@@ -12,6 +12,7 @@ import numpy as np
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, promote
+from oarlock.core.declaration import declared
 from oarlock.core.mutation import write
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import FLOAT, INTEGER, elementwise_type
@@ -104,6 +105,7 @@ def remainder(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     return operators.remainder(x, y)
 
 
+@declared()
 def pow(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """`x ** y`."""
     return operators.power(x, y)
@@ -127,6 +129,7 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 }
 
 
+@declared()
 def scale(
     x: Tensor,
     scale: Any = 1.0,
@@ -158,6 +161,7 @@ def _bound(limit: Any, x: Tensor) -> Tensor:
     return bound
 
 
+@declared()
 def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -> Tensor:
     """Limit the elements to `[min, max]`. Either bound may be a number, a tensor or None."""
     if type(min) in (int, float) and type(max) in (int, float) and min > max:
@@ -172,11 +176,13 @@ def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -
     return x
 
 
+@declared()
 def lerp(x: Tensor, y: Tensor, weight: Tensor | float, name: str | None = None) -> Tensor:
     """The point that lies `weight` of the way from `x` to `y`."""
     return x + weight * (y - x)
 
 
+@declared()
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     """The sum of several tensors of one shape."""
     first, *others = [inputs] if isinstance(inputs, Tensor) else tensor_list(list(inputs), "add_n")
@@ -191,11 +197,13 @@ def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
     return write(x, x + as_tensor(value, x.dtype))
 
 
+@declared()
 def fmax(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The larger element of each pair, preferring any number to NaN."""
     return select((x >= y) | isnan(y), x, y)
 
 
+@declared()
 def fmin(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The smaller element of each pair, preferring any number to NaN."""
     return select((x <= y) | isnan(y), x, y)
@@ -221,6 +229,7 @@ def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return larger + P.log1p(P.exp(select(P.absolute(larger) == math.inf, -math.inf, smaller - larger)))
 
 
+@declared()
 def copysign(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     """The magnitude of `x` with the sign of `y`."""
     y = as_tensor(y)
@@ -230,6 +239,7 @@ def copysign(x: Tensor, y: Any, name: str | None = None) -> Tensor:
     return select(flips, x if x.dtype is dtypes.bool_ else -x, x)
 
 
+@declared()
 def heaviside(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """1 where `x` is positive, `y` where it is zero, and 0 elsewhere."""
     x, y = promote(x, y)

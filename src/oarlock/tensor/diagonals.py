@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import as_size, expect_equal, size_max, size_min
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped, transposed
@@ -38,11 +39,13 @@ def _matrix_shape(x: Tensor, function: str) -> list[Any]:
     return x.shape[-2:]
 
 
+@declared()
 def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     """The matrices in the last two axes, with zeros above a diagonal."""
     return P.where(diagonal_offsets(*_matrix_shape(x, "tril")) <= diagonal, x, P.scalar(0, x.dtype))
 
 
+@declared()
 def triu(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:
     """The matrices in the last two axes, with zeros below a diagonal."""
     return P.where(diagonal_offsets(*_matrix_shape(x, "triu")) >= diagonal, x, P.scalar(0, x.dtype))
@@ -130,6 +133,7 @@ def _embedded(x: Tensor, offset: int, padding: Any) -> Tensor:
     return _Diagonal(background, offset, -2, -1, "diag").replaced_by(x)
 
 
+@declared()
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Square matrices of zeros with the last axis of `input` on a diagonal."""
     input = as_tensor(input)

@@ -12,6 +12,7 @@ import numpy as np
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, inexact, promote, widened
+from oarlock.core.declaration import declared
 from oarlock.core.primitive import Primitive, in_single_precision, primitive
 from oarlock.core.primitives.rules import FLOAT, INEXACT, Allowed, elementwise_type
 from oarlock.core.tensor import Array, Tensor
@@ -140,14 +141,14 @@ log1p = of_floats("log1p", "`log(1 + x)`, accurate near zero.", P.log1p)
 log2 = of_floats("log2", "The logarithm to base 2.", _log2)
 log10 = of_floats("log10", "The logarithm to base 10.", _log10)
 sqrt = of_floats("sqrt", "The square root.", P.sqrt)
-rsqrt = of_floats("rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / P.sqrt(x))
-reciprocal = of_floats("reciprocal", "`1 / x`.", lambda x: 1 / x)
+rsqrt = declared()(of_floats("rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / P.sqrt(x)))
+reciprocal = declared()(of_floats("reciprocal", "`1 / x`.", lambda x: 1 / x))
 sin = of_floats("sin", "The sine of angles in radians.", P.sin)
 cos = of_floats("cos", "The cosine of angles in radians.", P.cos)
-tan = of_floats("tan", "The tangent of angles in radians.", lambda x: P.sin(x) / P.cos(x))
+tan = declared()(of_floats("tan", "The tangent of angles in radians.", lambda x: P.sin(x) / P.cos(x)))
 asin = of_floats("asin", "The inverse sine, in radians.", _asin)
 acos = of_floats("acos", "The inverse cosine, in radians.", _acos)
-atan = of_floats("atan", "The inverse tangent, in radians.", _atan)
+atan = declared()(of_floats("atan", "The inverse tangent, in radians.", _atan))
 sinh = of_floats("sinh", "The hyperbolic sine.", _sinh)
 cosh = of_floats("cosh", "The hyperbolic cosine.", _cosh)
 tanh = of_floats("tanh", "The hyperbolic tangent.", P.tanh)
@@ -161,11 +162,13 @@ deg2rad = of_floats("deg2rad", "Degrees as radians.", lambda x: x * (math.pi / 1
 rad2deg = of_floats("rad2deg", "Radians as degrees.", lambda x: x * (180 / math.pi))
 
 
+@declared()
 def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None) -> Tensor:
     """`scale_b * tanh(scale_a * x)`."""
     return scale_b * P.tanh(scale_a * x)
 
 
+@declared()
 def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, `x` is first limited to `[eps, 1 - eps]`."""
     x = inexact(x)
@@ -195,6 +198,7 @@ def positive(x: Tensor, name: str | None = None) -> Tensor:
     return x
 
 
+@declared()
 def square(x: Tensor, name: str | None = None) -> Tensor:
     """`x * x`."""
     return P.multiply(x, x)
@@ -223,11 +227,13 @@ def floor(x: Tensor, name: str | None = None) -> Tensor:
     return P.floor(x) if x.dtype.is_inexact else x.new_cell()
 
 
+@declared()
 def ceil(x: Tensor, name: str | None = None) -> Tensor:
     """Round up."""
     return -P.floor(-x) if x.dtype.is_inexact else x.new_cell()
 
 
+@declared()
 def trunc(input: Tensor, name: str | None = None) -> Tensor:
     """Round towards zero."""
     return P.where(input < 0, ceil(input), floor(input))
@@ -266,16 +272,19 @@ def frexp(x: Tensor, name: str | None = None) -> tuple[Tensor, Tensor]:
     return mantissa, exponent
 
 
+@declared()
 def isnan(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are NaN."""
     return x != x
 
 
+@declared()
 def isinf(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are infinite."""
     return isinf(P.real(x)) | isinf(P.imag(x)) if x.dtype.is_complex else P.absolute(inexact(x)) == math.inf
 
 
+@declared()
 def isfinite(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements are neither infinite nor NaN."""
     return isfinite(P.real(x)) & isfinite(P.imag(x)) if x.dtype.is_complex else P.absolute(inexact(x)) < math.inf
@@ -314,6 +323,7 @@ def isreal(x: Tensor, name: str | None = None) -> Tensor:
     return imag(x) == 0
 
 
+@declared()
 def angle(x: Tensor, name: str | None = None) -> Tensor:
     """The argument of a complex number, in radians: pi for a negative real one."""
     x = inexact(x)

@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import expect_at_least, normalize_axes
 from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor
@@ -56,6 +57,7 @@ def _count(x: Tensor, axes: Axes) -> Tensor:
     return P.scalar(wrap_size(sizes.product([shape[axis] for axis in axes])), dtypes.real_part_of(dtype))
 
 
+@declared()
 def sum(
     x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -77,6 +79,7 @@ def _mean(x: Tensor, axes: Axes) -> Tensor:
     return astype(total / count if dtype.is_inexact else divide(total, count, rounding_mode="trunc"), dtype)
 
 
+@declared()
 def mean(
     x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None, *, dtype: DTypeLike | None = None
 ) -> Tensor:
@@ -84,6 +87,7 @@ def mean(
     return fold(_mean, as_tensor(x, dtype), axis, keepdim)
 
 
+@declared(ignored={"reduce_all": False})
 def prod(
     x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
@@ -98,11 +102,13 @@ def _extreme(reduction: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bo
     return fold(reduction, x, axis, keepdim)
 
 
+@declared()
 def max(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The largest element, or NaN if there is one. Ties share the gradient."""
     return _extreme(P.reduce_max, x, axis, keepdim)
 
 
+@declared()
 def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The smallest element, or NaN if there is one. Ties share the gradient."""
     return _extreme(P.reduce_min, x, axis, keepdim)
@@ -111,11 +117,13 @@ def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = N
 amax, amin = max, min
 
 
+@declared()
 def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether no element is zero."""
     return fold(P.reduce_min, as_tensor(x, dtypes.bool_), axis, keepdim)
 
 
+@declared()
 def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether some element is not zero."""
     return fold(P.reduce_max, as_tensor(x, dtypes.bool_), axis, keepdim)
@@ -126,6 +134,7 @@ def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False, name: str 
     return sum(astype(x, dtypes.bool_), axis, None, keepdim)
 
 
+@declared()
 def nansum(
     x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
@@ -147,6 +156,7 @@ def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
     return astype(P.log(P.reduce_sum(P.exp(wide - shift), axes=axes)) + shift, x.dtype)
 
 
+@declared(ignored={"reduce_all": False})
 def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     return fold(_log_sum_exp, inexact(x), axis, keepdim)
@@ -182,6 +192,7 @@ def std(
     return P.sqrt(var(x, axis, unbiased, keepdim))
 
 
+@declared()
 def reduce_as(x: Tensor, target: Tensor, name: str | None = None) -> Tensor:
     """Sum `x` down to the shape of `target`, which must broadcast to it."""
     P.broadcast_to(target, x.shape)  # raises if it does not

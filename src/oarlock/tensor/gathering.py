@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis, size_max, size_min, sizes_equal
@@ -58,6 +59,7 @@ def _positions(index: Tensor, x: Tensor, axis: int, function: str) -> Tensor:
     return P.checked_index(flat(index), x.ir_type.shape[axis])
 
 
+@declared(absent={"axis": 0})
 @axis_may_lead("dim", "index")
 def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, dim: int | None = None) -> Tensor:
     """The slices at `index` along an axis. Called as `gather(x, dim, index)`, it picks single elements instead."""
@@ -68,6 +70,7 @@ def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, 
     return picked if index.ndim else without_axes(picked, [axis])
 
 
+@declared()
 @axis_may_lead("axis", "index")
 def index_select(x: Tensor, index: Any, axis: Any = 0, name: str | None = None) -> Tensor:
     """The slices at `index` along an axis. The axis may also come before the index."""
@@ -88,12 +91,14 @@ def _linear_nd(x: Tensor, index: Tensor, function: str) -> tuple[Tensor, Tensor,
     return P.reshape(x, shape=(math.prod(own[:depth]), *own[depth:])), linear, (*leading, *own[depth:])
 
 
+@declared()
 def gather_nd(x: Tensor, index: Tensor, name: str | None = None) -> Tensor:
     """The slices of `x` whose leading indices are the last axis of `index`."""
     merged, linear, shape = _linear_nd(x, index, "gather_nd")
     return P.reshape(P.gather(merged, linear, axis=0), shape=shape)
 
 
+@declared()
 def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None = None) -> Tensor:
     """`x` with `updates` added to the slices that `gather_nd` would read."""
     merged, linear, shape = _linear_nd(x, index, "scatter_nd_add")
@@ -222,6 +227,7 @@ def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = T
 take_along_dim = take_along_axis
 
 
+@declared()
 def index_sample(x: Tensor, index: Tensor) -> Tensor:
     """From each row of a matrix, the elements that the same row of `index` names."""
     problem = f"index_sample takes two matrices with as many rows, not shapes {x.shape} and {index.shape}"

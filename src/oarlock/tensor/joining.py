@@ -11,6 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import takes_sequences
@@ -66,6 +67,7 @@ def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tenso
 cat = concatenate = concat
 
 
+@declared()
 @takes_sequences
 def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
@@ -109,7 +111,7 @@ def block_diag(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:
     return concat([P.pad(b, [(0, 0), (left, edges[-1] - right)]) for b, left, right in zip(blocks, edges, edges[1:])])
 
 
-@composite({"x": lambda grad, axis: P.concatenate(*grad, axis=axis)}, result_count=None)
+@composite({"x": lambda grad, axis: P.concatenate(*grad, axis=axis)}, result_count=None, paddle_name="split")
 def _split(x: Tensor, *, axis: int, sections: tuple[Any, ...]) -> list[Tensor]:
     starts = itertools.accumulate(sections, initial=0)
     return [P.narrow(x, axis, start, size) for start, size in zip(starts, sections)]

@@ -11,6 +11,8 @@ import numpy as np
 
 from oarlock.amp.policy import follows_autocast
 from oarlock.core import mutation
+from oarlock.core.declaration import declaration_of
+from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.device.places import as_place
 
@@ -85,14 +87,17 @@ def _name_category(error: Exception) -> None:
 def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result]:
     """Let a function take synonyms of its parameters, and `out`, `device`, `requires_grad` and `pin_memory`.
 
-    This is the function as users call it, so it is also where `auto_cast` casts its operands.
+    This is the function as users call it, so it is also where `auto_cast` casts its operands, and where a call becomes
+    the operation that it is `declared` to be.
     """
+    declaration = declaration_of(function)
     function = follows_autocast(function)
+    recorded = None if declaration is None else functools.partial(declaration.recorded, function)
     own = frozenset(inspect.signature(function).parameters)
     meanings = {extra: [name for name in names if name in own] for extra, names in _SYNONYMS.items()}
     renamed = {extra: names[0] for extra, names in meanings.items() if names}
 
-    def translated(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def translated(run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         extras = {key: kwargs.pop(key) for key in list(kwargs) if key not in own}
         for key in extras.keys() & renamed.keys():
             if renamed[key] in kwargs:
@@ -102,7 +107,7 @@ def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result
         if extras.pop("pin_memory", False):
             as_place("gpu_pinned")
         out, requires_grad = extras.pop("out", None), extras.pop("requires_grad", False)
-        result: Any = function(*args, **kwargs, **extras)
+        result: Any = run(*args, **kwargs, **extras)
         if device is not None:
             result = result.to(as_place(device))
         if out is not None:
@@ -113,8 +118,9 @@ def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        run = function if recorded is None or local.state.recording is None else recorded
         try:
-            return function(*args, **kwargs) if not kwargs or own.issuperset(kwargs) else translated(args, kwargs)
+            return run(*args, **kwargs) if not kwargs or own.issuperset(kwargs) else translated(run, args, kwargs)
         except (TypeError, ValueError) as error:
             _name_category(error)
             raise

@@ -8,6 +8,7 @@ from typing import Any
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, promote
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import size_min, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -59,11 +60,11 @@ def _truth(x: Any) -> Tensor:
 
 
 equal = eq = _binary("equal", operators.equal, "Whether `x == y`")
-not_equal = ne = _binary("not_equal", operators.not_equal, "Whether `x != y`")
+not_equal = ne = declared()(_binary("not_equal", operators.not_equal, "Whether `x != y`"))
 less_than = less = lt = _binary("less_than", operators.less, "Whether `x < y`")
 less_equal = le = _binary("less_equal", operators.less_equal, "Whether `x <= y`")
-greater_than = greater = gt = _binary("greater_than", operators.greater, "Whether `x > y`")
-greater_equal = ge = _binary("greater_equal", operators.greater_equal, "Whether `x >= y`")
+greater_than = greater = gt = declared()(_binary("greater_than", operators.greater, "Whether `x > y`"))
+greater_equal = ge = declared()(_binary("greater_equal", operators.greater_equal, "Whether `x >= y`"))
 logical_and = _binary("logical_and", lambda x, y: _truth(x) & _truth(y), "Whether neither is zero")
 logical_or = _binary("logical_or", lambda x, y: _truth(x) | _truth(y), "Whether either is not zero")
 logical_xor = _binary("logical_xor", lambda x, y: _truth(x) ^ _truth(y), "Whether just one is zero")
@@ -89,6 +90,7 @@ def _everywhere(mask: Tensor) -> Tensor:
     return P.reshape(P.reduce_min(mask, axes=tuple(range(mask.ndim))), shape=())
 
 
+@declared()
 def isclose(
     x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
@@ -101,6 +103,7 @@ def isclose(
     return close | ((x != x) & (y != y)) if equal_nan else close
 
 
+@declared()
 def allclose(
     x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:

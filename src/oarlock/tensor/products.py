@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import (
     expect_at_least,
     expect_equal,
@@ -69,6 +70,7 @@ def matrix_transpose(x: Tensor, name: str | None = None) -> Tensor:
     return x.mT
 
 
+@declared()
 def matmul(
     x: Tensor, y: Tensor, transpose_x: bool = False, transpose_y: bool = False, name: str | None = None
 ) -> Tensor:
@@ -83,6 +85,7 @@ def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
     return operators.matmul(input, mat2)
 
 
+@declared()
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The products of two equally long batches of matrices."""
     _expect_ranks("bmm", (x, y), (3, 3))
@@ -90,6 +93,7 @@ def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return operators.matmul(x, y)
 
 
+@declared()
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
     """The product of a matrix and a vector."""
     _expect_ranks("mv", (x, vec), (2, 1))
@@ -103,6 +107,7 @@ def _accumulated(input: Tensor, product: Tensor, beta: float, alpha: float) -> T
     return product + P.broadcast_to(input, product.shape)
 
 
+@declared()
 def addmm(
     input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0, name: str | None = None
 ) -> Tensor:
@@ -118,6 +123,7 @@ def baddbmm(
     return _accumulated(input, bmm(x, y), beta, alpha)
 
 
+@declared()
 def dot(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The inner product of two vectors, or of each pair of rows of two matrices."""
     problem = f"dot: expected two vectors or two matrices of one shape, not a {x.ir_type} and a {y.ir_type}"
@@ -180,6 +186,7 @@ def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> T
     return _contracted(x, y, x_axes, y_axes)
 
 
+@declared()
 def kron(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The Kronecker product: a copy of `y` scaled by each element of `x`."""
     rank = max(x.ndim, y.ndim)
@@ -222,6 +229,7 @@ def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_OF_THREE, name: str | 
     return rolled(x * y_next - x_next * y)
 
 
+@declared()
 def trace(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
     """The sum along a diagonal, `offset` above the main one, of two axes."""
     return folds.fold(P.reduce_sum, diagonal(x, offset, axis1, axis2), -1, keepdim=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, inexact
+from oarlock.core.declaration import declared
 from oarlock.core.primitive import in_single_precision, primitive
 from oarlock.core.primitives.rules import FLOAT, INEXACT, NUMERIC, elementwise_type
 from oarlock.core.shapes import normalize_axis, size_max, size_min
@@ -33,6 +34,7 @@ def _along(scan: Callable[[Tensor], Tensor], x: Tensor, axis: Any) -> Tensor:
     return P.move_axis(scan(P.move_axis(x, axis, -1)), -1, axis)
 
 
+@declared()
 def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """The running sum, after a cast to `dtype`. By default integers add up as int64."""
     x = as_tensor(x, dtype or (None if x.dtype.is_inexact else dtypes.int64))
@@ -75,6 +77,7 @@ def running_product(x: Array) -> Any:
     return np.cumprod(x, -1, x.dtype)
 
 
+@declared()
 def cumprod(x: Tensor, dim: int | None = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """The running product, after a cast to `dtype`."""
     return _along(running_product, as_tensor(x, dtype), dim)
@@ -93,6 +96,7 @@ def running_log_sum(x: Array) -> Any:
     return np.logaddexp.accumulate(x, -1)
 
 
+@declared()
 def logcumsumexp(x: Tensor, axis: int | None = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`log(cumsum(exp(x)))`, without overflow."""
     return _along(running_log_sum, inexact(as_tensor(x, dtype)), axis)

@@ -7,6 +7,7 @@ from typing import Any
 from oarlock.core import mutation
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, promote
+from oarlock.core.declaration import declared
 from oarlock.core.primitive import Primitive
 from oarlock.core.shapes import expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
@@ -37,6 +38,7 @@ def _extreme_position(reduce: Primitive[Tensor], x: Tensor, axis: Any, keepdim: 
     return astype(P.reshape(positions, shape=kept if keepdim else dropped), index_dtype(dtype))
 
 
+@declared(keepdims="keepdim")
 def argmax(
     x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
@@ -44,6 +46,7 @@ def argmax(
     return _extreme_position(P.reduce_max, x, axis, keepdim, dtype)
 
 
+@declared(keepdims="keepdim")
 def argmin(
     x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:

@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.builder import unwrap_size
 from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.declaration import declared
 from oarlock.core.primitives.rules import broadcast_shape, replaced
 from oarlock.core.shapes import (
     as_shape,
@@ -139,6 +140,7 @@ def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     return reshaped(x, _inferred(kept, total, own) if type(total) is int else _inferred_from_changed_axes(kept, own))
 
 
+@declared(reshapes=True)
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """A view with the axes from `start_axis` to `stop_axis` merged."""
     shape = x.shape
@@ -159,6 +161,13 @@ def unflatten(x: Tensor, axis: int, shape: Any, name: str | None = None) -> Tens
     return reshaped(x, [*own[:axis], *_inferred(as_shape(shape), own[axis], own[axis : axis + 1]), *own[axis + 1 :]])
 
 
+def _has_known_sizes(x: Tensor, axis: Sequence[int]) -> bool:
+    """Whether the rank of a squeeze is certain."""
+    shape = x.ir_type.shape
+    return all(type(shape[normalize_axis(item, x.ndim)]) is int for item in axis or range(x.ndim) if shape)
+
+
+@declared(reshapes=True, when=_has_known_sizes)
 def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
     """A view without the axes of size 1: all of them, or those among `axis`."""
     shape = x.shape
@@ -173,6 +182,7 @@ def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
     return x
 
 
+@declared(reshapes=True)
 def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
     """A view with an axis of size 1 inserted at each of `axis` in turn."""
     shape = x.shape
@@ -276,6 +286,7 @@ def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[
     return [P.broadcast_to(tensor, shape) for tensor in tensors]
 
 
+@declared()
 @spread(1)
 def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     """The whole of `x`, repeated along each of its last axes."""
@@ -288,6 +299,7 @@ def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     return P.reshape(repeated, shape=tuple(count * size for count, size in pairs))
 
 
+@declared()
 def flip(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
     """The elements in reverse order along each of `axis`."""
     return P.flip(x, [normalize_axis(item, x.ndim) for item in integers(axis)])
@@ -312,6 +324,7 @@ def _rolled(x: Tensor, shift: Any, axis: int) -> Tensor:
     return P.concatenate(P.narrow(x, axis, size - tail, tail), P.narrow(x, axis, 0, size - tail), axis=axis)
 
 
+@declared()
 def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> Tensor:
     """The elements moved along axes, with those that fall off the end coming first. No axis means all, in order."""
     amounts = list(shifts) if is_several(shifts) else [shifts]

@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, promote
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import choose_equal, expect_equal, size_max, size_min
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
@@ -40,6 +41,7 @@ def _solved(a: Tensor, b: Tensor) -> Tensor:
     return lapack.linear_solve(*promote(a, b))
 
 
+@declared()
 def inverse(x: Tensor, name: str | None = None) -> Tensor:
     """The inverse. A singular matrix raises ValueError."""
     return lapack.inverted(x)
@@ -159,6 +161,7 @@ def lstsq(
     return solution, residuals, rank, svdvals(x) if driver in ("gelsd", "gelss") else nothing.new_cell()
 
 
+@declared()
 def matrix_power(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """The product of `n` copies of a square matrix, or of its inverse if `n` is negative."""
     check_matrices(x.ir_type.with_dtype(dtypes.float32), square=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
+from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.rules import ORDERED, replaced, shared_dtype
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
@@ -74,6 +75,7 @@ def sorted_positions(x: Array, *, axis: int, count: int, descending: bool) -> Ar
     return np.take_along_axis(chosen, _stable_order(np.take_along_axis(x, chosen, axis), axis, descending), axis)
 
 
+@declared(gives=("indices",))
 def argsort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
 ) -> Tensor:
@@ -114,6 +116,7 @@ def _only_element(x: Tensor) -> Selection:
     return Selection(x.new_cell(), P.scalar(0, dtypes.int64))
 
 
+@declared(absent={"axis": -1}, packs=Selection)
 def topk(
     x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True, name: str | None = None
 ) -> Selection:
@@ -127,6 +130,7 @@ def topk(
     return _selection(x, sorted_positions(keys, axis=axis, count=count, descending=bool(largest)), axis, True)
 
 
+@declared(absent={"axis": -1}, packs=Selection)
 def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, name: str | None = None) -> Selection:
     """The `k`-th smallest element along an axis, counted from 1, and its position."""
     axis = normalize_axis(-1 if axis is None else axis, x.ndim)
@@ -144,6 +148,7 @@ def mode_position(x: Array, *, axis: int) -> Array:
     return np.take_along_axis(order, np.expand_dims(np.argmax(places - run_starts, -1), axis), axis)
 
 
+@declared(packs=Selection)
 def mode(x: Tensor, axis: int = -1, keepdim: bool = False, name: str | None = None) -> Selection:
     """The commonest element along an axis, and where it last occurs. Of equally common ones, the smallest."""
     axis = normalize_axis(axis, x.ndim)
@@ -222,6 +227,7 @@ def insertion_points(rows: Array, values: Array, *, side: Any) -> Array:
     return np.array(found, np.int64).reshape(values.shape)
 
 
+@declared()
 def searchsorted(
     sorted_sequence: Tensor,
     values: Any,

@@ -12,6 +12,7 @@ from oarlock.interop.translation import (  # noqa: F401
     quantization,
     recurrent,
 )
-from oarlock.interop.translation.translator import Translator, unsupported_operations
+from oarlock.interop.translation.table import find_rule
+from oarlock.interop.translation.translator import Translator, overwritten_operand, unsupported_operations
 
-__all__ = ["Translator", "unsupported_operations"]
+__all__ = ["Translator", "find_rule", "overwritten_operand", "unsupported_operations"]

@@ -18,9 +18,8 @@ from oarlock.interop.translation.table import rule
 from oarlock.ir import dtypes
 from oarlock.tensor.norms import vector_norm
 
-_UNARY = """abs acos acosh angle asin asinh atan atanh bitwise_not ceil conj cos cosh digamma erf erfinv exp expm1 floor
-    gammaln i0 i0e i1 i1e imag lgamma log log10 log1p log2 logical_not real reciprocal rsqrt sign sin sinh sqrt square
-    tan tanh trunc"""
+_UNARY = """abs acos acosh asin asinh atanh bitwise_not conj cos cosh digamma erf erfinv exp expm1 floor gammaln i0 i0e
+    i1 i1e imag lgamma log log10 log1p log2 logical_not real sign sin sinh sqrt tanh trunc"""
 _BINARY = {
     "add": "add elementwise_add",
     "subtract": "subtract elementwise_sub",
@@ -65,7 +64,7 @@ def _divide(x: Tensor, y: Tensor) -> Tensor:
 for _name in _UNARY.split():
     rule(_name)(getattr(T, _name))
 for _name in ("isfinite", "isinf", "isnan"):
-    rule(f"{_name} {_name}_v2")(getattr(T, _name))
+    rule(f"{_name}_v2")(getattr(T, _name))
 for _name, _stored in (_BINARY | {name: name for name in _SAME_NAME_BINARY.split()}).items():
     rule(_stored, "X Y | axis")(functools.partial(_binary, getattr(T, _name)))
 rule("divide elementwise_div", "X Y | axis")(functools.partial(_binary, _divide))
@@ -75,10 +74,7 @@ rule("bitwise_left_shift", "X Y | is_arithmetic")(T.bitwise_left_shift)
 rule("bitwise_right_shift", "X Y | is_arithmetic")(T.bitwise_right_shift)
 rule("round", "X | decimals")(T.round)
 rule("legacy:round")(lambda x: T.trunc(x) + T.trunc(2 * (x - T.trunc(x))))  # halves go away from zero
-rule("stanh", "X | scale_a scale_b")(T.stanh)
-rule("logit", "X | eps")(lambda x, eps=0.0: T.logit(x, eps or None))
 rule("where", "Condition X Y")(T.where)
-rule("lerp", "X Y Weight")(T.lerp)
 rule("add_n legacy:sum", "X*")(lambda terms: functools.reduce(operator.add, terms))
 rule("pow", "X | y=FactorTensor/factor")(lambda x, y: astype(x ** number(y), x.dtype))
 
@@ -127,9 +123,7 @@ for _name in ("sum", "mean", "max", "min", "prod", "any", "all", "amax", "amin")
 rule("logsumexp", _REDUCTION)(functools.partial(_reduce, T.logsumexp))
 rule("frobenius_norm", _REDUCTION)(functools.partial(_reduce, _frobenius_norm))
 rule("mean_all")(T.mean)
-rule("reduce_as", "X Target")(T.reduce_as)
 rule("renorm", "X | p axis max_norm")(T.renorm)
-rule("mode", "X | axis keepdim", "Out Indices")(T.mode)
 
 
 def _median(function: Callable[..., Any], x: Tensor, axis: list[int], keepdim: bool, mode: str = "avg") -> Any:
@@ -172,13 +166,6 @@ def _cumsum(x: Tensor, axis: Any, flatten: bool = False, exclusive: bool = False
     return sums
 
 
-@rule("cumprod", "X | dim exclusive reverse")
-def _cumprod(x: Tensor, dim: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    if exclusive or reverse:
-        raise NotImplementedError("exclusive and reversed products are not supported")
-    return T.cumprod(x, dim)
-
-
 @rule("topk top_k_v2 top_k", "X K/k | axis largest", "Out Indices")
 def _topk(x: Tensor, k: Any, axis: int = -1, largest: bool = True) -> Any:
     return T.topk(x, number(k), axis, largest)
@@ -206,18 +193,12 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor, transpose_weight: bool = Fa
     return T.matmul(x, weight, False, transpose_weight) + bias
 
 
-rule("bmm", "X Y")(T.bmm)
-rule("dot", "X Y")(T.dot)
-rule("mv", "X Vec")(T.mv)
 rule("addmm", "Input X Y | beta=Beta alpha=Alpha")(T.addmm)
 rule("baddbmm", "Input X Y | beta alpha")(T.baddbmm)
 rule("multi_dot", "X*")(linalg.multi_dot)
 rule("einsum", "Operands* | equation")(lambda operands, equation: T.einsum(equation, *operands))
-rule("searchsorted", "SortedSequence Values | out_int32 right")(T.searchsorted)
-rule("kthvalue", "X | k axis keepdim", "Out Indices")(T.kthvalue)
 rule("cross", "X Y | axis=dim")(T.cross)
 rule("dist", "X Y | p")(T.dist)
-rule("kron", "X Y")(T.kron)
 rule("trace", "Input | offset axis1 axis2")(T.trace)
 rule("equal_all", "X Y")(T.equal_all)
 rule("as_complex")(T.as_complex)
@@ -254,10 +235,8 @@ rule("cummin", "x | axis dtype", "out indices")(T.cummin)
 
 
 @rule("logcumsumexp", "X | axis flatten exclusive reverse")
-def _logcumsumexp(
-    x: Tensor, axis: int, flatten: bool = False, exclusive: bool = False, reverse: bool = False
-) -> Tensor:
-    if exclusive or reverse:
+def _logcumsumexp(x: Tensor, axis: int, flatten: bool = False, **options: bool) -> Tensor:
+    if any(options.values()):
         raise NotImplementedError("exclusive and reversed sums are not supported")
     return T.logcumsumexp(x, None if flatten else axis)
 

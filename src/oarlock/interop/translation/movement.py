@@ -24,7 +24,7 @@ _MOST_PARTS = 2**16
 
 rule("reshape reshape2 view_shape", "X ShapeTensor*/Shape/shape/dims")(lambda x, shape: T.reshape(x, numbers(shape)))
 rule("transpose transpose2", "X | perm=axis")(T.transpose)
-rule("flatten flatten_contiguous_range", "X | start_axis stop_axis")(T.flatten)
+rule("flatten_contiguous_range", "X | start_axis stop_axis")(T.flatten)
 rule("squeeze squeeze2", "X axes")(lambda x, axes: T.squeeze(x, numbers(axes) or None))
 rule("unsqueeze unsqueeze2", "X AxesTensor/AxesTensorList*/axes")(lambda x, axes: T.unsqueeze(x, numbers(axes)))
 rule("expand expand_v2", "X Shape/expand_shapes_tensor*/shape")(lambda x, shape: T.expand(x, numbers(shape)))
@@ -32,8 +32,6 @@ rule("broadcast_tensors", "X*", "Out*")(T.broadcast_tensors)
 rule("meshgrid", "X*", "Out*")(lambda vectors: T.meshgrid(*vectors))
 rule("flip reverse", "X axis")(lambda x, axes: T.flip(x, numbers(axes)))
 rule("roll", "X ShiftsTensor/shifts | axis")(lambda x, shifts, axis=(): T.roll(x, numbers(shifts), axis or None))
-rule("tril", "X | diagonal")(T.tril)
-rule("triu", "X | diagonal")(T.triu)
 rule("tril_triu", "X | diagonal lower")(lambda x, diagonal, lower: (T.tril if lower else T.triu)(x, diagonal))
 rule("diag diag_v2", "X | offset padding_value")(T.diag)
 rule("diagonal", "Input | offset axis1 axis2")(T.diagonal)
@@ -136,14 +134,11 @@ def _set_slice_to(x: Tensor, value: Tensor, starts: Any, ends: Any, steps: Any, 
 
 
 rule("gather", "X Index Axis/axis")(lambda x, index, axis: T.gather(x, index, number(axis, 0)))
-rule("gather_nd", "X Index")(T.gather_nd)
 rule("index_select", "X Index | axis=dim")(T.index_select)
-rule("index_sample", "X Index")(T.index_sample)
 rule("masked_select", "X Mask", "Y")(T.masked_select)
 rule("masked_fill", "X Mask Value")(T.masked_fill)
 rule("nonzero where_index", "Condition")(T.nonzero)
 rule("scatter", "X Ids Updates | overwrite")(T.scatter)
-rule("scatter_nd_add", "X Index Updates")(T.scatter_nd_add)
 rule("index_add", "X Index AddValue | axis")(lambda x, index, value, axis=0: T.index_add(x, index, axis, value))
 rule("index_put", "x indices* value | accumulate", "out")(T.index_put)
 
@@ -163,7 +158,6 @@ def _crop(x: Tensor, shape: Any, offsets: Any) -> Tensor:
     return T.crop(x, numbers(shape) or None, numbers(offsets) or None)
 
 
-rule("diag_embed", "Input | offset dim1 dim2")(T.diag_embed)
 rule("fill_diagonal_tensor", "X Y | offset axis1=dim1 axis2=dim2")(T.diagonal_scatter)
 rule("multiplex", "X* Ids")(T.multiplex)
 rule("shard_index", "X | index_num nshards shard_id ignore_value")(T.shard_index)

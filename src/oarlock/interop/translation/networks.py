@@ -22,11 +22,10 @@ _GEOMETRY = f"strides paddings padding_algorithm dilations groups {_LAYOUT} bias
 CONVOLUTIONS = "conv2d depthwise_conv2d conv3d"
 TRANSPOSED_CONVOLUTIONS = "conv2d_transpose depthwise_conv2d_transpose conv3d_transpose"
 
-for _name in ("relu", "sigmoid", "silu", "softsign", "mish"):
+for _name in ("relu", "sigmoid", "silu", "mish"):
     rule(_name)(getattr(F, _name))
 rule("relu6", "X | threshold")(lambda x, threshold=6.0: F.relu6(x) if threshold == 6 else F.hardtanh(x, 0.0, threshold))
 rule("swish", "X | beta")(lambda x, beta=1.0: F.swish(x) if beta == 1 else x * F.sigmoid(x * beta))
-rule("tanh_shrink")(F.tanhshrink)
 rule("logsigmoid")(F.log_sigmoid)
 rule("gelu", "X | approximate")(F.gelu)
 rule("selu", "X | scale alpha")(F.selu)
@@ -36,11 +35,9 @@ rule("leaky_relu", "X | negative_slope=alpha")(F.leaky_relu)
 rule("softplus", "X | beta threshold")(F.softplus)
 rule("hardtanh brelu", "X | min=t_min max=t_max")(F.hardtanh)
 rule("hardsigmoid hard_sigmoid", "X | slope offset")(F.hardsigmoid)
-rule("hardshrink hard_shrink", "X | threshold")(F.hardshrink)
+rule("hard_shrink", "X | threshold")(F.hardshrink)
 rule("softshrink", "X | threshold=lambda")(F.softshrink)
-rule("thresholded_relu", "X | threshold value")(F.thresholded_relu)
 rule("swiglu", "X Y")(F.swiglu)
-rule("maxout", "X | groups axis")(F.maxout)
 rule("softmax", "X | axis")(F.softmax)
 rule("log_softmax", "X | axis")(F.log_softmax)
 rule("gumbel_softmax", "X | temperature hard axis")(F.gumbel_softmax)
@@ -269,12 +266,8 @@ def _affine_grid(theta: Tensor, shape: Any, align_corners: bool = True) -> Tenso
 
 
 rule("grid_sample grid_sampler", "X Grid | mode padding_mode align_corners", "Output")(F.grid_sample)
-rule("pixel_shuffle", "X | upscale_factor data_format")(F.pixel_shuffle)
-rule("pixel_unshuffle", "X | downscale_factor data_format")(F.pixel_unshuffle)
 rule("channel_shuffle shuffle_channel", "X | groups=group data_format")(F.channel_shuffle)
 rule("unfold", "X | kernel_sizes strides paddings dilations", "Y")(F.unfold)
 rule("fold", "X | output_sizes kernel_sizes strides paddings dilations", "Y")(F.fold)
-rule("temporal_shift", "X | seg_num shift_ratio data_format")(F.temporal_shift)
 rule("rrelu", "X | lower upper training")(F.rrelu)
 rule("bilinear bilinear_tensor_product", "X Y Weight Bias")(F.bilinear)
-rule("gather_tree", "Ids Parents")(F.gather_tree)

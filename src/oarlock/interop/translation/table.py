@@ -1,11 +1,18 @@
-"""The table of stored operations. One rule serves an operation in both program formats."""
+"""The table of stored operations. One rule serves an operation in both program formats.
+
+A function that is `declared` needs no rule, unless legacy programs spell it differently or the operation can do more.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from oarlock.core.declaration import DECLARATIONS, Declaration
+from oarlock.core.signatures import Parameter
 from oarlock.formats.program import StoredOp
+from oarlock.interop.translation.arguments import dtype_of, number, numbers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,6 +28,13 @@ class Rule(NamedTuple):
         """The variable that an operation has in one of PIR's positions."""
         slots: list[int | str] = [position, *self.operands[position]]
         return next((op.inputs[slot][0] for slot in slots if op.inputs.get(slot)), None)
+
+    def apply(self, argument: Callable[[Sequence[int | str]], Any], *, training: bool) -> list[Any]:
+        """The results. `argument` gives the value in the first of some slots that has one, or None."""
+        operands = [argument([position, *spellings]) for position, spellings in enumerate(self.operands)]
+        keywords = {key: training if key == "training" else argument(names) for key, names in self.keywords.items()}
+        results = self.function(*operands, **{key: item for key, item in keywords.items() if item is not None})
+        return list(results) if len(self.results) > 1 else [results]
 
     def result_variable(self, op: StoredOp) -> str | None:
         return next(iter(op.outputs.get(0) or op.outputs.get(self.results[0]) or []), None)
@@ -67,6 +81,40 @@ def _add(names: str, entry: Rule) -> None:
 
 def find_rule(name: str, is_legacy: bool) -> Rule | None:
     """An in-place operation, such as `relu_`, has the rule of the plain one."""
-    if is_legacy:
-        return _RULES.get(f"legacy:{name}") or _RULES.get(name)
-    return _RULES.get(name.removesuffix("_"))
+    if is_legacy and f"legacy:{name}" in _RULES:
+        return _RULES[f"legacy:{name}"]
+    name = name if is_legacy else name.removesuffix("_")
+    return _RULES.get(name) or (_rule_of(DECLARATIONS[name]) if name in DECLARATIONS else None)
+
+
+def operation_names() -> set[str]:
+    return _RULES.keys() | DECLARATIONS.keys()
+
+
+def _legacy_name(name: str) -> str:
+    return name.title().replace("_", "")
+
+
+def _as_argument(parameter: Parameter, value: Any) -> Any:
+    if parameter.type == "dtype":
+        return dtype_of(value)
+    if parameter.is_tensor or not parameter.is_operand:
+        return value
+    return numbers(value) if parameter.is_list else number(value)
+
+
+@functools.cache
+def _rule_of(declaration: Declaration) -> Rule:
+    """The rule that follows from a declaration. In a legacy program, `prior_dist` is the input `PriorDist`."""
+    signature = declaration.paddle_signature
+    parameters = {parameter.name: parameter for parameter in signature.parameters}
+
+    def function(*operands: Any, **attrs: Any) -> Any:
+        given = dict(zip([parameter.name for parameter in signature.operands], operands)) | attrs
+        values = {name: _as_argument(parameters[name], value) for name, value in given.items() if value is not None}
+        return declaration.apply(values)
+
+    operands = [[_legacy_name(each.name) + "*" * (each.type == "Tensors"), each.name] for each in signature.operands]
+    keywords = {each.name: [each.name] for each in signature.attributes if not each.is_operand}
+    results = [_legacy_name(result.name) for result in signature.results]
+    return Rule(function, operands, keywords, results if declaration.packs else results[:1], False)

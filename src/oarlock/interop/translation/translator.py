@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
@@ -38,6 +39,11 @@ _OVERWRITTEN_OPERAND = {"assign_out_": 1, "where_": 1, **dict.fromkeys(_UPDATE_T
 """The in-place operations whose first result is not their first operand. With None it is a new tensor."""
 
 
+def overwritten_operand(name: str) -> int | None:
+    """The position of the operand that an operation's first result replaces."""
+    return _OVERWRITTEN_OPERAND.get(name, 0) if name.endswith("_") else None
+
+
 def unsupported_operations(program: StoredProgram) -> collections.Counter[str]:
     return collections.Counter(op.name for op in program.body.walk() if not find_rule(op.name, program.is_legacy))
 
@@ -63,7 +69,7 @@ class Translator:
         self._homes: dict[str, str] = {}
         """The result of a PIR in-place operation is another name for the operand that it overwrites."""
         for op in program.body.walk():
-            position = _OVERWRITTEN_OPERAND.get(op.name, 0) if op.name.endswith("_") else None
+            position = overwritten_operand(op.name)
             if position is not None and op.inputs.get(position) and op.outputs.get(0):
                 self._homes[op.outputs[0][0]] = self.home(op.inputs[position][0])
 
@@ -130,11 +136,7 @@ class Translator:
             if rule.is_structural:
                 rule.function(self, op, variables)
                 return
-            operands = [self._argument(op, variables, [n, *spellings]) for n, spellings in enumerate(rule.operands)]
-            keywords = {key: self._argument(op, variables, spellings) for key, spellings in rule.keywords.items()}
-            if "training" in keywords:
-                keywords["training"] = self.training
-            results = rule.function(*operands, **{key: item for key, item in keywords.items() if item is not None})
+            results = rule.apply(functools.partial(self._argument, op, variables), training=self.training)
             for name, value in self._assignments(op, rule, results):
                 self.write(variables, name, value)
         except FormatError:
@@ -153,9 +155,9 @@ class Translator:
                 return _plain(op.attrs[slot])
         return None
 
-    def _assignments(self, op: StoredOp, rule: Rule, results: Any) -> Iterator[tuple[str, Any]]:
+    def _assignments(self, op: StoredOp, rule: Rule, results: list[Any]) -> Iterator[tuple[str, Any]]:
         """A rule gives a tuple for several results, and may leave out the last ones if only training reads them."""
-        for position, (slot, value) in enumerate(zip(rule.results, results if len(rule.results) > 1 else [results])):
+        for position, (slot, value) in enumerate(zip(rule.results, results)):
             if slot.endswith("*"):
                 value = list(value)
                 if names := op.outputs.get(slot[:-1]):

@@ -11,6 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, inexact, widened
+from oarlock.core.declaration import declared
 from oarlock.core.mutation import write
 from oarlock.core.shapes import expect_equal, normalize_axes, normalize_axis
 from oarlock.core.state import unless_testing
@@ -64,13 +65,17 @@ __all__ = [
 
 
 def _activation(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A composite of one floating-point tensor, which computes half precision in float32."""
+    """A composite of one floating-point tensor, which computes half precision in float32.
+
+    The function has the name and the attributes of Paddle's operation.
+    """
+    name = function.__name__.lstrip("_")
 
     @functools.wraps(function)
     def body(x: Tensor, **attrs: Any) -> Tensor:
-        return astype(function(widened(expect_float(x, function.__name__.lstrip("_"))), **attrs), x.dtype)
+        return astype(function(widened(expect_float(x, name)), **attrs), x.dtype)
 
-    return composite(fuses=when_large)(body)
+    return composite(fuses=when_large, paddle_name=name)(body)
 
 
 def _clamped(x: Tensor, low: float, high: float) -> Tensor:
@@ -94,14 +99,14 @@ def relu6(x: Tensor, name: str | None = None) -> Tensor:
 
 
 @_activation
-def _hardtanh(x: Tensor, *, low: float, high: float) -> Tensor:
-    return _clamped(x, low, high)
+def _hardtanh(x: Tensor, *, t_min: float, t_max: float) -> Tensor:
+    return _clamped(x, t_min, t_max)
 
 
 @with_extra_keywords
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """`x` limited to between `min` and `max`. If they cross, `max` holds."""
-    return _hardtanh(x, low=float(max if max < min else min), high=float(max))
+    return _hardtanh(x, t_min=float(max if max < min else min), t_max=float(max))
 
 
 @_activation
@@ -271,14 +276,14 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
 
 
 @_activation
-def _log_sigmoid(x: Tensor) -> Tensor:
+def _logsigmoid(x: Tensor) -> Tensor:
     return -_log_one_plus_exp(-x)
 
 
 @with_extra_keywords
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """`log(sigmoid(x))`, without overflow."""
-    return _log_sigmoid(x)
+    return _logsigmoid(x)
 
 
 logsigmoid = log_sigmoid
@@ -294,23 +299,29 @@ def mish(x: Tensor, name: str | None = None) -> Tensor:
     return _mish(x)
 
 
+@with_extra_keywords
+@declared()
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """`x / (1 + |x|)`."""
     return x / (1 + abs(expect_float(x, "softsign")))
 
 
+@with_extra_keywords
+@declared("tanh_shrink")
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     """`x - tanh(x)`."""
     return x - P.tanh(x)
 
 
 @with_extra_keywords
+@declared()
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """Zero where `|x|` is below `threshold`, else `x`."""
     return kept(~(abs(expect_float(x, "hardshrink")) < threshold), x, 0)
 
 
 @with_extra_keywords
+@declared()
 def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x` moved towards zero by `threshold`, but not past it."""
     if threshold < 0:
@@ -318,6 +329,8 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     return kept(~(abs(expect_float(x, "softshrink")) <= threshold), x - P.sign(x) * threshold, 0)
 
 
+@with_extra_keywords
+@declared()
 def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> Tensor:
     """`x` where it exceeds `threshold`, else `value`."""
     return kept(expect_float(x, "thresholded_relu") > threshold, x, value)
@@ -348,6 +361,8 @@ def _at_first_maximum(x: Tensor, axis: int) -> Tensor:
     return P.positions(x.ir_type.shape, axis) == P.first_position(values, P.reduce_max(values, axes=(axis,)), axis)
 
 
+@with_extra_keywords
+@declared()
 def maxout(x: Tensor, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
     """The maximum of each run of `groups` channels."""
     expect_rank(x, 4, "the input of maxout")
@@ -371,7 +386,7 @@ def _softmax_vjp(grad: Tensor, out: Tensor, axis: int) -> Tensor:
     return astype(y * (wide - P.reduce_sum(wide * y, axes=normalize_axes(axis, y.ndim))), grad.dtype)
 
 
-@composite({"x": _softmax_vjp}, fuses=when_large)
+@composite({"x": _softmax_vjp}, fuses=when_large, paddle_name="softmax")
 def _softmax(x: Tensor, *, axis: int) -> Tensor:
     axes = normalize_axes(axis, x.ndim)
     powers = P.exp(_shifted(x, axes))
@@ -383,7 +398,7 @@ def _log_softmax_vjp(grad: Tensor, out: Tensor, axis: int) -> Tensor:
     return astype(wide - P.exp(widened(out)) * P.reduce_sum(wide, axes=normalize_axes(axis, out.ndim)), grad.dtype)
 
 
-@composite({"x": _log_softmax_vjp}, fuses=when_large)
+@composite({"x": _log_softmax_vjp}, fuses=when_large, paddle_name="log_softmax")
 def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
     axes = normalize_axes(axis, x.ndim)
     shifted = _shifted(x, axes)

@@ -10,6 +10,7 @@ from oarlock.amp.policy import follows_autocast
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, widened
+from oarlock.core.declaration import declared
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.random import key_for, uniform
 from oarlock.core.row_gradient import mark_as_sparse
@@ -21,6 +22,7 @@ from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.lookups import looked_up, picked
 from oarlock.nn.functional.loss_reduction import check_reduction, reduced
 from oarlock.nn.functional.shorthands import kept, sum_last, total
+from oarlock.tensor.keywords import with_extra_keywords
 from oarlock.tensor.sorting import argsort
 
 __all__ = [
@@ -177,7 +179,8 @@ def softmax_with_cross_entropy(
     return (losses, P.exp(log_probabilities(logits, axis))) if return_softmax else losses
 
 
-@follows_autocast
+@with_extra_keywords
+@declared()
 def nll_loss(
     input: Tensor,
     label: Tensor,

@@ -9,6 +9,7 @@ from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, promote, widened_dtype
+from oarlock.core.declaration import declared
 from oarlock.core.mutation import store
 from oarlock.core.row_gradient import mark_as_sparse
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
@@ -133,6 +134,7 @@ def _largest(x: Tensor) -> Tensor:
 
 
 @with_extra_keywords
+@declared(when=lambda x, num_classes: num_classes != -1)
 def one_hot(x: Tensor, num_classes: int | Tensor = -1, name: str | None = None) -> Tensor:
     """A new last axis that is 1 at each label and 0 elsewhere, in float32. By default it fits the largest label."""
     count = as_size(_largest(x) + 1 if type(num_classes) is int and num_classes == -1 else num_classes)
@@ -149,6 +151,8 @@ def sequence_mask(
     return astype(places < P.reshape(lengths, shape=(*x.shape, 1)), as_dtype(dtype))
 
 
+@with_extra_keywords
+@declared()
 def label_smooth(
     label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:

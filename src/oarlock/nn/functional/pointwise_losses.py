@@ -69,7 +69,7 @@ def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | N
     return reduced(abs(input - label), reduction)
 
 
-@composite(fuses=when_large)
+@composite(fuses=when_large, paddle_name="huber_loss")
 def _huber_loss(input: Tensor, label: Tensor, *, delta: float) -> Tensor:
     error = input - label
     return P.where(abs(error) <= delta, 0.5 * error * error, delta * (abs(error) - 0.5 * delta))
@@ -105,8 +105,9 @@ def _bce_label_vjp(grad: Tensor, input: Tensor) -> Tensor:
     return grad * (log_no - log_yes)
 
 
-@composite({"input": _bce_input_vjp, "label": _bce_label_vjp}, fuses=when_large)
+@composite({"input": _bce_input_vjp, "label": _bce_label_vjp}, fuses=when_large, paddle_name="bce_loss")
 def _bce_loss(input: Tensor, label: Tensor) -> Tensor:
+    input = _checked(input, (input >= 0) & (input <= 1), "binary_cross_entropy needs probabilities between 0 and 1")
     log_yes, log_no = _floored_logs(input)
     return (label - 1) * log_no - label * log_yes
 
@@ -116,7 +117,6 @@ def binary_cross_entropy(
     input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Cross entropy of probabilities with labels between 0 and 1."""
-    input = _checked(input, (input >= 0) & (input <= 1), "binary_cross_entropy needs probabilities between 0 and 1")
     losses = _bce_loss(input, _matching(label, input))
     return reduced(losses if weight is None else losses * weight, reduction)
 

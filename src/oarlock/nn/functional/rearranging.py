@@ -8,10 +8,14 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.builder import unwrap_size
+from oarlock.core.composite import composite
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import as_shape, expect_equal
 from oarlock.core.tensor import Tensor
+from oarlock.ir import Shape
 from oarlock.nn.functional.arguments import expect_rank, is_channels_last
 from oarlock.nn.keywords import also_named
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["channel_shuffle", "fold", "pixel_shuffle", "pixel_unshuffle", "temporal_shift", "unfold"]
 
@@ -40,6 +44,8 @@ def _quotient(size: Any, factor: int, what: str, power: int = 1) -> Any:
     return size // factor**power
 
 
+@with_extra_keywords
+@declared()
 def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """Spread each group of `upscale_factor ** 2` channels over a square of pixels."""
     x, side = _channels_first(x, data_format), upscale_factor
@@ -49,6 +55,8 @@ def pixel_shuffle(x: Tensor, upscale_factor: int, data_format: str = "NCHW", nam
     return _in_format(_rearranged(x, split, (0, 1, 4, 2, 5, 3), merged), data_format)
 
 
+@with_extra_keywords
+@declared()
 def pixel_unshuffle(x: Tensor, downscale_factor: int, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """The inverse of `pixel_shuffle`."""
     x, side = _channels_first(x, data_format), downscale_factor
@@ -58,6 +66,8 @@ def pixel_unshuffle(x: Tensor, downscale_factor: int, data_format: str = "NCHW",
     return _in_format(_rearranged(x, split, (0, 1, 3, 5, 2, 4), merged), data_format)
 
 
+@with_extra_keywords
+@declared()
 def channel_shuffle(x: Tensor, groups: int, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """Interleave the channels of `groups` groups."""
     x = _channels_first(x, data_format)
@@ -65,6 +75,8 @@ def channel_shuffle(x: Tensor, groups: int, data_format: str = "NCHW", name: str
     return _in_format(_rearranged(x, split, (0, 2, 1, 3, 4), x.shape), data_format)
 
 
+@with_extra_keywords
+@declared()
 def temporal_shift(
     x: Tensor, seg_num: int, shift_ratio: float = 0.25, name: str | None = None, data_format: str = "NCHW"
 ) -> Tensor:
@@ -98,15 +110,22 @@ def _steps(strides: Any, dilations: Any) -> dict[str, Any]:
     return {"strides": as_pair(strides, "strides"), "dilations": as_pair(dilations, "dilations")}
 
 
+@composite(paddle_name="unfold")
+def _unfold(x: Tensor, *, kernel_sizes: Shape, paddings: Shape, **steps: Shape) -> Tensor:
+    padded = P.pad(P.move_axis(x, 1, 3), [(0, 0), *zip(paddings[:2], paddings[2:]), (0, 0)])
+    seen = P.windows(padded, window=kernel_sizes, **steps)
+    merged = (x.shape[0], math.prod(seen.shape[3:]), math.prod(seen.shape[1:3]))
+    return _rearranged(seen, seen.shape, (0, 5, 3, 4, 1, 2), merged)
+
+
 def unfold(
     x: Tensor, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1, name: str | None = None
 ) -> Tensor:
     """Each sliding window as a column: `[batch, channels * window, positions]`."""
     expect_rank(x, 4, "the input")
-    padded = P.pad(P.move_axis(x, 1, 3), [(0, 0), *_margins(paddings), (0, 0)])
-    seen = P.windows(padded, window=as_pair(kernel_sizes, "kernel_sizes"), **_steps(strides, dilations))
-    merged = (x.shape[0], math.prod(seen.shape[3:]), math.prod(seen.shape[1:3]))
-    return _rearranged(seen, seen.shape, (0, 5, 3, 4, 1, 2), merged)
+    before, after = zip(*_margins(paddings))
+    window = as_pair(kernel_sizes, "kernel_sizes")
+    return _unfold(x, kernel_sizes=window, paddings=before + after, **_steps(strides, dilations))
 
 
 @also_named(input="x", **FOLD_KEYWORDS)

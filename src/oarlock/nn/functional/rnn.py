@@ -5,9 +5,11 @@ from __future__ import annotations
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.control.scan import scan
+from oarlock.core.declaration import declared
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.lookups import picked
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["gather_tree"]
 
@@ -33,6 +35,8 @@ def gru_gates(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor
     return (hidden - candidate) * P.sigmoid(x_keep + h_keep) + candidate
 
 
+@with_extra_keywords
+@declared()
 def gather_tree(ids: Tensor, parents: Tensor) -> Tensor:
     """Whole sequences from a beam search's `[time, batch, beam]` tokens, and the beam that each one continued."""
     expect_rank(ids, 3, "ids")

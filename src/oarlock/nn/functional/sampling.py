@@ -11,6 +11,7 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import as_shape, expect_at_least
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -63,7 +64,7 @@ def _pixel_position(unit: Tensor, size: Any, padding_mode: str, align_corners: b
     return P.where(position >= size - 1, P.scalar(size - 1, unit.dtype), P.relu(position))
 
 
-@composite(fuses=when_large)
+@composite(fuses=when_large, paddle_name="grid_sample")
 def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
     coordinates = [
         _pixel_position(widened(grid)[..., -1 - axis], size, padding_mode, align_corners)
@@ -100,6 +101,8 @@ def _unit_positions(shape: Sequence[Any], axis: int, align_corners: bool, dtype:
     return 2 * index / kept(size > 1, size - 1, 1) - 1 if align_corners else (2 * index + 1) / size - 1
 
 
+@with_extra_keywords
+@declared(output_shape="out_shape")
 def affine_grid(theta: Tensor, out_shape: Any, align_corners: bool = True, name: str | None = None) -> Tensor:
     """The grid for `grid_sample` that applies `[batch, 2, 3]` or `[batch, 3, 4]` affine maps."""
     shape = as_shape(out_shape)

@@ -51,7 +51,7 @@ def _prior_sides(min_sizes: Floats, max_sizes: Floats, ratios: list[float], larg
     return sides
 
 
-@composite(result_count=2)
+@composite(result_count=2, paddle_name="prior_box")
 def _prior_box(
     feature: Tensor,
     image: Tensor,
@@ -139,7 +139,7 @@ def anchor_generator(
     return anchors, T.expand(as_tensor(_four_variances(variances), input.dtype), anchors.shape)
 
 
-@composite()
+@composite(paddle_name="box_coder")
 def _box_coder(
     priors: Tensor, variances: Tensor, targets: Tensor, *, code_type: str, box_normalized: bool, axis: int
 ) -> Tensor:

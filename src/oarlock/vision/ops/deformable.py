@@ -47,7 +47,7 @@ def _deformed_windows(
     return P.reshape(P.transpose(seen, perm=(0, 4, 5, 1, 6, 2, 3)), shape=(batch, *shape[4:], channels, *window))
 
 
-@composite()
+@composite(paddle_name="deformable_conv")
 def _deformable_conv(
     x: Tensor,
     offset: Tensor,

@@ -46,7 +46,7 @@ def _bin_bounds(starts: Tensor, extents: Tensor, bins: int) -> tuple[Tensor, Ten
     return P.floor(edges[:, :-1]), -P.floor(-edges[:, 1:])
 
 
-@composite()
+@composite(paddle_name="roi_align")
 def _roi_align(
     x: Tensor,
     boxes: Tensor,
@@ -89,7 +89,7 @@ def _whole_bins(first: Tensor, last: Tensor, bins: int, size: int) -> Tensor:
     return astype(clamped(bounds, 0, size), dtypes.int64)
 
 
-@composite()
+@composite(paddle_name="roi_pool")
 def _roi_pool(
     x: Tensor, boxes: Tensor, counts: Tensor, *, pooled_height: int, pooled_width: int, spatial_scale: float
 ) -> Tensor:
@@ -122,7 +122,7 @@ def _mean_weights(starts: Tensor, ends: Tensor, bins: int, size: int) -> Tensor:
     return kept((pixels >= low) & (pixels < high), 1 / (clamped(high, 0, size) - clamped(low, 0, size)))
 
 
-@composite()
+@composite(paddle_name="psroi_pool")
 def _psroi_pool(
     x: Tensor,
     boxes: Tensor,

@@ -84,7 +84,7 @@ def _by_image(rows: Array, counts: Array) -> list[Array]:
     return np.split(rows, np.cumsum(counts))[:-1]
 
 
-@primitive(Kind.HOST, _detection_types, defines_sizes=True, result_count=3)
+@primitive(Kind.HOST, _detection_types, defines_sizes=True, result_count=3, paddle_name="multiclass_nms3")
 def multiclass_nms3(
     boxes: Array,
     scores: Array,
@@ -121,7 +121,7 @@ def multiclass_nms3(
     return _detections(images, boxes.dtype)
 
 
-@primitive(Kind.HOST, _detection_types, defines_sizes=True, result_count=3)
+@primitive(Kind.HOST, _detection_types, defines_sizes=True, result_count=3, paddle_name="matrix_nms")
 def matrix_nms(
     boxes: Array,
     scores: Array,
@@ -160,7 +160,7 @@ def _proposal_types(scores: TensorType, *others: TensorType, **options: float) -
     return [scores.with_shape((total, 4)), scores.with_shape((total, 1)), TensorType(dtypes.int32, scores.shape[:1])]
 
 
-@primitive(Kind.HOST, _proposal_types, defines_sizes=True, result_count=3)
+@primitive(Kind.HOST, _proposal_types, defines_sizes=True, result_count=3, paddle_name="generate_proposals")
 def generate_proposals(
     scores: Array,
     deltas: Array,
@@ -203,7 +203,7 @@ def _level_types(
     return [*by_level, *[counts] * len(by_level), counts.with_shape((fresh_symbol(), 1))]
 
 
-@primitive(Kind.HOST, _level_types, defines_sizes=True, result_count=None)
+@primitive(Kind.HOST, _level_types, defines_sizes=True, result_count=None, paddle_name="distribute_fpn_proposals")
 def distribute_fpn_proposals(
     boxes: Array,
     counts: Array,

@@ -50,7 +50,7 @@ def _decoded(head: Tensor, cells: Tensor, anchors: Tensor, scale_x_y: float) -> 
     return centers, P.exp(head[..., 2:4]) * anchors[:, None, None]
 
 
-@composite(result_count=2)
+@composite(result_count=2, paddle_name="yolo_box")
 def _yolo_box(
     x: Tensor,
     image_sizes: Tensor,
@@ -148,7 +148,7 @@ def _objectness_loss(logits: Tensor, is_ignored: Tensor, slots: Tensor, scores: 
     return T.sum(_cross_entropy(logits, astype(is_object, logits.dtype)) * weights, [1, 2, 3])
 
 
-@composite(fuses=when_large)
+@composite(fuses=when_large, paddle_name="yolo_loss")
 def _yolo_loss(
     x: Tensor,
     boxes: Tensor,
