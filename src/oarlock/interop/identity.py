@@ -11,8 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.core.declaration import Declaration
-from oarlock.core.signatures import has_signature, signature_of
+from oarlock.core.signatures import Signature, has_signature, signature_of
 from oarlock.ir import Operation, Shape, dtypes
+from oarlock.nn.functional.rnn import rnn_operands
 
 Attributes: TypeAlias = dict[str, Any]
 Description: TypeAlias = tuple[str, Attributes]
@@ -41,20 +42,30 @@ def identity(op: Operation) -> Identity:
     attributes = {key: list(item) if isinstance(item, tuple) else item for key, item in attributes.items()}
     if not has_signature(name):
         return Identity(f"pd_op.{name}", _numbered("x", op.operands), attributes, _numbered("out", op.results))
-    signature, definition = signature_of(name), op.definition
-    operands = [parameter.name for parameter in signature.tensors]
-    if name.startswith(("conv", "depthwise")):  # Paddle adds it afterwards
-        operands.append("bias")
-    results: Sequence[str] = [result.name for result in signature.results]
-    if isinstance(definition, Declaration):
-        results = definition.gives or results
-    operand_names = _OPERAND_NAMES.get(op.name) or _stretched(operands, len(op.operands))
-    return Identity(
-        f"pd_op.{name}",
-        operand_names[: len(op.operands)],
-        signature.defaults | attributes,
-        _stretched(results, len(op.results)),
-    )
+    signature = signature_of(name)
+    operands = _stretched(_operand_names(op, signature), len(op.operands))
+    results = _stretched(_result_names(op, signature), len(op.results))
+    return Identity(f"pd_op.{name}", operands, signature.defaults | attributes, results)
+
+
+def _operand_names(op: Operation, signature: Signature) -> Sequence[str]:
+    names = [parameter.name for parameter in signature.tensors]
+    if op.name in ("conv", "conv_transpose"):  # Paddle adds it afterwards
+        return [*names, "bias"]
+    if op.name == "rnn":
+        groups = rnn_operands(op.operands[1:], op.attrs["mode"], op.attrs["num_layers"] * (1 + op.attrs["is_bidirec"]))
+        return [names[0], *[name for name, group in zip(names[1:], groups) for _ in group]]
+    return [name for name in names if name not in _LACKING.get(op.name, ())]
+
+
+def _result_names(op: Operation, signature: Signature) -> Sequence[str]:
+    if isinstance(op.definition, Declaration) and op.definition.gives:
+        return op.definition.gives
+    if op.name == "distribute_fpn_proposals":
+        by_level, counts, restore = (result.name for result in signature.results)
+        levels = len(op.results) // 2
+        return [*[by_level] * levels, *[counts] * levels, restore]
+    return [result.name for result in signature.results if result.name not in _LACKING.get(op.name, ())]
 
 
 def description_of(op: Operation) -> Description | None:
@@ -100,8 +111,8 @@ _NAMES = {name: name for name in _SAME_NAME.split()} | {
     "while_loop": "while",
 }
 """Paddle's names for primitives that have the operands and attributes of its operations."""
-_OPERAND_NAMES = {"batch_norm": ("x", "scale", "bias")}
-"""For the operations that lack some of Paddle's operands."""
+_LACKING = {"attention": ("fixed_seed_offset",), "batch_norm": ("mean", "variance"), "rnn": ("dropout_state_out",)}
+"""Operands and results of Paddle's that come before others, and that our operation does not have."""
 _DESCRIBERS: dict[str, Describer] = {}
 
 
@@ -177,6 +188,11 @@ def _dropout(op: Operation, *, p: float, axes: Steps, upscale: bool) -> Descript
 @_describes("cross_entropy soft_cross_entropy")
 def _cross_entropy(op: Operation, *, axis: int) -> Description:
     return "cross_entropy_with_softmax", {"soft_label": op.name == "soft_cross_entropy", "axis": axis}
+
+
+@_describes("attention")
+def _attention(op: Operation, *, causal: bool, scale: float | None) -> Description | None:
+    return ("flash_attn", {"causal": causal}) if scale is None else None
 
 
 def layout_name(rank: int, *, channels_last: bool = False) -> str:

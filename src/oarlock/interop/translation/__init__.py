@@ -10,7 +10,6 @@ from oarlock.interop.translation import (  # noqa: F401
     movement,
     networks,
     quantization,
-    recurrent,
 )
 from oarlock.interop.translation.table import find_rule
 from oarlock.interop.translation.translator import Translator, overwritten_operand, unsupported_operations

@@ -15,6 +15,7 @@ from oarlock.interop.translation.table import rule
 from oarlock.nn import functional as F
 from oarlock.nn.functional.arguments import spatial_sizes
 from oarlock.nn.functional.conv import convolve, convolve_transposed
+from oarlock.nn.functional.rnn import recurrent_layers
 from oarlock.nn.layer.norm import spectrally_normalized
 
 _LAYOUT = "layout=data_format/data_layout"
@@ -271,3 +272,14 @@ rule("unfold", "X | kernel_sizes strides paddings dilations", "Y")(F.unfold)
 rule("fold", "X | output_sizes kernel_sizes strides paddings dilations", "Y")(F.fold)
 rule("rrelu", "X | lower upper training")(F.rrelu)
 rule("bilinear bilinear_tensor_product", "X Y Weight Bias")(F.bilinear)
+
+
+@rule(
+    "rnn",
+    "Input PreState* WeightList* SequenceLength | mode is_bidirec dropout_prob training",
+    "Out DropoutState State*",
+)
+def _rnn(*operands: Any, mode: str, training: bool, is_bidirec: bool = False, dropout_prob: float = 0.0) -> Any:
+    options = {"mode": mode, "is_bidirec": is_bidirec, "dropout_prob": dropout_prob if training else 0}
+    outputs, states = recurrent_layers(*operands, **options)  # type: ignore[arg-type]
+    return outputs, None, states

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from oarlock.amp.policy import autocast
+from oarlock.amp.policy import autocast, without_autocast
 from oarlock.core import primitives as P
+from oarlock.core.composite import composite
 from oarlock.core.conversion import astype, widened
 from oarlock.core.shapes import expect_equal, sizes_equal
 from oarlock.core.tensor import Tensor
@@ -50,6 +51,31 @@ def attention_scores(query: Tensor, key: Tensor, mask: Tensor | None, scale: flo
     return kept(mask, scores, -math.inf) if mask.dtype is dtypes.bool_ else _biased(scores, mask)
 
 
+def _weights(query: Tensor, key: Tensor, mask: Tensor | None, *, causal: bool, scale: float | None) -> Tensor:
+    scores = attention_scores(query, key, mask, scale)
+    if causal:
+        scores = kept(P.positions(scores.ir_type.shape, 3) <= P.positions(scores.ir_type.shape, 2), scores, -math.inf)
+    if mask is None:
+        return softmax(scores)
+    sees_any = P.reduce_max(scores != -math.inf, axes=(3,))
+    return kept(sees_any, softmax(kept(sees_any, scores)))
+
+
+def _mixed(weights: Tensor, value: Tensor, query: Tensor) -> Tensor:
+    """The weighted values, in the layout of the query."""
+    v = _shared_heads(_heads_first(value), query.shape[-2])
+    out = P.move_axis(astype(weights, v.dtype) @ v, 1, 2)
+    return out if query.ndim == 4 else out[0]
+
+
+@composite()
+@without_autocast
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, causal: bool, scale: float | None
+) -> Tensor:
+    return _mixed(_weights(query, key, mask, causal=causal, scale=scale), value, query)
+
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -76,16 +102,11 @@ def scaled_dot_product_attention(
     if not enable_gqa:
         problem = "query and key need the same number of heads unless enable_gqa is set"
         expect_equal(query.shape[-2], key.shape[-2], problem)
-    scores, v = attention_scores(query, key, attn_mask, scale), _shared_heads(_heads_first(value), query.shape[-2])
-    if is_causal:
-        scores = kept(P.positions(scores.ir_type.shape, 3) <= P.positions(scores.ir_type.shape, 2), scores, -math.inf)
-    if attn_mask is None:
-        weights = softmax(scores)
-    else:
-        sees_any = P.reduce_max(scores != -math.inf, axes=(3,))
-        weights = kept(sees_any, softmax(kept(sees_any, scores)))
-    out = P.move_axis(astype(dropout(weights, dropout_p, training=training), v.dtype) @ v, 1, 2)
-    return out if query.ndim == 4 else out[0]
+    options: dict[str, Any] = {"causal": bool(is_causal), "scale": scale}
+    if (training and dropout_p != 0) or isinstance(scale, Tensor):
+        weights = dropout(_weights(query, key, attn_mask, **options), dropout_p, training=training)
+        return _mixed(weights, value, query)
+    return _attention(query, key, value, attn_mask, **options)
 
 
 def sparse_attention(

@@ -6,6 +6,7 @@ import functools
 import math
 
 from oarlock.core import primitives as P
+from oarlock.core.composite import composite
 from oarlock.core.control.scan import scan
 from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.shapes import expect_at_least
@@ -54,6 +55,37 @@ def _with_scaled_gradient(x: Tensor, factor: Tensor | float) -> Tensor:
     return fixed + (x - fixed) * factor
 
 
+@composite(paddle_name="warpctc")
+def _warpctc(
+    logits: Tensor, labels: Tensor, input_lengths: Tensor, label_lengths: Tensor, *, blank: int, norm_by_times: bool
+) -> Tensor:
+    """Each sequence's loss, as a column of at least single precision."""
+    steps, batch, classes = logits.shape
+    input_lengths = _checked_lengths(input_lengths, batch, 0, steps, "input_lengths")
+    label_lengths = _checked_lengths(label_lengths, batch, 0, labels.shape[1], "label_lengths")
+    slots = P.positions((1, 2 * labels.shape[1] + 1), 1)  # the labels, with a blank around each
+    transcripts = _checked_transcripts(labels, label_lengths, blank, classes)
+    symbols = kept((slots & 1) == 1, P.gather(transcripts, slots[0] >> 1, axis=1), blank)
+    may_skip = (symbols != blank) & (symbols != _shifted(symbols, 2, blank))
+    logs = log_probabilities(widened(logits), 2)
+    emissions = picked(logs, P.broadcast(symbols, shape=(steps, *symbols.shape)), 2)
+
+    def step(carries: list[Tensor], current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        (paths,), (emission, is_running) = carries, current
+        arrivals = _log_sum(paths, _shifted(paths, 1), kept(may_skip, _shifted(paths, 2), _IMPOSSIBLE))
+        return [P.where(is_running, arrivals + kept(emission > _IMPOSSIBLE, emission, _IMPOSSIBLE), paths)], []
+
+    start = kept(slots == 0, P.filled(symbols.ir_type.shape, 0, logs.dtype), _IMPOSSIBLE)
+    (paths,), _ = scan(step, [start], [emissions, P.positions((steps, 1, 1), 0) < input_lengths])
+    losses = -picked(_log_sum(paths, _shifted(paths, 1)), 2 * label_lengths, 1)
+    if norm_by_times:
+        losses = _with_scaled_gradient(losses, 1 / astype(kept(input_lengths > 0, input_lengths, 1), losses.dtype))
+    losses = kept(~(losses > -_IMPOSSIBLE / 2), losses, math.inf)
+    must_part = ((slots & 1) == 1) & (slots > 1) & (slots < 2 * label_lengths) & ~may_skip
+    shortest = label_lengths + P.reduce_sum(astype(must_part, label_lengths.dtype), axes=(1,))
+    return kept(shortest <= input_lengths, losses)
+
+
 def ctc_loss(
     log_probs: Tensor,
     labels: Tensor,
@@ -71,33 +103,14 @@ def ctc_loss(
     """
     expect_rank(log_probs, 3, "log_probs")
     expect_rank(labels, 2, "labels")
-    steps, batch, classes = log_probs.shape
-    input_lengths = _checked_lengths(input_lengths, batch, 0, steps, "input_lengths")
-    label_lengths = _checked_lengths(label_lengths, batch, 0, labels.shape[1], "label_lengths")
-    slots = P.positions((1, 2 * labels.shape[1] + 1), 1)  # the labels, with a blank around each
-    transcripts = _checked_transcripts(labels, label_lengths, blank, classes)
-    symbols = kept((slots & 1) == 1, P.gather(transcripts, slots[0] >> 1, axis=1), blank)
-    may_skip = (symbols != blank) & (symbols != _shifted(symbols, 2, blank))
-    logs = log_probabilities(widened(log_probs), 2)
-    emissions = picked(logs, P.broadcast(symbols, shape=(steps, *symbols.shape)), 2)
-
-    def step(carries: list[Tensor], current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        (paths,), (emission, is_running) = carries, current
-        arrivals = _log_sum(paths, _shifted(paths, 1), kept(may_skip, _shifted(paths, 2), _IMPOSSIBLE))
-        return [P.where(is_running, arrivals + kept(emission > _IMPOSSIBLE, emission, _IMPOSSIBLE), paths)], []
-
-    start = kept(slots == 0, P.filled(symbols.ir_type.shape, 0, logs.dtype), _IMPOSSIBLE)
-    (paths,), _ = scan(step, [start], [emissions, P.positions((steps, 1, 1), 0) < input_lengths])
-    losses = -picked(_log_sum(paths, _shifted(paths, 1)), 2 * label_lengths, 1)
-    if norm_by_times:
-        losses = _with_scaled_gradient(losses, 1 / astype(kept(input_lengths > 0, input_lengths, 1), losses.dtype))
-    losses = kept(~(losses > -_IMPOSSIBLE / 2), losses, 0 if zero_infinity else math.inf)
-    must_part = ((slots & 1) == 1) & (slots > 1) & (slots < 2 * label_lengths) & ~may_skip
-    shortest = label_lengths + P.reduce_sum(astype(must_part, label_lengths.dtype), axes=(1,))
-    losses = kept(shortest <= input_lengths, losses)
+    input_lengths, label_lengths = as_tensor(input_lengths, "int64"), as_tensor(label_lengths, "int64")
+    losses = _warpctc(log_probs, labels, input_lengths, label_lengths, blank=blank, norm_by_times=bool(norm_by_times))
+    losses = P.reshape(losses, shape=(log_probs.shape[1],))
+    if zero_infinity:
+        losses = kept(losses != math.inf, losses)
     if reduction == "mean":
         losses = losses / astype(kept(label_lengths > 0, label_lengths, 1), losses.dtype)
-    return astype(reduced(P.reshape(losses, shape=(batch,)), reduction), log_probs.dtype)
+    return astype(reduced(losses, reduction), log_probs.dtype)
 
 
 def rnnt_loss(

@@ -15,6 +15,7 @@ from oarlock.core.state import observe
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.dropouts import dropout
+from oarlock.nn.functional.rnn import recurrent_layers, within_length
 from oarlock.nn.functional.shorthands import kept
 from oarlock.nn.layer.container import LayerList
 from oarlock.nn.layer.decoding import BeamSearchDecoder, dynamic_decode
@@ -45,11 +46,6 @@ __all__ = [
 ]
 
 
-def _within_length(steps: int, sequence_length: Tensor) -> Tensor:
-    """`[steps, batch]`: which steps belong to each sequence."""
-    return P.positions((steps, 1), 0) < as_tensor(sequence_length, "int64")
-
-
 def _run(
     step: Callable[[Any, Any], Any], inputs: Any, states: Any, sequence_length: Any, reverse: bool, is_users: bool
 ) -> Any:
@@ -58,7 +54,7 @@ def _run(
     last: list[Any] = []  # the latest step's results, whose nesting the scan's results get
     if sequence_length is not None:
         expect_shape(as_tensor(sequence_length), slices[0].shape[1:2], "sequence_length")
-        slices.append(_within_length(slices[0].shape[0], sequence_length))
+        slices.append(within_length(slices[0].shape[0], sequence_length))
 
     def flat_step(carries: list[Tensor], current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         last[:] = step(nested_like(inputs, current), nested_like(states, carries))
@@ -71,10 +67,11 @@ def _run(
     return nested_like(last[0], outputs), nested_like(last[1], finals)
 
 
-def _is_plain(cell: Layer) -> bool:
-    """Whether nothing can tell if the cell is called at each step, or its arithmetic is run directly."""
-    is_built_in = type(cell) in (SimpleRNNCell, LSTMCell, GRUCell) and "forward" not in vars(cell)
-    return is_built_in and not cell._forward_pre_hooks and not cell._forward_post_hooks
+def _is_plain(layer: Layer) -> bool:
+    """Whether nothing can tell if the layer is called, or its arithmetic is run directly."""
+    observe(layer)
+    is_built_in = type(layer) in (SimpleRNNCell, LSTMCell, GRUCell, RNN, BiRNN) and "forward" not in vars(layer)
+    return is_built_in and not layer._forward_pre_hooks and not layer._forward_post_hooks
 
 
 def _run_cell(
@@ -82,8 +79,7 @@ def _run_cell(
 ) -> Any:
     if not time_major:
         inputs = swap_batch_and_time(inputs)
-    if _is_plain(cell) and not kwargs:
-        observe(cell)
+    if isinstance(cell, GatedCell) and _is_plain(cell) and not kwargs:
         step, inputs = cell.stepper(), cell.project(inputs)
         if states is not None:  # in mixed precision they may be narrower than what a step makes of them
             states = map_leaves(lambda state: as_tensor(state, inputs.dtype), states)
@@ -160,23 +156,62 @@ class RNNBase(LayerList):
     def flatten_parameters(self) -> None:
         """Nothing to do: the kernels lay out weights for themselves."""
 
-    def _states_by_cell(self, initial_states: Any, count: int, batch: Any) -> list[Any]:
+    def _checked_states(self, initial_states: Any, batch: Any) -> list[Tensor]:
         parts = list(leaves(initial_states))
         if len(parts) != self.state_components:
             wanted = "one tensor" if self.state_components == 1 else "a (hidden, memory) pair"
             raise ValueError(f"the initial states of {type(self).__name__} must be {wanted}")
         for part, size in zip(parts, (self.proj_size or self.hidden_size, self.hidden_size)):
-            expect_shape(part, [count, batch, size], "an initial state")
-        stacked = parts[0] if len(parts) == 1 else tuple(parts)
-        return [map_leaves(operator.itemgetter(number), stacked) for number in range(count)]
+            expect_shape(part, [self.num_layers * self.num_directions, batch, size], "an initial state")
+        return parts
+
+    def _plain_cells(self) -> list[GatedCell] | None:
+        """The cells, if the whole stack is one `rnn` operation."""
+        if self.proj_size or not all(map(_is_plain, self)):
+            return None
+        cells = [cell for layer in self for cell in layer.children()]
+        return cells if all(map(_is_plain, cells)) and len({cell.mode for cell in cells}) == 1 else None
 
     def forward(self, inputs: Tensor, initial_states: Any = None, sequence_length: Any = None) -> tuple[Tensor, Any]:
         expect_rank(inputs, 3, "the input of a recurrent layer")
         expect_shape(inputs, [*inputs.shape[:2], self.input_size], "the input of a recurrent layer")
+        batch = inputs.shape[1 if self.time_major else 0]
+        states = None if initial_states is None else self._checked_states(initial_states, batch)
+        if sequence_length is not None:
+            sequence_length = as_tensor(sequence_length)
+            expect_shape(sequence_length, [batch], "sequence_length")
+        if cells := self._plain_cells():
+            outputs, states = self._run_together(cells, inputs, states, sequence_length)
+        else:
+            outputs, states = self._run_each_layer(inputs, states, sequence_length)
+        return outputs, states[0] if len(states) == 1 else tuple(states)
+
+    def _run_together(
+        self, cells: list[GatedCell], inputs: Tensor, states: list[Tensor] | None, lengths: Tensor | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        x = inputs if self.time_major else swap_batch_and_time(inputs)
+        states = states or [P.filled((len(cells), x.shape[1], self.hidden_size), 0, x.dtype)] * self.state_components
+        weights = [weight for cell in cells for weight in (cell.weight_ih, cell.weight_hh)]
+        weights += [bias for cell in cells for bias in (cell.bias_ih, cell.bias_hh)]
+        outputs, states = recurrent_layers(
+            x,
+            states,
+            weights,
+            lengths,
+            mode=cells[0].mode,
+            is_bidirec=self.num_directions == 2,
+            dropout_prob=self.dropout if self.training else 0,
+        )
+        return outputs if self.time_major else swap_batch_and_time(outputs), states
+
+    def _run_each_layer(
+        self, inputs: Tensor, initial: list[Tensor] | None, sequence_length: Tensor | None
+    ) -> tuple[Tensor, list[Tensor]]:
         count, time_axis = self.num_layers * self.num_directions, 0 if self.time_major else 1
         states: list[Any] = [None] * count
-        if initial_states is not None:
-            states = self._states_by_cell(initial_states, count, inputs.shape[1 - time_axis])
+        if initial is not None:
+            stacked = initial[0] if len(initial) == 1 else tuple(initial)
+            states = [map_leaves(operator.itemgetter(number), stacked) for number in range(count)]
         for depth, layer in enumerate(self):
             if depth:
                 inputs = dropout(inputs, self.dropout, training=self.training)
@@ -186,10 +221,9 @@ class RNNBase(LayerList):
                 pair = slice(2 * depth, 2 * depth + 2)
                 inputs, states[pair] = layer(inputs, states[pair], sequence_length)
         if sequence_length is not None:
-            inside = _within_length(inputs.shape[time_axis], sequence_length)
+            inside = within_length(inputs.shape[time_axis], sequence_length)
             inputs = kept(P.move_axis(inside[..., None], 0, time_axis), inputs)
-        stacked = [P.concatenate(*[state[None] for state in same], axis=0) for same in zip(*map(leaves, states))]
-        return inputs, nested_like(states[0], stacked)
+        return inputs, [P.concatenate(*[state[None] for state in same], axis=0) for same in zip(*map(leaves, states))]
 
     def extra_repr(self) -> str:
         defaults = {"num_layers": 1, "time_major": False, "dropout": 0}

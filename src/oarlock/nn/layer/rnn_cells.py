@@ -12,7 +12,7 @@ from oarlock.core.pytree import leaves, map_leaves
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DTypeLike, as_dtype
-from oarlock.nn.functional.rnn import gru_gates, lstm_gates
+from oarlock.nn.functional.rnn import projected, stepper
 from oarlock.nn.initializer import Constant, Uniform
 from oarlock.nn.layer.layers import Layer
 
@@ -75,6 +75,9 @@ class RNNCellBase(Layer):
 class GatedCell(RNNCellBase):
     """A cell whose input enters through one affine map, which a whole sequence can share."""
 
+    mode: str
+    """Its name in Paddle's `rnn` operation."""
+
     def __init__(self, gates: int, input_size: int, hidden_size: int, output_size: int, *attrs: Any) -> None:
         super().__init__()
         if hidden_size <= 0:
@@ -100,11 +103,17 @@ class GatedCell(RNNCellBase):
 
     def project(self, inputs: Tensor) -> Tensor:
         """The part of the gates that does not depend on the state."""
-        return matmul(inputs, P.swap_last(self.weight_ih)) + (self.bias_ih + self.bias_hh)
+        return projected(self.mode, inputs, self.weight_ih, self.bias_ih, self.bias_hh)
 
     def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
         """A function from one step's projection and the states to the output and the next states."""
-        raise NotImplementedError
+        advance = stepper(self.mode, self.weight_hh, self.bias_hh)
+
+        def step(from_input: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+            (hidden,) = advance(from_input, hidden)
+            return hidden, hidden
+
+        return step
 
     def forward(self, inputs: Tensor, states: Any = None) -> tuple[Tensor, Any]:
         return self.stepper()(self.project(inputs), self.get_initial_states(inputs) if states is None else states)
@@ -134,18 +143,15 @@ class SimpleRNNCell(GatedCell):
         )
         self.activation = activation
 
-    def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
-        recurrent, activate = P.swap_last(self.weight_hh), P.tanh if self.activation == "tanh" else P.relu
-
-        def step(projected: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-            hidden = activate(projected + matmul(hidden, recurrent))
-            return hidden, hidden
-
-        return step
+    @property
+    def mode(self) -> str:  # type: ignore[override]
+        return f"RNN_{self.activation.upper()}"
 
 
 class LSTMCell(GatedCell):
     """A long short-term memory cell. Its states are `(hidden, memory)`; `proj_size` narrows the hidden one."""
+
+    mode = "LSTM"
 
     def __init__(
         self,
@@ -179,11 +185,11 @@ class LSTMCell(GatedCell):
         return (self.proj_size or self.hidden_size,), (self.hidden_size,)
 
     def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
-        recurrent = P.swap_last(self.weight_hh)
+        advance = stepper(self.mode, self.weight_hh, self.bias_hh)
 
-        def step(projected: Tensor, states: Any) -> tuple[Tensor, Any]:
+        def step(from_input: Tensor, states: Any) -> tuple[Tensor, Any]:
             hidden, memory = states
-            hidden, memory = lstm_gates(projected, matmul(hidden, recurrent), memory)
+            hidden, memory = advance(from_input, hidden, memory)
             if self.proj_size:
                 hidden = matmul(hidden, self.weight_ho)
             return hidden, (hidden, memory)
@@ -193,6 +199,8 @@ class LSTMCell(GatedCell):
 
 class GRUCell(GatedCell):
     """A gated recurrent unit."""
+
+    mode = "GRU"
 
     def __init__(
         self,
@@ -207,15 +215,3 @@ class GRUCell(GatedCell):
         super().__init__(
             3, input_size, hidden_size, hidden_size, weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr
         )
-
-    def project(self, inputs: Tensor) -> Tensor:
-        return matmul(inputs, P.swap_last(self.weight_ih)) + self.bias_ih  # the reset gate scales the other bias
-
-    def stepper(self) -> Callable[[Tensor, Any], tuple[Tensor, Any]]:
-        recurrent = P.swap_last(self.weight_hh)
-
-        def step(projected: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-            hidden = gru_gates(projected, matmul(hidden, recurrent) + self.bias_hh, hidden)
-            return hidden, hidden
-
-        return step
