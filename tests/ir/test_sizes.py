@@ -72,3 +72,11 @@ def test_an_estimate_goes_by_the_value_that_a_symbol_was_seen_to_have():
     assert sizes.estimate(3 * seen) == 3 * 1024
     assert sizes.is_guessed(seen + unseen) and not sizes.is_guessed(seen + 1)
     assert sizes.is_newer(seen.text, unseen)
+
+
+def test_repeated_division_is_one_division():
+    n = sizes.symbol("n")
+    halved_thrice = (((n + 1) // 2 + 1) // 2 + 5) // 2
+    assert halved_thrice.text.count("floordiv") == 1
+    for value in range(40):
+        assert sizes.substitute(halved_thrice, {"n": value}) == (((value + 1) // 2 + 1) // 2 + 5) // 2

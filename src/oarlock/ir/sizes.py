@@ -28,6 +28,9 @@ Terms: TypeAlias = dict[Monomial, int]
 _TYPICAL_SIZE = 61
 """Of a symbol that has not been seen to have a value."""
 
+_remembered = functools.lru_cache(maxsize=1 << 13, typed=True)
+"""A program's sizes are few, and the passes ask the same things about them again and again."""
+
 
 class Size:
     """A size that depends on at least one symbol."""
@@ -58,21 +61,10 @@ class Size:
         return type(other) is Size and self.text == other.text
 
     def __add__(self, other: Dim) -> Dim:
-        if type(other) not in (int, Size):
-            return NotImplemented
-        total = dict(self.terms)
-        for monomial, coefficient in _terms(other).items():
-            total[monomial] = total.get(monomial, 0) + coefficient
-        return _from_terms(total)
+        return _sum(self, other) if type(other) in (int, Size) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if type(other) not in (int, Size):
-            return NotImplemented
-        total: Terms = {}
-        for (left, a), (right, b) in itertools.product(self.terms.items(), _terms(other).items()):
-            monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
-            total[monomial] = total.get(monomial, 0) + a * b
-        return _from_terms(total)
+        return _product(self, other) if type(other) in (int, Size) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -105,6 +97,7 @@ Shape: TypeAlias = "tuple[Dim, ...]"
 _numbers = itertools.count()
 
 
+@_remembered
 def symbol(name: str) -> Size:
     return Size({(Atom(name),): 1})
 
@@ -139,7 +132,30 @@ def _terms(size: Dim) -> Terms:
 
 def _from_terms(terms: Terms) -> Dim:
     terms = {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
-    return Size(terms) if any(terms) else terms.get((), 0)
+    return _shared(Size(terms)) if any(terms) else terms.get((), 0)
+
+
+@_remembered
+def _shared(size: Size) -> Size:
+    """The first of several equal sizes, since tuples and dicts compare one object with itself at no cost."""
+    return size
+
+
+@_remembered
+def _sum(a: Size, b: Dim) -> Dim:
+    total = dict(a.terms)
+    for monomial, coefficient in _terms(b).items():
+        total[monomial] = total.get(monomial, 0) + coefficient
+    return _from_terms(total)
+
+
+@_remembered
+def _product(a: Size, b: Dim) -> Dim:
+    total: Terms = {}
+    for (left, first), (right, second) in itertools.product(a.terms.items(), _terms(b).items()):
+        monomial = tuple(sorted(left + right, key=lambda atom: atom.text))
+        total[monomial] = total.get(monomial, 0) + first * second
+    return _from_terms(total)
 
 
 def _term_text(monomial: Monomial, coefficient: int) -> str:
@@ -155,8 +171,11 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """`dividend / divisor` if that is a polynomial, else None."""
     if isinstance(dividend, int) and isinstance(divisor, int):
         return dividend // divisor if divisor and dividend % divisor == 0 else None
-    if divisor == 0:
-        return None
+    return None if divisor == 0 else _polynomial_quotient(dividend, divisor)
+
+
+@_remembered
+def _polynomial_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     leading, scale = next(iter(_terms(divisor).items()))
     quotient: Dim = 0
     while dividend != 0:
@@ -177,12 +196,28 @@ def floordiv(a: Dim, b: Dim) -> Dim:
     """Division rounding down. A zero divisor gives zero, so that sizes of empty tensors stay defined."""
     if isinstance(a, int) and isinstance(b, int):
         return a // b if b else 0
+    return _symbolic_floordiv(a, b)
+
+
+@_remembered
+def _symbolic_floordiv(a: Dim, b: Dim) -> Dim:
     if (quotient := exact_quotient(a, b)) is not None:
         return quotient
     if isinstance(b, int) and b > 0:
         whole = _from_terms({m: c // b for m, c in _terms(a).items() if c % b == 0 or not m})
         rest = a - whole * b
-        return whole + (rest // b if isinstance(rest, int) else _opaque("floordiv", rest, b))
+        return whole + (rest // b if isinstance(rest, int) else _one_division(rest, b))
+    return _opaque("floordiv", a, b)
+
+
+def _one_division(a: Size, b: int) -> Dim:
+    """`(n // 2 + 1) // 2` is `(n + 2) // 4`, which keeps sizes short however many strides a network has."""
+    addend = a.terms.get((), 0)
+    (atom, *others), *_ = a.terms
+    if atom.function == "floordiv" and not others and a - addend == Size({(atom,): 1}):
+        inner, divisor = atom.arguments
+        if isinstance(divisor, int) and divisor > 0:
+            return floordiv(inner + addend * divisor, divisor * b)
     return _opaque("floordiv", a, b)
 
 
@@ -263,6 +298,8 @@ def substitute(item: Any, values: Mapping[str, Dim]) -> Any:
     if type(item) is Size:
         if item.text in values:
             return values[item.text]
+        if not any(name in values for name in item.symbols):
+            return item
         return fold(item, lambda name: values[name] if name in values else symbol(name), FUNCTIONS)
     if isinstance(item, tuple):
         parts = [substitute(part, values) for part in item]
@@ -298,6 +335,9 @@ def is_guessed(size: Dim) -> bool:
 
 def estimate(size: Dim) -> int:
     """A plausible value, for choices that affect speed alone."""
-    if isinstance(size, int):
-        return size
+    return size if isinstance(size, int) else _symbolic_estimate(size)
+
+
+@_remembered
+def _symbolic_estimate(size: Size) -> int:
     return int(max(1, abs(substitute(size, {name: typical_value(name) for name in size.symbols}))))
