@@ -146,6 +146,7 @@ def main():
     parser.add_argument("--steps", type=int, default=20, help=f"in each of {ROUNDS} alternating rounds")
     options = parser.parse_args()
     device = jax_device(paddle.set_device(options.device).name)
+    paddle.set_flags({"FLAGS_cudnn_allow_tf32": False})
     jax.config.update("jax_default_matmul_precision", "highest")
     print(f"| Workload | oarlock on `{options.device}` | JAX {jax.__version__} | Ratio |\n|---|---|---|---|")
     for workload in (Mnist(), Transformer()):

@@ -27,8 +27,10 @@ ROUNDS = 5
 PADDLE_PRIM = {"FLAGS_prim_all": "1", "FLAGS_prim_enable_dynamic": "1", "FLAGS_prim_vjp_skip_default_ops": "0"}
 DEVICES = {
     "cpu": {"OARLOCK_DEVICE": "cpu", "TORCH_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"},
+    "xla:cpu": {"OARLOCK_DEVICE": "xla:cpu", "TORCH_DEVICE": "cpu", "JAX_PLATFORMS": "cpu"},
     "gpu": {
         "OARLOCK_DEVICE": "gpu",
+        "FLAGS_cudnn_allow_tf32": "0",
         "TORCH_DEVICE": "cuda",
         "JAX_PLATFORMS": "cuda,cpu",
         "JAX_DEFAULT_MATMUL_PRECISION": "highest",  # float32 for all, so that they do the same arithmetic

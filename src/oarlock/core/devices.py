@@ -23,7 +23,7 @@ CPU = "cpu"
 class DeviceArray:
     """The elements of a tensor on a device."""
 
-    __slots__ = ("data", "device", "dtype", "is_placed", "is_shared", "shape")
+    __slots__ = ("data", "device", "dtype", "host_copy", "is_placed", "is_shared", "shape")
     base = None
 
     def __init__(self, data: Any, device: str, is_placed: bool = True) -> None:
@@ -34,6 +34,8 @@ class DeviceArray:
         """False for what the library made from numbers and sizes alone, which follows the tensors that it meets."""
         self.is_shared = False
         """Another `DeviceArray` may hold the same buffer, which must therefore not be overwritten."""
+        self.host_copy: Array | None = None
+        """What a back end has kept of a small array that it was given."""
 
     @property
     def size(self) -> int:
@@ -53,6 +55,7 @@ class DeviceArray:
         """The back end makes the actual copy, if it is about to overwrite either."""
         twin = DeviceArray(self.data, self.device, self.is_placed)
         self.is_shared = twin.is_shared = True
+        twin.host_copy = self.host_copy
         return twin
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -94,7 +97,8 @@ def placed_like(value: Any, old: Any) -> Any:
 
 def device_for(values: Sequence[Any], *, gives_scalars: bool) -> tuple[str, bool]:
     """Where to compute from these values, and whether the results are then placed. A CPU's scalar goes anywhere."""
-    devices = {device_of(v) for v in values if (v.is_placed if type(v) is DeviceArray else v.shape)}
+    devices = {value.device for value in values if type(value) is DeviceArray and value.is_placed}
+    devices |= {CPU for value in values if type(value) is not DeviceArray and value.shape}
     if len(devices) > 1:
         raise ValueError(f"tensors on {' and '.join(sorted(devices))} cannot be combined; move them to one with to()")
     if devices:

@@ -16,6 +16,8 @@ FLAG_DEFAULTS: dict[str, Any] = {
     "FLAGS_check_nan_inf": False,
     "FLAGS_cudnn_deterministic": False,
     "FLAGS_embedding_deterministic": 0,
+    "FLAGS_cudnn_allow_tf32": True,
+    "FLAGS_cublas_allow_tf32": False,
     # These choose among Paddle's engines and allocators. We have one of each, so they change nothing.
     "FLAGS_use_mkldnn": False,
     "FLAGS_use_onednn": False,

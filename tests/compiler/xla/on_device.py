@@ -5,6 +5,7 @@ They run on the device that OARLOCK_DEVICE names.
 
 import copy
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from oarlock.core.control.loop import carry
 from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
-from oarlock.ir import TensorType
+from oarlock.ir import OpDef, TensorType
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.nn import functional as F
 
@@ -130,6 +131,116 @@ def test_a_failed_step_leaves_the_weights_as_they_were():
     assert x.tolist() == [1, 2, 3]
     add_one_element([x], [paddle.to_tensor([2])])
     assert x.tolist() == [4, 5, 6]
+
+
+@pytest.fixture
+def computations(monkeypatch):
+    """What XLA is asked to compile. The host may not run an operation between two."""
+    import jax
+
+    from oarlock.compiler.backends.xla import executable
+
+    found, compile_ = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda self, *args: found.append(self) or compile_(self, *args))
+    monkeypatch.delattr(executable._Program, "_drive")
+    return found
+
+
+def test_the_host_checks_the_indices_that_it_has_so_that_a_step_need_not_be_waited_for(computations):
+    add_one_element = FusedUpdate(lambda cells, others: [cells[0] + cells[0][others[0]]])
+    x, index = paddle.to_tensor([1.0, 2.0]), paddle.to_tensor([0])
+    for _ in range(3):
+        add_one_element([x], [index])
+    assert x.tolist() == [8, 9] and [each.out_info[1] for each in computations] == [None]
+    with pytest.raises(IndexError, match="index 7 is out of range for an axis of size 2"):
+        add_one_element([x], [index + 7])  # which only the device has
+    assert x.tolist() == [8, 9] and computations[-1].out_info[1] is not None
+
+
+def test_a_check_after_an_update_undoes_it_too():
+    def update(cells, others):
+        first = cells[0] + cells[0][others[0]]
+        return [first, cells[1] + first[others[1]]]
+
+    cells, index = [paddle.ones([2]) + 1, paddle.ones([2]) + 2], paddle.to_tensor([0]) + 1
+    with pytest.raises(IndexError):
+        FusedUpdate(update)(cells, [index, index + 1])
+    assert [cell.tolist() for cell in cells] == [[2, 2], [3, 3]]
+
+
+def test_an_interrupt_during_a_step_leaves_the_weights_whole(monkeypatch):
+    from oarlock.compiler.backends.xla import segment
+
+    def interrupt(array):
+        raise KeyboardInterrupt
+
+    x, index = paddle.ones([2]) + 1, paddle.to_tensor([0]) + 1
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(segment, "np", SimpleNamespace(asarray=interrupt))
+        FusedUpdate(lambda cells, others: [cells[0] + cells[0][others[0]]])([x], [index])
+    assert x.tolist() == [4, 4]
+
+
+def test_a_step_whose_memory_cannot_be_had_leaves_the_weights_as_they_were():
+    def with_a_huge_sort(cells, others):
+        elements = (paddle.arange(1 << 46, dtype="float32") * cells[0].sum()).reshape([-1, 1 << 23])
+        return [cells[0] + paddle.argsort(elements).sum().astype("float32")]
+
+    x = paddle.ones([4]) + 1
+    with pytest.raises(MemoryError, match="cannot allocate"):
+        FusedUpdate(with_a_huge_sort)([x], [])
+    assert (x * 2).tolist() == [4] * 4
+
+
+def test_each_routine_is_named_after_a_primitive():
+    from oarlock.compiler.backends.xla.routines import ROUTINES
+
+    assert paddle.fft and paddle.linalg and not ROUTINES.keys() - OpDef.registry.keys()
+
+
+def test_sorting_ffts_and_linear_algebra_stay_on_the_device(computations):
+    def function(x):
+        spectrum = paddle.fft.rfft(paddle.linalg.inv(paddle.sort(x))).abs()
+        return paddle.topk(spectrum.flatten(), 2)[0] + paddle.linalg.svd(x)[1].sum()
+
+    array = np.float32([[3, 1, 2], [0, 5, 4], [7, 9, 1]])
+    expected = np.sort(np.abs(np.fft.rfft(np.linalg.inv(np.sort(array)))), None)[:-3:-1] + np.linalg.svd(array)[1].sum()
+    run = compiled(function, TensorType(paddle.float32, (3, 3)))
+    np.testing.assert_allclose(run(paddle.to_tensor(array)), expected, rtol=1e-5)
+    with pytest.raises(ValueError, match="singular"):
+        run(paddle.to_tensor(array * 0))
+    assert len(computations) == 1
+
+
+@pytest.mark.parametrize(("count", "largest"), [(5, True), (6, True), (5, False)])
+def test_nan_is_the_largest_and_ties_keep_their_order(count, largest):
+    x = paddle.to_tensor([-0.0, -np.nan, 1.0, 0.0, np.nan, 1.0])
+    expected = [1, 4, 2, 5, 0, 3] if largest else [0, 3, 2, 5, 1, 4]
+    assert paddle.topk(x, count, largest=largest)[1].tolist() == expected[:count]
+
+
+def test_a_large_constant_is_not_compiled_in(computations):
+    weight = np.arange(4096, dtype="float32")
+    scaled = compiled(lambda x: x * P.from_array(weight), TensorType(paddle.float32, (4096,)))
+    assert np.array_equal(scaled(paddle.to_tensor(weight)), weight * weight)
+    assert len(computations[-1].as_text()) < weight.size
+    itself = compiled(lambda x: P.from_array(weight), TensorType(paddle.float32, (4096,)))
+    for _ in range(2):
+        FusedUpdate(lambda cells, others: [cells[0] * 2])([result := itself(paddle.ones([4096]))], [])
+        assert np.array_equal(result, 2 * weight)
+
+
+@pytest.mark.parametrize("flag", ["FLAGS_cublas_allow_tf32", "FLAGS_cudnn_allow_tf32"])
+def test_each_flag_allows_tf32_for_its_own_products(computations, flag):
+    both = compiled(lambda x: F.conv2d(x, x @ x), TensorType(paddle.float32, (2, 2, 3, 3)))
+    before = paddle.get_flags(["FLAGS_cublas_allow_tf32", "FLAGS_cudnn_allow_tf32"])
+    paddle.set_flags({name: name == flag for name in before})
+    try:
+        both(paddle.to_tensor(np.ones((2, 2, 3, 3), "float32")))
+    finally:
+        paddle.set_flags(before)
+    (exact,) = [line for line in computations[-1].as_text().splitlines() if "HIGHEST" in line]
+    assert ("convolution" in exact) == (flag == "FLAGS_cublas_allow_tf32")
 
 
 def test_a_check_fails_only_where_it_runs():

@@ -17,7 +17,7 @@ DEVICE = os.environ.get("OARLOCK_TEST_DEVICE", "xla:cpu")
 RUNS_ALL = os.environ.get("OARLOCK_TEST_XLA") == "all"
 SAMPLED_OPS = """
     conv2d conv3d_transpose max_pool2d avg_pool2d layer_norm cross_entropy matmul cumsum flip gather put_along_axis
-    topk floor_divide pow cast fft roi_align
+    topk solve floor_divide pow cast fft roi_align
 """.split()  # noqa: SIM905
 SAMPLED_PROGRAMS = ["static_while_grad", "static_while_arrays"]
 
@@ -31,7 +31,7 @@ def python(*arguments, **variables):
 
 def passes_on_xla(path, selection=""):
     arguments = "-q", "-p", "no:cacheprovider", str(TESTS / path), "-k", selection
-    status, output = python("-m", "pytest", *arguments, OARLOCK_DEVICE=DEVICE)
+    status, output = python("-m", "pytest", *arguments, OARLOCK_DEVICE=DEVICE, FLAGS_cudnn_allow_tf32="0")
     assert status == 0, output
 
 

@@ -6,7 +6,7 @@ import enum
 from types import SimpleNamespace
 
 from oarlock.autograd import is_grad_enabled, set_grad_enabled
-from oarlock.core.settings import settings
+from oarlock.core.settings import set_flags, settings
 from oarlock.core.state import effect
 from oarlock.core.tensor import Tensor
 from oarlock.device import cuda
@@ -124,6 +124,22 @@ def _has_grad() -> bool:
 
 def _set_has_grad(enabled: bool) -> None:
     set_grad_enabled(enabled)
+
+
+def get_cublas_switch() -> bool:
+    return bool(settings.flags["FLAGS_cublas_allow_tf32"])
+
+
+def set_cublas_switch(allows_tf32: bool) -> None:
+    set_flags({"FLAGS_cublas_allow_tf32": bool(allows_tf32)})
+
+
+def get_cudnn_switch() -> bool:
+    return bool(settings.flags["FLAGS_cudnn_allow_tf32"])
+
+
+def set_cudnn_switch(allows_tf32: bool) -> None:
+    set_flags({"FLAGS_cudnn_allow_tf32": bool(allows_tf32)})
 
 
 def get_cuda_device_count() -> int:

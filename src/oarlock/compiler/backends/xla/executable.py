@@ -12,15 +12,15 @@ import numpy as np
 
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.backends.xla.discovery import check_not_forked, jax_device
-from oarlock.compiler.backends.xla.lowerings import LOWERINGS
+from oarlock.compiler.backends.xla.input_checks import MOST_KEPT_ON_HOST, InputChecks
 from oarlock.compiler.backends.xla.segment import Computation
-from oarlock.compiler.backends.xla.tracing import is_traceable
+from oarlock.compiler.backends.xla.tracing import Implemented, is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core.devices import DeviceArray, device_of, on_host
-from oarlock.ir import Block, Kind, Operation, TensorType, Value
+from oarlock.ir import Block, Kind, Operation, TensorType, Value, dtypes
 from oarlock.ir.types import bindings
 
-decompose = decomposition_to(LOWERINGS, takes_halves=[Kind.CONTRACTION])
+decompose = decomposition_to(Implemented(), takes_halves=[Kind.CONTRACTION])
 """Leaves convolutions whole, and products in their own precision, for XLA's kernels."""
 
 
@@ -47,22 +47,22 @@ class _Program:
         self.steps.reverse()
         self.is_symbolic = bool(block.symbols())
 
-    def run(self, data: dict[Value, Any], outer_sizes: Mapping[str, int]) -> list[Any]:
-        """`data` holds the arguments. After a failure it holds what replaces the donated ones."""
+    def run(
+        self, data: dict[Value, Any], outer_sizes: Mapping[str, int], passed: frozenset[Operation] = frozenset()
+    ) -> list[Any]:
+        """`data` holds the arguments, and afterwards what replaces the donated ones, also after a failure.
+
+        `passed` has the checks that need not be made again.
+        """
         sizes = dict(outer_sizes)
-
-        def bind(values: Sequence[Value]) -> None:
-            for value in values if self.is_symbolic else ():
-                for name, size in bindings(value.type, data[value]):
-                    sizes.setdefault(name, size)  # type: ignore[arg-type]
-
-        bind(self.block.arguments)
+        if self.is_symbolic:
+            _bind_sizes(self.block.arguments, data, sizes)
         for step in self.steps:
             if isinstance(step, Computation):
-                step.run(data, sizes)
+                step.run(data, sizes, passed)
             else:
                 data.update(zip(step.results, self._drive(step, [data[value] for value in step.operands], sizes)))
-                bind(step.results)
+                _bind_sizes(step.results, data, sizes)
         return [data[value] for value in self.block.results]
 
     def _drive(self, op: Operation, operands: list[Any], sizes: Mapping[str, int]) -> list[Any]:
@@ -75,6 +75,12 @@ class _Program:
             return run_reference(op, operands, sizes, as_array=lambda item: item)
         with np.errstate(all="ignore"):
             return run_reference(op, [np.array(operand) for operand in operands], sizes)
+
+
+def _bind_sizes(values: Sequence[Value], data: Mapping[Value, Any], sizes: dict[str, int]) -> None:
+    for value in values:
+        for name, size in bindings(value.type, data[value]):
+            sizes.setdefault(name, size)  # type: ignore[arg-type]
 
 
 def _is_one_computation(block: Block) -> bool:
@@ -96,34 +102,49 @@ class XlaExecutable:
         last = self.program.steps[-1] if self.program.steps else None
         donated = set(last.donated) if isinstance(last, Computation) else set()
         self.donated = [position for position, value in enumerate(block.arguments) if value in donated]
+        self._input_checks = InputChecks(block, donated)
         self._scalars: dict[int, tuple[bytes, Any]] = {}
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         check_not_forked()
-        arguments = self.program.block.arguments
+        arguments, device, passed = self.program.block.arguments, self.device, self._input_checks.make(values)
         with jax.enable_x64(True):
-            buffers = [self._buffer(position, value) for position, value in enumerate(values)]
+            here = [value for value in values if type(value) is DeviceArray and value.device == device]
+            buffers = [
+                value.data if type(value) is DeviceArray and value.device == device else None for value in values
+            ]
+            for position, buffer in enumerate(buffers):
+                if buffer is None or type(buffer) is np.ndarray:
+                    buffers[position] = self._from_host(position, values[position])
             owners = self._claim(values, buffers)
             data = dict(zip(arguments, buffers, strict=True))
             try:
-                results = self.program.run(data, {})
-            except Exception:
+                results = self.program.run(data, {}, passed)
+            finally:  # as on the CPU, a donated array is updated in place, so no error or Ctrl-C can take it away
                 for position in owners:
-                    values[position].data = data[arguments[position]]
-                raise
+                    owner = values[position]
+                    owner.data, owner.host_copy, owner.is_placed = data[arguments[position]], None, True
         # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
-        held = {id(value.data): value for value in values if device_of(value) == self.device}
-        return [held.setdefault(id(r), DeviceArray(r, self.device)) for r in results]
+        held = {id(value.data): value for value in here}
+        return [held[key] if (key := id(r)) in held else held.setdefault(key, DeviceArray(r, device)) for r in results]
 
-    def _buffer(self, position: int, value: Any) -> Any:
-        """A value's data as XLA takes it. What comes from the host is uploaded once."""
-        data = value.data if device_of(value) == self.device else on_host(value)
-        if type(data) is not np.ndarray:
+    def _from_host(self, position: int, value: Any) -> Any:
+        """What XLA takes for a value that it does not have yet.
+
+        A small batch travels with the call, which is quicker than an upload. What is used again is uploaded once.
+        """
+        data = on_host(value)
+        if not data.shape:
+            return data if position in self.donated else self._scalar(position, data)
+        if device_of(value) != self.device:
             return data
-        if data.shape and device_of(value) == self.device:
-            value.data = jax.device_put(data, self.place, may_alias=False)
-            return value.data
-        return data if data.shape or position in self.donated else self._scalar(position, data)
+        if data.size <= MOST_KEPT_ON_HOST and value.host_copy is None and position not in self.donated:
+            value.host_copy = data.copy()  # XLA reads it later, and the array may be one that NumPy code shares
+            return value.host_copy
+        value.data = jax.device_put(data, self.place, may_alias=False)
+        is_checkable = data.size <= MOST_KEPT_ON_HOST and not dtypes.BY_NUMPY[data.dtype].is_inexact
+        value.host_copy = data.copy() if is_checkable else None
+        return value.data
 
     def _scalar(self, position: int, scalar: Any) -> Any:
         """A scalar travels with the call, until it is seen to repeat, as a learning rate does."""

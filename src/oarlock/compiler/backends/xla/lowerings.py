@@ -15,10 +15,9 @@ from oarlock.core.primitives.contractions import Geometry
 from oarlock.core.primitives.elementwise import SCRAMBLE_ROUNDS
 from oarlock.core.primitives.layout import python_slices
 from oarlock.core.primitives.windows import window_count
+from oarlock.core.settings import settings
 from oarlock.ir import DType, OpDef, dtypes
 
-_FULL = lax.Precision.HIGHEST
-"""float32 means float32, also on GPUs that would round products to fewer bits."""
 _MOST_SLICED_TAPS = 8
 
 LOWERINGS: dict[OpDef, Callable[..., Any]] = {
@@ -218,6 +217,11 @@ def _overlap_add(x: Any, *, spatial: Any, strides: Any, dilations: Any) -> Any:
     return _transposed(lambda whole: _some_windows(whole, counts, window, strides, dilations), shape, x)
 
 
+def _precision(flag: str) -> lax.Precision:
+    """A GPU rounds the factors of float32 products to TF32's 11 bits only where a flag allows it."""
+    return lax.Precision.DEFAULT if settings.flags[flag] else lax.Precision.HIGHEST
+
+
 def _sum_dtype(x: Any) -> Any:
     """Tensor cores multiply 16-bit floats and add them up in float32, which is what a product of them means."""
     return np.float32 if _dtype(x).is_half else x.dtype
@@ -225,13 +229,14 @@ def _sum_dtype(x: Any) -> Any:
 
 @_lowers(P.matmul)
 def _matmul(x: Any, y: Any) -> Any:
-    return jnp.matmul(x, y, precision=_FULL, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
+    precision = _precision("FLAGS_cublas_allow_tf32")
+    return jnp.matmul(x, y, precision=precision, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
 
 
 @_lowers(P.contract)
 def _contract(x: Any, y: Any, *, x_axes: str, y_axes: str, out_axes: str) -> Any:
-    equation = f"{x_axes},{y_axes}->{out_axes}"
-    return jnp.einsum(equation, x, y, precision=_FULL, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
+    equation, precision = f"{x_axes},{y_axes}->{out_axes}", _precision("FLAGS_cublas_allow_tf32")
+    return jnp.einsum(equation, x, y, precision=precision, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
 
 
 @_lowers(P.convolution)
@@ -246,7 +251,7 @@ def _convolution(x: Any, weight: Any, **attrs: Any) -> Any:
         rhs_dilation=geometry.dilations,
         dimension_numbers=(f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"),
         feature_group_count=geometry.groups,
-        precision=_FULL,
+        precision=_precision("FLAGS_cudnn_allow_tf32"),
     )
 
 

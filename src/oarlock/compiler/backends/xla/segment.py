@@ -3,106 +3,104 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from oarlock.compiler.backends.xla.discovery import wait_for_device
+from oarlock.compiler.backends.xla.memory import MemoryNeeds
 from oarlock.compiler.backends.xla.stacks import OutOfRoom, first_capacity
 from oarlock.compiler.backends.xla.tracing import Tracer
+from oarlock.core import primitives as P
 from oarlock.core.settings import settings
+from oarlock.core.tensor import Array
 from oarlock.ir import Block, Operation, Value
 from oarlock.ir.sizes import substitute
 
 _MOST_SPECIALIZATIONS = 256
 _MOST_PREFETCHED = 2
 _GROWTH = 4
-_CHECKED_FROM = 16 << 20
-"""A computation that needs fewer bytes is not worth asking the device for its free memory."""
+_LARGEST_LITERAL = 1024
+"""A constant with more elements, such as a frozen weight, is an argument: XLA would compile a copy into its code."""
+
+_uploads: weakref.WeakValueDictionary[tuple[int, object], jax.Array] = weakref.WeakValueDictionary()
+"""Constants by identity and place. Whatever holds the buffer also holds the array."""
 
 
-class _Computation(NamedTuple):
+class _Compiled(NamedTuple):
     call: Any
     tracer: Tracer
-    new_bytes: int
-    """What a run must allocate."""
+    needs: MemoryNeeds | None
+
+
+def _is_large_constant(op: Operation) -> bool:
+    return op.definition is P.constant and op.attrs["value"].size > _LARGEST_LITERAL
+
+
+def _uploaded(array: Array, place: Any) -> jax.Array:
+    if (buffer := _uploads.get((id(array), place))) is None:
+        with jax.enable_x64(True):
+            buffer = _uploads[id(array), place] = jax.device_put(array, place, may_alias=False)
+    return buffer
 
 
 class Computation:
     def __init__(self, ops: list[Operation], wanted: set[Value], donations: Mapping[Value, Value], place: Any) -> None:
         """`donations` maps values to those whose memory they may take."""
+        self.constants = {op.result: _uploaded(op.attrs["value"], place) for op in ops if _is_large_constant(op)}
         made = {value: None for op in ops for value in op.results}
+        ops = [op for op in ops if not _is_large_constant(op)]
         read = {value: None for op in ops for value in op.operands if value not in made}
-        donations = {new: old for new, old in donations.items() if new in made and new.type == old.type}
+        self.donations = {new: old for new, old in donations.items() if new in made and new.type == old.type}
         # XLA pairs donated inputs and outputs of one type in order, so both come first.
-        self.donated = list(donations.values())
-        inputs = dict.fromkeys([*self.donated, *read])
-        self.block = Block(list(inputs), ops, list(dict.fromkeys([*donations, *filter(wanted.__contains__, made)])))
+        self.donated = list(self.donations.values())
+        inputs = dict.fromkeys([*self.donated, *read, *self.constants])
+        outputs = dict.fromkeys([*self.donations, *filter(wanted.__contains__, made)])
+        self.block = Block(list(inputs), ops, list(outputs))
         self.symbols, self.place = sorted(self.block.symbols()), place
         self.capacity = first_capacity(self.block)
         self.scalars = [
-            n for n, value in enumerate(self.block.results) if not value.tensor_type.shape and n >= len(donations)
+            n for n, value in enumerate(self.block.results) if not value.tensor_type.shape and n >= len(self.donated)
         ]
         self._specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
 
-    def _specialize(self, is_deterministic: bool, capacity: int, *sizes: int) -> _Computation:
+    def _specialize(self, passed: frozenset[Operation], capacity: int, *sizes: int) -> _Compiled:
         known = dict(zip(self.symbols, sizes))
-        tracer = Tracer(known, capacity)
+        tracer = Tracer(known, capacity, passed)
 
         def computation(*arguments: Any) -> tuple[list[Any], Any]:
-            results = tracer.run(self.block, arguments)
-            if not tracer.checks:
-                return results, None
-            for number in range(len(self.donated)):  # a failed step leaves the weights as they were
-                results[number] = jnp.where(tracer.failure.check == 0, results[number], arguments[number])
-            return results, tracer.failure
+            results = tracer.run_updating(self.block, arguments, self.donations)
+            return results, tracer.failure if tracer.checks else None
 
         donated = tuple(range(len(self.donated)))
         function = jax.jit(computation, in_shardings=self.place, out_shardings=self.place, donate_argnums=donated)
         types = [substitute(value.type, known) for value in self.block.arguments]
         lowered = function.lower(*[jax.ShapeDtypeStruct(type_.shape, type_.dtype.numpy) for type_ in types])
+        flags = settings.flags
+        is_deterministic = bool(flags["FLAGS_cudnn_deterministic"] or flags["FLAGS_embedding_deterministic"])
         # With excess precision, XLA would drop a cast to 16 bits that another undoes.
         call = lowered.compile({"xla_allow_excess_precision": False, "xla_gpu_deterministic_ops": is_deterministic})
-        memory: Any = call.memory_analysis()
-        new_bytes = memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-        return _Computation(call, tracer, new_bytes)
+        return _Compiled(call, tracer, MemoryNeeds.of(call, self.place))
 
-    def run(self, data: dict[Value, Any], sizes: Mapping[str, int]) -> None:
+    def run(self, data: dict[Value, Any], sizes: Mapping[str, int], passed: frozenset[Operation]) -> None:
+        data.update(self.constants)
         while True:
             try:
-                return self._attempt(data, sizes)
+                return self._attempt(data, sizes, passed)
             except OutOfRoom as shortage:
                 self.capacity = _GROWTH * shortage.args[0]
 
-    def _attempt(self, data: dict[Value, Any], sizes: Mapping[str, int]) -> None:
-        flags = settings.flags
-        is_deterministic = bool(flags["FLAGS_cudnn_deterministic"] or flags["FLAGS_embedding_deterministic"])
-        call, tracer, new_bytes = self._specialized(
-            is_deterministic, self.capacity, *[sizes[name] for name in self.symbols]
-        )
-        if new_bytes >= _CHECKED_FROM:
-            _require_memory(next(iter(self.place.device_set)), new_bytes)
+    def _attempt(self, data: dict[Value, Any], sizes: Mapping[str, int], passed: frozenset[Operation]) -> None:
+        call, tracer, needs = self._specialized(passed, self.capacity, *[sizes[name] for name in self.symbols])
+        if needs is not None:
+            needs.require()
         results, failure = call(*[data[value] for value in self.block.arguments])
+        data.update(zip(self.donated, results))
         if failure is not None:  # the host must wait anyway, so a loss need not cost it a second round trip
             for number in self.scalars[:_MOST_PREFETCHED]:
                 results[number].copy_to_host_async()
             if np.asarray(failure.check):
-                data.update(zip(self.donated, results))
                 raise tracer.error(failure)
         data.update(zip(self.block.results, results))
-
-
-def _free_bytes(device: Any) -> float:
-    figures = device.memory_stats()
-    return figures["bytes_limit"] - figures["bytes_in_use"] if figures else float("inf")
-
-
-def _require_memory(device: Any, nbytes: int) -> None:
-    """XLA would only say so when a result is read, and the donated weights would be gone by then."""
-    if nbytes > _free_bytes(device):
-        wait_for_device(device)  # what is still running gives its memory back
-        if nbytes > (free := _free_bytes(device)):
-            raise MemoryError(f"cannot allocate {nbytes:,} bytes on {device}, which has {free:,} free")

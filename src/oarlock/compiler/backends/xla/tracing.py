@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.backends.xla import stacks
 from oarlock.compiler.backends.xla.lowerings import LOWERINGS, padded
+from oarlock.compiler.backends.xla.routines import ROUTINES
 from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
@@ -18,7 +21,7 @@ from oarlock.core.control.scan_op import grouped, scan_loop
 from oarlock.core.primitives.creation import size_holds
 from oarlock.core.primitives.known_values import splat_of
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
-from oarlock.ir import Block, Kind, Operation, SequenceType, TensorType, Value
+from oarlock.ir import Block, Kind, OpDef, Operation, SequenceType, TensorType, Value
 from oarlock.ir.location import located
 from oarlock.ir.sizes import substitute
 
@@ -38,13 +41,20 @@ def _keep_their_sizes(sources: Sequence[Value], targets: Sequence[Value]) -> boo
     return all(a == b or (isinstance(a, SequenceType) and a.element is None) for a, b in pairs)
 
 
+class Implemented:
+    """The primitives that XLA has a counterpart of."""
+
+    def __contains__(self, definition: object) -> bool:
+        return isinstance(definition, OpDef) and (definition in LOWERINGS or definition.name in ROUTINES)
+
+
 def is_traceable(op: Operation, with_stacks: bool = False) -> bool:
     """Whether XLA can run it: no host call, no size that only running it reveals, and no sequence but stacks."""
     if not all(_is_array(type_, with_stacks) for type_ in _types([*op.operands, *op.results])):
         return False
     if not op.regions:
         is_check = op.definition in (P.require, P.require_size)
-        return op.definition in LOWERINGS or op.definition.kind is Kind.SEQUENCE or is_check
+        return op.definition in Implemented() or op.definition.kind is Kind.SEQUENCE or is_check
     if op.definition is scan_loop:
         return all(map(is_traceable, op.regions[0].ops))
     return all(
@@ -85,9 +95,11 @@ class Failure(NamedTuple):
 
 
 class Tracer:
-    def __init__(self, sizes: Mapping[str, int], capacity: int) -> None:
-        """`capacity` is the room in each stack."""
-        self.sizes, self.capacity = sizes, capacity
+    def __init__(self, sizes: Mapping[str, int], capacity: int, passed: Container[Operation]) -> None:
+        """`capacity` is the room in each stack. `passed` has the checks that the host has made already."""
+        self.sizes, self.capacity, self.passed = sizes, capacity, passed
+        self._old_data: dict[Value, Any] = {}
+        self._checks_heeded: dict[Value, int] = {}
         self.checks: list[Operation] = []
         self.failure = Failure(np.int32(0), np.int64(0), np.int64(0))
 
@@ -98,8 +110,26 @@ class Tracer:
         if op.definition is P.sequence_read:
             problem = located(MISSING_ELEMENT, op.location)
             return P.requirement_error("IndexError", problem, int(failure.value), int(failure.length))
+        if op.name in ROUTINES:
+            return ValueError(located(ROUTINES[op.name].problem, op.location))
         problem, size = located(op.attrs["problem"], op.location), substitute(op.attrs.get("size", 0), self.sizes)
         return P.requirement_error(op.attrs["error"], problem, int(failure.value), size)
+
+    def run_updating(self, block: Block, arguments: Sequence[Any], updates: Mapping[Value, Value]) -> list[Any]:
+        """`run`, where some results replace arguments. After a failed check they have those arguments' data."""
+        given = dict(zip(block.arguments, arguments, strict=True))
+        self._old_data = {new: given[old] for new, old in updates.items()}
+        return list(map(self._unless_failed, block.results, self.run(block, arguments)))
+
+    def _unless_failed(self, value: Value, data: Any) -> Any:
+        """The choice is made where the value is, so that its readers use the outcome.
+
+        If a weight's update read a moment from before the choice, XLA would have to copy the old moment first.
+        """
+        if value not in self._old_data or self._checks_heeded.get(value, 0) == len(self.checks):
+            return data
+        self._checks_heeded[value] = len(self.checks)
+        return jnp.where(self.failure.check == 0, data, self._old_data[value])
 
     def run(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
         data = dict(zip(block.arguments, arguments, strict=True))
@@ -112,6 +142,7 @@ class Tracer:
                 return [self._zeros(value) if value in unreached else data[value] for value in block.results]
             data.update(zip(op.results, self._results(op, [data[value] for value in op.operands], attrs), strict=True))
             data.update((value, _rounded(data[value])) for value in op.results if value in delicate)
+            data.update((value, self._unless_failed(value, data[value])) for value in op.results)
         return [data[value] for value in block.results]
 
     def _as(self, type_: Any, data: Any) -> Any:
@@ -134,6 +165,8 @@ class Tracer:
             return []
         if op.definition is P.require:
             return [self._required(op, *jnp.broadcast_arrays(*operands))]
+        if op.definition not in LOWERINGS:
+            return self._routine(op, operands, attrs)
         shape = substitute(op.result.tensor_type.shape, self.sizes)
         if 0 in shape:
             return [self._zeros(op.result)]
@@ -143,8 +176,19 @@ class Tracer:
                 return [padded(fill, operands[1], shape, **attrs)]
         return [LOWERINGS[op.definition](*operands, **attrs)]
 
+    def _routine(self, op: Operation, operands: list[Any], attrs: dict[str, Any]) -> Sequence[Any]:
+        if all(0 in substitute(value.tensor_type.shape, self.sizes) for value in op.results):
+            return [self._zeros(value) for value in op.results]
+        if not all(operand.size for operand in operands):  # then no element counts, as in the determinant of nothing
+            return run_reference(op, [np.zeros(operand.shape, operand.dtype) for operand in operands], self.sizes)
+        routine = ROUTINES[op.name]
+        results = jax.tree.leaves(routine.lower(*operands, **attrs))
+        if routine.problem:
+            self._fail_if(results.pop(), op, np.int64(0))
+        return [result.astype(value.type.dtype.numpy) for result, value in zip(results, op.results, strict=True)]
+
     def _required(self, op: Operation, x: Any, holds: Any) -> Any:
-        if x.size:
+        if x.size and op not in self.passed:
             self._fail_if(~holds.all(), op, x.ravel()[holds.argmin()].astype(np.int64))
         return x
 
