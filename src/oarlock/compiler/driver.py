@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
-from oarlock.compiler.cache import schedules, store
+from oarlock.compiler.cache import schedules
 from oarlock.compiler.checks.finite import with_finite_results
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Executable
@@ -71,10 +71,7 @@ def _compile_for_cpu(block: Block, donations: Mapping[int, int], title: str) -> 
         with unrecorded():
             return _run(pipeline.schedule_passes(orders, donations, reuse=reuse), optimized(), observers)
 
-    def schedule(orders: Any) -> Any:
-        return plan(orders) if key is None else schedules.cached(store.key_of(key, orders), lambda: plan(orders))
-
-    executable = NativeExecutable([value.tensor_type for value in block.arguments], schedule, title)
+    executable = NativeExecutable([value.tensor_type for value in block.arguments], plan, title, key)
     if not settings.verifies_results:
         return executable
     from oarlock.compiler.checks.agreement import verified

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from oarlock.compiler.cache import plain_data, store
 from oarlock.compiler.passes.fold_weights import fold_weights
@@ -103,7 +103,7 @@ class InferenceModel:
     ) -> Specialization:
         """The graph for these types that serves the signature: from the disk, or else recorded and folded."""
         key = plain_data.key_of(self._digest, self._present_weight_types(), plain_data.Renaming()(tuple(types)))
-        stored: list[_StoredGraph] = (key and plain_data.load(key, list)) or []
+        stored = cast("list[_StoredGraph]", (key and plain_data.load(key)) or [])
         with collector_paused():
             for graph in stored:
                 if (found := self._restored(graph, len(types))).serves(signature):

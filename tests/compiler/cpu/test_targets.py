@@ -38,7 +38,7 @@ def test_kernels_and_the_runtime_compile_for_every_target(name):
         mock.patch.object(assembler, "host_target", lambda: target),
         mock.patch.object(linker, "load_kernels", describe_only),
     ):
-        assembler.Assembly(schedule_of(MIXED), "test")
+        assembler.Assembly(schedule_of(MIXED)).link("test")
     assert len(modules) > 3
     for module in [*modules, runtime.runtime_module(target)]:
         code = linker.object_code(module, target)

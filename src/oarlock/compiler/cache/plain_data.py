@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -75,14 +75,23 @@ def save(key: str, item: object) -> None:
         store.save(key, content)
 
 
-def load(key: str, kind: type[T]) -> T | None:
+def load(key: str) -> object | None:
     if (content := store.load(key)) is None:
         return None
     try:
         with collector_paused():
-            return cast(T, pickle.loads(content))
+            return cast(object, pickle.loads(content))
     except KeyError:  # it uses an operation whose module this process has not imported
         return None
+
+
+def cached(key: str | None, make: Callable[[], T]) -> T:
+    item = None if key is None else load(key)
+    if item is None:
+        item = make()
+        if key is not None:
+            save(key, item)
+    return cast(T, item)
 
 
 class Renaming:

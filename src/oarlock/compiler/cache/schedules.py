@@ -1,4 +1,4 @@
-"""Planned schedules on disk: for most blocks, the passes take longer than loading all their kernels.
+"""The key under which a back end caches what it makes of a block's schedules.
 
 A key spells out everything that the passes read. A block that cannot be spelled out as plain data is not cached.
 A schedule keeps the symbols of the process that planned it, which no one outside it sees.
@@ -6,10 +6,9 @@ A schedule keeps the symbols of the process that planned it, which no one outsid
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from oarlock.compiler.cache import plain_data
-from oarlock.compiler.schedule.steps import Schedule
 from oarlock.ir import Block, sizes
 
 FEWEST_OPS = 16
@@ -22,11 +21,3 @@ def key_of(block: Block, donations: Mapping[int, int]) -> str | None:
     if not is_symbolic and sum(1 for _ in block.walk()) < FEWEST_OPS:
         return None
     return plain_data.key_of(plain_data.flattened(block, plain_data.Renaming()), dict(donations))
-
-
-def cached(key: str, plan: Callable[[], Schedule]) -> Schedule:
-    schedule = plain_data.load(key, Schedule)
-    if schedule is None:
-        schedule = plan()
-        plain_data.save(key, schedule)
-    return schedule

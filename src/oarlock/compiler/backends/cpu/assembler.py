@@ -22,11 +22,15 @@ from oarlock.ir import Dim, Operation, Size, sizes
 class Operand(NamedTuple):
     register: int
     constant: int = 0
+    memory: ConstantMemory | None = None
+    """If given, linking adds its address to the constant."""
 
 
 class Assembly:
-    def __init__(self, schedule: S.Schedule, title: str) -> None:
-        self.title = title
+    """Until it is linked it holds no addresses, so that it can be cached on disk."""
+
+    def __init__(self, schedule: S.Schedule) -> None:
+        self.schedule = schedule
         self.error_sites: list[Any] = []
         """The operations and host steps that instructions name by number."""
         self.steps: dict[int, S.Step] = {}
@@ -34,11 +38,12 @@ class Assembly:
         self.symbols: dict[str, int] = {}
         """Each symbol's register."""
         self.is_parallel = False
-        self._words: list[Any] = []
+        self._words: list[int] = []
+        self._relocations: dict[Any, list[int]] = {}
+        """For each routine's name, kernel and constant, the positions of the words that need its address."""
         self._registers, self._most_arguments = int(Register.FIRST_FREE), 0
         self._bases: dict[Any, int] = {}
         self._computed: dict[Dim, Operand] = {}
-        self._kept: list[Any] = []
         self._open_loops = 0
         self._bind(schedule)
         self._body(schedule.body)
@@ -48,13 +53,19 @@ class Assembly:
             0,
             *[view for view in schedule.results if not isinstance(view.buffer.place, Argument | ConstantMemory)],
         )
-        kernels = linker.load_kernels([word for word in self._words if isinstance(word, tuple)], title)
-        code = {**runtime.routines(), **kernels}
-        self._kept += kernels.values()
-        self.words = np.array([word if isinstance(word, int) else code[word].address for word in self._words], np.int64)
-        self.address: int = self.words.ctypes.data
+        self.words = np.array(self._words, np.int64)
         self.needs = Needs(self._registers, self._most_arguments + 8, schedule.arena_bytes, schedule.slot_count)
         del self._words, self._bases, self._computed
+
+    def link(self, title: str) -> None:
+        """Load or compile the kernels, and fill in the addresses."""
+        kernels = linker.load_kernels([target for target in self._relocations if isinstance(target, tuple)], title)
+        code = {**runtime.routines(), **kernels}
+        for target, positions in self._relocations.items():
+            is_constant = isinstance(target, ConstantMemory)
+            self.words[positions] += target.array.ctypes.data if is_constant else code[target].address
+        self.title, self._loaded_kernels = title, list(kernels.values())
+        self.address: int = self.words.ctypes.data
 
     # Operands
 
@@ -76,7 +87,7 @@ class Assembly:
     def _arithmetic(self, name: str, a: Any, b: Any) -> Operand:
         a, b = self._operand(a), self._operand(b)
         if name == "add" and Register.ZERO in (a.register, b.register):
-            return Operand(a.register + b.register, a.constant + b.constant)
+            return Operand(a.register + b.register, a.constant + b.constant, a.memory or b.memory)
         result = self._new_register()
         self._emit(f"size_{name}", self._writable(result), a, b)
         return Operand(result)
@@ -104,8 +115,7 @@ class Assembly:
         if place is None:  # a buffer without elements, which nothing writes
             return Operand(Register.ARENA)
         if isinstance(place, ConstantMemory):
-            self._kept.append(place.array)
-            return Operand(Register.ZERO, place.array.ctypes.data)
+            return Operand(Register.ZERO, 0, place)
         return Operand(Register.ARENA, place.offset) if isinstance(place, Arena) else Operand(self._base(place))
 
     def _error_site(self, item: Any) -> Operand:
@@ -125,7 +135,12 @@ class Assembly:
         """Append an instruction, and return the position of its first argument's constant."""
         operands = [self._operand(item) for item in (chunks, *arguments)]
         position = len(self._words)
-        self._words += [routine, len(arguments), *(int(word) for operand in operands for word in operand)]
+        self._relocations.setdefault(routine, []).append(position)
+        self._words += 0, len(arguments)
+        for register, constant, memory in operands:
+            self._words += register, constant
+            if memory is not None:
+                self._relocations.setdefault(memory, []).append(len(self._words) - 1)
         self._most_arguments = max(self._most_arguments, len(arguments))
         self.is_parallel |= chunks != 1
         if step is not None:

@@ -12,9 +12,11 @@ from oarlock.compiler.backends.cpu import profile, runtime
 from oarlock.compiler.backends.cpu.arrays import POOLED_FROM, new_array
 from oarlock.compiler.backends.cpu.assembler import Assembly
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
+from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.cpu.workspace import Workspace, idle_workspaces
 from oarlock.compiler.backends.reference import run_reference
+from oarlock.compiler.cache import plain_data, store
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Argument, BufferView, ConstantMemory
 from oarlock.core import primitives as P
@@ -41,8 +43,11 @@ class WrongLayout(Exception):
 class NativeExecutable:
     """A block as native code: one program for each arrangement in memory in which its inputs come."""
 
-    def __init__(self, types: Sequence[TensorType], schedule: Callable[[Orders], S.Schedule], title: str) -> None:
-        self.types, self.schedule, self.title = types, schedule, title
+    def __init__(
+        self, types: Sequence[TensorType], schedule: Callable[[Orders], S.Schedule], title: str, key: str | None = None
+    ) -> None:
+        """With a `key` that stands for all that decides the schedules, the programs are cached on disk."""
+        self.types, self.schedule, self.title, self.key = types, schedule, title, key
         self.variants: dict[Orders, Variant] = {}
         self.current: Variant | None = None
         self.lock = Lock()
@@ -76,7 +81,10 @@ class NativeExecutable:
                 return self.current
             orders = tuple(map(_order_of, arrays))
             with collector_paused():
-                self.variants[orders] = Variant(self.schedule(orders), orders, self.title)
+                key = self.key and store.key_of(self.key, orders, host_target(), runtime.threads())
+                program = plain_data.cached(key, lambda: Assembly(self.schedule(orders)))
+                program.link(self.title)
+                self.variants[orders] = Variant(program, orders)
             return self.variants[orders]
 
 
@@ -114,9 +122,9 @@ def _at_address(address: int, view: BufferView, known: dict[str, int]) -> Any:
 
 
 class Variant:
-    def __init__(self, schedule: S.Schedule, orders: Orders, title: str) -> None:
-        self.orders, self.inputs = orders, schedule.inputs
-        self.program = Assembly(schedule, title)
+    def __init__(self, program: Assembly, orders: Orders) -> None:
+        schedule = program.schedule
+        self.program, self.orders, self.inputs = program, orders, schedule.inputs
         self.arena_bytes = schedule.arena_bytes
         self.call = runtime.program_runner()
         shapes = {}

@@ -8,15 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oarlock.compiler.backends.cpu import linker
+from oarlock.compiler.backends.cpu import linker, teams
 from oarlock.compiler.backends.cpu.codegen import sequences
 from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.codegen.emitter import Module
 from oarlock.compiler.backends.cpu.codegen.routines import ROUTINES, add_routines
 from oarlock.compiler.backends.cpu.codegen.target import Target, host_target
 from oarlock.compiler.backends.cpu.codegen.thread_pool import CACHE_LINE_WORDS, Pool, Worker, add_thread_pool
-from oarlock.core.locks import in_forked_child
-from oarlock.core.platform.cores import thread_count, usable_cores
+from oarlock.core.platform.cores import usable_cores
 from oarlock.core.platform.memory import fresh_pages
 from oarlock.core.platform.threads import prepare_for_sleep, start_thread
 
@@ -42,23 +41,25 @@ def program_runner() -> Callable[[int, int], int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(routines()["run_program"].address)
 
 
-threads = functools.cache(thread_count)
+def threads() -> int:
+    """For how many a program that is assembled now cuts its work."""
+    return teams.current_share().most_threads
 
 
-@functools.cache
 def pool_address() -> int:
-    with linker.lock:  # two threads may get here at once
-        return _started_pool()
+    team = teams.current_share().team
+    if not team.pool_address:
+        with linker.lock:  # two threads may get here at once
+            team.pool_address = team.pool_address or _started_pool(team.size)
+    return team.pool_address
 
 
-@functools.cache
-def _started_pool() -> int:
-    """Starts the workers, which happens when a program first has something to share out."""
-    pool = linker.immortal(fresh_pages(8 * (Pool.RUNS + threads() * CACHE_LINE_WORDS)).view(np.int64))
+def _started_pool(size: int) -> int:
+    pool = linker.immortal(fresh_pages(8 * (Pool.RUNS + size * CACHE_LINE_WORDS)).view(np.int64))
     address: int = pool.ctypes.data
     prepare_for_sleep(address + 8 * Pool.MUTEX, address + 8 * Pool.CONDITION)
     count = 1
-    while count < threads() and _start_worker(address, count):  # the system may refuse some
+    while count < size and _start_worker(address, count):  # the system may refuse some
         count += 1
     pool[Pool.THREADS], pool[Pool.IS_CROWDED] = count, count > usable_cores()
     return address
@@ -71,9 +72,3 @@ def _start_worker(pool: int, number: int) -> bool:
         return False
     scratch[Worker.POOL], scratch[Worker.NUMBER] = pool, number
     return start_thread(routines()["worker"].address, scratch.ctypes.data)
-
-
-@in_forked_child
-def _forget_workers() -> None:
-    for cached in (threads, pool_address, _started_pool):
-        cached.cache_clear()
