@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn import functional as F
-from oarlock.nn.quant.rounding import round_half_away, round_half_even
+from oarlock.nn.quant.rounding import round_half_away
 from oarlock.tensor.linalg import matmul
 
 _COMPUTE_DTYPES = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16, "fp32": dtypes.float32}
@@ -39,7 +40,7 @@ def quantized_output(x: Tensor, scale: float, round_type: int, highest: float, l
     """`x * scale * highest` as int8, or `x` itself unless `scale` is positive."""
     if scale <= 0:
         return x
-    rounded = round_half_even if round_type == 0 else round_half_away
+    rounded = P.round_even if round_type == 0 else round_half_away
     return astype(rounded(astype(x, dtypes.float32) * (scale * highest)).clip(lowest, highest), dtypes.int8)
 
 
