@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.capture_kit import assert_same
+from support.modes import as_hot_layer
 
 import oarlock as paddle
 from oarlock.core.errors import CaptureError
@@ -16,6 +17,7 @@ CONVERTERS = {
     "eager": lambda target, **options: target,
     "default": functools.partial(paddle.jit.to_static, full_graph=False),
     "full_graph": functools.partial(paddle.jit.to_static, full_graph=True),
+    "compile": as_hot_layer,
 }
 
 

@@ -18,7 +18,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support.modes import backend
+from support.modes import as_hot_layer, backend
 from support.random_programs import ProgramWriter, source_of
 
 import oarlock as paddle
@@ -29,6 +29,12 @@ FIRST_SEED = int(os.environ.get("OARLOCK_TEST_FIRST_SEED", 0))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("OARLOCK_TEST_PROGRAMS", 25)))
 FILE = "<random program>"
 CALLS = 4
+BACKENDS = ("reference", os.environ.get("OARLOCK_BACKEND", "cpu"), "reference")
+CONVERTERS = {
+    "default": paddle.jit.to_static,
+    "full_graph": functools.partial(paddle.jit.to_static, full_graph=True),
+    "compile": as_hot_layer,
+}
 
 
 @functools.lru_cache(maxsize=1)
@@ -72,6 +78,9 @@ class World:
         state.settings.factor = state.slotted.gain = 0.25
         state.padding = paddle.nn.Pad1D([1, 0], value=0.5)
         state.steps = paddle.nn.LayerList([paddle.nn.ReLU(), paddle.nn.Tanh()])
+        state.memo, state.table, state.kept = {}, {"latest": self.tensor(3)}, [self.tensor(3)]
+        state.twin, state.holder = {"latest": self.tensor(3)}, paddle.nn.Layer()
+        state.holder.hidden, state.holder.rows, state.reported = self.tensor(3), 0, 0.0
 
     def tensor(self, *shape, stop_gradient=True):
         return paddle.to_tensor(self.random.uniform(-1, 1, shape), stop_gradient=stop_gradient)
@@ -95,6 +104,8 @@ class World:
             lambda: setattr(self.state.slotted, "gain", 0.75),
             lambda: self.state.padding.padding.reverse(),
             lambda: self.state.steps.__setitem__(1, paddle.nn.Sigmoid()),
+            lambda: setattr(self.state, "twin", self.state.table),
+            lambda: setattr(self.state.holder, "hidden", self.tensor(3)),
             lambda: None,
         ]
         for group in (changes, object_changes):
@@ -112,6 +123,9 @@ class World:
         seen |= {"z": z.numpy(), "buffer": state.buffer.numpy(), "next draw": paddle.rand([1]).numpy()}
         seen |= {"calls": state.calls, "log": list(state.log), "last": [] if state.last is None else state.last.numpy()}
         seen["sizes"] = json.loads(json.dumps([getattr(results[2], "level", -1), *[s.rows for s in state.sized]]))
+        stored = [state.table["latest"], state.twin["latest"], *state.kept, state.holder.hidden, *state.memo.values()]
+        seen["stored"] = [tensor.numpy() for tensor in stored]
+        seen["reported"] = json.loads(json.dumps([state.reported, state.holder.rows]))
         return seen
 
 
@@ -141,15 +155,15 @@ def observe(seed, convert):
 def check(seed):
     """Raises AssertionError on a difference. Returns how each converted run went."""
     expected, outcomes = list(observe(seed, lambda function: function)), []
-    for name, full_graph in (("reference", seed % 2 == 0), ("cpu", seed % 2 == 1)):
+    modes = ["default", "full_graph"][:: 1 if seed % 2 else -1]
+    for name, mode in zip(BACKENDS, [*modes, "compile"]):
         with backend(name):
-            calls = observe(seed, lambda function, flag=full_graph: paddle.jit.to_static(function, full_graph=flag))
             try:
-                for call, (found, wanted) in enumerate(zip(calls, expected)):
-                    _compare(found, wanted, f"call {call} on {name} with full_graph={full_graph}")
+                for call, (found, wanted) in enumerate(zip(observe(seed, CONVERTERS[mode]), expected)):
+                    _compare(found, wanted, f"call {call} on {name} in {mode} mode")
                 outcomes.append("agreed")
             except CaptureError as refusal:
-                if not full_graph or FILE not in str(refusal):
+                if mode != "full_graph" or FILE not in str(refusal):
                     raise
                 outcomes.append("refused by full_graph")
     return outcomes

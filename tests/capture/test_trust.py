@@ -304,3 +304,13 @@ def test_recompute_saves_only_its_inputs_and_repeats_its_draws(is_step):
     for _ in range(2):
         np.testing.assert_allclose(outcome(converted), expected, rtol=1e-4, atol=1e-5)
     assert [6, 32] not in widths and stats(converted).replays == 1
+
+
+def test_a_size_that_a_result_carries_is_an_int():
+    @to_static
+    def tagged(x):
+        result = x * 2
+        result.rows = x.shape[0]
+        return result
+
+    assert [json.dumps(tagged(paddle.ones([n])).rows) for n in (2, 3, 4)] == ["2", "3", "4"]

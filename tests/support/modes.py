@@ -1,13 +1,17 @@
 """The ways to run a function of tensors. Each mode turns a function into one that must behave the same."""
 
 import contextlib
+import functools
 from unittest import mock
 
+from oarlock import nn
+from oarlock.capture import hot_layers
 from oarlock.core import composite, pytree
 from oarlock.core.graph import Graph
 from oarlock.core.primitives import contractions, elementwise
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
+from oarlock.core.state import thread_setting
 from oarlock.core.tensor import Tensor
 from oarlock.ir.sizes import fresh_symbol
 
@@ -88,3 +92,28 @@ interpreted = Mode("interpreted", "reference", lambda function: _traced(function
 native = Mode("native", "cpu", lambda function: _traced(function, symbolic=False))
 symbolic = Mode("symbolic", "cpu", lambda function: _traced(function, symbolic=True))
 MODES = [eager, interpreted, native, symbolic]
+
+
+def compiling():
+    """As under `oarlock run --compile`."""
+    return thread_setting("forward_runner", hot_layers.run_forward)
+
+
+def as_hot_layer(target, **options):
+    """Stands for `to_static`, and leaves it to `--compile` to convert a layer or a function, from its first call."""
+
+    class Wrapper(nn.Layer):
+        def forward(self, /, *args, **kwargs):
+            return function(*args, **kwargs)
+
+    def call(*args, **kwargs):
+        with compiling():
+            return wrapper(*args, **kwargs)
+
+    wrapper, function = Wrapper(), lambda: None
+    call()
+    if not isinstance(target, nn.Layer):
+        function = target
+        return functools.wraps(target)(call)
+    function, vars(target)["forward"] = target.forward, call
+    return target

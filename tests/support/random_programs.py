@@ -20,6 +20,12 @@ def damped(t, limit):
     return t + OFFSET
 
 
+def remembered(t):
+    if t not in state.memo:
+        state.memo[t] = paddle.sin(t).detach()
+    return state.memo[t]
+
+
 class Sized:
     def __init__(self, t):
         self.rows = t.shape[0]
@@ -60,6 +66,8 @@ EXPRESSIONS = {
         "({r}[::-1] + {R})",
         "state.padding({R}.reshape([1, 1, 3])).flatten()[:3]",
         "state.steps[1:][0]({R})",
+        "paddle.nn.Tanh()({R} + state.holder.hidden)",
+        "({R} + state.twin['latest'] * state.kept[0])",
     ],
     "S": ["{M}.mean()", "{R}.sum()", "({S} + {S})", "({r}[1] * {S})", "paddle.cos({S})", "({r}[k % 3] + {N})"],
 }
@@ -127,6 +135,17 @@ EFFECTS = [
     "state.last = {R}.detach() * 1.0",
     "state.sized.append(Sized({m}))",
 ]
+REPEATED_EFFECTS = [
+    "state.holder.hidden = {R}.detach() * 0.5",
+    "state.holder.rows = {m}.shape[0]",
+    "state.table['latest'] = {R}.detach() * 0.5",
+    "state.kept[0] = {R}.detach() * 0.5",
+    "state.kept.append({R}); {r} = state.kept.pop() * 1.0",
+    "state.reported = {S}.item() * 2 + 1",
+    "{r} = remembered({r}) + remembered(u); state.memo = {{}}",
+    "{r} = {r} + remembered(v); state.memo.clear()",
+    "{r} = {r} + state.holder.buffers()[0]",
+]
 VARIABLES = {"m": "abc", "r": "uv"}
 RESULTS = ["return {m}, {r}, s", "return {M}, {R}, {S}", "return {m}, paddle.stack(rows).sum(0), s * k"]
 TAGGED = "s = {S} * 1.0; s.level = k; return {m}, {r}, s"
@@ -138,6 +157,7 @@ class ProgramWriter:
         self.depth = self.loops = 0
         # Each program leaves some features out, so that the others meet more often and it can be one graph.
         chances = [(ALIASES, 0.5), (WRITES, 0.6), (EFFECTS, 0.25), (LIST_EDITS, 0.25), (OPAQUE, 0.08)]
+        chances.append((REPEATED_EFFECTS, 0.4))
         self.simple = [ASSIGNMENTS, *[group for group, chance in chances if self.random.random() < chance]]
         self.branching = self.random.choice([0.0, 0.25, 0.35, 0.45])
 

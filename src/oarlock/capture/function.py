@@ -3,6 +3,7 @@
 1. Replay, while the guards of an earlier call hold.
 2. Retrace: Python runs and records, and the compiled graph is found by its structure.
 3. Break: when Python needs a value, what is recorded so far runs, and recording goes on.
+4. Eager: recording costs more than eager code, so a function that keeps needing it runs as it was written.
 """
 
 from __future__ import annotations
@@ -15,27 +16,31 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from oarlock.capture.budget import Budget
 from oarlock.capture.graph_cache import GraphCache
 from oarlock.capture.guards import Guards
 from oarlock.capture.hooks.frames import users_traceback
 from oarlock.capture.hooks.tracer import Tracer
-from oarlock.capture.recording import Capture
+from oarlock.capture.recording import Capture, NeedsPython
 from oarlock.capture.replay import Replay, Result, Unreplayable, Writer
 from oarlock.capture.report import EventKind, Report, recent_reports
 from oarlock.capture.segment import Segment
+from oarlock.core import pytree
 from oarlock.core.control import arrays
 from oarlock.core.errors import CaptureError, GraphBreak, Restart
 from oarlock.core.graph import Graph
 from oarlock.core.locks import Lock, in_forked_child
 from oarlock.core.settings import settings
 from oarlock.core.size_history import SizeHistory
-from oarlock.core.state import captures, local, unrecorded
+from oarlock.core.state import ForwardRunner, captures, local, thread_setting, unrecorded
+from oarlock.core.tensor import Tensor
 from oarlock.ir import Location
 
 _MOST_REPLAYS = 16
-_RECORDINGS_WITHOUT_A_REPLAY = 32
-"""After this many in a row, writing guards is a waste, and is only tried now and then."""
 _GRAPHS_BEFORE_WARNING = 12
+_FEWEST_OPERATIONS = 3
+"""Eager code runs fewer than these as quickly as a replay would."""
+_DECLINED = object()
 
 Declare = Callable[[Sequence[Any], dict[str, Any]], dict[int, Sequence[int]]]
 """Given a call's arguments, the axes that are declared unknown, by the id of each tensor."""
@@ -43,9 +48,21 @@ Declare = Callable[[Sequence[Any], dict[str, Any]], dict[int, Sequence[int]]]
 
 class Converted:
     def __init__(
-        self, function: Callable[..., Any], name: str, *, full_graph: bool, declare: Declare | None = None
+        self,
+        function: Callable[..., Any],
+        name: str,
+        forward_runner: ForwardRunner | None = None,
+        *,
+        full_graph: bool = False,
+        is_optional: bool = False,
+        declare: Declare | None = None,
     ) -> None:
-        self.function, self.full_graph, self.declare = function, full_graph, declare
+        """
+        `forward_runner` runs the layers that the function calls, when it runs eagerly itself.
+        With `is_optional`, nobody asked for the conversion, so a call is either one graph that can replay or eager.
+        """
+        self.function, self.forward_runner, self.declare = function, forward_runner, declare
+        self.full_graph, self.is_optional = full_graph, is_optional
         code = getattr(inspect.unwrap(getattr(function, "__func__", function)), "__code__", None)
         self.location = code and Location(code.co_filename, code.co_firstlineno, code.co_name)
         self.parameters = code.co_varnames[isinstance(function, types.MethodType) : code.co_argcount] if code else ()
@@ -59,9 +76,8 @@ class Converted:
         self.last_graph: Graph | None = None
         self.lock = Lock()
         self._writes = False
-        self._misses = self._recompilations = 0
+        self._budget = Budget(self.report, is_optional=is_optional)
         self._why_recorded = ""
-        recent_reports.append(self.report)
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         state, stats = local.state, self.report.stats
@@ -69,15 +85,45 @@ class Converted:
             return self._call_in_recording(state.recording, args, kwargs)
         stats.calls += 1
         try:
+            result = self._call_compiled(args, kwargs)
+            if result is not _DECLINED:
+                return result
+            self.report.eager_calls += 1
+            with thread_setting("forward_runner", self.forward_runner):
+                return self.function(*args, **kwargs)
+        except Exception as error:
+            raise error.with_traceback(users_traceback(error.__traceback__))  # noqa: B904
+
+    def _call_compiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        try:
             if not self._writes:
                 found = self._find_replay(args, kwargs)
                 if found is not None:
                     return found[0](*found[1])
             with self.lock:  # a recording holds its values in the cells that it writes
                 found = self._find_replay(args, kwargs)
-                return self._record(args, kwargs) if found is None else found[0](*found[1])
-        except Exception as error:
-            raise error.with_traceback(users_traceback(error.__traceback__))  # noqa: B904
+                if found is not None:
+                    return found[0](*found[1])
+                return self._record(args, kwargs, is_optimistic=True) if self._may_record() else _DECLINED
+        except NeedsPython:
+            pass
+        if self.is_optional:
+            self._budget.declined += 1
+            return _DECLINED
+        with self.lock:
+            return self._record(args, kwargs, is_optimistic=False)
+
+    def _may_record(self) -> bool:
+        if not self._budget.recordings:
+            recent_reports.append(self.report)
+        if self._budget.spend():
+            return True
+        if self._budget.refusals == 1:
+            cause = f", last because {self._why_recorded}" if self._why_recorded else ""
+            reason = f"recording it again and again would cost more than that{cause}"
+            self.report.note(EventKind.EAGER, reason, self.location, "the layers that it calls are converted instead")
+        self.replays = [replay for replay in self.replays if replay.was_used]  # the others' guards only cost time
+        return False
 
     def _find_replay(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Callable[..., Any], Any] | None:
         for replay in self.replays:
@@ -88,7 +134,7 @@ class Converted:
                 continue
             if type(outcome) is not int:
                 self.report.stats.replays += 1
-                self._misses = 0
+                replay.was_used = True
                 return replay.run, outcome
             self._why_recorded = f"{replay.subjects[outcome]} changed"
         return None
@@ -108,26 +154,58 @@ class Converted:
 
     # Recording
 
-    def _record(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _record(self, args: Sequence[Any], kwargs: dict[str, Any], *, is_optimistic: bool) -> Any:
         while True:
-            with contextlib.suppress(Restart), self._capture(args, kwargs) as capture:
-                state = local.state
-                modes = state.grad_enabled, state.autocast
-                try:
-                    result = capture.call(self.function, *args, **kwargs)
-                except Exception as error:
-                    if not (isinstance(error, CaptureError) and capture.can_restart):
-                        capture.run_all()  # what came before the error has happened, as in eager
-                        capture.tracer.settle_escaped()
-                    raise
+            try:
+                with self._capture(args, kwargs, is_optimistic) as capture:
+                    return self._run(capture, args, kwargs)
+            except NeedsPython:
+                raise
+            except Restart:
+                pass
+
+    def _run(self, capture: Capture, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        state, has_returned = local.state, False
+        modes = state.grad_enabled, state.autocast
+        try:
+            try:
+                returned, has_returned = capture.call(self.function, *args, **kwargs), True
                 if modes != (state.grad_enabled, state.autocast):
                     capture.forbid_replay("leaves the gradient or precision mode changed")
-                return self._finish(capture, result)
+                return self._finish(capture, returned)
+            except Exception as error:
+                if capture.can_restart:
+                    capture.needs_python(f"raises {type(error).__name__}")
+                if not (has_returned or (isinstance(error, CaptureError) and capture.can_restart)):
+                    capture.run_all()  # what came before the error has happened, as in eager
+                    capture.tracer.settle_escaped()
+                raise
+        except Restart:
+            capture.tracer.close_generators()
+            state.grad_enabled, state.autocast = modes
+            raise
+
+    def _named(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[tuple[Any, str, str]]:
+        """Each argument, how the guards reach it, and what the user calls it."""
+        for number, argument in enumerate(args):
+            expression = f"args[{number}]"
+            yield argument, expression, self.parameters[number] if number < len(self.parameters) else expression
+        for name, argument in kwargs.items():
+            yield argument, f"kwargs[{name!r}]", name
+
+    def note_sizes(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Remember the sizes of a call that is not recorded, so that those of the next may be symbolic at once."""
+        guards = Guards(lambda reason: None)
+        for named in self._named(args, kwargs):
+            guards.watch(*named)
+        for leaf in pytree.leaves([tuple(args), kwargs]):
+            if type(leaf) is Tensor and leaf in guards:
+                self.size_history.note(guards.name_of(leaf), leaf.ir_type)
 
     @contextlib.contextmanager
-    def _capture(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Capture]:
+    def _capture(self, args: Sequence[Any], kwargs: dict[str, Any], is_optimistic: bool) -> Iterator[Capture]:
         capture, state = Capture(self), local.state
-        guards = capture.guards
+        guards, capture.tracer.is_optimistic = capture.guards, is_optimistic
         try:
             capture.unknown_axes = self.declare(args, kwargs) if self.declare else {}
             guards.define("t", f"{guards.constant(local)}.state", "")
@@ -138,14 +216,8 @@ class Converted:
                 f"len(args) == {len(args)} and " + (f"list(kwargs) == {list(kwargs)}" if kwargs else "not kwargs"),
                 "the list of arguments",
             )
-            for number, argument in enumerate(args):
-                guards.watch(
-                    argument,
-                    f"args[{number}]",
-                    self.parameters[number] if number < len(self.parameters) else f"args[{number}]",
-                )
-            for name, argument in kwargs.items():
-                guards.watch(argument, f"kwargs[{name!r}]", name)
+            for named in self._named(args, kwargs):
+                guards.watch(*named)
             guards.watch(self.function, f"{guards.constant(weakref.ref(self))}().function", "self")
             captures[capture] = state
             with capture.active():
@@ -160,22 +232,11 @@ class Converted:
     def _finish(self, capture: Capture, returned: Any) -> Any:
         capture.check_custom_gradients()
         result, replay = Result(capture, returned), None
-        self._misses += 1
         if capture.is_replayable and result.is_transparent:
             tensors = capture.recorded(result.tensors.values())
             views = [tensor for tensor in tensors if tensor.view_link is not None]
             segment = capture.segment(tensors, learns_sizes=any(view.view_link for view in views))
-            if segment.block.results or segment.block.ops:
-                self.compile(segment)
-            try:
-                if self._misses <= _RECORDINGS_WITHOUT_A_REPLAY or self._misses % _RECORDINGS_WITHOUT_A_REPLAY == 0:
-                    replay = Writer(capture, segment, result).replay(returned)
-            except Unreplayable as reason:
-                capture.forbid_replay(str(reason))
-            if self._misses > _MOST_REPLAYS:
-                self.report.note(
-                    EventKind.RETRACE, f"{self._why_recorded} from call to call", self.location, "pass it as a tensor"
-                )
+            replay = self._replay_of(capture, segment, result, returned)
             capture.run(segment, views)
             with unrecorded():
                 for items, flat in result.lists.values():
@@ -192,6 +253,17 @@ class Converted:
         with unrecorded():
             capture.tracer.settle_escaped()
             return capture.tracer.concrete(returned)
+
+    def _replay_of(self, capture: Capture, segment: Segment, result: Result, returned: Any) -> Replay | None:
+        if self.is_optional and segment.operation_count < _FEWEST_OPERATIONS:
+            capture.needs_python("has too few operations to gain from compiling")
+        if segment.block.results or segment.block.ops:
+            self.compile(segment)
+        try:
+            return Writer(capture, segment, result).replay(returned)
+        except Unreplayable as reason:
+            capture.forbid_replay(str(reason))
+            return None
 
     def _keep(self, replay: Replay) -> None:
         owner = weakref.ref(self)
@@ -219,8 +291,8 @@ class Converted:
                 self.location,
                 "pass what varies as a tensor, or declare its size with InputSpec",
             )
-            self._recompilations += 1
-            if self._recompilations == _GRAPHS_BEFORE_WARNING:
+            self._budget.recompilations += 1
+            if self._budget.recompilations == _GRAPHS_BEFORE_WARNING and not self.is_optional:
                 message = (
                     f"{self.report.name} keeps being compiled again, last because {reason}; see oarlock.jit.explain"
                 )

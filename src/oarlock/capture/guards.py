@@ -14,7 +14,7 @@ import operator
 import types
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -64,7 +64,10 @@ class Guards:
         self.state_reads = 0
         """How often something was read that could change without any code being replaced."""
         self._done: set[Any] = set()
-        self._snapshots: list[tuple[Any, Any]] = []
+        self.snapshots: dict[int, tuple[Any, Any]] = {}
+        """Each watched container and array, with what it held, by id."""
+        self.stored_values: Callable[[], Iterable[object]] = tuple
+        """What the function has put in outside objects. A guard would not find it there, as it runs first."""
 
     def __contains__(self, item: Any) -> bool:
         """Whether this is a known outside object."""
@@ -133,6 +136,8 @@ class Guards:
             )
         elif item in self:
             self.require(f"{expression} is {self.variable(item)}", path)
+        elif any(item is stored for stored in self.stored_values()):
+            self.give_up(f"stores a value, and reads it back as {path}")
         else:
             self._watch_object(item, self._bind(item, expression, path), path)
 
@@ -179,7 +184,7 @@ class Guards:
         if item.nbytes > _MOST_ARRAY_BYTES or item.dtype.hasobject:
             self.give_up(f"reads the array {path}, which is too large to compare on each call")
             return
-        self._snapshots.append((item, contents_of(item)))
+        self.snapshots[id(item)] = item, contents_of(item)
         self.require(f"({name}.dtype, {name}.shape, {name}.tobytes()) == {self.constant(contents_of(item))}", path)
 
     def _watch_container(self, item: Any, name: str, path: str) -> None:
@@ -188,7 +193,7 @@ class Guards:
         if len(contents) > _MOST_ITEMS:
             self.give_up(f"reads {path}, which is too long to compare on each call")
             return
-        self._snapshots.append((item, contents))
+        self.snapshots[id(item)] = item, contents
         if isinstance(item, dict | set | frozenset):
             keys = contents[::2] if isinstance(item, dict) else contents
             same_keys = f"{self.constant(_are_same_keys)}({base}.__iter__({name}), {self.constant(keys)})"
@@ -250,18 +255,20 @@ class Guards:
     def was_read(self, owner: Any, name: str) -> bool:
         return ("attribute", id(owner), name) in self._done
 
-    def changed_container(self) -> str | None:
-        """A watched container that no longer holds what it did, by whatever means."""
-        for item, before in self._snapshots:
-            now = contents_of(item)
-            is_same = (
-                now == before
-                if isinstance(item, np.ndarray)
-                else len(now) == len(before) and all(map(operator.is_, now, before))
-            )
-            if not is_same:
-                return self.paths[id(item)]
-        return None
+    def ignore_attribute(self, owner: Any, name: str) -> None:
+        """The function has set it, so later reads say nothing about the state in which it was called."""
+        self._done.add(("attribute", id(owner), name))
+
+    def require_distinct(self, item: Any) -> None:
+        """Require that no path which led to another object leads to this one, whose changes it would then show."""
+        alike = [other for other in self._alive if type(other) is type(item) and other is not item and other in self]
+        if alike and ("pin", id(item)) not in self._done:
+            conditions = [f"{self.variable(item)} is not {self.variable(other)}" for other in alike]
+            self.require(" and ".join(conditions), self.paths[id(item)])
+
+    def changed_containers(self) -> list[Any]:
+        """The watched containers that no longer hold what they did, by whatever means."""
+        return [item for item, before in self.snapshots.values() if not _holds(item, before)]
 
     def compile(self, outputs: str) -> Callable[..., Any]:
         """The function of (args, kwargs). It returns `outputs`, or the number of the line that failed."""
@@ -292,6 +299,28 @@ def contents_of(item: Any) -> Any:
         return item.dtype, item.shape, item.tobytes()
     keys = list(_base_of(item).__iter__(item))
     return [part for key in keys for part in (key, dict.__getitem__(item, key))] if isinstance(item, dict) else keys
+
+
+def _holds(item: Any, contents: Any) -> bool:
+    now = contents_of(item)
+    if isinstance(item, np.ndarray):
+        return bool(now == contents)
+    return len(now) == len(contents) and all(map(operator.is_, now, contents))
+
+
+def refill(item: Any, contents: Any) -> None:
+    """The opposite of `contents_of`. No subclass takes it for a change."""
+    if isinstance(item, np.ndarray):
+        dtype, shape, data = contents
+        item[...] = np.frombuffer(data, dtype).reshape(shape)
+        return
+    base = _base_of(item)
+    base.clear(item)
+    if isinstance(item, dict):
+        for key, value in zip(contents[::2], contents[1::2]):
+            base.__setitem__(item, key, value)
+    else:
+        (set.update if base is set else base.extend)(item, contents)
 
 
 def _are_same_keys(found: Any, expected: list[Any]) -> bool:

@@ -35,6 +35,9 @@ _IMPURE_NUMPY = (
     *("numpy.lib._npyio_impl", "numpy._core.arrayprint", "numpy._core._ufunc_config"),
     *("numpy.lib.npyio", "numpy.core.arrayprint", "numpy.core._ufunc_config"),  # the same three in NumPy 1
 )
+_IMPURE_OPERATORS = _names(
+    "call iadd iand iconcat ifloordiv ilshift imatmul imod imul ior ipow irshift isub itruediv ixor",
+)
 _NUMPY_WRITERS = _names(
     "put putmask place copyto fill_diagonal put_along_axis load loadtxt genfromtxt fromfile save savez",
     "savez_compressed savetxt memmap seterr set_printoptions at",
@@ -130,9 +133,11 @@ def is_pure(function: Any, keywords: Any = ()) -> bool:
     """Whether its result follows from its arguments, which it leaves alone."""
     if isinstance(function, types.BuiltinFunctionType | type) and function in _PURE_BUILTINS:
         return True
-    if isinstance(function, operator.attrgetter | operator.methodcaller) or function is operator.call:
+    if isinstance(function, operator.attrgetter | operator.methodcaller):
         return False
     module, name = module_of(function), getattr(function, "__name__", "")
+    if module == "_operator" and name in _IMPURE_OPERATORS:
+        return False
     if isinstance(function, np.ufunc):  # one made by `frompyfunc` calls Python, and takes only objects
         return "out" not in keywords and not all("O" in signature for signature in function.types)
     if module.partition(".")[0] in ("numpy", "ml_dtypes") and not _is_top_level(function, module, name):
@@ -163,7 +168,16 @@ def is_pure_method(owner: Any, name: str) -> bool:
 
 def is_plain_object(item: Any) -> bool:
     """Whether its attributes are all there is to it."""
-    kinds = type(item).__mro__[:-1]
+    return _adds_only_attributes(item, (object,))
+
+
+def is_plain_mapping(item: Any) -> bool:
+    """Whether it is of a subclass of dict, and its items and attributes are all there is to it."""
+    return isinstance(item, dict) and _adds_only_attributes(item, (object, dict, collections.OrderedDict))
+
+
+def _adds_only_attributes(item: Any, bases: tuple[type, ...]) -> bool:
+    kinds = [kind for kind in type(item).__mro__ if kind not in bases]
     is_python = all(kind.__flags__ & _HEAP_TYPE and "__slots__" not in vars(kind) for kind in kinds)
     return hasattr(item, "__dict__") and is_python and not any(map(is_library, kinds))
 

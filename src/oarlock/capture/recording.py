@@ -42,6 +42,13 @@ _MAY_BE_WRITTEN = (
 )
 
 
+class NeedsPython(Restart):
+    """Abandons a call that was expected to replay. Nothing has happened, so it can be made in another way."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+
+
 class Capture(Recording):
     def __init__(self, owner: Converted) -> None:
         super().__init__()
@@ -68,7 +75,7 @@ class Capture(Recording):
         self._failures: dict[Any, int] = {}
         self._early_reads: list[weakref.ref[Node]] = []
         self._catching = self._muted = 0
-        self._may_fail = False
+        self._may_fail = self._has_declined = False
 
     # What the library and the tracer report
 
@@ -106,7 +113,20 @@ class Capture(Recording):
             if getattr(owner, "_library_reads_attributes", False):
                 guards.watch_fields_of(owner)
 
+    def needs_python(self, reason: str, hint: str | None = None) -> None:
+        """The call will not be one graph. An optional conversion declines it, and any other stops putting off."""
+        tracer, owner = self.tracer, self.owner
+        if owner.is_optional and not self._has_declined:
+            self._has_declined = True
+            owner.report.note(EventKind.EAGER, reason, self.where() or owner.location, hint)
+        if self.can_restart and (owner.is_optional or tracer.has_put_off):
+            raise NeedsPython
+        if tracer.is_optimistic:
+            tracer.is_optimistic = False
+            tracer.settle_escaped()
+
     def forbid_replay(self, reason: str, hint: str | None = None) -> None:
+        self.needs_python(reason, hint)
         self.is_replayable = False
         self.owner.report.note(EventKind.RETRACE, reason, self.where() or self.owner.location, hint)
 
@@ -146,7 +166,7 @@ class Capture(Recording):
             self._muted -= 1
 
     def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
-        if self.is_speculative or self.is_trying:
+        if self.is_speculative or self.is_trying or self.owner.is_optional:
             self.effect("steps a scheduler")
         self._commit()
         self.repeated.append((action, any(found.tensor is cell for found in self.frames[0].imports.values())))
@@ -247,6 +267,8 @@ class Capture(Recording):
     def append(self, operation: Operation) -> Operation:
         if not self.is_speculative and operation.can_fail:
             self._may_fail = True
+        if operation.definition.defines_sizes:
+            self._leave_to_python()
         return super().append(operation)
 
     def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
@@ -281,6 +303,11 @@ class Capture(Recording):
         is_too_late = not self.is_speculative and not self.can_restart and self._fears_ambiguous_writes()
         return not self.trusts_sizes and (is_too_late or site in self.owner.forced_breaks)
 
+    def _leave_to_python(self) -> None:
+        """A tensor is about to decide a path or a size. After `item()`, that is better done with a break."""
+        if self.tracer.python_decides and self.can_restart and not self.trusts_sizes:
+            self.needs_python("has a tensor decide a path or a size, after item() or in not_to_static code")
+
     def optional_region(self) -> contextlib.AbstractContextManager[None]:
         site = self.where()
         if self._may_be_written(site):
@@ -290,6 +317,7 @@ class Capture(Recording):
         return super().optional_region()
 
     def attempt(self, region: Callable[[], None]) -> bool:
+        self._leave_to_python()
         site = self.where()
         if self.is_speculative and self._may_be_written(site):
             raise GraphBreak(*_MAY_BE_WRITTEN)
@@ -350,6 +378,7 @@ class Capture(Recording):
     def interrupt_softly(self, cause: GraphBreak) -> None:
         if self.is_speculative or self.is_trying:
             raise cause
+        self.needs_python(cause.reason, cause.hint)
         self._commit()
         self.is_replayable = False
         if self.frame.block.ops or self.frame.undo:
@@ -406,11 +435,12 @@ class Capture(Recording):
             segment.run()
         except BaseException:  # Ctrl-C may come before the segment has put the cells back
             for tensor, fields in self.frames[0].undo.values():
-                if type(tensor.raw_value) is Value and "raw_value" in fields:
+                if type(tensor.raw_value) is Value:
                     restore(tensor, fields)
             raise
         finally:
             self.frames[0], self._tensors, self._may_fail, self.started = Frame(), [], False, next_number()
+        self.can_restart = False
         self._declared.update(
             (id(tensor), (weakref.ref(tensor), type_)) for tensor, type_ in types if sizes.symbols_of(type_)
         )
@@ -422,7 +452,10 @@ class Capture(Recording):
             shared.raw_value = proxy.raw_value
 
     def abandon(self) -> None:
-        """Put the outside cells back as they were before the operations that have not run."""
+        """Put the outside cells and objects back as they were before the operations that have not run."""
+        if self.can_restart:
+            with unrecorded():
+                self.tracer.writes.undo()
         for tensor, fields in self.frames[0].undo.values():
             restore(tensor, fields)
             if id(tensor) in self.versions and self.can_restart:

@@ -6,14 +6,15 @@ one runs the graph, stores what the function wrote, and builds its result.
 
 from __future__ import annotations
 
+import dataclasses
 import weakref
 from collections import Counter
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
-from oarlock.capture.guards import BY_VALUE, SINGLETONS
-from oarlock.capture.purity import is_plain_object
-from oarlock.capture.recording import Capture
+from oarlock.capture.guards import BY_VALUE, SINGLETONS, contents_of, refill
+from oarlock.capture.purity import is_plain_mapping, is_plain_object
+from oarlock.capture.recording import Capture, NeedsPython
 from oarlock.capture.segment import Flow, Segment, as_sizes, resolve_presence, shape_carrier_array, with_sizes
 from oarlock.core import pytree
 from oarlock.core.autodiff.tape import Leaf
@@ -33,13 +34,15 @@ class Unreplayable(Exception):
     """The call is right as it ran, but a later one could not be reproduced without Python."""
 
 
-class Replay(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Replay:
     guards: Callable[..., Any]
     run: Callable[..., Any]
     subjects: list[str]
     """What each line of the guards checks."""
     pinned: list[weakref.ref[Any]]
     writes: bool
+    was_used: bool = False
 
 
 class Result:
@@ -54,8 +57,8 @@ class Result:
         """Nothing in it could hide a recorded tensor."""
         self._seen: set[int] = set()
         self._visit(result)
-        for cell in capture.written_cells():
-            self._visit(cell)
+        for item in (*capture.written_cells(), *capture.tracer.writes.values()):
+            self._visit(item)
         self._cut_private_views()
 
     def _visit(self, item: Any) -> None:
@@ -74,11 +77,9 @@ class Result:
                 if item not in self.capture.guards:
                     parts = [*parts, *item.user_attributes().values()]
         elif not self.capture.tracer.is_outside(item):
-            parts = pytree.children(item)
-            if parts is None:
-                self.is_transparent &= is_plain_object(item)
-                parts = list(vars(item).values()) if is_plain_object(item) else ()
-        for part in parts:
+            parts = _parts_of(item)
+            self.is_transparent &= parts is not None
+        for part in parts or ():
             self._visit(part)
 
     def _cut_private_views(self) -> None:
@@ -112,8 +113,7 @@ class Writer:
 
     def replay(self, returned: Any) -> Replay:
         capture = self.capture
-        if changed := self.guards.changed_container():
-            raise Unreplayable(f"changes {changed}")
+        self._guard_objects()
         self._guard_tensors()
         for action, is_late in capture.repeated:
             (self.after if is_late else self.before).append(f"{self._constant(action)}()")
@@ -121,14 +121,13 @@ class Writer:
         operands += [f"wrap(shape_carrier_array({self._need(name)}))" for name in self.segment.carried_sizes]
         operands += map(self._constant, self.segment.constants)
         self._write_cells()
+        self._write_objects()
         final = self._build(returned)
-        call = (
-            f"results = {self._constant(self.segment.graph)}([{', '.join(operands)}])" if self.segment.graph else "pass"
-        )
+        call = self._call_graph(operands)
         needed = "".join(f"{name}, " for name in self.needed)
-        body = "\n".join(f"    {line}" for line in (*self.before, call, *self.after, f"return {final}"))
+        body = "\n".join(f"    {line}" for line in (*self.before, *call, *self.after, f"return {final}"))
         namespace = self.constants | {
-            f.__name__: f for f in (wrap, shape_carrier_array, resolve_presence, _view, _bump)
+            f.__name__: f for f in (wrap, shape_carrier_array, resolve_presence, refill, _view, _bump, NeedsPython)
         }
         exec(compile(f"def replay({needed}):\n{body}", __file__, "exec"), namespace)
         subjects = [what for _, what in self.guards.lines]
@@ -137,8 +136,17 @@ class Writer:
             namespace.pop("replay"),
             subjects,
             self.guards.pinned,
-            bool(capture.frame.undo),
+            bool(capture.frame.undo or capture.tracer.writes.owners),
         )
+
+    def _call_graph(self, operands: list[str]) -> list[str]:
+        """A graph that fails has changed nothing, so Python can then find out how far eager code would have come."""
+        if not self.segment.graph:
+            return []
+        capture, call = self.capture, f"results = {self._constant(self.segment.graph)}([{', '.join(operands)}])"
+        if capture.can_restart and (capture.tracer.has_put_off or capture.owner.is_optional):
+            return [f"try: {call}", "except Exception: raise NeedsPython"]
+        return [call]
 
     def _constant(self, value: Any) -> str:
         self.constants[f"k{len(self.constants)}"] = value
@@ -150,6 +158,27 @@ class Writer:
 
     def _outside(self, item: Any) -> str:
         return self._need(self.guards.variable(item))
+
+    # Outside objects that the function writes
+
+    def _guard_objects(self) -> None:
+        guards, writes = self.guards, self.capture.tracer.writes
+        for container in guards.changed_containers():
+            if id(container) not in writes.containers:
+                raise Unreplayable(f"changes {guards.paths[id(container)]}")
+        if writes.outdated_by_themselves():
+            raise Unreplayable("counts or collects something in Python from call to call")
+        for owner in writes.owners:
+            guards.require_distinct(owner)
+
+    def _write_objects(self) -> None:
+        writes, stores = self.capture.tracer.writes, []
+        for write in writes.attributes.values():
+            owner, value = self._outside(write.owner), self._build(write.value)
+            stores.append(f"{self._constant(write.setter)}({owner}, {write.name!r}, {value})")
+        for container in writes.changed_containers():
+            stores.append(f"refill({self._outside(container)}, [{self._listed(contents_of(container))}])")
+        self.after += stores
 
     # Guards on tensors
 
@@ -285,6 +314,9 @@ class Writer:
             raise Unreplayable("returns something that contains itself")
         return self.built[id(item)]
 
+    def _listed(self, items: Iterable[Any]) -> str:
+        return "".join(f"{self._build(item)}, " for item in items)
+
     def _is_outside(self, item: Any) -> bool:
         return id(item) in self.capture.frame.undo or self.capture.tracer.is_outside(item)
 
@@ -304,14 +336,20 @@ class Writer:
             return self._outside(item)
         if isinstance(item, Tensor):
             return self._tensor(item)
+        return self._object(item)
+
+    def _object(self, item: Any) -> str:
+        kind = type(item)
+        if kind is dict:
+            return "{" + "".join(f"{self._build(key)}: {self._build(value)}, " for key, value in item.items()) + "}"
+        if kind in (list, tuple):
+            return f"[{self._listed(item)}]" if kind is list else f"({self._listed(item)})"
+        if is_plain_object(item) or is_plain_mapping(item):
+            contents = self._listed(contents_of(item)) if isinstance(item, dict) else ""
+            return f"{self._constant(_instance)}({self._constant(kind)}, {self._build(vars(item))}, [{contents}])"
         if (parts := pytree.children(item)) is not None:
-            listed = "".join(f"{self._build(part)}, " for part in parts)
-            if type(item) in (list, tuple):
-                return f"[{listed}]" if type(item) is list else f"({listed})"
-            return f"{self._constant(pytree.rebuild)}({self._constant(pytree.outline(item))}, [{listed}])"
-        if is_plain_object(item):
-            return f"{self._constant(_instance)}({self._constant(type(item))}, {self._build(vars(item))})"
-        raise Unreplayable(f"returns a {type(item).__name__}")
+            return f"{self._constant(pytree.rebuild)}({self._constant(pytree.outline(item))}, [{self._listed(parts)}])"
+        raise Unreplayable(f"returns a {kind.__name__}")
 
     def _tensor(self, tensor: Tensor) -> str:
         view, output = tensor.view_link and tensor.view_link.up_to_date(), self.segment.outputs.get(id(tensor))
@@ -344,6 +382,13 @@ class Writer:
             raise Unreplayable("returns a view whose place depends on a tensor's value")
         known = ", ".join(f"{name!r}: {self._need(name)}" for name in sorted(symbols))
         return f"_view({self._build(view.parent)}, {self._constant(steps)}, {{{known}}}, {own})"
+
+
+def _parts_of(item: Any) -> Sequence[Any] | None:
+    """All that an object holds, or None if that cannot be known."""
+    if is_plain_object(item) or is_plain_mapping(item):
+        return [*vars(item).values(), *(contents_of(item) if isinstance(item, dict) else ())]
+    return contents_of(item) if type(item) is dict else pytree.children(item)  # type: ignore[no-any-return]
 
 
 def _is_constant(item: object) -> bool:
@@ -381,7 +426,9 @@ def _view(parent: Tensor, steps: Any, known: dict[str, int], own: Tensor | None)
     return own
 
 
-def _instance(kind: type, fields: dict[str, Any]) -> Any:
-    made: Any = object.__new__(kind)
+def _instance(kind: Any, fields: dict[str, Any], contents: list[Any]) -> Any:
+    made = (dict if issubclass(kind, dict) else object).__new__(kind)
     vars(made).update(fields)
+    if contents:
+        refill(made, contents)
     return made

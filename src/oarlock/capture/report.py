@@ -18,6 +18,7 @@ class EventKind(enum.Enum):
     BREAK = "graph break"
     RETRACE = "retrace"
     RECOMPILATION = "recompilation"
+    EAGER = "runs eagerly"
 
 
 class ReportEntry(NamedTuple):
@@ -70,6 +71,7 @@ class Report:
     def __init__(self, name: str) -> None:
         self.name, self.stats = name, Stats()
         self.events: Counter[ReportEntry] = Counter()
+        self.eager_calls = 0
 
     def note(self, kind: EventKind, reason: str, location: Location | None, hint: str | None = None) -> None:
         self.stats.breaks += kind is EventKind.BREAK
@@ -84,7 +86,7 @@ class Report:
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} {name}" for name, count in dataclasses.asdict(self.stats).items())
-        lines = [f"{self.name}: {counts}"]
+        lines = [f"{self.name}: {counts}" + (f", {self.eager_calls} eager calls" if self.eager_calls else "")]
         for event, count in self.events.items():
             how_often = f" ({count} times)" if count > 1 else ""
             lines.append(f"  {event.heading}{how_often}: {event.reason}")
@@ -96,9 +98,8 @@ class Report:
 
 
 recent_reports: deque[Report] = deque(maxlen=1000)
-"""For `oarlock run --explain`. A report holds only text and counts, so it keeps no model alive."""
+"""Of the functions that were called, for `oarlock run --explain`. A report keeps no model alive."""
 
 
 def print_recent_reports() -> None:
-    called = [str(report) for report in recent_reports if report.stats.calls]
-    print("\n".join(called) or "No function under to_static was called.", file=sys.stderr)
+    print("\n".join(map(str, recent_reports)) or "No function under to_static was called.", file=sys.stderr)

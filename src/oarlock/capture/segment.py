@@ -91,6 +91,12 @@ class Segment:
         self.graph: Any = None
         self.constants: list[Tensor] = []
 
+    @property
+    def operation_count(self) -> int:
+        """How many operations eager code would run, counting a region's once."""
+        blocks = [self.block, *[region for op in self.block.ops for region in op.regions]]
+        return sum(op.definition is not P.constant for block in blocks for op in block.ops)
+
     def _is_own(self, node: Node) -> bool:
         return node.number >= self.started
 
@@ -200,8 +206,7 @@ class Segment:
 
     def _hand_out(self, results: Sequence[Tensor], finals: Sequence[tuple[Tensor, dict[str, Any]]]) -> None:
         for tensor, fields in finals:  # another thread may be reading, so an output never holds its `Value` again
-            has_data = {"raw_value": tensor.raw_value}
-            restore(tensor, fields | has_data if id(tensor) in self.outputs else has_data | fields)
+            restore(tensor, fields | {"raw_value": tensor.raw_value} if id(tensor) in self.outputs else fields)
         for value, result in zip(self.block.results, results):
             for name, size in bindings(value.type, result.raw_value):
                 self.hints.setdefault(name, cast(int, size))

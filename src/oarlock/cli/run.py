@@ -29,12 +29,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="--profile, with the trace here, not in oarlock-trace.json",
     )
+    parser.add_argument("--compile", action="store_true", help="convert the layers that are called again and again")
     parser.add_argument("--explain", action="store_true", help="at exit, print what each converted function did")
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]", help="what to run")
 
 
 def environment(options: argparse.Namespace) -> dict[str, str]:
     variables = aliased_environment(os.environ)
+    if options.compile:
+        variables["OARLOCK_COMPILE"] = "1"
     if options.explain:
         variables["OARLOCK_EXPLAIN"] = "1"
     home = Path(__file__).parents[2]

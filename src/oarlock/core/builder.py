@@ -58,8 +58,9 @@ class Frame:
 
 
 def restore(tensor: Tensor, fields: dict[str, Any]) -> None:
+    """Give a cell these fields. It keeps its value if they have none, as when a graph may be overwriting that."""
     version = tensor._version  # the tape may have begun to watch it since
-    tensor.__dict__ = dict(fields)
+    tensor.__dict__ = dict(fields) if "raw_value" in fields else fields | {"raw_value": tensor.raw_value}
     if version is not None:
         tensor._version = version
 

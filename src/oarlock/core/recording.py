@@ -24,6 +24,8 @@ class Recording(BlockBuilder):
 
     may_break = False
     """Whether Python may ask for a tensor's value."""
+    can_restart = False
+    """Whether it may be abandoned and made again, since nothing has happened yet that must not happen twice."""
     is_trying = False
     tracer: Any = None
     """Runs the user's code while a converted function is being recorded."""

@@ -8,7 +8,7 @@ import functools
 import itertools
 import operator
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -18,10 +18,13 @@ if TYPE_CHECKING:
     from oarlock.core.recording import Recording
 
 _Result = TypeVar("_Result")
+ForwardRunner = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+"""Calls a layer's `forward` with these arguments and keywords."""
 
 
 class ThreadState:
-    __slots__ = ("autocast", "donated", "grad_enabled", "quiet", "recording", "saving_hooks")
+    __slots__ = ("autocast", "donated", "forward_runner", "grad_enabled", "quiet", "recording", "saving_hooks")
+    default_forward_runner: ForwardRunner | None = None
 
     def __init__(self) -> None:
         self.recording: Recording | None = None
@@ -32,6 +35,8 @@ class ThreadState:
         """An array that nobody else holds, which an update may overwrite."""
         self.saving_hooks: SavingHooks | None = None
         """What the tape does with the values that it saves."""
+        self.forward_runner = ThreadState.default_forward_runner
+        """Set while the layers that eager code calls are converted by themselves."""
         self.quiet = contextvars.Context()
         """Where NumPy does not warn about inf and NaN. Entering it is far cheaper than `np.errstate`."""
         self.quiet.run(np.seterr, all="ignore")
@@ -109,6 +114,14 @@ def observe(owner: Any) -> None:
     """Say that what follows depends on `owner`, whose `_fingerprint` changes whenever it does."""
     if (recording := local.state.recording) is not None:
         recording.observe(owner)
+
+
+def observed_attribute(owner: object, name: str) -> Any:
+    """An attribute whose contents can change while its owner's `_fingerprint` stays."""
+    recording = local.state.recording
+    if recording is None or recording.tracer is None:
+        return getattr(owner, name)
+    return recording.tracer.attribute(owner, name)
 
 
 def effect(reason: str) -> None:

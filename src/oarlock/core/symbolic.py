@@ -196,6 +196,8 @@ class Number(Placeholder):
 
     is_nonzero = False
     """It is known not to be zero."""
+    is_checked = False
+    """The user's code computes with it, so the graph must fail where its arithmetic would not be Python's."""
 
     def __init__(self, tensor: Tensor, from_sizes: Callable[[], Any] | None = None) -> None:
         self.tensor, self.from_sizes = tensor, from_sizes
@@ -271,8 +273,27 @@ def combine(name: str, a: Any, b: Any) -> Any:
     if decidable and (name in _COMPARISONS or may_outgrow_int64 or divides_by_zero):
         return function(_concrete(a), _concrete(b))
     kind = float if is_fraction else bool if kinds == {bool} and name in ("and", "or", "xor", "eq", "ne") else int
+    if not decidable and any(type(x) is Number and x.is_checked for x in (a, b)):
+        _check_arithmetic(name, a, b, kind)
     tensor = function(number_tensor(a, kind), number_tensor(b, kind))
     return Number(tensor, (lambda: function(_concrete(a), _concrete(b))) if decidable else None)
+
+
+def _check_arithmetic(name: str, a: Any, b: Any, kind: type) -> None:
+    def require(holds: Tensor, error: str, problem: str) -> None:
+        intrinsics.primitives.require(holds, holds, error=error, problem=problem)
+
+    if name in ("truediv", "floordiv", "mod") and kind is float and (is_placeholder(b) or not b):
+        require(number_tensor(b, float) != 0, "ZeroDivisionError", "division by zero")
+    is_step = name in ("add", "sub") and any(type(x) is int and abs(x) < 1 << 31 for x in (a, b))  # as of a counter
+    if name == "pow" or (kind is int and name in ("add", "sub", "mul", "lshift") and not is_step):
+        x, y = number_tensor(a, float), number_tensor(b, float)
+        estimate = abs(x * 2.0**y if name == "lshift" else getattr(operator, name)(x, y))
+        if kind is int:
+            require(estimate < 2.0**63, "OverflowError", "an int that a tensor decides does not fit in 64 bits")
+        else:
+            is_real = (estimate < math.inf) | ~(abs(x) + abs(y) < math.inf)
+            require(is_real, "ValueError", "a power of a number that a tensor decides is not finite and real")
 
 
 def _is_zero(recording: Recording, number: Any) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict, deque
+from collections import deque
 from typing import Any, NamedTuple
 
+from oarlock.capture.guards import contents_of, refill
 from oarlock.framework.parameter import Parameter
 from oarlock.nn.layer.layers import Layer
 
-_CONTAINERS = (OrderedDict, dict, list, set, deque)
+_CONTAINERS = (dict, list, set, deque)
 
 
 class Counter(NamedTuple):
@@ -32,7 +33,7 @@ class PythonState:
         fields = getattr(owner, "__dict__", {})
         for item in (owner, fields, *fields.values()):
             if isinstance(item, _CONTAINERS) and id(item) not in self._contents:
-                self._contents[id(item)] = item, list(dict.items(item) if isinstance(item, dict) else item)
+                self._contents[id(item)] = item, contents_of(item)
 
     def numbers(self) -> list[Counter]:
         """Every attribute and dict entry that is a number now."""
@@ -44,7 +45,7 @@ class PythonState:
         layers = [owner for owner in self._owners.values() if isinstance(owner, Layer)]
         members = [(layer, *member) for layer in layers for member in vars(layer).items() if _has_weights(member[1])]
         for container, contents in self._contents.values():
-            _refill(container, contents)
+            refill(container, contents)
         for layer, name, member in members:
             if vars(layer).get(name) is None:
                 setattr(layer, name, member)
@@ -52,14 +53,3 @@ class PythonState:
 
 def _has_weights(member: object) -> bool:
     return isinstance(member, Parameter) or (isinstance(member, Layer) and bool(member.parameters()))
-
-
-def _refill(container: Any, contents: list[Any]) -> None:
-    """Through the built-in class's own methods, so that no subclass takes it for a change."""
-    base: Any = next(kind for kind in _CONTAINERS if isinstance(container, kind))
-    base.clear(container)
-    if isinstance(container, dict):
-        for key, value in contents:
-            base.__setitem__(container, key, value)
-    else:
-        (set.update if base is set else base.extend)(container, contents)

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from oarlock.capture import hot_layers
 from oarlock.capture.function import Converted
 from oarlock.capture.hooks import calls
 from oarlock.capture.rewriting.conversion import conversion_of
@@ -29,7 +30,9 @@ class StaticFunction:
         self._last_recorded: Arguments | None = None
         self._shown: tuple[object, Any] | None = None
         name = getattr(function, "__qualname__", type(function).__name__)
-        self._converted = Converted(function, name, full_graph=full_graph, declare=self._declare)
+        self._converted = Converted(
+            function, name, hot_layers.run_forward, full_graph=full_graph, declare=self._declare
+        )
 
     @property
     def dygraph_function(self) -> Callable[..., Any]:
@@ -179,7 +182,7 @@ def to_static(
 
 
 def not_to_static(func: Any = None) -> Any:
-    """Leave a function's source unconverted. Its tensor operations are still recorded, on every call."""
+    """Leave a function's control flow to Python. Its tensor operations are still recorded."""
     if func is None:
         return not_to_static
     setattr(getattr(func, "__func__", func), calls.NOT_CONVERTED, True)
@@ -187,7 +190,7 @@ def not_to_static(func: Any = None) -> Any:
 
 
 def ignore_module(modules: Iterable[types.ModuleType]) -> None:
-    """Treat every function of these modules as `not_to_static` does."""
+    """Leave every function of these modules unconverted. Its tensor operations are recorded on every call."""
     calls.ignored_modules.update(module.__name__ for module in modules)
 
 

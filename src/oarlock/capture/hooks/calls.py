@@ -10,7 +10,8 @@ import inspect
 import math
 import types
 import warnings
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,6 +48,8 @@ class Calls:
     created: dict[int, tuple[Any, Frame]]
     escaped: list[Any]
     has_seen_writes: bool
+    python_decides: int
+    generators: weakref.WeakSet[Generator[Any, Any, Any]]
 
     if TYPE_CHECKING:
 
@@ -89,12 +92,27 @@ class Calls:
         if function is Tensor.numpy and self.recording.outlives_python and type(args[0].raw_value) is Value:
             return P.detach(args[0])  # as in Paddle, the tensor stands in for the array that Python will never get
         if purity.is_library(function):
+            if function.__name__ == "__setattr__" and len(args) == 3 and self._repeats_attribute(function, *args):
+                return None
             return self._call_library(function, args, kwargs)
         if is_block(function.__code__):
             return function(*args, **kwargs)
-        is_excluded = getattr(function, NOT_CONVERTED, False) and not self.recording.outlives_python
-        may_convert = not is_excluded and purity.is_worth_converting(function, ignored_modules)
-        conversion = conversion_of(function) if may_convert else None
+        if getattr(function, NOT_CONVERTED, False) and not self.recording.outlives_python:
+            return self._call_excluded(function, args, kwargs)
+        return self._call_converted(function, args, kwargs)
+
+    def _call_excluded(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        """One marked `not_to_static` keeps its control flow in Python. If that needs no tensor, it can be guarded."""
+        if not (self.recording.can_restart and self.may_put_off()):
+            return self._call_unconverted(function, args, kwargs)
+        self.python_decides += 1
+        try:
+            return self._call_converted(function, args, kwargs)
+        finally:
+            self.python_decides -= 1
+
+    def _call_converted(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        conversion = conversion_of(function) if purity.is_worth_converting(function, ignored_modules) else None
         if conversion is None:
             return self._call_unconverted(function, args, kwargs)
         if function in self.guards or not is_defined_in_converted_code(function.__code__):
@@ -103,14 +121,22 @@ class Calls:
             if name in function.__globals__ or not hasattr(builtins, name):
                 self.guards.watch_global(function.__globals__, name)
         self.has_seen_writes |= conversion.writes_in_place
-        return conversion.bound_to(function, self)(*args, **kwargs)
+        result = conversion.bound_to(function, self)(*args, **kwargs)
+        if function.__code__.co_flags & inspect.CO_GENERATOR:
+            self.generators.add(result)
+        return result
 
     def _number_in(self, item: Any, kind: type | None = None) -> Number | None:
-        """A tensor's one element as a placeholder, where no break could read it."""
-        if not isinstance(item, Tensor) or self._may_break() or item.ir_type.numel != 1 or item.dtype.is_complex:
+        """A tensor's one element as a placeholder, where no break could read it, or none may be needed."""
+        if not isinstance(item, Tensor) or item.ir_type.numel != 1 or item.dtype.is_complex:
             return None
+        if self._may_break():
+            if (kind is int and item.dtype.is_inexact) or not self.may_put_off():  # `int` refuses NaN
+                return None
+            self.python_decides += 1
         element = Number(P.reshape(P.detach(item), shape=()))
-        return Number(P.cast(element.tensor, dtype=PYTHON_DTYPES[kind or element.python_type]))
+        number = Number(P.cast(element.tensor, dtype=PYTHON_DTYPES[kind or element.python_type]))
+        return self.operand(number)  # type: ignore[no-any-return]
 
     def _watch_function(self, function: types.FunctionType) -> None:
         guards = self.guards
@@ -177,6 +203,9 @@ class Calls:
             return method()
         if name == "__getattribute__" and method.__objclass__ in (object, dict) and len(args) == 1:
             return self.stored_attribute(owner, args[0])
+        is_store = name == "__setattr__" and len(args) == 2
+        if is_store and self._repeats_attribute(method.__objclass__.__setattr__, owner, *args):
+            return None
         is_known = purity.is_pure_method(owner, name) or name in purity.MUTATORS
         if not is_known or name in ("__getattribute__", "__next__"):
             return self._call_unconverted(method, args, kwargs)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from oarlock.capture.hooks.slots import Attribute, Reach, cells_of
+from oarlock.capture.hooks.writes import Writes
 from oarlock.capture.rewriting.statements import JUMP, Site
 from oarlock.core import primitives as P
 from oarlock.core import pytree
@@ -47,6 +48,7 @@ class ControlFlow:
     recording: Recording
     iterators: list[Any]
     attribute_slots: list[Attribute]
+    writes: Writes
 
     if TYPE_CHECKING:
 
@@ -56,7 +58,7 @@ class ControlFlow:
         def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
 
     def slots_of(self, *functions: Any) -> list[Slot]:
-        reach = Reach(functions, self.is_outside)
+        reach = Reach([*functions, *self.writes.values()], self.is_outside)
         self.iterators = self.iterators + reach.iterators if self.recording.is_speculative else reach.iterators
         return [*reach.slots, *self.attribute_slots]
 

@@ -11,6 +11,7 @@ import functools
 import operator
 import sys
 import types
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Container
 from typing import Any
@@ -23,6 +24,7 @@ from oarlock.capture.hooks.calls import Calls
 from oarlock.capture.hooks.control_flow import ControlFlow
 from oarlock.capture.hooks.escapes import without_placeholders
 from oarlock.capture.hooks.slots import Attribute, AttributeRebound
+from oarlock.capture.hooks.writes import Setter, Writes
 from oarlock.core import pytree
 from oarlock.core.builder import Frame
 from oarlock.core.control import arrays, list_edits
@@ -75,13 +77,36 @@ class Tracer(Calls, ControlFlow):
         """What was stored outside, or given to unconverted code."""
         self.written_globals: list[tuple[dict[str, Any], str]] = []
         self.written_cells: list[types.CellType] = []
+        self.tagged: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        """The recorded tensors that were given attributes."""
         self.has_seen_writes = False
         """Whether any function that was entered has what looks like a write in place."""
+        self.writes, self.generators = Writes(guards), weakref.WeakSet()
+        self.is_optimistic = False
+        """The call is expected to replay. Until it is seen not to, writes and `item()` wait for the graph."""
+        self.has_put_off = False
+        """Something relies on that, so the call must be recorded again if it turns out to need Python."""
+        self.python_decides = 0
+        """Counts the reasons why a tensor condition here must be Python's."""
 
     def retire(self) -> None:
         """A generator may outlive the recording. From now on it just runs."""
         self.recording, self.guards = Recording(), Guards(lambda reason: None)
         self.iterators, self.attribute_slots, self.created, self.escaped = [], [], {}, []
+        self.writes, self.is_optimistic = Writes(self.guards), False
+
+    def may_put_off(self) -> bool:
+        """Whether what would otherwise prevent a replay can wait for the graph. The caller must then let it."""
+        may = self.is_optimistic and not (self.recording.is_speculative or self.recording.is_trying)
+        self.has_put_off |= may
+        return may
+
+    def close_generators(self) -> None:
+        """Run the `finally` of each that an abandoned recording leaves, while its effects can still be stopped."""
+        self.has_put_off = True
+        for generator in list(self.generators):
+            with contextlib.suppress(Exception, *self.ABANDON):
+                generator.close()
 
     def is_outside(self, item: Any) -> bool:
         if item in self.guards or isinstance(item, type | types.ModuleType):
@@ -106,7 +131,9 @@ class Tracer(Calls, ControlFlow):
             raise GraphBreak(f"{reason} under a tensor condition", "move it out of the branch or loop")
 
     def _writes(self, owner: Any, what: str) -> None:
-        if self.is_outside(owner):
+        if self.writes.can_repeat_edit(owner) and self.may_put_off():
+            self.writes.containers[id(owner)] = owner
+        elif self.is_outside(owner):
             reason = f"{what} {self.guards.name_of(owner)}"
             self._refuse_under_condition(reason)
             self.recording.changes(owner, reason)
@@ -125,8 +152,12 @@ class Tracer(Calls, ControlFlow):
 
     def settle_escaped(self) -> None:
         """Give real numbers to what left the recording's sight, and was given a placeholder after that."""
+        with self.recording.reported():
+            self.writes.replace_values(self.concrete)
         for value in self.escaped:
             self.concrete(value)
+        for tensor in list(self.tagged.values()):
+            vars(tensor).update(self.concrete(tensor.user_attributes()))
         for namespace, name in self.written_globals:
             if name in namespace:
                 namespace[name] = self.concrete(namespace[name])
@@ -136,7 +167,8 @@ class Tracer(Calls, ControlFlow):
 
     def stored_in(self, owner: Any, values: Any) -> Any:
         """What to give an object in place of these values. One that outlives the call needs real numbers."""
-        if not self.is_outside(owner) or self.recording.outlives_python:
+        is_put_off = self.is_optimistic and id(owner) in self.writes.containers
+        if not self.is_outside(owner) or self.recording.outlives_python or is_put_off:
             return values
         values = tuple(map(self.concrete, values))
         self.escaped += values
@@ -216,11 +248,23 @@ class Tracer(Calls, ControlFlow):
             self.call(getattr(member, setter), owner, *given)
         elif self._rebinds_tensor(owner, name, value):
             self._attribute_slot(owner, name).set(value)
-        else:
+        elif value is MISSING or not self._repeats_attribute(custom, owner, name, value):
             self._writes(owner, f"sets the attribute {name} of")
             given = self.stored_in(owner, given)
+            if isinstance(owner, Tensor) and not self.is_outside(owner):
+                self.tagged[id(owner)] = owner
             with self.recording.reported():
                 (delattr if value is MISSING else setattr)(owner, name, *given)
+
+    def _repeats_attribute(self, setter: Setter, owner: Any, name: str, value: Any) -> bool:
+        """Set an attribute in a way that a replay does again, if that can be."""
+        if not (self.writes.can_repeat_attribute(setter, owner, name, value) and self.may_put_off()):
+            return False
+        if hasattr(type(owner), "_fingerprint"):
+            self.recording.observe(owner)
+        with self.recording.reported():
+            self.writes.set_attribute(setter, owner, name, value)
+        return True
 
     def _rebinds_tensor(self, owner: Any, name: str, value: Any) -> bool:
         """Whether a region gives an outside attribute another tensor, where no break can do that."""
@@ -306,7 +350,9 @@ class Tracer(Calls, ControlFlow):
 
     def operand(self, item: Any) -> Any:
         kind: type = type(item)
-        if kind not in _INERT:
+        if kind is Number:
+            item.is_checked = not self.recording.outlives_python
+        elif kind not in _INERT:
             self._as_real_list(item)
             if _has_operators(kind):
                 self.unseen(f"applies an operator to a {kind.__name__}")

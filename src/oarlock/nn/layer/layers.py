@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import call_user, changes, created, local, observe, unrecorded
+from oarlock.core.state import call_user, changes, created, local, observe, observed_attribute, unrecorded
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import takes_sequences
 from oarlock.device.placement import move_in_place
@@ -95,8 +95,14 @@ class Layer:
 
     @takes_sequences
     def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
-        if local.state.recording is None and not (self._forward_pre_hooks or self._forward_post_hooks):
+        state = local.state
+        runner = state.forward_runner
+        if state.recording is None and not (runner or self._forward_pre_hooks or self._forward_post_hooks):
             return self.forward(*inputs, **kwargs)
+        if state.recording is not None:
+            runner = None
+        elif runner and not (self._forward_pre_hooks or self._forward_post_hooks):
+            return runner(self, inputs, kwargs)
         observe(self)
         post_hooks = [_as_hook(hook) for hook in self._forward_post_hooks.values()]
         try:
@@ -105,7 +111,7 @@ class Layer:
                     inputs, kwargs = call_user(hook.function, self, inputs, kwargs) or (inputs, kwargs)
                 elif (changed := call_user(hook.function, self, inputs)) is not None:
                     inputs = changed if isinstance(changed, tuple) else (changed,)
-            outputs = call_user(self.forward, *inputs, **kwargs)
+            outputs = runner(self, inputs, kwargs) if runner else call_user(self.forward, *inputs, **kwargs)
         except Exception:
             self._run_post_hooks([hook for hook in post_hooks if hook.always_call], inputs, kwargs, None)
             raise
@@ -152,18 +158,40 @@ class Layer:
         if name in _REGISTRIES and name in fields:
             fields[name].replace(value)
             return
-        held_in = next((kind for kind in _MEMBERS if name in fields.get(kind, ())), None)
+        held_in = self._registry_of(name)
         kind = self._kind_of_member(name, value, held_in)
         if kind == held_in and _is_same(fields.get(name, _ABSENT), value):
             return
         changes(self, f"sets the attribute {name} of a layer")
-        if kind is not None:
+        if kind == held_in == "_buffers" and not self._library_may_read(name):
+            self._buffers.rebind(name, value)
+        elif kind is not None:
             self._adopt(kind, name, value)
             if kind == "_buffers" and held_in != kind:
                 self._non_persistable_buffer_names_set.add(name)
-        elif self._library_reads_attributes and name != "training":
+        elif self._library_may_read(name) and name != "training":
             fields["_revision"] = self._revision + 1
         fields[name] = value
+
+    def _keeps_fingerprint(self, name: str, value: Any) -> bool:
+        """Whether setting this attribute changes nothing that the library's code reads unseen."""
+        held_in = self._registry_of(name)
+        if name in _REGISTRIES or self._kind_of_member(name, value, held_in) != held_in:
+            return False
+        is_users = held_in in (None, "_buffers") and name != "training" and not self._library_may_read(name)
+        return is_users or _is_same(vars(self).get(name, _ABSENT), value)
+
+    def _library_may_read(self, name: str) -> bool:
+        """It knows nothing of an attribute that the user is adding."""
+        return self._library_reads_attributes and (name in vars(self) or hasattr(type(self), name))
+
+    def _registry_of(self, name: str) -> str | None:
+        return next((kind for kind in _MEMBERS if name in vars(self).get(kind, ())), None)
+
+    def _members(self, kind: str) -> Registry:
+        """A buffer can be given another tensor while the fingerprint stays."""
+        members: Registry = vars(self)[kind]
+        return observed_attribute(self, kind) if kind == "_buffers" and members else members  # type: ignore[no-any-return]
 
     def _kind_of_member(self, name: str, value: Any, held_in: str | None) -> str | None:
         if isinstance(value, Parameter | Layer):
@@ -317,7 +345,7 @@ class Layer:
     def _named_members(self, kind: str, prefix: str, deep: bool, unique: bool) -> Iterator[tuple[str, Any]]:
         observe(self)
         layers = self.named_sublayers(prefix, True, None, unique) if deep else [(prefix, self)]
-        members = [(_joined(path, name), item) for path, layer in layers for name, item in vars(layer)[kind].items()]
+        members = [(_joined(path, name), item) for path, layer in layers for name, item in layer._members(kind).items()]
         return _without_repeats(members, set() if unique else None)
 
     def named_parameters(
@@ -346,7 +374,7 @@ class Layer:
         observe(owner)
         if name not in vars(owner)[kind]:
             raise AttributeError(f"{type(owner).__name__} has no {name!r} among its {kind.replace('_', '')}")
-        return vars(owner)[kind][name]
+        return owner._members(kind)[name]
 
     def get_sublayer(self, target: str) -> Any:
         """The layer with this dotted name."""
@@ -416,7 +444,7 @@ class Layer:
     def _collect_state(self, found: Any, deep: bool, prefix: str, use_hook: bool, all_buffers: bool) -> Any:
         observe(self)
         left_out = () if all_buffers else self._non_persistable_buffer_names_set
-        buffers = [(name, buffer) for name, buffer in self._buffers.items() if name not in left_out]
+        buffers = [(name, buffer) for name, buffer in self._members("_buffers").items() if name not in left_out]
         for name, tensor in (*self._parameters.items(), *buffers):
             if tensor is not None:
                 found[prefix + name] = tensor

@@ -39,6 +39,10 @@ class Registry(OrderedDict[Any, Any]):
         if is_attribute:
             fields[key] = member
 
+    def rebind(self, key: Any, member: Any) -> None:
+        """Replace a member, and leave the owner's `_revision` and attributes alone."""
+        super().__setitem__(key, member)
+
     def __delitem__(self, key: Any) -> None:
         member, fields = self[key], self._begin_change()
         super().__delitem__(key)

@@ -1,0 +1,45 @@
+"""Decides whether a call that cannot replay is recorded, or runs eagerly.
+
+Recording takes several times as long as eager code, and compiling far longer, so beyond a first few of each, replays
+must have paid for them. Only counts are used, never times, so that a run repeats exactly.
+"""
+
+from __future__ import annotations
+
+from oarlock.capture.report import Report
+
+_FREE_RECORDINGS = 24
+_FREE_OPTIONAL_RECORDINGS = 8
+_DECLINES = 2
+"""An optional conversion gives up after these, as the first may be for something that happens once."""
+_REPLAYS_FOR_A_RECORDING = 8
+_REPLAYS_FOR_A_COMPILATION = 128
+_FIRST_RETRY = 64
+
+
+class Budget:
+    def __init__(self, report: Report, *, is_optional: bool) -> None:
+        self._stats = report.stats
+        self._free = _FREE_OPTIONAL_RECORDINGS if is_optional else _FREE_RECORDINGS
+        self.recordings = self.recompilations = self.refusals = 0
+        self.declined = 0
+        """Recordings of an optional conversion that came to nothing."""
+        self._next_retry = _FIRST_RETRY
+
+    def spend(self) -> bool:
+        """Whether this call may be recorded. A program may change its ways, so one is tried ever more rarely."""
+        if not self._has_credit():
+            self.refusals += 1
+            if self.refusals < self._next_retry:
+                return False
+            self._next_retry *= 2
+        self.recordings += 1
+        return True
+
+    def _has_credit(self) -> bool:
+        replays = self._stats.replays
+        return (
+            self.recordings < self._free + replays // _REPLAYS_FOR_A_RECORDING
+            and self.recompilations < self._free + replays // _REPLAYS_FOR_A_COMPILATION
+            and self.declined < _DECLINES + replays // _REPLAYS_FOR_A_RECORDING
+        )
