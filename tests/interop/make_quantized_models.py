@@ -5,7 +5,6 @@ Run it with real Paddle 3.3.1 on the CPU: plainly for `quantized_pir.zip`, and w
 as Paddle's executor fails on those models.
 """
 
-import os
 import sys
 import tempfile
 import zipfile
@@ -17,7 +16,7 @@ from paddle import nn, quantization, static
 from paddle.quantization.observers import AbsmaxObserver
 from paddle.static.quantization import QuantizationFreezePass, QuantizationTransformPass
 
-LEGACY = os.environ.get("FLAGS_enable_pir_api") == "0"
+LEGACY = not paddle.framework.use_pir_api()
 X = np.random.default_rng(0).standard_normal((2, 2, 5, 5)).astype("float32")
 SPECS = [static.InputSpec(X.shape, "float32", "in0")]
 

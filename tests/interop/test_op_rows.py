@@ -29,8 +29,7 @@ UNWRITABLE = """bin_of common_divisor equal_rows fold_groups general_eigen hermi
     log_determinant lu_factors matrix_exponential mode_position pivoted_rows pseudo_inverse qr_factors reinterpret
     singular_factors split_exponent"""
 UNWRITABLE_IN_ONNX = f"""{UNWRITABLE} cholesky complex cummax cummin cumprod digamma erfinv fft_c2r i0 i0e i1 i1e imag
-    lgamma logcumsumexp nextafter nms polygamma real repeat_interleave_with_tensor_index searchsorted solve unique
-    distribute_fpn_proposals generate_proposals matrix_nms multiclass_nms3 psroi_pool roi_pool"""
+    lgamma logcumsumexp nextafter polygamma real solve largest_in_bins pool_regions"""
 
 
 def recorded(case, sample, *, symbolic):
@@ -81,10 +80,9 @@ def test_saved_row_loads_back(case):
 def test_row_runs_in_onnx_runtime(case):
     from support.onnx_models import run_onnx
 
-    from oarlock.interop.onnx.graph import to_onnx
-    from oarlock.interop.onnx.operators import is_expanded
+    from oarlock.interop.onnx import OnnxExporter, to_onnx
 
-    sample, exporter = case.samples[0], Exporter(is_expanded)
+    sample, exporter = case.samples[0], OnnxExporter()
     if any(array.dtype.name in ("float64", "bfloat16") for array in sample.arrays):
         pytest.skip("ONNX Runtime has few kernels for this dtype")
     try:

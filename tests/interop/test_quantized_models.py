@@ -7,7 +7,10 @@ from support.paddle_files import assert_agree, example, operator_model
 
 import oarlock as paddle
 from oarlock import inference
+from oarlock.compiler.passes.fold_weights import fold_weights
+from oarlock.core.recording import trace
 from oarlock.formats.models import read_model
+from oarlock.interop.translation import Translator
 from oarlock.nn.quant.format import LinearDequanter, LinearQuanter
 from oarlock.static import InputSpec
 
@@ -52,3 +55,17 @@ def test_saving_writes_paddles_operations_where_they_compute_the_same(zero_point
     x = np.array([[0.3, -5], [5, 0.7]], "float32")
     levels = np.clip(np.rint(x * 63.5) + zero_point, -128, 127)
     np.testing.assert_allclose(paddle.jit.load(tmp_path / "model")(x), levels * [1, 4] / 127, rtol=1e-6)
+
+
+@each_model
+def test_weights_are_quantized_once_and_not_in_each_run(kind, name, tmp_path):
+    model = read_model(operator_model(kind, name, tmp_path, "quantized"))
+    types = [paddle.to_tensor(array).ir_type for array in (np.zeros((2, 2, 5, 5), "float32"), *model.weights.values())]
+    block = trace(lambda x, *weights: Translator(model.program)([x], dict(zip(model.weights, weights))), types)
+    rest = fold_weights(block, range(1, len(types))).rest
+    from_input = {rest.arguments[0]}
+    for op in rest.ops:
+        if not from_input.isdisjoint(op.operands):
+            from_input.update(op.results)
+        else:
+            assert set(op.operands).isdisjoint(rest.arguments), op.name

@@ -15,6 +15,7 @@ COMMANDS = {
     "run": "run a Paddle script, with `import paddle` giving oarlock",
     "alias": "make `import paddle` give oarlock throughout this Python environment, or stop that",
     "inspect": "describe a saved model: its inputs, outputs, size and operations",
+    "convert": "write a saved model as ONNX, or in the PIR format of Paddle 3",
     "view": "write a page that shows a saved model's IR, fused kernels and times",
     "doctor": "report the CPU, threads, cache and extras, and check that compiled code works",
     "demo": "train a small CNN on real MNIST digits",

@@ -38,7 +38,7 @@ class _StoredGraph(NamedTuple):
     rest: plain_data.FlatBlock
 
 
-def _is_literal(array: Array) -> bool:
+def is_literal_weight(array: Array) -> bool:
     """A few integers may be a shape or axes, which a recording has to know."""
     return array.dtype.kind in "biu" and array.size <= _LARGEST_LITERAL
 
@@ -56,7 +56,9 @@ class InferenceModel:
 
     def _start(self, is_general: bool) -> None:
         self._weight_types, self._folded = self._present_weight_types(), FoldedWeights(self.weights)
-        self._literals = {name: a for name, cell in self.weights.items() if _is_literal(a := cell.current_value())}
+        self._literals = {
+            name: a for name, cell in self.weights.items() if is_literal_weight(a := cell.current_value())
+        }
         self.specializer = self._new_specializer(is_general)
 
     def _new_specializer(self, is_general: bool) -> Specializer:
@@ -67,7 +69,9 @@ class InferenceModel:
     def _present_weight_types(self) -> Hashable:
         """All that graphs depend on."""
         arrays = [(name, cell.current_value()) for name, cell in self.weights.items()]
-        return tuple([(name, a.dtype.name, a.shape, a.tobytes() if _is_literal(a) else None) for name, a in arrays])
+        return tuple(
+            [(name, a.dtype.name, a.shape, a.tobytes() if is_literal_weight(a) else None) for name, a in arrays]
+        )
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         with unrecorded(), grad_mode(False), thread_setting("autocast", None):

@@ -17,6 +17,7 @@ _NUMPY_FOLDER = os.path.dirname(np.__file__) + os.sep
 class Location(NamedTuple):
     file: str
     line: int
+    """0 in a saved model, where `function` is an operation's name."""
     function: str = ""
 
     def __str__(self) -> str:
@@ -24,6 +25,8 @@ class Location(NamedTuple):
 
     def excerpt(self) -> str:
         """The place and its source line, as a traceback shows them."""
+        if not self.line:
+            return f"  in the operation {self.function!a} of {self.file}"
         source = linecache.getline(self.file, self.line).strip()
         return f'  File "{self.file}", line {self.line}, in {self.function}' + (f"\n    {source}" if source else "")
 

@@ -8,7 +8,6 @@ from oarlock.core import mutation
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, promote
 from oarlock.core.declaration import declared
-from oarlock.core.primitive import Primitive
 from oarlock.core.shapes import expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -24,7 +23,7 @@ __all__ = ["argmax", "argmin", "argwhere", "masked_select", "nonzero", "top_p_sa
 __all__ += sorting.__all__
 
 
-def _extreme_position(reduce: Primitive[Tensor], x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
+def _extreme_position(largest: bool, x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
     x, shape = without_gradient(x), x.ir_type.shape
     along = 0 if axis is None else normalize_axis(axis, len(shape))
     kept: Shape
@@ -34,7 +33,7 @@ def _extreme_position(reduce: Primitive[Tensor], x: Tensor, axis: Any, keepdim: 
     else:
         kept, dropped = (*shape[:along], 1, *shape[along + 1 :]), (*shape[:along], *shape[along + 1 :])
     expect_at_least(x.shape[along], 1, f"an empty axis of shape {list(shape)} has no largest or smallest element")
-    positions = P.first_position(x, reduce(x, axes=(along,)), along)
+    positions = sorting.first_extreme(x, axis=along, largest=largest)
     return astype(P.reshape(positions, shape=kept if keepdim else dropped), index_dtype(dtype))
 
 
@@ -43,7 +42,7 @@ def argmax(
     x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
     """Where the largest element first occurs along an axis, or in the flattened tensor."""
-    return _extreme_position(P.reduce_max, x, axis, keepdim, dtype)
+    return _extreme_position(True, x, axis, keepdim, dtype)
 
 
 @declared(keepdims="keepdim")
@@ -51,7 +50,7 @@ def argmin(
     x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
     """Where the smallest element first occurs along an axis, or in the flattened tensor."""
-    return _extreme_position(P.reduce_min, x, axis, keepdim, dtype)
+    return _extreme_position(False, x, axis, keepdim, dtype)
 
 
 def where(condition: Tensor, x: Any = None, y: Any = None, name: str | None = None) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.composite import composite
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
 from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
@@ -46,6 +47,12 @@ class Selection(NamedTuple):
 
     values: Tensor
     indices: Tensor
+
+
+@composite()
+def first_extreme(x: Tensor, *, axis: int, largest: bool) -> Tensor:
+    """Where along an axis, which keeps a size of 1, the largest or the smallest element first occurs."""
+    return P.first_position(x, (P.reduce_max if largest else P.reduce_min)(x, axes=(axis,)), axis)
 
 
 def _keys(x: Tensor) -> Tensor:
@@ -126,7 +133,7 @@ def topk(
     if not x.ndim:
         return _only_element(x)
     if largest and is_literal(count, 1):  # accuracy asks for this on every step, so it stays off the host
-        return _selection(x, P.first_position(keys, P.reduce_max(keys, axes=(axis,)), axis), axis, True)
+        return _selection(x, first_extreme(keys, axis=axis, largest=True), axis, True)
     return _selection(x, sorted_positions(keys, axis=axis, count=count, descending=bool(largest)), axis, True)
 
 

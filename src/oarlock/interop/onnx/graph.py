@@ -5,19 +5,23 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from oarlock.formats.atomic import write_files
 from oarlock.formats.models import StoredModel
 from oarlock.formats.program import StoredArray, StoredBlock, StoredOp, StoredProgram, StoredTensor
 from oarlock.interop.export import ExportError
+from oarlock.interop.onnx.exporter import NODE_PREFIX
 from oarlock.ir import DType, Location
 from oarlock.ir.location import located
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_OLDEST_OPSET, _NEWEST_OPSET = 18, 22
 _OPERATORS: dict[str, Callable[..., Any]] = {}
 
 
@@ -112,16 +116,25 @@ class OnnxBuilder:
             self.op, variables = op, [names[0] for names in op.outputs.values()]
             types: list[Any] = [self.program.types[variable] for variable in variables]
             is_complex = any(isinstance(type_, StoredTensor) and type_.dtype.is_complex for type_ in types)
-            if op.name not in _OPERATORS or is_complex:
+            kind = op.name.removeprefix(NODE_PREFIX)
+            if (kind == op.name and op.name not in _OPERATORS) or is_complex:
                 problem = "complex numbers" if is_complex else op.name
                 raise ExportError(located(f"oarlock cannot write {problem} to ONNX", self.origins[variables[0]]))
             operands = [self.names[names[0]] if names else "" for names in op.inputs.values()]
             attrs = {name: value for name, value in op.attrs.items() if name != "persistable"}  # only Paddle needs it
-            results = _OPERATORS[op.name](self, *operands, **attrs)
+            if op.name in _OPERATORS:
+                results = _OPERATORS[op.name](self, *operands, **attrs)
+            else:
+                results = self.node_results(kind, operands, len(variables), **attrs)
             self.names.update(zip(variables, results if isinstance(results, tuple) else [results]))
 
 
 def to_onnx(model: StoredModel, origins: Mapping[str, Location | None], opset: int) -> onnx.ModelProto:
+    """`model` and `origins` come from an `OnnxExporter`. An opset before the oldest is raised to that."""
+    if opset > _NEWEST_OPSET:
+        raise ValueError(f"the opset must be at most {_NEWEST_OPSET}, not {opset}")
+    if (size := sum(array.nbytes for array in model.weights.values())) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise ExportError(f"the weights take {size:,} bytes, and an ONNX file holds at most 2 GB")
     program = model.program
     graph = OnnxBuilder(program, origins)
     graph.write(program.body.ops)
@@ -131,10 +144,15 @@ def to_onnx(model: StoredModel, origins: Mapping[str, Location | None], opset: i
         for ports in (program.inputs, program.outputs)
     )
     weights = [numpy_helper.from_array(np.asarray(array, order="C"), name) for name, array in model.weights.items()]
-    opsets = [helper.make_opsetid("", opset)]
+    opsets = [helper.make_opsetid("", max(opset, _OLDEST_OPSET))]
     return helper.make_model(
         helper.make_graph(graph.nodes, "model", inputs, outputs, weights),
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
         producer_name="oarlock",
     )
+
+
+def write_onnx(path: Path, model: StoredModel, origins: Mapping[str, Location | None], opset: int) -> None:
+    contents = to_onnx(model, origins, opset).SerializeToString()
+    write_files({path: lambda stream: stream.write(contents)})

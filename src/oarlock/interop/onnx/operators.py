@@ -11,34 +11,26 @@ from onnx import helper, numpy_helper
 
 from oarlock.formats.program import StoredTensor
 from oarlock.interop.onnx.graph import OnnxBuilder, element_type, operator
-from oarlock.ir import DType, Operation, dtypes
+from oarlock.ir import DType, dtypes
 
-_EXPANDED = (
-    *("adaptive_avg_pool", "gelu", "grid_sample", "group_norm", "relu6", "silu"),
-    *("box_coder", "deformable_conv", "prior_box", "yolo_box", "yolo_loss"),
-)
 _CAPITALIZED = "abs acos acosh add asin asinh atanh cos cosh det erf exp floor log relu sigmoid sign sin sinh sqrt tanh"
 _ONE_NODE = {name: name.capitalize() for name in _CAPITALIZED.split()} | {
     "assign": "Identity", "assign_array": "Identity", "bitwise_and": "BitwiseAnd", "bitwise_not": "BitwiseNot",
     "bitwise_or": "BitwiseOr", "bitwise_xor": "BitwiseXor", "divide": "Div", "elementwise_pow": "Pow", "equal": "Equal",
     "hardswish": "HardSwish", "less_equal": "LessOrEqual", "less_than": "Less", "logical_and": "And",
     "logical_not": "Not", "logical_or": "Or", "logical_xor": "Xor", "matmul": "MatMul", "maximum": "Max",
-    "minimum": "Min", "multiply": "Mul", "reshape": "Reshape", "round": "Round", "shape64": "Shape", "subtract": "Sub",
+    "minimum": "Min", "multiply": "Mul", "round": "Round", "shape64": "Shape", "subtract": "Sub",
     "where": "Where",
 }  # fmt: skip
 
 
-def is_expanded(op: Operation) -> bool:
-    """Whether a composite is better written as primitives, because no ONNX operator does exactly the same."""
-    return op.name in _EXPANDED or op.attrs.get("ceil_mode") or op.attrs.get("padding_idx") is not None
-
-
 operator(" ".join(_ONE_NODE))(lambda g, *operands, **defaults: g(_ONE_NODE[g.op.name], *operands))
 operator("builtin.combine")(lambda g, *items: list(items))
-operator("assert")(lambda g, *operands, **attrs: ())  # ONNX cannot check anything
 operator("cast")(lambda g, x, dtype: g("Cast", x, to=element_type(dtype)))
 operator("log2")(lambda g, x: g("Div", g("Log", x), g.number(math.log(2))))
 operator("log10")(lambda g, x: g("Div", g("Log", x), g.number(math.log(10))))
+operator("relu6")(lambda g, x: g("Clip", x, g.number(0), g.number(6)))
+operator("silu")(lambda g, x: g("Mul", x, g("Sigmoid", x)))
 operator("softmax")(lambda g, x, axis: g("Softmax", x, axis=axis))
 operator("leaky_relu")(lambda g, x, negative_slope: g("LeakyRelu", x, alpha=float(negative_slope)))
 operator("hardsigmoid")(lambda g, x, slope, offset: g("HardSigmoid", x, alpha=slope, beta=offset))
@@ -57,11 +49,28 @@ operator("full_with_tensor")(lambda g, value, shape, dtype: g("Expand", g.scalar
 operator("copysign")(lambda g, x, y: g("Mul", g("Abs", x), g("Sign", g("Add", y, g("Reciprocal", y)))))
 
 
+@operator("reshape")
+def _reshape(g: OnnxBuilder, x: str, shape: str) -> str:
+    """Only in a literal shape does a 0 copy the operand's size."""
+    return g("Reshape", x, shape, allowzero=None if shape in g.literals else 1)
+
+
 @operator("full")
 def _full(g: OnnxBuilder, shape: list[int], value: float, dtype: DType, place: Any) -> str:
     if math.prod(shape) == 1:
         return g.constant(np.full(shape, value), dtype.numpy)
     return g("Expand", g.constant(value, dtype.numpy), g.constant(shape))
+
+
+@operator("gelu")
+def _gelu(g: OnnxBuilder, x: str, approximate: bool) -> str:
+    """In the forms that runtimes recognize, as the operator came only with opset 20."""
+    if approximate:
+        inner = g("Add", x, g("Mul", g("Pow", x, g.number(3)), g.number(0.044715)))
+        gate = g("Tanh", g("Mul", inner, g.number(math.sqrt(2 / math.pi))))
+    else:
+        gate = g("Erf", g("Div", x, g.number(math.sqrt(2))))
+    return g("Mul", g("Mul", x, g.number(0.5)), g("Add", gate, g.number(1)))
 
 
 @operator("expm1")
@@ -77,12 +86,18 @@ def _log1p(g: OnnxBuilder, x: str) -> str:
     return g("Add", g("Log", rounded), g("Where", g("IsNaN", lost), g.number(0), lost))
 
 
+def _has_sign_bit(g: OnnxBuilder, x: str) -> str:
+    return g("Less", g("Add", x, g("Reciprocal", x)), g.number(0))
+
+
 @operator("atan2")
 def _atan2(g: OnnxBuilder, y: str, x: str) -> str:
-    zero = g.number(0)
-    angle = g("Where", g("Equal", y, zero), zero, g("Atan", g("Div", y, x)))
-    half_turn = g("Where", g("Less", y, zero), g.number(-math.pi), g.number(math.pi))
-    return g("Where", g("Less", x, zero), g("Add", angle, half_turn), angle)
+    """The angle in the first quadrant, mirrored by the two signs."""
+    height, width = g("Abs", y), g("Abs", x)
+    slope = g("Where", g("Equal", height, width), g("Sign", height), g("Div", height, width))  # not 0/0 or inf/inf
+    acute = g("Atan", slope)
+    angle = g("Where", _has_sign_bit(g, x), g("Sub", g.number(math.pi), acute), acute)
+    return g("Mul", angle, g("Where", _has_sign_bit(g, y), g.number(-1), g.number(1)))
 
 
 @operator("remainder")
@@ -122,9 +137,9 @@ def _all(g: OnnxBuilder, x: str, **attrs: Any) -> str:
     return g("Cast", least, to=element_type(dtypes.bool_))
 
 
-@operator("argsort")
-def _argsort(g: OnnxBuilder, x: str, axis: int, descending: bool, stable: bool) -> tuple[str, ...]:
-    return g.node_results("TopK", [x, g("Shape", x, start=axis, end=axis + 1)], 2, axis=axis, largest=descending)
+@operator("unique")
+def _unique(g: OnnxBuilder, x: str, **attrs: Any) -> tuple[str, ...]:
+    return g.node_results("Unique", [x], 4, sorted=1)
 
 
 @operator("uniform gaussian randint")
@@ -171,7 +186,7 @@ def _convolution(g: OnnxBuilder, x: str, weight: str, *size: str, strides: Any, 
 @operator("pool2d pool3d")
 def _pool(g: OnnxBuilder, x: str, *window: str, strides: Any, paddings: Any, pooling_type: str, **attrs: Any) -> str:
     kernel = g.literals[window[0]] if window else attrs["kernel_size"]
-    geometry = _window(strides, paddings) | {"kernel_shape": list(map(int, kernel))}
+    geometry = _window(strides, paddings) | {"kernel_shape": list(map(int, kernel)), "ceil_mode": attrs["ceil_mode"]}
     if pooling_type == "max":
         return g("MaxPool", x, **geometry)
     return g("AveragePool", x, count_include_pad=not attrs["exclusive"], **geometry)

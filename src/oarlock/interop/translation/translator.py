@@ -33,8 +33,9 @@ Variables: TypeAlias = MutableMapping[str, Any]
 UNSET = Absence.IRRELEVANT
 """The value of a variable that no path so far has assigned."""
 _MISSING: Any = object()
-_UPDATE_THEIR_STATE = """batch_norm_ sync_batch_norm_ rnn_ quantize_linear_ dequantize_linear_ fake_quantize_range_abs_max_
-    fake_quantize_moving_average_abs_max_ fake_quantize_dequantize_moving_average_abs_max_"""
+_UPDATE_THEIR_STATE = """batch_norm_ sync_batch_norm_ rnn_ quantize_linear_ dequantize_linear_
+    fake_quantize_range_abs_max_ fake_quantize_moving_average_abs_max_
+    fake_quantize_dequantize_moving_average_abs_max_"""
 _OVERWRITTEN_OPERAND = {"assign_out_": 1, "where_": 1, **dict.fromkeys(_UPDATE_THEIR_STATE.split())}
 """The in-place operations whose first result is not their first operand. With None it is a new tensor."""
 

@@ -1,7 +1,7 @@
 """Layers and functions for quantized models."""
 
 from oarlock.nn.quant import qat  # noqa: F401
-from oarlock.nn.quant.functional_layers import (
+from oarlock.nn.quant.functional_layers import (  # noqa: F401
     FloatFunctionalLayer,
     add,
     concat,

@@ -13,7 +13,7 @@ from oarlock.core.tensor import Array
 from oarlock.ir import Kind, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 
-_LARGEST_LOG_SCALE = math.log(1000 / 16)
+LARGEST_LOG_SCALE = math.log(1000 / 16)
 
 
 def _area(sides: Array, normalized: bool) -> Array:
@@ -182,7 +182,7 @@ def generate_proposals(
         priors, moves = anchors.reshape(-1, 4)[order], moves.reshape(-1, 4)[order] * variances.reshape(-1, 4)[order]
         sides = priors[:, 2:] - priors[:, :2] + pixel
         centers = priors[:, :2] + sides / 2 + moves[:, :2] * sides
-        reach = np.exp(np.minimum(moves[:, 2:], _LARGEST_LOG_SCALE)) * sides / 2
+        reach = np.exp(np.minimum(moves[:, 2:], LARGEST_LOG_SCALE)) * sides / 2
         boxes = np.hstack([centers - reach, centers + reach - pixel]).clip(0, np.array([width, height] * 2) - pixel)
         sides = boxes[:, 2:] - boxes[:, :2] + pixel
         fits = (sides >= max(min_size, 1)).all(1) & (boxes[:, :2] + sides / 2 <= [width, height]).all(1)
