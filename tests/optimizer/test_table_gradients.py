@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import oarlock as paddle
 import oarlock.nn.functional as F
-from oarlock.core.row_gradient import RowGradient
+from oarlock.core.primitives.row_gradient import RowGradient
 
 ROWS, WIDTH, RATE = 4096, 16, 0.5
 START = np.random.default_rng(0).standard_normal((ROWS, WIDTH)).astype("float32")

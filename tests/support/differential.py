@@ -64,7 +64,7 @@ def guarded_buffers(known_sizes, at_end, *, temporaries):
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(
-            mock.patch.multiple(executable, POOLED_FROM=0, new_array=lambda *form: guarded(*form, at_end))
+            mock.patch.multiple(executable, new_array=lambda *form: guarded(*form, at_end))
         )
         if temporaries:
             stack.enter_context(mock.patch.multiple(plan_memory._Allocator, take=take, give_back=lambda *_: None))

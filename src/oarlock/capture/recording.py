@@ -24,8 +24,8 @@ from oarlock.core.control.joining import sequence_in
 from oarlock.core.devices import on_host
 from oarlock.core.dispatch import Op
 from oarlock.core.errors import GraphBreak, Restart
+from oarlock.core.primitives.row_gradient import make_plain
 from oarlock.core.recording import Recording
-from oarlock.core.row_gradient import make_plain
 from oarlock.core.size_history import Symbols
 from oarlock.core.state import captures, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, overload
 
 from oarlock.core.autodiff.region_node import RegionNode
-from oarlock.core.autodiff.rules import Rules
+from oarlock.core.autodiff.rules import NodeTemplate, Rules
 from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.autodiff.walk import pull_back, watched_by_backward
 from oarlock.core.dispatch import Op, Result, Tensors
@@ -16,7 +16,7 @@ from oarlock.core.locks import cached_property
 from oarlock.core.primitives import require_size
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
-from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer
+from oarlock.core.specialize import Attributes, Specializer
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor, wrap
@@ -55,6 +55,7 @@ class Composite(Op[Result]):
         super().__init__(function, Kind.COMPOSITE, vjp, name)
         self.function = function
         self._cached_expansion = functools.lru_cache(maxsize=512)(self._expansion)
+        self._eager_template = functools.lru_cache(maxsize=512)(self._template_for)
 
     def __call__(self, *operands: Tensor | None, **attrs: Any) -> Result:
         tensors: Any = operands
@@ -91,10 +92,19 @@ class Composite(Op[Result]):
         else:
             with grad_mode(False):
                 results = [wrap(result.current_value()) for result in self._results(operands, attrs)]
-            values, types = [t.current_value() for t in operands], [t.ir_type for t in operands]
-            if node := self.attach(operands, values, attrs, types, results, [result.ir_type for result in results]):
+            tracked = tuple([operand.grad_edge is not None for operand in operands])
+            types, result_types = (tuple([tensor.ir_type for tensor in tensors]) for tensors in (operands, results))
+            template_for = self._template_for if recording else self._eager_template
+            if template := template_for(tracked, types, result_types, tuple(attrs.items())):
+                node = template.attach(operands, [operand.current_value() for operand in operands], attrs, results)
                 node.location = recording.where() if recording else None
         return results[0] if self.result_count == 1 else tuple(results)
+
+    def _template_for(
+        self, tracked: tuple[bool, ...], types: Sequence[Type], result_types: Sequence[Type], attrs: Attributes
+    ) -> NodeTemplate | None:
+        """Eager nodes share one only if their `attrs` agree too, as it stands for them in a compiled backward."""
+        return self.node_template(tracked, types, result_types)
 
     def _results(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
         if local.state.recording is not None:
@@ -131,10 +141,9 @@ class Composite(Op[Result]):
         return Specializer(
             results_of,
             self.name,
-            exact_shapes=SHAPES_OF_AN_OPERATION,
+            is_operation=True,
             weights=self.weights,
             takes_float_inputs=not self.rules.exist,
-            checks_writes=True,
         )
 
     def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:

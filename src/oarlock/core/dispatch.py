@@ -97,7 +97,9 @@ class Op(OpDef, Generic[Result]):
             result = tuple([wrap(array if type(array) in _ARRAYS else np.asarray(array)) for array in output or ()])
         if tracked and state.grad_enabled:
             if tracked not in call.templates:
-                call.templates[tracked] = self._node_template(operands, call.operand_types, call.result_types)
+                call.templates[tracked] = self.node_template(
+                    _have_edges(operands), call.operand_types, call.result_types
+                )
             if (template := call.templates[tracked]) is not None:
                 template.attach(operands, arrays, attrs, (result,) if self.result_count == 1 else result)
         return result  # type: ignore[no-any-return]
@@ -163,26 +165,20 @@ class Op(OpDef, Generic[Result]):
         return (results,) if self.result_count == 1 else results  # type: ignore[return-value]
 
     def attach_recorded(self, op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor]) -> Node | None:
-        types = [[value.type for value in values] for values in (op.operands, op.results)]
-        return self.attach(operands, op.operands, op.attrs, types[0], results, types[1])
+        """Put a recorded operation on the tape, saving what the rules of its tracked operands read."""
+        types, result_types = ([value.type for value in values] for values in (op.operands, op.results))
+        template = self.node_template(_have_edges(operands), types, result_types)
+        return None if template is None else template.attach(operands, op.operands, op.attrs, results)
 
-    def attach(
-        self,
-        operands: Sequence[Tensor],
-        values: Sequence[Any],
-        attrs: Mapping[str, Any],
-        operand_types: Sequence[Type],
-        results: Sequence[Tensor],
-        result_types: Sequence[Type],
-    ) -> Node | None:
-        """Put the operation on the tape, saving what the rules of its tracked operands read."""
-        template = self._node_template(operands, operand_types, result_types)
-        return None if template is None else template.attach(operands, values, attrs, results)
-
-    def _node_template(
-        self, operands: Sequence[Tensor], types: Sequence[Type], result_types: Sequence[Type]
+    def node_template(
+        self, tracked: tuple[bool, ...], types: Sequence[Type], result_types: Sequence[Type]
     ) -> NodeTemplate | None:
+        """None if no gradient would reach any of the tracked operands."""
         if not (self.rules.exist and result_types) or (len(result_types) == 1 and not result_types[0].dtype.is_inexact):
             return None
-        selection = self.rules.select(tuple([tensor.grad_edge is not None for tensor in operands]))
+        selection = self.rules.select(tracked)
         return NodeTemplate(self, selection, types, result_types) if selection.rules else None
+
+
+def _have_edges(operands: Sequence[Tensor]) -> tuple[bool, ...]:
+    return tuple([tensor.grad_edge is not None for tensor in operands])

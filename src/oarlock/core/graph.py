@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from oarlock.core import engine
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, pack, unpack, with_absent_seeds
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
-from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back
+from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back, with_presence
 from oarlock.core.evaluate import evaluate
 from oarlock.core.mutation import is_sole_owner
-from oarlock.core.primitives.known_values import adds_rows_to_zeros
+from oarlock.core.primitives.row_gradient import AsGradients, with_rows_kept
 from oarlock.core.recording import trace
-from oarlock.core.row_gradient import RowGradient, stays_as_rows
 from oarlock.core.settings import settings
 from oarlock.core.state import captures, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Block, Kind, Operation, TensorType, Value, sizes
+from oarlock.ir import Block, Kind, Operation, Value, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 
@@ -36,6 +35,7 @@ class Graph:
         differentiable: Sequence[bool] | None = None,
         watched: Sequence[int] = (),
         entangled: Sequence[int] = (),
+        is_inlinable: bool = False,
         on_compile: Callable[[], None] | None = None,
     ) -> None:
         """
@@ -44,6 +44,7 @@ class Graph:
         `watched` marks the arguments, then results, that must not change in place before backward: with True,
         or with a bit for each result whose gradient reads it.
         `entangled` has, for each result, a bit for each whose tape its backward would free. By default that is all.
+        If it `is_inlinable`, a compiled backward may take in its node, as it does an operation's.
         """
         self.block, self.title, self.on_compile = block, title, on_compile
         self.donations = dict(donations or {})
@@ -51,6 +52,7 @@ class Graph:
         self.differentiable = inexact if differentiable is None else list(differentiable)
         self.watched = {position: -1 if bits is True else bits for position, bits in enumerate(watched) if bits}
         self.entangled = list(entangled) or [-1] * len(block.results)
+        self.is_inlinable = is_inlinable and not any(map(_has_control_flow, block.walk()))
         self._executables: dict[Any, engine.Executable] = {}
         self._derived: dict[Any, Any] = {}
 
@@ -225,7 +227,22 @@ class GraphNode(Node):
         ):
             self.released, self.arguments, self.saved = True, [], []
 
-    def _operands(self) -> list[Tensor]:
+    def discard(self) -> None:
+        self.last_reached = -1
+        self.release()
+
+    def form(self) -> Hashable | None:
+        if not self.graph.is_inlinable or self.is_unfolded:
+            return None
+        return self.linearization.backward, *[array.shape for array in self.arguments]
+
+    def operands(self, *, create_graph: bool) -> Sequence[tuple[Array, Edge | None]]:
+        return list(zip(self.arguments, self.edges)) if create_graph else [(array, None) for array in self.saved]
+
+    def stand_in(self, operands: Sequence[Tensor]) -> Node:
+        return _InlinedNode(self.graph.block, self.linearization, operands, self.output_count)
+
+    def _arguments(self) -> list[Tensor]:
         return [wrap(array, edge) for array, edge in zip(self.arguments, self.edges)]
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
@@ -235,46 +252,23 @@ class GraphNode(Node):
         if self.last_reached & self.spent:
             raise RuntimeError(WALKED_TWICE)
         if state.recording is not None:
-            return pull_back(lambda inputs: evaluate(graph.block, inputs), self._operands(), wanted, grads)
-        given = tuple(
-            [grad is not None for grad, kind in zip(grads, self.linearization.seeds) if kind is Presence.CERTAIN]
-        )
-        block, kinds = self.linearization.backward, self.linearization.gradients
+            return pull_back(lambda inputs: evaluate(graph.block, inputs), self._arguments(), wanted, grads)
+        given = self.linearization.given_among(grads)
         # A region that was derived for every seed cannot tell which gradients only the absent ones reach.
-        if state.grad_enabled or (False in given and any(map(_hides_absence, block.ops))):
+        if state.grad_enabled or (False in given and any(map(_has_control_flow, self.linearization.backward.ops))):
             derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
-            operands = [*self._operands(), *pack(grads)]
+            operands = [*self._arguments(), *pack(grads)]
             return _existing(
                 derived(operands if state.grad_enabled else [wrap(t.current_value()) for t in operands]), kinds
             )
         key = self.tracked, given
-        block, kinds, tables = graph._memo((key, settings.version), lambda: self._final_backward(given))
-        arrays = graph._compiled(key, block, {}, "backward")(
-            self.saved + [grad.current_value() for grad in grads if grad is not None]
-        )
-        first_index = len(arrays) - len(tables)
-        results = [wrap(array) for array in arrays[:first_index]]
-        for (position, table), index in zip(tables, arrays[first_index:]):
-            results[position] = RowGradient(table, index, arrays[position])
-        return _existing(results, kinds)
+        block, as_gradients, kinds = graph._memo((key, settings.version), lambda: self._final_backward(given))
+        seeds = [grad.current_value() for grad in grads if grad is not None]
+        return _existing(as_gradients(graph._compiled(key, block, {}, "backward")(self.saved + seeds)), kinds)
 
-    def _final_backward(self, given: tuple[bool, ...]) -> tuple[Block, list[Presence], list[tuple[int, TensorType]]]:
-        """The block, its gradients, and the results that are only a table's rows. Their indices come last."""
-        linearization = self.linearization
-        block, kinds = (
-            with_absent_seeds(linearization, given)
-            if False in given
-            else (linearization.backward, linearization.gradients)
-        )
-        results, tables = list(block.results), []
-        for position, value in enumerate(block.results):
-            if value.op is not None and adds_rows_to_zeros(value.op):
-                _, index, rows = value.op.operands
-                if stays_as_rows(value.tensor_type, index.tensor_type.shape[0]):
-                    results[position] = rows
-                    results.append(index)
-                    tables.append((position, value.tensor_type))
-        return pruned(block, results) if tables else block, kinds, tables
+    def _final_backward(self, given: tuple[bool, ...]) -> tuple[Block, AsGradients, list[Presence]]:
+        block, kinds = with_absent_seeds(self.linearization, given)
+        return *with_rows_kept(block), kinds
 
     def exposed(self, output: int) -> Edge:
         if self.is_unfolded:
@@ -285,7 +279,7 @@ class GraphNode(Node):
             return self, output
         with unrecorded():
             with self.saving_hooks.unpacking(self) if self.saving_hooks else contextlib.nullcontext():
-                operands = self._operands()
+                operands = self._arguments()
             (middle,) = pieces[0](operands)
             results = pieces[1]([*operands, middle])
         for depth, tensors in ((0.6, [middle]), (0.2, results)):
@@ -304,6 +298,23 @@ def _hides_absence(op: Operation) -> bool:
     return op.definition.kind is Kind.CONTROL and not op.definition.stacks_for_backward
 
 
+class _InlinedNode(Node):
+    """Records a graph's backward. Its operands are the graph's arguments if that must be differentiable."""
+
+    def __init__(self, block: Block, linearization: Linearization, operands: Sequence[Tensor], outputs: int) -> None:
+        self.block, self.linearization, self._operands, self.output_count = block, linearization, operands, outputs
+
+    def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+        if local.state.grad_enabled:
+            return pull_back(lambda inputs: evaluate(self.block, inputs), self._operands, wanted, grads)
+        block, kinds = with_absent_seeds(self.linearization, self.linearization.given_among(grads))
+        return unpack(evaluate(block, [*self._operands, *pack(grads)]), kinds)
+
+
+def _has_control_flow(op: Operation) -> bool:
+    return bool(op.regions) and not op.definition.regions_are_implied
+
+
 def _bits_of(grads: Gradients) -> int:
     return sum(1 << number for number, grad in enumerate(grads) if grad is not None)
 
@@ -313,8 +324,9 @@ def _is_held(tensor: Tensor) -> bool:
 
 
 def _existing(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> Gradients:
-    rest = iter(tensors)
-    found = [
-        None if kind is Presence.ABSENT else (next(rest), kind is Presence.CERTAIN or next(rest)) for kind in kinds
-    ]
-    return [pair[0] if pair and pair[1] else None for pair in found]
+    """The gradients that compiled code gave, with None for those whose presence bit is off."""
+    gradients = unpack(tensors, kinds)
+    if Presence.CONDITIONAL not in kinds:
+        return gradients
+    exist = [grad is not None and (grad.grad_presence is None or bool(grad.grad_presence)) for grad in gradients]
+    return [with_presence(grad, None) if grad is not None and flag else None for grad, flag in zip(gradients, exist)]

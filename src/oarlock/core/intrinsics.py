@@ -5,7 +5,7 @@ Primitives are defined with that machinery, so it cannot import them. The packag
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -32,3 +32,5 @@ class Intrinsics(Protocol):
 
 
 primitives: Intrinsics
+compiled_runner: Callable[[Op, Sequence[Type], Mapping[str, object]], Callable[..., object]]
+"""Compiled code for one operation. The compiler too is written over primitives."""

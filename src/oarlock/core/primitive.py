@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
+from oarlock.core import intrinsics
 from oarlock.core.autodiff.rules import Rules
 from oarlock.core.devices import CPU, device_for, from_host, on_host
 from oarlock.core.dispatch import Op, Result, Tensors
-from oarlock.core.locks import cached_property
 from oarlock.core.settings import settings
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Block, Kind, Operation, SequenceType, TensorType, Type
-
-if TYPE_CHECKING:
-    from oarlock.core.specialize import Specializer
+from oarlock.ir import Block, Kind, Operation, SequenceType, TensorType, Type, sizes
 
 _MOST_COMPUTED_ON_HOST = 64
 """Up to this size, what follows from numbers and sizes alone is not worth a kernel on a device."""
@@ -68,32 +65,28 @@ class Primitive(Op[Result]):
         if types and not types[0].dtype.is_half:
             on_cpu = getattr(on_cpu, "unwidened", on_cpu)
         if self.prefers_native and self.prefers_native(*types, **attrs):
-            on_cpu = self._compiled(types, attrs)
+            on_cpu = self._compiled(types, attrs, on_cpu)
         return self._on_any_device(on_cpu, types, attrs, results) if settings.uses_devices else on_cpu
 
-    @cached_property
-    def _specializer(self) -> Specializer:
-        from oarlock.core.specialize import SHAPES_OF_AN_OPERATION, Specializer  # it is written over primitives
+    def _compiled(
+        self, types: Sequence[Type], attrs: dict[str, Any], in_numpy: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        native = intrinsics.compiled_runner(self, types, attrs)
+        if self.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION):
+            return native
 
-        def results_of(*operands: Tensor, **attrs: Any) -> Sequence[Tensor]:
-            results: Any = self(*operands, **attrs)
-            return [results] if self.result_count == 1 else results
-
-        return Specializer(results_of, self.name, exact_shapes=SHAPES_OF_AN_OPERATION, weights=self.weights)
-
-    def _compiled(self, types: Sequence[Any], attrs: dict[str, Any]) -> Callable[..., Any]:
-        use = functools.cache(lambda: self._specializer.use_for_arrays(types, tuple(attrs.items())))
-
-        def run(*arrays: Array, **_: Any) -> Any:
-            results = self._specializer.serving(use()).graph.run(arrays)
-            return results[0] if self.result_count == 1 else results
+        def run(*arrays: Array, **attrs: Any) -> Any:
+            for array in arrays:
+                if 0 in array.strides:  # a kernel would need it written out, which NumPy does not
+                    return in_numpy(*arrays, **attrs)
+            return native(*arrays)
 
         return run
 
     def _on_any_device(
         self, on_cpu: Callable[..., Any], types: Sequence[Any], attrs: dict[str, Any], results: list[Any]
     ) -> Callable[..., Any]:
-        on_device = self._compiled(types, attrs)
+        on_device = intrinsics.compiled_runner(self, types, attrs)
         gives_scalars = not any(type_.shape for type_ in results)
         is_tiny = all(type(t.numel) is int and t.numel <= _MOST_COMPUTED_ON_HOST for t in (*types, *results))
 
@@ -134,6 +127,17 @@ def _never_on_scalars(reference: Callable[..., Any]) -> Callable[..., Any]:
 
 def _owner(array: Any) -> Any:
     return array.base if type(array.base) is type(array) else array
+
+
+def from_size(elements: int) -> Callable[..., bool]:
+    """A `prefers_native` for operations whose work goes by their largest operand."""
+
+    def is_large(*types: TensorType, **attrs: object) -> bool:
+        if any(type_.dtype.is_complex or type_.dtype.is_float8 for type_ in types):
+            return False
+        return max(sizes.estimate(type_.numel) for type_ in types) >= elements
+
+    return is_large
 
 
 def primitive_of(op: Operation) -> Primitive:

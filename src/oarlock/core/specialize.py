@@ -124,21 +124,21 @@ class Specializer:
         function: Callable[..., Sequence[Tensor]],
         title: str,
         *,
-        exact_shapes: int = 1,
+        is_operation: bool = False,
         weights: Container[int] = (),
         takes_float_inputs: bool = False,
-        checks_writes: bool = False,
         unknown_axes: Sequence[Collection[int]] = (),
         around_recording: AroundRecording = lambda signature, types, record: record(),
     ) -> None:
         """
         `weights` are the positions of operands that count as weights although they are not persistable.
-        With `checks_writes`, backward objects, as in eager code, if something that it reads was changed in place.
+        If the function `is_operation` of eager code, it meets the shapes of many layers, and its node on the tape acts
+        like any operation's.
         `unknown_axes` has, for each of the first operands, the axes whose sizes are declared unknown.
         `around_recording` may change what is recorded, or find it elsewhere.
         """
-        self.function, self.title, self.exact_shapes, self.weights = function, title, exact_shapes, weights
-        self.takes_float_inputs, self.checks_writes = takes_float_inputs, checks_writes
+        self.function, self.title, self.is_operation, self.weights = function, title, is_operation, weights
+        self.takes_float_inputs = takes_float_inputs
         self.unknown_axes, self.around_recording = unknown_axes, around_recording
         self.graph_count = 0
         self._steady_calls_left = STEADY_CALLS if any(unknown_axes) else 0
@@ -209,8 +209,7 @@ class Specializer:
             axes.update({axis: Declared(axis) for axis in unknown if axis < type_.ndim})
         family.varied_floats.update(name for name, _ in set(_floats(signature)) - set(_floats(family.first)))
         is_fixed = not any(varying) and not family.varied_floats
-        exact_shapes = 0 if any(self.unknown_axes) else 1 if Specializer.inputs_vary else self.exact_shapes
-        if is_fixed or family.exact_count < exact_shapes:
+        if is_fixed or family.exact_count < self._exact_shapes():
             family.exact_count += 1
             return Use(signature, self._exact(signature))
         found = next((entry for entry in family.general if entry.serves(signature)), None)
@@ -218,6 +217,12 @@ class Specializer:
             found = self._general(signature, family, varying)
             family.general = [*family.general[1 - _MOST_GENERAL_GRAPHS :], found]
         return Use(signature, found)
+
+    def _exact_shapes(self) -> int:
+        """How many of a family's first shapes get exact code."""
+        if any(self.unknown_axes):
+            return 0
+        return SHAPES_OF_AN_OPERATION if self.is_operation and not Specializer.inputs_vary else 1
 
     def _family_of(self, signature: Signature, persistent: Mapping[int, Tensor]) -> _Family:
         types = [
@@ -236,7 +241,7 @@ class Specializer:
         if len(self._families) > _MOST_FAMILIES:
             self._families.popitem(last=False)
         is_same_layer = weight is not None and family.weight is not None and family.weight() is weight
-        if is_same_layer and self.exact_shapes > 1 and signature.types != family.first.types:
+        if is_same_layer and self.is_operation and signature.types != family.first.types:
             Specializer.inputs_vary = True
         return family
 
@@ -280,7 +285,7 @@ class Specializer:
                     for name, value in signature.attrs
                 }
                 outputs = list(self.function(*operands, **attrs))
-                watched = watched_by_backward(outputs, [*operands, *outputs]) if self.checks_writes else []
+                watched = watched_by_backward(outputs, [*operands, *outputs]) if self.is_operation else []
                 changed = [n for n, cell in enumerate(operands) if cell.raw_value is not frame.block.arguments[n]]
                 outside = [cell for cell, _ in frame.undo.values()]
                 updates = [*[operands[number] for number in changed], *outside]
@@ -297,6 +302,7 @@ class Specializer:
             donations=donations,
             differentiable=differentiable,
             watched=watched,
+            is_inlinable=self.is_operation,
         )
         numbers = {name: None if name in float_inputs else value for name, value in _floats(signature)}
         imported = [entry.tensor for entry in frame.imports.values()]

@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import widened_dtype
-from oarlock.core.row_gradient import is_marked_as_sparse
+from oarlock.core.primitives.row_gradient import is_marked_as_sparse
 from oarlock.core.state import call_user, effect, grad_mode, in_static_program, local, observe
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DTypeLike, as_dtype

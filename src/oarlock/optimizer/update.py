@@ -9,7 +9,7 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import astype, widened_dtype
 from oarlock.core.fused_update import FusedUpdate
-from oarlock.core.row_gradient import RowGradient, spread_rows
+from oarlock.core.primitives.row_gradient import RowGradient, spread_rows
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Shape, TensorType
 from oarlock.nn.clip import ClipGradBase
@@ -57,7 +57,7 @@ class Update:
         as_rows = tuple([number for number, grad in enumerate(grads) if type(grad) is RowGradient])
         parts: list[Tensor] = [*grads]
         for number in reversed(as_rows):
-            parts[number : number + 1] = grads[number]._padded()  # type: ignore[attr-defined]
+            parts[number : number + 1] = grads[number].index_and_rows(padded=True)  # type: ignore[attr-defined]
         self._fused(self.cells, [rate, *parts, *self.tensor_options, *presence], as_rows=as_rows)
 
     def optimizer_step(self, cells: Sequence[Tensor], others: Sequence[Tensor], as_rows: Sequence[int]) -> list[Tensor]:

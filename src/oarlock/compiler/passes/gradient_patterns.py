@@ -6,11 +6,13 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.primitives.known_values import adds_rows_to_zeros, splat_of
+from oarlock.core.primitives.row_gradient import is_mostly_zero
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.row_gradient import is_mostly_zero
 from oarlock.ir import Dim, Operation, Rewriter, RuleSet, Shape, Value, sizes
 
 gradient_patterns = RuleSet()
+_NARROWEST_ROW = 16
+"""For narrower rows, an index of where each one is takes about as much memory as the rows."""
 _SMALL_PART = 16
 """Below this many parts, the additions fuse into one pass over the whole."""
 
@@ -21,6 +23,8 @@ def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
     base, index, updates = op.operands
     rows, count = base.tensor_type.shape[0], index.tensor_type.shape[0]
     if not (adds_rows_to_zeros(op) and is_mostly_zero(base.tensor_type, count)):
+        return None
+    if sizes.estimate(base.tensor_type.numel // rows) < _NARROWEST_ROW:
         return None
 
     def filled(number: Dim, like: Value, shape: Shape) -> Value:

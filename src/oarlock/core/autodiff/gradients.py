@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from oarlock.core import primitives as P
+from oarlock.core.autodiff.compiled_walk import shortcut_for_a_walk
 from oarlock.core.autodiff.tape import Carried, Edge, Leaf, reachable
 from oarlock.core.autodiff.walk import add_gradients, walk, with_presence
 from oarlock.core.errors import CaptureError, GraphBreak
-from oarlock.core.row_gradient import RowGradient, make_plain
+from oarlock.core.primitives.row_gradient import RowGradient, make_plain
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import captures, in_static_program, local
 from oarlock.core.tensor import CLEARED, Tensor, committed
@@ -86,6 +87,7 @@ def backward(
         retain_graph=retain,
         deliver=deliver if backward_watchers else _accumulate,
         is_urgent=(lambda leaf: id(leaf.tensor()) in backward_watchers) if backward_watchers else None,
+        shortcut=shortcut_for_a_walk(),
     )
     for watcher in watchers:
         watcher.backward_has_ended()
@@ -105,8 +107,10 @@ def gradients(
     stops = [edge for tensor in blocked if (edge := exposed_edge(tensor))]
     roots, seeds = _seeded(outputs, grads)
     targets = [edge for edge in edges if edge]
-    retain = _must_retain(roots, targets) or retain_graph
-    found = iter(walk(roots, seeds, targets, create_graph=create_graph, retain_graph=retain, blocked=stops))
+    retain, shortcut = _must_retain(roots, targets) or retain_graph, shortcut_for_a_walk()
+    found = iter(
+        walk(roots, seeds, targets, create_graph=create_graph, retain_graph=retain, blocked=stops, shortcut=shortcut)
+    )
     results = [next(found) if edge else None for edge in edges]
     return [None if grad is None else _own_cell(grad, create_graph) for grad in results]
 
@@ -169,7 +173,7 @@ def _accumulate(tensor: Tensor, grad: Tensor) -> None:
         old.hold_value(total.raw_value, total.grad_edge)
         old.grad_presence = total.grad_presence
     elif type(grad) is RowGradient:
-        set_gradient(tensor, grad._again())
+        set_gradient(tensor, grad.again())
     else:
         fresh = _own_cell(grad, local.state.grad_enabled)
         set_gradient(tensor, with_presence(fresh, None) if old is CLEARED else fresh)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Node
 from oarlock.core.mutation import is_sole_owner
+from oarlock.core.primitives.row_gradient import RowGradient
 from oarlock.core.state import thread_setting
 from oarlock.core.tensor import Tensor, wrap
 
@@ -33,7 +34,7 @@ class InPlaceTotals:
             return self.through(node, grads, wanted)
         totals = self.pending.get(edge[0])
         total = totals[edge[1]] if totals else None
-        if op.add_vjp_to is not None and total is None:
+        if op.add_vjp_to is not None and (total is None or type(total) is RowGradient):
             return self.through(node, grads, wanted)
         results = list(self.through(node, grads, [False, *wanted[1:]]))
         if op.add_vjp_to is None:

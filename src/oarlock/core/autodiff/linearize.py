@@ -62,6 +62,10 @@ class Linearization(NamedTuple):
     seeds: list[Presence]
     gradients: list[Presence]
 
+    def given_among(self, grads: Sequence[Tensor | None]) -> tuple[bool, ...]:
+        """For each of the certain seeds, whether there is a gradient for it."""
+        return tuple([grad is not None for grad, kind in zip(grads, self.seeds) if kind is Presence.CERTAIN])
+
 
 def linearize(
     block: Block,
@@ -174,6 +178,8 @@ def with_absent_seeds(linearization: Linearization, given: Sequence[bool]) -> tu
     Backward is linear in the seeds, so whatever only absent ones reach is absent too.
     """
     block, first = linearization.backward, len(linearization.saved)
+    if all(given):
+        return block, linearization.gradients
     seeds = dict(zip(block.arguments[first:], given, strict=True))
     reached = dict(seeds)
     for op in block.ops:

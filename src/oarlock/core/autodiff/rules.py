@@ -10,11 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.core import intrinsics
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
-from oarlock.core.instruments import are_instrumented
-from oarlock.core.settings import settings
 from oarlock.core.state import local
-from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Value
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.ir import Kind, Value
 
 Rules: TypeAlias = Mapping[str, Callable[..., Any]]
 """The VJP of each differentiable operand, by the operand's name.
@@ -27,8 +25,6 @@ follows from the types and attributes alone) or an attribute. With several resul
 Getter: TypeAlias = Callable[["RuleNode", Gradients], Any]
 _IN_PLACE_FROM = 1 << 12
 """The size of a tensor from which its gradient is worth updating in place."""
-_FLATTENED_FROM = 16
-"""Uses of the same rules on the same types, after which writing them out as one function has paid for itself."""
 
 
 class SelectedRules(NamedTuple):
@@ -115,10 +111,8 @@ class NodeTemplate:
         numel = getattr(operand_types[0], "numel", 0) if is_partial else 0
         self.touches_a_part = type(numel) is int and numel >= _IN_PLACE_FROM
         self.memo: dict[str, Any] = {}
-        self.uses = 0
-        """How often eager code has gone back through such a node."""
-        self.flat_rules: dict[tuple[Any, ...], Any] = {}
-        """By the settings' version, and which gradients are wanted."""
+        self.is_recordable = op.is_built_in and op.kind is not Kind.HOST and not op.communicates
+        """Whether the rules are known to do nothing but call operations that have native code."""
 
     def attach(
         self, operands: Sequence[Tensor], values: Sequence[Any], attrs: Mapping[str, Any], results: Sequence[Tensor]
@@ -179,29 +173,21 @@ class RuleNode(Node):
     def release(self) -> None:
         self.released, self.saved, self.sources, self.saved_results = True, None, (), ()
 
+    def form(self) -> NodeTemplate | None:
+        return self.template if self.template.is_recordable else None
+
+    def operands(self, *, create_graph: bool) -> Sequence[tuple[Array, Edge | None]]:
+        if self.saved is None:
+            return ()
+        if not create_graph:
+            return [(array, None) for array in self.saved_values]
+        results = [(array, self.output_edge(number)) for number, array in enumerate(self.saved_results)]
+        return [*[(array, self.sources[position]) for position, array in self.saved.items()], *results]
+
+    def stand_in(self, operands: Sequence[Tensor]) -> Node:
+        return _StandIn(self, operands)
+
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-        template, state = self.template, local.state
-        if state.grad_enabled or state.recording is not None or settings.uses_devices or are_instrumented():
-            return self.apply_rules(grads, wanted)
-        key = settings.version, *wanted
-        flat = template.flat_rules.get(key) or self._flattened_if_due(key, wanted)
-        if flat is not None:
-            grad: Any = grads[0]
-            array, type_ = grad.raw_value if grad.view_link is None else grad.current_value(), template.result_types[0]
-            if array.shape == type_.shape and array.dtype is type_.dtype.numpy:
-                return state.quiet.run(flat, array, self.saved, self.saved_results)  # type: ignore[no-any-return]
-        return self.apply_rules(grads, wanted)
-
-    def _flattened_if_due(self, key: tuple[Any, ...], wanted: Sequence[bool]) -> Any:
-        template = self.template
-        template.uses += 1
-        if template.uses >= _FLATTENED_FROM and key not in template.flat_rules:
-            from oarlock.core.autodiff.flat_rules import flattened
-
-            template.flat_rules[key] = flattened(self, wanted)
-        return template.flat_rules.get(key)
-
-    def apply_rules(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         template = self.template
         results: list[Tensor | None] = [None] * len(wanted)
         for position, rule in template.rules:
@@ -221,6 +207,18 @@ class RuleNode(Node):
         return tuple(zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types))
 
     def outputs(self, grads: Gradients) -> Any:
-        if self.template.op.result_count == 1:
-            return wrap(self.saved_results[0], (self, 0))
-        return tuple(wrap(value, self.output_edge(number)) for number, value in enumerate(self.saved_results))
+        results = tuple([wrap(value, self.output_edge(number)) for number, value in enumerate(self.saved_results)])
+        return results[0] if self.template.op.result_count == 1 else results
+
+
+class _StandIn(RuleNode):
+    def __init__(self, node: RuleNode, operands: Sequence[Tensor]) -> None:
+        self.template, self.attrs, self.output_count = node.template, node.attrs, node.output_count
+        read, results = dict(zip(node.template.read, operands)), operands[len(node.template.read) :]
+        self.saved = {position: operand.raw_value for position, operand in read.items()}
+        self.sources = [read[n].grad_edge if n in read else None for n in range(len(node.edges))]
+        self.saved_results = [result.raw_value for result in results]
+        self._result_edges = [result.grad_edge for result in results]
+
+    def output_edge(self, number: int) -> Edge | None:
+        return self._result_edges[number]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oarlock.ir import Location
 
 if TYPE_CHECKING:
     from oarlock.core.autodiff.saving import SavingHooks
-    from oarlock.core.tensor import Tensor
+    from oarlock.core.tensor import Array, Tensor
 
 Edge: TypeAlias = "tuple[Node, int]"
 """A node, and which of its outputs."""
@@ -52,6 +52,22 @@ class Node:
     def release(self) -> None:
         """Drop what was saved."""
         self.released = True
+
+    def form(self) -> Hashable | None:
+        """Equal for nodes whose `backward` is the same function of their `operands`. None if it cannot be recorded."""
+        return None
+
+    def operands(self, *, create_graph: bool) -> Sequence[tuple[Array, Edge | None]]:
+        """What `backward` reads, and with `create_graph` where the gradient of each goes."""
+        raise NotImplementedError
+
+    def stand_in(self, operands: Sequence[Tensor]) -> Node:
+        """A node without edges, whose `backward` reads these recorded tensors instead."""
+        raise NotImplementedError
+
+    def discard(self) -> None:
+        """`release`, after a stand-in has done the node's work."""
+        self.release()
 
     def exposed(self, output: int) -> Edge:
         """An edge through which the output's whole gradient passes, its uses inside this node included."""

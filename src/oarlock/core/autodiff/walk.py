@@ -6,17 +6,22 @@ import contextlib
 import heapq
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.in_place import InPlaceTotals
 from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
+from oarlock.core.primitives.row_gradient import RowGradient
 from oarlock.core.recording import Recording
 from oarlock.core.settings import settings
 from oarlock.core.state import call_user, grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Kind, SequenceType
 from oarlock.ir.location import located
+
+Turn: TypeAlias = tuple[float, int, Node]
+"""A node's place in the queue."""
 
 WALKED_TWICE = "backward() has already gone through this graph and freed it; pass retain_graph=True the first time"
 CHANGED_IN_PLACE = "a tensor that backward needs was changed in place after it was used; change a clone() of it instead"
@@ -43,6 +48,8 @@ def either_present(gradients: Sequence[Tensor]) -> Tensor | None:
 def add_gradients(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     if a is None or b is None:
         return b if a is None else a
+    if type(a) is RowGradient and type(b) is RowGradient:
+        return a.plus(b)
     state = local.state
     if state.recording is None:
         total: Tensor = P.add.run(state, (a, b), {})
@@ -51,6 +58,82 @@ def add_gradients(a: Tensor | None, b: Tensor | None) -> Tensor | None:
     if a.grad_presence is not None and b.grad_presence is not None:
         total.grad_presence = either_present([a, b])
     return total
+
+
+class Walk:
+    """One pass back through the tape, newest node first. `walk` explains the arguments."""
+
+    def __init__(
+        self,
+        roots: Sequence[Edge],
+        targets: Sequence[Edge] | None,
+        *,
+        retain_graph: bool,
+        deliver: Callable[[Tensor, Tensor], None] | None,
+        blocked: Sequence[Edge],
+        floor: float,
+        is_urgent: Callable[[Leaf], bool] | None,
+    ) -> None:
+        self.retain_graph, self.deliver, self.blocked, self.floor = retain_graph, deliver, blocked, floor
+        self.goals = set(targets or ())
+        self.goal_nodes = {node for node, _ in self.goals}
+        self.useful = None if targets is None else _leading_to(self.goals, roots)
+        self.early = _turns_of_leaves(roots, is_urgent) if is_urgent else {}
+        self.pending: dict[Node, list[Tensor | None]] = {}
+        """The gradients that have reached each waiting node's outputs so far."""
+        self.queue: list[Turn] = []
+        self.found: dict[Edge, Tensor | None] = {}
+        state = local.state
+        is_on_arrays = state.recording is None and not state.grad_enabled and not settings.uses_devices
+        self._in_place = InPlaceTotals(self.pending, self.goals, _through) if is_on_arrays else None
+
+    def turn_of(self, node: Node) -> Turn:
+        return -(self.early.get(node, node.number) if self.early else node.number), -node.born, node
+
+    def send(self, edge: Edge, gradient: Tensor) -> None:
+        node, output = edge
+        totals = self.pending.get(node)
+        if totals is None:
+            totals = self.pending[node] = [None] * node.output_count
+            heapq.heappush(self.queue, self.turn_of(node))
+        totals[output] = gradient if totals[output] is None else add_gradients(totals[output], gradient)
+
+    def goes_through(self, node: Node) -> bool:
+        return not isinstance(node, Leaf) and node.number > self.floor and (self.useful is None or node in self.useful)
+
+    def is_observed(self, node: Node) -> bool:
+        """Whether anything but its own rules reads a node's gradients."""
+        return bool(node.hooks or node.retainers or node in self.goal_nodes)
+
+    def wanted(self, node: Node) -> list[bool]:
+        """Along which of a node's edges a gradient has to be sent."""
+        useful, blocked = self.useful, self.blocked
+        if useful is None and not blocked:
+            return list(map(bool, node.edges))
+        return [
+            edge is not None and edge not in blocked and (useful is None or edge in self.goals or edge[0] in useful)
+            for edge in node.edges
+        ]
+
+    def step(self) -> None:
+        """Take the next node."""
+        node = heapq.heappop(self.queue)[2]
+        grads = self.pending.pop(node)
+        if node.hooks and node.number > self.floor:
+            _run_hooks(node, grads)
+        if node in self.goal_nodes:
+            self.found.update(((node, output), grad) for output, grad in enumerate(grads))
+        if self.deliver is not None and (isinstance(node, Leaf) or node.retainers):
+            _deliver(node, grads, self.deliver)
+        if not self.goes_through(node):
+            return
+        wanted, in_place = self.wanted(node), self._in_place
+        through = in_place.step if node.touches_a_part and in_place and not node.saving_hooks else _through
+        for edge, is_wanted, gradient in zip(node.edges, wanted, through(node, grads, wanted)):  # type: ignore[arg-type]
+            if is_wanted and edge is not None and gradient is not None:
+                self.send(edge, gradient)
+        if not self.retain_graph:
+            node.release()
 
 
 def walk(
@@ -64,60 +147,34 @@ def walk(
     blocked: Sequence[Edge] = (),
     floor: float = -math.inf,
     is_urgent: Callable[[Leaf], bool] | None = None,
+    shortcut: Callable[[Walk], float] | None = None,
 ) -> list[Tensor | None]:
     """Send `seeds` back from `roots`, and return what reaches each target.
 
     With targets, only the paths to them are computed. Without, `deliver` gets each leaf and its gradient.
     Nothing passes through a `blocked` edge. Nodes numbered up to `floor` are left to an enclosing walk, hooks and all.
     Leaves come last, but one that `is_urgent` comes as soon as its gradient is complete.
+    A `shortcut` may take the next few nodes itself. It returns the number below which it is to be asked again.
     """
-    goals = set(targets or ())
-    useful = None if targets is None else _leading_to(goals, roots)
-    early = _turns_of_leaves(roots, is_urgent) if is_urgent else {}
-    pending: dict[Node, list[Tensor | None]] = {}
-    queue: list[tuple[float, int, Node]] = []
-    found: dict[Edge, Tensor | None] = {}
-
-    is_on_arrays = local.state.recording is None and not create_graph and not settings.uses_devices
-    in_place = InPlaceTotals(pending, goals, _through) if is_on_arrays else None
-
-    def send(edge: Edge, gradient: Tensor) -> None:
-        node, output = edge
-        totals = pending.get(node)
-        if totals is None:
-            totals = pending[node] = [None] * node.output_count
-            heapq.heappush(queue, (-(early.get(node, node.number) if early else node.number), -node.born, node))
-        totals[output] = gradient if totals[output] is None else add_gradients(totals[output], gradient)
-
     with grad_mode(create_graph), thread_setting("autocast", None):  # rules compute in the dtypes that forward had
+        progress = Walk(
+            roots,
+            targets,
+            retain_graph=retain_graph,
+            deliver=deliver,
+            blocked=blocked,
+            floor=floor,
+            is_urgent=is_urgent,
+        )
         for root, seed in zip(roots, seeds, strict=True):
-            send(root, seed)
+            progress.send(root, seed)
+        queue, asks_below = progress.queue, math.inf
         while queue:
-            node = heapq.heappop(queue)[2]
-            grads = pending.pop(node)
-            if node.hooks and node.number > floor:
-                _run_hooks(node, grads)
-            if goals:
-                found.update(((node, output), grad) for output, grad in enumerate(grads) if (node, output) in goals)
-            is_leaf = isinstance(node, Leaf)
-            if deliver is not None and (is_leaf or node.retainers):
-                _deliver(node, grads, deliver)
-            if is_leaf or node.number <= floor or (useful is not None and node not in useful):
-                continue
-            if useful is None and not blocked:
-                wanted = list(map(bool, node.edges))
+            if shortcut is not None and -queue[0][0] < asks_below:
+                asks_below = shortcut(progress)
             else:
-                wanted = [
-                    edge is not None and edge not in blocked and (useful is None or edge in goals or edge[0] in useful)
-                    for edge in node.edges
-                ]
-            through = in_place.step if node.touches_a_part and in_place and not node.saving_hooks else _through
-            for edge, is_wanted, gradient in zip(node.edges, wanted, through(node, grads, wanted)):  # type: ignore[arg-type]
-                if is_wanted and edge is not None and gradient is not None:
-                    send(edge, gradient)
-            if not retain_graph:
-                node.release()
-    return [found.get(target) for target in targets or ()]
+                progress.step()
+    return [progress.found.get(target) for target in targets or ()]
 
 
 def _turns_of_leaves(roots: Sequence[Edge], is_urgent: Callable[[Leaf], bool]) -> dict[Node, float]:

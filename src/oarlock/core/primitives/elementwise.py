@@ -15,7 +15,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.rules import Rules
-from oarlock.core.primitive import Primitive, in_single_precision, primitive
+from oarlock.core.primitive import Primitive, from_size, in_single_precision, primitive
 from oarlock.core.primitives.rules import (
     ANY,
     BITS,
@@ -36,13 +36,14 @@ from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import DType, Kind, TensorType, dtypes
 
-_NATIVE_FROM = 4096
-"""The element count from which a function that NumPy lacks is worth a kernel."""
+_CHEAP_NATIVE_FROM, _COSTLY_NATIVE_FROM = from_size(1 << 16), from_size(1 << 13)
+"""Below these sizes, NumPy has finished before a call of a kernel has paid for itself."""
 
 
 def elementwise(
     allowed: Allowed, vjp: Rules | None = None, result: DType | None = None, **traits: Any
 ) -> Callable[[Callable[..., Any]], Primitive[Tensor]]:
+    traits.setdefault("prefers_native", _COSTLY_NATIVE_FROM if traits.get("is_costly") else _CHEAP_NATIVE_FROM)
     return primitive(Kind.ELEMENTWISE, elementwise_type(allowed, result), vjp, broadcasts=True, **traits)
 
 
@@ -223,7 +224,7 @@ _erf_of_each = np.frompyfunc(math.erf, 1, 1)
     FLOAT,
     {"x": lambda grad, x: grad * (2 / math.sqrt(math.pi)) * exp(-(x * x))},
     is_costly=True,
-    prefers_native=lambda x: x.numel >= _NATIVE_FROM,
+    prefers_native=from_size(1 << 12),  # NumPy lacks it
 )
 def erf(x: Array) -> Any:
     return np.asarray(_erf_of_each(x.astype(np.float64)), np.float64).astype(x.dtype)
@@ -312,6 +313,7 @@ def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorTy
         "y": lambda grad, condition: where(condition, P.scalar(0, grad.dtype), grad),
     },
     broadcasts=True,
+    prefers_native=_COSTLY_NATIVE_FROM,  # NumPy's takes one element at a time
 )
 def where(condition: Array, x: Array, y: Array) -> Any:
     return np.where(condition, x, y)
@@ -322,6 +324,7 @@ def where(condition: Array, x: Array, y: Array) -> Any:
     lambda x, *, dtype: x.with_dtype(dtype),
     {"x": lambda grad, x_type: cast(grad, dtype=x_type.dtype)},
     shortcut=lambda x, *, dtype: x if x.dtype is dtype else None,
+    prefers_native=lambda x, *, dtype: x.dtype is not dtype and _CHEAP_NATIVE_FROM(x, x.with_dtype(dtype)),
 )
 def cast(x: Array, *, dtype: DType) -> Any:
     """A float that no integer holds gives the lowest int64, or int32 for narrower types, as x86 does.

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.primitive import primitive
+from oarlock.core.primitive import from_size, primitive
 from oarlock.core.primitives.layout import check_slice, python_slices
 from oarlock.core.primitives.reductions import in_double_precision
+from oarlock.core.primitives.row_gradient import gradient_of_table
 from oarlock.core.primitives.rules import replaced, shared_dtype
-from oarlock.core.row_gradient import gradient_of_table
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import thread_setting
 from oarlock.core.tensor import Array, Tensor, wrap
@@ -22,6 +22,8 @@ from oarlock.ir.sizes import fresh_symbol
 
 LONGEST_SCATTER = 1 << 20
 """More updates than this are added up in double precision, as they may all go to one place."""
+_NATIVE_FROM = from_size(1 << 18)
+_MOST_NATIVE_PARTS = 8
 
 
 def _concat_type(*parts: TensorType, axis: int) -> TensorType:
@@ -45,6 +47,7 @@ def _concat_vjp(grad: Tensor, position: int, types: Sequence[TensorType], axis: 
     _concat_type,
     {"parts": _concat_vjp},
     shortcut=lambda *parts, axis: parts[0] if len(parts) == 1 else None,
+    prefers_native=lambda *parts, axis: len(parts) <= _MOST_NATIVE_PARTS and _NATIVE_FROM(*parts),
     works_on_sizes=True,
 )
 def concatenate(*parts: Array, axis: int) -> Array:
@@ -140,7 +143,11 @@ def _add_to_gathered(total: Array, grad: Array, index: Array, *, axis: int) -> N
         total[...] = result
 
 
-@primitive(Kind.MOVEMENT, _gather_type, {"x": _gather_vjp}, add_vjp_to=_add_to_gathered)
+def _gathers_much(x: TensorType, index: TensorType, *, axis: int) -> bool:
+    return _NATIVE_FROM(_gather_type(x, index, axis=axis))
+
+
+@primitive(Kind.MOVEMENT, _gather_type, {"x": _gather_vjp}, add_vjp_to=_add_to_gathered, prefers_native=_gathers_much)
 def gather(x: Array, index: Array, *, axis: int) -> Array:
     """The slices of `x` at `index` along `axis`. Indices come from `checked_index`, so this cannot fail."""
     if not x.shape[axis]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.primitive import in_single_precision, primitive
+from oarlock.core.primitive import from_size, in_single_precision, primitive
 from oarlock.core.primitives.elementwise import add, maximum, minimum, multiply
 from oarlock.core.primitives.rules import NUMERIC, ORDERED, Allowed, shared_dtype
 from oarlock.core.tensor import Array, Tensor
@@ -19,6 +19,7 @@ from oarlock.ir import Kind, TensorType, dtypes
 Axes = tuple[int, ...]
 LONGEST_CHAIN = 1 << 14
 """More terms than this are not added one after the other in single precision. At 2^24, a sum of ones stalls."""
+_NATIVE_FROM = from_size(1 << 16)
 _MOST_TERMS, _FEWEST_RESULTS = 9, 256
 
 
@@ -49,8 +50,10 @@ def _is_many_short(x: Array, axes: Axes) -> bool:
     return 1 < terms <= _MOST_TERMS and x.size >= terms * _FEWEST_RESULTS
 
 
-def _term_by_term(combine: np.ufunc, x: Array, axes: Axes) -> Array:
-    """A reduction that combines one whole slice at a time."""
+def _reduced(combine: np.ufunc, x: Array, axes: Axes, **options: Any) -> Any:
+    """`combine.reduce`, or the same by combining one whole slice at a time."""
+    if not _is_many_short(x, axes):
+        return combine.reduce(x, axes, keepdims=True, **options)
     choices = [
         [slice(n, n + 1) for n in range(size)] if axis in axes else [slice(None)] for axis, size in enumerate(x.shape)
     ]
@@ -81,15 +84,14 @@ def _chain_length(x: Array, axes: Axes) -> int:
     {"x": lambda grad, x_type: P.broadcast(grad, shape=x_type.shape)},
     shortcut=_nothing_to_reduce,
     combines_with=add,
+    prefers_native=_NATIVE_FROM,
     works_on_sizes=True,
 )
 @in_single_precision
 def reduce_sum(x: Array, *, axes: Axes) -> Any:
-    if _is_many_short(x, axes):
-        return _term_by_term(np.add, x, axes)
     if x.size > LONGEST_CHAIN and _chain_length(x, axes) > LONGEST_CHAIN:
         return np.add.reduce(x, axes, in_double_precision(x.dtype), keepdims=True).astype(x.dtype, copy=False)
-    return np.add.reduce(x, axes, x.dtype, keepdims=True)  # without the dtype, NumPy would widen int32
+    return _reduced(np.add, x, axes, dtype=x.dtype)  # without the dtype, NumPy would widen int32
 
 
 def _product_vjp(grad: Tensor, x: Tensor, axes: Axes) -> Any:
@@ -123,22 +125,28 @@ def _extreme_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Any:
 
 
 @primitive(
-    Kind.REDUCTION, _reduced_type(ORDERED), {"x": _extreme_vjp}, shortcut=_nothing_to_reduce, combines_with=maximum
+    Kind.REDUCTION,
+    _reduced_type(ORDERED),
+    {"x": _extreme_vjp},
+    shortcut=_nothing_to_reduce,
+    combines_with=maximum,
+    prefers_native=_NATIVE_FROM,
 )
 def reduce_max(x: Array, *, axes: Axes) -> Any:
     """NaN if any element is; the lowest value if there is none. Ties share the gradient."""
-    if _is_many_short(x, axes):
-        return _term_by_term(np.maximum, x, axes)
-    return np.maximum.reduce(x, axes, keepdims=True, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=False))
+    return _reduced(np.maximum, x, axes, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=False))
 
 
 @primitive(
-    Kind.REDUCTION, _reduced_type(ORDERED), {"x": _extreme_vjp}, shortcut=_nothing_to_reduce, combines_with=minimum
+    Kind.REDUCTION,
+    _reduced_type(ORDERED),
+    {"x": _extreme_vjp},
+    shortcut=_nothing_to_reduce,
+    combines_with=minimum,
+    prefers_native=_NATIVE_FROM,
 )
 def reduce_min(x: Array, *, axes: Axes) -> Any:
-    if _is_many_short(x, axes):
-        return _term_by_term(np.minimum, x, axes)
-    return np.minimum.reduce(x, axes, keepdims=True, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=True))
+    return _reduced(np.minimum, x, axes, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=True))
 
 
 def first_position(x: Tensor, extreme: Tensor, axis: int) -> Tensor:

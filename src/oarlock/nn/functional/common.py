@@ -11,7 +11,7 @@ from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, promote, widened_dtype
 from oarlock.core.declaration import declared
 from oarlock.core.mutation import store
-from oarlock.core.row_gradient import mark_as_sparse
+from oarlock.core.primitives.row_gradient import mark_as_sparse
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor

@@ -19,11 +19,18 @@ from oarlock.core.platform.memory import aligned_bytes
 
 POOLED_FROM = 1 << 15
 _FEWEST_KEPT_BYTES = 32 << 20
+_CLASSES_PER_DOUBLING = 8
 
 
 class _Block(NamedTuple):
     memory: NDArray[np.uint8]
     address: int
+    size: int
+
+
+def _size_class(nbytes: int) -> int:
+    step = (1 << nbytes.bit_length() - 1) // _CLASSES_PER_DOUBLING
+    return nbytes + -nbytes % step
 
 
 class _Shelf:
@@ -59,15 +66,24 @@ class _Pool:
         """The blocks that came back in this period, and before it."""
 
     def take(self, nbytes: int) -> _Block:
+        size = _size_class(nbytes)
         with self.lock:
-            block = self.recent.take(nbytes) or self.unused.take(nbytes) or self._new_block(nbytes)
-            self.lent_bytes += nbytes
+            block = self.recent.take(size) or self.unused.take(size) or self._larger(size) or self._new_block(size)
+            self.lent_bytes += block.size
             return block
 
-    def give_back(self, nbytes: int, block: _Block) -> None:
+    def give_back(self, block: _Block) -> None:
         with self.lock:
-            self.recent.put(nbytes, [block])
-            self.lent_bytes -= nbytes
+            self.recent.put(block.size, [block])
+            self.lent_bytes -= block.size
+
+    def _larger(self, size: int) -> _Block | None:
+        """Where shapes change, a block of up to twice the size saves faulting in a new one."""
+        for _ in range(_CLASSES_PER_DOUBLING):
+            size = _size_class(size + 1)
+            if block := self.unused.take(size) or self.recent.take(size):
+                return block
+        return None
 
     def _new_block(self, nbytes: int) -> _Block:
         # Holding no more than was ever needed at once bounds what sizes that do not come back can waste.
@@ -77,7 +93,7 @@ class _Pool:
                 shelf.drop_oldest()
         memory = aligned_bytes(nbytes)
         self.peak_bytes = max(self.peak_bytes, self.lent_bytes + nbytes)
-        return _Block(memory, memory.ctypes.data)
+        return _Block(memory, memory.ctypes.data, nbytes)
 
     def _forget_free_blocks(self) -> None:
         self.recent, self.unused = _Shelf(), _Shelf()
@@ -108,11 +124,11 @@ shrinker.reserves.append(_pool)
 class _Loan:
     """The base of a pooled array."""
 
-    __slots__ = ("__array_interface__", "block", "nbytes", "pool")
+    __slots__ = ("__array_interface__", "block", "pool")
 
     def __del__(self) -> None:
         if hasattr(self, "block"):
-            self.pool.give_back(self.nbytes, self.block)  # type: ignore[attr-defined]
+            self.pool.give_back(self.block)  # type: ignore[attr-defined]
 
 
 def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
@@ -120,7 +136,7 @@ def new_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     if nbytes < POOLED_FROM or dtype.kind == "V":
         return np.empty(shape, dtype)
     loan: Any = _Loan()
-    loan.pool, loan.nbytes = _pool, nbytes
+    loan.pool = _pool
     loan.block = _pool.take(nbytes)
     loan.__array_interface__ = {"shape": shape, "typestr": dtype.str, "data": (loan.block.address, False), "version": 3}
     return np.asarray(loan)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from oarlock.compiler.backends.cpu import profile, runtime
-from oarlock.compiler.backends.cpu.arrays import POOLED_FROM, new_array
+from oarlock.compiler.backends.cpu.arrays import new_array
 from oarlock.compiler.backends.cpu.assembler import Assembly
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
 from oarlock.compiler.backends.cpu.codegen.target import host_target
@@ -22,13 +23,14 @@ from oarlock.compiler.schedule.memory import Argument, BufferView, ConstantMemor
 from oarlock.core import primitives as P
 from oarlock.core.locks import Lock
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
-from oarlock.ir import Operation, TensorType, sizes
+from oarlock.ir import Operation, Shape, Size, TensorType, sizes
 from oarlock.ir.location import located
 from oarlock.ir.pass_manager import collector_paused
 from oarlock.ir.types import bindings
 
 Orders = tuple[tuple[int, ...], ...]
 _MOST_VARIANTS = 4
+_MOST_REMEMBERED_SHAPES = 32
 _ALWAYS_COPIED = 1 << 10
 """An input with fewer elements is copied into the layout that a program expects, rather than given another."""
 _TUPLE_ITEMS = tuple.__basicsize__
@@ -56,11 +58,13 @@ class NativeExecutable:
         variant = self.current
         if variant is not None:
             try:
-                return variant.run(arrays)
+                return variant.run(variant.with_usual_copies(arrays) if variant.usually_copied else arrays)
             except WrongLayout:
                 pass
         variant = self.current = self._variant_for(arrays)
         arranged = [_arranged(array, order) for array, order in zip(arrays, variant.orders, strict=True)]
+        copied = [number for number, array in enumerate(arrays) if arranged[number] is not array]
+        variant.usually_copied = [n for n in copied if _suits(arrays[n], variant.orders[n])]
         try:
             return variant.run(arranged)
         except WrongLayout as refusal:
@@ -121,37 +125,74 @@ def _at_address(address: int, view: BufferView, known: dict[str, int]) -> Any:
     return np.ndarray(shape, dtype, memory).transpose(P.inverse_permutation(view.order()))
 
 
+class _Outputs(NamedTuple):
+    """How a call with inputs of given shapes allocates its results, and hands them out."""
+
+    allocations: list[tuple[tuple[int, ...], np.dtype[np.generic]]]
+    views: list[tuple[int, tuple[int, ...], tuple[int, ...]] | int] | None
+    """For each result, an array's number, with its shape in memory and a permutation unless it is the array itself.
+
+    None if some result is not one of the call's arrays.
+    """
+
+
 class Variant:
     def __init__(self, program: Assembly, orders: Orders) -> None:
         schedule = program.schedule
-        self.program, self.orders, self.inputs = program, orders, schedule.inputs
+        self.program, self.orders, self.inputs, self.results = program, orders, schedule.inputs, schedule.results
         self.arena_bytes = schedule.arena_bytes
         self.call = runtime.program_runner()
-        shapes = {}
-        for view in reversed(schedule.results):
-            shapes[view.buffer] = _stored_shape(view)
-        self.outputs = [(shapes[buffer], buffer.dtype.numpy) for buffer in schedule.allocated]
-        self.is_symbolic = bool(sizes.symbols_of(tuple(shapes.values())))
-        small = not self.is_symbolic and all(buffer.nbytes < POOLED_FROM for buffer in schedule.allocated)  # type: ignore[operator]
-        self.allocate = np.empty if small else new_array
-        self.results: list[Any] = [self._source_of(view, shapes[view.buffer]) for view in schedule.results]
-        self.is_direct = all(isinstance(result, int) for result in self.results)
+        self.usually_copied: list[int] = []
+        """The inputs that came as strided views in an earlier call, and so are likely to again."""
+        shapes = {view.buffer: _stored_shape(view) for view in reversed(schedule.results)}
+        self._allocations = [(shapes[buffer], buffer.dtype.numpy) for buffer in schedule.allocated]
+        self._sized_inputs = [number for number, view in enumerate(self.inputs) if sizes.symbols_of(view.shape)]
+        self._outputs_by_shapes: dict[tuple[tuple[int, ...], ...], _Outputs] = {}
 
-    def _source_of(self, result: BufferView, stored_shape: tuple[Any, ...]) -> int | BufferView:
-        """Most results are one of the call's arrays as it stands, and are just its number."""
-        place = result.buffer.place
-        if not isinstance(place, Argument):
-            return result
-        if place.number < len(self.inputs):
-            is_whole = result == self.inputs[place.number]
-        else:
-            is_whole = result.shape == stored_shape and list(result.order()) == sorted(result.order())
-        return place.number if is_whole else result
+    def with_usual_copies(self, arrays: Sequence[Any]) -> list[Any]:
+        arrays = list(arrays)
+        for number in self.usually_copied:
+            if arrays[number].ndim == len(self.orders[number]) and _suits(arrays[number], self.orders[number]):
+                arrays[number] = _arranged(arrays[number], self.orders[number])
+        return arrays
+
+    def _outputs(self, shapes: Sequence[tuple[int, ...]]) -> _Outputs:
+        """`shapes` are those of the inputs that have symbolic sizes."""
+        known: dict[str, int] = {}
+        for number, shape in zip(self._sized_inputs, shapes):
+            for declared, size in zip(self.inputs[number].shape, shape):
+                if isinstance(declared, Size) and declared.is_symbol:
+                    known.setdefault(declared.text, size)
+
+        def concrete(shape: Shape) -> tuple[int, ...]:
+            """A size is only negative if the program is about to refuse these inputs."""
+            return tuple([max(size, 0) for size in sizes.substitute(shape, known)])
+
+        allocations = [(concrete(shape), dtype) for shape, dtype in self._allocations]
+        views: list[tuple[int, tuple[int, ...], tuple[int, ...]] | int] = []
+        for result in self.results:
+            place, order = result.buffer.place, result.order()
+            if not isinstance(place, Argument) or not sizes.symbols_of(result.shape) <= known.keys():
+                return _Outputs(allocations, None)
+            if place.number < len(self.inputs):
+                if result != self.inputs[place.number]:
+                    return _Outputs(allocations, None)
+                views.append(place.number)
+                continue
+            shape = concrete(_stored_shape(result))
+            is_whole = shape == allocations[place.number - len(self.inputs)][0] and list(order) == sorted(order)
+            views.append(place.number if is_whole else (place.number, shape, P.inverse_permutation(order)))
+        return _Outputs(allocations, views)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
-        program, allocate = self.program, self.allocate
-        outputs = self._sized_outputs(inputs) if self.is_symbolic else self.outputs
-        arrays = (*inputs, *[allocate(shape, dtype) for shape, dtype in outputs])
+        program, remembered = self.program, self._outputs_by_shapes
+        shapes = tuple([inputs[number].shape for number in self._sized_inputs]) if self._sized_inputs else ()
+        if (outputs := remembered.get(shapes)) is None:
+            if len(remembered) >= _MOST_REMEMBERED_SHAPES:
+                remembered.clear()
+            outputs = remembered[shapes] = self._outputs(shapes)
+        allocations, views = outputs
+        arrays = (*inputs, *itertools.starmap(new_array, allocations))
         try:
             workspace = idle_workspaces.pop()
         except IndexError:
@@ -170,7 +211,9 @@ class Variant:
                     self._finish(self.call(program.address, workspace.address), workspace)
             elif (status := self.call(program.address, workspace.address)) != _FINISHED:
                 self._finish(status, workspace)
-            return [arrays[number] for number in self.results] if self.is_direct else self._results(arrays, workspace)
+            if views is None:
+                return self._results(arrays, workspace)
+            return [arrays[v] if isinstance(v, int) else arrays[v[0]].reshape(v[1]).transpose(v[2]) for v in views]
         finally:
             if workspace.frame[_BLOCK]:
                 workspace.reset_heap()
@@ -179,28 +222,14 @@ class Variant:
             if shrinker.countdown <= 0:
                 shrinker.review()
 
-    def _sized_outputs(self, inputs: Sequence[Any]) -> list[Any]:
-        known = {
-            name: size
-            for view, array in zip(self.inputs[::-1], inputs[::-1])
-            for name, size in bindings(TensorType(view.buffer.dtype, view.shape), array)
-        }
-        # A size is only negative if the program is about to refuse these inputs.
-        return [
-            (tuple([max(size, 0) for size in sizes.substitute(shape, known)]), dtype) for shape, dtype in self.outputs
-        ]
-
     def _known_sizes(self, workspace: Workspace) -> dict[str, int]:
         return {name: workspace.frame[register] for name, register in self.program.symbols.items()}
 
     def _results(self, arrays: Sequence[Any], workspace: Workspace) -> list[Any]:
-        known = self._known_sizes(workspace) if self.is_symbolic else {}
+        known = self._known_sizes(workspace)
         addresses = iter(workspace.arguments(2 + len(self.results))[2:])
         found = []
         for result in self.results:
-            if isinstance(result, int):
-                found.append(arrays[result])
-                continue
             place = result.buffer.place
             if isinstance(place, ConstantMemory):
                 whole = place.array.view()

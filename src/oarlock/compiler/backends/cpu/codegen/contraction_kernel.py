@@ -383,7 +383,7 @@ class _ContractionEmitter(KernelBuilder):
         return self.start_of(place) + dot(indices, self.sizes(place.strides)) * unit  # type: ignore[no-any-return]
 
     def _along_row(self, place: Address) -> Int:
-        return self.size(place.strides[-1]) if self.kernel.column.size != 1 else 1  # type: ignore[no-any-return]
+        return self.size(place.strides[-1]) if self.kernel.column.size != 1 else 1
 
 
 def _multiply_add(a: Val, b: Val, total: Val) -> Val:

@@ -99,7 +99,7 @@ class KernelArguments(list[Any]):
             self._sizes[role, size] = Given(self.add(size))
         return self._sizes[role, size]
 
-    def count(self, size: Dim) -> Extent:
+    def length(self, size: Dim) -> Extent:
         """A loop's length. Short ones, such as a window's, are the same in most layers."""
         return self.size(size, built_in_up_to=_LARGEST_BUILT_IN_COUNT)
 

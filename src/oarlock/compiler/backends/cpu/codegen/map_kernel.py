@@ -54,7 +54,7 @@ def describe(step: S.Map, target: Target, *, is_exact: bool = False) -> tuple[Ma
     arguments = KernelArguments(loops, is_exact=is_exact)
     expression = arguments.expression(step)
     lanes = 1 if step.is_serial else _lanes(loops, expression, target)
-    extents = (*map(arguments.count, outer), arguments.size(innermost, built_in_up_to=lanes))
+    extents = (*map(arguments.length, outer), arguments.size(innermost, built_in_up_to=lanes))
     parallel_loops = step.parallel_loops
     if not (parallel_loops or is_exact or _reduced_loops(expression) or step.count == 1):
         parallel_loops = 1  # into one chunk, which lets a small step share the kernel of large ones

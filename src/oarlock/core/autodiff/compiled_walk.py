@@ -1,0 +1,225 @@
+"""Runs eager code's backward as compiled graphs, once its structure repeats.
+
+The tape says exactly what backward will do, so this needs no capture of Python. A *stretch* is the next few hundred
+nodes of a walk, up to the first that runs the user's code or whose gradient someone reads. Its key spells out each
+node's operation and types, its edges, and which saved values are the same. To compile it, the ordinary walk is
+recorded on stand-ins for its nodes. With `create_graph` the graph becomes one node of the tape, and so part of the
+next order's stretch.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from oarlock.core.autodiff.tape import Edge, Leaf, Node
+from oarlock.core.autodiff.walk import Walk, walk
+from oarlock.core.errors import GraphBreak
+from oarlock.core.graph import Graph
+from oarlock.core.instruments import are_instrumented
+from oarlock.core.locks import Lock
+from oarlock.core.primitives.row_gradient import with_rows_kept
+from oarlock.core.recording import trace
+from oarlock.core.settings import settings
+from oarlock.core.state import local
+from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.ir.liveness import pruned
+
+_FEWEST_NODES, _MOST_NODES = 4, 512
+"""A long walk is cut into several stretches, so that most of them repeat even if a recurrence's length varies."""
+FEWEST_REPEATS, MOST_REPEATS = 8, 64
+_ELEMENTS_BEFORE_COMPILING = 1 << 24
+"""A stretch is compiled when its repeats have read this many, within those bounds."""
+_FORGOTTEN_AFTER = 16
+"""Walks without a stretch, after which its repeats no longer count. Among many shapes, none is ever compiled."""
+_MOST_KNOWN = 256
+
+
+class _Stretch:
+    def __init__(self, progress: Walk) -> None:
+        self.create_graph = local.state.grad_enabled
+        self.key: list[Hashable] = [settings.version, self.create_graph]
+        self.nodes: list[Node] = []
+        self.wanted: list[Sequence[bool]] = []
+        self.operand_numbers: list[list[int]] = []
+        """For each node, where its operands are among the inputs."""
+        self.seeds: list[tuple[Edge, int]] = []
+        """The gradients that have reached the nodes already, by their place among the inputs."""
+        self.inputs: list[tuple[Array, Edge | None]] = []
+        self.places: dict[Node, int] = {}
+        """Numbers its nodes and those that they lead to, as it meets them."""
+        self.oldest_leaf: Leaf | None = None
+        self._input_numbers: dict[tuple[int, Edge | None], int] = {}
+        self._scan(progress)
+
+    def _scan(self, progress: Walk) -> None:
+        queue, places, key, pending = list(progress.queue), self.places, self.key, progress.pending
+        while queue and len(self.nodes) < _MOST_NODES:
+            node = heapq.heappop(queue)[2]
+            if not progress.goes_through(node) or (form := node.form()) is None:
+                break
+            if progress.is_observed(node) or node.released or node.saving_hooks or node.is_stale:
+                break  # the ordinary walk does what is special about it, or raises
+            wanted = progress.wanted(node)
+            operands = [self._input(operand) for operand in node.operands(create_graph=self.create_graph)]
+            key += form, places.setdefault(node, len(places)), *operands
+            for edge, is_wanted in zip(node.edges, wanted):
+                if edge is None or not is_wanted:
+                    key.append(None)
+                else:
+                    if edge[0] not in places and edge[0] not in pending:
+                        heapq.heappush(queue, progress.turn_of(edge[0]))
+                    key += places.setdefault(edge[0], len(places)), edge[1]
+                if edge and type(edge[0]) is Leaf and (not self.oldest_leaf or edge[0].born < self.oldest_leaf.born):
+                    self.oldest_leaf = edge[0]
+            if node in pending:
+                self._take_seeds(node, pending[node])
+            self.nodes.append(node)
+            self.wanted.append(wanted)
+            self.operand_numbers.append(operands)
+
+    def _input(self, operand: tuple[Array, Edge | None]) -> int:
+        number = self._input_numbers.setdefault((id(operand[0]), operand[1]), len(self.inputs))
+        if number == len(self.inputs):
+            self.inputs.append(operand)
+        return number
+
+    def _take_seeds(self, node: Node, grads: Sequence[Tensor | None]) -> None:
+        for output, grad in enumerate(grads):
+            if grad is not None:
+                array, edge = grad.current_value(), grad.grad_edge if self.create_graph else None
+                number = self._input((array, edge))
+                self.seeds.append(((node, output), number))
+                self.key.append((output, number, array.shape, array.dtype, edge is None))
+
+    @property
+    def model(self) -> int | None:
+        """Tells apart models of one structure, so that a second run in a process does just what the first did."""
+        leaf = self.oldest_leaf
+        return leaf.born if leaf is not None and getattr(leaf.tensor(), "persistable", False) else None
+
+
+class _Compiled(NamedTuple):
+    run: Callable[[Sequence[tuple[Array, Edge | None]]], Sequence[Tensor]]
+    exits: list[tuple[int, int]]
+    """Where each result goes: a node's place, and its output."""
+    reached: list[int]
+    """The positions of the nodes that any gradient comes to."""
+
+
+def _compiled(stretch: _Stretch) -> _Compiled:
+    exits: list[tuple[int, int]] = []
+    reached: list[int] = []
+    differentiable: list[bool] = []
+
+    def backward(*inputs: Tensor) -> list[Tensor]:
+        twins, ends = _stand_ins(stretch, inputs)
+        roots = [(twins[node], output) for (node, output), _ in stretch.seeds]
+        seeds = [inputs[number] for _, number in stretch.seeds]
+        found = walk(roots, seeds, list(ends.values()), create_graph=stretch.create_graph, retain_graph=False)
+        results = {end: grad for end, grad in zip(ends, found) if grad is not None}
+        exits.extend((stretch.places[node], output) for node, output in results)
+        reached.extend(position for position, twin in enumerate(twins.values()) if twin.released)
+        differentiable.extend(stretch.create_graph and grad.grad_edge is not None for grad in results.values())
+        return list(results.values())
+
+    types, tracked = [wrap(array).ir_type for array, _ in stretch.inputs], [bool(edge) for _, edge in stretch.inputs]
+    block = pruned(
+        trace(backward, types, tracked, is_final=not stretch.create_graph, is_trying=True, keeps_locations=False)
+    )
+    if stretch.create_graph:
+        graph = Graph(block, "gradient", differentiable=differentiable, is_inlinable=True)
+        return _Compiled(lambda inputs: graph(list(itertools.starmap(wrap, inputs))), exits, reached)
+    block, as_gradients = with_rows_kept(block)
+    graph = Graph(block, "backward")
+    return _Compiled(lambda inputs: as_gradients(graph.run([array for array, _ in inputs])), exits, reached)
+
+
+def _stand_ins(stretch: _Stretch, inputs: Sequence[Tensor]) -> tuple[dict[Node, Node], dict[Edge, Edge]]:
+    """A tape like the stretch, on recorded inputs, and a leaf for each edge that leaves it."""
+    twins = {
+        node: node.stand_in([inputs[number] for number in numbers])
+        for node, numbers in zip(stretch.nodes, stretch.operand_numbers)
+    }
+    ends: dict[Edge, Edge] = {}
+
+    def twin_of(edge: Edge) -> Edge:
+        return (twins[edge[0]], edge[1]) if edge[0] in twins else ends.setdefault(edge, (Leaf(), 0))
+
+    for (node, twin), wanted in zip(twins.items(), stretch.wanted):
+        twin.number = node.number
+        twin.edges = [twin_of(edge) if edge and is_wanted else None for edge, is_wanted in zip(node.edges, wanted)]
+    return twins, ends
+
+
+class _Known:
+    """What is known about stretches with one key."""
+
+    def __init__(self, stretch: _Stretch) -> None:
+        elements = sum([array.size for array, _ in stretch.inputs])
+        self.due: float = min(max(_ELEMENTS_BEFORE_COMPILING // max(elements, 1), FEWEST_REPEATS), MOST_REPEATS)
+        self.repeats: dict[int | None, tuple[int, int]] = {}
+        """By model: how often it came, and in which walk last."""
+        self.compiled: _Compiled | None = None
+
+    def is_due(self, model: int | None, walk_number: int) -> bool:
+        count, last = self.repeats.pop(model, (0, 0))
+        if walk_number - last > _FORGOTTEN_AFTER and count <= self.due:
+            count = 0
+        self.repeats[model] = count + 1, walk_number
+        if len(self.repeats) > _MOST_KNOWN:
+            del self.repeats[next(iter(self.repeats))]
+        return count >= self.due
+
+
+_known: OrderedDict[Hashable, _Known] = OrderedDict()
+_walk_numbers = itertools.count()
+_lock = Lock()
+
+
+def shortcut_for_a_walk() -> Callable[[Walk], float] | None:
+    """What `walk` takes as its `shortcut`, or None where each operation has to be dispatched."""
+    if local.state.recording is not None or settings.uses_devices or are_instrumented():
+        return None
+    walk_number = next(_walk_numbers)
+    return lambda progress: _take_stretch(progress, walk_number)
+
+
+def _take_stretch(progress: Walk, walk_number: int) -> float:
+    first = progress.queue[0]
+    if isinstance(first[2], Leaf):
+        return -first[0]
+    stretch = _Stretch(progress)
+    compiled = _compiled_if_due(stretch, walk_number) if len(stretch.nodes) >= _FEWEST_NODES else None
+    if compiled is None:
+        return stretch.nodes[-1].number if stretch.nodes else -first[0]
+    gradients = compiled.run(stretch.inputs)
+    while progress.queue and -progress.queue[0][0] >= stretch.nodes[-1].number:
+        del progress.pending[heapq.heappop(progress.queue)[2]]
+    places = list(stretch.places)
+    for (place, output), gradient in zip(compiled.exits, gradients):
+        progress.send((places[place], output), gradient)
+    for position in () if progress.retain_graph else compiled.reached:
+        stretch.nodes[position].discard()
+    return math.inf
+
+
+def _compiled_if_due(stretch: _Stretch, walk_number: int) -> _Compiled | None:
+    key = tuple(stretch.key)
+    with _lock:
+        known = _known.get(key) or _known.setdefault(key, _Known(stretch))
+        _known.move_to_end(key)
+        if len(_known) > _MOST_KNOWN:
+            _known.popitem(last=False)
+        if not known.is_due(stretch.model, walk_number):
+            return None
+    if known.compiled is None:
+        try:
+            known.compiled = _compiled(stretch)
+        except GraphBreak:  # a rule needs a tensor's data
+            known.due = math.inf
+    return known.compiled

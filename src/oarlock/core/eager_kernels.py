@@ -1,0 +1,33 @@
+"""Runs a single primitive of eager code as a compiled graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
+
+from oarlock.core.dispatch import Op
+from oarlock.core.specialize import Specializer
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import TensorType, Type
+
+
+@functools.cache
+def _specializer_of(op: Op) -> Specializer:
+    def results_of(*operands: Tensor, **attrs: object) -> Sequence[Tensor]:
+        results = op(*operands, **attrs)
+        return [results] if isinstance(results, Tensor) else results
+
+    return Specializer(results_of, op.name, is_operation=True, weights=op.weights)
+
+
+def compiled_runner(op: Op, types: Sequence[Type], attrs: Mapping[str, object]) -> Callable[..., object]:
+    """A function of arrays of these types. Nothing is compiled before its first call."""
+    specializer, has_one_result = _specializer_of(op), op.result_count == 1
+    use = functools.cache(lambda: specializer.use_for_arrays(cast("Sequence[TensorType]", types), tuple(attrs.items())))
+
+    def run(*arrays: Array, **_: object) -> object:
+        results = specializer.serving(use()).graph.run(arrays)
+        return results[0] if has_one_result else results
+
+    return run
