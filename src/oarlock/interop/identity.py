@@ -201,13 +201,13 @@ def layout_name(rank: int, *, channels_last: bool = False) -> str:
     return f"N{spatial}C" if channels_last else f"NC{spatial}"
 
 
-def two_axes(items: Steps, first: object) -> Steps:
+def _two_axes(items: Steps, first: object) -> Steps:
     """A setting for a signal, as that for an image of one row."""
     return (first, *items) if len(items) == 1 else items
 
 
 def _paddings(padding: Padding) -> list[Any]:
-    padding = two_axes(padding, (0, 0))
+    padding = _two_axes(padding, (0, 0))
     is_even = all(before == after for before, after in padding)
     return [before for before, _ in padding] if is_even else list(itertools.chain(*padding))
 
@@ -225,14 +225,14 @@ def convolution_description(
     """That of a transposed convolution if `output_padding` is given."""
     rank = max(len(strides), 2)
     attributes: Attributes = {
-        "strides": two_axes(strides, 1),
+        "strides": _two_axes(strides, 1),
         "paddings": _paddings(padding),
-        "dilations": two_axes(dilations, 1),
+        "dilations": _two_axes(dilations, 1),
         "groups": groups,
         "data_format": layout_name(rank, channels_last=channels_last),
     }
     if output_padding is not None:
-        extra = two_axes(output_padding, 0) if any(size != 0 for size in output_padding) else ()
+        extra = _two_axes(output_padding, 0) if any(size != 0 for size in output_padding) else ()
         return f"conv{rank}d_transpose", attributes | {"output_padding": extra}
     return "depthwise_conv2d" if rank == 2 and groups > 1 and weight[1] == 1 else f"conv{rank}d", attributes
 
@@ -269,8 +269,8 @@ def pooling_description(
 ) -> Description:
     rank = max(len(window), 2)
     return f"pool{rank}d", {
-        "kernel_size": two_axes(window, 1),
-        "strides": two_axes(strides or (1,) * rank, 1),
+        "kernel_size": _two_axes(window, 1),
+        "strides": _two_axes(strides or (1,) * rank, 1),
         "paddings": _paddings(padding or ((0, 0),) * rank),
         "ceil_mode": ceil_mode,
         "exclusive": exclusive,

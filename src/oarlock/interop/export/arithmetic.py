@@ -14,20 +14,12 @@ from oarlock.formats.program import Int64
 from oarlock.interop.export.builder import StoredValue, wide_ints
 from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.interop.export.networks import pooled_windows
+from oarlock.interop.identity import identity
 from oarlock.ir import DType, dtypes, sizes
 
-_SAME_NAME = """add subtract multiply divide floor_divide remainder maximum minimum sign floor exp expm1 log log1p log2
-    log10 sqrt sin cos tanh erf asin acos asinh acosh atanh sinh cosh real imag"""
-_RENAMED = {
-    "absolute": "abs",
-    "sigmoid": "sigmoid",
-    "make_complex": "complex",
-    "log_gamma": "lgamma",
-    "inverse_erf": "erfinv",
-    "next_float": "nextafter",
-    "determinant": "det",
-}
-_COMPARISONS = {"equal": "equal", "less": "less_than", "less_equal": "less_equal"}
+_DIRECT = """absolute acos acosh add asin asinh atanh cos cosh determinant divide erf exp expm1 floor floor_divide imag
+    inverse_erf log log10 log1p log2 log_gamma make_complex maximum minimum multiply next_float real remainder sigmoid
+    sign sin sinh sqrt subtract tanh"""
 _REDUCTIONS = {"reduce_sum": "sum", "reduce_prod": "prod", "reduce_max": "max", "reduce_min": "min"}
 
 
@@ -39,25 +31,24 @@ def _unbroadcast(out: Exporter, *operands: StoredValue) -> Sequence[StoredValue]
     return sources if tuple(joint[::-1]) == out.type.shape else operands
 
 
-@export_rule(" ".join([_SAME_NAME, *_RENAMED]))
+def _paddle_name(out: Exporter) -> str:
+    return identity(out.op).name.removeprefix("pd_op.")
+
+
+@export_rule(_DIRECT)
 def _direct(out: Exporter, *operands: StoredValue) -> StoredValue:
-    return out.emit(_RENAMED.get(out.op.name, out.op.name), _unbroadcast(out, *operands), out.type)
+    return out.emit(_paddle_name(out), _unbroadcast(out, *operands), out.type)
 
 
-@export_rule(" ".join(_COMPARISONS))
+@export_rule("equal less less_equal")
 def _comparison(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
-    return out.emit(_COMPARISONS[out.op.name], _unbroadcast(out, x, y), out.type.with_dtype(dtypes.bool_))
+    return out.emit(_paddle_name(out), _unbroadcast(out, x, y), out.type.with_dtype(dtypes.bool_))
 
 
 @export_rule("bitwise_and bitwise_or bitwise_xor bitwise_not", widens_from=None)
-def _bitwise(out: Exporter, *operands: StoredValue) -> StoredValue:
-    name = out.op.name
-    return out.emit(name.replace("bitwise", "logical") if out.type.dtype is dtypes.bool_ else name, operands, out.type)
-
-
-@export_rule("shift_left shift_right")
-def _shift(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
-    return out.emit(f"bitwise_{out.op.name.removeprefix('shift_')}_shift", [x, y], out.type, is_arithmetic=True)
+@export_rule("shift_left shift_right round_even matmul cumulative_sum")
+def _with_defaults(out: Exporter, *operands: StoredValue, **attrs: Any) -> StoredValue:
+    return out.write(_paddle_name(out), operands, out.type, **attrs)
 
 
 @export_rule("scramble")
@@ -92,11 +83,6 @@ def _power(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
     return out.traced(lambda r, x, y: P.where((y >= 0) | (abs(x) == 1), r, P.scalar(0, r.dtype)), raised, x, y)
 
 
-@export_rule("round_even")
-def _round(out: Exporter, x: StoredValue) -> StoredValue:
-    return out.emit("round", [x], out.type, decimals=0)
-
-
 @export_rule("atan2")
 def _atan2(out: Exporter, y: StoredValue, x: StoredValue) -> StoredValue:
     return out.emit("atan2", out.spread(y, x), out.type)
@@ -117,7 +103,7 @@ def _cast(out: Exporter, x: StoredValue, *, dtype: DType) -> StoredValue:
     return out.cast(x, dtype)
 
 
-def _identity(reduction: str, dtype: DType) -> Any:
+def _neutral(reduction: str, dtype: DType) -> Any:
     if reduction in ("min", "max"):
         return dtypes.extreme(dtype, highest=reduction == "min")
     return 1 if reduction == "prod" else 0
@@ -128,42 +114,31 @@ def _reduce(out: Exporter, x: StoredValue, *, axes: tuple[int, ...]) -> StoredVa
     name = _REDUCTIONS[out.op.name]
     if not axes:
         return x
-    identity = _identity(name, out.op.result.type.dtype)
+    neutral = _neutral(name, out.op.result.type.dtype)
     if 0 in x.shape:
-        return out.traced(P.filled, shape=out.type.shape, number=identity, dtype=x.dtype)
+        return out.traced(P.filled, shape=out.type.shape, number=neutral, dtype=x.dtype)
     if pooled := pooled_windows(out, name, axes):
         return pooled
     if name in ("min", "max"):  # Paddle refuses to find the extreme of nothing
         widths = [(0, 1 if axis in axes and out.may_be_zero(size) else 0) for axis, size in enumerate(x.shape)]
-        x = out.traced(P.pad, x, widths=widths, value=identity)
-    extra = {"sum": {"dtype": x.dtype}, "prod": {"reduce_all": False}}.get(name, {})
-    return out.emit(name, [x, out.size_vector(axes)], out.type, keepdim=True, **extra)  # type: ignore[arg-type]
-
-
-@export_rule("cumulative_sum")
-def _cumulative_sum(out: Exporter, x: StoredValue, *, axis: int) -> StoredValue:
-    return out.emit("cumsum", [x, out.axis(axis)], out.type, flatten=False, exclusive=False, reverse=False)
+        x = out.traced(P.pad, x, widths=widths, value=neutral)
+    return out.write(name, [x], out.type, axis=axes, keepdim=True, dtype=x.dtype, reduce_all=False)
 
 
 @export_rule("running_product")
 def _running_product(out: Exporter, x: StoredValue) -> StoredValue:
-    return out.emit("cumprod", [x], out.type, dim=x.ndim - 1, exclusive=False, reverse=False)
+    return out.write("cumprod", [x], out.type, dim=x.ndim - 1)
 
 
 @export_rule("running_log_sum")
 def _running_log_sum(out: Exporter, x: StoredValue) -> StoredValue:
-    return out.emit("logcumsumexp", [x], out.type, axis=x.ndim - 1, flatten=False, exclusive=False, reverse=False)
+    return out.write("logcumsumexp", [x], out.type, axis=x.ndim - 1)
 
 
 @export_rule("running_leader")
 def _running_leader(out: Exporter, x: StoredValue, *, largest: bool) -> StoredValue:
     name = "cummax" if largest else "cummin"
     return out.emit_many(name, [x], [x.type, out.type], axis=x.ndim - 1, dtype=dtypes.int64)[1]
-
-
-@export_rule("matmul")
-def _matmul(out: Exporter, x: StoredValue, y: StoredValue) -> StoredValue:
-    return out.emit("matmul", [x, y], out.type, transpose_x=False, transpose_y=False)
 
 
 def _contract_by_matmul(x: Tensor, y: Tensor, *, x_axes: str, y_axes: str, out_axes: str) -> Any:

@@ -6,11 +6,12 @@ import contextlib
 import functools
 import itertools
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock.core.signatures import Parameter, signature_of
 from oarlock.core.tensor import Array
 from oarlock.formats.program import (
     Float64,
@@ -32,6 +33,13 @@ from oarlock.ir import Dim, DType, Location, SequenceType, Size, TensorType, dty
 _LARGEST_LITERAL = 64
 """A larger constant goes into the weights file."""
 _SIZE = TensorType(dtypes.int64, (1,))
+_ATTRIBUTE_TYPES: dict[str, Callable[[Any], object]] = {
+    "bool": bool, "int": int, "int64": Int64, "float": float, "double": Float64, "scalar": Float64,
+    "IntArray": IntArray,
+}  # fmt: skip
+_OPERAND_DTYPES = {"int": dtypes.int32, "int64": dtypes.int64, "float": dtypes.float32, "double": dtypes.float64}
+MOST_KERNEL_DIMENSIONS = 6
+"""Paddle's limit for slicing, padding and reductions."""
 NEVER_SHARED = frozenset({"uniform", "gaussian", "randint", "assign", "assign_array", "create_array", "array_write_"})
 """Each of these makes a value of its own, even from the same operands."""
 
@@ -64,6 +72,15 @@ def is_literal(*items: Any) -> bool:
 
 def wide_ints(numbers: Sequence[int]) -> list[Int64]:
     return [Int64(number) for number in numbers]
+
+
+def stored_attribute(type_: str, value: Any) -> Any:
+    """A value in the width that a signature asks for, since Paddle refuses any other."""
+    if type_.startswith("list["):
+        return [stored_attribute(type_[len("list[") : -1], item) for item in value]
+    if type_ == "place":
+        return value or StoredPlace()
+    return _ATTRIBUTE_TYPES[type_](value) if type_ in _ATTRIBUTE_TYPES else value
 
 
 def _stored(type_: Any) -> StoredType:
@@ -132,6 +149,28 @@ class ProgramBuilder:
 
     def emit(self, name: str, operands: Sequence[StoredValue | None], type_: Any, /, **attrs: Any) -> StoredValue:
         return self.emit_many(name, operands, [type_], **attrs)[0]
+
+    def write_many(self, name: str, tensors: Sequence[Any], types: Sequence[Any], /, **attrs: Any) -> list[StoredValue]:
+        """Add an operation in the form that its signature gives.
+
+        A list of tensors is packed, and those left out are absent. Attributes are plain values, or take their defaults.
+        """
+        signature = signature_of(name.removesuffix("_"))
+        values = signature.defaults | attrs | dict(zip([each.name for each in signature.tensors], tensors))
+        operands = [self._operand(each, values.get(each.name)) for each in signature.operands]
+        kept = [each for each in signature.attributes if not each.is_operand]
+        stored = {each.name: stored_attribute(each.type, values[each.name]) for each in kept}
+        return self.emit_many(name, operands, types, **stored)
+
+    def write(self, name: str, tensors: Sequence[Any], type_: Any, /, **attrs: Any) -> StoredValue:
+        return self.write_many(name, tensors, [type_], **attrs)[0]
+
+    def _operand(self, parameter: Parameter, value: Any) -> StoredValue | None:
+        if parameter.is_tensor:
+            return self.packed(value) if isinstance(value, list) else value
+        if parameter.is_list:
+            return self.size_vector(value)
+        return self.size(value) if isinstance(value, Size) else self.full((1,), value, _OPERAND_DTYPES[parameter.type])
 
     @contextlib.contextmanager
     def region(self) -> Iterator[StoredBlock]:
@@ -237,6 +276,5 @@ class ProgramBuilder:
     def slice(
         self, x: StoredValue, axes: list[int], starts: list[Dim], ends: list[Dim], type_: TensorType
     ) -> StoredValue:
-        flags = wide_ints([1 if is_literal(*starts, *ends) else -1] * len(axes))
-        operands = [x, self.size_vector(starts), self.size_vector(ends)]
-        return self.emit("slice", operands, type_, axes=wide_ints(axes), infer_flags=flags, decrease_axis=[])
+        flags = [1 if is_literal(*starts, *ends) else -1] * len(axes)
+        return self.write("slice", [x], type_, axes=axes, starts=starts, ends=ends, infer_flags=flags, decrease_axis=[])

@@ -11,28 +11,14 @@ from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.ir import dtypes
 
 
-def _padded(operands: tuple[StoredValue, ...], count: int) -> list[StoredValue | None]:
-    return [*operands, *[None] * (count - len(operands))]
-
-
-@export_rule("generate_proposals matrix_nms prior_box psroi_pool roi_align")
+@export_rule("box_coder generate_proposals matrix_nms multiclass_nms3 prior_box psroi_pool roi_align")
 def _as_it_is(out: Exporter, *operands: StoredValue, **attrs: Any) -> list[StoredValue]:
-    return out.emit_many(out.op.name, operands, out.types, **attrs)
-
-
-@export_rule("multiclass_nms3")
-def _multiclass_nms(out: Exporter, *operands: StoredValue, **attrs: Any) -> list[StoredValue]:
-    return out.emit_many("multiclass_nms3", _padded(operands, 3), out.types, **attrs)
-
-
-@export_rule("box_coder")
-def _box_coder(out: Exporter, *operands: StoredValue, **attrs: Any) -> StoredValue:
-    return out.emit("box_coder", operands, out.type, **attrs, variance=[])
+    return out.write_many(out.op.name, operands, out.types, **attrs)
 
 
 @export_rule("deformable_conv")
 def _deformable_conv(out: Exporter, *operands: StoredValue, **attrs: Any) -> StoredValue:
-    return out.emit("deformable_conv", _padded(operands, 4), out.type, **attrs, im2col_step=1)
+    return out.write("deformable_conv", operands, out.type, **attrs, im2col_step=1)
 
 
 @export_rule("roi_pool")

@@ -1,4 +1,4 @@
-"""Walks a block and writes each operation's export_rule, from a table by name.
+"""Walks a block and writes each operation by its rule, from a table by name.
 
 An operation without an export rule, or whose rule declines, is written as its expansion or its lowering.
 """
@@ -15,6 +15,7 @@ from oarlock.compiler.passes.decompose import drop_gradient_marker
 from oarlock.compiler.passes.fold import fold_constant, merge_duplicate
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.custom import custom_gradient
+from oarlock.core.declaration import Declaration
 from oarlock.core.primitive import Primitive
 from oarlock.core.recording import trace
 from oarlock.core.tensor import Tensor
@@ -52,6 +53,7 @@ class _Rule(NamedTuple):
 
 
 _RULES: dict[str, _Rule] = {}
+_DECLARED = "pd_op.*"
 
 
 def export_rule(names: str, *, widens_from: int | None = 0) -> Callable[[Function], Function]:
@@ -66,6 +68,16 @@ def export_rule(names: str, *, widens_from: int | None = 0) -> Callable[[Functio
         return function
 
     return register
+
+
+def declared_rule(function: Function) -> Function:
+    """Make a function the way to write every declared operation that has no rule of its own."""
+    _RULES[_DECLARED] = _Rule(function, None)
+    return function
+
+
+def _rule_for(op: Operation) -> _Rule | None:
+    return _RULES.get(op.name) or (_RULES[_DECLARED] if isinstance(op.definition, Declaration) else None)
 
 
 class Exporter(ProgramBuilder):
@@ -101,7 +113,7 @@ class Exporter(ProgramBuilder):
         self._bind(block.arguments, arguments)
         for op in block.ops:
             if not self._is_expanding:
-                self.location, self.user_op = op.location or self.location, op.name
+                self.location, self.user_op = op.location or self.location, op.name.removeprefix("pd_op.")
             self._bind(op.results, self._export(op, [self.values[value] for value in op.operands]))
         return [self.values[value] for value in block.results]
 
@@ -120,8 +132,8 @@ class Exporter(ProgramBuilder):
                 raise self.refuse(f"it makes a {value.type}, and Paddle allows {_MOST_DIMENSIONS} dimensions")
             if isinstance(value.type, SequenceType) and isinstance(value.type.element, SequenceType):
                 raise self.refuse("Paddle has no arrays of tensor arrays")
-        has_rule = op.name in _RULES and not (self.expands and self.expands(op))
-        if has_rule and (results := self._from_table(op, operands)) is not None:
+        rule = None if self.expands and self.expands(op) else _rule_for(op)
+        if rule is not None and (results := self._by_rule(rule, op, operands)) is not None:
             return results
         if op.definition.kind is Kind.COMPOSITE:
             return self._expand(op.regions[0], operands)
@@ -131,8 +143,8 @@ class Exporter(ProgramBuilder):
         within = "" if self.user_op == op.name else f", and {self.user_op} needs it"
         raise self.refuse(f"oarlock cannot write {described} to a file{within}")
 
-    def _from_table(self, op: Operation, operands: list[StoredValue]) -> list[StoredValue] | None:
-        function, first = _RULES[op.name]
+    def _by_rule(self, rule: _Rule, op: Operation, operands: list[StoredValue]) -> list[StoredValue] | None:
+        function, first = rule
         wider = {}
         if first is not None:
             wider = {operand.dtype: _WIDER[operand.dtype] for operand in operands[first:] if operand.dtype in _WIDER}

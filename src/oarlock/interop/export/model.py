@@ -13,11 +13,13 @@ from oarlock.formats.models import StoredModel
 from oarlock.formats.program import Port, StoredBlock, StoredPlace
 from oarlock.interop.export.builder import StoredValue
 from oarlock.interop.export.exporter import Exporter
+from oarlock.interop.export.versions import lower_version
 from oarlock.ir import Block, SequenceType, TensorType, dtypes
 
 _KEPT_FOR_EFFECT = ("assert", "cf.yield")
-_OVERWRITERS = """acos acosh asin asinh atanh copysign cos cosh cumprod cumsum digamma erf erfinv expm1 floor
-    floor_divide i0 lgamma log log10 log1p log2 polygamma remainder scatter silu sin sinh where"""
+_OVERWRITERS = """acos acosh addmm asin asinh atan atanh ceil copysign cos cosh cumprod cumsum digamma erf erfinv expm1
+    floor floor_divide greater_equal greater_than i0 lerp lgamma log log10 log1p log2 logit not_equal polygamma pow
+    reciprocal remainder rsqrt scatter silu sin sinh square tan thresholded_relu tril triu trunc where"""
 """The operations that Paddle's predictor may run in place, and for which it has no oneDNN kernel."""
 
 
@@ -60,6 +62,7 @@ def export_model(
     needed = {port.variable for port in program.outputs}
     _remove_unused(program.body, needed)
     program.weights = [weight for weight in program.weights if weight.variable in needed]
+    lower_version(program)
     return StoredModel(program, {weight.name: out.arrays[weight.name] for weight in program.weights})
 
 

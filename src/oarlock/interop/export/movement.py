@@ -10,13 +10,11 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.tensor import Array, Tensor
-from oarlock.formats.program import Int64, StoredPlace
-from oarlock.interop.export.builder import StoredValue, is_literal
+from oarlock.formats.program import StoredPlace
+from oarlock.interop.export.builder import MOST_KERNEL_DIMENSIONS, StoredValue, is_literal
 from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.ir import Dim, DType, Shape, dtypes, sizes
 
-_MOST_SLICED_DIMENSIONS = 6
-"""Paddle's limit for slicing and padding."""
 _THE_END = 2**31 - 1
 
 
@@ -116,7 +114,7 @@ def _strided_slice(
         step = 1 if count == 1 else abs(step)
         if (start, count, step) != (0, x.shape[axis], 1):
             cuts[axis] = start, count, step
-    if x.ndim > _MOST_SLICED_DIMENSIONS:
+    if x.ndim > MOST_KERNEL_DIMENSIONS:
         for axis, cut in cuts.items():
             x = out.traced(lambda whole, axis=axis, cut=cut: P.gather(whole, _places(*cut), axis=axis), x)
     elif cuts:
@@ -126,12 +124,7 @@ def _strided_slice(
         if set(strides) == {1}:
             x = out.slice(x, list(cuts), firsts, ends, out.type)
         else:
-            x = out.emit(
-                "strided_slice",
-                [x, out.size_vector(firsts), out.size_vector(ends), out.size_vector(strides)],
-                out.type,
-                axes=list(cuts),
-            )
+            x = out.write("strided_slice", [x], out.type, axes=list(cuts), starts=firsts, ends=ends, strides=strides)
     return out.emit("flip", [x], out.type, axis=backwards) if backwards else x
 
 
@@ -164,9 +157,8 @@ def _update_slice(
         return x
     widths = [(start, size - start - count) for start, size, count in zip(starts, x.shape, update.shape)]
     is_padding = x.splat is not None and float(np.float32(x.splat)) == x.splat and set(steps) == {1}
-    if is_padding and is_literal(*widths) and x.ndim <= _MOST_SLICED_DIMENSIONS:
-        fill = out.full((1,), x.splat, dtypes.float32)
-        return out.emit("pad", [update, fill], out.type, paddings=list(itertools.chain(*widths)))
+    if is_padding and is_literal(*widths) and x.ndim <= MOST_KERNEL_DIMENSIONS:
+        return out.write("pad", [update], out.type, paddings=list(itertools.chain(*widths)), pad_value=x.splat)
     return out.traced(_spliced, x, update, starts=starts, steps=steps)
 
 
@@ -207,7 +199,7 @@ def _nonzero(out: Exporter, mask: StoredValue) -> StoredValue:
 @export_rule("repeated_positions")
 def _repeated_positions(out: Exporter, counts: StoredValue) -> StoredValue:
     positions = out.traced(P.iota, size=counts.shape[0])
-    return out.emit("repeat_interleave_with_tensor_index", [positions, counts], out.type, axis=0, output_size=Int64(-1))
+    return out.write("repeat_interleave_with_tensor_index", [positions, counts], out.type, axis=0)
 
 
 def _tap_places(count: Dim, window: Dim, stride: int, dilation: int) -> Any:
@@ -254,13 +246,5 @@ def _equal_rows(out: Exporter, rows: StoredValue, *, sort: bool) -> list[StoredV
     if not sort or rows.shape[1] != 1:  # Paddle's search for whole rows crashes when there are none
         return None
     distinct = rows.type.with_shape(out.type.shape)
-    wanted = dict.fromkeys(("return_index", "return_inverse", "return_counts"), True)
-    return out.emit_many(
-        "unique",
-        [out.reshaped(rows, rows.shape[:1])],
-        [distinct, *out.types],
-        **wanted,
-        axis=[],
-        dtype=dtypes.int64,
-        is_sorted=True,
-    )[1:]
+    wanted = dict.fromkeys(("return_index", "return_inverse", "return_counts", "is_sorted"), True)
+    return out.write_many("unique", [out.reshaped(rows, rows.shape[:1])], [distinct, *out.types], **wanted)[1:]

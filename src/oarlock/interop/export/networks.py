@@ -1,38 +1,34 @@
-"""Spellings of the composites that are operations of Paddle's too. Each declines what Paddle's cannot do exactly.
-
-`interpolate` has no export rule on purpose: the predictor of Paddle 3.3 fails on its own resizing operations unless
-oneDNN is turned off.
-"""
+"""Spellings of the composites that are operations of Paddle's too. Each declines what Paddle's cannot do exactly."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.symbolic import wrap_size
-from oarlock.formats.program import Float64, Int64
-from oarlock.interop.export.builder import StoredValue, is_literal, wide_ints
+from oarlock.interop.export.builder import StoredValue, is_literal
+from oarlock.interop.export.declared import keeps_precision
 from oarlock.interop.export.exporter import Exporter, export_rule
+from oarlock.interop.identity import (
+    convolution_description,
+    description_of,
+    layout_name,
+    output_padding_of,
+    pooling_description,
+)
 from oarlock.ir import Dim, Shape, TensorType, dtypes, sizes
+from oarlock.nn.functional.rnn import rnn_operands
 
 Steps = tuple[int, ...]
 Padding = tuple[tuple[Any, Any], ...]
 Emit = Callable[[StoredValue, TensorType], StoredValue]
 
 
-@export_rule("relu6 hardswish silu gelu hardsigmoid")
+@export_rule("celu elu gelu hardsigmoid hardswish hardtanh leaky_relu logsigmoid relu6 selu silu softplus")
 def _activation(out: Exporter, x: StoredValue, **attrs: Any) -> StoredValue | None:
-    if out.op.name == "hardsigmoid" and x.dtype is dtypes.float64:  # its attributes are single precision
-        return None
-    return out.emit(out.op.name, [x], out.type, **attrs)
-
-
-@export_rule("leaky_relu")
-def _leaky_relu(out: Exporter, x: StoredValue, *, negative_slope: float) -> StoredValue:
-    return out.emit("leaky_relu", [x], out.type, negative_slope=Float64(negative_slope))
+    return out.write(out.op.name, [x], out.type, **attrs) if keeps_precision(out.op.name, x.dtype, attrs) else None
 
 
 @export_rule("softmax")  # not log_softmax, which Paddle cuts off at -64
@@ -44,7 +40,7 @@ def _softmax(out: Exporter, x: StoredValue, *, axis: int) -> StoredValue | None:
 def _linear(out: Exporter, x: StoredValue, weight: StoredValue, bias: StoredValue | None = None) -> StoredValue | None:
     if weight.ndim != 2 or (bias and (bias.shape != weight.shape[1:] or bias.dtype is not x.dtype)):
         return None
-    product = out.emit("matmul", [x, weight], out.type, transpose_x=False, transpose_y=False)
+    product = out.write("matmul", [x, weight], out.type)
     return out.emit("add", [product, bias], out.type) if bias else product
 
 
@@ -52,8 +48,7 @@ def _linear(out: Exporter, x: StoredValue, weight: StoredValue, bias: StoredValu
 def _embedding(out: Exporter, ids: StoredValue, weight: StoredValue, *, padding_idx: int | None) -> StoredValue | None:
     if not weight.dtype.is_floating_point or not ids.ndim or not is_literal(padding_idx):
         return None
-    padding = Int64(-1 if padding_idx is None else padding_idx)
-    return out.emit("embedding", [ids, weight], out.type, padding_idx=padding, sparse=False)
+    return out.write("embedding", [ids, weight], out.type, padding_idx=-1 if padding_idx is None else padding_idx)
 
 
 @export_rule("grid_sample")
@@ -61,15 +56,6 @@ def _grid_sample(out: Exporter, x: StoredValue, grid: StoredValue, **attrs: str 
     if attrs["mode"] != "bilinear" or grid.dtype is not x.dtype:
         return None
     return out.emit("grid_sample", [x, grid], out.type, **attrs)
-
-
-def _layout(rank: int) -> str:
-    return "NCDHW" if rank == 3 else "NCHW"
-
-
-def _paddings(padding: Padding) -> list[int]:
-    is_even = all(before == after for before, after in padding)
-    return [before for before, _ in padding] if is_even else list(itertools.chain(*padding))
 
 
 def _one_row(shape: Shape) -> Shape:
@@ -95,43 +81,11 @@ def _as_images(out: Exporter, x: StoredValue, type_: TensorType, channels_last: 
     return _channels_first(out, x, type_, channels_last, on_signal if x.ndim == 3 else emit)
 
 
-def _two_axes(items: tuple[Any, ...], first: Any) -> tuple[Any, ...]:
-    return (first, *items) if len(items) == 1 else items
-
-
-def _convolved(
-    out: Exporter,
-    x: StoredValue,
-    weight: StoredValue,
-    channels_last: bool,
-    *,
-    strides: Steps,
-    padding: Padding,
-    dilations: Steps,
-    groups: int,
-    output_padding: Steps | None = None,
-) -> StoredValue:
+def _convolved(out: Exporter, x: StoredValue, weight: StoredValue, channels_last: bool, **geometry: Any) -> StoredValue:
     """A transposed convolution if `output_padding` is given. The weight has Paddle's layout."""
-    rank = max(len(strides), 2)
-    attrs: dict[str, Any] = {
-        "strides": list(_two_axes(strides, 1)),
-        "paddings": _paddings(_two_axes(padding, (0, 0))),
-        "padding_algorithm": "EXPLICIT",
-        "dilations": list(_two_axes(dilations, 1)),
-        "groups": groups,
-        "data_format": _layout(rank),
-    }
-    name, operands = f"conv{rank}d", [out.reshaped(weight, _one_row(weight.shape)) if x.ndim == 3 else weight]
-    if output_padding is not None:
-        name += "_transpose"
-        attrs["output_padding"] = list(_two_axes(output_padding, 0)) if any(output_padding) else []
-        if rank == 2:
-            operands.append(out.size_vector([]))
-        else:
-            attrs["output_size"] = []
-    elif rank == 2 and groups > 1 and weight.shape[1] == 1:
-        name = "depthwise_conv2d"
-    return _as_images(out, x, out.type, channels_last, lambda x, type_: out.emit(name, [x, *operands], type_, **attrs))
+    name, attrs = convolution_description(weight.shape, **geometry)
+    weight = out.reshaped(weight, _one_row(weight.shape)) if x.ndim == 3 else weight
+    return _as_images(out, x, out.type, channels_last, lambda x, type_: out.write(name, [x, weight], type_, **attrs))
 
 
 def _biased(out: Exporter, y: StoredValue, bias: StoredValue | None, channels_last: bool) -> StoredValue:
@@ -184,12 +138,7 @@ def _conv_transpose(
     spatial: Shape,
     **geometry: Any,
 ) -> StoredValue | None:
-    given = x.shape[1:-1] if channels_last else x.shape[2:]
-    axes = zip(spatial, given, weight.shape[2:], geometry["strides"], geometry["dilations"], geometry["padding"])
-    extra = tuple(
-        size - ((count - 1) * stride + dilation * (window - 1) + 1 - sum(pair))
-        for size, count, window, stride, dilation, pair in axes
-    )
+    extra = output_padding_of(out.op)
     if not is_literal(geometry["padding"], extra):
         return None
     return _biased(
@@ -200,25 +149,8 @@ def _conv_transpose(
 def _pooled(
     out: Exporter, x: StoredValue, type_: TensorType, kind: str, window: Steps, channels_last: bool, **options: Any
 ) -> StoredValue:
-    rank, window = max(len(window), 2), _two_axes(window, 1)
-    attrs = {
-        "strides": wide_ints(_two_axes(options.get("strides", (1,) * rank), 1)),
-        "paddings": wide_ints(_paddings(_two_axes(options.get("padding", ((0, 0),) * rank), (0, 0)))),
-        "ceil_mode": options.get("ceil_mode", False),
-        "exclusive": options.get("exclusive", True),
-        "data_format": _layout(rank),
-        "pooling_type": kind,
-        "global_pooling": False,
-        "adaptive": options.get("adaptive", False),
-        "padding_algorithm": "EXPLICIT",
-    }
-
-    def pool(x: StoredValue, type_: TensorType) -> StoredValue:
-        if rank == 3:
-            return out.emit("pool3d", [x], type_, kernel_size=wide_ints(window), **attrs)
-        return out.emit("pool2d", [x, out.size_vector(window)], type_, **attrs)
-
-    return _as_images(out, x, type_, channels_last, pool)
+    name, attrs = pooling_description(kind, window, **options)
+    return _as_images(out, x, type_, channels_last, lambda x, type_: out.write(name, [x], type_, **attrs))
 
 
 def _without_overhang(size: Dim, window: Dim, widths: tuple[Dim, Dim]) -> tuple[Dim, Dim]:
@@ -284,9 +216,9 @@ def _layer_norm(
 ) -> StoredValue | None:
     if any(vector.dtype is not x.dtype for vector in vectors) or begin_axis < 1 or not 0 <= epsilon <= 1e-3:
         return None
-    weight, bias = [*[out.reshaped(vector, (vector.type.numel,)) for vector in vectors], None, None][:2]
+    flat = [out.reshaped(vector, (vector.type.numel,)) for vector in vectors]
     types = [out.type, *[x.type.with_shape(x.shape[:begin_axis])] * 2]
-    return out.emit_many("layer_norm", [x, weight, bias], types, epsilon=epsilon, begin_norm_axis=begin_axis)[0]
+    return out.write_many("layer_norm", [x, *flat], types, epsilon=epsilon, begin_norm_axis=begin_axis)[0]
 
 
 @export_rule("group_norm")
@@ -296,5 +228,41 @@ def _group_norm(
     if not _are_vectors(x, *vectors) or len(vectors) != 2 or not is_literal(groups) or axis != 1 or x.ndim != 4:
         return None
     types = [out.type, *[x.type.with_shape((x.shape[0], groups))] * 2]
-    attrs = {"epsilon": Float64(epsilon), "groups": groups, "data_format": "NCHW"}
-    return out.emit_many("group_norm", [x, *vectors], types, **attrs)[0]
+    return out.write_many("group_norm", [x, *vectors], types, epsilon=epsilon, groups=groups)[0]
+
+
+@export_rule("interpolate", widens_from=None)
+def _interpolate(out: Exporter, x: StoredValue, *, first_axis: int, sizes: Shape, **attrs: Any) -> StoredValue | None:
+    if attrs["antialias"] or x.dtype not in (dtypes.float32, dtypes.float64):
+        return None
+    name, described = description_of(out.op) or ("", {})
+    described["data_format"], out_size = layout_name(len(sizes)), None
+    if not described["scale"] and not is_literal(sizes):
+        described |= dict.fromkeys(("out_d", "out_h", "out_w"), -1)
+        out_size = out.cast(out.size_vector(sizes), dtypes.int32)
+    return _channels_first(
+        out, x, out.type, first_axis == 1, lambda x, type_: out.write(name, [x, out_size], type_, **described)
+    )
+
+
+@export_rule("unfold")
+def _unfold(out: Exporter, x: StoredValue, **attrs: Any) -> StoredValue | None:
+    return (
+        out.write("unfold", [x], out.type, **attrs)
+        if x.dtype.is_floating_point and is_literal(*attrs.values())
+        else None
+    )
+
+
+@export_rule("rnn", widens_from=None)
+def _rnn(out: Exporter, x: StoredValue, *others: StoredValue, **attrs: Any) -> list[StoredValue] | None:
+    states, weights, lengths = rnn_operands(others, attrs["mode"], attrs["num_layers"] * (1 + attrs["is_bidirec"]))
+    if x.dtype not in (dtypes.float32, dtypes.float64) or any(
+        each.dtype is not x.dtype for each in (*states, *weights)
+    ):
+        return None
+    scratch = out.full((0,), 0, dtypes.uint8)  # where Paddle keeps the state of its dropout
+    operands = [x, list(states), list(weights), out.cast(lengths[0], dtypes.int32) if lengths else None, scratch]
+    types = [out.type, scratch.type, out.types[1:], scratch.type]
+    y, _, last, _ = out.write_many("rnn", operands, types, **attrs, is_test=True)
+    return [y, *out.emit_many("builtin.split", [last], last.type)]

@@ -1,0 +1,128 @@
+"""Saves the samples of the op table with oarlock, and has real Paddle run the files. It is not part of the tests.
+
+    PYTHONPATH=tests python tools/check_in_paddle.py PADDLE_PYTHON [--predictor] [--samples N] [--only NAME ...]
+
+PADDLE_PYTHON is the interpreter of another environment, which has Paddle. The first sample of a row is saved with its
+first sizes unknown. Results are compared with the row's reference. A sample that cannot be saved is only counted.
+"""
+
+import argparse
+import collections
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+
+def run_model(prefix, arrays, by_predictor):
+    import paddle
+
+    if not by_predictor:
+        results = paddle.jit.load(prefix)(*map(paddle.to_tensor, arrays))
+        return [result.numpy() for result in (results if isinstance(results, list | tuple) else [results])]
+    weights = Path(f"{prefix}.pdiparams")
+    config = paddle.inference.Config(f"{prefix}.json", str(weights) if weights.exists() else "")
+    config.disable_glog_info()
+    predictor = paddle.inference.create_predictor(config)
+    for number, array in enumerate(arrays):
+        predictor.get_input_handle(f"x{number}").copy_from_cpu(array)
+    predictor.run()
+    return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
+
+
+def run_models(folder, engine):
+    """In Paddle's process. A model's `.error` file is written first, so that one that crashes is not tried again."""
+    for inputs in sorted(Path(folder).glob("*.in.npz")):
+        prefix = str(inputs).removesuffix(".in.npz")
+        error = Path(f"{prefix}.error")
+        if error.exists() or Path(f"{prefix}.out.npz").exists():
+            continue
+        error.write_text("Paddle crashed")
+        try:
+            np.savez(f"{prefix}.out.npz", *run_model(prefix, list(np.load(inputs).values()), engine == "predictor"))
+            error.unlink()
+        except Exception as problem:
+            error.write_text(" ".join(str(problem).split())[-300:])
+    Path(folder, "finished").touch()
+
+
+def save(case, sample, prefix):
+    """Whether the sample could be saved."""
+    from ops import harness
+
+    import oarlock
+    from oarlock.core.errors import CaptureError
+    from oarlock.interop.export import ExportError
+
+    def function(*tensors):
+        return harness.results_of(sample.apply(case.op, tensors))
+
+    if not all(isinstance(result, oarlock.Tensor) for result in function(*map(oarlock.to_tensor, sample.arrays))):
+        return False
+    for varies in (sample is case.samples[0], False):
+        shapes = [[-1 if varies and not axis and n > 1 else n for axis, n in enumerate(x.shape)] for x in sample.arrays]
+        specs = [oarlock.static.InputSpec(s, x.dtype, f"x{n}") for n, (s, x) in enumerate(zip(shapes, sample.arrays))]
+        try:
+            oarlock.jit.save(function, prefix, specs)
+        except (CaptureError, ExportError):
+            continue
+        np.savez(f"{prefix}.in.npz", *sample.arrays)
+        return True
+    return False
+
+
+def difference(case, sample, prefix):
+    from ops import harness
+
+    import oarlock
+
+    if (error := Path(f"{prefix}.error")).exists():
+        return error.read_text()
+    try:
+        harness.assert_matches(case, sample, list(map(oarlock.to_tensor, np.load(f"{prefix}.out.npz").values())))
+    except AssertionError as mismatch:
+        return " ".join(str(mismatch).split())[:300]
+    return None
+
+
+def chosen_samples(options):
+    from ops import harness
+
+    for file, module in harness.case_modules().items():
+        for row, case in enumerate(module.CASES):
+            if "interpreted" in case.skip_modes or (options.only and str(case) not in options.only):
+                continue
+            for number, sample in enumerate(case.samples[: options.samples]):
+                if all(array.dtype.name != "bfloat16" for array in sample.arrays):  # NumPy's files cannot hold it
+                    yield f"{file}-{row}-{case}-{number}".replace(" ", "_").replace("/", "_"), case, sample
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("paddle_python")
+    parser.add_argument("--predictor", action="store_true", help="use paddle.inference in place of jit.load")
+    parser.add_argument("--samples", type=int, help="how many samples of each row; by default all")
+    parser.add_argument("--only", nargs="+", help="the names of the rows to check")
+    options, counts = parser.parse_args(), collections.Counter()
+    with tempfile.TemporaryDirectory() as folder:
+        samples = {f"{folder}/{name}": (case, sample) for name, case, sample in chosen_samples(options)}
+        saved = {prefix: pair for prefix, pair in samples.items() if save(*pair, prefix)}
+        command = [options.paddle_python, __file__, "--run", folder, "predictor" if options.predictor else "jit"]
+        while not Path(folder, "finished").exists():
+            done = len(list(Path(folder).iterdir()))
+            run = subprocess.run(command, capture_output=True, text=True, check=False)
+            if len(list(Path(folder).iterdir())) == done:
+                sys.exit(f"Paddle did not start:\n{run.stderr}")
+        for prefix, (case, sample) in saved.items():
+            found = difference(case, sample, prefix)
+            counts["differ" if found else "agree"] += 1
+            if found:
+                print(f"{Path(prefix).name} {sample}: {found}")
+    print(f"{counts['agree']} agree, {counts['differ']} differ, {len(samples) - len(saved)} cannot be saved")
+    return bool(counts["differ"])
+
+
+if __name__ == "__main__":
+    sys.exit(run_models(*sys.argv[2:]) if sys.argv[1:2] == ["--run"] else main())
