@@ -195,7 +195,7 @@ def _attention(op: Operation, *, causal: bool, scale: float | None) -> Descripti
     return ("flash_attn", {"causal": causal}) if scale is None else None
 
 
-def layout_name(rank: int, *, channels_last: bool = False) -> str:
+def _layout(rank: int, *, channels_last: bool = False) -> str:
     """Paddle has no 1-D windows, and treats a signal as an image of one row."""
     spatial = "DHW" if rank == 3 else "HW"
     return f"N{spatial}C" if channels_last else f"NC{spatial}"
@@ -229,7 +229,7 @@ def convolution_description(
         "paddings": _paddings(padding),
         "dilations": _two_axes(dilations, 1),
         "groups": groups,
-        "data_format": layout_name(rank, channels_last=channels_last),
+        "data_format": _layout(rank, channels_last=channels_last),
     }
     if output_padding is not None:
         extra = _two_axes(output_padding, 0) if any(size != 0 for size in output_padding) else ()
@@ -274,7 +274,7 @@ def pooling_description(
         "paddings": _paddings(padding or ((0, 0),) * rank),
         "ceil_mode": ceil_mode,
         "exclusive": exclusive,
-        "data_format": layout_name(rank, channels_last=channels_last),
+        "data_format": _layout(rank, channels_last=channels_last),
         "pooling_type": kind,
         "global_pooling": False,
         "adaptive": adaptive,
@@ -299,7 +299,7 @@ def _interpolate(
     by_factor = None not in scales
     extents = dict(zip(("out_w", "out_h", "out_d"), () if by_factor else reversed(sizes)))
     attributes = dict.fromkeys(("out_d", "out_h", "out_w"), -1) | extents | alignment
-    attributes["data_format"] = layout_name(len(sizes), channels_last=first_axis == 1)
+    attributes["data_format"] = "NHWC" if first_axis == 1 else "NCHW"  # whatever the rank
     attributes |= {"scale": scales if by_factor else (), "interp_method": mode}
     return "interp_antialias" if antialias else f"{mode}_interp", attributes
 

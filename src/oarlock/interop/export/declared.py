@@ -18,7 +18,8 @@ _TAKE_INTEGERS = """argmax argmin argsort flip gather gather_nd greater_equal gr
     not_equal one_hot roll searchsorted stack tile topk tril triu"""
 _EXPANDED = {
     "CPU builds of Paddle have no kernel": "nansum",
-    "Paddle's kernel refuses operands that the function takes": "",
+    "Paddle's kernel takes fewer shapes": "allclose isclose nll_loss",
+    "Paddle's kernel gives NaN where there is an infinity": "logsumexp",
 }
 """Why some are written as what they do instead."""
 _ALWAYS = {"argsort": {"stable": True}, "topk": {"sorted": True}}

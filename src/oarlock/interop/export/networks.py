@@ -14,7 +14,6 @@ from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.interop.identity import (
     convolution_description,
     description_of,
-    layout_name,
     output_padding_of,
     pooling_description,
 )
@@ -236,7 +235,7 @@ def _interpolate(out: Exporter, x: StoredValue, *, first_axis: int, sizes: Shape
     if attrs["antialias"] or x.dtype not in (dtypes.float32, dtypes.float64):
         return None
     name, described = description_of(out.op) or ("", {})
-    described["data_format"], out_size = layout_name(len(sizes)), None
+    described["data_format"], out_size = "NCHW", None
     if not described["scale"] and not is_literal(sizes):
         described |= dict.fromkeys(("out_d", "out_h", "out_w"), -1)
         out_size = out.cast(out.size_vector(sizes), dtypes.int32)

@@ -80,6 +80,11 @@ def _filtered(x: Tensor, axis: int, centers: Tensor, step: Tensor, mode: str) ->
     return P.move_axis(P.move_axis(x, axis, -1) @ weights, -1, axis)
 
 
+def _expect_positive(*extents: Any) -> None:
+    for extent in extents:
+        expect_at_least(extent, 1, "interpolate: the old and the new sizes must be positive")
+
+
 @composite(name="interpolate", fuses=when_large)
 def _resized(
     x: Tensor,
@@ -93,6 +98,7 @@ def _resized(
     antialias: bool,
 ) -> Tensor:
     axes = range(first_axis, first_axis + len(sizes))
+    _expect_positive(*[x.shape[axis] for axis in axes], *sizes)
     if mode == "nearest" and all(factors := list(map(_whole_factor, x.shape[first_axis:], sizes, scales))):
         return _repeated(x, axes, factors)
     real = dtypes.float64 if x.dtype is dtypes.float64 and mode != "nearest" else dtypes.float32
@@ -186,11 +192,11 @@ def interpolate(
         if min(factors) <= 0:
             raise ValueError(f"scale_factor must be positive, not {factors}")
         sizes, scales = tuple(map(_scaled_size, spatial, factors)), scales if recompute_scale_factor else factors
-    for extent in (*spatial, *sizes):
-        expect_at_least(extent, 1, "interpolate: the old and the new sizes must be positive")
     if _changes_nothing(spatial, sizes, scales):
+        _expect_positive(*spatial)
         return x.new_cell()
     if mode == "area":
+        _expect_positive(*spatial, *sizes)
         average = getattr(adaptive_pooling, f"adaptive_avg_pool{count}d")
         return P.move_axis(average(P.move_axis(x, -1, 1), sizes), 1, -1) if first_axis == 1 else average(x, sizes)
     options = {"mode": mode, "align_corners": bool(align_corners), "align_mode": align_mode, "antialias": antialias}
