@@ -51,15 +51,20 @@ def test_layers_become_paddles_operations_and_weights_keep_their_names(prefix):
     assert sum(weight.trainable for weight in program.weights) == 3
 
 
-def test_attributes_have_the_widths_that_paddle_insists_on(prefix):
-    paddle.jit.save(
-        nn.Sequential(nn.Conv2D(1, 1, 1), nn.AvgPool2D(2), nn.LeakyReLU()), prefix, [InputSpec([1, 1, 4, 4])]
-    )
-    ops = json.loads(prefix.with_suffix(".json").read_text())["program"]["regions"][0]["blocks"][0]["ops"]
+@pytest.mark.parametrize(
+    ("dtype", "version", "integer", "real"),
+    [("float32", 1, "0.a_i32", "0.a_f32"), ("float64", 4, "0.a_i64", "0.a_f64")],
+)
+def test_attributes_have_the_widths_of_the_lowest_version_that_holds_them(prefix, dtype, version, integer, real):
+    model = nn.Sequential(nn.Conv2D(1, 1, 1), nn.AvgPool2D(2), nn.LeakyReLU()).to(dtype=dtype)
+    paddle.jit.save(model, prefix, [InputSpec([1, 1, 4, 4], dtype)])
+    document = json.loads(prefix.with_suffix(".json").read_text())
+    ops = document["program"]["regions"][0]["blocks"][0]["ops"]
     attrs = {(op["#"], entry["N"]): entry["AT"] for op in ops if op["#"] != "p" for entry in op["A"]}
+    assert document["base_code"]["version"] == version
     assert attrs["1.conv2d", "strides"]["D"][0]["#"] == attrs["1.conv2d", "groups"]["#"] == "0.a_i32"
-    assert attrs["1.pool2d", "strides"]["D"][0]["#"] == "0.a_i64"
-    assert attrs["1.leaky_relu", "negative_slope"]["#"] == "0.a_f64"
+    assert attrs["1.pool2d", "strides"]["D"][0]["#"] == integer
+    assert attrs["1.leaky_relu", "negative_slope"]["#"] == real
 
 
 def test_shared_weights_are_saved_once_and_unused_ones_not_at_all(prefix):

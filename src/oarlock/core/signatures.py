@@ -15,6 +15,8 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
+from oarlock.ir import as_dtype
+
 TABLE = Path(__file__).with_suffix(".txt")
 REQUIRED = ...
 """The default of a parameter that has none."""
@@ -76,6 +78,8 @@ def _lines() -> dict[str, str]:
 def _parameter(argument: ast.arg, default: object) -> Parameter:
     name = argument.arg.removesuffix("_")  # which keeps `in` and `lambda` from being keywords
     type_ = ast.unparse(argument.annotation) if argument.annotation else "Tensor"
+    if type_ == "dtype" and isinstance(default, str):
+        default = as_dtype(default)
     if type_.startswith("Operand["):
         return Parameter(name, type_[len("Operand[") : -1], True, default)
     return Parameter(name, type_, type_ in _TENSOR_TYPES, default)
