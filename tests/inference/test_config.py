@@ -18,3 +18,14 @@ def test_a_config_reports_no_engine_that_it_lacks():
     config.exp_disable_mixed_precision_ops({"softmax"})
     assert not (config.tensorrt_dynamic_shape_enabled() or config.onednn_int8_enabled() or config.use_gpu())
     assert [config.Float32.value, config.Int8.value, config.Half.value, config.Bfloat16.value] == [0, 1, 2, 3]
+
+
+def test_a_config_remembers_its_gpu(monkeypatch):
+    monkeypatch.setattr("oarlock.compiler.backends.xla.discovery.gpus", lambda: ["first", "second"])
+    config = inference.Config()
+    config.enable_use_gpu(100, 1)
+    assert (inference.Config(config).use_gpu(), config.gpu_device_id()) == (True, 1)
+    with pytest.raises(NotImplementedError, match="not Half"):
+        config.enable_use_gpu(100, 0, inference.Config.Half)
+    config.disable_gpu()
+    assert not config.use_gpu()

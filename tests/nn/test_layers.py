@@ -13,6 +13,7 @@ from oarlock.core.recording import trace
 from oarlock.core.state import local
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.nn import functional as F
+from oarlock.nn.functional import resizing
 
 
 def assert_close(actual, expected, tolerance=1e-5):
@@ -305,3 +306,11 @@ def test_rrelu_takes_the_mean_slope_in_a_program_cloned_for_testing():
 def test_fused_linear_with_a_transposed_weight():
     layer, points = paddle.incubate.nn.FusedLinear(2, 3, transpose_weight=True), np.float32([[1, 2], [-3, 0.5]])
     np.testing.assert_allclose(layer(paddle.to_tensor(points)).numpy(), points @ layer.weight.numpy().T, atol=1e-6)
+
+
+def test_a_small_resizing_is_compiled_once_it_has_been_repeated(monkeypatch):
+    monkeypatch.setattr(resizing, "_CALLS_BEFORE_COMPILING", 1)
+    upsample, x = nn.Upsample([5], mode="linear", align_corners=True), paddle.to_tensor([[[0.0, 4.0, 12.0]]])
+    results = [upsample(x), upsample(x)]
+    monkeypatch.delattr(resizing, "_blended")
+    assert [result.tolist() for result in (*results, upsample(x))] == [[[[0, 2, 4, 8, 12]]]] * 3

@@ -64,3 +64,13 @@ def test_setitem_gives_a_changed_copy(run):
     x = static.data("x", [None, 2])
     found = run([static.setitem(x, (slice(None), 0), 5.0), x * 1], x=np.float32([[1, 2], [3, 4]]))
     assert [array.tolist() for array in found] == [[[5, 2], [5, 4]], [[1, 2], [3, 4]]]
+
+
+@pytest.mark.parametrize(("shape", "expected"), [([2, -1, 4], [2, 3, 4]), ([1, 3, -1], [1, 3, 1])])
+def test_a_minus_one_that_is_fed_to_expand_keeps_a_size(run, shape, expected):
+    expanded, x = ol.expand(static.data("x", [3, 1]), static.data("shape", [3], "int32")), np.float32([[1], [2], [3]])
+    np.testing.assert_array_equal(
+        run([expanded], x=x, shape=np.int32(shape))[0], np.broadcast_to(x, expected), strict=True
+    )
+    with pytest.raises(ValueError, match="must not be negative"):
+        run([expanded], x=x, shape=np.int32([-1, 3, 1]))

@@ -12,7 +12,7 @@ from oarlock.core.errors import GraphBreak
 from oarlock.core.state import local
 from oarlock.core.symbolic import Number, SymbolicInt, wrap_size
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Size, sizes
+from oarlock.ir import Dim, Size, sizes
 
 
 def _decide(difference: Any, relation: str) -> bool | None:
@@ -97,10 +97,11 @@ def wrong_assumption(function: str, problem: str) -> str:
     return f"{function}: {problem}, but that size was unknown when the graph was built"
 
 
-def as_size(item: Any) -> Any:
+def as_size(item: Any, for_minus_one: Dim | None = None) -> Any:
     """An integer argument that may be a size: an int, a symbolic size, or a tensor of one integer.
 
-    A tensor's value becomes a symbol rather than a graph break. Unless it is known, it must not be negative.
+    A tensor's value becomes a symbol rather than a graph break. Unless it is known, it must not be negative,
+    or -1 if there is a size `for_minus_one`.
     """
     if type(item) is int or type(item) is SymbolicInt:
         return item
@@ -112,18 +113,22 @@ def as_size(item: Any) -> Any:
         return operator.index(item)
     if item.dtype.is_inexact:
         raise TypeError(f"a size must be an integer, not a {item.dtype.label} tensor")
-    return intrinsics.primitives.size_from(item)
+    return intrinsics.primitives.size_from(item, for_minus_one)
 
 
-def as_shape(shape: Any) -> tuple[Any, ...]:
-    """A shape argument as a tuple of sizes. It may be a tensor, one size, or a list that holds tensors."""
+def as_shape(shape: Any, for_minus_ones: Sequence[Dim] = ()) -> tuple[Any, ...]:
+    """A shape argument as a tuple of sizes. It may be a tensor, one size, or a list that holds tensors.
+
+    `for_minus_ones` goes with its last entries, for `as_size`.
+    """
     if isinstance(shape, Tensor) and shape.ndim:
-        return tuple(as_size(shape[position]) for position in range(len(shape)))
-    return (
-        tuple(map(as_size, shape))
-        if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) != 0
-        else (as_size(shape),)
-    )
+        shape = [shape[position] for position in range(len(shape))]
+    elif not isinstance(shape, Iterable) or getattr(shape, "ndim", 1) == 0:
+        shape = [shape]
+    if not for_minus_ones:
+        return tuple(map(as_size, shape))
+    items = list(shape)
+    return tuple(map(as_size, items, [*[None] * (len(items) - len(for_minus_ones)), *for_minus_ones]))
 
 
 def normalize_axis(axis: Any, ndim: int) -> int:

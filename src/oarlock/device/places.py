@@ -137,6 +137,12 @@ def _current_gpu() -> int:
     return int(settings.device.removeprefix("gpu:")) if settings.device.startswith("gpu") else 0
 
 
+def running_device(place: DeviceLike) -> str:
+    """Where an executor or a predictor runs. While XLA drives the CPU by default, the CPU means that."""
+    name = claimed(place)
+    return XLA_CPU if name == CPU and settings.device == XLA_CPU else name
+
+
 def claimed(device: DeviceLike) -> str:
     """The name of a device on which tensors are about to live."""
     name = settings.device if device is None else as_place(device).name

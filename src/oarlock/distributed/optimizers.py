@@ -64,8 +64,8 @@ class OptimizerWrapper:
         """`step`, after `loss.backward()`."""
         if in_static_program():
             raise NotImplementedError(f"{type(self).__name__} does not work in static programs; use to_static")
-        if parameters is not None or no_grad_set is not None:
-            raise NotImplementedError(f"{type(self).__name__} updates all its parameters that have gradients")
+        if any(option is not None for option in (startup_program, parameters, no_grad_set)):
+            raise NotImplementedError(f"{type(self).__name__}.minimize takes only the loss")
         self.step()
         return [], self._inner_opt.backward(loss)
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from oarlock.core.errors import warn
 from oarlock.core.platform.cores import thread_count
+from oarlock.device import cuda
+from oarlock.device.places import CPUPlace, CUDAPlace, Place
 from oarlock.formats.models import PathLike, StoredModel, parse_model, read_model
 
 __all__ = ["Config", "PlaceType", "PrecisionType"]
@@ -56,7 +58,7 @@ def _hint(self: Config, *args: Any, **kwargs: Any) -> None:
 
 def _unavailable(what: str) -> Callable[..., None]:
     def refuse(self: Config, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(f"the predictor runs generated code on the CPU, and has no {what}")
+        raise NotImplementedError(f"the predictor runs its own generated code, and has no {what}")
 
     return refuse
 
@@ -72,6 +74,7 @@ class Config:
         self._buffers: tuple[bytes, bytes] | None = None
         self._switches: dict[str, bool] = {}
         self._threads = 1
+        self._place: Place = CPUPlace()
         if isinstance(model, Config):
             vars(self).update(vars(model), _switches=dict(model._switches))
         elif model is not None:
@@ -117,9 +120,25 @@ class Config:
     def cpu_math_library_num_threads(self) -> int:
         return self._threads
 
-    def enable_use_gpu(self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: Any = None) -> None:
-        """Like a CPU build of Paddle, this says that it cannot, and goes on."""
-        warn("the predictor runs on the CPU only")
+    def enable_use_gpu(
+        self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: PrecisionType = PrecisionType.Float32
+    ) -> None:
+        """Run on a GPU. Where there is none, it says so and goes on, like a CPU build of Paddle."""
+        if not cuda.device_count():
+            warn("no GPU was found, so the predictor runs on the CPU")
+        elif precision_mode is not PrecisionType.Float32:
+            raise NotImplementedError(f"a model runs in the precision in which it was saved, not {precision_mode.name}")
+        else:
+            self._place = CUDAPlace(device_id)
+
+    def disable_gpu(self) -> None:
+        self._place = CPUPlace()
+
+    def use_gpu(self) -> bool:
+        return self._place.is_gpu_place()
+
+    def gpu_device_id(self) -> int:
+        return self._place.get_device_id() if self.use_gpu() else 0
 
     def summary(self) -> str:
         """The settings, one on each line."""
@@ -142,11 +161,11 @@ class Config:
     enable_memory_optim, enable_new_executor = _switch("memory_optim"), _switch("new_executor")
     switch_use_feed_fetch_ops, use_feed_fetch_ops_enabled = _switch("feed_fetch_ops"), _reading("feed_fetch_ops")
     switch_specify_input_names, specify_input_name = _switch("input_names"), _reading("input_names")
-    use_gpu = use_xpu = tensorrt_engine_enabled = onnxruntime_enabled = openvino_engine_enabled = _is_off
+    use_xpu = tensorrt_engine_enabled = onnxruntime_enabled = openvino_engine_enabled = _is_off
     tensorrt_dla_enabled = tensorrt_dynamic_shape_enabled = tensorrt_explicit_quantization_enabled = _is_off
     tensorrt_inspector_enabled = tensorrt_varseqlen_enabled = tuned_tensorrt_dynamic_shape = _is_off
     trt_allow_build_at_runtime = shape_range_info_collected = mkldnn_int8_enabled = onednn_int8_enabled = _is_off
-    disable_gpu = disable_onnxruntime = delete_pass = set_optimization_level = set_optim_cache_dir = _hint
+    disable_onnxruntime = delete_pass = set_optimization_level = set_optim_cache_dir = _hint
     set_mkldnn_cache_capacity = set_onednn_cache_capacity = set_mkldnn_op = set_onednn_op = enable_cinn = _hint
     disable_mkldnn_fc_passes = disable_onednn_fc_passes = use_optimized_model = _hint
     exp_enable_use_cutlass = exp_sparse_conv_using_buffer = exp_disable_mixed_precision_ops = _hint

@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.core.builder import attribute_key
+from oarlock.core.devices import CPU, device_of, on_host, placed
 from oarlock.core.locks import Lock
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Block
@@ -62,8 +63,11 @@ class FoldedWeights:
 
 
 def _computed(block: Block, arguments: Sequence[Array]) -> list[Array]:
-    """Through NumPy, as it runs too seldom to compile. A result is stored in the order of its axes, which packs it."""
-    data, uses = dict(zip(block.arguments, arguments, strict=True)), block.uses()
+    """Through NumPy, as it runs too seldom to compile. A result is stored in the order of its axes, which packs it.
+
+    The results live on the weights' device.
+    """
+    data, uses = dict(zip(block.arguments, map(on_host, arguments), strict=True)), block.uses()
     with np.errstate(all="ignore"):
         for op in block.ops:
             (array,) = run_reference(op, [data[value] for value in op.operands], {})
@@ -71,4 +75,5 @@ def _computed(block: Block, arguments: Sequence[Array]) -> list[Array]:
             for value in set(op.operands):
                 if uses[value][-1] is op:
                     del data[value]
-    return [data[value] for value in block.results]
+    device = device_of(arguments[0]) if arguments else CPU
+    return [placed(data[value], device) for value in block.results]

@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 from oarlock.compiler.cache import plain_data, store
 from oarlock.compiler.passes.fold_weights import fold_weights
 from oarlock.core import primitives as P
+from oarlock.core.devices import on_host
 from oarlock.core.graph import Graph
 from oarlock.core.specialize import Signature, Specialization, Specializer
 from oarlock.core.state import grad_mode, local, thread_setting, unrecorded
@@ -70,7 +71,10 @@ class InferenceModel:
         """All that graphs depend on."""
         arrays = [(name, cell.current_value()) for name, cell in self.weights.items()]
         return tuple(
-            [(name, a.dtype.name, a.shape, a.tobytes() if is_literal_weight(a) else None) for name, a in arrays]
+            [
+                (name, a.dtype.name, a.shape, on_host(a).tobytes() if is_literal_weight(a) else None)
+                for name, a in arrays
+            ]
         )
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -99,7 +103,7 @@ class InferenceModel:
     def _translated(self, *inputs: Tensor) -> list[Tensor]:
         assert local.state.recording is not None
         local.state.recording.keeps_locations = False  # the line that happens to call first is no part of the model
-        literals = {name: P.from_array(array) for name, array in self._literals.items()}
+        literals = {name: P.from_array(on_host(array)) for name, array in self._literals.items()}
         return self._translate(inputs, {**self.weights, **literals})
 
     def _specialized(

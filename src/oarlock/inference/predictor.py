@@ -11,8 +11,10 @@ import numpy as np
 
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core.conversion import as_tensor
+from oarlock.core.devices import placed
 from oarlock.core.state import effect, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.device.places import running_device
 from oarlock.formats.program import StoredTensor
 from oarlock.inference.config import Config
 from oarlock.inference.model import InferenceModel
@@ -89,7 +91,9 @@ class Predictor:
         if not isinstance(config, Config):
             raise TypeError(f"a predictor is made from a Config, not a {type(config).__name__}")
         self._program, arrays = config._read()
-        self._model = InferenceModel(self._program, {name: wrap(array) for name, array in arrays.items()})
+        self._device = running_device(config._place)
+        weights = {name: wrap(placed(array, self._device)) for name, array in arrays.items()}
+        self._model = InferenceModel(self._program, weights)
         self._make_handles()
 
     def _make_handles(self) -> None:
@@ -118,7 +122,7 @@ class Predictor:
                 tensors = [handle._data("give its handle some with copy_from_cpu") for handle in self._inputs]
             else:
                 tensors = [as_tensor(item) for item in inputs]
-            outputs = self._model([wrap(tensor.host_array()) for tensor in tensors])
+            outputs = self._model([wrap(placed(tensor.current_value(), self._device)) for tensor in tensors])
         for handle, output in zip(self._outputs, outputs):
             handle._tensor = output
         return True if inputs is None else outputs

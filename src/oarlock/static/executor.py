@@ -18,7 +18,7 @@ from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.device.places import XLACPUPlace, as_place, claimed
+from oarlock.device.places import as_place, running_device
 from oarlock.ir import Block, SequenceType, Type
 from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located
@@ -133,9 +133,7 @@ class Executor:
     """Runs static programs."""
 
     def __init__(self, place: Any = None) -> None:
-        self.place = as_place(claimed(place))
-        if self.place.is_cpu_place() and settings.device == XLACPUPlace.name:  # the same CPU, as the default drives it
-            self.place = XLACPUPlace()
+        self.place = as_place(running_device(place))
 
     def close(self) -> None:
         """Finish with the executor. Compiled code belongs to the programs, so it holds nothing to free."""

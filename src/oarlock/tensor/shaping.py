@@ -257,7 +257,7 @@ def moveaxis(x: Tensor, source: Any, destination: Any, name: str | None = None) 
 @spread(1)
 def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """`x` broadcast to `shape`, in which -1 keeps a size."""
-    own, sizes = x.shape, as_shape(shape)
+    own, sizes = x.shape, as_shape(shape, x.ir_type.shape)
     extra = len(sizes) - len(own)
     return P.broadcast_to(
         x, [own[i - extra] if is_literal(n, -1) and i >= extra >= 0 else n for i, n in enumerate(sizes)]

@@ -112,6 +112,23 @@ def test_a_static_program_runs_on_its_executors_device():
     assert [(loss.place.name, float(loss)) for loss in losses] == [(XLA, 2), (XLA, 2), (XLA, -3)]
 
 
+def test_a_saved_model_runs_on_the_device(tmp_path):
+    net = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4))
+    net.eval()
+    paddle.jit.save(net, str(tmp_path / "net"), [static.InputSpec([None, 3])])
+    config = paddle.inference.Config(str(tmp_path / "net"))
+    if XLA.startswith("gpu"):
+        config.enable_use_gpu(100)
+    predictor, loaded = paddle.inference.create_predictor(config), paddle.jit.load(str(tmp_path / "net"))
+    for rows in (1, 2, 2):
+        x = np.linspace(-1, 1, 3 * rows, dtype="float32").reshape(rows, 3)
+        with paddle.no_grad():
+            outputs = [*predictor.run([paddle.to_tensor(x, place="cpu")]), loaded(paddle.to_tensor(x))]
+        for output in outputs:
+            assert output.place.name == XLA
+            np.testing.assert_allclose(output, x @ net[0].weight.numpy() / np.sqrt(1 + 1e-5), atol=1e-6)
+
+
 def test_an_update_takes_its_inputs_memory_unless_another_tensor_holds_it():
     double = FusedUpdate(lambda cells, others: [cells[0] * 2])
     x = paddle.ones([4]) + 1

@@ -114,8 +114,8 @@ def define_size(count: Array) -> Array:
     return np.empty((max(int(count), 0), 0), np.bool_)
 
 
-def size_from(tensor: Tensor) -> Any:
-    """The value of a tensor of one integer, as a size."""
+def size_from(tensor: Tensor, for_minus_one: Dim | None = None) -> Any:
+    """The value of a tensor of one integer, as a size. If only a run shows that it is -1, it is `for_minus_one`."""
     recording = local.state.recording
     if recording is None:
         return int(tensor)
@@ -123,6 +123,8 @@ def size_from(tensor: Tensor) -> Any:
     if (known := known_contents(recording, tensor)) is not None:
         return wrap_size(known.item())
     count = P.cast(P.reshape(tensor, shape=()), dtype=dtypes.int64)
+    if for_minus_one is not None:
+        count = P.where(count == -1, size_value(size=for_minus_one), count)
     count = P.require(count, count >= 0, error="ValueError", problem="a size must not be negative, but is {value}")
     return define_size(count).shape[0]
 

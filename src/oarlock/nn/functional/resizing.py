@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["interpolate", "upsample"]
 
+_CALLS_BEFORE_COMPILING = 128
 _RANKS = {"nearest": (4, 5), "linear": (3,), "bilinear": (4,), "bicubic": (4,), "trilinear": (5,), "area": (3, 4, 5)}
 _FORMATS = {3: ("NCW", "NWC"), 4: ("NCHW", "NHWC"), 5: ("NCDHW", "NDHWC")}
 
@@ -85,7 +87,17 @@ def _expect_positive(*extents: Any) -> None:
         expect_at_least(extent, 1, "interpolate: the old and the new sizes must be positive")
 
 
-@composite(name="interpolate", fuses=when_large)
+@functools.lru_cache(maxsize=256)
+def _calls_of(*signature: Hashable) -> Iterator[int]:
+    return itertools.count()
+
+
+def _when_large_or_repeated(x: Tensor, **attrs: Hashable) -> bool:
+    """Finding the positions to sample takes dozens of operations however small the input, which compiling folds away."""
+    return when_large(x) or next(_calls_of(x.ir_type, *attrs.values())) >= _CALLS_BEFORE_COMPILING
+
+
+@composite(name="interpolate", fuses=_when_large_or_repeated)
 def _resized(
     x: Tensor,
     *,
