@@ -1,6 +1,8 @@
 import hashlib
+import re
 from unittest import mock
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from support.blocks import compiled, schedule_of
@@ -23,12 +25,17 @@ def main(x: float32[1500, 300], w: float32[70, 300], i: int64[9]):
     narrow: float16[1500, 9] = cast(picked, dtype=float16)
     return deep, total, columns, narrow
 """
-ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
+ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
+OTHER_SYSTEMS = [
+    ("avx2", "x86_64-pc-windows-msvc-elf"),
+    ("aarch64", "aarch64-pc-windows-msvc-elf"),
+    ("avx2", "x86_64-apple-darwin"),
+    ("aarch64", "arm64-apple-darwin"),
+]
 
 
-@pytest.mark.parametrize("name", NAMED_TARGETS)
-def test_kernels_and_the_runtime_compile_for_every_target(name):
-    target, modules = NAMED_TARGETS[name], []
+def modules_for(text, target):
+    modules = []
 
     def describe_only(descriptions, title):
         modules.extend(linker.kernel_module(description, "kernel", target) for description in descriptions)
@@ -38,11 +45,28 @@ def test_kernels_and_the_runtime_compile_for_every_target(name):
         mock.patch.object(assembler, "host_target", lambda: target),
         mock.patch.object(linker, "load_kernels", describe_only),
     ):
-        assembler.Assembly(schedule_of(MIXED)).link("test")
+        assembler.Assembly(schedule_of(text)).link("test")
+    return modules
+
+
+@pytest.mark.parametrize(("name", "triple"), [*((n, t.triple) for n, t in NAMED_TARGETS.items()), *OTHER_SYSTEMS])
+def test_kernels_and_the_runtime_compile_for_every_target(name, triple):
+    target = NAMED_TARGETS[name]._replace(triple=triple)
+    modules = modules_for(MIXED, target)
     assert len(modules) > 3
     for module in [*modules, runtime.runtime_module(target)]:
-        code = linker.object_code(module, target)
-        assert (code[:4], code[18]) == (b"\x7fELF", ELF_MACHINES[target.triple.split("-")[0]])
+        assert linker.object_code(module, target).startswith(MACH_O if target.is_macos else ELF)
+
+
+def test_a_neon_tile_has_24_sums_and_keeps_them_in_registers():
+    target = NAMED_TARGETS["aarch64"]
+    product = "def main(x: float32[840, 256], w: float32[256, 192]): y: float32[840, 192] = matmul(x, w); return y"
+    (module,) = modules_for(product, target)
+    with mock.patch.object(llvm.TargetMachine, "emit_object", llvm.TargetMachine.emit_assembly):
+        pieces = re.split(r"\n\.LBB\w+:|\n\tb\.", linker.object_code(module, target))
+    loop = max(pieces, key=lambda piece: piece.count("fmla"))
+    assert loop.count("fmla") == 24
+    assert not re.search(r"\[(sp|x29)", loop)
 
 
 def print_digest():

@@ -33,8 +33,11 @@ class Target(NamedTuple):
 
     @property
     def interleaving(self) -> int:
-        """How many vectors an elementwise loop takes at once, so that one's arithmetic fills the other's waits."""
-        return 2 if self.vector_bytes < CACHE_LINE_BYTES else 1
+        """How many vectors an elementwise loop takes at once, so that one's arithmetic fills the others' waits.
+
+        Each needs about eight registers, which makes two on x86 and four on Arm.
+        """
+        return self.registers // 8 if self.vector_bytes < CACHE_LINE_BYTES else 1
 
 
 def _x86(cpu: str, vector_bytes: int, registers: int) -> Target:
