@@ -114,7 +114,7 @@ class ESC50(_Sounds):
     ) -> None:
         _expect_fold(split, 5)
         folder = _unpacked(self.audio_path, archive or self.archive)
-        _, *rows = csv.reader(Path(DATA_HOME, self.meta).read_text().splitlines())
+        _, *rows = csv.reader(Path(DATA_HOME, self.meta).read_text("utf-8").splitlines())
         recordings = [self.meta_info(*row) for row in rows if row]
         clips = [_Clip(folder / each.filename, int(each.target), int(each.fold)) for each in recordings]
         super().__init__(clips, mode, split, feat_type, kwargs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def _target(options: argparse.Namespace, source: ModelFiles) -> Path:
     suffix = _SUFFIXES[options.to]
     if options.output is None:
         return source.program.with_name(source.program.stem + ("_pir" if options.to == "pir" else "") + suffix)
-    if Path(options.output).is_dir() or options.output.endswith("/"):
+    if Path(options.output).is_dir() or options.output.endswith(("/", os.sep)):
         options.parser.error(f"{options.output} is a folder; name a file in it")
     target = Path(options.output.removesuffix(suffix) + suffix)
     written = {target.resolve(), target.with_suffix(WEIGHTS_SUFFIX).resolve()} if options.to == "pir" else set()

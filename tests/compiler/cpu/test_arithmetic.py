@@ -12,7 +12,7 @@ from oarlock.ir import dtypes
 
 EXACT = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh")},
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "erf": lambda x: np.array([math.erf(number) for number in x.astype("float64")]),
 }
 REAL_TYPES = [label for label, dtype in dtypes.BY_LABEL.items() if not dtype.is_complex]

@@ -43,7 +43,7 @@ class LocalFS:
 
     def cat(self, fs_path: str) -> str:
         """A file's text. Nothing, if it does not exist."""
-        return Path(fs_path).read_text() if os.path.isfile(fs_path) else ""
+        return Path(fs_path).read_text("utf-8") if os.path.isfile(fs_path) else ""
 
     def upload(self, local_path: str, fs_path: str) -> None:
         """Copy a file or a folder: into `fs_path` if that is a folder, or else under that name."""

@@ -163,11 +163,11 @@ class DistributedStrategy(_ProgramRewrites):
     def save_to_prototxt(self, output: str) -> None:
         """Write the options that were changed to a text file."""
         lines = prototxt.lines_of(self._options(), DistributedStrategy()._options())
-        Path(output).write_text("".join(f"{line}\n" for line in lines))
+        Path(output).write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
     def load_from_prototxt(self, pb_file: str) -> None:
         """Set the options that a file of `save_to_prototxt` has."""
-        for name, value in prototxt.parsed(Path(pb_file).read_text(), self._options()).items():
+        for name, value in prototxt.parsed(Path(pb_file).read_text("utf-8"), self._options()).items():
             setattr(self, name, value)
 
     def _options(self) -> dict[str, object]:
