@@ -63,9 +63,7 @@ def guarded_buffers(known_sizes, at_end, *, temporaries):
         return ConstantMemory(guarded([max(0, sizes.substitute(buffer.nbytes, known_sizes))], np.uint8, at_end))
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            mock.patch.multiple(executable, new_array=lambda *form: guarded(*form, at_end))
-        )
+        stack.enter_context(mock.patch.multiple(executable, new_array=lambda *form: guarded(*form, at_end)))
         if temporaries:
             stack.enter_context(mock.patch.multiple(plan_memory._Allocator, take=take, give_back=lambda *_: None))
         yield

@@ -8,18 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.lowering.builder import ScheduleBuilder, access, constant_view, lays_out, recast
-from oarlock.compiler.lowering.contraction_axes import FEW_ROWS, classify_axes, depth_splits
+from oarlock.compiler.lowering.builder import ScheduleBuilder, access, constant_view, lays_out, load, recast
+from oarlock.compiler.lowering.contraction_axes import FEW_ROWS, Axes, classify_axes, depth_splits
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
 from oarlock.ir import DType, Operation, sizes
+
+_STREAMED_FROM = 1 << 13
 
 
 @lays_out(P.matmul, P.contract)
 def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: BufferView) -> BufferView:
     dtype, shape = op.result.type.dtype, op.result.tensor_type.shape
     left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.in_memory(y))
+    if _reads_each_element_once(op, batch, rows, column, depth):
+        return _streamed(builder, op, left, right, [*batch, *rows, *depth, column])
     if column.right not in (0, 1) and sizes.is_nonnegative(FEW_ROWS - sizes.product(axis.size for axis in rows)):
         builder.transposed_uses[y] += 1
         if op.definition is P.matmul and right == y and builder.transposed_uses[y] > 1:  # as in a recurrence
@@ -33,6 +37,31 @@ def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: Buff
     epilogue = S.Map(out.numel, [S.Store(access(out, range(len(out.shape))), S.Term(S.PRODUCT, dtype))])
     builder.steps.append(S.Contraction(left, right, batch, rows, column, depth, epilogue, splits, builder.location))
     return recast(out if splits == 1 else builder.reduce(out, (1, *shape), P.add.name), shape)
+
+
+def _reads_each_element_once(op: Operation, batch: Axes, rows: Axes, column: S.Axis, depth: Axes) -> bool:
+    """Whether it is a large product of a matrix and a vector, which memory limits and a register tile cannot help."""
+    if op.definition is not P.matmul or not op.result.type.dtype.is_inexact or (rows and column.size != 1) or not depth:
+        return False
+    return sizes.estimate(sizes.product(axis.size for axis in (*batch, *rows, column, *depth))) >= _STREAMED_FROM
+
+
+def _streamed(
+    builder: ScheduleBuilder, op: Operation, left: BufferView, right: BufferView, axes: Sequence[S.Axis]
+) -> BufferView:
+    """Multiplies and adds in the order in which the matrix lies in memory. What makes the matrix can fuse with it."""
+    out, dtype = builder.new(*op.result.type), op.result.type.dtype
+    is_left_the_matrix = any(axis.right == 0 and axis.size != 1 for axis in axes)
+    axes = sorted(axes, key=lambda axis: -abs(sizes.estimate(axis.left if is_left_the_matrix else axis.right)))
+    shape, order = tuple(axis.size for axis in axes), range(len(axes))
+    x, y, total = (
+        BufferView(view.buffer, view.offset, shape, tuple(axis[side] for axis in axes))
+        for side, view in enumerate((left, right, out), 1)
+    )
+    product = S.Term(P.multiply.name, dtype, (load(x, order), load(y, order)))
+    store = S.Store(access(total, order), product, P.add.name, is_reduction=True)
+    builder.steps.append(S.Map(x.numel, [store], location=builder.location))
+    return out
 
 
 @lays_out(P.transform)

@@ -151,8 +151,8 @@ def _concatenate(builder: ScheduleBuilder, op: Operation, *parts: BufferView) ->
 
 @lays_out(P.update_slice)
 def _update_slice(builder: ScheduleBuilder, op: Operation, base: BufferView, update: BufferView) -> BufferView:
-    is_padding = base.spread <= 1 and set(op.attrs["steps"]) == {1} and not op.symbols()
-    if is_padding and not sizes.symbols_of(update.shape) and update.spread >= _BORDERS_FROM:
+    is_padding = base.spread <= 1 and set(op.attrs["steps"]) == {1}
+    if is_padding and update.spread >= _BORDERS_FROM:
         return _padded(builder, update, op.attrs["starts"], base)
     if update.buffer is base.buffer:
         update = builder.copy(update, update.order())

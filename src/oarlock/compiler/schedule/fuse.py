@@ -16,13 +16,15 @@ from typing import Any
 
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, loop_sizes, reordering
-from oarlock.ir import OpDef, sizes
+from oarlock.core import primitives as P
+from oarlock.ir import OpDef, dtypes, sizes
 from oarlock.ir.sizes import estimate
 
 _MOST_NODES = 160
 _MOST_STREAMS = 20
 """Beyond these, a kernel runs out of registers and the prefetcher out of streams."""
 _MOST_REPEATED_OPS = 6
+_NARROW = (dtypes.bfloat16, dtypes.float16, dtypes.int8)
 
 
 def fuse(schedule: S.Schedule) -> S.Schedule:
@@ -44,11 +46,33 @@ def _fuse_body(
     body.steps = _fuse_into_producers(
         _hoist_scalars(steps, written_once) if is_outermost else steps, written_once, overwritten
     )
+    _convert_while_packing(body.steps, written_once)
     unread = written_once - results - {buffer for step in body.steps for buffer in step.reads()}
     for step in body.steps:
         if loops := _loops_of(step):
             loops.keep_stores([store for store in loops.stores if store.access.buffer not in unread])
     body.steps = [step for step in body.steps if not isinstance(step, S.Map) or step.stores or step.checks]
+
+
+def _convert_while_packing(steps: Sequence[S.Step], written_once: set[Buffer]) -> None:
+    """Let a product read narrow weights as they are stored, rather than a widened copy of them."""
+    narrow: dict[Buffer, Buffer] = {}
+    for step in steps:
+        if isinstance(step, S.Contraction) and step.right.buffer in narrow:
+            step.right = step.right._replace(buffer=narrow[step.right.buffer])
+        elif isinstance(step, S.Map):
+            for store in step.stores:
+                if store.access.buffer in written_once and step.is_plain(store) and (source := _widened(store, step)):
+                    narrow[store.access.buffer] = source
+
+
+def _widened(store: S.Store, step: S.Map) -> Buffer | None:
+    """The buffer of narrower numbers that a store converts in order, if that is all it does."""
+    term = store.node
+    if term.op != P.cast.name or term.dtype is not dtypes.float32 or term.inputs[0].op != S.LOAD:
+        return None
+    source: S.Access = term.inputs[0].detail
+    return source.buffer if source.buffer.dtype in _NARROW and source.is_sequential(step.count) else None
 
 
 def _loops_of(step: S.Step) -> S.Map | None:

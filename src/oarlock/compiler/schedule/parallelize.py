@@ -5,6 +5,7 @@ The chunks follow from the problem's size alone, so results do not depend on how
 
 from __future__ import annotations
 
+from oarlock.compiler.schedule import long_sums
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, coalesce, strides_on
 from oarlock.ir import Dim, OpDef, Shape, sizes
@@ -13,8 +14,9 @@ from oarlock.ir.sizes import estimate
 _WORK_PER_CHUNK = 1 << 16
 """In elements loaded, computed or stored. Less than this is over before another thread could start."""
 _MOST_CHUNKS = 256
-MOST_PARTIAL_SUMS = 32
 _COSTLY_OP = 4
+_MANY_RESULTS = 256
+"""From here on, starting and adding up the partial sums is a large part of the work unless they are long."""
 
 
 def parallelize(schedule: S.Schedule) -> S.Schedule:
@@ -61,8 +63,11 @@ def _divide(step: S.Map) -> list[S.Map]:
     strides = strides_on(reductions[0].access.pattern, loops) or ()
     reduced = next((axis for axis, stride in enumerate(strides) if stride != 0), len(loops))
     results = reductions[0].access.buffer.size
-    limit = _MOST_CHUNKS if results == 1 else MOST_PARTIAL_SUMS
-    wanted = sizes.minimum(wanted, sizes.minimum(step.count // results // 16, limit))
+    limit = _MOST_CHUNKS if results == 1 else long_sums.MOST_PARTIAL_SUMS
+    terms = step.count // results
+    wanted = sizes.minimum(wanted, sizes.minimum(terms // (64 if estimate(results) >= _MANY_RESULTS else 16), limit))
+    if may_be_long := any(long_sums.is_left_to_chunks(store, step) for store in reductions):
+        wanted = sizes.maximum(wanted, long_sums.fewest_chunks(terms))
     if isinstance(wanted, int) and wanted < 2:
         return []
     _take_loops(step, loops[:reduced], wanted, loops)
@@ -76,7 +81,8 @@ def _divide(step: S.Map) -> list[S.Map]:
         totals.append(
             store._replace(access=store.access._replace(pattern=coalesce([(step.chunks, 0), (results, 1)])), node=node)
         )
-    return [S.Map(step.chunks * results, totals, location=step.location)]
+    total = S.Map(step.chunks * results, totals, location=step.location)
+    return long_sums.widened(total, long_sums.is_single_sum) if may_be_long else [total]
 
 
 def _take_loops(step: S.Map, available: Shape, wanted: Dim, loops: Shape) -> None:

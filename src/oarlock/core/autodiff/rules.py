@@ -20,7 +20,8 @@ Rules: TypeAlias = Mapping[str, Callable[..., Any]]
 A rule's parameters name what it reads, and only that is saved: `grad`, `out`, an operand, `<operand>_type`,
 `types` (of all operands), `position` (of this operand, among `*operands`), `memo` (a dict for what
 follows from the types and attributes alone) or an attribute. With several results,
-`grad` and `out` are tuples. A rule may return a gradient that is still broadcast.
+`grad` and `out` are tuples. A rule may return a gradient that is still broadcast. One that is given for several names,
+such as "x y", returns a gradient for each, so that they can share their work.
 """
 Getter: TypeAlias = Callable[["RuleNode", Gradients], Any]
 _IN_PLACE_FROM = 1 << 12
@@ -30,8 +31,9 @@ _IN_PLACE_FROM = 1 << 12
 class SelectedRules(NamedTuple):
     """What differentiating for some of the operands takes. It is worked out once, to keep the tape quick."""
 
-    rules: list[tuple[int, Getter]]
-    """For each operand that gets a gradient: its position, and its rule with the arguments filled in."""
+    rules: list[tuple[int, Getter, int | None]]
+    """For each operand that gets a gradient: its position, its rule with the arguments filled in, and which of a
+    shared rule's results is its own."""
     unruled: list[int]
     read: list[int]
     reads_results: bool
@@ -45,19 +47,24 @@ class Vjp:
         self.operand_names = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
         self.variadic = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-        if unknown := rules.keys() - set(self.operand_names):
+        self.by_name = {
+            name: (rule, tuple(inspect.signature(rule).parameters), number if " " in names else None)
+            for names, rule in rules.items()
+            for number, name in enumerate(names.split())
+        }
+        if unknown := self.by_name.keys() - set(self.operand_names):
             raise ValueError(f"{function.__name__} has a VJP for {sorted(unknown)}, which are not its operands")
         self.exist, self.last_first = bool(rules), last_first
-        self.by_name = {name: (rule, tuple(inspect.signature(rule).parameters)) for name, rule in rules.items()}
         self.select = functools.lru_cache(maxsize=256)(self._select)
 
     def _select(self, tracked: tuple[bool, ...]) -> SelectedRules:
         names = [self.operand_names[min(position, len(self.operand_names) - 1)] for position in range(len(tracked))]
         active = [position for position, name in enumerate(names) if tracked[position] and name in self.by_name]
-        rules, mentioned = [], set[str]()
+        rules, mentioned, shared = [], set[str](), dict[object, Getter]()
         for position in reversed(active) if self.last_first else active:
-            rule, parameters = self.by_name[names[position]]
-            rules.append((position, _applied(rule, [self._getter(name, position, len(names)) for name in parameters])))
+            rule, parameters, number = self.by_name[names[position]]
+            applied = _applied(rule, [self._getter(name, position, len(names)) for name in parameters])
+            rules.append((position, applied if number is None else shared.setdefault(rule, applied), number))
             mentioned.update(parameters)
         unruled = [position for position, name in enumerate(names) if name not in self.by_name]
         return SelectedRules(
@@ -190,9 +197,12 @@ class RuleNode(Node):
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         template = self.template
         results: list[Tensor | None] = [None] * len(wanted)
-        for position, rule in template.rules:
+        shared: dict[Getter, Sequence[Tensor]] = {}
+        for position, rule, number in template.rules:
             if wanted[position]:
-                gradient = rule(self, grads)
+                if number is not None and rule not in shared:
+                    shared[rule] = rule(self, grads)
+                gradient = rule(self, grads) if number is None else shared[rule][number]
                 if gradient is not None and template.op.broadcasts:
                     value, shape = gradient.raw_value, template.operand_types[position].shape
                     if (value.tensor_type.shape if type(value) is Value else value.shape) != shape:

@@ -7,13 +7,14 @@ from typing import Any
 
 from oarlock.amp.policy import autocast, without_autocast
 from oarlock.core import primitives as P
-from oarlock.core.composite import composite
+from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
 from oarlock.core.shapes import expect_equal, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.activation import softmax
 from oarlock.nn.functional.arguments import expect_rank, expect_shape
+from oarlock.nn.functional.blocked_attention import attention_in_blocks, pays_in_blocks
 from oarlock.nn.functional.dropouts import dropout
 from oarlock.nn.functional.shorthands import kept
 from oarlock.tensor.gathering import put_along_axis
@@ -36,6 +37,19 @@ def _heads_first(x: Tensor) -> Tensor:
     return P.move_axis(x if x.ndim == 4 else x[None], 1, 2)
 
 
+def _for_each_head(x: Tensor, query: Tensor) -> Tensor:
+    return _shared_heads(_heads_first(x), query.shape[-2])
+
+
+def _scaled(query: Tensor, scale: float | None) -> Tensor:
+    return _heads_first(query) * (1 / P.sqrt(P.scalar(query.shape[-1], query.dtype)) if scale is None else scale)
+
+
+def _like_query(x: Tensor, query: Tensor) -> Tensor:
+    x = P.move_axis(x, 1, 2)
+    return x if query.ndim == 4 else x[0]
+
+
 def _biased(scores: Tensor, mask: Tensor) -> Tensor:
     scores = scores if mask.dtype is scores.dtype else widened(scores)  # a wider mask may not fit in half precision
     return scores + astype(mask, scores.dtype)
@@ -43,9 +57,7 @@ def _biased(scores: Tensor, mask: Tensor) -> Tensor:
 
 def attention_scores(query: Tensor, key: Tensor, mask: Tensor | None, scale: float | None) -> Tensor:
     """What the softmax is taken of, as `[batch, heads, queries, keys]`."""
-    q, k = _heads_first(query), _heads_first(key)
-    q = q * (1 / P.sqrt(P.scalar(q.shape[3], q.dtype)) if scale is None else scale)
-    scores = q @ P.swap_last(_shared_heads(k, q.shape[1]))
+    scores = _scaled(query, scale) @ P.swap_last(_for_each_head(key, query))
     if mask is None:
         return scores
     return kept(mask, scores, -math.inf) if mask.dtype is dtypes.bool_ else _biased(scores, mask)
@@ -63,17 +75,36 @@ def _weights(query: Tensor, key: Tensor, mask: Tensor | None, *, causal: bool, s
 
 def _mixed(weights: Tensor, value: Tensor, query: Tensor) -> Tensor:
     """The weighted values, in the layout of the query."""
-    v = _shared_heads(_heads_first(value), query.shape[-2])
-    out = P.move_axis(astype(weights, v.dtype) @ v, 1, 2)
-    return out if query.ndim == 4 else out[0]
+    return _like_query(astype(weights, value.dtype) @ _for_each_head(value, query), query)
 
 
-@composite()
+def _suits_blocks(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, causal: bool) -> bool:
+    """Whether blocks pay, and nothing has to be converted, broadcast or reported that only the plain way would."""
+    queries, keys = query.ir_type.shape[-3], key.ir_type.shape[-3]
+    if not pays_in_blocks(queries, keys, causal=causal) or query.dtype.is_half:
+        return False
+    if mask is not None:
+        full = (*query.ir_type.shape[:-3], query.ir_type.shape[-2], queries, keys)
+        fits = mask.ndim <= len(full) and all(a in (1, b) for a, b in zip(mask.ir_type.shape[::-1], full[::-1]))
+        if not fits or mask.grad_edge is not None or mask.dtype not in (dtypes.bool_, query.dtype):
+            return False
+    has_one_batch = query.ir_type.shape[:-3] == key.ir_type.shape[:-3]
+    return (
+        has_one_batch and key.ir_type.shape[:-1] == value.ir_type.shape[:-1] and query.dtype is key.dtype is value.dtype
+    )
+
+
+@composite(fuses=when_large)
 @without_autocast
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, causal: bool, scale: float | None
 ) -> Tensor:
-    return _mixed(_weights(query, key, mask, causal=causal, scale=scale), value, query)
+    if not _suits_blocks(query, key, value, mask, causal=causal):
+        return _mixed(_weights(query, key, mask, causal=causal, scale=scale), value, query)
+    if mask is not None:
+        mask = P.reshape(mask, shape=(*[1] * (4 - mask.ndim), *mask.shape))
+    q, k, v = _scaled(query, scale), _for_each_head(key, query), _for_each_head(value, query)
+    return _like_query(attention_in_blocks(q, k, v, mask, causal=causal)[0], query)
 
 
 def scaled_dot_product_attention(

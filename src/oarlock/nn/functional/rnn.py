@@ -96,7 +96,7 @@ def rnn_operands(operands: Sequence[Item], mode: str, cells: int) -> tuple[Seque
     return operands[:first], operands[first : first + 4 * cells], operands[first + 4 * cells :]
 
 
-@composite(result_count=None, paddle_name="rnn")
+@composite(fuses=when_large, result_count=None, paddle_name="rnn")
 def rnn(x: Tensor, *others: Tensor, mode: str, is_bidirec: bool, num_layers: int, **sizes: int) -> list[Tensor]:
     """Stacked recurrent layers over `[time, batch, size]`. It gives the outputs, then the last states.
 

@@ -6,7 +6,7 @@ import functools
 import math
 
 from oarlock.core import primitives as P
-from oarlock.core.composite import composite
+from oarlock.core.composite import composite, when_large
 from oarlock.core.control.scan import scan
 from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.shapes import expect_at_least
@@ -55,7 +55,7 @@ def _with_scaled_gradient(x: Tensor, factor: Tensor | float) -> Tensor:
     return fixed + (x - fixed) * factor
 
 
-@composite(paddle_name="warpctc")
+@composite(fuses=when_large, paddle_name="warpctc")
 def _warpctc(
     logits: Tensor, labels: Tensor, input_lengths: Tensor, label_lengths: Tensor, *, blank: int, norm_by_times: bool
 ) -> Tensor:

@@ -85,7 +85,9 @@ def _evenly(total: int, largest: int) -> int:
 
 def choose_blocking(step: S.Contraction, target: Target, threads: int) -> tuple[Tile, Blocking]:
     itemsize = step.left.buffer.dtype.itemsize
-    return _choose(step.batch, step.rows, step.column, step.depth, step.splits, itemsize, target, threads)
+    tile, blocking = _choose(step.batch, step.rows, step.column, step.depth, step.splits, itemsize, target, threads)
+    converts = step.right.buffer.dtype is not step.left.buffer.dtype
+    return tile._replace(packs_right=tile.packs_right or converts), blocking
 
 
 @functools.lru_cache(maxsize=1024)
