@@ -3,15 +3,6 @@ import pytest
 from oarlock import inference
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_thread_count_that_will_not_be_used_warns(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    config = inference.Config()
-    config.set_cpu_math_library_num_threads(3)
-    with pytest.warns(UserWarning, match=r"3 threads, not 10.*OMP_NUM_THREADS"):
-        config.set_cpu_math_library_num_threads(10)
-
-
 def test_a_config_reports_no_engine_that_it_lacks():
     config = inference.Config()
     config.use_optimized_model(True)
@@ -29,3 +20,36 @@ def test_a_config_remembers_its_gpu(monkeypatch):
         config.enable_use_gpu(100, 0, inference.Config.Half)
     config.disable_gpu()
     assert not config.use_gpu()
+
+
+def test_the_settings_of_other_devices_have_paddles_defaults():
+    config = inference.Config()
+    assert (config.gpu_device_id(), config.memory_pool_init_size_mb(), config.shape_range_info_path()) == (0, 100, "")
+    assert config.tensorrt_precision_mode() == inference.PrecisionType.Float32
+    assert config.cpu_math_library_num_threads() == 1
+    assert inference.get_trt_runtime_version() == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "words"),
+    [
+        ("set_trt_dynamic_shape_info", [{}, {}, {}], "TensorRT"),
+        ("enable_openvino_engine", [], "OpenVINO"),
+        ("enable_ipu", [], "other devices"),
+        ("switch_ir_debug", [], "FLAGS_print_ir"),
+        ("enable_save_optim_model", [True], "oarlock compile"),
+        ("enable_profile", [], "OARLOCK_PROFILE"),
+    ],
+)
+def test_what_the_predictor_cannot_do_is_refused(method, arguments, words):
+    with pytest.raises(NotImplementedError, match=words):
+        getattr(inference.Config(), method)(*arguments)
+
+
+def test_a_copy_has_its_own_list_of_passes():
+    config = inference.Config()
+    config.pass_builder().set_passes(["a", "b"])
+    twin = inference.Config(config)
+    twin.pass_builder().delete_pass("a")
+    twin.pass_builder().insert_pass(0, "c")
+    assert [each.pass_builder().all_passes() for each in (config, twin)] == [["a", "b"], ["c", "b"]]

@@ -95,6 +95,10 @@ def test_misuse_is_explained():
         through_handles(predictor, [np.ones((1, 3, 12, 12))])
     with pytest.raises(ValueError, match=r"cnn_bn\.json: cannot run the operation 'conv2d'.*4 channels"):
         predictor.run([np.ones((1, 4, 12, 12), "float32")])
+    with pytest.raises(NotImplementedError, match="LoD"):
+        predictor.get_input_handle("x").set_lod([[0, 1]])
+    with pytest.raises(NotImplementedError, match="no hook"):
+        predictor.register_output_hook(print)
     with pytest.raises(ValueError, match="names no model"):
         predictor_of()
     with pytest.raises(NotImplementedError, match="TensorRT"):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import importlib.metadata
 import io
 import sys
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ COMMANDS = {
     "alias": "make `import paddle` give oarlock throughout this Python environment, or stop that",
     "inspect": "describe a saved model: its inputs, outputs, size and operations",
     "convert": "write a saved model as ONNX, or in the PIR format of Paddle 3",
+    "compile": "fill the cache with a saved model's machine code, so that a predictor starts at once",
     "view": "write a page that shows a saved model's IR, fused kernels and times",
     "doctor": "report the CPU, threads, cache and extras, and check that compiled code works",
     "demo": "train a small CNN on real MNIST digits",
@@ -43,7 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             command.set_defaults(main=module.main, parser=command)
     options = parser.parse_args(arguments)
     if options.version:
-        print(f"oarlock {importlib.metadata.version('oarlock')} (Paddle API {full_version})")
+        from importlib import metadata  # slow to import
+
+        print(f"oarlock {metadata.version('oarlock')} (Paddle API {full_version})")
         return 0
     if options.command is None:
         parser.error("choose a command: " + ", ".join(COMMANDS))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
@@ -16,6 +16,9 @@ from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.ir import Block, Pass, PassManager, verify
 from oarlock.ir.printer import print_stage
+
+if TYPE_CHECKING:
+    from oarlock.compiler.backends.cpu.executable import NativeExecutable
 
 
 def compile_block(block: Block, donations: Mapping[int, int], title: str) -> Executable:
@@ -31,6 +34,11 @@ def compile_block(block: Block, donations: Mapping[int, int], title: str) -> Exe
         return executable(arrays)
 
     return watched
+
+
+def compile_ahead(block: Block, arrays: Sequence[Any], title: str) -> None:
+    """Fill the disk cache with the machine code that a call on arrays like these would need, and run nothing."""
+    _native(block, {}, title).variant_for(arrays)
 
 
 def _compile(block: Block, donations: Mapping[int, int], title: str) -> Executable:
@@ -59,6 +67,15 @@ def _compile_for_cpu(block: Block, donations: Mapping[int, int], title: str) -> 
         return reference.compile_block(block)
     if settings.backend != "cpu":
         raise ValueError(f"OARLOCK_BACKEND must be cpu or reference, not {settings.backend!r}")
+    executable = _native(block, donations, title)
+    if not settings.verifies_results:
+        return executable
+    from oarlock.compiler.checks.agreement import verified
+
+    return verified(block, donations, executable, title)
+
+
+def _native(block: Block, donations: Mapping[int, int], title: str) -> NativeExecutable:
     from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
 
     observers, key = _observers(title), schedules.key_of(block, donations)
@@ -71,12 +88,7 @@ def _compile_for_cpu(block: Block, donations: Mapping[int, int], title: str) -> 
         with unrecorded():
             return _run(pipeline.schedule_passes(orders, donations, reuse=reuse), optimized(), observers)
 
-    executable = NativeExecutable([value.tensor_type for value in block.arguments], plan, title, key)
-    if not settings.verifies_results:
-        return executable
-    from oarlock.compiler.checks.agreement import verified
-
-    return verified(block, donations, executable, title)
+    return NativeExecutable([value.tensor_type for value in block.arguments], plan, title, key)
 
 
 def _run(passes: list[Pass], program: Any, observers: Any, first_stage: str | None = None) -> Any:

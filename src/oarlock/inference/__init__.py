@@ -22,6 +22,8 @@ __all__ = [
     "Tensor",
     "create_predictor",
     "get_num_bytes_of_data_type",
+    "get_trt_compile_version",
+    "get_trt_runtime_version",
     "get_version",
 ]
 
@@ -30,5 +32,12 @@ def get_version() -> str:
     """The version of Paddle whose API this follows."""
     return f"version: {full_version}\n"
 
+
+def get_trt_compile_version() -> tuple[int, int, int]:
+    """Zeros, as in any build of Paddle without TensorRT."""
+    return 0, 0, 0
+
+
+get_trt_runtime_version = get_trt_compile_version
 
 __getattr__ = module_getattr(__name__)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.core.errors import warn
-from oarlock.core.platform.cores import thread_count
 from oarlock.device import cuda
 from oarlock.device.places import CPUPlace, CUDAPlace, Place
 from oarlock.formats.models import PathLike, StoredModel, parse_model, read_model
@@ -52,6 +52,11 @@ def _is_off(self: Config) -> bool:
     return False
 
 
+def _constant(value: object) -> Callable[[Config], object]:
+    """A setting that means nothing here, and so stays at Paddle's default."""
+    return lambda self: value
+
+
 def _hint(self: Config, *args: Any, **kwargs: Any) -> None:
     """Advice for Paddle's own passes and caches, which have no counterpart here."""
 
@@ -61,6 +66,28 @@ def _unavailable(what: str) -> Callable[..., None]:
         raise NotImplementedError(f"the predictor runs its own generated code, and has no {what}")
 
     return refuse
+
+
+class PassBuilder:
+    """A list of Paddle's passes, which can be edited and read back. The compiler applies its own whatever it holds."""
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+
+    def all_passes(self) -> list[str]:
+        return list(self._names)
+
+    def set_passes(self, names: Sequence[str]) -> None:
+        self._names = list(names)
+
+    def append_pass(self, name: str) -> None:
+        self._names.append(name)
+
+    def insert_pass(self, index: int, name: str) -> None:
+        self._names.insert(index, name)
+
+    def delete_pass(self, name: str) -> None:
+        self._names = [other for other in self._names if other != name]
 
 
 class Config:
@@ -73,10 +100,11 @@ class Config:
         self._program = self._weights = ""
         self._buffers: tuple[bytes, bytes] | None = None
         self._switches: dict[str, bool] = {}
-        self._threads = 1
+        self._threads: int | None = None
+        self._passes = PassBuilder()
         self._place: Place = CPUPlace()
         if isinstance(model, Config):
-            vars(self).update(vars(model), _switches=dict(model._switches))
+            vars(self).update(vars(model), _switches=dict(model._switches), _passes=copy.deepcopy(model._passes))
         elif model is not None:
             self.set_model(model, params_file)
 
@@ -109,16 +137,27 @@ class Config:
         return self._buffers is not None
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
-        """Warn if `count` is not the size of the one pool that all programs share, which OMP_NUM_THREADS sets."""
+        """The most threads that one call of the predictor uses. Unless this is set, that is the process's number."""
         if count < 1:
             raise ValueError(f"the number of threads must be positive, not {count}")
-        if count != (pool := thread_count()):
-            advice = "set OMP_NUM_THREADS before the process starts to change that"
-            warn(f"the predictor uses {pool} threads, not {count}; {advice}")
         self._threads = int(count)
 
     def cpu_math_library_num_threads(self) -> int:
-        return self._threads
+        return self._threads or 1  # Paddle's default
+
+    def pass_builder(self) -> PassBuilder:
+        return self._passes
+
+    def switch_ir_debug(self, x: bool = True, passes: Sequence[str] = ()) -> None:
+        if x:
+            raise NotImplementedError("the predictor runs none of Paddle's passes; FLAGS_print_ir=1 prints its own")
+
+    def enable_save_optim_model(self, save_optimized_model: bool = False) -> None:
+        if save_optimized_model:
+            raise NotImplementedError("the predictor writes no optimized model; `oarlock compile` fills its cache")
+
+    def enable_profile(self) -> None:
+        raise NotImplementedError("the predictor keeps no profile; set OARLOCK_PROFILE, or use paddle.profiler")
 
     def enable_use_gpu(
         self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: PrecisionType = PrecisionType.Float32
@@ -142,7 +181,7 @@ class Config:
 
     def summary(self) -> str:
         """The settings, one on each line."""
-        rows = {"model": self._program, "weights": self._weights, "threads": self._threads, **self._switches}
+        rows = {"model": self._program, "weights": self._weights, "threads": self._threads or "all", **self._switches}
         return "\n".join(f"{name:<24}{value}" for name, value in rows.items())
 
     def _read(self) -> StoredModel:
@@ -173,3 +212,17 @@ class Config:
     enable_xpu = enable_custom_device = _unavailable("support for other devices")
     enable_mkldnn_bfloat16 = enable_onednn_bfloat16 = _unavailable("bfloat16 mode")
     enable_mkldnn_int8 = enable_onednn_int8 = _unavailable("int8 mode")
+    enable_openvino_engine, enable_ort_optimization = _unavailable("OpenVINO engine"), enable_onnxruntime
+    enable_tensorrt_dla = enable_tensorrt_explicit_quantization = enable_tensorrt_inspector = enable_tensorrt_engine
+    enable_tensorrt_memory_optim = enable_tensorrt_varseqlen = mark_trt_engine_outputs = enable_tensorrt_engine
+    enable_tuned_tensorrt_dynamic_shape = set_trt_dynamic_shape_info = collect_shape_range_info = enable_tensorrt_engine
+    set_tensorrt_optimization_level = tensorrt_optimization_level = enable_tensorrt_engine
+    exp_specify_tensorrt_subgraph_precision = enable_tensorrt_engine
+    enable_ipu = load_ipu_config = set_ipu_config = set_ipu_custom_info = enable_xpu
+    set_xpu_config = set_xpu_device_id = xpu_config = enable_xpu
+    to_native_config = _unavailable("NativeConfig")
+    exp_disable_tensorrt_ops = exp_disable_tensorrt_subgraph = exp_disable_tensorrt_dynamic_shape_ops = _hint
+    enable_custom_passes = enable_low_precision_io = exp_enable_mixed_precision_ops = set_bfloat16_op = _hint
+    xpu_device_id = _constant(0)
+    memory_pool_init_size_mb, fraction_of_gpu_memory_for_pool = _constant(100), _constant(0.0)
+    shape_range_info_path, tensorrt_precision_mode = _constant(""), _constant(PrecisionType.Float32)

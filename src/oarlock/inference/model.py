@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from oarlock.compiler.cache import plain_data, store
+from oarlock.compiler.driver import compile_ahead
 from oarlock.compiler.passes.fold_weights import fold_weights
 from oarlock.core import primitives as P
 from oarlock.core.devices import on_host
 from oarlock.core.graph import Graph
+from oarlock.core.locks import cached_property
 from oarlock.core.specialize import Signature, Specialization, Specializer
 from oarlock.core.state import grad_mode, local, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
@@ -22,9 +24,13 @@ from oarlock.formats.errors import FormatError
 from oarlock.formats.program import StoredProgram
 from oarlock.inference.folded_weights import FoldedWeights
 from oarlock.inference.inputs import check_inputs
-from oarlock.interop.translation import Translator
 from oarlock.ir import Block, Size, TensorType
 from oarlock.ir.pass_manager import collector_paused
+
+if TYPE_CHECKING:
+    from oarlock.interop.translation import Translator
+
+Result = TypeVar("Result")
 
 _TITLE = "saved model"
 _LARGEST_LITERAL = 64
@@ -44,16 +50,28 @@ def is_literal_weight(array: Array) -> bool:
     return array.dtype.kind in "biu" and array.size <= _LARGEST_LITERAL
 
 
+def _type_of(weight: Array) -> Hashable:
+    """All of it that a graph depends on."""
+    return weight.dtype.name, weight.shape, on_host(weight).tobytes() if is_literal_weight(weight) else None
+
+
 class InferenceModel:
     """Gives no gradients, and sees every change to the weights. Threads may share it."""
 
     def __init__(self, program: StoredProgram, weights: Mapping[str, Tensor], *, is_general: bool = True) -> None:
         """With `is_general`, the sizes that the program declares unknown are symbolic from the first call."""
         self.program, self.weights = program, weights
-        self._translate = Translator(program)
         contents = program.body, program.types, program.inputs, program.outputs, program.weights, program.is_legacy
         self._digest = store.digest(pickle.dumps((contents, program.version)))
+        # A program that cannot be translated is refused now, unless an earlier process has found that it can.
+        plain_data.cached(plain_data.key_of(self._digest), lambda: self._translator is not None)
         self._start(is_general)
+
+    @cached_property
+    def _translator(self) -> Translator:
+        from oarlock.interop.translation import Translator  # its rules import most of the API
+
+        return Translator(self.program)
 
     def _start(self, is_general: bool) -> None:
         self._weight_types, self._folded = self._present_weight_types(), FoldedWeights(self.weights)
@@ -68,29 +86,31 @@ class InferenceModel:
         return Specializer(self._translated, _TITLE, unknown_axes=unknown, around_recording=self._specialized)
 
     def _present_weight_types(self) -> Hashable:
-        """All that graphs depend on."""
-        arrays = [(name, cell.current_value()) for name, cell in self.weights.items()]
-        return tuple(
-            [
-                (name, a.dtype.name, a.shape, on_host(a).tobytes() if is_literal_weight(a) else None)
-                for name, a in arrays
-            ]
-        )
+        return tuple([(name, _type_of(cell.current_value())) for name, cell in self.weights.items()])
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return self._serve(inputs, lambda specializer: specializer(inputs))
+
+    def compile(self, inputs: Sequence[Tensor]) -> None:
+        """Fill the disk cache for inputs of these types, and run nothing."""
+        types = [tensor.ir_type for tensor in inputs]
+        entry = self._serve(inputs, lambda specializer: specializer.use_for_arrays(types, ()).current)
+        compile_ahead(entry.graph.block, [tensor.raw_value for tensor in (*inputs, *entry.imported)], _TITLE)
+
+    def _serve(self, inputs: Sequence[Tensor], call: Callable[[Specializer], Result]) -> Result:
         with unrecorded(), grad_mode(False), thread_setting("autocast", None):
             check_inputs(self.program, inputs)
             self._follow_weights()
             try:
-                return self.specializer(inputs)
+                return call(self.specializer)
             except FormatError:
                 if not any(self.specializer.unknown_axes):
                     raise
             # Either the inputs do not fit, which real sizes explain better, or an operation needs to know a size.
             exact = self._new_specializer(is_general=False)
-            outputs = exact(inputs)
+            result = call(exact)
             self.specializer = exact
-            return outputs
+            return result
 
     def _follow_weights(self) -> None:
         has_new_literals = any(self.weights[name].current_value() is not old for name, old in self._literals.items())
@@ -104,14 +124,14 @@ class InferenceModel:
         assert local.state.recording is not None
         local.state.recording.keeps_locations = False  # the line that happens to call first is no part of the model
         literals = {name: P.from_array(on_host(array)) for name, array in self._literals.items()}
-        return self._translate(inputs, {**self.weights, **literals})
+        return self._translator(inputs, {**self.weights, **literals})
 
     def _specialized(
         self, signature: Signature, types: Sequence[TensorType], record: Callable[[], Specialization]
     ) -> Specialization:
         """The graph for these types that serves the signature: from the disk, or else recorded and folded."""
         key = plain_data.key_of(self._digest, self._present_weight_types(), plain_data.Renaming()(tuple(types)))
-        stored = cast("list[_StoredGraph]", (key and plain_data.load(key)) or [])
+        stored = self._stored_graphs(key) if key else []
         with collector_paused():
             for graph in stored:
                 if (found := self._restored(graph, len(types))).serves(signature):
@@ -124,6 +144,12 @@ class InferenceModel:
             decisions = {rename(question): answer for question, answer in entry.decisions.items()}
             plain_data.save(key, [_StoredGraph(decisions, weight_names, first, rest), *stored][:_MOST_STORED_GRAPHS])
         return self._with_weights(entry, preparation, weight_names)
+
+    def _stored_graphs(self, key: str) -> list[_StoredGraph]:
+        stored = plain_data.load(key)
+        if stored is None and self._translator is not None:  # importing it may have defined an operation that they use
+            stored = plain_data.load(key)
+        return cast("list[_StoredGraph]", stored or [])
 
     def _restored(self, stored: _StoredGraph, input_count: int) -> Specialization:
         rest = stored.rest.rebuilt()

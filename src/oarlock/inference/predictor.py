@@ -1,15 +1,16 @@
-"""Runs a saved model with frozen weights."""
+"""Runs a saved model, through handles or on a list of tensors."""
 
 from __future__ import annotations
 
 import copy
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.compiler.backends.cpu.shrinking import shrinker
+from oarlock.compiler.backends.cpu.teams import fair_share
 from oarlock.core.conversion import as_tensor
 from oarlock.core.devices import placed
 from oarlock.core.state import effect, unrecorded
@@ -67,6 +68,17 @@ class Handle:
             raise TypeError(f"share_external_data takes a Tensor, not {type(data).__name__}")
         self._tensor = data
 
+    def share_external_data_by_ptr_name(self, data: str, shape: Sequence[int], dtype: int, place: int) -> None:
+        raise NotImplementedError("the predictor has no named shared memory; pass a tensor to share_external_data")
+
+    def lod(self) -> list[list[int]]:
+        """Empty, as no tensor has sequence offsets."""
+        return []
+
+    def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
+        if len(lod):
+            raise NotImplementedError("tensors have no sequence offsets (LoD); pad the sequences to one length")
+
     def copy_to_cpu(self) -> Array:
         """A copy of the data."""
         with unrecorded():
@@ -85,7 +97,10 @@ class Handle:
 
 
 class Predictor:
-    """A compiled model with its own inputs and outputs. Give each thread a `clone`."""
+    """A compiled model with its own inputs and outputs. Threads may share it through `run(inputs)`.
+
+    A thread that uses the handles needs its own `clone`.
+    """
 
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
@@ -94,6 +109,7 @@ class Predictor:
         self._device = running_device(config._place)
         weights = {name: wrap(placed(array, self._device)) for name, array in arrays.items()}
         self._model = InferenceModel(self._program, weights)
+        self._most_threads = config._threads
         self._make_handles()
 
     def _make_handles(self) -> None:
@@ -117,7 +133,7 @@ class Predictor:
     def run(self, inputs: Sequence[Tensor] | None = None) -> Any:
         """Run on the input handles' data; or on a list of tensors, which gives a list of tensors."""
         effect("runs a predictor")
-        with unrecorded():
+        with unrecorded(), fair_share(self._most_threads):
             if inputs is None:
                 tensors = [handle._data("give its handle some with copy_from_cpu") for handle in self._inputs]
             else:
@@ -132,6 +148,13 @@ class Predictor:
         twin = copy.copy(self)
         twin._make_handles()
         return twin
+
+    def register_output_hook(self, hook: Callable[[str, str, Tensor], None]) -> None:
+        raise NotImplementedError(
+            "the predictor fuses operations, so no hook can see each one's tensors; `oarlock view` shows its kernels"
+        )
+
+    register_input_hook = register_output_hook
 
     def clear_intermediate_tensor(self) -> None:
         """Nothing to do: intermediate results live in memory that all compiled programs share."""

@@ -31,7 +31,14 @@ def cache_folder() -> Path:
 @functools.cache
 def source_version(folder: str = "") -> bytes:
     """Changes with every file of the package, or of one folder, so that no release or edit meets a stale entry."""
-    return digest(b"".join(path.read_bytes() for path in sorted(Path(PACKAGE_FOLDER, folder).rglob("*.py"))))
+    parts = []
+    for entry in sorted(os.scandir(os.path.join(PACKAGE_FOLDER, folder)), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            with open(entry, "rb", buffering=0) as file:
+                parts.append(file.read())
+        elif entry.is_dir() and entry.name != "__pycache__":
+            parts.append(source_version(os.path.join(folder, entry.name)))
+    return digest(b"".join(parts))
 
 
 def digest(data: bytes) -> bytes:

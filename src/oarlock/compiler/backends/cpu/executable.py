@@ -61,7 +61,7 @@ class NativeExecutable:
                 return variant.run(variant.with_usual_copies(arrays) if variant.usually_copied else arrays)
             except WrongLayout:
                 pass
-        variant = self.current = self._variant_for(arrays)
+        variant = self.current = self.variant_for(arrays)
         arranged = [_arranged(array, order) for array, order in zip(arrays, variant.orders, strict=True)]
         copied = [number for number, array in enumerate(arrays) if arranged[number] is not array]
         variant.usually_copied = [n for n in copied if _suits(arrays[n], variant.orders[n])]
@@ -73,7 +73,7 @@ class NativeExecutable:
                 f"{self.title} takes a {self.types[number]}, not shape {list(arrays[number].shape)}"
             ) from None
 
-    def _variant_for(self, arrays: Sequence[Any]) -> Variant:
+    def variant_for(self, arrays: Sequence[Any]) -> Variant:
         for array, type_ in zip(arrays, self.types, strict=True):
             if array.dtype != type_.dtype.numpy or array.ndim != type_.ndim:
                 raise TypeError(f"{self.title} takes a {type_}, not {array.dtype}{list(array.shape)}")
