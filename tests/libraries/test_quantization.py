@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock as paddle
-from oarlock import nn
+from oarlock import nn, quantization
 from oarlock.nn import quant
 from oarlock.nn.quant import quant_layers
 from oarlock.quantization import PTQ, QAT, BaseQuanter, QuantConfig, quanter
@@ -206,3 +206,45 @@ def test_a_quantized_model_changes_dtype_like_any_other():
         paddle.float64,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("quantizer", "threshold"),
+    [
+        (quantization.AbsmaxQuantizer(), 92.667702),
+        (quantization.KLQuantizer(), 56.886155),
+        (quantization.KLQuantizer(4, 256), 47.412756),
+        (quantization.HistQuantizer(hist_percent=0.9875), 26.314995),
+    ],
+)
+def test_thresholds_are_paddles(quantizer, threshold):
+    for x in (tensor(3000) ** 3, tensor(2000) ** 3 * 2.5, tensor(500)):
+        quantizer.sample_data(None, (x, x * 0))
+    quantizer.cal_thresholds()
+    close(quantizer.thresholds, [threshold, 0])
+
+
+def normalized_network():
+    convolution = nn.Conv2D(2, 3, 3, bias_attr=False)
+    model = filled(nn.Sequential(convolution, nn.BatchNorm2D(3), nn.ReLU(), nn.Flatten(), nn.Linear(12, 2)))
+    model[1]._variance.set_value(abs(numbers(3)))
+    return model
+
+
+@pytest.mark.parametrize(("onnx_format", "keys"), [(False, 1022616769), (True, 1961797622)])
+def test_the_older_training_has_paddles_results_and_keys(onnx_format, keys, tmp_path):
+    scheme = quantization.ImperativeQuantAware(weight_quantize_type="channel_wise_abs_max", onnx_format=onnx_format)
+    model, x = scheme.quantize(normalized_network()), tensor(4, 2, 4, 4)
+    close(model(x)[0], [0.398031, 0.029179])
+    assert zlib.crc32(" ".join(model.state_dict()).encode()) == keys
+    scheme.save_quantized_model(model, tmp_path / "model", [paddle.static.InputSpec([None, 2, 4, 4])])
+    close(paddle.jit.load(tmp_path / "model")(x), model.eval()(x))
+
+
+def test_the_older_calibration_fuses_and_has_paddles_results(tmp_path):
+    config = quantization.PTQConfig(quantization.AbsmaxQuantizer(), quantization.PerChannelAbsmaxQuantizer())
+    scheme, x = quantization.ImperativePTQ(config), tensor(4, 2, 4, 4)
+    model = scheme.quantize(normalized_network(), fuse=True, fuse_list=[["0", "1"]])
+    close(model(x)[0], [0.387098, 0.061345])
+    scheme.save_quantized_model(model, tmp_path / "model", [paddle.static.InputSpec([None, 2, 4, 4])])
+    close(paddle.jit.load(tmp_path / "model")(x * 1.2)[0], [0.466915, 0.065628])

@@ -26,7 +26,7 @@ class ObserveWrapper(Layer):
         return self._observer(self._observed(input, *others, **kwargs))
 
 
-def _replace_children(parent: Layer, replacement: Callable[[Layer], Layer]) -> None:
+def replace_children(parent: Layer, replacement: Callable[[Layer], Layer]) -> None:
     """A child that is held under several names is replaced once, by the same layer."""
     replaced = {id(child): replacement(child) for child in parent.children()}
     for name, child in list(parent._sub_layers.items()):
@@ -51,7 +51,7 @@ class Quantization(abc.ABC):
             if isinstance(layer, BaseQuanter):
                 return LinearQuanterDequanter.from_quanter(layer)
             if not isinstance(layer, ConvertibleQuantedLayer):
-                _replace_children(layer, converted)
+                replace_children(layer, converted)
             elif not layer.converted and _has_scales(layer):
                 layer._fix_scales(remain_weight)
             return layer
@@ -60,7 +60,7 @@ class Quantization(abc.ABC):
 
     def _with_quanters(self, model: Layer, inplace: bool) -> Layer:
         model = model if inplace else copy.deepcopy(model)
-        _replace_children(model, lambda child: self._quantized(child, self._config.global_config))
+        replace_children(model, lambda child: self._quantized(child, self._config.global_config))
         return model
 
     def _quantized(self, layer: Layer, inherited: SingleLayerConfig | None) -> Layer:
@@ -71,7 +71,7 @@ class Quantization(abc.ABC):
         is_leaf = type(layer) in config.customized_leaves or not layer.sublayers()
         if settings is not None and settings.activation is not None and is_leaf:
             return ObserveWrapper(settings.activation._instance(layer), layer)
-        _replace_children(layer, lambda child: self._quantized(child, settings))
+        replace_children(layer, lambda child: self._quantized(child, settings))
         return layer
 
     def __repr__(self) -> str:

@@ -56,7 +56,8 @@ def count_of(mask: Tensor, axis: int) -> Tensor:
 def _insertion_points(rows: Tensor, values: Tensor, *, side: str) -> Tensor:
     """Every value is compared with its whole row."""
     edges, wanted = rows.unsqueeze(1), values.unsqueeze(2)
-    return rows.shape[1] - count_of(edges > wanted if side == "right" else edges >= wanted, 2)
+    is_beyond = edges > wanted if side == "right" else edges >= wanted
+    return count_of(~is_beyond, 2)
 
 
 def owners(counts: Tensor, total: Dim) -> Tensor:
