@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.blocks import compiled
 
+import oarlock
 from oarlock.core import primitives as P
 from oarlock.ir import dtypes
 
@@ -84,3 +85,12 @@ def test_every_half_widens_exactly_and_every_tie_rounds_to_even(half):
     result, expected = converted(x, half).astype("float32"), x.astype(half).astype("float32")
     np.testing.assert_array_equal(result, expected)
     assert (np.signbit(result) == np.signbit(expected))[~np.isnan(x)].all()
+
+
+def test_half_of_a_negated_number_that_is_known_to_be_small():
+    def steps_to_the_end(start):
+        return (-1 * start.clip(0, 127) // 2 + 64).clip(min=0)
+
+    for start in (0, 119, 124, 125):
+        found = oarlock.jit.to_static(steps_to_the_end)(oarlock.to_tensor([start]))
+        assert found.item() == len(range(start, 127, 2))

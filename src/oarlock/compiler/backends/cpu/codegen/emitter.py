@@ -431,11 +431,11 @@ def floor_divide(f: Function, a: Int, b: Int) -> Val:
         a = f.integer(a)
         return (a < 0).select(a - (b - 1), a).binary("sdiv", b)
     a, b = f.integer(a), f.integer(b)
-    is_special = b.equals(0) | b.equals(-1)
-    divisor = is_special.select(1, b)
-    quotient = a.binary("sdiv", divisor)
-    rounded_up = (a - quotient * divisor).differs(0) & ((a ^ divisor) < 0)
-    return is_special.select(a * b, quotient - rounded_up.convert("zext", a.type.element))
+    # By magnitudes, since LLVM 22 can lose the shift of a signed division by 2 whose dividend it knows to be small.
+    is_negative = ((a ^ b) < 0) & a.differs(0)
+    dividend, divisor = ((value < 0).select(-value, value) for value in (a, b))
+    quotient = is_negative.select(dividend - 1, dividend).binary("udiv", b.equals(0).select(1, divisor))
+    return b.equals(0).select(0, is_negative.select(~quotient, quotient))
 
 
 def unravel(index: Int, extents: Sequence[Int]) -> list[Any]:
