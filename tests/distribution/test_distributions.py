@@ -223,3 +223,15 @@ def test_an_exponential_family_derives_its_entropy_and_divergence():
         close(D.kl_divergence(p, q), [2 - np.log(2), np.log(2) - 0.375])
     with pytest.raises(NotImplementedError, match="register_kl"):
         D.kl_divergence(p, D.Beta(1.0, 2.0))
+
+
+def test_transforms_show_what_they_were_given():
+    affine, power, reshape = (
+        D.AffineTransform(double(1), double(2)),
+        D.PowerTransform(double(3)),
+        D.ReshapeTransform([4], [2, 2]),
+    )
+    stacked = D.StackTransform([affine, power], 1)
+    assert [float(value) for value in (affine.loc, affine.scale, power.power)] == [1, 2, 3]
+    assert (reshape.in_event_shape, reshape.out_event_shape) == ((4,), (2, 2))
+    assert (stacked.transforms, stacked.axis) == ([affine, power], 1)

@@ -169,3 +169,11 @@ def test_a_lone_state_may_come_in_a_list():
     network, x, state = nn.GRU(3, 4), normal(1, 1, 3), normal(1, 1, 4)
     _, final = network(to_tensor(x), [to_tensor(state)])
     np.testing.assert_allclose(final.numpy()[0, 0], step(network[0].cell, x[0, 0], state[0, 0], 0)[0], atol=1e-5)
+
+
+def test_a_cell_may_give_its_states_their_own_dtypes():
+    class Counting(nn.RNNCellBase):
+        state_shape, state_dtype = ((2,), (1,)), ("float64", "int32")
+
+    states = Counting().get_initial_states(to_tensor(normal(3, 4)))
+    assert [(state.shape, state.numpy().dtype) for state in states] == [([3, 2], "float64"), ([3, 1], "int32")]

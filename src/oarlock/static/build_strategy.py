@@ -39,7 +39,7 @@ class BuildStrategy:
     reduce_strategy = ReduceStrategy.AllReduce
 
     # Only these values are supported
-    async_mode, num_trainers, trainer_id = False, 1, 0
+    async_mode, num_trainers, trainer_id, debug_graphviz_path = False, 1, 0, ""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in ("async_mode", "num_trainers", "trainer_id") and value != getattr(BuildStrategy, name):

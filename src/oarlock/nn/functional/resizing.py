@@ -93,7 +93,7 @@ def _calls_of(*signature: Hashable) -> Iterator[int]:
 
 
 def _when_large_or_repeated(x: Tensor, **attrs: Hashable) -> bool:
-    """Finding the positions to sample takes dozens of operations however small the input, which compiling folds away."""
+    """Finding where to sample takes dozens of operations however small the input, which compiling folds away."""
     return when_large(x) or next(_calls_of(x.ir_type, *attrs.values())) >= _CALLS_BEFORE_COMPILING
 
 

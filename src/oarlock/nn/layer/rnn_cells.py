@@ -50,8 +50,7 @@ class RNNCellBase(Layer):
     ) -> Any:
         """Constant states, nested like `state_shape`, for the batch of `batch_ref`."""
         reference = next(leaves(batch_ref))
-        if dtype is None:
-            dtype = self.state_dtype or (reference.dtype if reference.dtype.is_inexact else settings.default_dtype)
+        usual_dtype = reference.dtype if reference.dtype.is_inexact else settings.default_dtype
 
         def fill(shape: Any, dtype: Any) -> Any:
             if isinstance(shape, dict):
@@ -64,7 +63,7 @@ class RNNCellBase(Layer):
             each = dtype if isinstance(dtype, list | tuple) else [dtype] * len(shape)
             return (list if isinstance(shape, list) else tuple)(map(fill, shape, each))
 
-        return fill(self.state_shape if shape is None else shape, dtype)
+        return fill(self.state_shape if shape is None else shape, dtype or self.state_dtype or usual_dtype)
 
     @property
     def state_shape(self) -> Any:

@@ -87,9 +87,10 @@ class Imikolov(Records):
         self.window_size, self.min_word_freq = window_size, min_word_freq
         self.data_file = _TREEBANK.path(data_file, download)
         train, valid, chosen = contents(self.data_file, "ptb.train.txt", "ptb.valid.txt", f"ptb.{self.mode}.txt")
-        counts = self.word_count([*train.splitlines(), *valid.splitlines()])
+        counts: Counter[bytes] = Counter()  # marks are sorted among the words
+        for word, count in self.word_count([*train.splitlines(), *valid.splitlines()]).items():
+            counts[word.encode() if isinstance(word, str) else word] += count
         marks = {START.encode(): START, END.encode(): END}
-        counts.update({spelling: counts.pop(mark, 0) for spelling, mark in marks.items()})  # to be sorted with words
         known = numbered(frequent(counts, min_word_freq))
         self.word_idx = {marks.get(word, word): number for word, number in known.items()} | {UNKNOWN: len(known)}
         marked = [[START.encode(), *line.split(), END.encode()] for line in chosen.splitlines()]
@@ -103,8 +104,7 @@ class Imikolov(Records):
         """How often each word and mark occurs in some lines, added to `word_freq` if that is given."""
         counts = Counter() if word_freq is None else word_freq
         for line in f:
-            for word in START, *line.split(), END:
-                counts[word] += 1
+            counts.update([START, *line.split(), END])
         return counts
 
 

@@ -102,31 +102,35 @@ class XlaExecutable:
         last = self.program.steps[-1] if self.program.steps else None
         donated = set(last.donated) if isinstance(last, Computation) else set()
         self.donated = [position for position, value in enumerate(block.arguments) if value in donated]
+        self._is_one_call = isinstance(last, Computation) and len(self.program.steps) == 1
         self._input_checks = InputChecks(block, donated)
         self._scalars: dict[int, tuple[bytes, Any]] = {}
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         check_not_forked()
-        arguments, device, passed = self.program.block.arguments, self.device, self._input_checks.make(values)
+        passed = self._input_checks.make(values)
+        arguments, device = self.program.block.arguments, self.device
         with jax.enable_x64(True):
-            here = [value for value in values if type(value) is DeviceArray and value.device == device]
-            buffers = [
-                value.data if type(value) is DeviceArray and value.device == device else None for value in values
-            ]
-            for position, buffer in enumerate(buffers):
-                if buffer is None or type(buffer) is np.ndarray:
-                    buffers[position] = self._from_host(position, values[position])
+            buffers = self._buffers(values)
             owners = self._claim(values, buffers)
             data = dict(zip(arguments, buffers, strict=True))
             try:
                 results = self.program.run(data, {}, passed)
-            finally:  # as on the CPU, a donated array is updated in place, so no error or Ctrl-C can take it away
+            finally:  # as on the CPU, a donated array is updated in place, so that an error cannot take it away
                 for position in owners:
                     owner = values[position]
                     owner.data, owner.host_copy, owner.is_placed = data[arguments[position]], None, True
         # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
-        held = {id(value.data): value for value in here}
+        held = {id(value.data): value for value in values if type(value) is DeviceArray and value.device == device}
         return [held[key] if (key := id(r)) in held else held.setdefault(key, DeviceArray(r, device)) for r in results]
+
+    def _buffers(self, values: Sequence[Any]) -> list[Any]:
+        return [
+            value.data
+            if type(value) is DeviceArray and value.device == self.device and type(value.data) is not np.ndarray
+            else self._from_host(position, value)
+            for position, value in enumerate(values)
+        ]
 
     def _from_host(self, position: int, value: Any) -> Any:
         """What XLA takes for a value that it does not have yet.
@@ -138,11 +142,12 @@ class XlaExecutable:
             return data if position in self.donated else self._scalar(position, data)
         if device_of(value) != self.device:
             return data
-        if data.size <= MOST_KEPT_ON_HOST and value.host_copy is None and position not in self.donated:
+        is_small, is_read_once = data.size <= MOST_KEPT_ON_HOST, self._is_one_call and position not in self.donated
+        if is_small and is_read_once and value.host_copy is None:
             value.host_copy = data.copy()  # XLA reads it later, and the array may be one that NumPy code shares
             return value.host_copy
         value.data = jax.device_put(data, self.place, may_alias=False)
-        is_checkable = data.size <= MOST_KEPT_ON_HOST and not dtypes.BY_NUMPY[data.dtype].is_inexact
+        is_checkable = is_small and not dtypes.BY_NUMPY[data.dtype].is_inexact
         value.host_copy = data.copy() if is_checkable else None
         return value.data
 

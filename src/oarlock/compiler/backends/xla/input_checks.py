@@ -52,11 +52,14 @@ class InputChecks:
 
     def make(self, values: Sequence[Array | DeviceArray]) -> frozenset[Operation]:
         """Raise if a check fails. Returns those that were made: none, if only the device has one of their inputs."""
+        if not self._checks:
+            return _NONE
         data = {}
         for position, argument in self._inputs.items():
             data[argument] = _host_copy(values[position])
             if data[argument] is None:
                 return _NONE
-        for op in self._ops:
-            data.update(zip(op.results, run_reference(op, [data[value] for value in op.operands], {})))
+        with np.errstate(all="ignore"):
+            for op in self._ops:
+                data.update(zip(op.results, run_reference(op, [data[value] for value in op.operands], {})))
         return self._checks

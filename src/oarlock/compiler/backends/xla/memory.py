@@ -24,7 +24,7 @@ class MemoryNeeds:
 
     def __init__(self, scratch: int, results: int, donates: bool, place: jax.sharding.Sharding) -> None:
         self.scratch, self.total, self.place = scratch, scratch + results, place
-        (self._device,) = place.device_set
+        self._device: Any = next(iter(place.device_set))
         self._tried_with: float | None = None
         """The free bytes with which the block was last found."""
         self._risks_weights = donates and scratch >= _CHECKED_FROM

@@ -112,7 +112,7 @@ _product = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 def _zero_pivots(packed: Array) -> Array:
-    return jnp.diagonal(packed, axis1=-2, axis2=-1) == 0
+    return jnp.equal(jnp.diagonal(packed, axis1=-2, axis2=-1), 0)
 
 
 @routine("the matrix is singular, so it has no inverse")
