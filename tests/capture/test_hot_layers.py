@@ -125,7 +125,7 @@ def test_a_converted_layer_is_not_kept_alive():
 
 
 def test_the_command_converts_an_unchanged_script():
-    code = "import paddle\nnet = paddle.nn.TransformerEncoderLayer(4, 1, 4)\nfor _ in range(4): net(paddle.ones([1, 2, 4]))"
+    code = "import paddle as p\nnet = p.nn.TransformerEncoderLayer(4, 1, 4)\nfor _ in range(4): net(p.ones([1, 2, 4]))"
     command = [sys.executable, "-m", "oarlock", "run", "--compile", "--explain", "-c", code]
     done = subprocess.run(command, capture_output=True, text=True)
     assert "TransformerEncoderLayer.forward: 3 calls, 2 replays" in done.stderr, done.stderr

@@ -14,14 +14,16 @@ import os
 import sys
 import time
 import types
+import warnings
 from collections import Counter
 
 import numpy as np
 import pytest
 from support.modes import as_hot_layer, backend
-from support.random_programs import ProgramWriter, source_of
+from support.random_programs import source_of
 
 import oarlock as paddle
+from oarlock.capture.recording import DIFFERS
 from oarlock.core.autodiff.walk import CHANGED_IN_PLACE
 from oarlock.core.errors import CaptureError, GraphBreak
 
@@ -60,7 +62,7 @@ class World:
     """A program with outside state of its own. Worlds of one seed go through the same changes."""
 
     def __init__(self, seed):
-        self.random, self.is_straight = np.random.default_rng(seed), not ProgramWriter(seed).branching
+        self.random = np.random.default_rng(seed)
         self.state = types.SimpleNamespace(scale=0.75, flag=True, calls=0, log=[], last=None)
         self.state.weight, self.state.buffer = self.tensor(3, stop_gradient=False), self.tensor(3)
         self.globals = {"paddle": paddle, "state": self.state, "config": {"gain": 1.5}, "OFFSET": 0.125}
@@ -117,8 +119,8 @@ class World:
         results = function(x, y, z, self.count)
         seen = {f"result {number}": result.numpy() for number, result in enumerate(results)}
         seen["gradients"] = _gradients(results, [x, y, state.weight])
-        if self.is_straight:  # whether a result shares its data is not kept where a tensor condition decides it
-            results[0].detach().add_(paddle.ones([3], "float64"))
+        for result in results[:2]:
+            result.detach().add_(paddle.ones([3], "float64"))
         seen |= {f"result {number} after a write": result.numpy() for number, result in enumerate(results)}
         seen |= {"z": z.numpy(), "buffer": state.buffer.numpy(), "next draw": paddle.rand([1]).numpy()}
         seen |= {"calls": state.calls, "log": list(state.log), "last": [] if state.last is None else state.last.numpy()}
@@ -157,11 +159,14 @@ def check(seed):
     expected, outcomes = list(observe(seed, lambda function: function)), []
     modes = ["default", "full_graph"][:: 1 if seed % 2 else -1]
     for name, mode in zip(BACKENDS, [*modes, "compile"]):
-        with backend(name):
+        with backend(name), warnings.catch_warnings():
+            warnings.filterwarnings("error", DIFFERS)
             try:
                 for call, (found, wanted) in enumerate(zip(observe(seed, CONVERTERS[mode]), expected)):
                     _compare(found, wanted, f"call {call} on {name} in {mode} mode")
                 outcomes.append("agreed")
+            except RuntimeWarning:
+                outcomes.append("warned")
             except CaptureError as refusal:
                 if mode != "full_graph" or FILE not in str(refusal):
                     raise

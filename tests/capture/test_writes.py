@@ -188,7 +188,7 @@ def test_only_the_writes_before_a_failure_happen():
         with pytest.raises(IndexError) if index == 7 else contextlib.nullcontext():
             f(wave(3), ints([index]))
         assert list(vars(state)) == (["before"] if index == 7 else ["before", "after"])
-    assert jit.stats(f).replays >= 2
+    assert jit.stats(f).replays == 2
 
 
 @may_break

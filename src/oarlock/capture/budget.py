@@ -10,7 +10,7 @@ from oarlock.capture.report import Report
 
 _FREE_RECORDINGS = 24
 _FREE_OPTIONAL_RECORDINGS = 8
-_DECLINES = 2
+_OPTIONAL_DECLINES = 2
 """An optional conversion gives up after these, as the first may be for something that happens once."""
 _REPLAYS_FOR_A_RECORDING = 8
 _REPLAYS_FOR_A_COMPILATION = 128
@@ -21,9 +21,10 @@ class Budget:
     def __init__(self, report: Report, *, is_optional: bool) -> None:
         self._stats = report.stats
         self._free = _FREE_OPTIONAL_RECORDINGS if is_optional else _FREE_RECORDINGS
+        self._free_declines = _OPTIONAL_DECLINES if is_optional else _FREE_RECORDINGS
         self.recordings = self.recompilations = self.refusals = 0
         self.declined = 0
-        """Recordings of an optional conversion that came to nothing."""
+        """Recordings and replays that came to nothing, so that the call ran eagerly as well."""
         self._next_retry = _FIRST_RETRY
 
     def spend(self) -> bool:
@@ -36,10 +37,15 @@ class Budget:
         self.recordings += 1
         return True
 
+    @property
+    def declines_too_often(self) -> bool:
+        """Whether even the replays that exist are not worth trying."""
+        return self.declined > self._free_declines + self._stats.replays
+
     def _has_credit(self) -> bool:
         replays = self._stats.replays
         return (
             self.recordings < self._free + replays // _REPLAYS_FOR_A_RECORDING
             and self.recompilations < self._free + replays // _REPLAYS_FOR_A_COMPILATION
-            and self.declined < _DECLINES + replays // _REPLAYS_FOR_A_RECORDING
+            and self.declined < self._free_declines + replays // _REPLAYS_FOR_A_RECORDING
         )

@@ -21,7 +21,7 @@ from oarlock.capture.graph_cache import GraphCache
 from oarlock.capture.guards import Guards
 from oarlock.capture.hooks.frames import users_traceback
 from oarlock.capture.hooks.tracer import Tracer
-from oarlock.capture.recording import Capture, NeedsPython
+from oarlock.capture.recording import Capture, NeedsEager, NeedsPython
 from oarlock.capture.replay import Replay, Result, Unreplayable, Writer
 from oarlock.capture.report import EventKind, Report, recent_reports
 from oarlock.capture.segment import Segment
@@ -104,14 +104,18 @@ class Converted:
                 found = self._find_replay(args, kwargs)
                 if found is not None:
                     return found[0](*found[1])
-                return self._record(args, kwargs, is_optimistic=True) if self._may_record() else _DECLINED
-        except NeedsPython:
-            pass
-        if self.is_optional:
-            self._budget.declined += 1
-            return _DECLINED
-        with self.lock:
-            return self._record(args, kwargs, is_optimistic=False)
+                if not self._may_record():
+                    return _DECLINED
+                with contextlib.suppress(NeedsPython):
+                    return self._record(args, kwargs, is_optimistic=True)
+                return self._record(args, kwargs, is_optimistic=False)
+        except NeedsEager as cause:
+            self.report.note(EventKind.EAGER, cause.reason, cause.site or self.location, cause.hint)
+        self.report.stats.replays -= found is not None
+        self._budget.declined += 1
+        if self._budget.declines_too_often:
+            self.replays = []
+        return _DECLINED
 
     def _may_record(self) -> bool:
         if not self._budget.recordings:
@@ -159,7 +163,7 @@ class Converted:
             try:
                 with self._capture(args, kwargs, is_optimistic) as capture:
                     return self._run(capture, args, kwargs)
-            except NeedsPython:
+            except (NeedsPython, NeedsEager):
                 raise
             except Restart:
                 pass
@@ -174,6 +178,8 @@ class Converted:
                     capture.forbid_replay("leaves the gradient or precision mode changed")
                 return self._finish(capture, returned)
             except Exception as error:
+                if capture.can_restart and has_returned and capture.tracer.has_put_off:
+                    raise NeedsEager.after(error) from None
                 if capture.can_restart:
                     capture.needs_python(f"raises {type(error).__name__}")
                 if not (has_returned or (isinstance(error, CaptureError) and capture.can_restart)):
@@ -251,6 +257,7 @@ class Converted:
         if replay is not None:
             self._keep(replay)
         with unrecorded():
+            result.settle()
             capture.tracer.settle_escaped()
             return capture.tracer.concrete(returned)
 

@@ -34,7 +34,7 @@ def run_forward(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return forward(*args, **kwargs)
     if converted is not None and converted.function is forward.__func__:
         return converted((layer, *args), kwargs)
-    if not layer._sub_layers and purity.is_library(forward.__func__):  # eager code runs it as a kernel or two
+    if purity.is_library(forward.__func__) and not vars(layer)["_sub_layers"]:  # it is only a kernel or two
         return forward(*args, **kwargs)
     return _first_call(layer, forward, args, kwargs)
 

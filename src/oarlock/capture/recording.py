@@ -15,6 +15,7 @@ from oarlock.capture.hooks.slots import AttributeRebound
 from oarlock.capture.hooks.tracer import Tracer
 from oarlock.capture.report import EventKind
 from oarlock.capture.segment import Segment, resolve_presence, with_sizes
+from oarlock.capture.sharing import PossibleSharing
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Leaf, Node, next_number
 from oarlock.core.builder import Frame, restore
@@ -23,12 +24,13 @@ from oarlock.core.control.arm import family_of
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.devices import on_host
 from oarlock.core.dispatch import Op
-from oarlock.core.errors import GraphBreak, Restart
+from oarlock.core.errors import GraphBreak, Restart, warn
 from oarlock.core.primitives.row_gradient import make_plain
 from oarlock.core.recording import Recording
 from oarlock.core.size_history import Symbols
 from oarlock.core.state import captures, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.views import root_of
 from oarlock.ir import Location, Operation, TensorType, Type, Value, sizes
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 _FAILURES_BEFORE_GIVING_UP = 2
 """A loop may only need its first iteration run by Python."""
+DIFFERS = "a converted function may differ from eager code, and its effects keep it from running eagerly instead"
 _MAY_BE_WRITTEN = (
     "a tensor that this condition may leave unchanged, or put in a list, may later be written in place",
     "clone() it there, and keep effects out of the function",
@@ -43,10 +46,20 @@ _MAY_BE_WRITTEN = (
 
 
 class NeedsPython(Restart):
-    """Abandons a call that was expected to replay. Nothing has happened, so it can be made in another way."""
+    """Abandons a recording that was expected to replay, to be made again with nothing put off."""
 
-    def __init__(self) -> None:
-        super().__init__(None)
+
+class NeedsEager(Restart):
+    """Abandons a call that has changed nothing, which then runs eagerly."""
+
+    def __init__(self, reason: str, site: Location | None = None, hint: str | None = None) -> None:
+        super().__init__(site)
+        self.reason, self.hint = reason, hint
+
+    @classmethod
+    def after(cls, error: Exception) -> NeedsEager:
+        """For a graph that failed. Eager code shows whether the call does too, and how far it comes."""
+        return cls(f"its graph stopped: {str(error).partition(chr(10))[0]}")
 
 
 class Capture(Recording):
@@ -65,6 +78,10 @@ class Capture(Recording):
         self.unknown_axes: dict[int, Sequence[int]] = {}
         """By the id of an argument, from its `InputSpec`."""
         self.started = next_number()
+        self.possible_sharing = PossibleSharing()
+        self.has_assumed = False
+        self.lists_share_items = False
+        """An item of a list that holds a sequence is also somewhere else, or in it twice."""
         self._tensors: list[weakref.ref[Tensor]] = []
         self._lists: dict[int, list[Any]] = {}
         self._aliased: list[weakref.ref[Tensor]] = []
@@ -75,7 +92,7 @@ class Capture(Recording):
         self._failures: dict[Any, int] = {}
         self._early_reads: list[weakref.ref[Node]] = []
         self._catching = self._muted = 0
-        self._may_fail = self._has_declined = False
+        self._may_fail = False
 
     # What the library and the tracer report
 
@@ -89,8 +106,18 @@ class Capture(Recording):
 
     def listed(self, tensor: Tensor) -> None:
         if not self.trusts_sizes:
-            origin = self._last_region or self.where()
-            self._listed.update((key, (reference, origin)) for key, reference in family_of(tensor).items())
+            origin, family = self._last_region or self.where(), family_of(tensor)
+            value = root_of(tensor).raw_value
+            is_older = type(value) is not Value or value not in self.frame.carries_gradient
+            self.lists_share_items |= is_older or len(family) > 1 or not family.keys().isdisjoint(self._listed)
+            self._listed.update((key, (reference, origin)) for key, reference in family.items())
+
+    def listed_tensors(self) -> list[Tensor]:
+        return [tensor for reference, _ in self._listed.values() if (tensor := reference()) is not None]
+
+    def passes_on(self, result: Tensor, condition: Tensor, outcome: bool, source: Tensor | None) -> None:
+        if not self.is_speculative:
+            self.possible_sharing.note(result, condition, outcome, source)
 
     def check_unlisted(self, root: Tensor) -> None:
         if found := self._listed.get(id(weakref.ref(root))):
@@ -115,15 +142,28 @@ class Capture(Recording):
 
     def needs_python(self, reason: str, hint: str | None = None) -> None:
         """The call will not be one graph. An optional conversion declines it, and any other stops putting off."""
-        tracer, owner = self.tracer, self.owner
-        if owner.is_optional and not self._has_declined:
-            self._has_declined = True
-            owner.report.note(EventKind.EAGER, reason, self.where() or owner.location, hint)
-        if self.can_restart and (owner.is_optional or tracer.has_put_off):
-            raise NeedsPython
+        tracer = self.tracer
+        if self.can_restart and self.owner.is_optional:
+            raise NeedsEager(reason, self.where(), hint)
+        if self.can_restart and tracer.has_put_off:
+            raise NeedsPython(None)
         if tracer.is_optimistic:
             tracer.is_optimistic = False
             tracer.settle_escaped()
+
+    def assume(self, condition: Tensor, otherwise: str) -> bool:
+        if not (self.tracer.is_optimistic and self.can_restart):
+            return False
+        self.tracer.has_put_off = self.has_assumed = True
+        P.require(condition, condition, error="RuntimeError", problem=otherwise)
+        return True
+
+    def differs_from_eager(self, reason: str) -> None:
+        if self.outlives_python or self.trusts_sizes:
+            return
+        if self.can_restart:
+            raise NeedsEager(reason, self.where())
+        warn(f"{DIFFERS}: {reason}", RuntimeWarning)
 
     def forbid_replay(self, reason: str, hint: str | None = None) -> None:
         self.needs_python(reason, hint)
@@ -168,6 +208,8 @@ class Capture(Recording):
     def repeatable(self, action: Callable[[], None], cell: Tensor) -> None:
         if self.is_speculative or self.is_trying or self.owner.is_optional:
             self.effect("steps a scheduler")
+        if self.has_assumed:  # which a step could not be taken back for
+            self.needs_python("steps a scheduler")
         self._commit()
         self.repeated.append((action, any(found.tensor is cell for found in self.frames[0].imports.values())))
         super().repeatable(action, cell)
@@ -222,8 +264,10 @@ class Capture(Recording):
 
         before = self.guards.state_reads
         yield note
-        has_choice = not self.outlives_python and (self.may_break or not self.is_speculative)
-        reads_state = has_choice and self.guards.state_reads > before
+        reads_state = not self.outlives_python and self.guards.state_reads > before
+        if reads_state and self.is_speculative and not self.may_break:
+            self.differs_from_eager("has a custom backward under a tensor condition, which reads Python's state")
+            reads_state = False
         if reads_state and (self.owner.keeps_gradients_in_python or not self.can_restart or self.is_speculative):
             raise GraphBreak("has a custom backward that reads Python's state", "keep that on ctx in forward")
 

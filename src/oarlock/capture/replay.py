@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 from oarlock.capture.guards import BY_VALUE, SINGLETONS, contents_of, refill
 from oarlock.capture.purity import is_plain_mapping, is_plain_object
-from oarlock.capture.recording import Capture, NeedsPython
+from oarlock.capture.recording import DIFFERS, Capture, NeedsEager
 from oarlock.capture.segment import Flow, Segment, as_sizes, resolve_presence, shape_carrier_array, with_sizes
+from oarlock.capture.sharing import Sharing, share
 from oarlock.core import pytree
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
+from oarlock.core.errors import warn
 from oarlock.core.symbolic import is_placeholder
 from oarlock.core.tensor import CLEARED, Tensor, wrap
 from oarlock.core.tensor_shape import ElementCount
@@ -28,6 +30,9 @@ from oarlock.ir import Size, Value, sizes
 
 if TYPE_CHECKING:
     from oarlock.sparse.storage import SparseTensor
+
+
+_MAY_BE_A_COPY = "a tensor condition decides whether a result shares its data with another tensor"
 
 
 class Unreplayable(Exception):
@@ -59,7 +64,39 @@ class Result:
         self._visit(result)
         for item in (*capture.written_cells(), *capture.tracer.writes.values()):
             self._visit(item)
+        self._check_lists()
+        self.shares, self.doubt = self._find_sharing()
+        for flag in (*[found.applies for found in self.shares], self.doubt):
+            self._visit(flag)
         self._cut_private_views()
+
+    def _check_lists(self) -> None:
+        """A list that holds a sequence leaves the graph as copies of its items."""
+        capture = self.capture
+        if self.lists:
+            roots = {id(root_of(tensor)) for tensor in self.tensors.values()}
+            is_seen = any(id(t) in roots or capture.tracer.is_outside(t) for t in capture.listed_tensors())
+            is_beside_carry = any(id(result) in roots for result in capture.possible_sharing.results())
+            if capture.lists_share_items or is_seen or is_beside_carry:
+                capture.differs_from_eager("returns a list that a tensor condition extends, whose items may be shared")
+
+    def _find_sharing(self) -> Sharing:
+        capture, possible = self.capture, self.capture.possible_sharing
+        is_all_known = capture.is_replayable and self.is_transparent
+        tensors = [*self.tensors.values(), *(() if is_all_known else possible.results())]
+        sharing = possible.among(
+            tensors, lambda tensor: tensor in capture.guards or getattr(tensor, "persistable", False)
+        )
+        if sharing.doubt is not None and is_all_known and capture.assume(~sharing.doubt, _MAY_BE_A_COPY):
+            return sharing._replace(doubt=None)
+        return sharing
+
+    def settle(self) -> None:
+        """Finish what the graph left, once the tensors have their data."""
+        for found in self.shares:
+            share(*found)
+        if self.doubt is not None:
+            warn_of_copy(self.doubt)
 
     def _visit(self, item: Any) -> None:
         if id(item) in self._seen or _is_constant(item):
@@ -123,11 +160,26 @@ class Writer:
         self._write_cells()
         self._write_objects()
         final = self._build(returned)
+        for found in self.result.shares:
+            self.after.append(f"share({self._listed(found)})")
+        if self.result.doubt is not None:
+            self.after.append(f"warn_of_copy({self._build(self.result.doubt)})")
         call = self._call_graph(operands)
         needed = "".join(f"{name}, " for name in self.needed)
         body = "\n".join(f"    {line}" for line in (*self.before, *call, *self.after, f"return {final}"))
         namespace = self.constants | {
-            f.__name__: f for f in (wrap, shape_carrier_array, resolve_presence, refill, _view, _bump, NeedsPython)
+            f.__name__: f
+            for f in (
+                wrap,
+                shape_carrier_array,
+                resolve_presence,
+                refill,
+                _view,
+                _bump,
+                share,
+                warn_of_copy,
+                NeedsEager,
+            )
         }
         exec(compile(f"def replay({needed}):\n{body}", __file__, "exec"), namespace)
         subjects = [what for _, what in self.guards.lines]
@@ -140,12 +192,11 @@ class Writer:
         )
 
     def _call_graph(self, operands: list[str]) -> list[str]:
-        """A graph that fails has changed nothing, so Python can then find out how far eager code would have come."""
         if not self.segment.graph:
             return []
         capture, call = self.capture, f"results = {self._constant(self.segment.graph)}([{', '.join(operands)}])"
         if capture.can_restart and (capture.tracer.has_put_off or capture.owner.is_optional):
-            return [f"try: {call}", "except Exception: raise NeedsPython"]
+            return [f"try: {call}", "except Exception as error: raise NeedsEager.after(error)"]
         return [call]
 
     def _constant(self, value: Any) -> str:
@@ -384,11 +435,16 @@ class Writer:
         return f"_view({self._build(view.parent)}, {self._constant(steps)}, {{{known}}}, {own})"
 
 
+def warn_of_copy(applies: Tensor) -> None:
+    if applies.raw_value:
+        warn(f"{DIFFERS}: {_MAY_BE_A_COPY}, and the caller gets a copy", RuntimeWarning)
+
+
 def _parts_of(item: Any) -> Sequence[Any] | None:
     """All that an object holds, or None if that cannot be known."""
     if is_plain_object(item) or is_plain_mapping(item):
         return [*vars(item).values(), *(contents_of(item) if isinstance(item, dict) else ())]
-    return contents_of(item) if type(item) is dict else pytree.children(item)  # type: ignore[no-any-return]
+    return contents_of(item) if type(item) is dict else pytree.children(item)
 
 
 def _is_constant(item: object) -> bool:

@@ -171,6 +171,16 @@ class Recording(BlockBuilder):
     def check_unlisted(self, root: Tensor) -> None:
         """A cell is about to be written in place."""
 
+    def passes_on(self, result: Tensor, condition: Tensor, outcome: bool, source: Tensor | None) -> None:
+        """If a region's condition has this outcome, its result is `source`. With None, it may share another's data."""
+
+    def assume(self, condition: Tensor, otherwise: str) -> bool:
+        """Arrange that the call runs eagerly if a condition does not hold, or give False if that cannot be."""
+        return False
+
+    def differs_from_eager(self, reason: str) -> None:
+        """What is about to be recorded would not act quite as eager code does."""
+
     def has_possible_aliases(self, *tensors: Tensor) -> None:
         """These tensors' `possible_aliases` were set, and mean nothing after this recording."""
 

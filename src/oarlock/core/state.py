@@ -116,12 +116,10 @@ def observe(owner: Any) -> None:
         recording.observe(owner)
 
 
-def observed_attribute(owner: object, name: str) -> Any:
-    """An attribute whose contents can change while its owner's `_fingerprint` stays."""
-    recording = local.state.recording
-    if recording is None or recording.tracer is None:
-        return getattr(owner, name)
-    return recording.tracer.attribute(owner, name)
+def observe_attribute(owner: object, name: str) -> None:
+    """Say that what follows depends on an attribute whose contents can change while the `_fingerprint` stays."""
+    if (recording := local.state.recording) is not None and recording.tracer is not None:
+        recording.tracer.attribute(owner, name)
 
 
 def effect(reason: str) -> None:

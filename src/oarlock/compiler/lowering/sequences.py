@@ -49,6 +49,13 @@ def _write(
     return _call(builder, "sequence_write", items, index, item, nbytes, len(item.shape), *item.shape, can_fail=True)
 
 
+@lays_out(P.sequence_drop)
+def _drop(
+    builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView, drops: BufferView
+) -> BufferView:
+    return _call(builder, "sequence_drop", items, index, drops, can_fail=True)
+
+
 @lays_out(P.sequence_read, P.sequence_read_gradient)
 def _read(builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView) -> BufferView:
     type_ = stored_type(op.result.type)

@@ -74,13 +74,29 @@ def add_to_one_item(op: Operation, rewriter: Rewriter) -> Value | None:
     for total, part in (op.operands, op.operands[::-1]):
         if part.produced_by(P.sequence_empty):
             return total
-        if write := part.produced_by(P.sequence_write):
-            rest, index, item = write.operands
-            if rest.produced_by(P.sequence_empty):
-                old = rewriter.emit(P.sequence_read_gradient, total, index, type=item.type)
-                new = rewriter.emit(P.sequence_add if isinstance(item.type, SequenceType) else P.add, old, item)
-                return rewriter.emit(P.sequence_write, total, index, new)
+        drop = part.produced_by(P.sequence_drop)
+        write = (drop.operands[0] if drop else part).produced_by(P.sequence_write)
+        if write and write.operands[0].produced_by(P.sequence_empty):
+            _, index, item = write.operands
+            if drop is None:
+                return _add_at(total, index, item, rewriter)
+            if drop.operands[1] is index and not isinstance(item.type, SequenceType):
+                return _add_unless(drop.operands[2], total, index, item, rewriter)
     return None
+
+
+def _add_at(total: Value, index: Value, item: Value, rewriter: Rewriter) -> Value:
+    old = rewriter.emit(P.sequence_read_gradient, total, index, type=item.type)
+    new = rewriter.emit(P.sequence_add if isinstance(item.type, SequenceType) else P.add, old, item)
+    return rewriter.emit(P.sequence_write, total, index, new)
+
+
+def _add_unless(is_absent: Value, total: Value, index: Value, item: Value, rewriter: Rewriter) -> Value:
+    old = rewriter.emit(P.sequence_read_gradient, total, index, type=item.type)
+    new = rewriter.emit(P.where, is_absent, old, rewriter.emit(P.add, old, item))
+    was_gap = rewriter.emit(P.bitwise_not, rewriter.emit(P.sequence_holds, total, index))
+    written = rewriter.emit(P.sequence_write, total, index, new)
+    return rewriter.emit(P.sequence_drop, written, index, rewriter.emit(P.bitwise_and, is_absent, was_gap))
 
 
 @simplify.rewrite(P.multiply, P.divide)

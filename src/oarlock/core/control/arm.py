@@ -109,6 +109,11 @@ class Arm:
             if type(cell.raw_value) is not Value or cell.raw_value not in self.frame.carries_gradient
         ]
 
+    def passed_on(self, value: Any) -> Tensor | None:
+        """The value, if it is a tensor from before the region that is no view."""
+        is_own_root = isinstance(value, Tensor) and value.view_link is None
+        return value if is_own_root and any(cell is value for cell in self.outside_cells(family_of(value))) else None
+
     def finish(self, results: Sequence[Tensor]) -> None:
         with self.resumed(), grad_mode(True):
             self.frame.block.results = [self.recording.operand(result) for result in results]

@@ -86,17 +86,19 @@ def _record(recording: Recording, condition: Tensor, paths: Sequence[Callable[[]
     for slot, build in zip(slots, builders):
         slot.set(build(results))
     if recording.checks_writes and not recording.trusts_sizes:
-        _note_aliases(arms, join.pairs, results)
+        _note_aliases(condition, arms, join.pairs, results)
     return build_result(results)
 
 
-def _note_aliases(arms: Sequence[Arm], pairs: Sequence[Pair], results: Sequence[Tensor]) -> None:
+def _note_aliases(condition: Tensor, arms: Sequence[Arm], pairs: Sequence[Pair], results: Sequence[Tensor]) -> None:
     partners: list[list[Tensor]] = [[] for _ in pairs]
     for side, arm in enumerate(arms):
         families = [family_of(pair.sides[side]) for pair in pairs]
         for number, family in enumerate(families):
-            partners[number] += arm.outside_cells(family)
-            partners[number] += [result for result, other in zip(results, families[:number]) if other.keys() & family]
+            siblings = [result for result, other in zip(results, families[:number]) if other.keys() & family]
+            if found := arm.outside_cells(family) + siblings:
+                partners[number] += found
+                arm.recording.passes_on(results[number], condition, side == 0, arm.passed_on(pairs[number].sides[side]))
     note_possible_aliases(results, partners)
 
 

@@ -194,8 +194,11 @@ class Join:
 
     def _pair(self, name: str, form: Form, a: Any, b: Any) -> Builder:
         number = len(self.pairs)
-        if any(_has_attributes(side) for side in (a, b)) and local.state.recording.may_break:  # type: ignore[union-attr]
-            raise self._refusal(name, a, b, "a tensor with attributes, which the joined one would lack")
+        if any(_has_attributes(side) for side in (a, b)) and (recording := local.state.recording) is not None:
+            refusal = self._refusal(name, a, b, "a tensor with attributes, which the joined one would lack")
+            if recording.may_break:
+                raise refusal
+            recording.differs_from_eager(refusal.reason)
         if isinstance(a, Tensor) and isinstance(b, Tensor):  # two names for one tensor stay so
             number = self._numbers.setdefault((id(a), id(b)), number)
         if number == len(self.pairs):

@@ -143,7 +143,11 @@ class _Loop:
             before = self._signature()
             updates, sources = self._widen(arm, arguments)
             if self._signature() == before:
-                self._emit(condition, arm, updates, self._families(arguments, sources) if self.guards_aliases else [])
+                self._check_numbers(condition, sources)
+                families = self._families(arguments, sources) if self.guards_aliases else []
+                results = self._emit(condition, arm, updates, families)
+                if self.guards_aliases:
+                    self._note_passed_on(condition, arm, results, sources)
                 return
         raise GraphBreak("the types of a loop's variables never settle")
 
@@ -228,7 +232,7 @@ class _Loop:
                         family.update(passed_on)
         return families
 
-    def _emit(self, condition: Tensor, arm: Arm, updates: list[Tensor], families: list[Family]) -> None:
+    def _emit(self, condition: Tensor, arm: Arm, updates: list[Tensor], families: list[Family]) -> list[Tensor]:
         recording, partners = self.recording, [arm.outside_cells(family) for family in families]
         if any(id(cell) in self.cells for cells in partners for cell in cells):
             raise GraphBreak("a loop writes in place to a tensor that one of its variables may share", "clone() it")
@@ -245,6 +249,28 @@ class _Loop:
         for number, family in enumerate(families):
             partners[number] += [result for result, other in zip(results, families[:number]) if other.keys() & family]
         note_possible_aliases(results, partners)
+        return results
+
+    def _check_numbers(self, condition: Tensor, sources: list[Any]) -> None:
+        """Where Python could decide, a variable such as `total = 0` must not become a tensor unless eager's does."""
+        for carried, source in zip(self.carries, sources) if self.recording.may_break else ():
+            is_widened = carried.form is Form.TENSOR and isinstance(carried.initial, int | float)
+            is_narrowed = carried.form is Form.TENSOR and isinstance(source, int | float)
+            reason = f"{carried.name} is a tensor or a Python number, depending on how often a loop runs"
+            if is_narrowed or (is_widened and not self.recording.assume(condition, reason)):
+                raise Unjoinable(reason, "start it as a tensor")
+
+    def _note_passed_on(self, condition: Tensor, arm: Arm, results: list[Tensor], sources: list[Any]) -> None:
+        families = [family_of(source) for source in sources]
+        for number, (carried, family) in enumerate(zip(self.carries, families)):
+            if isinstance(carried.initial, Tensor):
+                self.recording.passes_on(results[number], condition, False, arm.passed_on(carried.initial))
+            if (
+                len(family) > 1
+                or arm.outside_cells(family)
+                or any(other.keys() & family for other in families[:number])
+            ):
+                self.recording.passes_on(results[number], condition, True, None)
 
 
 def _derive(*arguments: Any) -> Any:

@@ -117,6 +117,7 @@ from oarlock.core.primitives.reductions import (
 )
 from oarlock.core.primitives.sequences import (
     sequence_add,
+    sequence_drop,
     sequence_empty,
     sequence_holds,
     sequence_length,
@@ -207,6 +208,7 @@ __all__ = [
     "scatter",
     "scramble",
     "sequence_add",
+    "sequence_drop",
     "sequence_empty",
     "sequence_holds",
     "sequence_length",

@@ -41,6 +41,18 @@ def sequence_holds(items: Items, index: Array) -> Array:
     return np.array(_item_at(items, index) is not None)
 
 
+@primitive(
+    Kind.SEQUENCE,
+    lambda items, index, drops: items,
+    {"items": lambda grad, index, drops: sequence_drop(grad, index, drops)},
+)
+def sequence_drop(items: Items, index: Array, drops: Array) -> Items:
+    """The sequence with a gap in place of one item, if `drops` holds."""
+    if not drops or _item_at(items, index) is None:
+        return items
+    return (*items[: int(index)], None, *items[int(index) + 1 :])
+
+
 def _written_item_vjp(grad: Tensor, index: Tensor, item_type: Type) -> Tensor:
     found: Tensor = sequence_read_gradient(grad, index, type=item_type)
     if isinstance(item_type, TensorType):
@@ -52,7 +64,7 @@ def _written_item_vjp(grad: Tensor, index: Tensor, item_type: Type) -> Tensor:
     Kind.SEQUENCE,
     lambda items, index, item: SequenceType(item.dtype, common_element(items.element, item)),
     {
-        "items": lambda grad, index, item_type: sequence_write(grad, index, P.zeros_of(item_type)),
+        "items": lambda grad, index: sequence_drop(grad, index, P.scalar(True, dtypes.bool_)),
         "item": _written_item_vjp,
     },
 )
@@ -71,7 +83,8 @@ def _element_type(items: SequenceType, index: TensorType) -> Type:
 
 
 def _read_vjp(grad: Tensor, items_type: SequenceType, index: Tensor) -> Any:
-    return sequence_write(sequence_empty(type=items_type), index, grad)
+    items = sequence_write(sequence_empty(type=items_type), index, grad)
+    return items if grad.grad_presence is None else sequence_drop(items, index, P.bitwise_not(grad.grad_presence))
 
 
 @primitive(Kind.SEQUENCE, _element_type, {"items": _read_vjp}, can_fail=True, defines_sizes=True)

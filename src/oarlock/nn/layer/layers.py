@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import call_user, changes, created, local, observe, observed_attribute, unrecorded
+from oarlock.core.state import call_user, changes, created, local, observe, observe_attribute, unrecorded
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import takes_sequences
 from oarlock.device.placement import move_in_place
@@ -191,7 +191,9 @@ class Layer:
     def _members(self, kind: str) -> Registry:
         """A buffer can be given another tensor while the fingerprint stays."""
         members: Registry = vars(self)[kind]
-        return observed_attribute(self, kind) if kind == "_buffers" and members else members  # type: ignore[no-any-return]
+        if kind == "_buffers" and members:
+            observe_attribute(self, kind)
+        return members
 
     def _kind_of_member(self, name: str, value: Any, held_in: str | None) -> str | None:
         if isinstance(value, Parameter | Layer):

@@ -41,6 +41,13 @@ class Stack(NamedTuple):
         is_written = lax.dynamic_update_index_in_dim(self.is_written, np.True_, index, 0)
         return Stack(items, is_written, jnp.maximum(self.length, index + 1))
 
+    def drop(self, index: Any, drops: Any) -> Stack:
+        is_dropped = drops & self.holds(index)
+        item, was_written = (lax.dynamic_index_in_dim(part, index, keepdims=False) for part in self[:2])
+        items = lax.dynamic_update_index_in_dim(self.items, jnp.where(is_dropped, jnp.zeros_like(item), item), index, 0)
+        is_written = lax.dynamic_update_index_in_dim(self.is_written, was_written & ~is_dropped, index, 0)
+        return Stack(items, is_written, self.length)
+
     def add(self, other: Stack) -> Stack:
         return Stack(
             self.items + other.items, self.is_written | other.is_written, jnp.maximum(self.length, other.length)
@@ -49,6 +56,7 @@ class Stack(NamedTuple):
 
 LOWERINGS: dict[OpDef, Callable[..., Any]] = {
     P.sequence_length: lambda stack: stack.length,
+    P.sequence_drop: Stack.drop,
     P.sequence_holds: Stack.holds,
     P.sequence_read: Stack.read,
     P.sequence_read_gradient: Stack.read,

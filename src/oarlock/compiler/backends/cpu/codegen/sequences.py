@@ -206,6 +206,16 @@ def sequence_write(r: Routine, out: Val, sequence: Val, index: Val, data: Val, n
 
 
 @routine
+def sequence_drop(r: Routine, out: Val, sequence: Val, index: Val, drops: Val) -> None:
+    f, version, position = r.f, r.f.load(sequence), r.f.load(index)
+    is_held = f.call(I64, "item_at", version, position).differs(0)
+    with f.when(is_held & f.load(drops, Type("i8")).differs(0)):
+        f.store(out, f.call(I64, "with_item", r.frame, version, position, 0))
+        f.leave()
+    f.store(out, version)
+
+
+@routine
 def sequence_find(r: Routine, out: Val, sequence: Val, index: Val, must_exist: Val, error_site: Val) -> None:
     f, version = r.f, r.f.load(sequence)
     item, length = f.call(I64, "item_at", version, f.load(index)), f.variable(0)

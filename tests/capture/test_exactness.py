@@ -1,0 +1,181 @@
+"""Where one graph could differ from eager code in more than its values, the call is still exact."""
+
+import warnings
+
+import pytest
+from support.capture_kit import floats, ints
+from support.modes import backend
+from support.scenarios import one_graph, replays
+
+import oarlock as paddle
+from oarlock import jit
+
+
+def after_a_write(f, *values):
+    """Each call's argument and results, once the first result has been written."""
+    for value in values:
+        x = floats(value)
+        results = f(x)
+        results[0].add_(paddle.ones([]))
+        yield x, results
+
+
+@replays
+def test_a_branch_gives_back_its_input(convert):
+    def f(x):
+        y = x * 2 if x.sum() > 0 else x
+        return [y * 3 if x.max() > 4 else y]
+
+    yield from after_a_write(convert(f), [1, 2], [-1, 0], [-9, 5], [-2, 1])
+
+
+@replays
+def test_a_loop_makes_no_iteration(convert):
+    def f(x):
+        while x.sum() < 10:
+            x = x * 2
+        return [x]
+
+    yield from after_a_write(convert(f), [1, 2], [9, 9], [3, 1], [20, 1])
+
+
+@replays
+def test_one_result_may_be_another(convert):
+    def f(x):
+        y = x + 1
+        return y * 2 if x.sum() > 0 else y, y
+
+    yield from after_a_write(convert(f), [1, 2], [-1, 0], [-2, 0])
+
+
+@replays
+def test_a_result_may_be_a_view_of_the_input(convert):
+    def f(x):
+        for _ in range((x > 0).sum()):
+            x = x * 3 if x.min() > 0 else x[::-1]
+        return [x]
+
+    yield from after_a_write(convert(f), [1, 2], [2, 5], [-1, 4], [-1, -2], [3, 1])
+
+
+@one_graph
+def test_after_an_effect_a_branch_gives_back_its_input(convert):
+    calls = []
+
+    def f(x):
+        calls.append(0)
+        return [x * 2 if x.sum() > 0 else x]
+
+    yield from after_a_write(convert(f), [1, 2], [-1, 0])
+
+
+def test_what_can_be_neither_known_nor_taken_back_is_a_warning(capsys):
+    @jit.to_static
+    def f(x):
+        print("called")
+        return x * 3 if x.sum() > 0 else x[::-1]
+
+    with warnings.catch_warnings(action="error"):
+        f(floats([1, 2]))
+    with pytest.warns(RuntimeWarning, match="gets a copy"):
+        f(floats([-1, -2]))
+
+
+@one_graph
+def test_a_returned_list_holds_the_input(convert):
+    def f(x):
+        items = [x * 1]
+        for _ in range((x > 0).sum()):
+            items.append(x)
+        return items
+
+    f = convert(f)
+    for value in ([1, 2], [1, -2]):
+        items = f(x := floats(value))
+        items[-1].add_(paddle.ones([]))
+        yield x, items
+
+
+@one_graph
+def test_a_returned_list_ends_with_another_result(convert):
+    def f(x):
+        items = []
+        while x.sum() < 10:
+            x = x * 2
+            items.append(x)
+        return x, items
+
+    yield from after_a_write(convert(f), [1, 2], [4, 2])
+
+
+def replaces_the_first(items, x, count):
+    for _ in range(count):
+        items.append(x * 2)
+    items[0] = x * 3
+    return [paddle.stack(items).sum()]
+
+
+def reads_the_first_for_an_unused_result(items, x, count):
+    used, unused = x * 1, x * 1
+    for _ in range(count):
+        items.append(x * 2)
+        used = used + items[-1]
+        unused = unused + items[0]
+    return used * 2 if count > 1 else unused * 1, unused
+
+
+@pytest.mark.parametrize("name", ["reference", "cpu"])
+@pytest.mark.parametrize(("body", "expected"), [(replaces_the_first, 7), (reads_the_first_for_an_unused_result, 10)])
+def test_an_item_that_no_gradient_reaches_passes_none_on(name, body, expected):
+    x, weight = floats([2], grad=True), floats([3], grad=True)
+    f = jit.to_static(lambda count: body([x * weight], x, count), full_graph=True)
+    with backend(name):
+        f(ints(2))[0].backward()
+    assert x.grad.item() == expected and weight.grad is None and jit.stats(f).compilations
+
+
+def test_a_number_stays_one_if_the_loop_makes_no_iteration():
+    @jit.to_static
+    def f(x, count):
+        total = 0
+        for _ in range(count):
+            total = total + x
+        return total
+
+    totals = [f(floats(2), ints(count)) for count in (1, 3, 0, 2)]
+    assert [type(total) for total in totals] == [paddle.Tensor, paddle.Tensor, int, paddle.Tensor]
+    assert totals == [2, 6, 0, 4] and jit.stats(f).replays == 2 and "how often a loop runs" in jit.explain(f)
+
+
+@one_graph
+def test_a_custom_backward_under_a_tensor_condition_reads_state_when_it_runs(convert):
+    class Reverse(paddle.autograd.PyLayer):
+        strength = 1.0
+
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1.0
+
+        @staticmethod
+        def backward(ctx, grad):
+            return -Reverse.strength * grad
+
+    f = convert(lambda x: Reverse.apply(x * 2) if x.sum() > 0 else x * 3)
+    for strength in (2.0, 3.0):
+        loss = f(x := floats([1], grad=True)).sum()
+        Reverse.strength = strength
+        loss.backward()
+        yield x.grad
+
+
+@one_graph
+def test_a_result_of_one_path_keeps_its_attributes(convert):
+    def f(x):
+        if x.sum() > 0:
+            return x * 2
+        result = x * 3
+        result.level = 2
+        return result
+
+    f = convert(f)
+    yield [getattr(f(floats([value])), "level", None) for value in (1, -1)]
