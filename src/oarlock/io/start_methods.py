@@ -10,6 +10,7 @@ import sys
 import types
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
+from typing import Any
 
 from oarlock.core.platform.processes import START_METHOD
 
@@ -33,7 +34,7 @@ class _Rehearsal(ForkingPickler):
 
     from_main = ""
 
-    def reducer_override(self, item: object) -> types.NotImplementedType:
+    def reducer_override(self, item: object) -> Any:
         if isinstance(item, type | types.FunctionType) and item.__module__ == "__main__":
             self.from_main = self.from_main or item.__qualname__
         return NotImplemented
