@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import oarlock as paddle
-from oarlock.compat.names.kernels import detection, legacy_detection
+from oarlock.compat.names.kernels import legacy, operations
 from oarlock.formats.models import read_model
 from oarlock.static import InputSpec
 from oarlock.vision import ops
@@ -20,7 +20,7 @@ def tensors(*arrays):
 
 def second_stage(features, boxes, scores):
     """Pools each surviving box from its level of a pyramid, as Mask R-CNN does for its masks."""
-    found, index, counts = detection.multiclass_nms3(boxes, scores, None, 0.5, 10, 10, 0.5, True, 1.0, -1)
+    found, index, counts = operations.multiclass_nms3(boxes, scores, None, 0.5, 10, 10, 0.5, True, 1.0, -1)
     by_level, restore, level_counts = ops.distribute_fpn_proposals(found[:, 2:], 2, 3, 3, 8, rois_num=counts)
     pooled = [ops.roi_align(features, *level, 1, aligned=False) for level in zip(by_level, level_counts)]
     pooled = paddle.gather(paddle.concat(pooled), restore)
@@ -69,7 +69,7 @@ def test_a_saved_model_holds_paddles_operations(tmp_path):
             ops.deform_conv2d(x, x[:, :2], paddle.ones([1, 8, 1, 1])),
             ops.nms(boxes),
             ops.matrix_nms(boxes[None], scores, 0, 0, 5, 5)[0],
-            *detection.multiclass_nms3(boxes[None], scores, None, 0, 5, 5),
+            *operations.multiclass_nms3(boxes[None], scores, None, 0, 5, 5),
             *ops.generate_proposals(x[:, :2], x, sizes, x, x)[:2],
             *ops.distribute_fpn_proposals(boxes, 2, 3, 3, 8)[0],
         ]
@@ -116,22 +116,22 @@ def test_what_is_no_jpeg_is_refused():
 
 def test_each_class_may_have_boxes_of_its_own():
     boxes, scores, counts = tensors(BOXES.transpose(1, 0, 2), [[0.5], [0.75], [0.25]], [2, 1])
-    found, index, counts = detection.multiclass_nms3(boxes, scores, counts, 0.1, -1, -1, 0.5, True, 1.0, -1)
+    found, index, counts = operations.multiclass_nms3(boxes, scores, counts, 0.1, -1, -1, 0.5, True, 1.0, -1)
     assert (found[:, 1].tolist(), index.tolist(), counts.tolist()) == ([0.75, 0.25], [[1], [2]], [1, 1])
 
 
 def test_kernels_order_their_results_as_paddles_do():
     boxes, scores, count = tensors(BOXES, np.ones((1, 2, 3), "float32"), [3])
     limits = "score_threshold", 0.1, "nms_top_k", 3, "keep_top_k", 2
-    assert [item.shape for item in legacy_detection.matrix_nms(boxes, scores, *limits)] == [[2, 6], [2, 1], [1]]
-    assert detection.distribute_fpn_proposals(boxes[0], count, 2, 3, 3, 8, False)[2].shape == [3, 1]
+    assert [item.shape for item in legacy.matrix_nms(boxes, scores, *limits)] == [[2, 6], [2, 1], [1]]
+    assert operations.distribute_fpn_proposals(boxes[0], count, 2, 3, 3, 8, False)[2].shape == [3, 1]
     levels = "min_level", 2, "max_level", 3, "refer_level", 3, "refer_scale", 8
-    assert legacy_detection.distribute_fpn_proposals(boxes[0], count, 2, 2, *levels)[1].shape == [3, 1]
+    assert legacy.distribute_fpn_proposals(boxes[0], count, 2, 2, *levels)[1].shape == [3, 1]
     with pytest.raises(ValueError, match="a name and a value"):
-        legacy_detection.matrix_nms(boxes, scores, 0.1, 3, 2)
+        legacy.matrix_nms(boxes, scores, 0.1, 3, 2)
 
 
 def test_anchors_are_those_of_paddle_3_3_1():
     shapes = "anchor_sizes", [30.0, 64.0], "aspect_ratios", [0.5, 2.0], "stride", [16.0, 8.0]
-    anchors, _ = legacy_detection.anchor_generator(paddle.ones([1, 1, 1, 2]), *shapes, "variances", [1.0] * 4)
+    anchors, _ = legacy.anchor_generator(paddle.ones([1, 1, 1, 2]), *shapes, "variances", [1.0] * 4)
     assert anchors[0, 1].tolist() == [[9, -11, 38, 18], [-8, -28, 55, 35], [16.5, -26, 30.5, 33], [8, -60, 39, 67]]

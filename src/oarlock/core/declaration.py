@@ -10,20 +10,23 @@ The decorator returns the function as it is, so eager code pays nothing.
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from oarlock.core import primitives as P
+from oarlock.core.autodiff.rules import Rules
 from oarlock.core.builder import unwrap_size
-from oarlock.core.composite import Composite
+from oarlock.core.composite import Composite, Expansion
 from oarlock.core.locks import cached_property
 from oarlock.core.primitives.known_values import known_contents
+from oarlock.core.settings import settings
 from oarlock.core.signatures import Parameter, Signature, signature_of
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import view_of
-from oarlock.ir import Size, TensorType, as_dtype
+from oarlock.ir import Size, TensorType, Type, as_dtype
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,13 +54,16 @@ class Declaration(Composite[Any]):
     """Makes the function's result from several tensors."""
     reshapes = False
     """The result is a view of the operand, with the elements in the same order."""
+    defines_sizes = False
+    """A size of the result depends on data. If the result has a gradient, that needs a `vjp`."""
     then = None
 
-    def __init__(self, function: Callable[..., Any], name: str, renamed: Mapping[str, str]) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, renamed: Mapping[str, str], vjp: Rules | None) -> None:
+        @functools.wraps(function)  # a VJP names its parameters
         def operation(*operands: Tensor, **attrs: Any) -> Any:
             return self.apply(self._by_name(operands) | attrs)
 
-        super().__init__(operation, None, f"pd_op.{name}")
+        super().__init__(operation, vjp, f"pd_op.{name}")
         self.paddle_name: str = name
         self.api_function, self._renamed = function, renamed
 
@@ -103,6 +109,11 @@ class Declaration(Composite[Any]):
         if not isinstance(value, list | tuple):
             return value
         return None if not value and default is None else list(value)
+
+    def _expand(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Mapping[str, Any]) -> Expansion:
+        if self.defines_sizes:  # each call has sizes of its own
+            return self._expansion(types, tracked, tuple(attrs.items()), settings.version)
+        return super()._expand(types, tracked, attrs)
 
     def write_back(self, whole: Tensor, part: Tensor, **attrs: object) -> Tensor:
         return P.reshape(part, shape=whole.ir_type.shape)
@@ -193,7 +204,7 @@ def _single(type_: str, value: Any, parameter: Parameter, first: Tensor) -> obje
     raise _NotOneOperation
 
 
-def declared(name: str | None = None, /, **options: Any) -> Callable[[Function], Function]:
+def declared(name: str | None = None, /, vjp: Rules | None = None, **options: Any) -> Callable[[Function], Function]:
     """Declare a function to be the operation `name`, by default its own, with the signature in `signatures.txt`.
 
     `options` set attributes of `Declaration`. Any other names a parameter of the operation, and gives the function's
@@ -204,7 +215,7 @@ def declared(name: str | None = None, /, **options: Any) -> Callable[[Function],
     def declare(function: Function) -> Function:
         traits = {key: value for key, value in options.items() if key in vars(Declaration)}
         renamed = {key: value for key, value in options.items() if key not in traits}
-        declaration = Declaration(function, name or function.__name__, renamed)
+        declaration = Declaration(function, name or function.__name__, renamed, vjp)
         vars(declaration).update(traits, result_count=None if "packs" in traits else 1)
         DECLARATIONS[declaration.paddle_name] = _BY_FUNCTION[function] = declaration
         return function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,11 +37,20 @@ def call_operation(name: str, /, *args: object, **kwargs: object) -> Any:
     target = None if position is None else slots[position]
     if position is not None and isinstance(target, Tensor):
         slots[position] = target.new_cell()  # so that the gradient reads the old value
-    results = rule.apply(lambda spellings: _first_given(slots, spellings), training=not values.get("is_test", False))
+    results = rule.apply(functools.partial(_first_given, slots), training=not values.get("is_test", False))
     if target is not None:
         results[0] = delivered(results[0], target)
     count = sum(not result.is_hidden for result in signature.results)
     return results[0] if count == 1 else (*results, *[None] * count)[:count]
+
+
+def call_legacy_operation(name: str, operands: Sequence[object], attrs: Mapping[str, object]) -> list[Any]:
+    """The results of an operation whose attributes have their names in legacy programs. The order is PIR's."""
+    rule = find_rule(name, is_legacy=True)
+    assert rule is not None
+    slots: dict[int | str, object] = dict(enumerate(operands))
+    slots.update(attrs.items())
+    return rule.apply(functools.partial(_first_given, slots), training=not attrs.get("is_test", False))
 
 
 def _first_given(slots: Mapping[int | str, object], spellings: Sequence[int | str]) -> object:
@@ -56,12 +66,12 @@ def _bound(signature: Signature, args: Sequence[object], kwargs: Mapping[str, ob
 
 
 def _checked(signature: Signature, parameter: Parameter, value: Any) -> object:
-    if parameter.type.startswith("Optional") and (value is None or value is REQUIRED):
+    if value is None or value is REQUIRED:  # an attribute is then left to the rule
+        if parameter.type in ("Tensor", "Tensors"):
+            raise TypeError(f"{signature.name} needs a tensor as its {parameter.name}")
         return None
-    if value is REQUIRED:
-        raise TypeError(f"{signature.name} needs its {parameter.name}")
     if parameter.type == "dtype":
-        return None if value is None or str(value).endswith("UNDEFINED") else as_dtype(value)
-    if parameter.is_list and not parameter.is_tensor and isinstance(value, int | float):
+        return None if str(value).endswith("UNDEFINED") else as_dtype(value)
+    if parameter.is_list and isinstance(value, Tensor if parameter.is_tensor else int | float):
         return [value]
     return list(value) if isinstance(value, list | tuple) else value

@@ -6,33 +6,15 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from oarlock.autograd.derivatives import tensor_list
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.custom import attach_backward
 from oarlock.core.autodiff.tape import Gradients
+from oarlock.core.callback import Printer, call_python
 from oarlock.core.mutation import rebind
-from oarlock.core.primitive import primitive
-from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Kind, TensorType, dtypes
 
 __all__ = ["Print", "py_func"]
-
-
-@primitive(Kind.HOST, lambda *operands, function, types: list(types), can_fail=True, result_count=None)
-def call_python(*operands: Array, function: Callable[..., Any], types: tuple[TensorType, ...]) -> tuple[Array, ...]:
-    """Calls `function` on copies of the arrays. Since it may have effects, it is never dropped or merged."""
-    with unrecorded():
-        returned = function(*[np.array(array) for array in operands])
-        parts = returned if isinstance(returned, list | tuple) else [returned]
-        if types and (len(parts) != len(types) or any(part is None for part in parts)):
-            raise ValueError(f"py_func expects {list(types)}, but got {[type(part).__name__ for part in parts]}")
-        results = tuple(np.array(part, type_.dtype.numpy) for part, type_ in zip(parts, types))
-    if types and [array.shape for array in results] != [type_.shape for type_ in types]:
-        raise ValueError(f"py_func expects {list(types)}, but got shapes {[list(np.shape(part)) for part in parts]}")
-    return results
 
 
 def _call_backward(function: Callable[..., Any], count: int, *arrays: Array) -> list[Any]:
@@ -77,23 +59,6 @@ def py_func(
     return out
 
 
-class _Report:
-    def __init__(self, heading: list[str], first_n: int, summarize: int, shows_type: bool, shows_shape: bool) -> None:
-        self.heading, self.remaining, self.summarize = heading, first_n, summarize
-        self.shows_type, self.shows_shape = shows_type, shows_shape
-
-    def __call__(self, array: Array) -> None:
-        if self.remaining:
-            self.remaining -= 1
-            lines = [f"shape: {list(array.shape)}"] * self.shows_shape
-            lines += [f"dtype: {dtypes.BY_NUMPY[array.dtype].label}"] * self.shows_type
-            lines.append(f"data: {array.ravel()[: None if self.summarize < 0 else self.summarize]}")
-            print(*self.heading, *[f"  - {line}" for line in lines], sep="\n")
-
-    def __repr__(self) -> str:
-        return "print"
-
-
 def Print(
     input: Tensor,
     first_n: int = -1,
@@ -110,9 +75,9 @@ def Print(
     if (phase := print_phase.lower()) not in ("forward", "backward", "both"):
         raise ValueError(f"print_phase must be 'forward', 'backward' or 'both', not {print_phase!r}")
 
-    def report(suffix: str) -> _Report:
+    def report(suffix: str) -> Printer:
         heading = [f"Variable: {input.name}{suffix}"] * print_tensor_name + ([message] if message else [])
-        return _Report(heading, first_n or -1, summarize, print_tensor_type, print_tensor_shape)
+        return Printer(heading, first_n or -1, summarize, print_tensor_type, print_tensor_shape)
 
     if phase != "backward":
         call_python(input, function=report(""), types=())

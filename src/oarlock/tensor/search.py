@@ -14,6 +14,7 @@ from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, Shape, dtypes
 from oarlock.tensor import sorting
 from oarlock.tensor.arguments import index_dtype
+from oarlock.tensor.folds import reduce_as
 from oarlock.tensor.lines import flat, length, unraveled, with_axis
 from oarlock.tensor.nucleus import top_p_sampling
 from oarlock.tensor.shaping import broadcast_tensors
@@ -67,6 +68,7 @@ def where_(condition: Tensor, x: Tensor, y: Any, name: str | None = None) -> Ten
     return mutation.write(x, where(condition, x.new_cell(), y))
 
 
+@declared(defines_sizes=True)
 def nonzero(x: Tensor, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: one row for each, or one vector for each axis."""
     positions = P.nonzero(astype(x, dtypes.bool_))
@@ -84,6 +86,14 @@ def argwhere(input: Tensor) -> Tensor:
     return indices
 
 
+def _masked_select_vjp(grad: Tensor, x: Tensor, mask: Tensor) -> Tensor:
+    whole, mask = broadcast_tensors([x, mask])
+    places = P.cumulative_sum(astype(flat(mask), dtypes.int64), axis=0)
+    spread = P.reshape(P.gather(P.pad(grad, [(1, 0)]), places, axis=0), shape=whole.ir_type.shape)
+    return reduce_as(P.where(mask, spread, P.scalar(0, grad.dtype)), x)
+
+
+@declared(vjp={"x": _masked_select_vjp}, defines_sizes=True)
 def masked_select(x: Tensor, mask: Tensor, name: str | None = None) -> Tensor:
     """A vector of the elements at which `mask` is true. The two broadcast against each other."""
     if mask.dtype is not dtypes.bool_:

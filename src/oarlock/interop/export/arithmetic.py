@@ -11,7 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.primitives.elementwise import SCRAMBLE_ROUNDS
 from oarlock.core.tensor import Tensor
 from oarlock.formats.program import Int64
-from oarlock.interop.export.builder import StoredValue, wide_ints
+from oarlock.interop.export.builder import MOST_KERNEL_DIMENSIONS, StoredValue, wide_ints
 from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.interop.export.networks import pooled_windows
 from oarlock.interop.identity import identity
@@ -167,6 +167,13 @@ def _sorted_positions(out: Exporter, x: StoredValue, *, axis: int, count: Any, d
     types = [x.type, x.type.with_dtype(dtypes.int64)]
     order = out.emit_many("argsort", [x], types, axis=axis, descending=descending, stable=True)[1]
     return out.traced(functools.partial(P.narrow, axis=axis, start=0, size=count), order)
+
+
+@export_rule("first_extreme")
+def _first_extreme(out: Exporter, x: StoredValue, *, axis: int, largest: bool) -> StoredValue | None:
+    if x.ndim > MOST_KERNEL_DIMENSIONS or 0 in x.shape:
+        return None
+    return out.write("argmax" if largest else "argmin", [x], out.type, axis=axis, keepdims=True)
 
 
 @export_rule("insertion_points")

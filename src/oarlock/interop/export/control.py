@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock.core.callback import Printer
 from oarlock.core.control.scan import without_scan
 from oarlock.core.control.scan_op import grouped
 from oarlock.core.evaluate import evaluate
@@ -95,6 +96,20 @@ def _require_size(out: Exporter, *, size: Any, relation: str, error: str, proble
         out.note_positive(size + 1)
     compare = "equal" if relation == "==" else "less_equal"
     _assert(out, out.emit(compare, [out.size(0), out.size(size)], _FLAG.with_shape((1,))), problem)
+    return []
+
+
+@export_rule("call_python", widens_from=None)
+def _print(out: Exporter, *operands: StoredValue, function: object, types: object) -> list[StoredValue] | None:
+    if not isinstance(function, Printer):
+        return None
+    shown = {
+        "print_tensor_name": False,
+        "print_tensor_type": function.shows_type,
+        "print_tensor_shape": function.shows_shape,
+    }
+    counts = {"first_n": function.first_n, "summarize": function.summarize}
+    out.write("print", operands, operands[0].type, message="\n".join(function.heading), **counts, **shown)
     return []
 
 

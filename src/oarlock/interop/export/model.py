@@ -16,7 +16,7 @@ from oarlock.interop.export.exporter import Exporter
 from oarlock.interop.export.versions import lower_version
 from oarlock.ir import Block, SequenceType, TensorType, dtypes
 
-_KEPT_FOR_EFFECT = ("assert", "cf.yield")
+_KEPT_FOR_EFFECT = ("assert", "cf.yield", "print")
 _OVERWRITERS = """acos acosh addmm asin asinh atan atanh ceil copysign cos cosh cumprod cumsum digamma erf erfinv expm1
     floor floor_divide greater_equal greater_than i0 lerp lgamma log log10 log1p log2 logit not_equal polygamma pow
     reciprocal remainder rsqrt scatter silu sin sinh square tan thresholded_relu tril triu trunc where"""

@@ -126,6 +126,15 @@ rule("mean_all")(T.mean)
 rule("renorm", "X | p axis max_norm")(T.renorm)
 
 
+@rule("var", "X | axis keepdim correction")
+def _variance(x: Tensor, axis: Any = (), keepdim: bool = False, correction: float = 1.0) -> Tensor:
+    """The stored `correction` already follows from `unbiased`."""
+    return T.var(x, axis or None, keepdim=keepdim, correction=correction)
+
+
+rule("std", "X | axis keepdim correction")(lambda x, **options: T.sqrt(_variance(x, **options)))
+
+
 def _median(function: Callable[..., Any], x: Tensor, axis: list[int], keepdim: bool, mode: str = "avg") -> Any:
     found = function(x, axis[0] if len(axis) == 1 else axis or None, keepdim, mode)
     return [found] if isinstance(found, Tensor) else found

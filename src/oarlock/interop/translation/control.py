@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock import tensor as T
 from oarlock.core import primitives as P
+from oarlock.core.callback import Printer, call_python
 from oarlock.core.control import arrays
 from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import sequence_in
@@ -137,6 +138,14 @@ def _loop(translator: Translator, op: StoredOp, variables: Variables) -> None:
 def _assert(condition: Tensor, problem: str = "an assertion of the saved model fails") -> None:
     holds = T.all(condition)
     P.require(holds, holds, error="ValueError", problem=str(problem))
+
+
+@rule("print", "In | message first_n summarize shows_type=print_tensor_type shows_shape=print_tensor_shape print_phase")
+def _print(x: Tensor, message: str = "", first_n: int = -1, print_phase: str = "BOTH", **options: Any) -> Tensor:
+    options = {"summarize": 20, "shows_type": True, "shows_shape": True} | options
+    if print_phase.upper() != "BACKWARD":
+        call_python(x, function=Printer([message] if message else [], first_n or -1, **options), types=())
+    return x.new_cell()
 
 
 rule("create_array", "")(list)

@@ -67,13 +67,13 @@ def _literal(shape: list[int], dtype: Any, **lists: list[Any]) -> Any:
 
 
 @rule("arange range", "Start End Step | dtype")
-def _arange(start: Tensor, end: Tensor, step: Tensor, dtype: Any = None) -> Tensor:
-    return T.arange(number(start), number(end), number(step), dtype_of(dtype, start.dtype))
+def _arange(start: Any, end: Any, step: Any, dtype: Any = None) -> Tensor:
+    return T.arange(number(start), number(end), number(step), dtype_of(dtype) or start.dtype)
 
 
 @rule("range_v2", "Start End Step | dtype")
-def _closed_range(start: Tensor, end: Tensor, step: Tensor, dtype: Any = None) -> Tensor:
-    return T.range(number(start), number(end), number(step), dtype_of(dtype, start.dtype))
+def _closed_range(start: Any, end: Any, step: Any, dtype: Any = None) -> Tensor:
+    return T.range(number(start), number(end), number(step), dtype_of(dtype) or start.dtype)
 
 
 @rule("linspace", "Start Stop Num | dtype")

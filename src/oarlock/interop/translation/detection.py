@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Tensor
 from oarlock.interop.translation.table import rule
 from oarlock.vision import ops
@@ -39,7 +40,13 @@ def _with_bins(pool: Callable[..., Tensor], **defaults: bool) -> Callable[..., T
 _REGIONS = "X ROIs RoisNum | pooled_height pooled_width spatial_scale"
 rule("roi_align", f"{_REGIONS} sampling_ratio aligned")(_with_bins(ops.roi_align, aligned=False))
 rule("roi_pool", _REGIONS)(_with_bins(ops.roi_pool))
-rule("psroi_pool", _REGIONS)(_with_bins(ops.psroi_pool))
+
+
+@rule("psroi_pool", f"{_REGIONS} output_channels")
+def _position_sensitive_pool(x: Tensor, *regions: Tensor, output_channels: int, **options: Any) -> Tensor:
+    pooled = _with_bins(ops.psroi_pool)(x, *regions, **options)
+    expect_equal(pooled.shape[1], output_channels, f"{x.shape[1]} channels are not {output_channels} for each bin")
+    return pooled
 
 
 @rule(

@@ -137,7 +137,7 @@ rule("gather", "X Index Axis/axis")(lambda x, index, axis: T.gather(x, index, nu
 rule("index_select", "X Index | axis=dim")(T.index_select)
 rule("masked_select", "X Mask", "Y")(T.masked_select)
 rule("masked_fill", "X Mask Value")(T.masked_fill)
-rule("nonzero where_index", "Condition")(T.nonzero)
+rule("where_index", "Condition")(T.nonzero)
 rule("scatter", "X Ids Updates | overwrite")(T.scatter)
 rule("index_add", "X Index AddValue | axis")(lambda x, index, value, axis=0: T.index_add(x, index, axis, value))
 rule("index_put", "x indices* value | accumulate", "out")(T.index_put)

@@ -8,8 +8,10 @@ from typing import Any
 
 from oarlock import tensor as T
 from oarlock.core import primitives as P
-from oarlock.core.shapes import as_size, size_max
+from oarlock.core.conversion import widened
+from oarlock.core.shapes import as_size, size_max, sizes_equal
 from oarlock.core.tensor import Tensor
+from oarlock.incubate.nn.functional.norms import fused_rms_norm_ext
 from oarlock.interop.translation.arguments import data_format, dtype_of, is_channels_last, number, numbers
 from oarlock.interop.translation.table import rule
 from oarlock.nn import functional as F
@@ -17,6 +19,7 @@ from oarlock.nn.functional.arguments import spatial_sizes
 from oarlock.nn.functional.conv import convolve, convolve_transposed
 from oarlock.nn.functional.rnn import recurrent_layers
 from oarlock.nn.layer.norm import spectrally_normalized
+from oarlock.text.viterbi import viterbi_decode
 
 _LAYOUT = "layout=data_format/data_layout"
 _GEOMETRY = f"strides paddings padding_algorithm dilations groups {_LAYOUT} bias=Bias"
@@ -159,7 +162,7 @@ def _unpool(x: Tensor, indices: Tensor, size: Any, ksize: list[int], **attrs: An
 @rule(
     "batch_norm sync_batch_norm",
     f"X Mean Variance Scale Bias | momentum epsilon {_LAYOUT} use_global_stats trainable_statistics training",
-    "Y",
+    "Y MeanOut VarianceOut",
 )
 def _batch_norm(
     x: Tensor,
@@ -169,10 +172,11 @@ def _batch_norm(
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
     **options: Any,
-) -> Tensor:
+) -> tuple[Tensor, Tensor, Tensor]:
     options["use_global_stats"] = use_global_stats if use_global_stats or trainable_statistics else None
     mean, variance, weight, bias = vectors
-    return F.batch_norm(x, mean, variance, weight, bias, training, data_format=data_format(layout, x), **options)
+    y = F.batch_norm(x, mean, variance, weight, bias, training, data_format=data_format(layout, x), **options)
+    return y, mean, variance
 
 
 @rule("affine_channel", f"X Scale Bias | {_LAYOUT}")
@@ -194,6 +198,29 @@ def _group_norm(x: Tensor, weight: Any, bias: Any, groups: int, epsilon: float =
 @rule("instance_norm", "X Scale Bias | epsilon", "Y")
 def _instance_norm(x: Tensor, weight: Any, bias: Any, epsilon: float = 1e-5) -> Tensor:
     return F.instance_norm(x, weight=weight, bias=bias, eps=epsilon, data_format=data_format("NCHW", x))
+
+
+@rule("rms_norm", "X Scale | normalized_shape epsilon", "Y InvVar")
+def _rms_norm(x: Tensor, weight: Tensor | None, normalized_shape: Any = (), epsilon: float = 1e-5) -> Any:
+    shape = normalized_shape or x.shape[-1:]
+    mean_square = T.mean(T.square(widened(x)), list(range(-len(shape), 0)))
+    return F.rms_norm(x, shape, weight, epsilon), T.rsqrt(mean_square + epsilon)
+
+
+rule("fused_rms_norm_ext", "X Scale | epsilon", "Y InvVar")(fused_rms_norm_ext)
+
+
+@rule("flash_attn", "Q K V FixedSeedOffset AttnMask | dropout causal return_softmax training")
+def _attention(q: Tensor, k: Tensor, v: Tensor, seed: Any, mask: Any, training: bool, **options: Any) -> Tensor:
+    if options.get("return_softmax") or (seed is not None and training):
+        raise NotImplementedError("return_softmax and fixed_seed_offset are not supported")
+    rate, is_causal = options.get("dropout", 0.0), options.get("causal", False)
+    if not is_causal or sizes_equal(q.shape[1], k.shape[1]):
+        return F.scaled_dot_product_attention(q, k, v, mask, rate, is_causal, training)
+    grid = (q.shape[1], k.shape[1])  # this kernel lines the last query up with the last key
+    sees = P.positions(grid, 1) <= P.positions(grid, 0) + (k.shape[1] - q.shape[1])
+    mask = sees if mask is None else T.where(sees, mask, -math.inf)
+    return F.scaled_dot_product_attention(q, k, v, mask, rate, False, training)
 
 
 @rule("spectral_norm", "Weight U V | dim power_iters eps")
@@ -234,15 +261,19 @@ def _interpolate(mode: str, x: Tensor, size: Any, sizes: Any, scale: Any, layout
         "align_corners": corners,
         "align_mode": attrs.get("align_mode", 1),
         "data_format": data_format(layout, x).replace("L", "W"),
+        "antialias": attrs.get("antialias", False),
     }
     return F.interpolate(x, mode=mode, **target, **options)
 
 
+_RESIZING = f"X OutSize SizeTensor* Scale/scale | {_LAYOUT} out_d out_h out_w align_corners align_mode"
 for _name in ("nearest", "linear", "bilinear", "bicubic", "trilinear"):
-    rule(
-        f"{_name}_interp {_name}_interp_v2",
-        f"X OutSize SizeTensor* Scale/scale | {_LAYOUT} out_d out_h out_w align_corners align_mode",
-    )(functools.partial(_interpolate, _name))
+    rule(f"{_name}_interp {_name}_interp_v2", _RESIZING)(functools.partial(_interpolate, _name))
+
+
+@rule("interp_antialias", f"{_RESIZING} interp_method")
+def _antialiased(*operands: Any, interp_method: str = "bilinear", **attrs: Any) -> Tensor:
+    return _interpolate(interp_method, *operands, antialias=True, **attrs)
 
 
 @rule("pad", "X pad_value | paddings")
@@ -283,3 +314,6 @@ def _rnn(*operands: Any, mode: str, training: bool, is_bidirec: bool = False, dr
     options = {"mode": mode, "is_bidirec": is_bidirec, "dropout_prob": dropout_prob if training else 0}
     outputs, states = recurrent_layers(*operands, **options)  # type: ignore[arg-type]
     return outputs, None, states
+
+
+rule("viterbi_decode", "Input Transition Length | include_bos_eos_tag", "Scores Path")(viterbi_decode)
