@@ -75,7 +75,9 @@ def test_a_saved_model_holds_paddles_operations(tmp_path):
         ]
 
     stored = {op.name: op for op in saved_ops(everything, tmp_path, [1, 8, 4, 4], [None, 4])}
-    assert stored.keys() >= set(detection.__all__)
+    names = """box_coder deformable_conv distribute_fpn_proposals generate_proposals matrix_nms multiclass_nms3 nms
+        prior_box psroi_pool roi_align roi_pool yolo_box yolo_loss"""
+    assert stored.keys() >= set(names.split())
     assert type(stored["multiclass_nms3"].attrs["score_threshold"]) is float  # Paddle refuses an integer
 
 
@@ -85,7 +87,7 @@ def test_paddles_predictor_is_kept_from_overwriting_what_is_read_again(tmp_path)
 
 
 def test_only_an_extreme_that_may_be_of_nothing_is_padded(tmp_path):
-    assert "pad" in [op.name for op in saved_ops(lambda x: (x > 0).all(), tmp_path, [None])]
+    assert "pad" in [op.name for op in saved_ops(lambda x: x.astype("int32").all(), tmp_path, [None])]
     assert "pad" not in [op.name for op in saved_ops(lambda x: x.max(), tmp_path, [None])]
 
 
