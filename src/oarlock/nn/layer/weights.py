@@ -18,13 +18,17 @@ from oarlock.ir import DType
 from oarlock.ir.location import user_location
 
 
+class _LoadedInGraph(CaptureError, ValueError):
+    """Paddle raises ValueError for it."""
+
+
 def load(
     targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warns: bool = True
 ) -> tuple[list[str], list[str]]:
     """Copy what fits. Returns the targets that got nothing, and the keys of `source` that went unused."""
     if local.state.recording is not None and not in_static_program():
         problem = "set_state_dict cannot load a state dict inside a to_static function"
-        raise CaptureError(problem, user_location(), "load it before the call")
+        raise _LoadedInGraph(problem, user_location(), "load it before the call")
     if not isinstance(source, Mapping):
         raise TypeError(f"a state dict must be a dict, not {type(source).__name__}")
     fitting, missing = {}, []

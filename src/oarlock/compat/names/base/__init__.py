@@ -9,5 +9,8 @@ _STATIC = (
 _TOP = "CPUPlace CUDAPlace ParamAttr Tensor get_flags in_dynamic_mode is_compiled_with_cuda set_flags"
 
 __getattr__ = module_getattr(
-    __name__, dict.fromkeys(_STATIC.split(), "oarlock.static") | dict.fromkeys(_TOP.split(), "oarlock")
+    __name__,
+    dict.fromkeys(_STATIC.split(), "oarlock.static")
+    | dict.fromkeys(_TOP.split(), "oarlock")
+    | {"DataFeeder": "oarlock.compat.names.base.data_feeder"},
 )
