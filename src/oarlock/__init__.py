@@ -66,6 +66,7 @@ if _typing.TYPE_CHECKING:
         autograd,
         callbacks,
         cuda,
+        decomposition,
         distributed,
         distribution,
         extend,
@@ -128,7 +129,7 @@ _SUBPACKAGES = (
     "amp", "autograd", "callbacks", "distributed", "distribution", "extend", "fft", "framework", "hapi", "incubate",
     "inference", "io", "jit", "linalg", "metric", "nn", "onnx", "optimizer", "pir", "pir_utils", "profiler",
     "cuda", "hub", "reader", "regularizer", "signal", "sparse", "static", "utils", "vision",
-    "audio", "functional", "geometric", "quantization", "random", "special", "text",
+    "audio", "decomposition", "functional", "geometric", "quantization", "random", "special", "text",
 )  # fmt: skip
 _NAMES_BY_MODULE = {
     "amp": ("autocast", "is_autocast_enabled", *[f"get_autocast_{kind}dtype" for kind in ("", "cpu_", "gpu_")]),

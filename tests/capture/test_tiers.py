@@ -179,7 +179,7 @@ def test_a_deep_copy_has_its_own_weights_and_can_be_rolled_back():
     assert_allclose(twin(floats([1, 2])).numpy(), [1, 2])
     assert_allclose(net(floats([1, 2])).numpy(), before)
     assert "run_if" in twin.forward.code or "choose" in twin.forward.code
-    assert "if_else" in str(twin.forward.main_program)
+    assert "pd_op.if" in str(twin.forward.main_program)
     twin.forward.rollback()
     with pytest.raises(TypeError, match="result of to_static"):
         jit.stats(twin)

@@ -40,8 +40,8 @@ def test_unknown_sizes_compile_a_bounded_number_of_times(main, run):
     for rows in range(1, 8):
         data = np.arange(rows * 2, dtype="float32").reshape(rows, 2)
         np.testing.assert_allclose(run([y], x=data)[0], (data - data.mean(0)).ravel(), atol=1e-6)
-    (plan,) = main.plans().values()
-    assert len(plan.graphs) == 4
+    (runner,) = main.runners().values()
+    assert runner.specializer.graph_count == 2
 
 
 def test_only_the_needed_feeds_are_required(run):
@@ -53,7 +53,7 @@ def test_only_the_needed_feeds_are_required(run):
         run([loss], x=X)
 
 
-@pytest.mark.parametrize("data", [X[:, :1], X[0], X.astype("float64")])
+@pytest.mark.parametrize("data", [X[:, :1], X[:, 0], X.astype("float64")])
 def test_a_misshapen_feed(run, data):
     x = static.data("x", [-1, 2])
     with pytest.raises(ValueError, match=r"(?s)'x' is declared as float32\[-1, 2\].*static\.data"):
@@ -155,7 +155,9 @@ def test_a_clone_for_testing_neither_trains_nor_drops(main, run, after_minimize)
     y = nn.Dropout(0.5)(norm(static.data("x", [-1, 2])))
     loss = (y * y).mean()
     test = main.clone(for_test=True)
-    forward = [op.name() for op in main.global_block().ops]
+    forward = [op.name() for op in test.global_block().ops]
+    assert forward.count("pd_op.batch_norm") == 1
+    assert "pd_op.dropout" not in forward
     ol.optimizer.Adam(0.1).minimize(loss)
     test = main.clone(for_test=True) if after_minimize else test
     assert [op.name() for op in test.global_block().ops] == forward
@@ -247,10 +249,10 @@ def test_a_program_prints_and_can_be_inspected(main):
     weight = scalar_parameter(name="weight")
     ol.tanh(static.data("x", [-1]) * weight)
     assert isinstance(main, pir.Program)
-    assert "# v0: x\n# v1: weight\n" in str(main)
+    assert '(%3) = "pd_op.tanh" (%2) {stop_gradient:[false]} : (tensor<-1xf32>) -> tensor<-1xf32>' in str(main)
     last = main.global_block().ops[-1]
     assert isinstance(last, pir.Operation)
-    assert (last.name(), repr(last.result(0).shape)) == ("tanh", "[-1]")
+    assert (last.name(), repr(last.result(0).shape)) == ("pd_op.tanh", "[-1]")
     assert main.all_parameters()[0] is weight
 
 
@@ -260,7 +262,7 @@ def test_the_pass_manager_rewrites_a_program(main, run):
     passes = pir.PassManager()
     passes.add_pass("common_subexpression_elimination_pass")
     passes.run(main)
-    assert [op.name() for op in main.global_block().ops].count("exp") == 1
+    assert [op.name() for op in main.global_block().ops].count("pd_op.exp") == 1
     np.testing.assert_allclose(run([y], x=X)[0], 2 * np.exp(X), rtol=1e-6)
     with pytest.raises(ValueError, match="the passes are"):
         passes.add_pass("nothing")

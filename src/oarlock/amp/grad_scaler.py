@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradient_of, set_gradient
-from oarlock.core.autodiff.walk import with_presence
+from oarlock.core.autodiff.walk import only_if, with_presence
 from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.devices import unplaced
 from oarlock.core.fused_update import FusedUpdate
@@ -18,6 +18,8 @@ from oarlock.core.mutation import store
 from oarlock.core.state import call_user, effect, grad_mode, observe
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import dtypes
+
+Pairs = list[tuple[Tensor, Tensor]]
 
 _OPTIONS = ("incr_ratio", "decr_ratio", "incr_every_n_steps", "decr_every_n_nan_or_inf")
 
@@ -120,18 +122,28 @@ class GradScaler:
         else:
             self._unscale(optimizer)
         pairs = _gradients(optimizer)
-        overflowed = functools.reduce(P.bitwise_or, (_has_overflow(grad) for _, grad in pairs), as_tensor(False))
-        store(self._found_inf, self._found_inf | overflowed)
-        for param, grad in pairs:
-            set_gradient(
-                param,
-                with_presence(grad, ~overflowed if grad.grad_presence is None else ~overflowed & grad.grad_presence),
-            )
+        for param, grad in self._unless_overflowed(pairs):
+            set_gradient(param, grad)
         try:
             return call_user(step)
         finally:
             for param, grad in pairs:
                 set_gradient(param, with_presence(astype(grad, param.dtype), grad.grad_presence))
+
+    def _unless_overflowed(self, pairs: Pairs) -> Pairs:
+        """The same gradients, which are all absent if one is not finite."""
+        overflowed = functools.reduce(P.bitwise_or, (_has_overflow(grad) for _, grad in pairs), as_tensor(False))
+        store(self._found_inf, self._found_inf | overflowed)
+        return [(param, only_if(~overflowed, grad)) for param, grad in pairs]
+
+    def checked_gradients(self, pairs: Pairs) -> Pairs:
+        """For a static program, whose gradients are in no `grad`: them unscaled, and absent after an overflow."""
+        inverse = 1 / P.reshape(self._scale, shape=())
+        return self._unless_overflowed([(param, widened(grad) * inverse) for param, grad in pairs])
+
+    @property
+    def loss_scaling(self) -> Tensor:
+        return self._scale
 
     def update(self) -> None:
         """Shrink the scale after overflows, or grow it after a run of steps without any."""

@@ -71,6 +71,9 @@ class Recording(BlockBuilder):
         """Around the recording of a backward that the user wrote. What it gives is then told of the tape's node."""
         return contextlib.nullcontext(lambda node: None)
 
+    def before_walk(self, tensors: Sequence[Tensor]) -> None:
+        """A reverse walk is about to start from, or to look for, these tensors' edges."""
+
     def walks(self, node: Node) -> None:
         """The reverse walk is about to go through a node."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from oarlock.ir.graph import Block, OpDef, OpenBlock, Operation, Value
@@ -45,13 +45,13 @@ class Rewriter:
     one sweep reaches a fixed point in time linear in the block's length.
     """
 
-    def __init__(self, rules: RuleSet) -> None:
+    def __init__(self, rules: RuleSet, sizes: Mapping[str, Any] | None = None) -> None:
         self.rules = rules
         self.block = OpenBlock()
         self.location: Location | None = None
         self.memo: dict[Any, Any] = {}
         """For rules that remember what they have seen in this block."""
-        self.sizes: dict[str, Any] = {}
+        self.sizes = dict(sizes or {})
         """Symbols whose defining operation was replaced, and what stands for them now."""
         self._use_counts: dict[Value, int] = defaultdict(int)
 
@@ -101,9 +101,7 @@ class Rewriter:
         return self._use_counts[value] <= 1
 
     def _region(self, region: Block) -> Block:
-        inner = Rewriter(self.rules)
-        inner.location, inner.sizes = None, dict(self.sizes)
-        return inner.run(region)
+        return Rewriter(self.rules, self.sizes).run(region)
 
     def _resized(self, item: Any) -> Any:
         return substitute(item, self.sizes) if self.sizes else item

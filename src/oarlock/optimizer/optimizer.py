@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
+from oarlock.core.autodiff.walk import only_if
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import widened_dtype
 from oarlock.core.primitives.row_gradient import is_marked_as_sparse
@@ -264,10 +265,11 @@ class Optimizer:
         return self._pairs([param for param in chosen if not (skipped and param.name in skipped)])
 
     def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
-        """Clip, regularize and update, from these gradients."""
+        """Clip, regularize and update, from these gradients. Gives the operations that a static program gained."""
         observe(self)
-        self._apply([(param, grad) for param, grad in params_grads if grad is not None])
-        return []
+        pairs = [(param, grad) for param, grad in params_grads if grad is not None]
+        self._apply(pairs)
+        return [] if (program := _open_program()) is None else program.updates_of(param for param, _ in pairs)
 
     def minimize(
         self,
@@ -314,9 +316,13 @@ class Optimizer:
         ]
 
     def _apply(self, pairs: Pairs) -> None:
-        if not pairs or self._auxiliary_vars.get("found_inf"):
+        program, found_inf = _open_program(), self._auxiliary_vars.get("found_inf")
+        if program is not None and isinstance(found_inf, Tensor):  # only a run can tell
+            is_finite = ~found_inf.astype("bool").reshape([])
+            pairs, found_inf = [(param, only_if(is_finite, grad)) for param, grad in pairs], False
+        if not pairs or found_inf:
             return
-        if (program := _open_program()) is not None:
+        if program is not None:
             program.add_optimizer(self)
         if type(self)._append_optimize_op is not Optimizer._append_optimize_op:
             return self._apply_one_by_one(pairs)

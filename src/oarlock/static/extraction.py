@@ -10,6 +10,10 @@ from oarlock.ir import Block, Operation, Value
 from oarlock.ir.liveness import needed_ops
 from oarlock.ir.location import located
 from oarlock.ir.sizes import symbols_of
+from oarlock.static import boundary
+from oarlock.static.body import outside_values
+from oarlock.static.closing import snapshot
+from oarlock.static.editable import Role
 from oarlock.static.for_test import with_choices_made
 from oarlock.static.open_recording import OpenRecording, VariableWrite
 
@@ -44,24 +48,23 @@ def extract(
     recording: OpenRecording, feed_names: Collection[str], fetches: Sequence[Value], writes: Sequence[VariableWrite]
 ) -> Extract:
     """What the fetches and writes need, and every check that these feeds allow."""
-    fed = [recording.feeds[name].argument for name in feed_names]
-    imports = {entry.argument: entry.tensor for entry in recording.frames[0].imports.values()}
-    names = {feed.argument: name for name, feed in recording.feeds.items()}
-    lacking: dict[Any, Any] = {}
-    for argument in recording.block.arguments:
-        if argument not in imports and argument not in fed:
-            lacking.update(dict.fromkeys((argument, *symbols_of(argument.type)), names.get(argument)))
-    ops = without_dependents(recording.block.ops, lacking, fed)
-    results = [*fetches, *[write.value for write in writes]]
-    present = {*recording.block.arguments, *[value for op in recording.block.ops for value in op.results]}
-    for value in results:
-        if value not in present:
-            raise ValueError(f"a fetched {value.type} is not part of this program")
-        if value in lacking:
-            if (name := lacking[value]) is None:
-                raise ValueError("the program needs an input whose name a later static.data has taken")
-            feed = recording.feeds[name]
-            raise ValueError(located(f"the feed lacks {name!r}, a {feed.argument.type}", feed.location))
+    whole, copies, _ = snapshot(recording.body)
+    feeds, inputs = recording.feeds, [op for op in recording.body.root.ops if op.definition in boundary.INPUTS]
+    fed = [copies[feeds[name].result] for name in feed_names]
+    imports = {copies[op.result]: op.attrs["variable"] for op in inputs if op.definition is boundary.read_variable}
+    lacking: dict[Value | str, Operation] = {}
+    for op in inputs:
+        if op.definition is boundary.feed and copies[op.result] not in fed:
+            lacking.update(dict.fromkeys((copies[op.result], *symbols_of(op.result.type)), op))
+    for name in symbols_of(tuple(value.type for value in fed)):
+        lacking.pop(name, None)
+    ops = without_dependents(whole.ops, lacking, fed)
+    results = [copies[value] for value in (*fetches, *[write.value for write in writes])]
+    if missing := next((lacking[value] for value in results if value in lacking), None):
+        name = missing.attrs["name"]
+        if feeds.get(name) is not missing:
+            raise ValueError("the program needs an input whose name a later static.data has taken")
+        raise ValueError(located(f"the feed lacks {name!r}, a {missing.result.type}", missing.location))
     ops = needed_ops(Block([*fed, *imports], ops), results)
     block = with_choices_made(Block([*fed, *imports], ops, results), is_test=recording.is_test)
     used = {*block.results, *[value for op in block.ops for value in op.operands]}
@@ -70,18 +73,45 @@ def extract(
     return Extract(block, list(feed_names), list(taken.values()), [write.variable for write in writes])
 
 
+def keep_only(recording: OpenRecording, kept: Collection[Operation]) -> None:
+    """Remove the outermost block's other operations. Feeds stay, and so do variables unless that leaves them unused."""
+    body = recording.body
+    for op in [op for op in reversed(body.root.ops) if op not in kept and op.definition not in boundary.INPUTS]:
+        reads = {value.op for value in outside_values([op]) if value.produced_by(boundary.read_variable)}
+        body.erase(op)
+        for read in reads:
+            if read is not None and read not in kept and body.is_unused(read):
+                body.erase(read)
+    recording.frame.shared.clear()
+
+
+def prune(recording: OpenRecording, targets: Sequence[Value]) -> None:
+    """Leave only the operations that these values need, and the feeds."""
+    whole, copies, originals = snapshot(recording.body)
+    needed = needed_ops(whole, [copies[value] for value in targets], keep_failures=False)
+    kept = {originals[op] for op in needed} | {value.op for value in targets if value.op}
+    for op in reversed(recording.body.root.ops):
+        if op in kept:  # a snapshot sees through a fetch that other operations use
+            kept.update(value.op for value in outside_values([op]) if value.op)
+    keep_only(recording, kept)
+    recording.trains = False
+
+
 def drop_training(recording: OpenRecording) -> None:
     """Remove the backward part, the optimizer's updates, and whatever depends on them."""
-    if recording.training is None:
+    if not recording.trains:
         return
-    block, (spans, forward_writes) = recording.block, recording.training
-    backward = {block.ops[position] for span in spans for position in span}
-    first = spans[0].start
-    updates = set(needed_ops(block, [write.value for write in recording.writes.values()], keep_failures=False))
+    (whole, copies, originals), roles = snapshot(recording.body), recording.roles
+    backward = {op for op in whole.ops if roles[originals[op]] is not Role.FORWARD}
+    first = next((index for index, op in enumerate(whole.ops) if op in backward), len(whole.ops))
+    updates = set(needed_ops(whole, [copies[write.value] for write in recording.writes()], keep_failures=False))
     lacking = dict.fromkeys(value for op in backward for value in op.results)
-    later = without_dependents([op for op in block.ops[first:] if op not in backward], lacking, block.arguments)
+    later = without_dependents([op for op in whole.ops[first:] if op not in backward], lacking, whole.arguments)
     roots = [value for op in later if op not in updates for value in op.results]
-    block.ops[first:] = needed_ops(Block(block.arguments, later), roots)
-    recording.frame.shared.clear()
+    ops = [*whole.ops[:first], *needed_ops(Block(whole.arguments, later), roots)]
+    present = {*whole.arguments, *[value for op in ops for value in op.results]}
+    exits = [op for op in recording.body.root.ops if op.definition in (boundary.write_variable, boundary.fetch)]
+    exits = [op for op in exits if roles[op] is Role.FORWARD and copies[op.operands[0]] in present]
+    keep_only(recording, {*exits, *[originals[op] for op in ops]})
     recording.optimizers.clear()
-    recording.writes, recording.training = dict(forward_writes), None
+    recording.trains = False

@@ -11,7 +11,7 @@ from oarlock.formats.models import PathLike, StoredModel, checked_prefix, write_
 from oarlock.formats.pir_writer import to_json
 from oarlock.formats.records import write_records
 from oarlock.interop.export import export_model
-from oarlock.ir.liveness import needed_ops
+from oarlock.static.extraction import prune
 from oarlock.static.program import Program, checked_program, default_main_program
 from oarlock.static.scope import global_scope
 
@@ -73,8 +73,5 @@ def normalize_program(program: Program, feed_vars: Variables, fetch_vars: Variab
     twin, fetches = _for_test(program, kwargs), _listed(fetch_vars, "fetch_vars")
     twin.extract(_listed(feed_vars, "feed_vars"), fetches, writes=False)  # raises unless the feeds are enough
     if not kwargs.get("skip_prune_program"):
-        recording = twin.recording
-        recording.block.ops[:] = needed_ops(recording.block, twin.values_of(fetches), keep_failures=False)
-        recording.frame.shared.clear()
-        recording.writes = {}
+        prune(twin.recording, twin.values_of(fetches))
     return twin

@@ -206,9 +206,7 @@ def program_of(stored: StoredProgram, weights: Mapping[str, Tensor]) -> tuple[Pr
             type_ = TensorType(dtype, tuple(fresh_symbol() if size < 0 else size for size in shape))
             inputs.append(program.recording.add_feed(name, type_))
         outputs: list[Any] = translate(inputs, weights)
-        for port, output in zip(stored.outputs, outputs):
-            output.name, program.recording.named[port.name] = port.name, output
-    return program, outputs
+        return program, [program.recording.add_fetch(port.name, x) for port, x in zip(stored.outputs, outputs)]
 
 
 def load_inference_model(path_prefix: PathLike | None, executor: Any, **kwargs: Any) -> list[Any]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -14,13 +14,21 @@ from oarlock.core.random import generator
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.device import set_device
-from oarlock.ir import Block, Pass, PassManager, Value, to_text
-from oarlock.ir.liveness import needed_ops
-from oarlock.ir.sizes import symbols_of
-from oarlock.static.extraction import Extract, drop_training, extract
-from oarlock.static.inspection import BlockView
+from oarlock.device.places import Place
+from oarlock.ir import Operation, Value
+from oarlock.static import boundary
+from oarlock.static.block_view import BlockView
+from oarlock.static.body import Point, ProgramBlock
+from oarlock.static.copying import IrMapping, copy_operation
+from oarlock.static.edits import choose_testing, cut_at
+from oarlock.static.extraction import Extract, drop_training, extract, prune
 from oarlock.static.open_recording import OpenRecording, is_variable, release_active_variables, with_bfloat16_bits
+from oarlock.static.operation_view import OperationView
+from oarlock.static.printing import text_of_block
 from oarlock.static.scope import Scope, global_scope
+
+if TYPE_CHECKING:
+    from oarlock.static.runner import Runner
 
 __all__ = [
     "Program",
@@ -31,8 +39,11 @@ __all__ = [
     "program_guard",
 ]
 
+Fetches: TypeAlias = "Tensor | str | Sequence[Fetches] | None"
+"""Tensors, tensor arrays and names, in lists of any depth."""
 
-def _flat(fetches: Any) -> Iterator[Any]:
+
+def _flat(fetches: Fetches) -> Iterator[object]:
     if isinstance(fetches, list | tuple) and sequence_in(fetches) is None:
         for item in fetches:
             yield from _flat(item)
@@ -40,7 +51,7 @@ def _flat(fetches: Any) -> Iterator[Any]:
         yield tensor_in(fetches)
 
 
-def _data_for(variable: Tensor, given: Any) -> Array:
+def _data_for(variable: Tensor, given: object) -> Array:
     type_ = variable.ir_type
     array = with_bfloat16_bits(np.array(given.host_array() if isinstance(given, Tensor) else given), type_)
     if (array.shape, array.dtype) != (type_.shape, type_.dtype.numpy):
@@ -52,11 +63,11 @@ class Program:
     """A graph under construction, with named inputs and variables that keep their values between runs."""
 
     def __init__(self) -> None:
-        self.recording = OpenRecording()
-        self.passes: list[Pass] = []
-        """What a `pir.PassManager` ran. They apply to each extract, as only then are the results known."""
-        self._plans: tuple[Any, dict[Any, Any]] = None, {}
+        self.recording = OpenRecording(self)
+        self._runners: tuple[int, dict[Hashable, Runner]] = 0, {}
         self._random_seed = 0
+        self._operation_views: dict[Operation, OperationView] = {}
+        self._block_views: dict[ProgramBlock, BlockView] = {}
 
     @property
     def random_seed(self) -> int:
@@ -75,29 +86,31 @@ class Program:
         if seed:
             generator.manual_seed(seed)
 
-    def plans(self) -> dict[Any, Any]:
+    def runners(self) -> dict[Hashable, Runner]:
         """The executor's cache, which is emptied whenever the program changes."""
-        version = len(self.recording.block.ops), self.recording.write_count, len(self.passes)
-        if self._plans[0] != version:
-            self._plans = version, {}
-        return self._plans[1]
+        if self._runners[0] != self.recording.body.version:
+            self._runners = self.recording.body.version, {}
+        return self._runners[1]
 
-    def values_of(self, fetches: Any) -> list[Value]:
-        """The IR values of tensors, tensor arrays and names, in lists of any depth."""
-        recording, values = self.recording, []
+    def values_of(self, fetches: Fetches) -> list[Value]:
+        recording, values, end = self.recording, [], Point(self.recording.body.root)
         release_active_variables()
         for item in () if fetches is None else _flat(fetches):
             cell = recording.cell_named(item) if isinstance(item, str) else item
             if not isinstance(cell, Tensor):
                 raise TypeError(f"only tensors, tensor arrays and names can be fetched, not a {type(cell).__name__}")
-            if not is_variable(cell) and cell.raw_value not in recording.frames[0].carries_gradient:
+            if not is_variable(cell) and not recording.knows(recording.resolved(cell.raw_value)):
                 raise ValueError(f"a fetched {cell.ir_type} is not part of this program")
-            with recording.active():
-                values.append(cell.current_value())
+            with recording.inserting(end):
+                value = cell.current_value()
+                recording.wake(value, end)
+            if not recording.body.dominates(value, end):
+                raise ValueError(f"a fetched {value.type} is not part of this program")
+            values.append(value)
         return values
 
     def extract(
-        self, feeds: Sequence[Tensor | str], fetches: Any, *, trains: bool = False, writes: bool = True
+        self, feeds: Sequence[Tensor | str], fetches: Fetches, *, trains: bool = False, writes: bool = True
     ) -> Extract:
         """The block that computes `fetches` from `feeds`, for running or saving.
 
@@ -109,30 +122,52 @@ class Program:
             raise ValueError(
                 f"{unknown[0]!r} is not an input of this program, whose inputs are {list(recording.feeds)}"
             )
-        kept = recording.writes if trains or recording.training is None else recording.training.forward_writes
-        found = extract(recording, names, values, list(kept.values()) if writes else [])
-        return found._replace(block=PassManager(self.passes).run(found.block))
+        return extract(recording, names, values, recording.writes(trains=trains) if writes else [])
 
-    def clone(self, for_test: bool = False) -> Program:
-        """A copy that shares this one's variables. One `for_test` does not train, and its layers are in eval mode."""
+    def clone(self, for_test: bool | IrMapping = False) -> Program:
+        """A copy that shares this one's variables, and takes its tensors for its own.
+
+        One `for_test` does not train, and its layers are in eval mode. An `IrMapping` gains each value's copy.
+        """
         twin = Program()
-        twin.recording, twin.passes = self.recording.copy(), list(self.passes)
-        if for_test:
+        copies = self.recording.copy_to(twin.recording)
+        if isinstance(for_test, IrMapping):
+            for_test.add_copies(twin.recording, {old: new for old, new in copies.items() if old in self.recording.body})
+        elif for_test:
             drop_training(twin.recording)
-            twin.recording.is_test = True
+            twin.set_is_test_attr()
         return twin
 
-    def _prune(self, targets: Any) -> Program:
+    def set_is_test_attr(self) -> None:
+        """Put layers such as dropout and batch norm in eval mode."""
+        self.recording.is_test = True
+        self.recording.body.version += 1
+        choose_testing(self.recording)
+
+    def copy_to_block(self, mapping: IrMapping, block: BlockView) -> None:
+        """Append copies of the operations to a block, but for those whose results `mapping` has already."""
+        self.recording.release_variables()
+        with block.recording.inserting(Point(block.ir)):
+            for op in list(self.recording.body.root.ops):
+                if not (op.results and all(value in mapping.copies for value in op.results)):
+                    copy_operation(self.recording, op, block.recording, mapping)
+
+    def _prune(self, targets: Fetches) -> Program:
         """A copy with only the operations and inputs that these values need."""
-        twin, values = self.clone(), self.values_of(targets)
-        recording = twin.recording
-        recording.block.ops[:] = needed_ops(recording.block, values, keep_failures=False)
-        recording.writes, recording.training = {}, None
-        recording.frame.shared.clear()
-        used = {*values, *[need for op in recording.block.ops for need in (*op.operands, *op.symbols())]}
-        for name, feed in list(recording.feeds.items()):
-            if used.isdisjoint([feed.argument, *symbols_of(feed.argument.type)]):
-                del recording.feeds[name]
+        return self._prune_with_input([], targets)
+
+    def _prune_with_input(self, feeded_vars: Sequence[Tensor], targets: Fetches) -> Program:
+        """Like `_prune`, but those of `feeded_vars` that were computed become inputs, under their names."""
+        twin = self.clone()
+        body = twin.recording.body
+        for tensor, value in zip(feeded_vars, twin.values_of(feeded_vars)):
+            if not value.produced_by(boundary.feed):
+                cut_at(twin.recording, value, tensor.name)
+        kept, values = twin.values_of(feeded_vars), twin.values_of(targets)
+        prune(twin.recording, values)
+        for op in [op for op in body.root.ops if op.definition in boundary.INPUTS]:
+            if body.is_unused(op) and op.result not in (*kept, *values):
+                body.erase(op)
         return twin
 
     def _optimized_guard(self, param_and_grads: object) -> contextlib.AbstractContextManager[None]:
@@ -141,12 +176,24 @@ class Program:
 
     def global_block(self) -> BlockView:
         """The outermost block."""
-        return BlockView(self.shown_block(), self)
+        return self.view_of_block(self.recording.body.root)
 
     @property
     def blocks(self) -> list[BlockView]:
         """The outermost block, then those of branches and loops."""
         return list(self.global_block().walk())
+
+    def view_of_block(self, block: ProgramBlock) -> BlockView:
+        views = self._block_views
+        if block not in views:
+            views[block] = BlockView(block, self, block.owner and self.view_of(block.owner))
+        return views[block]
+
+    def view_of(self, op: Operation) -> OperationView:
+        views = self._operation_views
+        if op not in views:
+            views[op] = OperationView(op, self.global_block())
+        return views[op]
 
     @property
     def num_blocks(self) -> int:
@@ -157,6 +204,23 @@ class Program:
 
     def num_ops(self) -> int:
         return sum(len(block.ops) for block in self.blocks)
+
+    def get_value_by_op_id(self, op_ids: int | Sequence[int]) -> list[Tensor]:
+        """The results of the operations with these `id()`s."""
+        wanted = [op_ids] if isinstance(op_ids, int) else op_ids
+        ops = {op.id(): op for block in self.blocks for op in block.ops}
+        if unknown := [number for number in wanted if number not in ops]:
+            raise ValueError(f"the program has no operation with the id {unknown[0]}")
+        return [result for number in wanted for result in ops[number].results()]
+
+    def get_output_value_by_name(self, name: str) -> Tensor:
+        """The output, input or other value of that name."""
+        return self.recording.cell_of(self.values_of(name)[0])
+
+    def set_parameters_from(self, other: Program) -> None:
+        """Declare another program's parameters in this one too."""
+        for parameter in checked_program(other).all_parameters():
+            self.recording.declared_at.setdefault(id(parameter), (parameter, None))
 
     def persistables(self) -> list[Tensor]:
         """The parameters, buffers and optimizer slots that the program declares or uses."""
@@ -181,7 +245,7 @@ class Program:
 
     def list_vars(self) -> list[Tensor]:
         """The inputs and the persistable variables."""
-        return [feed.cell for feed in self.recording.feeds.values()] + self.persistables()
+        return [self.recording.cell_of(op.result) for op in self.recording.feeds.values()] + self.persistables()
 
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
         """A copy of the data of the parameters ("param"), of the other variables ("opt"), or of "all", by name."""
@@ -194,7 +258,7 @@ class Program:
                 state[cell.name].name = cell.name
         return state
 
-    def set_state_dict(self, state_dict: Mapping[str, Any], scope: Scope | None = None) -> None:
+    def set_state_dict(self, state_dict: Mapping[str, object], scope: Scope | None = None) -> None:
         """Give the variables that `state_dict` names its data. If any does not fit, none is changed."""
         release_active_variables()
         named = [cell for cell in self.persistables() if cell.name in state_dict]
@@ -204,38 +268,14 @@ class Program:
         for cell, array in zip(named, arrays):
             (scope or global_scope()).home_of(cell).raw_value = array
 
-    def _inputs(self) -> dict[Value, str]:
-        """The name of each argument that is fed or used."""
-        recording = self.recording
-        recording.release_variables()
-        used = {value for op in recording.block.ops for value in op.operands}
-        used.update(write.value for write in recording.writes.values())
-        names = {feed.argument: name for name, feed in recording.feeds.items()}
-        for argument, cell, *_ in recording.frames[0].imports.values():
-            if argument in used:
-                names[argument] = "the random state" if id(cell) in recording.shared_cells else cell.name
-        for value in used.intersection(recording.block.arguments):
-            names.setdefault(value, "an input whose name was taken again")
-        return names
-
-    def shown_block(self) -> Block:
-        """The whole program. It returns the variables' new values, then whatever else nothing uses."""
-        arguments, ops = list(self._inputs()), self.recording.block.ops
-        results = [write.value for write in self.recording.writes.values()]
-        used = {*results, *[value for op in ops for value in op.operands]}
-        results += [value for op in ops if used.isdisjoint(op.results) for value in op.results]
-        shown: Block = PassManager(self.passes).run(Block(arguments, ops, results))
-        return shown
-
     def to_string(self, throw_on_error: bool = False, with_details: bool = False) -> str:
-        """The program as IR text, after the names of its arguments. The details are the user's lines."""
-        legend = "".join(f"# v{number}: {name}\n" for number, name in enumerate(self._inputs().values()))
-        return legend + to_text(self.shown_block(), locations=with_details, brief=True)
+        """The program in PIR's text form. The details are the user's lines."""
+        return text_of_block(self.global_block(), with_locations=with_details)
 
     __str__ = __repr__ = to_string
 
 
-def checked_program(program: Any) -> Program:
+def checked_program(program: object) -> Program:
     if not isinstance(program, Program):
         raise TypeError(f"expected a Program, not {type(program).__name__}")
     return program
@@ -262,7 +302,7 @@ def enable_static() -> None:
     local.state.recording = _Defaults.main.recording
 
 
-def disable_static(place: Any = None) -> None:
+def disable_static(place: Place | str | None = None) -> None:
     """Make operations run at once again, on `place` if it is given."""
     if place is not None:
         set_device(place)

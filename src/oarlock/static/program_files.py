@@ -15,7 +15,8 @@ from oarlock.formats.program import StoredProgram
 from oarlock.framework.param_attr import ParamAttr
 from oarlock.framework.parameter import create_parameter
 from oarlock.interop.export import export_model
-from oarlock.ir import PassManager, Value
+from oarlock.ir import Value
+from oarlock.static import boundary
 from oarlock.static.extraction import extract
 from oarlock.static.io import load_inference_model, program_of
 from oarlock.static.open_recording import OpenRecording, release_active_variables
@@ -27,17 +28,18 @@ _reports_its_effects = False  # it uses files
 
 
 def _final_values(recording: OpenRecording) -> list[Value]:
-    """The results of the operations that nothing else depends on."""
-    ops = recording.block.ops
-    used = {value for op in ops for value in op.operands} | {write.value for write in recording.writes.values()}
-    return [value for op in ops if used.isdisjoint(op.results) for value in op.results]
+    """The outputs of the program if it has named any, and otherwise the results that nothing depends on."""
+    body = recording.body
+    ops = [op for op in body.root.ops if op.definition is boundary.fetch]
+    ops = ops or [op for op in body.root.ops if op.definition not in boundary.INPUTS]
+    return [value for op in ops if not any(map(body.uses, op.results)) for value in op.results]
 
 
 def save_program(program: Program, path: Path) -> None:
     """Write the program as PIR. Its outputs are the values that it does not use itself."""
     release_active_variables()
     recording = program.recording
-    written = [recording.shared_cells.get(id(write.variable), write.variable) for write in recording.writes.values()]
+    written = [recording.shared_cells.get(id(write.variable), write.variable) for write in recording.writes()]
     if updated := [cell.name for cell in written if cell is not generator.state]:
         raise NotImplementedError(
             f"a program that updates variables, such as {updated[0]}, cannot be saved; save its clone(for_test=True)"
@@ -45,7 +47,7 @@ def save_program(program: Program, path: Path) -> None:
     found = extract(recording, list(recording.feeds), _final_values(recording), [])
     weights = [recording.shared_cells.get(id(cell), cell) for cell in found.variables]
     blanks = [wrap(np.broadcast_to(np.zeros((), cell.dtype.numpy), cell.shape)) for cell in weights]
-    stored = export_model(PassManager(program.passes).run(found.block), found.feed_names, weights, blanks).program
+    stored = export_model(found.block, found.feed_names, weights, blanks).program
     if {weight.name for weight in stored.weights} - {cell.name for cell in weights}:
         raise NotImplementedError(
             "the program has a constant that only a weights file can hold; save it with static.save_inference_model"

@@ -93,5 +93,8 @@ _LAYER: dict[str, object] = {
 
 for _owner, _members in ((Tensor, _TENSOR), (Layer, _LAYER), (Optimizer, {"_target_block": _block})):
     for _name, _member in _members.items():
-        setattr(_owner, _name, _member)
+        if hasattr(_shared := vars(_owner).get(_name), "otherwise"):  # a static program's tensors have their own
+            _shared.otherwise = _member
+        else:
+            setattr(_owner, _name, _member)
 vars(oarlock).update(enable_compat=enable_compat, disable_compat=disable_compat)

@@ -183,7 +183,7 @@ def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], T
         recording.effect("registers a gradient hook")
         return False
     is_unused = value in recording.frame.carries_gradient and not any(
-        value in op.operands for op in recording.frame.block.ops
+        value in op.operands for op in recording.frame.block.walk()
     )
     if is_unused and not tensor.is_leaf:
         hooked = P.detach(tensor)

@@ -69,6 +69,8 @@ def backward(
     create_graph: bool = False,
 ) -> None:
     """Add the gradient of `outputs` to the `grad` of every leaf that they depend on."""
+    if (recording := local.state.recording) is not None:
+        recording.before_walk(outputs)
     roots, seeds = _seeded(outputs, grads)
     retain = _must_retain(roots, None) or retain_graph or create_graph
     watchers: dict[BackwardWatcher, None] = {}
@@ -103,6 +105,8 @@ def gradients(
     blocked: Sequence[Tensor] = (),
 ) -> list[Tensor | None]:
     """The gradient of `outputs` for each input, or None where they do not depend on it. See also `settled`."""
+    if (recording := local.state.recording) is not None:
+        recording.before_walk([item for item in (*outputs, *inputs, *blocked) if isinstance(item, Tensor)])
     edges = [exposed_edge(item) if isinstance(item, Tensor) else item for item in inputs]
     stops = [edge for tensor in blocked if (edge := exposed_edge(tensor))]
     roots, seeds = _seeded(outputs, grads)

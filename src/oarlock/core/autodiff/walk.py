@@ -34,6 +34,12 @@ def with_presence(gradient: Tensor, present: Tensor | None) -> Tensor:
     return gradient
 
 
+def only_if(condition: Tensor, gradient: Tensor) -> Tensor:
+    """The gradient, which counts as absent unless a bool scalar holds."""
+    present = gradient.grad_presence
+    return with_presence(gradient, condition if present is None else P.bitwise_and(condition, present))
+
+
 def either_present(gradients: Sequence[Tensor]) -> Tensor | None:
     """Whether any of the gradients exists. None if one certainly does."""
     flags = [gradient.grad_presence for gradient in gradients]

@@ -20,6 +20,7 @@ from oarlock.core.tensor import Tensor
 from oarlock.core.traits import takes_sequences
 from oarlock.ir import dtypes
 from oarlock.static.callbacks import Print
+from oarlock.static.nn.loop_block import While as While
 from oarlock.static.open_recording import OpenRecording
 from oarlock.tensor.array import TensorArray
 
@@ -139,17 +140,19 @@ def while_loop(
             if isinstance(leaf, TensorArray):  # a region undoes and carries writes to a cell, but not to a list
                 arrays.as_recorded(leaf, leaf.dtype)
     boxes = [Box(f"loop variable {number}", value) for number, value in enumerate(loop_vars)]
+    is_static, unrolled = isinstance(recording, OpenRecording), itertools.count()
 
     def iteration() -> None:
-        results = call_user(body, *[box.value for box in boxes])
+        values = [box.value for box in boxes]
+        if is_static:  # the body may assign into a container, which each recording of it must find as it was
+            values = pytree.map_leaves(lambda leaf: leaf, values)
+        results = call_user(body, *values)
         is_one = not isinstance(results, list | tuple) or isinstance(results, TensorArray)
         results = [results] if is_one else results
         if len(results) != len(boxes):
             raise ValueError(f"body returns {len(results)} values for {len(boxes)} loop variables")
         for box, result in zip(boxes, results):
             box.value = result
-
-    is_static, unrolled = isinstance(recording, OpenRecording), itertools.count()
 
     def test() -> Any:
         values = [box.value for box in boxes]

@@ -1,0 +1,122 @@
+"""Edits that put one value in the place of another, which must have its type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from oarlock.core import primitives as P
+from oarlock.core.shapes import expect_equal
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Operation, TensorType, Type, Value
+from oarlock.ir.location import located, user_location
+from oarlock.ir.verifier import compatible
+from oarlock.static import boundary
+from oarlock.static.body import Use, nested, outside_values
+from oarlock.static.for_test import training_choice, training_fork
+from oarlock.static.open_recording import OpenRecording
+
+
+def check_type(given: Type, expected: Type) -> None:
+    if not compatible(given, expected):
+        error = ValueError if type(given) is type(expected) and given.dtype is expected.dtype else TypeError
+        raise error(located(f"a {given} cannot take the place of a {expected}", user_location()))
+
+
+def conformed(tensor: Tensor, expected: Type) -> Tensor:
+    """The tensor with exactly this type. Sizes that cannot be compared now are checked when the program runs."""
+    given = tensor.ir_type
+    check_type(given, expected)
+    if given == expected or not isinstance(expected, TensorType):
+        return tensor
+    for own, other in zip(given.shape, expected.shape):
+        expect_equal(own, other, "a value has other sizes than the one whose place it took")
+    return P.reshape(tensor, shape=expected.shape)
+
+
+def _check_replacement(recording: OpenRecording, old: Value, new: Value, uses: Sequence[Use]) -> None:
+    check_type(new.type, old.type)
+    if uses:
+        recording.wake(new, recording.body.before(uses[0].op))
+    for use in uses:
+        recording.body.check_reaches(new, use.op)
+
+
+def replace_uses(recording: OpenRecording, old: Value, new: Value, uses: Sequence[Use]) -> None:
+    """Make these uses of one value use another."""
+    body, expected = recording.body, old.type
+    _check_replacement(recording, old, new, uses)
+    if new.type != expected and len(uses) == len(body.uses(old)):
+        expected = body.rename_sizes(old, new)
+    for use in uses:
+        value = new
+        if new.type != expected:
+            with recording.inserting(body.before(use.op)):
+                value = recording.operand(conformed(recording.cell_of(new), expected))
+        body.set_operand(use, value)
+
+
+def replace_all_uses(recording: OpenRecording, replacements: Mapping[Value, Value]) -> None:
+    """A use from which the new value is itself computed stays, so `x.replace_all_uses_with(f(x))` inserts `f`."""
+    uses = {old: _uses_outside(recording, old, new) for old, new in replacements.items()}
+    for old, new in replacements.items():
+        _check_replacement(recording, old, new, uses[old])
+    for old, new in replacements.items():
+        replace_uses(recording, old, new, uses[old])
+
+
+def _uses_outside(recording: OpenRecording, old: Value, new: Value) -> list[Use]:
+    body, uses = recording.body, recording.body.uses(old)
+    if all(body.dominates(new, body.before(use.op)) for use in uses):
+        return uses
+    sources, pending = set[Operation](), [new]
+    while pending:
+        op = pending.pop().op
+        if op is not None and op is not old.op and op not in sources:
+            sources.update(nested([op]))
+            pending += outside_values([op])
+    return [use for use in uses if use.op not in sources]
+
+
+def substitute(recording: OpenRecording, replacements: Mapping[Value, Value]) -> None:
+    """Replace values for good, as a pass does: their tensors stand for the new ones, and what only they needed goes."""
+    replace_all_uses(recording, replacements)
+    recording.aliases.update(replacements)
+    recording.body.note_edit()
+    remove_unused(recording, [old.op for old in replacements if old.op is not None])
+
+
+def remove_unused(recording: OpenRecording, ops: Iterable[Operation]) -> None:
+    """Remove those of these operations that nothing uses, and then those that only they used."""
+    body, pending = recording.body, list(ops)
+    while pending:
+        op = pending.pop()
+        if op in body and op.definition not in (boundary.feed, boundary.fetch) and body.is_unused(op):
+            pending += [value.op for value in outside_values([op]) if value.op is not None]
+            recording.retire(op)
+
+
+def cut_at(recording: OpenRecording, value: Value, name: str) -> None:
+    """Make a computed value an input. It keeps its sizes' symbols, which it now reveals."""
+    if not all(isinstance(size, int) or size.is_symbol for size in value.tensor_type.shape):
+        raise NotImplementedError(f"{name} cannot become an input, because its sizes are computed from unknown ones")
+    with recording.inserting(recording.body.at(recording.body.root, 0)):
+        fed = recording.add_feed(name, value.type).raw_value
+    substitute(recording, {value: fed})
+
+
+def choose_testing(recording: OpenRecording) -> None:
+    """Leave only the eval-mode side of each layer that has two. See `for_test`."""
+    body = recording.body
+    for op in body.walk():
+        if op in body and op.definition is training_choice:
+            substitute(recording, {op.result: op.operands[1]})
+    for op in body.walk():
+        if op in body and op.definition is training_fork:
+            substitute(recording, dict.fromkeys(op.results, op.operands[0]))
+        elif op.definition is boundary.write_variable and _keeps_its_value(op):
+            body.erase(op)
+
+
+def _keeps_its_value(write: Operation) -> bool:
+    read = write.operands[0].produced_by(boundary.read_variable)
+    return read is not None and read.attrs["variable"] is write.attrs["variable"]
