@@ -9,12 +9,12 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core import pytree
 from oarlock.core.autodiff.custom import attach_backward
-from oarlock.core.autodiff.saving import SavingHooks
+from oarlock.core.autodiff.saving import SavingHooks, hooks_in_force
 from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import write
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import call_user, grad_mode, local
+from oarlock.core.state import call_user, grad_mode
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import without_gradient
 
@@ -50,7 +50,7 @@ class PyLayerContext:
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep tensors for `saved_tensor`."""
         self.container = tensors
-        if (hooks := local.state.saving_hooks) is not None and local.state.recording is None:
+        if (hooks := hooks_in_force()) is not None:
             self.container = pytree.map_leaves(lambda item: _Packed.of(item, hooks), tensors)
 
     def saved_tensor(self) -> tuple[Any, ...]:

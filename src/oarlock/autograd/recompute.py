@@ -1,114 +1,21 @@
-"""Trading time for memory: forget a function's intermediate values, and compute them again in backward."""
+"""Paddle's `recompute`."""
 
-from __future__ import annotations
+from collections.abc import Callable
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-from oarlock.core import pytree
-from oarlock.core.autodiff.custom import checkpoint
-from oarlock.core.autodiff.tape import Edge, Gradients, Node, Relay, next_number, reachable
-from oarlock.core.autodiff.walk import walk
-from oarlock.core.errors import GraphBreak, warn
-from oarlock.core.mutation import store
-from oarlock.core.random import generator
-from oarlock.core.state import call_user, grad_mode, local, thread_setting
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.autodiff.recomputation import Result, recomputed
 
 __all__ = ["recompute"]
 
 
-@contextlib.contextmanager
-def _random_state(state: Tensor | None) -> Iterator[None]:
-    if state is None:
-        yield
-        return
-    with generator.lock:
-        now = generator.state.new_cell()
-        store(generator.state, state)
-        try:
-            yield
-        finally:
-            store(generator.state, now)
-
-
-def _tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.leaves(tree) if isinstance(leaf, Tensor)]
-
-
-class _Recomputation(Node):
-    """Its edges are those of the tensor arguments, then those of whatever else the function read, such as weights."""
-
-    runs_user_code = True
-
-    def __init__(self, function: Callable[..., Any], arguments: Any, preserves_random: bool) -> None:
-        self.function = function
-        self.arguments = pytree.map_leaves(
-            lambda leaf: leaf.new_cell() if isinstance(leaf, Tensor) else leaf, arguments
-        )
-        self.random_state = generator.state.new_cell() if preserves_random else None
-        self.autocast = local.state.autocast
-
-    def call(self) -> tuple[Any, Relay]:
-        """Run the function on the tape. Its arguments' gradients pass through the relay."""
-        tensors = _tensors_in(self.arguments)
-        relay = Relay([tensor.grad_edge for tensor in tensors])
-        given = (wrap(tensor.raw_value, tensor.grad_edge and (relay, n)) for n, tensor in enumerate(tensors))
-        args, kwargs = pytree.map_leaves(lambda leaf: next(given) if isinstance(leaf, Tensor) else leaf, self.arguments)
-        with grad_mode(True), thread_setting("autocast", self.autocast):
-            return self.function(*args, **kwargs), relay
-
-    def forward(self) -> Any:
-        returned, relay = self.call()
-        outputs = _tensors_in(returned)
-        roots = [output.grad_edge for output in outputs]
-        inner = [n for n in reachable(roots, stop=lambda n: n.number <= relay.number) if n.number > relay.number]
-        edges = [*roots, *[edge for node in inner for edge in node.edges]]
-        self.outside = list({edge: None for edge in edges if edge and edge[0].number < relay.number})
-        self.edges, self.number, self.output_count = [*relay.edges, *self.outside], next_number(), len(outputs)
-        results = (wrap(output.current_value(), output.grad_edge and (self, n)) for n, output in enumerate(outputs))
-        return pytree.map_leaves(lambda leaf: next(results) if isinstance(leaf, Tensor) else leaf, returned)
-
-    def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
-        create_graph = local.state.grad_enabled
-        with _random_state(self.random_state):
-            returned, relay = self.call()
-        targets: list[Edge] = [*[(relay, n) for n in range(relay.output_count)], *self.outside]
-        seeded = [
-            (y.grad_edge, grad) for y, grad in zip(_tensors_in(returned), grads) if y.grad_edge and grad is not None
-        ]
-        roots, seeds = [edge for edge, _ in seeded], [grad for _, grad in seeded]
-        chosen = [target for target, is_wanted in zip(targets, wanted) if is_wanted]
-        found = iter(
-            walk(roots, seeds, chosen, create_graph=create_graph, retain_graph=create_graph, floor=relay.number)
-        )
-        return [next(found) if is_wanted else None for is_wanted in wanted]
-
-    def release(self) -> None:
-        self.released, self.arguments = True, None
-
-
 def recompute(
-    function: Callable[..., Any], *args: Any, preserve_rng_state: bool = True, use_reentrant: bool = True, **kwargs: Any
-) -> Any:
+    function: Callable[..., Result],
+    *args: object,
+    preserve_rng_state: bool = True,
+    use_reentrant: bool = True,
+    **kwargs: object,
+) -> Result:
     """`function(*args, **kwargs)`, which backward calls again, with the same random numbers, instead of saving values.
 
     `use_reentrant` picks between two implementations in Paddle; the one here has the abilities of both.
     """
-
-    def call() -> Any:
-        return call_user(function, *args, **kwargs)
-
-    recording = local.state.recording
-    if not local.state.grad_enabled or (recording is not None and recording.outlives_python):
-        return call()
-    if recording is None:
-        return _Recomputation(function, (args, kwargs), preserve_rng_state).forward()
-    try:
-        with recording.without_breaks():
-            return checkpoint(recording, call, [call])
-    except GraphBreak as cause:
-        reason = cause.reason.removesuffix(" under a tensor condition")
-    warn(f"recompute saves no memory in a graph here, as the function {reason}")
-    return call()
+    return recomputed(function, args, kwargs, preserve_rng_state)

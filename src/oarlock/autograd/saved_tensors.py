@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from oarlock.core.autodiff.saving import SavingHooks
-from oarlock.core.errors import CaptureError
-from oarlock.core.state import local, thread_setting
+from oarlock.core.state import forbid_in_graphs, thread_setting
 from oarlock.core.tensor import Tensor
-from oarlock.ir.location import user_location
 
 
 class saved_tensors_hooks(thread_setting):
@@ -21,10 +19,8 @@ class saved_tensors_hooks(thread_setting):
         super().__init__("saving_hooks", SavingHooks(pack_hook, unpack_hook))
 
     def __enter__(self) -> None:
-        if local.state.recording is not None:
-            raise CaptureError(
-                "saved_tensors_hooks cannot be used inside a graph, where the compiler chooses what to save",
-                user_location(),
-                "put the `with` around the call of the converted function",
-            )
+        forbid_in_graphs(
+            "saved_tensors_hooks cannot be used inside a graph, where the compiler chooses what to save",
+            "put the `with` around the call of the converted function",
+        )
         super().__enter__()

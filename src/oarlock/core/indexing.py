@@ -11,9 +11,8 @@ from oarlock.core import primitives as P
 from oarlock.core.builder import unwrap_size
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.mutation import modify
-from oarlock.core.primitives.known_values import known_contents
+from oarlock.core.primitives.known_values import contents_at_hand
 from oarlock.core.shapes import as_size, at_least, expect_at_least, expect_equal, size_max, size_min, sizes_equal
-from oarlock.core.state import local
 from oarlock.core.symbolic import Number, SymbolicInt, number_tensor, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import Step, apply_steps, view_of
@@ -43,8 +42,8 @@ def _known_integer(item: Any) -> Any:
     """An integer or a size if the item's value can be had without running the graph, else a 0-d tensor."""
     if not _is_dynamic(item):
         return item if type(item) in (int, SymbolicInt) else operator.index(item)
-    tensor, recording = _dynamic_tensor(item), local.state.recording
-    known = tensor.host_array() if recording is None else known_contents(recording, tensor)
+    tensor = _dynamic_tensor(item)
+    known = contents_at_hand(tensor)
     return tensor if known is None else wrap_size(known.item())
 
 

@@ -13,7 +13,7 @@ from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.devices import DeviceArray, placed_like
 from oarlock.core.settings import settings
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import grad_mode, local, thread_setting
+from oarlock.core.state import grad_mode, in_static_program, initialize, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import Arrangement, Step, arrangement_of, replace_data, root_of, without_gradient
 
@@ -41,6 +41,26 @@ def load(target: Tensor, value: Tensor) -> None:
     recording = local.state.recording
     if recording is None or not recording.load_now(target, value):
         store(target, value)
+
+
+def laid_out_like(target: Tensor, value: Tensor) -> Tensor:
+    """`value`, with its axes in the order in which `target` keeps them in memory. A graph chooses its own layouts."""
+    if local.state.recording is not None or value.ir_type != target.ir_type:
+        return value
+    old, new = target.host_array(), value.host_array()
+    if old.strides == new.strides or 0 in old.strides:
+        return wrap(new)
+    result = np.empty_like(old)
+    result[...] = new
+    return wrap(result)
+
+
+def reinitialize(target: Tensor, make: Callable[[], Tensor]) -> None:
+    """`store` a new first value, which may be drawn. A static program's variable gets it in the startup program."""
+    if in_static_program():
+        initialize(target, make, draws=True)
+    else:
+        store(target, make())
 
 
 def rebind(target: Tensor, value: Tensor) -> Tensor:

@@ -13,9 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from oarlock.core.errors import CaptureError
+from oarlock.ir.location import user_location
+
 if TYPE_CHECKING:
     from oarlock.core.autodiff.saving import SavingHooks
     from oarlock.core.recording import Recording
+    from oarlock.core.tensor import Tensor
 
 _Result = TypeVar("_Result")
 ForwardRunner = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
@@ -144,6 +148,46 @@ def call_user(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> 
     """Call what may be the user's code: a `forward`, a hook, a callback."""
     recording = local.state.recording
     return function(*args, **kwargs) if recording is None else recording.call(function, *args, **kwargs)
+
+
+def call_forward(layer: Any, inputs: Sequence[object], kwargs: dict[str, Any]) -> Any:
+    """`call_user` for a layer's `forward`, which depends on the layer and may be converted by itself."""
+    state = local.state
+    if (recording := state.recording) is not None:
+        recording.observe(layer)
+        return recording.call(layer.forward, *inputs, **kwargs)
+    runner = state.forward_runner
+    return layer.forward(*inputs, **kwargs) if runner is None else runner(layer, inputs, kwargs)
+
+
+def made(tensor: Tensor) -> None:
+    """Say that a cell is new, unless `wrap` made it."""
+    if (recording := local.state.recording) is not None:
+        recording.made(tensor)
+
+
+def persists(tensor: Tensor) -> None:
+    """Say that the user has marked a tensor as persistable."""
+    if (recording := local.state.recording) is not None:
+        recording.persists(tensor)
+
+
+def got_name(tensor: Tensor, name: str) -> None:
+    """Say that a name was made up for a tensor, by which a static program may be asked for it."""
+    if in_static_program():
+        local.state.recording.named[name] = tensor  # type: ignore[union-attr]
+
+
+def unless_recorded(action: Callable[[], None]) -> None:
+    """Do what concerns operations as they run, such as timing them. A graph runs them later, and all at once."""
+    if local.state.recording is None:
+        action()
+
+
+def forbid_in_graphs(problem: str, hint: str) -> None:
+    """Refuse what no graph can hold, and no graph break can make up for."""
+    if local.state.recording is not None:
+        raise CaptureError(problem, user_location(), hint)
 
 
 def repeatable(action: Callable[[], None], cell: Any) -> None:

@@ -271,6 +271,12 @@ def element_of(sequence: Tensor) -> Type | None:
     return element
 
 
+def has_only_a_type(tensor: Tensor) -> bool:
+    """Whether not even a graph break can give it data, as with a value of a static program or a saved model."""
+    recording = local.state.recording
+    return type(tensor.raw_value) is Value and (recording is None or recording.outlives_python)
+
+
 def committed(cell: Tensor) -> Tensor:
     """A cell as this thread must see it: as it was before another's recording wrote it, until that graph has run."""
     for capture, thread in list(captures.items()):

@@ -12,7 +12,8 @@ from oarlock.comm.world import Ranks
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradient_of, set_gradient, stored_gradient
 from oarlock.core.autodiff.walk import with_presence
-from oarlock.core.state import grad_mode, local
+from oarlock.core.primitives.known_values import contents_at_hand
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, dtypes
 from oarlock.nn.functional.conv import window_first
@@ -99,8 +100,8 @@ class Reduction:
             return {}
         own = P.concatenate(*[P.reshape(flag, shape=(1,)) for flag in flags.values()], axis=0)
         anywhere = C.reduce_over_ranks(own, operation="max", ranks=self.ranks)
-        if local.state.recording is None:
-            return {number: False for number, exists in zip(flags, anywhere.tolist()) if not exists}
+        if (known := contents_at_hand(anywhere)) is not None:
+            return {number: False for number, exists in zip(flags, known) if not exists}
         return {number: P.reshape(P.narrow(anywhere, 0, at, 1), shape=()) for at, number in enumerate(flags)}
 
 

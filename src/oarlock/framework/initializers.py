@@ -11,9 +11,9 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core import random
 from oarlock.core.conversion import as_tensor, astype, widened_dtype
-from oarlock.core.mutation import store
+from oarlock.core.mutation import reinitialize
 from oarlock.core.primitive import primitive
-from oarlock.core.state import effect, in_static_program, initialize
+from oarlock.core.state import effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import DType, Kind, dtypes
 
@@ -82,10 +82,7 @@ class Initializer:
 
     def forward(self, var: Tensor, block: Any = None) -> None:
         shape, dtype = tuple(var.shape), var.dtype
-        if in_static_program():
-            initialize(var, lambda: astype(self.sample(shape, dtype), dtype), draws=True)
-        else:
-            store(var, astype(self.sample(shape, dtype), dtype))
+        reinitialize(var, lambda: astype(self.sample(shape, dtype), dtype))
 
     def __call__(self, param: Tensor, block: Any = None) -> None:
         if not isinstance(param, Tensor):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu import profile
 from oarlock.core import instruments
-from oarlock.core.state import local
+from oarlock.core.state import unless_recorded
 from oarlock.ir import Location
 from oarlock.ir.location import user_location
 
@@ -180,8 +180,8 @@ class RecordEvent(contextlib.ContextDecorator):
         return RecordEvent(self.name, self.event_type)
 
     def begin(self) -> None:
-        if _open and local.state.recording is None:
-            self._starts.append((time.perf_counter_ns(), user_location()))
+        if _open:
+            unless_recorded(lambda: self._starts.append((time.perf_counter_ns(), user_location())))
 
     def end(self) -> None:
         if not self._starts:

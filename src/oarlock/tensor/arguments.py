@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oarlock.core.conversion import astype, number_category, wider_dtype
-from oarlock.core.primitives.known_values import known_contents
+from oarlock.core.primitives.known_values import contents_at_hand
 from oarlock.core.shapes import expect_equal, normalize_axis
-from oarlock.core.state import local
 from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
@@ -86,8 +85,7 @@ def known_size(tensor: Tensor) -> Any:
     """The value of a tensor of one integer if no graph has to run to find it, or else the tensor."""
     if not tensor.dtype.is_integer or tensor.ir_type.numel != 1:
         return tensor
-    recording = local.state.recording
-    known = tensor.host_array() if recording is None else known_contents(recording, tensor)
+    known = contents_at_hand(tensor)
     return tensor if known is None else wrap_size(known.item())
 
 

@@ -14,9 +14,10 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, number_category
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, size_max
-from oarlock.core.state import in_static_program, local
+from oarlock.core.state import in_static_program
 from oarlock.core.symbolic import Number, SymbolicInt
 from oarlock.core.tensor import Tensor
+from oarlock.core.transfers import new_tensors_need_a_device
 from oarlock.core.views import without_gradient
 from oarlock.device.placement import moved
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
@@ -70,7 +71,7 @@ def _dtype_or(dtype: DTypeLike | None, default: DType | None = None) -> DType:
 def to_tensor(data: Any, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
     """A new leaf tensor with a copy of a number, a nested list, an array or a tensor."""
     tensor = without_gradient(conversion.as_tensor(data, dtype))
-    if place is not None or (settings.uses_devices and local.state.recording is None):
+    if place is not None or new_tensors_need_a_device():
         tensor = moved(tensor, place)
     if not stop_gradient:
         tensor.stop_gradient = False

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core import mutation
+from oarlock.core import mutation, state
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.devices import placed
 from oarlock.core.locks import cached_property
 from oarlock.core.settings import settings
-from oarlock.core.state import call_user, local
-from oarlock.core.tensor import Array, Tensor, wrap
+from oarlock.core.state import call_user
+from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import detached, root_of, transposed, without_gradient
 from oarlock.device.placement import device_name, moved
 from oarlock.device.places import Place, as_place
@@ -50,15 +50,6 @@ def _restored(kind: type[Tensor], array: Array, stop_gradient: bool) -> Tensor:
     return tensor
 
 
-def _in_layout_of(old: Array, new: Array) -> Array:
-    """`new`, with its axes in the order in which `old` keeps them in memory."""
-    if old.strides == new.strides or 0 in old.strides:
-        return new
-    result = np.empty_like(old)
-    result[...] = new
-    return result
-
-
 def _tensor_by_keyword(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """In Paddle it is a function, which `Tensor.zero_(x=tensor)` calls."""
 
@@ -83,8 +74,8 @@ class Members:
     @persistable.setter
     def persistable(self: Tensor, flag: bool) -> None:
         vars(self)["persistable"] = flag
-        if flag and (recording := local.state.recording) is not None:
-            recording.persists(self)
+        if flag:
+            state.persists(self)
 
     def __init__(self: Tensor, *args: Any, **kwargs: Any) -> None:
         """A tensor from data, as `to_tensor` makes it, or a float32 one of the sizes given."""
@@ -107,8 +98,7 @@ class Members:
             made = interchange.sharing(args[0].view(made.dtype.numpy))
             self.view_link = made.view_link
         self.raw_value = made.raw_value
-        if (recording := local.state.recording) is not None:
-            recording.made(self)
+        state.made(self)
         self.stop_gradient = stop_gradient
         if name is not None:
             self.name = name
@@ -116,9 +106,8 @@ class Members:
     @cached_property
     def name(self: Tensor) -> str:
         """A name that can be set. One is made up when first asked for."""
-        name, recording = f"generated_tensor_{next(_name_numbers)}", local.state.recording
-        if recording is not None and not recording.ends:
-            recording.named[name] = self  # type: ignore[attr-defined]  # so that it can be fetched by that name
+        name = f"generated_tensor_{next(_name_numbers)}"
+        state.got_name(self, name)
         return name
 
     @property
@@ -344,9 +333,7 @@ class Members:
         new = as_tensor(value)
         if new.dtype is not self.dtype or new.ndim != self.ndim:
             raise ValueError(f"set_value: a {new.ir_type} cannot replace the {self.ir_type} of {self.name}")
-        if local.state.recording is None and new.ir_type == self.ir_type and self.is_cpu:
-            new = wrap(_in_layout_of(self.host_array(), new.host_array()))
-        mutation.load(self, new)
+        mutation.load(self, mutation.laid_out_like(self, new) if self.is_cpu else new)
 
     def copy_(self: Tensor, other: Any, blocking: bool = True, non_blocking: bool = False) -> Tensor:
         """Replace the data by that of `other`, cast to this dtype. The tensor takes the shape of `other`."""

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.state import effect, local
-from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Value
+from oarlock.core.state import effect
+from oarlock.core.tensor import Array, Tensor, has_only_a_type
 
 __all__ = ["set_printoptions"]
 
@@ -65,8 +64,7 @@ def describe(tensor: Tensor) -> str:
     """A tensor's type and elements. A value of a static program or a saved model has only its type."""
     if not tensor._is_initialized():
         return "Tensor(not initialized)"
-    recording = local.state.recording
-    if type(tensor.raw_value) is Value and (recording is None or recording.outlives_python):
+    if has_only_a_type(tensor):
         return f"Tensor({tensor.raw_value.type}, in a graph)"
     array = tensor.host_array("prints a tensor")
     facts = f"shape={list(array.shape)}, dtype={tensor.dtype.label}, place={tensor.place}"

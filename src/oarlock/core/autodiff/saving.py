@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from oarlock.core.autodiff.tape import Node
-from oarlock.core.state import grad_mode, thread_setting
+from oarlock.core.state import grad_mode, local, thread_setting
 from oarlock.core.tensor import Array, Tensor, wrap
 
 
@@ -41,3 +41,9 @@ class SavingHooks(NamedTuple):
             yield
         finally:
             node.saved_values = packed
+
+
+def hooks_in_force() -> SavingHooks | None:
+    """The hooks for what is saved here and now. Inside a graph there are none: the compiler chooses what to save."""
+    state = local.state
+    return state.saving_hooks if state.recording is None else None

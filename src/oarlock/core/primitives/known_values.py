@@ -62,6 +62,12 @@ def known_contents(recording: Recording, tensor: Tensor) -> Array | None:
     return contents(tensor.current_value())
 
 
+def contents_at_hand(tensor: Tensor) -> Array | None:
+    """The tensor's elements if no graph has to run to find them, as `known_contents` gives them."""
+    recording = local.state.recording
+    return tensor.host_array() if recording is None else known_contents(recording, tensor)
+
+
 def known_array(recording: Recording, tensor: Tensor) -> Array | None:
     """The tensor's data if it needs no run, fixing the sizes in it at this call's values."""
     contents = known_contents(recording, tensor)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.primitives.known_values import known_contents
-from oarlock.core.state import local
+from oarlock.core.primitives.known_values import contents_at_hand
 from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.messages import DTYPE_CODES
@@ -21,10 +20,10 @@ def numbers(given: Any) -> list[Any]:
         return [item for part in given for item in numbers(part)]
     if not isinstance(given, Tensor):
         return [] if given is None else [given]
-    count, recording = given.ir_type.numel, local.state.recording
+    count = given.ir_type.numel
     if type(count) is not int or count > _MOST_NUMBERS:
         raise ValueError(f"expected a few numbers, not a {given.ir_type}")
-    known = given.host_array() if recording is None else known_contents(recording, given)
+    known = contents_at_hand(given)
     if known is not None:
         return [wrap_size(item) for item in known.reshape(-1).tolist()]
     if given.ndim == 1 and (joined := given.current_value().produced_by(P.concatenate)):  # some parts may be known

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import call_user, changes, created, local, observe, observe_attribute, unrecorded
+from oarlock.core.state import call_forward, call_user, changes, created, observe, observe_attribute, unrecorded
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import takes_sequences
 from oarlock.device.placement import move_in_place
@@ -95,14 +95,8 @@ class Layer:
 
     @takes_sequences
     def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
-        state = local.state
-        runner = state.forward_runner
-        if state.recording is None and not (runner or self._forward_pre_hooks or self._forward_post_hooks):
-            return self.forward(*inputs, **kwargs)
-        if state.recording is not None:
-            runner = None
-        elif runner and not (self._forward_pre_hooks or self._forward_post_hooks):
-            return runner(self, inputs, kwargs)
+        if not (self._forward_pre_hooks or self._forward_post_hooks):
+            return call_forward(self, inputs, kwargs)
         observe(self)
         post_hooks = [_as_hook(hook) for hook in self._forward_post_hooks.values()]
         try:
@@ -111,7 +105,7 @@ class Layer:
                     inputs, kwargs = call_user(hook.function, self, inputs, kwargs) or (inputs, kwargs)
                 elif (changed := call_user(hook.function, self, inputs)) is not None:
                     inputs = changed if isinstance(changed, tuple) else (changed,)
-            outputs = runner(self, inputs, kwargs) if runner else call_user(self.forward, *inputs, **kwargs)
+            outputs = call_forward(self, inputs, kwargs)
         except Exception:
             self._run_post_hooks([hook for hook in post_hooks if hook.always_call], inputs, kwargs, None)
             raise
