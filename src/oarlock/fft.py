@@ -10,16 +10,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, wider_dtype
-from oarlock.core.primitive import primitive
-from oarlock.core.primitives.rules import replaced
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_size, expect_at_least, size_min
-from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, DTypeLike, Kind, TensorType, dtypes
+from oarlock.core.tensor import Tensor
+from oarlock.ir import DTypeLike, dtypes
 from oarlock.support.missing import module_getattr
 from oarlock.tensor.arguments import distinct_axes
 from oarlock.tensor.elementary import select, widened
@@ -53,51 +49,6 @@ __all__ = [
 _reports_its_effects = True
 
 
-def _fourier_vjp(grad: Tensor, axes: tuple[int, ...], inverse: bool) -> Tensor:
-    return fourier(grad, axes=axes, inverse=not inverse)
-
-
-@primitive(Kind.HOST, lambda x, **attrs: x, {"x": _fourier_vjp})
-def fourier(x: Array, *, axes: tuple[int, ...], inverse: bool) -> Any:
-    """Complex to complex. Like the next two, it does not divide by the length."""
-    spectrum = np.fft.ifftn(x, axes=axes, norm="forward") if inverse else np.fft.fftn(x, axes=axes)
-    return spectrum.astype(x.dtype, copy=False)
-
-
-def _multiplicity(half: Tensor, axis: int, size: Dim) -> Tensor:
-    """How many frequencies of the whole spectrum each one of its first half stands for."""
-    frequency = P.positions(half.ir_type.shape, axis)
-    return astype((frequency > 0) & (2 * frequency < P.size_value(size=size)), half.dtype) + 1
-
-
-def _half_type(x: TensorType, *, axis: int) -> TensorType:
-    return TensorType(wider_dtype(x.dtype, dtypes.complex64), replaced(x.shape, axis, x.shape[axis] // 2 + 1))
-
-
-def _half_vjp(grad: Tensor, x_type: TensorType, axis: int) -> Tensor:
-    size = x_type.shape[axis]
-    return real_signal(grad / _multiplicity(grad, axis, size), axis=axis, size=size)
-
-
-@primitive(Kind.HOST, _half_type, {"x": _half_vjp})
-def half_spectrum(x: Array, *, axis: int) -> Any:
-    return np.fft.rfft(x, axis=axis).astype(np.result_type(x.dtype, np.complex64), copy=False)
-
-
-def _signal_vjp(grad: Tensor, axis: int, size: Dim) -> Tensor:
-    half = half_spectrum(grad, axis=axis)
-    return half * _multiplicity(half, axis, size)
-
-
-@primitive(
-    Kind.HOST,
-    lambda x, *, axis, size: TensorType(dtypes.real_part_of(x.dtype), replaced(x.shape, axis, size)),
-    {"x": _signal_vjp},
-)
-def real_signal(x: Array, *, axis: int, size: int) -> Any:
-    return np.fft.irfft(x, size, axis, norm="forward").astype(x.real.dtype, copy=False)
-
-
 def _resized(x: Tensor, axis: int, size: Any) -> Tensor:
     x = P.narrow(x, axis, 0, size_min(size, x.shape[axis]))
     return P.pad(x, [(0, size - x.shape[axis] if each == axis else 0) for each in range(x.ndim)])
@@ -120,13 +71,13 @@ def _transform(x: Tensor, s: Any, axes: Any, norm: str, inverse: bool, real_side
         expect_at_least(size, 1, "the length of a transform must be positive")
         x = _resized(x, axis, size // 2 + 1 if real_side == "output" and axis == last else size)
     if real_side == "input":
-        x = half_spectrum(x, axis=last)
+        x = P.half_spectrum(x, axis=last)
         x = P.conjugate(x) if inverse else x
     x = astype(x, wider_dtype(x.dtype, dtypes.complex64))
     if remaining := others if real_side else axes:
-        x = fourier(x, axes=tuple(remaining), inverse=inverse)
+        x = P.fourier(x, axes=tuple(remaining), inverse=inverse)
     if real_side == "output":
-        x = real_signal(x if inverse else P.conjugate(x), axis=last, size=sizes[-1])
+        x = P.real_signal(x if inverse else P.conjugate(x), axis=last, size=sizes[-1])
     count = P.scalar(math.prod(sizes), dtypes.real_part_of(x.dtype))
     if norm == "ortho":
         return x / P.sqrt(count)

@@ -70,7 +70,7 @@ def module_for(schedule, image):
         elif not isinstance(step, S.Reserve):
             is_map = isinstance(step, S.Map)
             kernel, arguments, chunks = (
-                map_kernel.describe(step, TARGET) if is_map else contraction_kernel.describe(step, TARGET, 2)
+                map_kernel.describe(step, TARGET, 2) if is_map else contraction_kernel.describe(step, TARGET, 2)
             )
             kernel.emit(module.function(f"kernel{number}", ROUTINE_PARAMETERS), TARGET)
             table = f.on_stack(8 * len(arguments))

@@ -50,7 +50,7 @@ def _compile(block: Block, donations: Mapping[int, int], title: str) -> Executab
             return _compile_for_cpu(block, donations, title)
         from oarlock.compiler.backends.xla import executable as xla  # JAX is an optional extra
 
-        passes = [Pass("decompose", xla.decompose), *pipeline.block_passes()[1:]]
+        passes = pipeline.block_passes([Pass("decompose", xla.decompose)])
         optimized = _run(passes, block, _observers(title), first_stage="capture")
         return xla.XlaExecutable(optimized, donations if settings.flags["FLAGS_pir_apply_inplace_pass"] else {}, device)
 

@@ -9,37 +9,52 @@ from oarlock.compiler.lowering import lay_out
 from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.decompose import decomposition_to
+from oarlock.compiler.passes.factor_sums import factor_sums
 from oarlock.compiler.passes.fold import fold_constants, merge_duplicates
+from oarlock.compiler.passes.fourier_products import fourier_products
 from oarlock.compiler.passes.gradient_patterns import gradient_patterns
 from oarlock.compiler.passes.merge_loops import merge_loops
 from oarlock.compiler.passes.merge_scans import merge_scans
 from oarlock.compiler.passes.shorten_scans import shorten_scans
 from oarlock.compiler.passes.simplify import simplify
+from oarlock.compiler.passes.split_complex import split_complex
 from oarlock.compiler.passes.winograd import convolve_by_winograd
 from oarlock.compiler.schedule.fuse import fuse
 from oarlock.compiler.schedule.long_sums import widen_long_sums
 from oarlock.compiler.schedule.parallelize import parallelize
 from oarlock.compiler.schedule.plan_memory import plan_memory
 from oarlock.core.settings import settings
-from oarlock.ir import Pass
+from oarlock.ir import Block, Pass
 
-BLOCK_PASSES = [
+
+def _without_complex(block: Block) -> Block:
+    if not any(value.type.dtype.is_complex for op in block.walk() for value in (*op.operands, *op.results)):
+        return block
+    return split_complex(fourier_products(remove_dead_code(simplify(block))))
+
+
+CPU_PASSES = [
     Pass("decompose", decomposition_to(special=[convolve_by_winograd])),
+    Pass("complex numbers", _without_complex),
+]
+"""What leaves only operations that the CPU back end has. Another back end has its own."""
+BLOCK_PASSES = [
     Pass("merge scans", merge_scans),
     Pass("constant folding", fold_constants),
     Pass("common subexpressions", merge_duplicates),
     Pass("simplify", simplify),
     Pass("dead code", remove_dead_code),
+    Pass("factor sums", factor_sums),
     Pass("shorten scans", shorten_scans),
     Pass("merge loops", merge_loops),
     Pass("gradient patterns", lambda block: remove_dead_code(gradient_patterns(block))),
 ]
 
 
-def block_passes() -> list[Pass]:
-    """Ours, then those that the user has added."""
+def block_passes(first: Sequence[Pass] = CPU_PASSES) -> list[Pass]:
+    """The back end's, ours, then those that the user has added."""
     cleanup = [Pass("final dead code", remove_dead_code)] if settings.added_passes else []
-    return [*BLOCK_PASSES, *settings.added_passes, *cleanup]
+    return [*first, *BLOCK_PASSES, *settings.added_passes, *cleanup]
 
 
 def schedule_passes(orders: Sequence[Order], donations: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:

@@ -29,7 +29,7 @@ class Kind(enum.Enum):
     CONTROL = enum.auto()
     COMPOSITE = enum.auto()
     HOST = enum.auto()
-    """Has no native code: compiled programs call its reference."""
+    """Compiled programs call its reference, unless the back end has a kernel just for it."""
 
 
 class OpDef:

@@ -100,6 +100,10 @@ class Rewriter:
         """Whether the source uses a value at most once, so that rewriting that use makes it dead."""
         return self._use_counts[value] <= 1
 
+    def use_count(self, value: Value) -> int:
+        """How often the source uses a value. That is zero for one that a rule has only just emitted."""
+        return self._use_counts[value]
+
     def _region(self, region: Block) -> Block:
         return Rewriter(self.rules, self.sizes).run(region)
 

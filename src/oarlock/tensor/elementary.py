@@ -13,8 +13,8 @@ from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype, inexact, promote, widened
 from oarlock.core.declaration import declared
-from oarlock.core.primitive import Primitive, in_single_precision, primitive
-from oarlock.core.primitives.rules import FLOAT, INEXACT, Allowed, elementwise_type
+from oarlock.core.primitive import Primitive, primitive
+from oarlock.core.primitives.rules import FLOAT, elementwise_type
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Kind, dtypes
 from oarlock.tensor.attribute import imag, real
@@ -99,32 +99,8 @@ def of_floats(label: str, doc: str, formula: Formula) -> Callable[..., Tensor]:
     return function
 
 
-def on_host(
-    label: str, compute: Callable[[Array], Any], slope: Formula, allowed: Allowed = INEXACT
-) -> Primitive[Tensor]:
-    """A function of one element that no formula of primitives gives accurately, with its derivative."""
-
-    def reference(x: Array) -> Any:
-        return np.asarray(compute(x), x.dtype)
-
-    reference.__name__ = label
-    rules = {"x": lambda grad, x: grad * P.conjugate(slope(x))}
-    return primitive(Kind.HOST, elementwise_type(allowed), rules)(in_single_precision(reference))
-
-
-_log2 = on_host("log2", np.log2, lambda x: 1 / (x * math.log(2)))
-_log10 = on_host("log10", np.log10, lambda x: 1 / (x * math.log(10)))
-_asin = on_host("asin", np.arcsin, lambda x: 1 / P.sqrt((1 - x) * (1 + x)))
-_acos = on_host("acos", np.arccos, lambda x: -1 / P.sqrt((1 - x) * (1 + x)))
-_asinh = on_host("asinh", np.arcsinh, lambda x: 1 / P.sqrt(x * x + 1))
-_acosh = on_host("acosh", np.arccosh, lambda x: 1 / (P.sqrt(x - 1) * P.sqrt(x + 1)))
-_atanh = on_host("atanh", np.arctanh, lambda x: 1 / ((1 - x) * (1 + x)))
-_sinh: Primitive[Tensor] = on_host("sinh", np.sinh, lambda x: _cosh(x))
-_cosh: Primitive[Tensor] = on_host("cosh", np.cosh, lambda x: _sinh(x))
-
-
 def _atan(x: Tensor) -> Tensor:
-    return _atanh(x * 1j) * -1j if x.dtype.is_complex else P.atan2(x, P.scalar(1, x.dtype))
+    return P.atanh(x * 1j) * -1j if x.dtype.is_complex else P.atan2(x, P.scalar(1, x.dtype))
 
 
 def _sinc(x: Tensor) -> Tensor:
@@ -138,23 +114,23 @@ exp = of_floats("exp", "e to the power of each element.", P.exp)
 expm1 = of_floats("expm1", "`exp(x) - 1`, accurate near zero.", P.expm1)
 log = of_floats("log", "The natural logarithm.", P.log)
 log1p = of_floats("log1p", "`log(1 + x)`, accurate near zero.", P.log1p)
-log2 = of_floats("log2", "The logarithm to base 2.", _log2)
-log10 = of_floats("log10", "The logarithm to base 10.", _log10)
+log2 = of_floats("log2", "The logarithm to base 2.", P.log2)
+log10 = of_floats("log10", "The logarithm to base 10.", P.log10)
 sqrt = of_floats("sqrt", "The square root.", P.sqrt)
 rsqrt = declared()(of_floats("rsqrt", "`1 / sqrt(x)`.", lambda x: 1 / P.sqrt(x)))
 reciprocal = declared()(of_floats("reciprocal", "`1 / x`.", lambda x: 1 / x))
 sin = of_floats("sin", "The sine of angles in radians.", P.sin)
 cos = of_floats("cos", "The cosine of angles in radians.", P.cos)
 tan = declared()(of_floats("tan", "The tangent of angles in radians.", lambda x: P.sin(x) / P.cos(x)))
-asin = of_floats("asin", "The inverse sine, in radians.", _asin)
-acos = of_floats("acos", "The inverse cosine, in radians.", _acos)
+asin = of_floats("asin", "The inverse sine, in radians.", P.asin)
+acos = of_floats("acos", "The inverse cosine, in radians.", P.acos)
 atan = declared()(of_floats("atan", "The inverse tangent, in radians.", _atan))
-sinh = of_floats("sinh", "The hyperbolic sine.", _sinh)
-cosh = of_floats("cosh", "The hyperbolic cosine.", _cosh)
+sinh = of_floats("sinh", "The hyperbolic sine.", P.sinh)
+cosh = of_floats("cosh", "The hyperbolic cosine.", P.cosh)
 tanh = of_floats("tanh", "The hyperbolic tangent.", P.tanh)
-asinh = of_floats("asinh", "The inverse hyperbolic sine.", _asinh)
-acosh = of_floats("acosh", "The inverse hyperbolic cosine.", _acosh)
-atanh = of_floats("atanh", "The inverse hyperbolic tangent.", _atanh)
+asinh = of_floats("asinh", "The inverse hyperbolic sine.", P.asinh)
+acosh = of_floats("acosh", "The inverse hyperbolic cosine.", P.acosh)
+atanh = of_floats("atanh", "The inverse hyperbolic tangent.", P.atanh)
 sinc = of_floats("sinc", "`sin(pi * x) / (pi * x)`, and 1 at zero.", _sinc)
 sigmoid = of_floats("sigmoid", "`1 / (1 + exp(-x))`.", P.sigmoid)
 erf = of_floats("erf", "The error function.", P.erf)
@@ -212,14 +188,9 @@ def sign(x: Tensor, name: str | None = None) -> Tensor:
 sgn = sign
 
 
-@primitive(Kind.HOST, elementwise_type(FLOAT, dtypes.bool_))
-def sign_bit(x: Array) -> Any:
-    return np.signbit(x)
-
-
 def signbit(x: Tensor, name: str | None = None) -> Tensor:
     """Which elements have their sign bit set, as -0.0 does."""
-    return sign_bit(widened(x)) if x.dtype.is_inexact else x < 0
+    return P.sign_bit(widened(x)) if x.dtype.is_inexact else x < 0
 
 
 def floor(x: Tensor, name: str | None = None) -> Tensor:

@@ -1,6 +1,6 @@
 """Order: sorting, selection, distinct values and insertion points.
 
-The host finds positions; the values are then gathered, which gives them their gradient.
+A primitive finds positions; the values are then gathered, which gives them their gradient.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from oarlock.core.composite import composite
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
 from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
-from oarlock.core.primitives.rules import ORDERED, replaced, shared_dtype
+from oarlock.core.primitives.ordering import order_type
+from oarlock.core.primitives.rules import ORDERED, shared_dtype
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import Dim, DTypeLike, Kind, TensorType, dtypes
+from oarlock.ir import DTypeLike, Kind, TensorType, dtypes
 from oarlock.ir.sizes import fresh_symbol
 from oarlock.tensor.arguments import index_dtype, is_literal
 from oarlock.tensor.gathering import picked_along, take_along_axis
@@ -37,9 +38,6 @@ __all__ = [
     "unique",
     "unique_consecutive",
 ]
-
-_PARTITION_FROM = 64
-"""Along a shorter axis, sorting everything is as quick as selecting first."""
 
 
 class Selection(NamedTuple):
@@ -59,29 +57,6 @@ def _keys(x: Tensor) -> Tensor:
     return astype(without_gradient(x), dtypes.float32 if x.dtype.is_half else x.dtype)
 
 
-def _stable_order(x: Array, axis: int, descending: bool) -> Array:
-    if not descending:
-        return np.argsort(x, axis, kind="stable")
-    order: Array = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
-    return order
-
-
-def _order_type(x: TensorType, *, axis: int, count: Dim, descending: bool) -> TensorType:
-    shared_dtype([x], ORDERED)
-    return TensorType(dtypes.int64, replaced(x.shape, axis, count))
-
-
-@primitive(Kind.HOST, _order_type)
-def sorted_positions(x: Array, *, axis: int, count: int, descending: bool) -> Array:
-    """Where the first `count` elements in sorted order are. NaN is the largest."""
-    size = x.shape[axis]
-    if size < _PARTITION_FROM or not 0 < count < size // 4:
-        return np.take(_stable_order(x, axis, descending), np.arange(count), axis)
-    parted = np.argpartition(x, size - count if descending else count - 1, axis)
-    chosen = np.sort(np.take(parted, np.arange(count) + (size - count if descending else 0), axis), axis)
-    return np.take_along_axis(chosen, _stable_order(np.take_along_axis(x, chosen, axis), axis, descending), axis)
-
-
 @declared(gives=("indices",))
 def argsort(
     x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
@@ -90,7 +65,7 @@ def argsort(
     axis = normalize_axis(axis, x.ndim)
     if not x.ndim:
         return P.scalar(0, dtypes.int64)
-    return sorted_positions(_keys(x), axis=axis, count=x.ir_type.shape[axis], descending=bool(descending))
+    return P.sorted_positions(_keys(x), axis=axis, count=x.ir_type.shape[axis], descending=bool(descending))
 
 
 def sort(x: Tensor, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None) -> Tensor:
@@ -134,7 +109,7 @@ def topk(
         return _only_element(x)
     if largest and is_literal(count, 1):  # accuracy asks for this on every step, so it stays off the host
         return _selection(x, first_extreme(keys, axis=axis, largest=True), axis, True)
-    return _selection(x, sorted_positions(keys, axis=axis, count=count, descending=bool(largest)), axis, True)
+    return _selection(x, P.sorted_positions(keys, axis=axis, count=count, descending=bool(largest)), axis, True)
 
 
 @declared(absent={"axis": -1}, packs=Selection)
@@ -145,7 +120,7 @@ def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, 
     return _selection(x, P.narrow(argsort(x, axis), axis, count - 1, 1), axis, keepdim) if x.ndim else _only_element(x)
 
 
-@primitive(Kind.HOST, lambda x, *, axis: _order_type(x, axis=axis, count=1, descending=False))
+@primitive(Kind.HOST, lambda x, *, axis: order_type(x, axis=axis, count=1, descending=False))
 def mode_position(x: Array, *, axis: int) -> Array:
     """Where the commonest element last occurs. Of equally common ones, the smallest counts."""
     order = np.argsort(x, axis, kind="stable")

@@ -11,10 +11,11 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.conversion import inexact, promote
 from oarlock.core.primitive import primitive
+from oarlock.core.primitives.elementary import with_slope
 from oarlock.core.primitives.rules import FLOAT, elementwise_type
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Kind
-from oarlock.tensor.elementary import of_floats, on_host
+from oarlock.tensor.elementary import of_floats
 
 __all__ = [
     "digamma",
@@ -55,12 +56,13 @@ def _inverse_erf_of(x: float) -> float:
 
 
 _log_gamma_of_each = np.vectorize(_log_gamma_of, [np.float64])
-_log_gamma: Any = on_host("log_gamma", _log_gamma_of_each, lambda x: polygamma(x, 0), FLOAT)
-_inverse_erf: Any = on_host(
+_log_gamma: Any = with_slope("log_gamma", _log_gamma_of_each, lambda x: polygamma(x, 0), FLOAT, Kind.HOST)
+_inverse_erf: Any = with_slope(
     "inverse_erf",
     np.vectorize(_inverse_erf_of, [np.float64]),
     lambda x: math.sqrt(math.pi) / 2 * P.exp(_inverse_erf(x) ** 2),
     FLOAT,
+    Kind.HOST,
 )
 
 

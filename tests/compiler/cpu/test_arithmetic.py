@@ -13,6 +13,8 @@ from oarlock.ir import dtypes
 
 EXACT = {
     **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh")},
+    **{name: getattr(np, name) for name in ("log2", "log10", "sinh", "cosh")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "sinh", "cosh", "tanh")},
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "erf": lambda x: np.array([math.erf(number) for number in x.astype("float64")]),
 }
@@ -30,7 +32,7 @@ def extremes(dtype):
     if np.dtype(dtype).kind in "iub":
         limits = [0, 1] if dtype == "bool" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
         return np.array([*limits, 0, 1, -1, 2, -2, 7, -7, 31, 64]).astype(dtype)
-    limits = np.finfo(dtype if dtype != "bfloat16" else "float32")
+    limits = np.finfo(dtype if dtype in ("float16", "float64") else "float32")
     sizes = [0, limits.smallest_subnormal, limits.tiny, 0.5, 1, 1.5, 2.5, 7, 300, 2.0**31, 2.0**63, limits.max, np.inf]
     return np.array([np.nan, *sizes, *np.negative(sizes)]).astype(dtype)
 
@@ -46,9 +48,37 @@ def test_transcendental_functions_are_within_four_units_in_the_last_place(name, 
     rounded = exact.astype(dtype)
     special = ~np.isfinite(rounded) | (x == 0)
     np.testing.assert_array_equal(result[special], rounded[special])
-    assert (np.signbit(result) == np.signbit(rounded))[x == 0].all()
+    assert (np.signbit(result) == np.signbit(rounded))[(x == 0) & ~np.isnan(rounded)].all()
     errors = np.where(special, 0, np.abs(result - exact) / np.spacing(np.abs(rounded)))
     assert errors.max() <= 4, f"{errors.max()} units at {x[errors.argmax()]!r}"
+
+
+@pytest.mark.parametrize(("name", "exact"), [("atan2", np.arctan2), ("power", np.power)])
+def test_functions_of_two_floats_are_within_one_unit_in_the_last_place(name, exact):
+    chance = np.random.default_rng(0)
+    special = np.array(list(itertools.product(extremes("float32"), repeat=2))).T
+    drawn = [chance.uniform([[0], [-limit]], limit, (2, 10_000)) for limit in (1, 30, 1e4)]
+    x, y = np.concatenate([special, *drawn, chance.normal(size=(2, 10_000))], 1, dtype="float32")
+    result, rounded = native(name, x, y), exact(x.astype("float64"), y.astype("float64")).astype("float32")
+    is_number = ~np.isnan(rounded)
+    assert (np.isnan(result) != is_number).all() and (np.signbit(result) == np.signbit(rounded))[is_number].all()
+    np.testing.assert_array_max_ulp(result[is_number], rounded[is_number], 1)
+
+
+def test_logarithms_of_whole_powers_are_exact():
+    assert native("log2", 2 ** np.arange(-149, 128, dtype="float32")).tolist() == list(range(-149, 128))
+    assert native("log10", (10.0 ** np.arange(11)).astype("float32")).tolist() == list(range(11))
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("name", ["multiply", "divide", "subtract"])
+def test_complex_arithmetic_on_zeros_infinities_and_wide_ranges(name, dtype):
+    parts = np.array(list(itertools.product([0, 1.5, -3, 1e-15, 1e15, np.inf, np.nan], repeat=4)))
+    x, y = np.ascontiguousarray(parts.view("complex128").T, dtype)
+    result, expected = native(name, x, y), getattr(np, name)(x, y)
+    is_finite = np.isfinite(expected)
+    assert (np.isfinite(result) == is_finite).all()
+    np.testing.assert_allclose(result[is_finite], expected[is_finite], rtol=4 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8", "int64"])

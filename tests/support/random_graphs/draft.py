@@ -7,6 +7,7 @@ import numpy as np
 
 import oarlock as paddle
 import oarlock.nn.functional as F
+from oarlock.core.control.scan import scan
 
 SIDES = [1, 2, 3, 5, 7, 8, 12, 15, 16, 17, 23, 31, 33, 48, 65, 127, 130]
 CHANNELS = [1, 3, 4, 6, 8, 17, 24, 32, 48, 64, 72]
@@ -23,7 +24,7 @@ class Draft:
         self.mode, self.varies = self.pick(modes), self.chance(0.6)
         self.leaves = {}
         """For each input `x` and weight `w`: its three shapes, its scale, and for integers their three limits."""
-        self.scopes = [{"paddle": paddle, "F": F} for _ in range(3)]
+        self.scopes = [{"paddle": paddle, "F": F, "scan": scan} for _ in range(3)]
         self.pool = [self.first_input()]
         """The values that a statement may read."""
 

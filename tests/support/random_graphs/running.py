@@ -8,6 +8,7 @@ import numpy as np
 
 import oarlock as paddle
 import oarlock.nn.functional as F
+from oarlock.core.control.scan import scan
 
 CALLS = [0, 0, 1, 2, 0]
 """Which of the three sizes each call has."""
@@ -15,7 +16,7 @@ CALLS = [0, 0, 1, 2, 0]
 
 def defined(source):
     """Its file name follows from its text, so that a second run of a seed finds its schedules in the disk cache."""
-    name, scope = f"program_{zlib.crc32(source.encode())}.py", {"paddle": paddle, "F": F}
+    name, scope = f"program_{zlib.crc32(source.encode())}.py", {"paddle": paddle, "F": F, "scan": scan}
     linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
     exec(compile(source, name, "exec"), scope)
     return scope["function"]

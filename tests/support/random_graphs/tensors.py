@@ -1,6 +1,6 @@
 """Statements on tensors in general. Each maker gives an expression, or statements that assign OUT."""
 
-from support.random_graphs.draft import SIDES
+from support.random_graphs.draft import SIDES, Unsuitable
 
 UNARY = [
     "F.relu(#)", "F.gelu(#)", "F.silu(#)", "paddle.tanh(#)", "F.sigmoid(#)", "F.hardswish(#)",
@@ -8,7 +8,8 @@ UNARY = [
     "(#*#)", "paddle.exp(-#*#)", "paddle.log1p(#*#)", "paddle.rsqrt(#*#+1)", "(1/(#*#+1))",
     "paddle.clip(#,-0.7,0.9)", "paddle.erf(#)", "(#-#.detach()*0.5)", "F.mish(#)", "(#*(#>0.1).astype(#.dtype))",
     "#.astype('float64').astype(#.dtype)", "(#+(#*3).astype('int32').astype(#.dtype))",
-    "paddle.where(#>0.2,#,#*0.25)",
+    "paddle.where(#>0.2,#,#*0.25)", "paddle.asinh(#)", "paddle.atan(#)", "paddle.log2(#*#+1)", "((#*#+1)**0.3)",
+    "paddle.acos(F.sigmoid(#)*0.8)", "paddle.sinh(paddle.sin(#))",
 ]  # fmt: skip
 BINARY = [
     "A + B",
@@ -96,7 +97,31 @@ def scanned(draft, x, rank):
         f"paddle.cumsum({x}, {axis}) * 0.2", f"paddle.sort({x}, {axis}, stable=True)",
         f"paddle.take_along_axis({x}, paddle.argmax({x}, {axis}, keepdim=True), {axis})",
         f"{x} + paddle.masked_select({x}, {x} > 0.1).sum() * 0.001",
+        f"paddle.topk({x}, 2, {axis}, largest={draft.chance(0.5)})[0]",
     ])  # fmt: skip
+
+
+def recurred(draft, x, rank):
+    if rank < 2:
+        raise Unsuitable
+    depth = draft.size(x, -1)
+    w = draft.weight(depth, depth, fan_in=4 * depth)
+    new = draft.pick([f"c[0] @ {w} + s[0]", f"c[0] @ {w}.T * c[1] + s[0]", f"c[1] * s[0] + {w}[0]"])
+    step = f"lambda c, s: ([paddle.tanh({new}), c[0]], [{draft.pick(['c[0]', 'c[1] * s[0]'])}])"
+    return f"finals, rows = scan({step}, [{x}[0], {x}[-1]], [{x}], {draft.chance(0.5)})\nOUT = rows[0] + finals[0]"
+
+
+def filtered(draft, x, rank):
+    axis, norm = draft.random.randrange(rank), "norm='ortho'"
+    spectrum = draft.pick([
+        f"paddle.fft.rfft({x}, axis={axis}, {norm})", f"paddle.fft.rfft2({x}, {norm})",
+        f"paddle.fft.ifft(paddle.complex({x}, {draft.like(x, False)}), axis={axis}, {norm})",
+    ]) + draft.pick(["", f"[{draft.key(rank)}]", "[..., :3]"])  # fmt: skip
+    mixed = draft.pick(["z", "z * z.conj() * 0.1 + z", "z / (z.abs() + 1j + 1)", "paddle.exp(z.real() * 1j)"])
+    back = draft.pick(
+        ["#.imag()", f"paddle.fft.irfft(#, {draft.pick(SIDES)}, {norm})", f"paddle.fft.fft(#, {norm}).real()"]
+    )
+    return f"z = {spectrum}\nOUT = {back.replace('#', f'({mixed})')}"
 
 
 def controlled(draft, x, rank):

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from oarlock.compiler.lowering import contractions, control, sequences, tensors  # noqa: F401 - for their rules
+from oarlock.compiler.lowering import contractions, control, lines, sequences, tensors  # noqa: F401 - for their rules
 from oarlock.compiler.lowering.builder import Order, ScheduleBuilder
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Argument, dense_view

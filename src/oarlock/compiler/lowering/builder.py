@@ -11,6 +11,7 @@ import numpy as np
 from oarlock.compiler.passes.decompose import does_arithmetic
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, coalesce, dense_view
+from oarlock.core import primitives as P
 from oarlock.core.primitive import primitive_of
 from oarlock.ir import (
     Block,
@@ -49,14 +50,15 @@ def lays_out(*subjects: OpDef | Kind) -> Callable[[Rule], Rule]:
     return register
 
 
-def _has_arithmetic(dtype: DType) -> bool:
+def has_arithmetic(dtype: DType) -> bool:
     """Whether kernels compute with it. The others they only move around."""
     return not (dtype.is_complex or dtype.is_float8)
 
 
 def _rule_for(op: Operation) -> Rule:
     kind = op.definition.kind
-    if does_arithmetic(op) and not all(_has_arithmetic(value.type.dtype) for value in (*op.operands, *op.results)):
+    computes = does_arithmetic(op) and op.definition not in (P.real, P.imag, P.make_complex)
+    if computes and not all(has_arithmetic(value.type.dtype) for value in (*op.operands, *op.results)):
         return _RULES[Kind.HOST]
     if op.definition in _RULES:
         return _RULES[op.definition]

@@ -14,14 +14,16 @@ from oarlock.core.control.scan_op import grouped, scan_loop
 from oarlock.ir import Block, Dim, Kind, Operation, TensorType, dtypes, sizes
 
 
-@lays_out(Kind.HOST)
-def _host(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
+def on_host(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
     dense = [builder.contiguous(view) for view in operands]
     builder.steps.append(S.HostCall(op, dense, op.symbols() - builder.symbols, builder.location))
     builder.symbols |= op.symbols()
     results = [builder.new(value.type.dtype, value.tensor_type.shape) for value in op.results]
     builder.steps.append(S.HostResults(results))
     return results
+
+
+lays_out(Kind.HOST)(on_host)
 
 
 @lays_out(P.define_size)

@@ -187,8 +187,10 @@ def _cheap_to_repeat(steps: Sequence[S.Step], written_once: set[Buffer]) -> set[
     recipes: dict[Buffer, tuple[frozenset[Buffer], int]] = {}
     for step in steps:
         buffer = _product_of(step, written_once)
-        if buffer is None or not isinstance(step, S.Map) or any(access.lookup for access in step.loads()):
+        if buffer is None or not isinstance(step, S.Map):
             continue
+        if any(access.lookup and 2 * estimate(access.buffer.size) > estimate(step.count) for access in step.loads()):
+            continue  # only a table that is smaller than what is gathered from it is quicker to read again
         ops = [OpDef.registry[node.op] for node in step.nodes() if node.inputs]
         large = [access.buffer for access in step.loads() if all(stride != 0 for _, stride in access.pattern)]
         parts = [recipes.get(source, (frozenset([source]), 0)) for source in large]

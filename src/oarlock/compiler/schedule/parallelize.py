@@ -17,6 +17,8 @@ _MOST_CHUNKS = 256
 _COSTLY_OP = 4
 _MANY_RESULTS = 256
 """From here on, starting and adding up the partial sums is a large part of the work unless they are long."""
+_WORK_PER_INDEX = 16
+"""Of finding out whether a row of a scatter is a chunk's own."""
 
 
 def parallelize(schedule: S.Schedule) -> S.Schedule:
@@ -59,6 +61,7 @@ def _divide(step: S.Map) -> list[S.Map]:
         _take_loops(step, loops[:independent], wanted, loops)
         return []
     if not reductions:
+        _share_targets(step, wanted, loops)
         return []
     strides = strides_on(reductions[0].access.pattern, loops) or ()
     reduced = next((axis for axis, stride in enumerate(strides) if stride != 0), len(loops))
@@ -83,6 +86,24 @@ def _divide(step: S.Map) -> list[S.Map]:
         )
     total = S.Map(step.chunks * results, totals, location=step.location)
     return long_sums.widened(total, long_sums.is_single_sum) if may_be_long else [total]
+
+
+def _share_targets(step: S.Map, wanted: Dim, loops: Shape) -> None:
+    """Divide a scatter of whole rows by where they go. Each chunk reads every index, so the rows must be long."""
+    scatters = [store.access for store in step.stores if not _independent_loops(store, loops)]
+    lookup = scatters[0].lookup
+    if lookup is None or any(access.lookup != lookup for access in scatters):
+        return
+    along = strides_on(lookup.source.pattern, loops) or ()
+    indexed = next((axis for axis, stride in enumerate(along) if stride == 0), len(loops))
+    if not 0 < indexed < len(loops) or any(stride != 0 for stride in along[indexed:]):
+        return
+    others = [store for store in step.stores if store.access not in scatters]
+    stays_in_row = all(set((strides_on(access.pattern, loops) or ())[:indexed]) == {0} for access in scatters)
+    most = sizes.product(loops[indexed:]) * _work_per_element(step) // _WORK_PER_INDEX
+    if stays_in_row and all(step.is_plain(store) for store in others) and estimate(most) > 1:
+        step.parallel_loops, step.shares_targets = indexed, True
+        step.chunks = sizes.maximum(sizes.minimum(wanted, most), 1)
 
 
 def _take_loops(step: S.Map, available: Shape, wanted: Dim, loops: Shape) -> None:

@@ -112,6 +112,8 @@ class Map(Step):
     parallel_loops: int = 0
     """How many of the outer loops are divided among the chunks."""
     chunks: Dim = 1
+    shares_targets: bool = False
+    """A scatter's chunks each do the iterations that write their own rows, in order. So any number of them will do."""
     _nodes: list[Term] | None = field(default=None, init=False, repr=False)
 
     @property
@@ -236,6 +238,42 @@ class Call(Step):
 
     def writes(self) -> Iterator[Buffer]:
         return (a.target.buffer for a in self.arguments if isinstance(a, Output) and isinstance(a.target, BufferView))
+
+
+class Sorting(NamedTuple):
+    """Its further arguments are a line's length, how many positions to give, and for how many pairs there is room."""
+
+    dtype: DType
+    descending: bool
+
+
+class Fourier(NamedTuple):
+    """Its further argument is a table of the roots of unity."""
+
+    dtype: DType
+    """Of a number's real part."""
+    radices: tuple[int, ...]
+    """The factors of the length."""
+    inverse: bool
+    takes_real: bool
+    gives_real: bool
+
+
+SORTED_PAIR_BYTES = 16
+FOURIER_VECTOR_BYTES = 32
+"""The sizes of what the two methods keep in their working memory."""
+
+
+@dataclass(eq=False, kw_only=True)
+class LineCall(Call):
+    """A kernel that turns each line of a dense tensor into a line of another. The chunks share out the lines.
+
+    Its arguments start with the source, the target, the working memory, how many bytes of that each chunk has, the
+    number of lines, the distance between a line's elements, and the number of chunks.
+    """
+
+    method: Sorting | Fourier
+    chunks: Dim
 
 
 @dataclass(eq=False)

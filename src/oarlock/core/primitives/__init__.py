@@ -29,6 +29,7 @@ from oarlock.core.primitives.creation import (
     size_value,
     zeros_of,
 )
+from oarlock.core.primitives.elementary import acos, acosh, asin, asinh, atanh, cosh, log2, log10, sign_bit, sinh
 from oarlock.core.primitives.elementwise import (
     absolute,
     add,
@@ -78,6 +79,7 @@ from oarlock.core.primitives.elementwise import (
     tanh,
     where,
 )
+from oarlock.core.primitives.fourier import fourier, half_spectrum, real_signal
 from oarlock.core.primitives.known_values import known_array
 from oarlock.core.primitives.layout import (
     aligned,
@@ -107,6 +109,7 @@ from oarlock.core.primitives.movement import (
     split_by_lengths,
     update_slice,
 )
+from oarlock.core.primitives.ordering import sorted_positions
 from oarlock.core.primitives.reductions import (
     cumulative_sum,
     first_position,
@@ -130,10 +133,15 @@ from oarlock.core.primitives.windows import overhang, overlap_add, window_count,
 __all__ = [
     "Geometry",
     "absolute",
+    "acos",
+    "acosh",
     "add",
     "aligned",
+    "asin",
+    "asinh",
     "assumed_squeeze",
     "atan2",
+    "atanh",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -150,6 +158,7 @@ __all__ = [
     "convolution_transposed",
     "convolution_weight",
     "cos",
+    "cosh",
     "cumulative_sum",
     "define_size",
     "detach",
@@ -164,8 +173,10 @@ __all__ = [
     "flip",
     "floor",
     "floor_divide",
+    "fourier",
     "from_array",
     "gather",
+    "half_spectrum",
     "imag",
     "inverse_permutation",
     "iota",
@@ -175,6 +186,8 @@ __all__ = [
     "less_equal",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "make_complex",
     "matmul",
     "maximum",
@@ -192,6 +205,7 @@ __all__ = [
     "positions",
     "power",
     "real",
+    "real_signal",
     "redirect_gradient",
     "reduce_max",
     "reduce_min",
@@ -221,9 +235,12 @@ __all__ = [
     "shift_right",
     "sigmoid",
     "sign",
+    "sign_bit",
     "sin",
+    "sinh",
     "size_from",
     "size_value",
+    "sorted_positions",
     "split_by_lengths",
     "sqrt",
     "stretch",

@@ -354,12 +354,12 @@ def _zero_like(x: Tensor) -> Tensor:
     return P.zeros_of(x.ir_type)
 
 
-@primitive(Kind.HOST, real_type, {"x": lambda grad: make_complex(grad, _zero_like(grad))})
+@primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(grad, _zero_like(grad))})
 def real(x: Array) -> Any:
     return x.real.copy()
 
 
-@primitive(Kind.HOST, real_type, {"x": lambda grad: make_complex(_zero_like(grad), grad)})
+@primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(_zero_like(grad), grad)})
 def imag(x: Array) -> Any:
     return x.imag.copy()
 
@@ -369,7 +369,9 @@ def _complex_type(re: TensorType, im: TensorType) -> TensorType:
     return TensorType(dtypes.complex128 if wide else dtypes.complex64, broadcast_shape(re.shape, im.shape))
 
 
-@primitive(Kind.HOST, _complex_type, {"re": lambda grad: real(grad), "im": lambda grad: imag(grad)}, broadcasts=True)
+@primitive(
+    Kind.ELEMENTWISE, _complex_type, {"re": lambda grad: real(grad), "im": lambda grad: imag(grad)}, broadcasts=True
+)
 def make_complex(re: Array, im: Array) -> Any:
     out = np.empty(np.broadcast_shapes(re.shape, im.shape), np.complex128 if re.itemsize == 8 else np.complex64)
     out.real, out.imag = re, im

@@ -11,7 +11,9 @@ import numpy as np
 from oarlock.compiler.backends.cpu import linker, runtime
 from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
+from oarlock.compiler.backends.cpu.codegen.fourier_kernel import FourierKernel
 from oarlock.compiler.backends.cpu.codegen.kernel import Pointer
+from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.workspace import Needs
 from oarlock.compiler.schedule import steps as S
@@ -183,6 +185,9 @@ class Assembly:
         match step:
             case S.Map() | S.Contraction():
                 self._kernel(step)
+            case S.LineCall(method=method):
+                kernel = SortingKernel(method) if isinstance(method, S.Sorting) else FourierKernel(method)
+                self._emit(kernel, *step.arguments, chunks=step.chunks, step=step)
             case S.Call():
                 self._emit(step.routine, *step.arguments, step=step)
             case S.Reserve():
@@ -216,7 +221,7 @@ class Assembly:
         is_exact = self._open_loops > 0  # such steps are often tiny, so that reading their sizes would show
         kernel: object
         if isinstance(step, S.Map):
-            kernel, arguments, chunks = map_kernel.describe(step, host_target(), is_exact=is_exact)
+            kernel, arguments, chunks = map_kernel.describe(step, host_target(), runtime.threads(), is_exact=is_exact)
         else:
             kernel, arguments, chunks = contraction_kernel.describe(
                 step, host_target(), runtime.threads(), is_exact=is_exact

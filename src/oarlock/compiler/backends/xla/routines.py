@@ -1,7 +1,7 @@
 """Sorting, scans, FFTs and linear algebra, by XLA's own routines.
 
-Their primitives are defined above the compiler, so each routine has its primitive's name. It also has the signature
-and the meaning of that one's reference, and is never given an empty tensor.
+Most of their primitives are defined above the compiler, so each routine has its primitive's name. It also has the
+signature and the meaning of that one's reference, and is never given an empty tensor.
 """
 
 from __future__ import annotations

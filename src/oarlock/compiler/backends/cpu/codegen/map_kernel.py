@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen import operations
@@ -25,12 +25,15 @@ from oarlock.compiler.backends.cpu.codegen.kernel import (
 )
 from oarlock.compiler.backends.cpu.codegen.target import Target
 from oarlock.compiler.schedule import steps as S
-from oarlock.ir import Dim, DType, Shape, dtypes
+from oarlock.ir import Dim, DType, Shape, dtypes, sizes
 from oarlock.ir.sizes import estimate
 
 _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
 _INTERLEAVED_FROM = 512
+_LISTED_ROWS = 256
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+"""Multiplying by it spreads neighbouring numbers evenly over the high bits."""
 
 
 class MapKernel(NamedTuple):
@@ -43,12 +46,13 @@ class MapKernel(NamedTuple):
     chunks: Extent
     register_loops: tuple[int, ...]
     """The outer loops over which a reduction's totals stay in registers."""
+    shares_targets: bool
 
     def emit(self, f: Function, target: Target) -> None:
         _MapEmitter(self, f).run()
 
 
-def describe(step: S.Map, target: Target, *, is_exact: bool = False) -> tuple[MapKernel, list[Any], Dim]:
+def describe(step: S.Map, target: Target, threads: int, *, is_exact: bool = False) -> tuple[MapKernel, list[Any], Dim]:
     """The kernel, its arguments and its number of chunks."""
     *outer, innermost = loops = step.loops()
     arguments = KernelArguments(loops, is_exact=is_exact)
@@ -58,10 +62,12 @@ def describe(step: S.Map, target: Target, *, is_exact: bool = False) -> tuple[Ma
     parallel_loops = step.parallel_loops
     if not (parallel_loops or is_exact or _reduced_loops(expression) or step.count == 1):
         parallel_loops = 1  # into one chunk, which lets a small step share the kernel of large ones
-    chunks = arguments.size(step.chunks, built_in_up_to=0) if parallel_loops else 1
+    count = sizes.minimum(step.chunks, threads) if step.shares_targets else step.chunks
+    chunks = arguments.size(count, built_in_up_to=0) if parallel_loops else 1
     register_loops = _register_loops(loops, expression, parallel_loops)
-    kernel = MapKernel(extents, expression, lanes, known_rest(innermost, lanes), parallel_loops, chunks, register_loops)
-    return kernel, arguments, step.chunks
+    rest = known_rest(innermost, lanes)
+    kernel = MapKernel(extents, expression, lanes, rest, parallel_loops, chunks, register_loops, step.shares_targets)
+    return kernel, arguments, count
 
 
 def _places(expression: Expression) -> list[Address]:
@@ -141,7 +147,10 @@ class _MapEmitter(KernelBuilder):
         with contextlib.ExitStack() as stack:
             if shared:
                 extents = [self.extents[axis] for axis in shared]
-                row = stack.enter_context(f.count(*self._share(math.prod(extents))))
+                rows = (
+                    self._own_rows(extents) if self.kernel.shares_targets else f.count(*self._share(math.prod(extents)))
+                )
+                row = stack.enter_context(rows)
                 self.indices[: len(shared)] = unravel(row, extents)
             if self.in_memory and not has_partials:
                 self._start_in_memory([axis for axis in (*rest, last) if axis not in self.reduced])
@@ -153,6 +162,26 @@ class _MapEmitter(KernelBuilder):
     def _share(self, total: Int) -> tuple[Int, Int]:
         chunks = self.size(self.kernel.chunks)
         return self.chunk * total // chunks, (self.chunk + 1) * total // chunks
+
+    @contextlib.contextmanager
+    def _own_rows(self, extents: Sequence[Int]) -> Iterator[Val]:
+        """A scatter's iterations whose target is this chunk's. Listing them first avoids an unpredictable branch."""
+        f, total, listed = self.f, math.prod(extents), self.f.on_stack(8 * _LISTED_ROWS)
+        place = next(write.place for write in self.writes if write.place.index_place)
+        assert place.index_place is not None
+        highest = f.maximum(self.size(place.index_limit) - 1, 0)
+        with f.count(0, total, _LISTED_ROWS) as first:
+            found = f.variable(0)
+            with f.count(first, f.minimum(first + _LISTED_ROWS, total)) as row:
+                where = (
+                    self.start_of(place.index_place) + dot(unravel(row, extents), self.strides[place.index_place]) * 8
+                )
+                target = f.load(where).intrinsic("umin", highest)
+                owner = ((target >> 2) * _GOLDEN_RATIO >> 32) * self.size(self.kernel.chunks) >> 32
+                f.set_word(listed, found.value, row)
+                found.value += owner.equals(self.chunk).convert("zext", "i64")
+            with f.count(0, found.value) as number:
+                yield f.word(listed, number)
 
     def _nest(self, axes: Sequence[int], body: Callable[[], None]) -> None:
         with contextlib.ExitStack() as stack:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.backends.cpu.codegen import vector_math
+from oarlock.compiler.backends.cpu.codegen import elementary, vector_math
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Type, Val, floor_divide
 from oarlock.core.primitives.elementwise import SCRAMBLE_ROUNDS, integer_for_casts
 from oarlock.ir import DType, dtypes
@@ -139,6 +139,20 @@ def _remainder_by(divide: Callable[[Val, Val], Val]) -> Callable[[Val, Val], Val
     return lambda x, y: y.equals(0).select(0, x - divide(x, y) * y)
 
 
+# A complex number is held as an integer, whose low half is the real part.
+
+
+def _complex_part(x: Val, number: int) -> Val:
+    bits = x.type.bits // 2
+    return (x >> number * bits).convert("trunc", f"i{bits}").convert("bitcast", "float" if bits == 32 else "double")
+
+
+def _make_complex(re: Val, im: Val) -> Val:
+    bits = re.type.bits
+    low, high = (part.convert("bitcast", f"i{bits}").convert("zext", f"i{2 * bits}") for part in (re, im))
+    return low | high << bits
+
+
 Table = dict[str, Callable[..., Any]]
 
 _COMMON: Table = {
@@ -154,14 +168,17 @@ _COMMON: Table = {
     "bitwise_or": Val.__or__,
     "bitwise_xor": Val.__xor__,
     "bitwise_not": Val.__invert__,
+    "real": lambda x: x,
+    "imag": lambda x: x.like(0),
 }
 _FLOAT: Table = _COMMON | {
     "multiply_add": _intrinsic("fmuladd"),
     "divide": Val.__truediv__,
     "floor_divide": _float_floor_divide,
     "remainder": _float_remainder,
-    "power": lambda x, y: vector_math.libm("pow", x, y),
-    "atan2": lambda y, x: vector_math.libm("atan2", y, x),
+    "make_complex": _make_complex,
+    "sign_bit": lambda x: x.convert("bitcast", f"i{x.type.bits}") < 0,
+    **elementary.FUNCTIONS,
     "maximum": lambda x, y: x.differs(x).select(x, (x > y).select(x, y)),
     "minimum": lambda x, y: x.differs(x).select(x, (x < y).select(x, y)),
     "relu": lambda x: (x < 0.0).select(0.0, x),
@@ -202,4 +219,5 @@ _UNSIGNED: Table = _SIGNED | {
     "shift_right": _shift("lshr"),
 }
 _BOOL: Table = _UNSIGNED | {"add": Val.__or__, "multiply": Val.__and__, "maximum": Val.__or__, "minimum": Val.__and__}
-_BY_CATEGORY = {Category.BOOL: _BOOL, Category.INTEGER: _SIGNED, Category.FLOAT: _FLOAT, Category.COMPLEX: {}}
+_COMPLEX: Table = {"real": lambda x: _complex_part(x, 0), "imag": lambda x: _complex_part(x, 1)}
+_BY_CATEGORY = {Category.BOOL: _BOOL, Category.INTEGER: _SIGNED, Category.FLOAT: _FLOAT, Category.COMPLEX: _COMPLEX}

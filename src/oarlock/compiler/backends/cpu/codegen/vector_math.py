@@ -40,7 +40,7 @@ def libm(name: str, *operands: Val) -> Val:
     return result.value  # type: ignore[no-any-return]
 
 
-def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = total.intrinsic("fmuladd", x, coefficient)
@@ -74,7 +74,7 @@ def _split_exponential(x: Val) -> tuple[Val, Val]:
     bits = x.type.bits
     whole, exponent = _nearest_integer(x * (1 / math.log(2)))
     rest = whole.intrinsic("fmuladd", -_LN2_LOW[bits], whole.intrinsic("fmuladd", -_LN2_HIGH[bits], x))
-    series = _polynomial(rest, [1 / math.factorial(n) for n in range(2, 8 if bits == 32 else 14)])
+    series = polynomial(rest, [1 / math.factorial(n) for n in range(2, 8 if bits == 32 else 14)])
     return exponent, (rest * rest).intrinsic("fmuladd", series, rest)
 
 
@@ -114,7 +114,7 @@ def erf(x: Val) -> Val:
         return libm("erf", x)
     size = x.intrinsic("fabs")
     size = (size > 4.0).select(4.0, size)
-    return _moderate_expm1(-size * _polynomial(size, _ERF_SERIES)).intrinsic("copysign", x)
+    return _moderate_expm1(-size * polynomial(size, _ERF_SERIES)).intrinsic("copysign", x)
 
 
 def log(x: Val) -> Val:
@@ -128,7 +128,7 @@ def log(x: Val) -> Val:
         x.like(mantissa), 0.0
     )
     ratio = excess / (excess + 2.0)  # log(1 + e) = 2 atanh(ratio) = e - ratio * (e - the series' tail)
-    tail = ratio * ratio * _polynomial(ratio * ratio, [2 / n for n in range(3, 11 if bits == 32 else 23, 2)])
+    tail = ratio * ratio * polynomial(ratio * ratio, [2 / n for n in range(3, 11 if bits == 32 else 23, 2)])
     small = whole.intrinsic("fmuladd", _LN2_LOW[bits], ratio * (tail - excess)) + excess
     result = whole.intrinsic("fmuladd", _LN2_HIGH[bits], small)
     special = x.equals(0.0).select(-math.inf, (x < 0.0).select(math.nan, x))
@@ -150,8 +150,8 @@ def _sinusoid(name: str, quarter_turns: int) -> Callable[[Val], Val]:
         low = math.pi / 2 - high + math.cos(math.pi / 2)  # the cosine is what the double pi / 2 lacks
         rest = (wide - whole * high - whole * low).convert("fptrunc", "float")
         square, quadrant = rest * rest, turns.convert("trunc", "i32") + quarter_turns
-        sine = rest * _polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(5)])
-        cosine = _polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
+        sine = rest * polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(5)])
+        cosine = polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
         chosen = (quadrant & 1).equals(0).select(sine, cosine)
         result = x.f.variable((quadrant & 2).equals(0).select(chosen, -chosen))
         is_large = x.intrinsic("fabs") > _LARGEST_REDUCED_ANGLE

@@ -1,0 +1,115 @@
+"""Sorting and Fourier transforms in compiled programs: their values, and that none returns to Python."""
+
+import numpy as np
+import pytest
+import scipy.fft
+from support import modes
+from support.work import kernels_of, products_in, returns_to_python
+
+import oarlock as paddle
+from oarlock import fft
+
+chance = np.random.default_rng(0)
+
+
+def natively(function, *arrays, mode=modes.native):
+    """The results as arrays, and the kernels that ran."""
+    results = []
+    with mode as convert:
+        kernels = kernels_of(lambda: results.extend(convert(function)(*map(paddle.to_tensor, arrays))))
+    return [result.numpy() for result in results], kernels
+
+
+def stable_order(line, descending):
+    ranks = np.unique(line, return_inverse=True)[1]  # which takes all NaNs for one, and for the largest
+    return np.argsort(-ranks if descending else ranks, kind="stable")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "int8", "uint8"])
+@pytest.mark.parametrize("mode", [modes.native, modes.symbolic, modes.eager], ids=str)
+def test_sorting_and_selection_keep_the_order_of_ties(dtype, mode):
+    x = chance.integers(-100, 100, (700, 3, 11)).astype(dtype)
+    if x.dtype.kind == "f":
+        x.flat[chance.integers(0, x.size, 400)] = [np.nan, -0.0, np.inf, -np.inf] * 100
+
+    def orders(x):
+        selections = [x.topk(k, 0, largest)[1] for largest in (False, True) for k in (2, 90)]
+        return [x.argsort(0), x.argsort(0, True), *selections, x.transpose([2, 0, 1])[:, ::2].argsort(0)]
+
+    found, kernels = natively(orders, x, mode=mode)
+    rising, falling = (np.apply_along_axis(stable_order, 0, x, descending) for descending in (False, True))
+    strided = np.apply_along_axis(stable_order, 0, x.transpose(2, 0, 1)[:, ::2], False)
+    for ours, expected in zip(found, [rising, falling, rising[:2], rising[:90], falling[:2], falling[:90], strided]):
+        np.testing.assert_array_equal(ours, expected)
+    assert not returns_to_python(kernels)
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1)])
+def test_sorting_next_to_nothing(shape):
+    found, _ = natively(lambda x: [x.argsort(1), x.topk(0)[1]], np.zeros(shape, "float32"))
+    assert [order.shape for order in found] == [shape, (shape[0], 0)] and not found[0].any()
+
+
+def assert_close(found, expected):
+    bound = 8 * np.finfo(found.dtype).eps * np.abs(expected).max()
+    np.testing.assert_allclose(found, expected, rtol=0, atol=bound)
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype", "mode"),
+    [(1, "float32", modes.native), (13, "float64", modes.symbolic), (512, "float32", modes.symbolic),
+     (630, "float64", modes.native), (429, "float32", modes.native)],
+    ids=str,
+)  # fmt: skip
+def test_transforms_short_and_long(length, dtype, mode):
+    x, y = chance.standard_normal((2, 7, length, 3)).astype(dtype)
+
+    def transforms(library, x, z):
+        return [library.fft(z, axis=1), library.ifft(z, axis=1), library.rfft(x, axis=1), library.irfft(z, length, 1)]
+
+    found, kernels = natively(lambda x, y: transforms(fft, x, paddle.complex(x, y)), x, y, mode=mode)
+    for ours, expected in zip(found, transforms(scipy.fft, x.astype("float64"), x.astype("float64") + 1j * y)):
+        assert_close(ours, expected)
+    assert not returns_to_python(kernels)
+
+
+def test_a_large_prime_length_goes_to_numpy():
+    x = chance.standard_normal((9, 1009))
+    (found,), kernels = natively(lambda x: [fft.rfft(x)], x)
+    assert_close(found, scipy.fft.rfft(x))
+    assert returns_to_python(kernels) == ["half_spectrum"]
+
+
+@pytest.mark.parametrize("norm", ["backward", "ortho"])
+def test_only_the_frequencies_that_matter_are_computed(norm):
+    def filtered(library, x, weights, spectrum):
+        whole = library.rfft2(x, norm=norm)
+        spectrum[:, :3, :2], spectrum[:, -3:, :2] = whole[:, :3, :2] * weights, whole[:, -3:, :2]
+        return library.irfft2(spectrum, norm=norm)
+
+    def with_gradient(x, weights, seed):
+        x.stop_gradient = False
+        y = filtered(fft, x, weights, paddle.zeros([5, 256, 129], "complex128"))
+        return [y, *paddle.grad(y, x, seed)]
+
+    x, seed = chance.standard_normal((2, 5, 256, 256))
+    weights = chance.standard_normal((3, 4)).view("complex128")
+    (y, gradient), kernels = natively(with_gradient, x, weights, seed)
+    assert_close(y, filtered(scipy.fft, x, weights, np.zeros((5, 256, 129), "complex128")))
+    assert_close(gradient, filtered(scipy.fft, seed, weights.conj(), np.zeros((5, 256, 129), "complex128")))
+    assert not returns_to_python(kernels)
+    assert 0 < sum(kernel.flops for kernel in products_in(kernels)) < 40 * x.size
+    assert sum(kernel.nbytes for kernel in kernels) < 12 * x.nbytes
+
+
+def test_complex_products_and_elementary_functions_stay_native():
+    def mixed(x, y):
+        z = paddle.einsum("bix,iox->box", x, y) / paddle.exp(x)
+        return [z.conj().sum(1), paddle.asinh(paddle.real(z))]
+
+    x, y = (chance.standard_normal((4, 4, 10)).view("complex128") for _ in range(2))
+    found, kernels = natively(mixed, x, y)
+    z = np.einsum("bix,iox->box", x, y) / np.exp(x)
+    assert_close(found[0], z.conj().sum(1))
+    assert_close(found[1], np.arcsinh(z.real))
+    assert not returns_to_python(kernels)
