@@ -6,9 +6,9 @@ from unittest import mock
 
 from oarlock import nn
 from oarlock.capture import hot_layers
-from oarlock.core import composite, pytree
+from oarlock.core import composite, primitive, pytree
 from oarlock.core.graph import Graph
-from oarlock.core.primitives import contractions, elementwise
+from oarlock.core.primitives import contractions
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.state import thread_setting
@@ -75,6 +75,8 @@ class LargeOperands(Mode):
         self.context = contextlib.ExitStack()
         for module, threshold in _THRESHOLDS:
             self.context.enter_context(mock.patch.object(module, threshold, 1))
+        reaches = primitive._largest_reaches
+        self.context.enter_context(mock.patch.object(primitive, "_largest_reaches", lambda types, _: reaches(types, 1)))
         self.context.enter_context(backend(self.backend_name))
         self.context.callback(_retire_plans)
         _retire_plans()
@@ -85,7 +87,7 @@ def _retire_plans():
     settings.version += 1
 
 
-_THRESHOLDS = [(composite, "FUSE_FROM"), (contractions, "_NATIVE_MATMUL_FROM"), (elementwise, "_NATIVE_FROM")]
+_THRESHOLDS = [(composite, "FUSE_FROM"), (contractions, "_NATIVE_MATMUL_FROM")]
 
 eager = Mode("eager", "cpu", lambda function: function)
 interpreted = Mode("interpreted", "reference", lambda function: _traced(function, symbolic=False))

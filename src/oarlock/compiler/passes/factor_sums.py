@@ -25,7 +25,9 @@ _LINEAR = (P.matmul, P.multiply, P.negative, P.transpose, P.reshape, P.reduce_su
 
 def factor_sums(block: Block) -> Block:
     """Only a block in which products have a common factor is changed at all."""
-    summed = [term.op for op in block.ops if op.definition is P.add for term in op.operands if term.produced_by(P.matmul)]
+    summed = [
+        term.op for op in block.ops if op.definition is P.add for term in op.operands if term.produced_by(P.matmul)
+    ]
     factors = [factor for product in set(summed) if product for factor in enumerate(product.operands)]
     if len(set(factors)) == len(factors):
         return block
@@ -44,7 +46,12 @@ def _factor(linear: Collection[OpDef], changes: list[Operation], op: Operation, 
         return None
     terms, alike = _terms_of(op, rewriter), defaultdict(list)
     for term, count in terms.items():
-        if term.op and term.op.definition in linear and term.type == op.result.type and rewriter.use_count(term) <= count:
+        if (
+            term.op
+            and term.op.definition in linear
+            and term.type == op.result.type
+            and rewriter.use_count(term) <= count
+        ):
             for position, form in enumerate(_forms_of(term.op)):
                 alike[count, position, form].append(term.op)
     (count, position, _), group = max(alike.items(), key=lambda item: len(item[1]), default=((0, 0, None), []))
