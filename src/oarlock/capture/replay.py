@@ -26,6 +26,7 @@ from oarlock.core.symbolic import is_placeholder
 from oarlock.core.tensor import CLEARED, Tensor, wrap
 from oarlock.core.tensor_shape import ElementCount
 from oarlock.core.views import View, arrangement_of, root_of, view_of
+from oarlock.core.weak_link import WeakLink
 from oarlock.ir import Size, Value, sizes
 
 if TYPE_CHECKING:
@@ -478,7 +479,7 @@ def _view(parent: Tensor, steps: Any, known: dict[str, int], own: Tensor | None)
     steps = with_sizes(steps, known) if known else steps
     if own is None:
         return view_of(parent, *steps)
-    own.view_link = View(weakref.ref(parent), steps, parent.write_stamp, True, arrangement_of(parent))
+    own.view_link = View(WeakLink(parent), steps, parent.write_stamp, True, arrangement_of(parent))
     return own
 
 

@@ -13,6 +13,7 @@ from oarlock.core.autodiff.tape import Edge, Leaf
 from oarlock.core.errors import CaptureError
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.weak_link import fields_were_replaced
 from oarlock.ir import Block, Location, OpenBlock, Operation, Size, TensorType, Type, Value, dtypes, sizes
 from oarlock.ir.location import user_location
 
@@ -63,6 +64,7 @@ def restore(tensor: Tensor, fields: dict[str, Any]) -> None:
     tensor.__dict__ = dict(fields) if "raw_value" in fields else fields | {"raw_value": tensor.raw_value}
     if version is not None:
         tensor._version = version
+    fields_were_replaced(tensor)
 
 
 class BlockBuilder:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +10,7 @@ from oarlock.core import primitives as P
 from oarlock.core.primitive import Primitive
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, committed, wrap
+from oarlock.core.weak_link import WeakLink
 from oarlock.ir import Value
 
 Step: TypeAlias = tuple[Primitive, dict[str, Any]]
@@ -48,7 +48,7 @@ class View(NamedTuple):
         return self.link() if self.owns_gradient else self.link  # type: ignore[no-any-return]
 
     def with_own_gradient(self) -> View:
-        return self if self.owns_gradient else self._replace(link=weakref.ref(self.link), owns_gradient=True)
+        return self if self.owns_gradient else self._replace(link=WeakLink(self.link), owns_gradient=True)
 
     def up_to_date(self) -> View:
         """The same elements, found through the parent's present arrangement."""
@@ -67,7 +67,13 @@ class View(NamedTuple):
             return
         if parent.view_link is not None:
             parent.view_link.refresh(parent)
-        if parent.write_stamp != self.seen and local.state.recording is None:
+        if parent.write_stamp != self.seen:
+            self._read_again(tensor, parent)
+        if type(self.link) is WeakLink and self.link.is_last_to_an_heir:
+            _skip_heir(tensor, parent)
+
+    def _read_again(self, tensor: Tensor, parent: Tensor) -> None:
+        if local.state.recording is None:
             parent = committed(parent)
         if parent.write_stamp == self.seen:
             return
@@ -86,6 +92,13 @@ class View(NamedTuple):
                 replace_data(tensor, fresh)
             else:
                 tensor.hold_value(fresh.raw_value, fresh.grad_edge)
+
+
+def _skip_heir(tensor: Tensor, heir: Tensor) -> None:
+    """An heir's only view, which is up to date, takes its place."""
+    view, outer = tensor.view_link and tensor.view_link.up_to_date(), heir.view_link
+    if view is not None and view.parent is heir:
+        tensor.view_link = outer and outer._replace(steps=_joined(outer.steps, view.steps))
 
 
 def apply_steps(x: Tensor, steps: Sequence[Step]) -> Tensor:
@@ -147,17 +160,14 @@ def detached(x: Tensor) -> Tensor:
 
 
 def _past_detached(view: View) -> View | None:
-    """A view of a detached view of a detached view skips the one between, so that such chains stay short.
-
-    It may hold on to the first, which keeps no tape alive.
-    """
+    """A view of a detached view of a detached view skips the one between, so that such chains stay short."""
     between = view.link.view_link
     first = between.parent if between is not None and between.owns_gradient else None
     if first is None or first.view_link is None or not first.view_link.owns_gradient or first.grad_edge is not None:
         return None
     if local.state.recording is not None or view.arrangement is not view.link.view_arrangement:
         return None
-    return View(lambda: first, _joined(between.steps, view.steps), first.write_stamp, True, between.arrangement)
+    return View(WeakLink(first), _joined(between.steps, view.steps), first.write_stamp, True, between.arrangement)
 
 
 def root_of(x: Tensor) -> Tensor:
