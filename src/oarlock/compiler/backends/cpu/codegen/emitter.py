@@ -283,6 +283,10 @@ class Function:
         """The same value, of whose making LLVM knows nothing."""
         return self.emit(value.type, f"load volatile {value.type}, {self.variable(value).place}")
 
+    def reload(self, address: Int) -> Val:
+        """A word, by a load that stays where it is written."""
+        return self.emit(I64, f"load volatile i64, {self.pointer(address)}, align 8")
+
     # Memory
 
     def allocate(self, type_: str) -> Val:

@@ -6,6 +6,7 @@ share one kernel, whatever layer, model or batch they come from.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,7 +14,7 @@ from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, Pattern, strides_on
-from oarlock.ir import Dim, DType, Shape, sizes
+from oarlock.ir import Dim, DType, Shape, dtypes, sizes
 
 
 class Pointer(NamedTuple):
@@ -31,6 +32,8 @@ class Given(NamedTuple):
 
 Extent: TypeAlias = int | Given
 _LARGEST_BUILT_IN_COUNT = 4
+_SMALL_STEP = 1 << 12
+"""Up to so many iterations, as for a layer's statistics, a float constant is not worth a kernel of its own."""
 
 
 class Address(NamedTuple):
@@ -39,8 +42,8 @@ class Address(NamedTuple):
     argument: int
     strides: tuple[Extent, ...]
     """Along each of the kernel's loops."""
-    displacement: int = 0
-    """In bytes from the argument. Neighbouring taps share one argument, and so one register."""
+    displacement: Extent = 0
+    """In bytes from the argument. The taps of a window share one argument, and so one register."""
     index_place: Address | None = None
     index_stride: Extent = 0
     index_limit: Extent = 0
@@ -82,7 +85,7 @@ class KernelArguments(list[Any]):
         """Addresses get a stride for each of the `loops`. If `is_exact`, every known size is built into the kernel."""
         super().__init__(first)
         self.loops, self.is_exact = loops, is_exact
-        self._pointers: dict[tuple[Buffer, Pattern], list[int]] = {}
+        self._pointers: dict[tuple[Buffer, Pattern], int] = {}
         self._sizes: dict[Hashable, Given] = {}
 
     def add(self, argument: Any) -> int:
@@ -109,8 +112,12 @@ class KernelArguments(list[Any]):
         return tuple([self.size(stride, role=loop) for loop, stride in enumerate(strides)])
 
     def place(self, access: S.Access) -> Address:
-        number, distance = self._pointer_near(access)
-        place = Address(number, self.strides(access.pattern), distance * access.buffer.dtype.itemsize)
+        key = access.buffer, access.pattern
+        if key not in self._pointers:
+            self._pointers[key] = self.add(Pointer(access.buffer, access.offset))
+        number = self._pointers[key]
+        distance = (access.offset - self[number].offset) * access.buffer.dtype.itemsize
+        place = Address(number, self.strides(access.pattern), self.size(distance, built_in_up_to=0, role="distance"))
         if (lookup := access.lookup) is None:
             return place
         return place._replace(
@@ -119,15 +126,6 @@ class KernelArguments(list[Any]):
             index_limit=self.size(lookup.limit, role="index limit"),
             may_have_no_rows=not sizes.is_nonnegative(lookup.limit - 1),
         )
-
-    def _pointer_near(self, access: S.Access) -> tuple[int, int]:
-        """An argument that is a known number of elements from where an access starts, and that number."""
-        earlier = self._pointers.setdefault((access.buffer, access.pattern), [])
-        for number in (*earlier[:1], *earlier[-1:]):
-            if isinstance(distance := access.offset - self[number].offset, int):
-                return number, distance
-        earlier.append(self.add(Pointer(access.buffer, access.offset)))
-        return earlier[-1], 0
 
     def expression(self, step: S.Map) -> Expression:
         numbers = {node: number for number, node in enumerate(step.nodes())}
@@ -140,8 +138,13 @@ class KernelArguments(list[Any]):
                 detail = Address(self.add(detail[0]), self.strides(detail[1]))
             elif node in step.checks:
                 detail = self.add(detail)
+            elif node.op == S.LITERAL and node.dtype is dtypes.float32 and self._is_small(step):
+                detail = Given(self.add(int.from_bytes(detail, sys.byteorder)))
             terms.append(Term(node.op, node.dtype, tuple([numbers[source] for source in node.inputs]), detail))
         return Expression(tuple(terms), tuple([self._write(store, numbers[store.node]) for store in step.stores]))
+
+    def _is_small(self, step: S.Map) -> bool:
+        return not self.is_exact and isinstance(step.count, int) and step.count <= _SMALL_STEP
 
     def _write(self, store: S.Store, term: int) -> Write:
         chunk_stride = self.size(store.chunk_stride, role="chunk stride")
@@ -168,7 +171,12 @@ class KernelBuilder:
         return self.f.word(self._arguments, number)
 
     def start_of(self, place: Address) -> Val:
-        return self.argument(place.argument) + place.displacement
+        return self.argument(place.argument) + self.size(place.displacement)  # type: ignore[no-any-return]
+
+    def displacement_of(self, place: Address) -> Int:
+        """Read anew at each use. If LLVM could see it stay the same, it would give every tap a counter on the stack."""
+        distance = place.displacement
+        return distance if isinstance(distance, int) else self.f.reload(self._arguments + 8 * distance.argument)
 
     def size(self, size: Extent) -> Any:
         return size if isinstance(size, int) else self._given[size]
@@ -181,7 +189,10 @@ class KernelBuilder:
         values: list[Val] = []
         for term in terms:
             operands = [values[number] for number in term.inputs]
-            if term.op == S.LITERAL:
+            if term.op == S.LITERAL and isinstance(term.detail, Given):
+                bits = self.size(term.detail).convert("trunc", "i32")
+                values.append(bits.convert("bitcast", "float").splat(lanes))
+            elif term.op == S.LITERAL:
                 values.append(operations.literal(self.f, term.detail, term.dtype, lanes))
             elif operands and term.detail is None:
                 values.append(operations.apply(term.op, terms[term.inputs[-1]].dtype, term.dtype, *operands))

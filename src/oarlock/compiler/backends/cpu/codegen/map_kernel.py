@@ -276,7 +276,7 @@ class _MapEmitter(KernelBuilder):
         key = self.starts[place], place.strides
         if key not in self.shared_addresses:
             self.shared_addresses[key] = self.starts[place] + dot(self.indices, strides) * itemsize
-        address = self.shared_addresses[key] + place.displacement
+        address = self.shared_addresses[key] + self.displacement_of(place)
         if place.index_place is None:
             return address
         highest, step = f.maximum(self.size(place.index_limit) - 1, 0), self.size(place.index_stride) * itemsize
@@ -289,9 +289,10 @@ class _MapEmitter(KernelBuilder):
 
     def _put(self, write: Write, value: Val, mask: Val | None, *, combine: bool) -> None:
         dtype, stride, place = self._dtype(write), self.strides[write.place][-1], write.place
-        self.shared_addresses = {}
+        if write.is_reduction:  # it may come after the loop that the shared addresses belong to
+            self.shared_addresses = {}
+        address = self._address(place, dtype.itemsize, mask)
         with self.f.when(self.size(place.index_limit) > 0) if place.may_have_no_rows else contextlib.nullcontext():
-            address = self._address(place, dtype.itemsize, mask)
             if combine:
                 value = self._combined(write, self.read(address, stride, dtype, value.type.lanes, mask), value)
             self.write(address, stride, value, dtype, mask)
