@@ -1,6 +1,9 @@
 """What the predictor and `jit.load` share: folded weights, one compilation, and a warm start."""
 
 import copy
+import subprocess
+import sys
+import textwrap
 from unittest import mock
 
 import numpy as np
@@ -175,3 +178,16 @@ def test_an_operation_that_must_know_a_size_gets_exact_code(tmp_path):
     program.types[variable] = program.types[variable]._replace(shape=(-1,))
     with backend("reference"), mock.patch.object(inference.Config, "_read", return_value=(program, weights)):
         assert_agree(predictor_of(path).run([np.array([2, 3])]), [np.ones((2, 3), "float32")])
+
+
+def test_a_warm_start_imports_neither_the_layers_nor_the_translation():
+    script = f"""
+        import sys, numpy
+        from paddle import inference
+        inference.create_predictor(inference.Config({str(CNN)!r})).run([numpy.ones((1, 3, 12, 12), "float32")])
+        print(*[name for name in ("nn", "optimizer", "interop", "capture") if "oarlock." + name in sys.modules])
+    """
+    command = [sys.executable, "-m", "oarlock", "run", "-c", textwrap.dedent(script)]
+    cold, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stdout.split() for _ in range(2))
+    assert "interop" in cold
+    assert warm == []

@@ -6,14 +6,16 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import os
 import sys
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from oarlock.ir.location import PACKAGE_FOLDER
 from oarlock.support.missing import missing_name
 
 
@@ -42,7 +44,17 @@ def _read_table() -> tuple[dict[str, str], dict[str, list[str]]]:
     return renamed, sources
 
 
+def _by_package(names: Iterable[str]) -> dict[str, set[str]]:
+    children: dict[str, set[str]] = {}
+    for name in names:
+        children.setdefault(name.rpartition(".")[0], set()).add(name)
+    return children
+
+
 _RENAMED, _SOURCES = _read_table()
+_CHILDREN = _by_package([*_SOURCES, *_RENAMED])
+_waiting: dict[str, Callable[[ModuleType], None]] = {}
+"""What to do with each of these packages of ours once it is imported."""
 _own_getattr: dict[str, Callable[[str], object] | None] = {}
 """Each extended module's `__getattr__`, as it defined it."""
 
@@ -50,8 +62,8 @@ _own_getattr: dict[str, Callable[[str], object] | None] = {}
 @functools.cache
 def _we_have(name: str) -> bool:
     """Whether a module of ours exists. Unlike `find_spec`, it imports no package to find out."""
-    path = Path(__file__).parents[2].joinpath(*name.split("."))
-    return path.with_suffix(".py").is_file() or (path / "__init__.py").is_file()
+    path = os.path.join(PACKAGE_FOLDER, *name.split(".")[1:])
+    return os.path.isfile(f"{path}.py") or os.path.isfile(os.path.join(path, "__init__.py"))
 
 
 def target_of(name: str) -> str | None:
@@ -120,13 +132,8 @@ def _extend(module: ModuleType, path: str) -> None:
             raise
 
     vars(module)["__getattr__"] = __getattr__
-    if _children(path):
+    if path in _CHILDREN:
         vars(module).setdefault("__path__", [])
-
-
-@functools.cache
-def _children(path: str) -> list[str]:
-    return [name for name in {*_SOURCES, *_RENAMED} if name.rpartition(".")[0] == path]
 
 
 def publish(name: str) -> None:
@@ -135,14 +142,27 @@ def publish(name: str) -> None:
     Importing a submodule binds its name in its package, which may have given that name to a function
     (`paddle.amp.auto_cast`). Python skips that for a module that is already there.
     """
+    module_for(name)  # first, as that may import submodules
+    _publish(name, _by_package([_as_paddle(ours) for ours in list(sys.modules) if ours.startswith("oarlock.")]))
+
+
+def _publish(name: str, loaded: Mapping[str, set[str]]) -> None:
     module = sys.modules[name] = module_for(name)
     if name in _SOURCES:
         _extend(module, name)
-    loaded = [_as_paddle(ours) for ours in list(sys.modules) if ours.rpartition(".")[0] == _as_ours(name)]
-    for child in {*_children(name), *loaded} - sys.modules.keys():
-        target = target_of(child)
-        if child != "paddle.paddle" and (target is None or target in sys.modules):
-            publish(child)
+    for child in {*_CHILDREN.get(name, ()), *loaded.get(name, ())}:
+        if child not in sys.modules and child != "paddle.paddle":
+            target = target_of(child)
+            if target is None or target in sys.modules:
+                _publish(child, loaded)
+
+
+def when_imported(package: str, action: Callable[[ModuleType], None]) -> None:
+    """Act on one of our packages that the table names: now, or when it is imported, which some programs never do."""
+    if package in sys.modules:
+        action(sys.modules[package])
+    else:
+        _waiting[package] = action
 
 
 class _Extender(Loader):
@@ -167,6 +187,8 @@ class _Extender(Loader):
         module.__loader__ = spec.loader = spec.loader_state
         spec.loader_state.exec_module(module)
         _extend(module, _as_paddle(module.__name__))
+        if action := _waiting.pop(module.__name__, None):
+            action(module)
 
 
 @functools.cache

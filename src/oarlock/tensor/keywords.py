@@ -84,6 +84,19 @@ def _name_category(error: Exception) -> None:
         error.args = (f"{category} {error}",)
 
 
+def parameter_names(function: Callable[..., object]) -> tuple[str, ...]:
+    """In order, but for `**kwargs`. On hundreds of functions, `inspect.signature` would slow the import."""
+    names, star, _ = inspect.getargs(code := inspect.unwrap(function).__code__)
+    return (*names[: code.co_argcount], *([star] if star else []), *names[code.co_argcount :])
+
+
+@functools.cache
+def _synonyms_of(parameters: frozenset[str]) -> dict[str, str]:
+    """The parameter that each extra keyword stands for."""
+    meanings = {extra: [name for name in names if name in parameters] for extra, names in _SYNONYMS.items()}
+    return {extra: names[0] for extra, names in meanings.items() if names}
+
+
 def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result]:
     """Let a function take synonyms of its parameters, and `out`, `device`, `requires_grad` and `pin_memory`.
 
@@ -93,12 +106,11 @@ def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result
     declaration = declaration_of(function)
     function = follows_autocast(function)
     recorded = None if declaration is None else functools.partial(declaration.recorded, function)
-    own = frozenset(inspect.signature(function).parameters)
-    meanings = {extra: [name for name in names if name in own] for extra, names in _SYNONYMS.items()}
-    renamed = {extra: names[0] for extra, names in meanings.items() if names}
+    own = frozenset(parameter_names(function))
 
     def translated(run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         extras = {key: kwargs.pop(key) for key in list(kwargs) if key not in own}
+        renamed = _synonyms_of(own)
         for key in extras.keys() & renamed.keys():
             if renamed[key] in kwargs:
                 raise ValueError(f"{function.__name__}: {key} is another name for {renamed[key]}; give only one")

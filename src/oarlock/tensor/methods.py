@@ -13,7 +13,7 @@ from oarlock.core import mutation
 from oarlock.core.conversion import astype
 from oarlock.core.tensor import Tensor
 from oarlock.tensor.arguments import expect_same_shape
-from oarlock.tensor.keywords import with_extra_keywords
+from oarlock.tensor.keywords import parameter_names, with_extra_keywords
 from oarlock.tensor.members import own_members
 
 Function = Callable[..., Any]
@@ -51,7 +51,7 @@ def _written(x: Tensor, result: Tensor) -> Tensor:
 
 
 def _in_place(name: str, function: Function) -> Function:
-    first = next(iter(inspect.signature(function).parameters))
+    first = parameter_names(function)[0]
 
     @functools.wraps(function)
     def in_place(*args: Any, **kwargs: Any) -> Tensor:
@@ -105,6 +105,6 @@ def attach(functions: Mapping[str, Any]) -> None:
     for name, package in _FROM_OTHER_PACKAGES.items():
         setattr(Tensor, name, _deferred(name, package))
     for name, function in functions.items():
-        first = next(iter(inspect.signature(function).parameters), None) if callable(function) else None
+        first = next(iter(parameter_names(function)), None) if inspect.isfunction(function) else None
         if first in _RECEIVERS and not hasattr(Tensor, name):
             setattr(Tensor, name, function)

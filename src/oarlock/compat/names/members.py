@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import oarlock
+from oarlock.compat.layout import when_imported
 from oarlock.compat.names.base.core import VarType
 from oarlock.compat.names.base.layer_helper import LayerHelper
 from oarlock.compat.names.torch_alias import disable_compat, enable_compat
@@ -16,8 +17,6 @@ from oarlock.core.views import detached
 from oarlock.device.placement import moved
 from oarlock.device.places import Place
 from oarlock.ir import DTypeLike
-from oarlock.nn import Layer
-from oarlock.optimizer import Optimizer
 
 if TYPE_CHECKING:
     from oarlock.pir import Block
@@ -91,10 +90,16 @@ _LAYER: dict[str, object] = {
     "_obtain_parameters_buffers": lambda layer: layer.state_dict(use_hook=False),
 }
 
-for _owner, _members in ((Tensor, _TENSOR), (Layer, _LAYER), (Optimizer, {"_target_block": _block})):
-    for _name, _member in _members.items():
-        if hasattr(_shared := vars(_owner).get(_name), "otherwise"):  # a static program's tensors have their own
-            _shared.otherwise = _member
+
+def _give(owner: type, members: Mapping[str, object]) -> None:
+    for name, member in members.items():
+        if hasattr(shared := vars(owner).get(name), "otherwise"):  # a static program's tensors have their own
+            shared.otherwise = member
         else:
-            setattr(_owner, _name, _member)
+            setattr(owner, name, member)
+
+
+_give(Tensor, _TENSOR)
+when_imported("oarlock.nn", lambda nn: _give(nn.Layer, _LAYER))
+when_imported("oarlock.optimizer", lambda optimizer: _give(optimizer.Optimizer, {"_target_block": _block}))
 vars(oarlock).update(enable_compat=enable_compat, disable_compat=disable_compat)

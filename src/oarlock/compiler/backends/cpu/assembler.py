@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from oarlock.compiler.backends.cpu.codegen.kernel import Pointer
 from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.workspace import Needs
+from oarlock.compiler.cache.plain_data import Deferred
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, Argument, BufferView, ConstantMemory, GrowingMemory
 from oarlock.ir import Dim, Operation, Size, sizes
@@ -32,11 +34,13 @@ class Assembly:
     """Until it is linked it holds no addresses, so that it can be cached on disk."""
 
     def __init__(self, schedule: S.Schedule) -> None:
-        self.schedule = schedule
+        self.schedule = dataclasses.replace(schedule, body=S.Body([]))
+        """Without its steps, which running does not need."""
         self.error_sites: list[Any] = []
         """The operations and host steps that instructions name by number."""
-        self.steps: dict[int, S.Step] = {}
-        """By their instructions' positions."""
+        self._steps: dict[int, S.Step] = {}
+        self.steps = Deferred(self._steps.copy)
+        """By their instructions' positions, for the profiler."""
         self.symbols: dict[str, int] = {}
         """Each symbol's register."""
         self.is_parallel = False
@@ -57,7 +61,7 @@ class Assembly:
         )
         self.words = np.array(self._words, np.int64)
         self.needs = Needs(self._registers, self._most_arguments + 8, schedule.arena_bytes, schedule.slot_count)
-        del self._words, self._bases, self._computed
+        del self._words, self._steps, self._bases, self._computed
 
     def link(self, title: str) -> None:
         """Load or compile the kernels, and fill in the addresses."""
@@ -146,7 +150,7 @@ class Assembly:
         self._most_arguments = max(self._most_arguments, len(arguments))
         self.is_parallel |= chunks != 1
         if step is not None:
-            self.steps[position] = step
+            self._steps[position] = step
         return position + 5
 
     # Steps

@@ -190,6 +190,7 @@ def reserve(r: Routine, slot: Val, nbytes: Val, out: Val) -> None:
         f.set_word(entry, SlotEntry.ADDRESS, address)
         f.set_word(entry, SlotEntry.CAPACITY, address.equals(0).select(0, capacity - 64))
         r.stop_if(address.equals(0), Status.OUT_OF_MEMORY, value=nbytes)
+        system_calls.prefer_huge_pages(f, address, capacity)
     f.store(out, (f.word(entry, SlotEntry.ADDRESS) + 63) & -64)
 
 

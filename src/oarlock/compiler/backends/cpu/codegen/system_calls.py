@@ -1,4 +1,4 @@
-"""What generated code asks of the operating system: the time, and a thread's sleep."""
+"""What generated code asks of the operating system: the time, huge pages, and a thread's sleep."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ _CLOCK_MONOTONIC = 1
 _CLOCK_UPTIME_RAW = 8
 """That of macOS, whose monotonic clock counts only microseconds."""
 _INFINITE = -1
+_MADV_HUGEPAGE, _HUGE_PAGE_BYTES = 14, 2 << 20
 
 
 def now(f: Function) -> Val:
@@ -23,6 +24,14 @@ def now(f: Function) -> Val:
         f.call(I32, "clock_gettime", f.constant(_CLOCK_UPTIME_RAW if target.is_macos else _CLOCK_MONOTONIC, I32), words)
         seconds, rest = f.word(words, 0), f.word(words, 1)
     return f.integer(seconds * _NANOSECONDS + rest)
+
+
+def prefer_huge_pages(f: Function, address: Val, nbytes: Val) -> None:
+    """As NumPy does for large arrays on Linux. The first touch of small pages can cost more than the work on them."""
+    if not f.module.target.is_windows and not f.module.target.is_macos:
+        start, end = (address + (_HUGE_PAGE_BYTES - 1)) & -_HUGE_PAGE_BYTES, (address + nbytes) & -_HUGE_PAGE_BYTES
+        with f.when(end > start):
+            f.call(I32, "madvise", start, end - start, f.constant(_MADV_HUGEPAGE, I32))
 
 
 def _call(f: Function, posix: str, windows: str, *arguments: Val) -> None:
