@@ -15,7 +15,7 @@ require() {
 }
 
 pip() {
-    "${PYTHON:-python3}" -m pip --quiet --disable-pip-version-check "$@"
+    PIP_ROOT_USER_ACTION=ignore "${PYTHON:-python3}" -m pip --quiet --disable-pip-version-check "$@"
 }
 
 windows_launcher() {
@@ -24,6 +24,7 @@ windows_launcher() {
 env=$(dirname "$(realpath "$0")")
 export WINEPREFIX="$env/../wine" WINEDEBUG=-all WINEPATH="Z:$env;Z:$env/Library/bin"
 export PYTHONPYCACHEPREFIX="Z:$env/../bytecode"  # it holds paths, so Linux must not share it
+unset PYTHONDONTWRITEBYTECODE  # pip cannot compile for this Python, and each child process would do it again
 # Microsoft's own C runtime, as on Windows; no Mono, Gecko, menus or crash dialog.
 export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
 if [ -t 1 ] && [ -t 2 ]; then exec wine "$env/python.exe" "$@"; fi
@@ -38,7 +39,8 @@ aarch64_launcher() {
 #!/usr/bin/env bash
 self=$(realpath "$0")
 env=$(dirname "$(dirname "$self")")
-export QEMU_CPU=${QEMU_CPU:-neoverse-n1}
+export QEMU_CPU=${QEMU_CPU:-neoverse-n1} PYTHONPYCACHEPREFIX="$env/../bytecode"
+unset PYTHONDONTWRITEBYTECODE
 # It passes itself off as sys.executable, so child processes are emulated too.
 exec qemu-aarch64 -L "$env/aarch64-conda-linux-gnu/sysroot" -0 "$self" "$env/bin/python3" "$@"
 LAUNCHER

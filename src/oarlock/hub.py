@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 import urllib.parse
 import zipfile
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from oarlock.core.platform.files import scratch_folder
 from oarlock.device import device_guard
 from oarlock.framework import io
 from oarlock.support.download import download, is_url, unpack
@@ -58,8 +58,8 @@ def _folder_of(repo_dir: str, source: str, force_reload: bool) -> Path:
 def _fetch(url: str, folder: Path) -> None:
     """The old copy stays until the new one is whole."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        archive = Path(scratch, "repository.zip")
+    with scratch_folder(folder.parent) as scratch:
+        archive = scratch / "repository.zip"
         download(url, archive)
         if not zipfile.is_zipfile(archive):
             raise RuntimeError(f"{url} did not give a zip archive")

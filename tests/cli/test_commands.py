@@ -1,9 +1,9 @@
-import os
 import re
+import shutil
 
 import pytest
 
-from oarlock.cli import demo, main
+from oarlock.cli import demo, main, run
 
 PROJECT = """
 import paddle as pd
@@ -60,12 +60,20 @@ def test_check_does_not_pass_a_notebook_unread(tmp_path, capsys):
 )
 def test_paths_are_checked_before_any_work(command, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delattr(os, "execve")  # which would replace the test run
+    monkeypatch.delattr(run, "become")  # which would replace the test run
     for name in ("model.json", "train.py"):
         (tmp_path / name).touch()
     with pytest.raises(SystemExit, match="2"):
         main(command.split())
     assert message in capsys.readouterr().err
+
+
+def test_several_ranks_without_an_mpi_say_what_to_install(monkeypatch, capsys):
+    monkeypatch.delattr(run, "become")
+    monkeypatch.setattr(shutil, "which", lambda *names, **places: None)
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", "--nproc", "2", "-c", "pass"])
+    assert "needs mpi4py and an MPI: pip install" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("arguments", [[], ["run"], ["check", "no/such/path"], ["demo", "--epochs", "0"]])

@@ -4,10 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.systems import IS_WINDOWS
 
 from oarlock import distributed as dist
 
-needs_mpi = pytest.mark.skipif(not dist.is_available(), reason="needs the mpi extra")
+_WHY_NO_MPI = "Windows has no MPICH, so the mpi extra brings no MPI" if IS_WINDOWS else "needs the mpi extra"
+needs_mpi = pytest.mark.skipif(not dist.is_available(), reason=_WHY_NO_MPI)
 
 TIMEOUT_SECONDS = 300
 

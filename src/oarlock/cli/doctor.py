@@ -6,7 +6,6 @@ import argparse
 import importlib.metadata
 import os
 import platform
-import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 import oarlock as paddle
 from oarlock.core.graph import Graph
 from oarlock.core.platform.cores import thread_count
+from oarlock.core.platform.files import scratch_path
 from oarlock.core.recording import trace
 
 _EXTRAS = {"vision": "pillow", "mpi": "mpi4py", "onnx": "onnx", "xla": "jax"}
@@ -58,8 +58,10 @@ def _cache() -> str:
     folder = cache_folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
         sizes = [path.stat().st_size for path in folder.iterdir()]
+        probe = scratch_path(folder)
+        probe.touch()
+        probe.unlink()
     except OSError as error:
         return f"{folder} cannot be used ({error.strerror}), so each run compiles afresh; set OARLOCK_CACHE_DIR"
     return f"{folder}, {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of at most {MOST_BYTES >> 20} MiB"

@@ -6,13 +6,13 @@ import hashlib
 import os
 import shutil
 import tarfile
-import tempfile
 import urllib.parse
 import urllib.request
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from oarlock.core.platform.files import scratch_folder
 from tqdm import tqdm
 
 __all__ = ["WEIGHTS_HOME", "get_path_from_url", "get_weights_path_from_url", "is_url"]
@@ -64,8 +64,8 @@ def md5_of(path: str | os.PathLike[str]) -> str:
 def download(url: str, path: Path, md5sum: str | None = None) -> None:
     """Fetch a file. It appears at `path` only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # so that a broken download is never found later
-        partial = Path(folder, path.name)
+    with scratch_folder(path.parent) as folder:  # so that a broken download is never found later
+        partial = folder / path.name
         try:
             with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response, partial.open("wb") as file:
                 size = response.length

@@ -8,13 +8,13 @@ import math
 import os
 import pickle
 import tarfile
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from oarlock.core.platform.files import scratch_folder
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Array
 from oarlock.io import Dataset
@@ -225,8 +225,8 @@ class Flowers(_Photographs):
         """A compressed archive cannot be read out of order. Each file appears whole, so a kill does no harm."""
         folder = self.data_path / "jpg"
         folder.mkdir(parents=True, exist_ok=True)
-        with tarfile.open(self.data_file) as archive, tempfile.TemporaryDirectory(dir=folder) as scratch:
-            partial = Path(scratch, "image")
+        with tarfile.open(self.data_file) as archive, scratch_folder(folder) as scratch:
+            partial = scratch / "image"
             for member in archive:
                 if member.name.endswith(".jpg") and (file := archive.extractfile(member)):
                     partial.write_bytes(file.read())

@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import signal
-import tempfile
 from unittest import mock
 
 import numpy as np
@@ -70,7 +69,7 @@ def test_a_file_in_place_of_the_folder(folder):
 
 def test_a_read_only_folder(folder):
     # Permissions do not bind the superuser, whom containers often run as.
-    with mock.patch.object(tempfile, "mkstemp", side_effect=OSError(errno.EROFS, "read-only file system")):
+    with mock.patch.object(os, "open", side_effect=PermissionError(errno.EACCES, "access is denied")):
         assert compilations() > 0
         assert compilations() == 1
 

@@ -9,11 +9,11 @@ import contextlib
 import functools
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
 import platformdirs
 
+from oarlock.core.platform.files import scratch_path
 from oarlock.ir.location import PACKAGE_FOLDER
 
 MOST_BYTES = 256 << 20
@@ -67,13 +67,13 @@ def save(key: str, data: bytes) -> None:
     folder = cache_folder()
     with contextlib.suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, name = tempfile.mkstemp(".partial", dir=folder)
+        draft = scratch_path(folder)
         try:
-            with os.fdopen(descriptor, "wb") as file:
+            with open(draft, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
                 file.write(digest(key.encode() + data) + data)
-            os.replace(name, folder / key)
+            os.replace(draft, folder / key)
         finally:
-            Path(name).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
         # The key is as good as random, so short processes too take their turn at trimming.
         if int(key[:8], 16) % _WRITES_BETWEEN_TRIMS == 0:
             trim(folder, MOST_BYTES)

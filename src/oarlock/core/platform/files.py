@@ -1,4 +1,4 @@
-"""Replacing files, locking a folder, and making both last."""
+"""Scratch files, replacing files, locking a folder, and making changes last."""
 
 from __future__ import annotations
 
@@ -6,12 +6,29 @@ import contextlib
 import errno
 import hashlib
 import os
+import shutil
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from oarlock.core.platform import libraries
+
+
+def scratch_path(folder: Path) -> Path:
+    """An unused name. On Windows, `tempfile` tries two billion of them in a folder that forbids writing."""
+    return folder / f".{os.urandom(8).hex()}.part"
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    folder = scratch_path(parent)
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
 
 if sys.platform == "win32":
     PATIENCE_SECONDS = 10.0
