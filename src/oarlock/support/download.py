@@ -12,8 +12,9 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from oarlock.core.platform.files import scratch_folder
 from tqdm import tqdm
+
+from oarlock.core.platform.files import scratch_folder
 
 __all__ = ["WEIGHTS_HOME", "get_path_from_url", "get_weights_path_from_url", "is_url"]
 
