@@ -1,13 +1,12 @@
 """Saves the samples of the op table with oarlock, and has real Paddle run the files. It is not part of the tests.
 
-    PYTHONPATH=tests python tools/check_in_paddle.py PADDLE_PYTHON [--predictor] [--samples N] [--only NAME ...]
+    PYTHONPATH=tests python tools/check_in_paddle.py PADDLE_PYTHON... [--predictor] [--samples N] [--only NAME ...]
 
-PADDLE_PYTHON is the interpreter of another environment, which has Paddle. The first sample of a row is saved with its
-first sizes unknown. Results are compared with the row's reference. A sample that cannot be saved is only counted.
+Each PADDLE_PYTHON is the interpreter of another environment, which has Paddle. One process of each reads all the files.
+The first sample of a row is saved with its first sizes unknown. Results are compared with the row's reference.
 """
 
 import argparse
-import collections
 import subprocess
 import sys
 import tempfile
@@ -103,29 +102,38 @@ def chosen_samples(options):
                     yield f"{file}-{row}-{case}-{number}".replace(" ", "_").replace("/", "_"), case, sample
 
 
+def read_all(python, folder, engine):
+    """Paddle is started again after each model that crashes it."""
+    for pattern in ("*.out.npz", "*.error", "finished"):
+        for stale in Path(folder).glob(pattern):
+            stale.unlink()
+    while not Path(folder, "finished").exists():
+        done = len(list(Path(folder).iterdir()))
+        run = subprocess.run([python, __file__, "--run", folder, engine], capture_output=True, check=False)
+        if len(list(Path(folder).iterdir())) == done:
+            sys.exit(f"Paddle did not start:\n{run.stderr.decode(errors='replace')}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("paddle_python")
+    parser.add_argument("paddle_python", nargs="+")
     parser.add_argument("--predictor", action="store_true", help="use paddle.inference in place of jit.load")
     parser.add_argument("--samples", type=int, help="how many samples of each row; by default all")
     parser.add_argument("--only", nargs="+", help="the names of the rows to check")
-    options, counts = parser.parse_args(), collections.Counter()
+    options, failed = parser.parse_args(), False
     with tempfile.TemporaryDirectory() as folder:
         samples = {f"{folder}/{name}": (case, sample) for name, case, sample in chosen_samples(options)}
         saved = {prefix: pair for prefix, pair in samples.items() if save(*pair, prefix)}
-        command = [options.paddle_python, __file__, "--run", folder, "predictor" if options.predictor else "jit"]
-        while not Path(folder, "finished").exists():
-            done = len(list(Path(folder).iterdir()))
-            run = subprocess.run(command, capture_output=True, text=True, check=False)
-            if len(list(Path(folder).iterdir())) == done:
-                sys.exit(f"Paddle did not start:\n{run.stderr}")
-        for prefix, (case, sample) in saved.items():
-            found = difference(case, sample, prefix)
-            counts["differ" if found else "agree"] += 1
-            if found:
-                print(f"{Path(prefix).name} {sample}: {found}")
-    print(f"{counts['agree']} agree, {counts['differ']} differ, {len(samples) - len(saved)} cannot be saved")
-    return bool(counts["differ"])
+        refused = sorted({str(case) for prefix, (case, _) in samples.items() if prefix not in saved})
+        print(f"{len(saved)} of {len(samples)} samples were saved. The others are of: {', '.join(refused)}", flush=True)
+        for python in options.paddle_python:
+            read_all(python, folder, "predictor" if options.predictor else "jit")
+            problems = {prefix: found for prefix, pair in saved.items() if (found := difference(*pair, prefix))}
+            for prefix, found in problems.items():
+                print(f"{Path(prefix).name} {saved[prefix][1]}: {found}")
+            print(f"{python}: {len(saved) - len(problems)} agree, {len(problems)} differ", flush=True)
+            failed |= bool(problems)
+    return failed
 
 
 if __name__ == "__main__":

@@ -25,11 +25,10 @@ ROWS = [
     for case in module.CASES
     if "interpreted" not in case.skip_modes
 ]
-UNWRITABLE = """bin_of common_divisor equal_rows fold_groups general_eigen hermitian_eigen incomplete_gamma_function
-    log_determinant lu_factors matrix_exponential mode_position pivoted_rows pseudo_inverse qr_factors reinterpret
-    singular_factors split_exponent"""
+UNWRITABLE = """bin_of common_divisor incomplete_gamma_function log_determinant matrix_exponential mode_position
+    pivoted_rows pseudo_inverse reinterpret split_exponent"""
 UNWRITABLE_IN_ONNX = f"""{UNWRITABLE} cholesky complex cummax cummin cumprod digamma erfinv fft_c2r i0 i0e i1 i1e imag
-    lgamma logcumsumexp nextafter polygamma real solve largest_in_bins pool_regions"""
+    lgamma logcumsumexp nextafter polygamma real solve largest_in_bins pool_regions eig eigh lu qr svd"""
 
 
 def recorded(case, sample, *, symbolic):

@@ -25,6 +25,7 @@ ARRAYS = {
     "image": RNG.standard_normal((1, 4, 6, 6)).astype("float32"),
     "kernel": RNG.standard_normal((4, 4, 3, 3)).astype("float32"),
     "mask": RNG.random((4, 4)) < 0.5,
+    "row": RNG.standard_normal(4).astype("float32"),
     "ids": np.int64([3, 0, 2, 2]),
 }
 X, Y = ARRAYS["x"], ARRAYS["y"]
@@ -60,6 +61,22 @@ NAMES = {  # as Paddle 3.3.1 records them
     "paddle.gather(x, ids)": "gather",
     "paddle.masked_select(x, mask)": "masked_select",
     "paddle.linalg.inv(x)": "inverse",
+    "paddle.linalg.solve(x, y)": "solve",
+    "paddle.linalg.triangular_solve(x, y, False)": "triangular_solve",
+    "paddle.linalg.slogdet(x)": "slogdet",
+    "paddle.linalg.svd(x)": "svd",
+    "paddle.linalg.qr(x)": "qr",
+    "paddle.linalg.eigh(x, 'U')": "eigh",
+    "paddle.linalg.multi_dot([x, y, x])": "multi_dot",
+    "paddle.cummax(x, 1)": "cummax",
+    "paddle.dist(x, y, 1)": "dist",
+    "paddle.index_add(x, ids, 0, y)": "index_add",
+    "paddle.take_along_axis(row, ids, 0)": "take_along_axis",
+    "paddle.put_along_axis(row, ids, row, 0, 'add')": "put_along_axis",
+    "x.repeat_interleave(2, 1)": "repeat_interleave",
+    "F.mish(x)": "mish",
+    "F.swiglu(x, y)": "swiglu",
+    "F.prelu(image, row)": "prelu",
     "F.hardtanh(x, 0.2, 0.5)": "hardtanh",
     "F.log_sigmoid(x)": "logsigmoid",
     "F.softmax(x, 0)": "softmax",
@@ -132,7 +149,7 @@ def test_every_signature_parses_and_every_declaration_fits_its_own():
         assert signature_of(name).results and (oldest_signature_of(name) or signature_of(name)).name == name
     for name, declaration in DECLARATIONS.items():
         unmatched = {each.name for each in signature_of(name).attributes} - declaration._argument_names.keys()
-        assert unmatched <= signature_of(name).defaults.keys() | declaration.ignored.keys(), name
+        assert unmatched <= signature_of(name).defaults.keys() | {*declaration.ignored, *declaration.implied}, name
 
 
 def test_a_declared_view_and_a_selection_work_in_a_program():

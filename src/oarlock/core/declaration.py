@@ -26,7 +26,7 @@ from oarlock.core.signatures import Parameter, Signature, signature_of
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import view_of
-from oarlock.ir import Size, TensorType, Type, as_dtype
+from oarlock.ir import Operation, Size, TensorType, Type, as_dtype
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,6 +46,8 @@ class Declaration(Composite[Any]):
     """What an attribute is when its argument is None, unless that is an empty list or an undefined dtype."""
     ignored: Mapping[str, object] = {}
     """The attributes that have no bearing on the result, each with the value to store."""
+    implied: Mapping[str, Callable[..., object]] = {}
+    """The attributes that follow from the operands, each as a function of their types."""
     when: Callable[..., bool] | None = None
     """Given the operands and attributes, whether the function does what Paddle's operation does."""
     gives: tuple[str, ...] = ()
@@ -100,9 +102,13 @@ class Declaration(Composite[Any]):
             value, name = values.get(parameter.name, parameter.default), self._argument_names.get(parameter.name)
             if name is not None and value is not ...:
                 arguments[name] = self._argument(value, self._api_signature.parameters[name].default)
-            elif name is None and parameter.name not in self.ignored and value != parameter.default:
+            elif name is None and parameter.name not in (*self.ignored, *self.implied) and value != parameter.default:
                 raise NotImplementedError(f"{self.paddle_name}: {parameter.name}={value!r} is not supported")
         return self.api_function(**arguments)
+
+    def paddle_attributes(self, op: Operation) -> dict[str, Any]:
+        types = [operand.type for operand in op.operands]
+        return {**self.ignored, **{name: rule(*types) for name, rule in self.implied.items()}, **op.attrs}
 
     @staticmethod
     def _argument(value: object, default: object) -> object:

@@ -72,7 +72,7 @@ def description_of(op: Operation) -> Description | None:
     """None unless one of Paddle's operations computes the same."""
     definition = op.definition
     if isinstance(definition, Declaration):
-        return definition.paddle_name, {**definition.ignored, **op.attrs}
+        return definition.paddle_name, definition.paddle_attributes(op)
     if name := getattr(definition, "paddle_name", None) or _NAMES.get(op.name):
         return name, dict(op.attrs)
     return _DESCRIBERS[op.name](op, **op.attrs) if op.name in _DESCRIBERS else None
@@ -96,10 +96,12 @@ _NAMES = {name: name for name in _SAME_NAME.split()} | {
     "cumulative_sum": "cumsum",
     "determinant": "det",
     "gather": "gather",
+    "general_eigen": "eig",
     "if_else": "if",
     "inverse_erf": "erfinv",
     "less": "less_than",
     "log_gamma": "lgamma",
+    "lu_factors": "lu",
     "make_complex": "complex",
     "next_float": "nextafter",
     "power": "elementwise_pow",
@@ -167,6 +169,21 @@ def _slice(op: Operation, *, starts: Shape, shape: Shape, steps: Steps) -> Descr
     if set(steps) <= {1}:
         return "slice", bounds | {"infer_flags": [1] * len(axes), "decrease_axis": []}
     return "strided_slice", bounds | {"strides": [steps[axis] for axis in axes]}
+
+
+@_describes("singular_factors")
+def _svd(op: Operation, *, complete: bool) -> Description:
+    return "svd", {"full_matrices": complete}
+
+
+@_describes("qr_factors")
+def _qr(op: Operation, *, complete: bool) -> Description:
+    return "qr", {"mode": "complete" if complete else "reduced"}
+
+
+@_describes("hermitian_eigen")
+def _eigh(op: Operation, *, triangle: str) -> Description:
+    return "eigh", {"UPLO": triangle}
 
 
 @_describes("linear")

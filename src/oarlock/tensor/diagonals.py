@@ -147,6 +147,7 @@ def diagflat(x: Tensor, offset: int = 0, name: str | None = None) -> Tensor:
     return _embedded(flatten(x), offset, 0)
 
 
+@declared()
 def diag(x: Tensor, offset: int = 0, padding_value: Any = 0, name: str | None = None) -> Tensor:
     """A copy of a matrix's diagonal, or a square matrix with a vector on its diagonal."""
     if x.ndim > 2:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import expect_at_least, expect_equal, size_min
 from oarlock.core.tensor import Tensor
 from oarlock.tensor import folds, lapack
@@ -33,6 +34,7 @@ __all__ = [
 _DEFAULT_LOW_RANK = 6
 
 
+@declared()
 def cholesky(x: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The lower triangular `L` with `L @ L.H == x`, for a positive definite `x`; or with `upper`, `L.H`."""
     check_matrices(x.ir_type, square=True)

@@ -146,6 +146,7 @@ def scatter(
     return P.scatter(x, positions, updates, axis=0, accumulate=not overwrite)
 
 
+@declared(add_value="value")
 @axis_may_lead("axis", "index", "value", "alpha")
 def index_add(x: Tensor, index: Any, axis: Any, value: Tensor, alpha: Any = 1, name: str | None = None) -> Tensor:
     """`x` with `alpha * value` added to the slices at `index`. The axis may also come before the index."""
@@ -212,6 +213,15 @@ def _expect_within(index: Tensor, whole: Tensor, axis: int | None, function: str
             expect_at_least(limit, size, problem)
 
 
+def _needs_no_broadcast(arr: Tensor, *others: Tensor, axis: int, **options: object) -> bool:
+    shape = others[0].ir_type.shape
+    if arr.ndim != len(shape) or not -arr.ndim <= axis < arr.ndim:
+        return False
+    fits = replaced(arr.ir_type.shape, axis % arr.ndim, shape[axis]) == shape
+    return fits and all(other.ir_type.shape == shape for other in others)
+
+
+@declared(when=_needs_no_broadcast)
 def take_along_axis(arr: Tensor, indices: Tensor, axis: int, broadcast: bool = True) -> Tensor:
     """For each index, the element that it names along `axis`, at the index's own place along the other axes."""
     axis = _check_rank(arr, indices, axis, "take_along_axis")
@@ -288,6 +298,7 @@ def _reduced_at(x: Tensor, linear: Tensor, updates: Tensor, reduce: str, include
     return P.divide(total, divisor) if x.dtype.is_inexact else P.floor_divide(total, divisor)
 
 
+@declared(when=_needs_no_broadcast)
 def put_along_axis(
     arr: Tensor,
     indices: Tensor,
@@ -331,6 +342,7 @@ def scatter_reduce(
     return put_along_axis(input, index, src, dim, reduce, include_self, broadcast=False)
 
 
+@declared()
 def masked_fill(x: Tensor, mask: Tensor, value: Any, name: str | None = None) -> Tensor:
     """`x` with `value` wherever `mask` is true."""
     return P.where(astype(mask, dtypes.bool_), as_tensor(value, x.dtype), x)
@@ -354,6 +366,7 @@ def repeated_positions(counts: Array) -> Array:
     return np.repeat(np.arange(len(counts), dtype=np.int64), counts)
 
 
+@declared(absent={"output_size": -1})
 def repeat_interleave(
     x: Tensor, repeats: Any, axis: int | None = None, name: str | None = None, *, output_size: int | None = None
 ) -> Tensor:
@@ -378,6 +391,7 @@ def repeat_interleave(
     return result
 
 
+@declared()
 def shard_index(input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1) -> Tensor:
     """Indices counted from the start of one of `nshards` equal shards; `ignore_value` for those outside it."""
     if not 0 <= shard_id < nshards:

@@ -111,6 +111,7 @@ def allclose(
     return _everywhere(isclose(x, y, rtol, atol, equal_nan))
 
 
+@declared()
 def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Whether the tensors have the same shape and elements, as a 0-d tensor."""
     if x.ndim != y.ndim or any(sizes_equal(a, b) is False for a, b in zip(x.shape, y.shape)):

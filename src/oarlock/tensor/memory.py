@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.core import mutation
 from oarlock.core import primitives as P
+from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normalize_axis, size_min
 from oarlock.core.tensor import Array, Tensor
@@ -67,12 +68,14 @@ def view_as(x: Tensor, other: Tensor, name: str | None = None) -> Tensor:
     return reshaped(x, other.shape)
 
 
+@declared()
 def as_complex(x: Tensor, name: str | None = None) -> Tensor:
     """Complex numbers from a last axis that holds a real and an imaginary part."""
     expect_equal(x.shape[-1] if x.ndim else 0, 2, f"as_complex: the last axis must have size 2, not shape {x.shape}")
     return P.make_complex(x[..., 0], x[..., 1])
 
 
+@declared()
 def as_real(x: Tensor, name: str | None = None) -> Tensor:
     """The real and imaginary parts along a new last axis."""
     if not x.dtype.is_complex:

@@ -9,6 +9,7 @@ from typing import Any
 from oarlock.core import operators
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
+from oarlock.core.declaration import declared
 from oarlock.core.shapes import at_least, choose_equal, expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -117,6 +118,7 @@ def cond(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
     return smallest / largest if p == -2 else largest / smallest
 
 
+@declared()
 def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     """Scale down each slice along `axis` whose p-norm exceeds `max_norm`."""
     others = [other for other in range(x.ndim) if other != normalize_axis(axis, x.ndim)]
@@ -125,6 +127,7 @@ def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     return x * select(is_large, max_norm / select(is_large, sizes, 1), 1)
 
 
+@declared()
 def dist(x: Tensor, y: Tensor, p: float = 2, name: str | None = None) -> Tensor:
     """The p-norm of `x - y`."""
     return vector_norm(x - y, p)

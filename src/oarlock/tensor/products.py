@@ -116,6 +116,7 @@ def addmm(
     return _accumulated(input, operators.matmul(x, y), beta, alpha)
 
 
+@declared()
 def baddbmm(
     input: Tensor, x: Tensor, y: Tensor, beta: float = 1.0, alpha: float = 1.0, name: str | None = None
 ) -> Tensor:
@@ -212,6 +213,7 @@ def _first_axis_of_three(x: Tensor) -> int:
     return axis
 
 
+@declared()
 def cross(x: Tensor, y: Tensor, axis: int | None = _FIRST_OF_THREE, name: str | None = None) -> Tensor:
     """The cross product along an axis of length 3; by default the first such."""
     if axis is None or axis == _FIRST_OF_THREE:
@@ -245,6 +247,7 @@ def vander(x: Tensor, n: int | None = None, increasing: bool = False, name: str 
     return powers if increasing else P.flip(powers, (1,))
 
 
+@declared()
 def multi_dot(x: Sequence[Tensor], name: str | None = None) -> Tensor:
     """The product of a chain of matrices, in the cheapest order. The first and the last may be vectors."""
     if len(x) < 2 or any(m.ndim != 2 for m in x[1:-1]) or not {x[0].ndim, x[-1].ndim} <= {1, 2}:

@@ -115,6 +115,7 @@ def _running_extreme(x: Tensor, axis: int | None, dtype: DTypeLike, largest: boo
     return _along(lambda lines: picked_from_lines(lines, by_line), x, axis), as_tensor(positions, index_dtype(dtype))
 
 
+@declared(packs=lambda *results: results)
 def cummax(
     x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> tuple[Tensor, Tensor]:
@@ -122,6 +123,7 @@ def cummax(
     return _running_extreme(x, axis, dtype, largest=True)
 
 
+@declared(packs=lambda *results: results)
 def cummin(
     x: Tensor, axis: int | None = None, dtype: DTypeLike = "int64", name: str | None = None
 ) -> tuple[Tensor, Tensor]:

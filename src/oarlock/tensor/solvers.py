@@ -53,6 +53,7 @@ def _holds_vectors(x: Tensor, y: Tensor) -> bool:
     return choose_equal(y.shape, x.shape[:-1], "solve", assumed=looks_so, problem=problem)
 
 
+@declared()
 def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> Tensor:
     """The solution of `x @ out == y`, or if not `left` of `out @ x == y`. `y` may hold vectors."""
     check_matrices(x.ir_type, square=True)
@@ -62,6 +63,7 @@ def solve(x: Tensor, y: Tensor, left: bool = True, name: str | None = None) -> T
     return _solved(x, y) if left else P.swap_last(_solved(P.swap_last(x), P.swap_last(y)))
 
 
+@declared()
 def triangular_solve(
     x: Tensor,
     y: Tensor,
@@ -78,6 +80,7 @@ def triangular_solve(
     return _solved(P.swap_last(triangle) if transpose else triangle, y)
 
 
+@declared()
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False, name: str | None = None) -> Tensor:
     """The solution of `A @ out == x`, where `y` is the Cholesky factor of `A`."""
     check_matrices(y.ir_type, square=True)
@@ -108,6 +111,7 @@ def det(x: Tensor, name: str | None = None) -> Tensor:
     return lapack.determinant(x)
 
 
+@declared()
 def slogdet(x: Tensor, name: str | None = None) -> Tensor:
     """The determinant's sign and the logarithm of its magnitude, stacked along a new first axis."""
     return P.concatenate(*[with_axis(astype(part, x.dtype), 0) for part in lapack.log_determinant(x)], axis=0)

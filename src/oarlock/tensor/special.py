@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import inexact, promote
+from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.elementary import with_slope
 from oarlock.core.primitives.rules import FLOAT, elementwise_type
@@ -178,6 +179,7 @@ i0e = of_floats("i0e", "`i0(x) * exp(-abs(x))`, without overflow.", lambda x: be
 i1e = of_floats("i1e", "`i1(x) * exp(-abs(x))`, without overflow.", lambda x: bessel_function(x, order=1, scaled=True))
 
 
+@declared()
 def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
     if not isinstance(n, int):
@@ -199,6 +201,7 @@ def gammainc(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return incomplete_gamma_function(*promote(inexact(x), inexact(y)), upper=False)
 
 
+@declared()
 def gammaincc(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """`1 - gammainc(x, y)`, accurate when it is small."""
     return incomplete_gamma_function(*promote(inexact(x), inexact(y)), upper=True)

@@ -204,6 +204,13 @@ def _solve(out: Exporter, a: StoredValue, b: StoredValue) -> StoredValue | None:
     return out.emit("solve", [a, matrices], out.type)
 
 
+@export_rule("general_eigen hermitian_eigen lu_factors qr_factors singular_factors", widens_from=None)
+def _factors(out: Exporter, x: StoredValue, **attrs: object) -> list[StoredValue] | None:
+    if x.dtype not in (dtypes.float32, dtypes.float64) or 0 in x.shape:
+        return None
+    return out.write_many(_paddle_name(out), [x], out.types, **identity(out.op).attributes)
+
+
 def _unscaled(axes: tuple[int, ...], *, inverse: bool) -> dict[str, Any]:
     return {"axes": wide_ints(axes), "normalization": "forward" if inverse else "backward", "forward": not inverse}
 

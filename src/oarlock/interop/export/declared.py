@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.declaration import Declaration
-from oarlock.core.signatures import signature_of
+from oarlock.core.signatures import oldest_signature_of, signature_of
 from oarlock.interop.export.builder import MOST_KERNEL_DIMENSIONS, StoredValue
 from oarlock.interop.export.exporter import Exporter, declared_rule
 from oarlock.ir import DType, dtypes
 
 _FLOATS = (dtypes.float32, dtypes.float64)
 _INDICES = (dtypes.int32, dtypes.int64)
+_INDEX_NAMES = ("index", "indices", "label")
 _TAKE_INTEGERS = """argmax argmin argsort flip gather gather_nd greater_equal greater_than index_select max min
-    not_equal one_hot roll searchsorted stack tile topk tril triu"""
+    not_equal one_hot repeat_interleave roll searchsorted stack take_along_axis tile topk tril triu"""
 _EXPANDED = {
-    "CPU builds of Paddle have no kernel": "nansum",
     "Paddle's kernel takes fewer shapes": "allclose isclose nll_loss",
     "Paddle's kernel gives NaN where there is an infinity": "logsumexp",
 }
@@ -37,10 +37,10 @@ def _allowed_dtypes(declaration: Declaration) -> tuple[DType, ...]:
 def _has_kernel(out: Exporter, declaration: Declaration, operands: tuple[StoredValue, ...]) -> bool:
     if any(declaration.paddle_name in names.split() for names in _EXPANDED.values()):
         return False
+    if oldest_signature_of(declaration.paddle_name) is None:  # so that Paddle 3.0 reads the file
+        return False
     dtype, tensors = operands[0].dtype, declaration.paddle_signature.tensors
-    indices = [
-        x for x, each in zip(operands[1:], tensors[1:]) if each.name in ("index", "label") and x.dtype in _INDICES
-    ]
+    indices = [x for x, each in zip(operands, tensors) if each.name in _INDEX_NAMES and x.dtype in _INDICES]
     if dtype not in _allowed_dtypes(declaration) or any(x.dtype is not dtype and x not in indices for x in operands):
         return False
     shapes = [value.shape for value in (*operands, *out.types)]
@@ -66,5 +66,5 @@ def _whole(out: Exporter, *operands: StoredValue, **attrs: Any) -> list[StoredVa
     own = dict(zip(declaration.gives or names, out.types))
     types = [own.get(result, operands[0].type if declaration.gives else out.type) for result in names]
     tensors = [list(operands)] if signature.tensors[0].is_list else operands
-    results = out.write_many(name, tensors, types, **{**declaration.ignored, **attrs, **_ALWAYS.get(name, {})})
+    results = out.write_many(name, tensors, types, **declaration.paddle_attributes(out.op) | _ALWAYS.get(name, {}))
     return [result for result, key in zip(results, names) if key in own]

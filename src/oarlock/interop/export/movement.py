@@ -13,9 +13,10 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.formats.program import StoredPlace
 from oarlock.interop.export.builder import MOST_KERNEL_DIMENSIONS, StoredValue, is_literal
 from oarlock.interop.export.exporter import Exporter, export_rule
-from oarlock.ir import Dim, DType, Shape, dtypes, sizes
+from oarlock.ir import Dim, DType, Shape, TensorType, dtypes, sizes
 
 _THE_END = 2**31 - 1
+_FOLDS = {"multiply": "mul", "maximum": "amax", "minimum": "amin"}
 
 
 @export_rule("constant")
@@ -241,10 +242,43 @@ def _overlap_add(out: Exporter, x: StoredValue, *, spatial: Shape, strides: Any,
     return out.traced(scattered, x)
 
 
-@export_rule("equal_rows")
-def _equal_rows(out: Exporter, rows: StoredValue, *, sort: bool) -> list[StoredValue] | None:
-    if not sort or rows.shape[1] != 1:  # Paddle's search for whole rows crashes when there are none
+@export_rule("fold_groups")
+def _fold_groups(out: Exporter, values: StoredValue, groups: StoredValue, *, size: Dim, how: str) -> StoredValue | None:
+    if values.dtype.is_complex:
         return None
-    distinct = rows.type.with_shape(out.type.shape)
+    start = out.traced(P.narrow, values, axis=0, start=0, size=size)
+    if 0 in start.shape:
+        return start
+    if how == "multiply":  # an extreme may see the first values twice
+        start = out.full(start.shape, 1, values.dtype)
+    return out.write("put_along_axis", [start, groups, values], out.type, axis=0, reduce=_FOLDS[how])
+
+
+def _equal_neighbours(rows: Tensor) -> list[Tensor]:
+    count = rows.ir_type.shape[0]
+    before = P.narrow(P.pad(rows, [(1, 0), (0, 0)]), 0, 0, count)
+    differences = P.reduce_sum(P.cast(rows != before, dtype=dtypes.int64), axes=(1,))
+    starts = (P.reshape(differences, shape=(count,)) > 0) | (P.iota(size=count) == 0)
+    firsts = P.nonzero(starts)
+    bounds = P.concatenate(firsts, P.reshape(P.size_value(size=count), shape=(1,)), axis=0)
+    groups = P.cumulative_sum(P.cast(starts, dtype=dtypes.int64), axis=0) - 1
+    return [firsts, groups, P.narrow(bounds, 0, 1, firsts.ir_type.shape[0]) - firsts]
+
+
+def _unique(out: Exporter, x: StoredValue, axis: list[int]) -> list[StoredValue]:
+    """Along the first axis: each group's first member, each member's group, and each group's size."""
+    count, index = sizes.fresh_symbol(), TensorType(dtypes.int64, x.shape[:1])
+    types = [x.type.with_shape((count, *x.shape[1:])), index.with_shape((count,)), index, index.with_shape((count,))]
     wanted = dict.fromkeys(("return_index", "return_inverse", "return_counts", "is_sorted"), True)
-    return out.write_many("unique", [out.reshaped(rows, rows.shape[:1])], [distinct, *out.types], **wanted)[1:]
+    return out.write_many("unique", [x], types, axis=axis, **wanted)[1:]
+
+
+@export_rule("equal_rows")
+def _equal_rows(out: Exporter, rows: StoredValue, *, sort: bool) -> list[StoredValue]:
+    if not sort or 0 in rows.shape:
+        return out.traced_many(_equal_neighbours, rows)
+    if rows.shape[1] == 1:
+        return _unique(out, out.reshaped(rows, rows.shape[:1]), [])
+    # Paddle's search for whole rows crashes when there are none, so it gets one more, and only ranks them.
+    _, ranks, _ = _unique(out, out.traced(P.pad, rows, widths=[(0, 1), (0, 0)]), [0])
+    return _unique(out, out.traced(P.narrow, ranks, axis=0, start=0, size=rows.shape[0]), [])

@@ -138,8 +138,13 @@ def _all(g: OnnxBuilder, x: str, **attrs: Any) -> str:
 
 
 @operator("unique")
-def _unique(g: OnnxBuilder, x: str, **attrs: Any) -> tuple[str, ...]:
-    return g.node_results("Unique", [x], 4, sorted=1)
+def _unique(g: OnnxBuilder, x: str, axis: list[int], **attrs: Any) -> tuple[str, ...]:
+    return g.node_results("Unique", [x], 4, sorted=1, **({"axis": axis[0]} if axis else {}))
+
+
+@operator("put_along_axis")
+def _fold(g: OnnxBuilder, *operands: str, axis: int, reduce: str, include_self: bool) -> str:
+    return g("ScatterElements", *operands, axis=axis, reduction=reduce.removeprefix("a"))  # amax is max
 
 
 @operator("uniform gaussian randint")

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from oarlock import fft, linalg, signal
+from oarlock import fft, signal
 from oarlock import tensor as T
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
@@ -19,7 +19,7 @@ from oarlock.ir import dtypes
 from oarlock.tensor.norms import vector_norm
 
 _UNARY = """abs acos acosh asin asinh atanh bitwise_not conj cos cosh digamma erf erfinv exp expm1 floor gammaln i0 i0e
-    i1 i1e imag lgamma log log10 log1p log2 logical_not real sign sin sinh sqrt tanh trunc"""
+    i1 i1e imag lgamma log log10 log1p log2 logical_not real sign sin sinh sqrt tanh"""
 _BINARY = {
     "add": "add elementwise_add",
     "subtract": "subtract elementwise_sub",
@@ -33,7 +33,7 @@ _BINARY = {
     "floor_divide": "floor_divide elementwise_floordiv",
     "heaviside": "heaviside elementwise_heaviside",
 }
-_SAME_NAME_BINARY = """bitwise_and bitwise_or bitwise_xor complex copysign equal gammaincc greater_equal greater_than
+_SAME_NAME_BINARY = """bitwise_and bitwise_or bitwise_xor complex equal greater_equal greater_than
     less_equal less_than logical_and logical_or logical_xor nextafter not_equal"""
 
 
@@ -123,7 +123,6 @@ for _name in ("sum", "mean", "max", "min", "prod", "any", "all", "amax", "amin")
 rule("logsumexp", _REDUCTION)(functools.partial(_reduce, T.logsumexp))
 rule("frobenius_norm", _REDUCTION)(functools.partial(_reduce, _frobenius_norm))
 rule("mean_all")(T.mean)
-rule("renorm", "X | p axis max_norm")(T.renorm)
 
 
 @rule("var", "X | axis keepdim correction")
@@ -202,16 +201,9 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor, transpose_weight: bool = Fa
     return T.matmul(x, weight, False, transpose_weight) + bias
 
 
-rule("addmm", "Input X Y | beta=Beta alpha=Alpha")(T.addmm)
-rule("baddbmm", "Input X Y | beta alpha")(T.baddbmm)
-rule("multi_dot", "X*")(linalg.multi_dot)
+rule("legacy:addmm", "Input X Y | beta=Beta alpha=Alpha")(T.addmm)
 rule("einsum", "Operands* | equation")(lambda operands, equation: T.einsum(equation, *operands))
-rule("cross", "X Y | axis=dim")(T.cross)
-rule("dist", "X Y | p")(T.dist)
-rule("trace", "Input | offset axis1 axis2")(T.trace)
-rule("equal_all", "X Y")(T.equal_all)
-rule("as_complex")(T.as_complex)
-rule("as_real")(T.as_real)
+rule("legacy:cross", "X Y | axis=dim")(T.cross)
 rule("histogram", "X Weight | bins min max density")(
     lambda x, weight, **options: T.histogram(x, weight=weight, **options)
 )
@@ -238,9 +230,8 @@ def _unique_consecutive(x: Tensor, dtype: Any, axis: Any = ()) -> Any:
     return T.unique_consecutive(x, True, True, number(axis or None), dtype_of(dtype))
 
 
-rule("polygamma", "X | n")(T.polygamma)
-rule("cummax", "x | axis dtype", "out indices")(T.cummax)
-rule("cummin", "x | axis dtype", "out indices")(T.cummin)
+rule("legacy:cummax", "x | axis dtype", "out indices")(T.cummax)
+rule("legacy:cummin", "x | axis dtype", "out indices")(T.cummin)
 
 
 @rule("logcumsumexp", "X | axis flatten exclusive reverse")

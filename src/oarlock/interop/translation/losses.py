@@ -12,9 +12,7 @@ from oarlock.nn import functional as F
 rule("bce_loss", "X Label")(lambda x, label: F.binary_cross_entropy(x, label, reduction="none"))
 rule("huber_loss", "X Y | delta")(lambda x, label, delta: F.smooth_l1_loss(x, label, "none", delta))
 rule("kldiv_loss", "X Target | reduction log_target", "Loss")(F.kl_div)
-rule("legacy:nll_loss", "X Label Weight | ignore_index reduction")(F.nll_loss)
-rule("legacy:label_smooth", "X PriorDist | epsilon")(F.label_smooth)
-rule("log_loss", "Predicted Labels | epsilon", "Loss")(F.log_loss)
+rule("legacy:log_loss", "Predicted Labels | epsilon", "Loss")(F.log_loss)
 
 
 @rule(

@@ -9,14 +9,10 @@ from oarlock.core.tensor import Tensor
 from oarlock.interop.translation.arguments import number
 from oarlock.interop.translation.table import rule
 
-rule("inverse", "Input", "Output")(linalg.inv)
+rule("legacy:inverse", "Input", "Output")(linalg.inv)
 rule("det determinant", "Input")(linalg.det)
-rule("slogdet slogdeterminant", "Input")(linalg.slogdet)
+rule("slogdeterminant", "Input")(linalg.slogdet)
 rule("slogdet_v2", "Input", "Sign LogDet")(linalg.slogdet)
-rule("solve", "X Y")(linalg.solve)
-rule("triangular_solve", "X Y | upper transpose unitriangular")(linalg.triangular_solve)
-rule("cholesky", "X | upper")(linalg.cholesky)
-rule("cholesky_solve", "X Y | upper")(linalg.cholesky_solve)
 rule("svd", "X | full_matrices", "U S VH")(linalg.svd)
 rule("svdvals")(linalg.svdvals)
 rule("eig", "X", "Eigenvalues Eigenvectors")(linalg.eig)

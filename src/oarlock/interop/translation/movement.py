@@ -30,10 +30,10 @@ rule("unsqueeze unsqueeze2", "X AxesTensor/AxesTensorList*/axes")(lambda x, axes
 rule("expand expand_v2", "X Shape/expand_shapes_tensor*/shape")(lambda x, shape: T.expand(x, numbers(shape)))
 rule("broadcast_tensors", "X*", "Out*")(T.broadcast_tensors)
 rule("meshgrid", "X*", "Out*")(lambda vectors: T.meshgrid(*vectors))
-rule("flip reverse", "X axis")(lambda x, axes: T.flip(x, numbers(axes)))
-rule("roll", "X ShiftsTensor/shifts | axis")(lambda x, shifts, axis=(): T.roll(x, numbers(shifts), axis or None))
+rule("reverse", "X axis")(lambda x, axes: T.flip(x, numbers(axes)))
+rule("legacy:roll", "X ShiftsTensor/shifts | axis")(lambda x, shifts, axis=(): T.roll(x, numbers(shifts), axis or None))
 rule("tril_triu", "X | diagonal lower")(lambda x, diagonal, lower: (T.tril if lower else T.triu)(x, diagonal))
-rule("diag diag_v2", "X | offset padding_value")(T.diag)
+rule("diag_v2", "X | offset padding_value")(T.diag)
 rule("diagonal", "Input | offset axis1 axis2")(T.diagonal)
 rule("stack", "X* | axis", "Y")(lambda parts, axis=0: joined(parts, axis, use_stack=True))
 rule("unstack", "X | axis", "Y*")(T.unstack)
@@ -134,12 +134,11 @@ def _set_slice_to(x: Tensor, value: Tensor, starts: Any, ends: Any, steps: Any, 
 
 
 rule("gather", "X Index Axis/axis")(lambda x, index, axis: T.gather(x, index, number(axis, 0)))
-rule("index_select", "X Index | axis=dim")(T.index_select)
-rule("masked_select", "X Mask", "Y")(T.masked_select)
-rule("masked_fill", "X Mask Value")(T.masked_fill)
+rule("legacy:index_select", "X Index | axis=dim")(T.index_select)
+rule("legacy:masked_select", "X Mask", "Y")(T.masked_select)
 rule("where_index", "Condition")(T.nonzero)
 rule("scatter", "X Ids Updates | overwrite")(T.scatter)
-rule("index_add", "X Index AddValue | axis")(lambda x, index, value, axis=0: T.index_add(x, index, axis, value))
+rule("legacy:index_add", "X Index AddValue | axis")(lambda x, index, value, axis=0: T.index_add(x, index, axis, value))
 rule("index_put", "x indices* value | accumulate", "out")(T.index_put)
 
 
@@ -160,4 +159,3 @@ def _crop(x: Tensor, shape: Any, offsets: Any) -> Tensor:
 
 rule("fill_diagonal_tensor", "X Y | offset axis1=dim1 axis2=dim2")(T.diagonal_scatter)
 rule("multiplex", "X* Ids")(T.multiplex)
-rule("shard_index", "X | index_num nshards shard_id ignore_value")(T.shard_index)

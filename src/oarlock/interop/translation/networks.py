@@ -26,10 +26,10 @@ _GEOMETRY = f"strides paddings padding_algorithm dilations groups {_LAYOUT} bias
 CONVOLUTIONS = "conv2d depthwise_conv2d conv3d"
 TRANSPOSED_CONVOLUTIONS = "conv2d_transpose depthwise_conv2d_transpose conv3d_transpose"
 
-for _name in ("relu", "sigmoid", "silu", "mish"):
+for _name in ("relu", "sigmoid", "silu"):
     rule(_name)(getattr(F, _name))
 rule("relu6", "X | threshold")(lambda x, threshold=6.0: F.relu6(x) if threshold == 6 else F.hardtanh(x, 0.0, threshold))
-rule("swish", "X | beta")(lambda x, beta=1.0: F.swish(x) if beta == 1 else x * F.sigmoid(x * beta))
+rule("legacy:swish", "X | beta")(lambda x, beta=1.0: F.swish(x) if beta == 1 else x * F.sigmoid(x * beta))
 rule("logsigmoid")(F.log_sigmoid)
 rule("gelu", "X | approximate")(F.gelu)
 rule("selu", "X | scale alpha")(F.selu)
@@ -40,8 +40,7 @@ rule("softplus", "X | beta threshold")(F.softplus)
 rule("hardtanh brelu", "X | min=t_min max=t_max")(F.hardtanh)
 rule("hardsigmoid hard_sigmoid", "X | slope offset")(F.hardsigmoid)
 rule("hard_shrink", "X | threshold")(F.hardshrink)
-rule("softshrink", "X | threshold=lambda")(F.softshrink)
-rule("swiglu", "X Y")(F.swiglu)
+rule("legacy:softshrink", "X | threshold=lambda")(F.softshrink)
 rule("softmax", "X | axis")(F.softmax)
 rule("log_softmax", "X | axis")(F.log_softmax)
 rule("gumbel_softmax", "X | temperature hard axis")(F.gumbel_softmax)
@@ -73,7 +72,7 @@ def _embedding(ids: Tensor, table: Tensor, padding_idx: int = -1) -> Tensor:
 
 
 rule("lookup_table", "Ids W | padding_idx")(lambda ids, table, **options: _embedding(ids[..., 0], table, **options))
-rule("one_hot one_hot_v2", "X depth_tensor/depth")(lambda x, depth: F.one_hot(x, number(depth)))
+rule("one_hot_v2", "X depth_tensor/depth")(lambda x, depth: F.one_hot(x, number(depth)))
 rule("legacy:one_hot", "X depth_tensor/depth")(lambda x, depth: F.one_hot(x[..., 0], number(depth)))
 
 
@@ -298,11 +297,11 @@ def _affine_grid(theta: Tensor, shape: Any, align_corners: bool = True) -> Tenso
 
 
 rule("grid_sample grid_sampler", "X Grid | mode padding_mode align_corners", "Output")(F.grid_sample)
-rule("channel_shuffle shuffle_channel", "X | groups=group data_format")(F.channel_shuffle)
+rule("shuffle_channel", "X | groups=group")(F.channel_shuffle)
 rule("unfold", "X | kernel_sizes strides paddings dilations", "Y")(F.unfold)
 rule("fold", "X | output_sizes kernel_sizes strides paddings dilations", "Y")(F.fold)
 rule("rrelu", "X | lower upper training")(F.rrelu)
-rule("bilinear bilinear_tensor_product", "X Y Weight Bias")(F.bilinear)
+rule("bilinear_tensor_product", "X Y Weight Bias")(F.bilinear)
 
 
 @rule(

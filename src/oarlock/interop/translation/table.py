@@ -105,7 +105,10 @@ def _as_argument(parameter: Parameter, value: Any) -> Any:
 
 @functools.cache
 def _rule_of(declaration: Declaration) -> Rule:
-    """The rule that follows from a declaration. In a legacy program, `prior_dist` is the input `PriorDist`."""
+    """The rule that follows from a declaration.
+
+    In a legacy program, `prior_dist` is the input `PriorDist`, and the first may also be `X` or `Input`.
+    """
     signature = declaration.paddle_signature
     parameters = {parameter.name: parameter for parameter in signature.parameters}
 
@@ -115,6 +118,7 @@ def _rule_of(declaration: Declaration) -> Rule:
         return declaration.apply(values)
 
     operands = [[_legacy_name(each.name) + "*" * (each.type == "Tensors"), each.name] for each in signature.operands]
+    operands[0] += ["X", "Input"]
     keywords = {each.name: [each.name] for each in signature.attributes if not each.is_operand}
     results = [_legacy_name(result.name) for result in signature.results]
     return Rule(function, operands, keywords, results if declaration.packs else results[:1], False)

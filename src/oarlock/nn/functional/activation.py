@@ -17,7 +17,7 @@ from oarlock.core.shapes import expect_equal, normalize_axes, normalize_axis
 from oarlock.core.state import unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import DTypeLike, as_dtype
+from oarlock.ir import DTypeLike, TensorType, as_dtype
 from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last, shown
 from oarlock.nn.functional.shorthands import kept
 from oarlock.tensor.keywords import with_extra_keywords
@@ -139,6 +139,16 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
     return _leaky_relu(x, negative_slope=float(negative_slope))
 
 
+def _has_paddles_slopes(x: Tensor, weight: Tensor, *, data_format: str) -> bool:
+    return data_format == "NCHW" and weight.ndim == 1 and type(weight.ir_type.numel) is int
+
+
+def _slope_mode(x: TensorType, weight: TensorType) -> str:
+    return "all" if weight.numel == 1 else "channel"
+
+
+@with_extra_keywords
+@declared(when=_has_paddles_slopes, implied={"mode": _slope_mode})
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`leaky_relu` with a learned slope: one in all, or one for each channel."""
     last, count = is_channels_last(data_format), weight.size
@@ -254,6 +264,8 @@ def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     return write(x, _silu(x.new_cell())) if inplace else _silu(x)
 
 
+@with_extra_keywords
+@declared()
 def swish(x: Tensor, name: str | None = None) -> Tensor:
     """Another name for `silu`."""
     return _silu(x)
@@ -294,6 +306,8 @@ def _mish(x: Tensor) -> Tensor:
     return x * P.tanh(_log_one_plus_exp(x))
 
 
+@with_extra_keywords
+@declared(ignored={"lambda": 20.0})
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return _mish(x)
@@ -350,6 +364,8 @@ def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     return value * P.sigmoid(gate)
 
 
+@with_extra_keywords
+@declared()
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
     """`silu(x) * y`. Without `y`, the two are the halves of the last axis of `x`."""
     gate, value = _halves(x, -1) if y is None else (x, y)

@@ -50,6 +50,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | No
     return _linear(x, weight, bias)
 
 
+@with_extra_keywords
+@declared()
 def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
     """`x1[n] @ weight[k] @ x2[n] + bias[k]` for each sample `n` and output `k`."""
     for tensor, ndim, what in ((x1, 2, "x1"), (x2, 2, "x2"), (weight, 3, "the weight")):

@@ -10,6 +10,7 @@ from oarlock.amp.policy import follows_autocast
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, promote
+from oarlock.core.declaration import declared
 from oarlock.core.state import call_user
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -19,6 +20,7 @@ from oarlock.nn.functional.class_losses import logistic_loss
 from oarlock.nn.functional.common import pairwise_distance
 from oarlock.nn.functional.loss_reduction import check_reduction, reduced
 from oarlock.nn.functional.shorthands import kept, sum_last, total
+from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = [
     "binary_cross_entropy",
@@ -160,6 +162,8 @@ def sigmoid_focal_loss(
     return reduced(losses if normalizer is None else losses / normalizer, reduction)
 
 
+@with_extra_keywords
+@declared()
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 0.0001, name: str | None = None) -> Tensor:
     """Each element's binary cross entropy, with `epsilon` added inside the logarithms."""
     label = _matching(label, input)
