@@ -14,6 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
+SAVED_FOR_INFERENCE = ("batch_norm_training",)
+"""The rows whose saved form computes something else on purpose."""
+
 
 def run_model(prefix, arrays, by_predictor):
     import paddle
@@ -95,7 +98,9 @@ def chosen_samples(options):
 
     for file, module in harness.case_modules().items():
         for row, case in enumerate(module.CASES):
-            if "interpreted" in case.skip_modes or (options.only and str(case) not in options.only):
+            if "interpreted" in case.skip_modes or str(case) in SAVED_FOR_INFERENCE:
+                continue
+            if options.only and str(case) not in options.only:
                 continue
             for number, sample in enumerate(case.samples[: options.samples]):
                 if all(array.dtype.name != "bfloat16" for array in sample.arrays):  # NumPy's files cannot hold it

@@ -28,7 +28,7 @@ ROWS = [
 UNWRITABLE = """bin_of common_divisor incomplete_gamma_function log_determinant matrix_exponential mode_position
     pivoted_rows pseudo_inverse reinterpret split_exponent"""
 UNWRITABLE_IN_ONNX = f"""{UNWRITABLE} cholesky complex cummax cummin cumprod digamma erfinv fft_c2r i0 i0e i1 i1e imag
-    lgamma logcumsumexp nextafter polygamma real solve largest_in_bins pool_regions eig eigh lu qr svd"""
+    lgamma logcumsumexp nextafter polygamma real solve largest_in_bins pool_regions eig eigh gammaincc lu qr svd"""
 
 
 def recorded(case, sample, *, symbolic):
@@ -43,7 +43,7 @@ def recorded(case, sample, *, symbolic):
             pytest.skip("it does not return tensors")
         return results
 
-    return trace(flat, types, [False] * len(types))
+    return trace(flat, types, [False] * len(types), outlives_python=True)
 
 
 def exported(case, sample, exporter):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from oarlock.interop.identity import identity
 from oarlock.ir import DType, dtypes, sizes
 
 _DIRECT = """absolute acos acosh add asin asinh atanh cos cosh determinant divide erf exp expm1 floor floor_divide imag
-    inverse_erf log log10 log1p log2 log_gamma make_complex maximum minimum multiply next_float real remainder sigmoid
+    log log10 log1p log2 log_gamma make_complex maximum minimum multiply next_float real remainder sigmoid
     sign sin sinh sqrt subtract tanh"""
 _REDUCTIONS = {"reduce_sum": "sum", "reduce_prod": "prod", "reduce_max": "max", "reduce_min": "min"}
 
@@ -178,7 +179,29 @@ def _first_extreme(out: Exporter, x: StoredValue, *, axis: int, largest: bool) -
 
 @export_rule("insertion_points")
 def _insertion_points(out: Exporter, rows: StoredValue, values: StoredValue, *, side: str) -> StoredValue:
-    return out.emit("searchsorted", [rows, values], out.type, out_int32=False, right=side == "right")
+    def with_infinities(found: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+        for infinity in (-math.inf, math.inf):  # Paddle puts both at the end
+            before = rows <= infinity if side == "right" else rows < infinity
+            found = P.where(values == infinity, P.reduce_sum(P.cast(before, dtype=dtypes.int64), axes=(1,)), found)
+        return found
+
+    found = out.emit("searchsorted", [rows, values], out.type, out_int32=False, right=side == "right")
+    return out.traced(with_infinities, found, rows, values) if values.dtype.is_inexact else found
+
+
+@export_rule("inverse_erf")
+def _inverse_erf(out: Exporter, x: StoredValue) -> StoredValue:
+    """Paddle's is inexact just below 1, though not above -1, and gives no NaN beyond them."""
+
+    def mirrored(y: Tensor, x: Tensor) -> Tensor:
+        return P.where(abs(x) > 1, P.scalar(math.nan, y.dtype), P.where(x > 0, -y, y))
+
+    return out.traced(mirrored, out.emit("erfinv", [out.traced(lambda x: P.where(x > 0, -x, x), x)], out.type), x)
+
+
+@export_rule("incomplete_gamma_function")
+def _incomplete_gamma(out: Exporter, a: StoredValue, x: StoredValue, *, upper: bool) -> StoredValue | None:
+    return out.emit("gammaincc", out.spread(a, x), out.type) if upper else None
 
 
 @export_rule("polygamma_function")

@@ -16,10 +16,11 @@ _FLOATS = (dtypes.float32, dtypes.float64)
 _INDICES = (dtypes.int32, dtypes.int64)
 _INDEX_NAMES = ("index", "indices", "label")
 _TAKE_INTEGERS = """argmax argmin argsort flip gather gather_nd greater_equal greater_than index_select max min
-    not_equal one_hot repeat_interleave roll searchsorted stack take_along_axis tile topk tril triu"""
+    not_equal one_hot repeat_interleave roll stack take_along_axis tile topk tril triu"""
 _EXPANDED = {
-    "Paddle's kernel takes fewer shapes": "allclose isclose nll_loss",
-    "Paddle's kernel gives NaN where there is an infinity": "logsumexp",
+    "Paddle's kernel takes fewer shapes": "allclose gammaincc isclose nll_loss",
+    "Paddle's kernel mishandles an infinity": "logsumexp searchsorted",
+    "Paddle's kernel misreads a negative axis": "renorm trace",
 }
 """Why some are written as what they do instead."""
 _ALWAYS = {"argsort": {"stable": True}, "topk": {"sorted": True}}
