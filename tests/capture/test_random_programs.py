@@ -23,7 +23,7 @@ from support.modes import as_hot_layer, backend
 from support.random_programs import source_of
 
 import oarlock as paddle
-from oarlock.capture.recording import DIFFERS
+from oarlock.capture.restarts import DIFFERS
 from oarlock.core.autodiff.walk import CHANGED_IN_PLACE
 from oarlock.core.errors import CaptureError, GraphBreak
 

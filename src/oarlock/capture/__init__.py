@@ -1,5 +1,5 @@
 """From Python to the IR.
 
 A function's source is converted so that its control flow, outside reads, outside writes and calls go through
-an `Tracer`. CPython then runs it on recording tensors. `function.py` is the place to start.
+a `Tracer`. CPython then runs it on recording tensors. `function.py` is the place to start.
 """

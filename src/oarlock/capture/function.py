@@ -21,9 +21,11 @@ from oarlock.capture.graph_cache import GraphCache
 from oarlock.capture.guards import Guards
 from oarlock.capture.hooks.frames import users_traceback
 from oarlock.capture.hooks.tracer import Tracer
-from oarlock.capture.recording import Capture, NeedsEager, NeedsPython
-from oarlock.capture.replay import Replay, Result, Unreplayable, Writer
+from oarlock.capture.recording import Capture
+from oarlock.capture.replay.result import Result
+from oarlock.capture.replay.writer import Replay, write_replay
 from oarlock.capture.report import EventKind, Report, recent_reports
+from oarlock.capture.restarts import NeedsEager, NeedsPython, Unreplayable
 from oarlock.capture.segment import Segment
 from oarlock.core import pytree
 from oarlock.core.control import arrays
@@ -213,7 +215,7 @@ class Converted:
         capture, state = Capture(self), local.state
         guards, capture.tracer.is_optimistic = capture.guards, is_optimistic
         try:
-            capture.unknown_axes = self.declare(args, kwargs) if self.declare else {}
+            capture.inputs.unknown_axes = self.declare(args, kwargs) if self.declare else {}
             guards.define("t", f"{guards.constant(local)}.state", "")
             guards.require(f"t.grad_enabled is {state.grad_enabled}", "the gradient mode")
             guards.require(f"t.autocast == {guards.constant(state.autocast)}", "the precision mode")
@@ -267,7 +269,7 @@ class Converted:
         if segment.block.results or segment.block.ops:
             self.compile(segment)
         try:
-            return Writer(capture, segment, result).replay(returned)
+            return write_replay(capture, segment, result, returned)
         except Unreplayable as reason:
             capture.forbid_replay(str(reason))
             return None

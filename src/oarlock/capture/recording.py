@@ -3,128 +3,86 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from oarlock.capture.aliases import Aliases
 from oarlock.capture.guards import Guards
 from oarlock.capture.hooks.slots import AttributeRebound
 from oarlock.capture.hooks.tracer import Tracer
 from oarlock.capture.report import EventKind
-from oarlock.capture.segment import Segment, resolve_presence, with_sizes
+from oarlock.capture.restarts import DIFFERS, NeedsEager, NeedsPython
+from oarlock.capture.runnable import Runnable
+from oarlock.capture.segment import with_sizes
 from oarlock.capture.sharing import PossibleSharing
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.tape import Leaf, Node, next_number
-from oarlock.core.builder import Frame, restore
-from oarlock.core.control import arrays
-from oarlock.core.control.arm import family_of
-from oarlock.core.control.joining import sequence_in
+from oarlock.core.autodiff.tape import Leaf, Node
+from oarlock.core.builder import Frame
 from oarlock.core.devices import on_host
 from oarlock.core.dispatch import Op
 from oarlock.core.errors import GraphBreak, Restart, warn
 from oarlock.core.primitives.row_gradient import make_plain
-from oarlock.core.recording import Recording
-from oarlock.core.size_history import Symbols
 from oarlock.core.state import captures, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import root_of
-from oarlock.ir import Location, Operation, TensorType, Type, Value, sizes
+from oarlock.ir import Location, Operation, Type, Value
 
 if TYPE_CHECKING:
     from oarlock.capture.function import Converted
 
 _FAILURES_BEFORE_GIVING_UP = 2
 """A loop may only need its first iteration run by Python."""
-DIFFERS = "a converted function may differ from eager code, and its effects keep it from running eagerly instead"
 _MAY_BE_WRITTEN = (
     "a tensor that this condition may leave unchanged, or put in a list, may later be written in place",
     "clone() it there, and keep effects out of the function",
 )
 
 
-class NeedsPython(Restart):
-    """Abandons a recording that was expected to replay, to be made again with nothing put off."""
+class Capture(Runnable):
+    """Decides what each effect, read and tensor condition means for the call: a guard, a retrace or a break."""
 
-
-class NeedsEager(Restart):
-    """Abandons a call that has changed nothing, which then runs eagerly."""
-
-    def __init__(self, reason: str, site: Location | None = None, hint: str | None = None) -> None:
-        super().__init__(site)
-        self.reason, self.hint = reason, hint
-
-    @classmethod
-    def after(cls, error: Exception) -> NeedsEager:
-        """For a graph that failed. Eager code shows whether the call does too, and how far it comes."""
-        return cls(f"its graph stopped: {str(error).partition(chr(10))[0]}")
-
-
-class Capture(Recording):
     def __init__(self, owner: Converted) -> None:
-        super().__init__()
+        super().__init__(owner.size_history, owner.compile)
         self.owner, self.may_break = owner, not owner.full_graph
         self.guards = Guards(self.forbid_replay)
         self.tracer = Tracer(self, self.guards)
-        self.is_replayable, self.can_restart = True, True
+        self.is_replayable = True
         self.walked = False
         self.repeated: list[tuple[Callable[[], None], bool]] = []
         """Each repeatable action, and whether it came after the graph read its cell."""
-        self.stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
-        self.versions: dict[int, int] = {}
-        """Each written cell's count of in-place operations before the call."""
-        self.unknown_axes: dict[int, Sequence[int]] = {}
-        """By the id of an argument, from its `InputSpec`."""
-        self.started = next_number()
         self.possible_sharing = PossibleSharing()
         self.has_assumed = False
-        self.lists_share_items = False
-        """An item of a list that holds a sequence is also somewhere else, or in it twice."""
-        self._tensors: list[weakref.ref[Tensor]] = []
-        self._lists: dict[int, list[Any]] = {}
-        self._aliased: list[weakref.ref[Tensor]] = []
-        self._listed: dict[int, tuple[weakref.ref[Tensor], Location | None]] = {}
-        self._last_region: Location | None = None
-        self._declared: dict[int, tuple[weakref.ref[Tensor], Type]] = {}
-        self._symbols = Symbols(self.hints)
+        self.aliases = Aliases()
         self._failures: dict[Any, int] = {}
         self._early_reads: list[weakref.ref[Node]] = []
         self._catching = self._muted = 0
-        self._may_fail = False
 
     # What the library and the tracer report
-
-    def made(self, tensor: Tensor) -> None:
-        self._tensors.append(weakref.ref(tensor))
 
     def holds_sequence(self, items: list[Any]) -> None:
         if items in self.guards:
             self.effect(f"changes {self.guards.paths[id(items)]}")
-        self._lists[id(items)] = items
+        super().holds_sequence(items)
 
     def listed(self, tensor: Tensor) -> None:
         if not self.trusts_sizes:
-            origin, family = self._last_region or self.where(), family_of(tensor)
             value = root_of(tensor).raw_value
             is_older = type(value) is not Value or value not in self.frame.carries_gradient
-            self.lists_share_items |= is_older or len(family) > 1 or not family.keys().isdisjoint(self._listed)
-            self._listed.update((key, (reference, origin)) for key, reference in family.items())
-
-    def listed_tensors(self) -> list[Tensor]:
-        return [tensor for reference, _ in self._listed.values() if (tensor := reference()) is not None]
+            self.aliases.note_listed(tensor, self.aliases.last_region or self.where(), is_older=is_older)
 
     def passes_on(self, result: Tensor, condition: Tensor, outcome: bool, source: Tensor | None) -> None:
         if not self.is_speculative:
             self.possible_sharing.note(result, condition, outcome, source)
 
     def check_unlisted(self, root: Tensor) -> None:
-        if found := self._listed.get(id(weakref.ref(root))):
+        if found := self.aliases.listed.get(id(weakref.ref(root))):
             self.ambiguous_write(found[1])
 
     def has_possible_aliases(self, *tensors: Tensor) -> None:
-        self._aliased += map(weakref.ref, tensors)
+        self.aliases.note_aliased(tensors)
 
     def observe(self, owner: Any) -> None:
         guards = self.guards
@@ -186,9 +144,7 @@ class Capture(Recording):
         """Something is about to happen that must not happen twice, so this is the last chance to restart."""
         self.check_custom_gradients()
         if self.can_restart and self._fears_ambiguous_writes():
-            tensors = [tensor for reference in self._aliased if (tensor := reference()) is not None]
-            origins = {origin for t in tensors for other, origin in t.possible_aliases if other() is not None}
-            origins |= {origin for reference, origin in self._listed.values() if reference() is not None}
+            origins = self.aliases.origins()
             if origins - self.owner.forced_breaks:
                 self.owner.forced_breaks |= origins
                 raise Restart(None)
@@ -230,11 +186,6 @@ class Capture(Recording):
             self.stand_ins[id(cell)] = cell, wrap(cell.raw_value)
             self.guards.adopt(self.stand_ins[id(cell)][1], cell)
         return self.stand_ins[id(cell)][1]
-
-    def before_write(self, tensor: Tensor) -> None:
-        if type(tensor.raw_value) is not Value:
-            self.versions.setdefault(id(tensor), tensor.version_counter()[0])
-        super().before_write(tensor)
 
     def started_gradient(self, tensor: Tensor) -> None:
         edge = tensor.grad_edge
@@ -287,16 +238,7 @@ class Capture(Recording):
         if type(tensor.raw_value) is Value:
             self._wait_for_holder(tensor)
         type_: Any = super().input_type(tensor)
-        reference, declared = self._declared.get(id(tensor), (None, None))
-        if reference is not None and reference() is tensor:
-            return declared  # type: ignore[return-value]
-        path, varying = self.guards.paths.get(id(tensor)), dict[int, Hashable]()
-        if path and not getattr(tensor, "persistable", False):
-            varying.update(self.owner.size_history.note(path, type_))
-        for axis in self.unknown_axes.get(id(tensor), ()):
-            varying.setdefault(axis, None if axis else "batch")
-        self._declared[id(tensor)] = weakref.ref(tensor), self._symbols.general(type_, varying)
-        return self._declared[id(tensor)][1]
+        return self.inputs.general(tensor, type_, self.guards.paths.get(id(tensor)))
 
     def _wait_for_holder(self, tensor: Tensor) -> None:
         """Another thread's recording may have written the tensor. Once that has run, this one starts again."""
@@ -309,8 +251,6 @@ class Capture(Recording):
     # Operations that can fail
 
     def append(self, operation: Operation) -> Operation:
-        if not self.is_speculative and operation.can_fail:
-            self._may_fail = True
         if operation.definition.defines_sizes:
             self._leave_to_python()
         return super().append(operation)
@@ -357,7 +297,7 @@ class Capture(Recording):
         if self._may_be_written(site):
             raise GraphBreak(*_MAY_BE_WRITTEN)
         if not self.is_speculative:
-            self._last_region = site
+            self.aliases.last_region = site
         return super().optional_region()
 
     def attempt(self, region: Callable[[], None]) -> bool:
@@ -372,12 +312,12 @@ class Capture(Recording):
         elif self._failures.get(site, 0) >= _FAILURES_BEFORE_GIVING_UP:
             cause = GraphBreak("Python decides this tensor condition, as it had to before")
         else:
-            before = self._last_region, dict(self._listed)
+            before = self.aliases.last_region, dict(self.aliases.listed)
             try:
-                self._last_region = site
+                self.aliases.last_region = site
                 region()
             except GraphBreak as problem:
-                self._last_region, self._listed = before
+                self.aliases.last_region, self.aliases.listed = before
                 self._failures[site] = self._failures.get(site, 0) + 1
                 cause = problem.with_traceback(None)
                 cause.error = None
@@ -430,101 +370,19 @@ class Capture(Recording):
             self.run_all()
         else:
             self.forbid_replay(cause.reason, cause.hint)
-            if self.recorded([reference() for reference in self._tensors]):  # other names for its inputs
+            if self.recorded(reference() for reference in self._tensors):  # other names for its inputs
                 self.run_all()
 
-    # Running
-
-    def recorded(self, tensors: Any) -> list[Tensor]:
-        """Those that hold a value of the outermost block."""
-        own = self.frames[0].carries_gradient
-        return [t for t in tensors if t is not None and type(t.raw_value) is Value and t.raw_value in own]
-
-    def written_cells(self) -> list[Tensor]:
-        return [tensor for tensor, _ in self.frames[0].undo.values()]
-
-    def run_all(self) -> None:
-        """Give every recorded tensor that is still referenced its data."""
-        held = [items for items in _still_referenced(self._lists) if self.recorded([sequence_in(items)])]
-        lists = [(items, arrays.flattened(items[0])) for items in held]
-        self._lists.clear()
-        tensors = [
-            t
-            for t in self.recorded([*(reference() for reference in self._tensors), *self.written_cells()])
-            if isinstance(t.raw_value.type, TensorType)
-        ]
-        self.run(
-            self.segment(tensors, learns_sizes=True), [tensor for tensor in tensors if tensor.view_link is not None]
-        )
-        with unrecorded():
-            for items, flat in lists:
-                items[:] = arrays.unflattened(*flat)
-
-    def segment(self, tensors: Sequence[Tensor], *, learns_sizes: bool) -> Segment:
-        """Views that follow their parent's gradient are left out, to be derived from it again."""
-        for tensor in tensors:
-            if tensor.view_link is not None and tensor.view_link.owns_gradient:
-                tensor.current_value()
-        outputs = [tensor for tensor in tensors if tensor.view_link is None or tensor.view_link.owns_gradient]
-        return Segment(self.frames[0], self.hints, self.started, outputs, learns_sizes=learns_sizes)
-
-    def run(self, segment: Segment, views: Sequence[Tensor]) -> None:
-        types = [
-            (tensor, tensor.raw_value.type) for tensor in (*segment.tensors, *views) if self.hints or segment.learned
-        ]
-        written = self.written_cells()
-        try:
-            if segment.block.results or segment.block.ops:
-                self.owner.compile(segment)
-            segment.run()
-        except BaseException:  # Ctrl-C may come before the segment has put the cells back
-            for tensor, fields in self.frames[0].undo.values():
-                if type(tensor.raw_value) is Value:
-                    restore(tensor, fields)
-            raise
-        finally:
-            self.frames[0], self._tensors, self._may_fail, self.started = Frame(), [], False, next_number()
-        self.can_restart = False
-        self._declared.update(
-            (id(tensor), (weakref.ref(tensor), type_)) for tensor, type_ in types if sizes.symbols_of(type_)
-        )
-        with unrecorded():
-            for tensor in sorted(views, key=lambda view: not (view.view_link and view.view_link.owns_gradient)):
-                _relink(tensor, self.hints)
-            resolve_presence([*written, *segment.tensors])
-        for shared, proxy in self.stand_ins.values():
-            shared.raw_value = proxy.raw_value
+    # Ending
 
     def abandon(self) -> None:
-        """Put the outside cells and objects back as they were before the operations that have not run."""
         if self.can_restart:
             with unrecorded():
                 self.tracer.writes.undo()
-        for tensor, fields in self.frames[0].undo.values():
-            restore(tensor, fields)
-            if id(tensor) in self.versions and self.can_restart:
-                tensor.version_counter()[0] = self.versions[id(tensor)]
+        super().abandon()
 
     def close(self) -> None:
-        for reference in self._aliased:
-            if (tensor := reference()) is not None:
-                tensor.possible_aliases = ()
+        self.aliases.forget()
         self.tracer.retire()
         # The recording refers to itself, and would hold the call's tensors until a collection.
         self.__dict__ = {"frames": [Frame()]}  # which another thread may be about to look at
-
-
-def _still_referenced(lists: dict[int, list[Any]]) -> list[list[Any]]:
-    """Lists cannot be referenced weakly, so compare each one's count with that of one that only the dict holds."""
-    lists[0] = []
-    return [lists[key] for key in lists if sys.getrefcount(lists[key]) > sys.getrefcount(lists[0])]
-
-
-def _relink(tensor: Tensor, known: Mapping[str, int]) -> None:
-    if tensor.view_link is None:
-        return
-    view = tensor.view_link.up_to_date()
-    tensor.view_link = view._replace(steps=with_sizes(view.steps, known))
-    if not view.owns_gradient:
-        tensor.raw_value, tensor.view_link = np.empty(0), tensor.view_link._replace(seen=-1)
-        tensor.current_value()

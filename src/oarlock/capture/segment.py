@@ -241,6 +241,22 @@ def resolve_presence(owners: Sequence[Tensor]) -> None:
             owner.grad_slot, grad.grad_presence = grad if grad.grad_presence.raw_value else None, None
 
 
+def relink(views: Sequence[Tensor], known: Mapping[str, int]) -> None:
+    """Tie views to parents that have just got their data."""
+    for tensor in sorted(views, key=lambda view: not (view.view_link and view.view_link.owns_gradient)):
+        _relink(tensor, known)
+
+
+def _relink(tensor: Tensor, known: Mapping[str, int]) -> None:
+    if tensor.view_link is None:
+        return
+    view = tensor.view_link.up_to_date()
+    tensor.view_link = view._replace(steps=with_sizes(view.steps, known))
+    if not view.owns_gradient:
+        tensor.raw_value, tensor.view_link = np.empty(0), tensor.view_link._replace(seen=-1)
+        tensor.current_value()
+
+
 def with_sizes(steps: Any, known: Mapping[str, int]) -> Any:
     """A view's steps, with numbers for symbols."""
     return tuple(

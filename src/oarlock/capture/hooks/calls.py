@@ -7,30 +7,24 @@ import dataclasses
 import enum
 import functools
 import inspect
-import math
 import types
 import warnings
-import weakref
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from oarlock.capture import purity
-from oarlock.capture.guards import MISSING, Guards
-from oarlock.capture.hooks.control_flow import smallest
 from oarlock.capture.hooks.escapes import without_placeholders
 from oarlock.capture.hooks.frames import call_as_user
+from oarlock.capture.hooks.items import Items
 from oarlock.capture.hooks.slots import VariableSlot, cells_of
+from oarlock.capture.hooks.special_calls import SPECIAL_CALLS, UNDECIDED
 from oarlock.capture.rewriting.conversion import conversion_of, is_block, is_defined_in_converted_code
 from oarlock.core import primitives as P
 from oarlock.core import pytree
-from oarlock.core.builder import Frame
 from oarlock.core.control import arrays, list_edits
-from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import Absence, sequence_in
-from oarlock.core.recording import Recording
-from oarlock.core.symbolic import PYTHON_DTYPES, Number, is_placeholder
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import accepts_sequences
 from oarlock.ir import Value
@@ -38,23 +32,10 @@ from oarlock.ir import Value
 NOT_CONVERTED = "_oarlock_not_to_static"
 """The attribute that `not_to_static` sets."""
 ignored_modules: set[str] = set()
-_UNDECIDED = object()
 _SPECIAL_KINDS = type, types.BuiltinFunctionType, type(np.prod)
 
 
-class Calls:
-    recording: Recording
-    guards: Guards
-    created: dict[int, tuple[Any, Frame]]
-    escaped: list[Any]
-    has_seen_writes: bool
-    python_decides: int
-    generators: weakref.WeakSet[Generator[Any, Any, Any]]
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
+class Calls(Items):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         kind = type(function)
         if kind is types.FunctionType:
@@ -65,8 +46,8 @@ class Calls:
             return self.call(function.func, *function.args, *args, **(function.keywords | kwargs))
         if hasattr(kind, "_inlined"):  # another converted function, whose Python becomes part of this recording
             return function._inlined(self, args, kwargs)
-        is_special = isinstance(function, _SPECIAL_KINDS) and function in _SPECIAL and not kwargs
-        if is_special and (result := _SPECIAL[function](self, *args)) is not _UNDECIDED:
+        is_special = isinstance(function, _SPECIAL_KINDS) and function in SPECIAL_CALLS and not kwargs
+        if is_special and (result := SPECIAL_CALLS[function](self, *args)) is not UNDECIDED:
             return result
         if isinstance(function, type):
             return self._construct(function, args, kwargs)
@@ -87,7 +68,7 @@ class Calls:
         return functools.partial(self.call, function)
 
     def _call_function(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
-        if function is Tensor.item and len(args) == 1 and (number := self._number_in(args[0])) is not None:
+        if function is Tensor.item and len(args) == 1 and (number := self.number_in(args[0])) is not None:
             return number
         if function is Tensor.numpy and self.recording.outlives_python and type(args[0].raw_value) is Value:
             return P.detach(args[0])  # as in Paddle, the tensor stands in for the array that Python will never get
@@ -125,18 +106,6 @@ class Calls:
         if function.__code__.co_flags & inspect.CO_GENERATOR:
             self.generators.add(result)
         return result
-
-    def _number_in(self, item: Any, kind: type | None = None) -> Number | None:
-        """A tensor's one element as a placeholder, where no break could read it, or none may be needed."""
-        if not isinstance(item, Tensor) or item.ir_type.numel != 1 or item.dtype.is_complex:
-            return None
-        if self._may_break():
-            if (kind is int and item.dtype.is_inexact) or not self.may_put_off():  # `int` refuses NaN
-                return None
-            self.python_decides += 1
-        element = Number(P.reshape(P.detach(item), shape=()))
-        number = Number(P.cast(element.tensor, dtype=PYTHON_DTYPES[kind or element.python_type]))
-        return self.operand(number)  # type: ignore[no-any-return]
 
     def _watch_function(self, function: types.FunctionType) -> None:
         guards = self.guards
@@ -187,10 +156,6 @@ class Calls:
             made = self._call_unconverted(kind, args, kwargs)
         self.note_creation(made)
         return made
-
-    def note_creation(self, made: Any) -> None:
-        if hasattr(type(made), "_fingerprint") and made not in self.guards and id(made) not in self.created:
-            self.created[id(made)] = made, self.recording.frame
 
     def _call_builtin_method(self, method: Any, args: Any, kwargs: Any) -> Any:
         owner, name = method.__self__, method.__name__
@@ -282,116 +247,3 @@ def _is_plain_dataclass(kind: Any) -> bool:
     code = getattr(inspect.getattr_static(kind, "__init__"), "__code__", None)
     is_generated = code is not None and code.co_filename == "<string>"
     return is_generated and factories <= {dataclasses.MISSING, list, dict, set}
-
-
-# Built-in functions that must see placeholders for what they stand for, or that read attributes by name.
-
-
-def _length(tracer: Any, item: Any = MISSING) -> Any:
-    if isinstance(item, Tensor):
-        return item.shape[0] if item.ndim else len(item)
-    if sequence_in(item) is not None:
-        return arrays.length(item)
-    method = tracer._special(item, "__len__")
-    if method is None and not isinstance(item, purity.DATA) and not hasattr(type(item), "_fingerprint"):
-        return _UNDECIDED
-    return tracer.call(method, item) if method else len(item)
-
-
-def _conversion(kind: type) -> Callable[..., Any]:
-    def convert(tracer: Any, item: Any = None, *rest: Any) -> Any:
-        if rest:
-            return _UNDECIDED
-        if is_placeholder(item) and item.python_type is kind:
-            return item
-        if is_placeholder(item) and (not item.is_decidable or kind is float):
-            return item * 1.0 if kind is float else Number(P.cast(item.as_tensor(), dtype=PYTHON_DTYPES[kind]))
-        if (number := tracer._number_in(item, kind)) is not None:
-            return number
-        return bool(tracer.truth(item)) if kind is bool else _UNDECIDED
-
-    return convert
-
-
-def _extreme(sign: int) -> Callable[..., Any]:
-    def extreme(tracer: Any, *numbers: Any) -> Any:
-        if len(numbers) > 1 and all(isinstance(number, int | float) for number in numbers):
-            return smallest(*numbers, sign=sign)
-        if len(numbers) > 1 and all(isinstance(number, int | float | Tensor) for number in numbers):
-            return functools.reduce(better, numbers)
-        return _UNDECIDED
-
-    def better(best: Any, other: Any) -> Any:
-        return branch(other < best if sign > 0 else other > best, lambda: other, lambda: best)
-
-    return extreme
-
-
-def _quantifier(decisive: bool) -> Callable[..., Any]:
-    """`any` or `all`. Only of a list or tuple, as a generator must not run past the item that decides."""
-
-    def quantify(tracer: Any, items: Any = None, *rest: Any) -> Any:
-        if rest or type(items) not in pytree.SEQUENCES or sequence_in(items) is not None:
-            return _UNDECIDED
-        result: Any = not decisive
-        for item in items:
-            holds = tracer._as_bool(tracer.truth(item))
-            if holds is decisive:
-                return decisive
-            result = result | holds if decisive else result & holds
-        return result
-
-    return quantify
-
-
-def _sum(tracer: Any, items: Any = None, start: Any = 0) -> Any:
-    sequence = sequence_in(items)
-    return _UNDECIDED if sequence is None or tracer._may_break() else arrays.total(sequence, start)
-
-
-def _product(tracer: Any, items: Any = None, *rest: Any) -> Any:
-    """`np.prod(x.shape)`, which NumPy would need the numbers for."""
-    is_shape = type(items) in pytree.SEQUENCES and all(isinstance(item, int) for item in items)
-    return math.prod(items) if is_shape and not rest and any(map(is_placeholder, items)) else _UNDECIDED
-
-
-def _get_attribute(tracer: Any, owner: Any, name: str, default: Any = MISSING) -> Any:
-    try:
-        return tracer.attribute(owner, name)
-    except AttributeError:
-        if default is MISSING:
-            raise
-        return default
-
-
-def _type_of(tracer: Any, item: Any, *rest: Any) -> Any:
-    if rest:
-        return _UNDECIDED
-    return item.python_type if is_placeholder(item) else type(item)
-
-
-def _identity(tracer: Any, item: Any) -> int:
-    tracer.guards.pin(item)
-    return id(item)
-
-
-_SPECIAL: dict[Any, Callable[..., Any]] = {
-    len: _length,
-    int: _conversion(int),
-    float: _conversion(float),
-    bool: _conversion(bool),
-    min: _extreme(1),
-    max: _extreme(-1),
-    any: _quantifier(True),
-    all: _quantifier(False),
-    sum: _sum,
-    np.prod: _product,
-    math.sqrt: lambda _, x: x**0.5 if is_placeholder(x) else _UNDECIDED,
-    type: _type_of,
-    callable: lambda _, item: False if is_placeholder(item) and not hasattr(item, "shape") else _UNDECIDED,
-    id: _identity,
-    getattr: _get_attribute,
-    hasattr: lambda tracer, owner, name: _get_attribute(tracer, owner, name, _UNDECIDED) is not _UNDECIDED,
-    setattr: lambda tracer, owner, name, value: tracer.set_attribute(owner, name, value),
-    delattr: lambda tracer, owner, name: tracer.set_attribute(owner, name),
-}

@@ -6,10 +6,10 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from oarlock.capture.hooks.slots import Attribute, Reach, cells_of
-from oarlock.capture.hooks.writes import Writes
+from oarlock.capture.hooks.operands import Operands
+from oarlock.capture.hooks.slots import Reach, cells_of
 from oarlock.capture.rewriting.statements import JUMP, Site
 from oarlock.core import primitives as P
 from oarlock.core import pytree
@@ -20,7 +20,6 @@ from oarlock.core.control.joining import Absence, Box, Slot, sequence_in
 from oarlock.core.control.loop import loop
 from oarlock.core.control.scan import LONGEST_UNROLLED
 from oarlock.core.errors import GraphBreak
-from oarlock.core.recording import Recording
 from oarlock.core.symbolic import Number, is_placeholder, number_tensor
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
@@ -44,19 +43,7 @@ class Indexed:
             position += 1
 
 
-class ControlFlow:
-    recording: Recording
-    iterators: list[Any]
-    attribute_slots: list[Attribute]
-    writes: Writes
-
-    if TYPE_CHECKING:
-
-        def is_outside(self, item: Any) -> bool: ...
-        def truth(self, value: Any) -> Any: ...
-        def iterated(self, items: Any) -> Any: ...
-        def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any: ...
-
+class ControlFlow(Operands):
     def slots_of(self, *functions: Any) -> list[Slot]:
         reach = Reach([*functions, *self.writes.values()], self.is_outside)
         self.iterators = self.iterators + reach.iterators if self.recording.is_speculative else reach.iterators
@@ -68,21 +55,17 @@ class ControlFlow:
         condition = as_condition(value)
         return Number(~condition) if isinstance(condition, Tensor) else not condition
 
-    def _as_bool(self, value: Any) -> Any:
-        condition = as_condition(value)
-        return Number(condition) if isinstance(condition, Tensor) else condition
-
     def choose(self, test: Any, on_true: Thunk, on_false: Thunk) -> Any:
         return branch(test, on_true, on_false, lambda: self.slots_of(on_true, on_false))
 
     def all_hold(self, first: Thunk, *rest: Thunk) -> Any:
         if not rest:
-            return self._as_bool(first())
+            return self.as_bool(first())
         return branch(first(), lambda: self.all_hold(*rest), lambda: False, lambda: self.slots_of(*rest))
 
     def any_holds(self, first: Thunk, *rest: Thunk) -> Any:
         if not rest:
-            return self._as_bool(first())
+            return self.as_bool(first())
         return branch(first(), lambda: True, lambda: self.any_holds(*rest), lambda: self.slots_of(*rest))
 
     def short_circuit(self, is_and: bool, first: Thunk, *rest: Thunk) -> Any:
@@ -96,7 +79,7 @@ class ControlFlow:
     def chain(self, is_test: bool, left: Any, compare: Callable[[Any, Any], Any], right: Thunk, *rest: Any) -> Any:
         """`a < b < c`, as the first operand and then a comparison and an operand in turn."""
         middle = right()
-        link = self._as_bool(self.truth(compare(left, middle))) if is_test else compare(left, middle)
+        link = self.as_bool(self.truth(compare(left, middle))) if is_test else compare(left, middle)
         if not rest:
             return link
         return branch(
@@ -168,7 +151,7 @@ class ControlFlow:
         def goes_on() -> Any:
             return branch(
                 self.has_not_jumped(jump.cell_contents),
-                lambda: self._as_bool(test()),
+                lambda: self.as_bool(test()),
                 lambda: False,
                 lambda: self.slots_of(test),
             )
