@@ -7,14 +7,14 @@ under the program and the inputs' types, so a later process translates nothing, 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from oarlock.compiler.cache import plain_data, store
 from oarlock.compiler.driver import compile_ahead
 from oarlock.compiler.passes.fold_weights import fold_weights
 from oarlock.core import primitives as P
-from oarlock.core.devices import on_host
+from oarlock.core.devices import CPU, device_of, on_host
 from oarlock.core.graph import Graph
 from oarlock.core.locks import cached_property
 from oarlock.core.specialize import Signature, Specialization, Specializer
@@ -24,7 +24,8 @@ from oarlock.formats.errors import FormatError
 from oarlock.formats.program import StoredProgram
 from oarlock.inference.folded_weights import FoldedWeights
 from oarlock.inference.inputs import check_inputs
-from oarlock.ir import Block, Size, TensorType
+from oarlock.inference.weight_kinds import holds_levels, is_like_zero_points, is_literal_weight
+from oarlock.ir import Block, Size, TensorType, dtypes
 from oarlock.ir.pass_manager import collector_paused
 
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 _TITLE = "saved model"
-_LARGEST_LITERAL = 64
 _MOST_STORED_GRAPHS = 8
 """Under one key. They differ in what they assume about the sizes."""
 
@@ -45,14 +45,13 @@ class _StoredGraph(NamedTuple):
     rest: plain_data.FlatBlock
 
 
-def is_literal_weight(array: Array) -> bool:
-    """A few integers may be a shape or axes, which a recording has to know."""
-    return array.dtype.kind in "biu" and array.size <= _LARGEST_LITERAL
+class _WeightType(NamedTuple):
+    """All of a weight that a graph depends on."""
 
-
-def _type_of(weight: Array) -> Hashable:
-    """All of it that a graph depends on."""
-    return weight.dtype.name, weight.shape, on_host(weight).tobytes() if is_literal_weight(weight) else None
+    dtype: str
+    shape: tuple[int, ...]
+    literal: bytes | None
+    holds_levels: bool
 
 
 class InferenceModel:
@@ -65,6 +64,7 @@ class InferenceModel:
         self._digest = store.digest(pickle.dumps((contents, program.version)))
         # A program that cannot be translated is refused now, unless an earlier process has found that it can.
         plain_data.cached(plain_data.key_of(self._digest), lambda: self._translator is not None)
+        self._is_quantized = any("quantize" in op.name for op in program.body.walk())
         self._start(is_general)
 
     @cached_property
@@ -74,10 +74,10 @@ class InferenceModel:
         return Translator(self.program)
 
     def _start(self, is_general: bool) -> None:
-        self._weight_types, self._folded = self._present_weight_types(), FoldedWeights(self.weights)
-        self._literals = {
-            name: a for name, cell in self.weights.items() if is_literal_weight(a := cell.current_value())
-        }
+        self._folded = FoldedWeights(self.weights)
+        self._literals = {name: a for name, cell in self.weights.items() if self._is_literal(a := cell.current_value())}
+        self._weight_types: dict[str, _WeightType] = {}
+        """As they were when the last graph was made."""
         self.specializer = self._new_specializer(is_general)
 
     def _new_specializer(self, is_general: bool) -> Specializer:
@@ -85,8 +85,24 @@ class InferenceModel:
         unknown = [[axis for axis, size in enumerate(shape) if size < 0] for shape in shapes]
         return Specializer(self._translated, _TITLE, unknown_axes=unknown, around_recording=self._specialized)
 
-    def _present_weight_types(self) -> Hashable:
-        return tuple([(name, _type_of(cell.current_value())) for name, cell in self.weights.items()])
+    def _is_literal(self, weight: Array) -> bool:
+        return is_literal_weight(weight) or (self._is_quantized and is_like_zero_points(weight))
+
+    def _present_weight_types(self) -> dict[str, _WeightType]:
+        types = {}
+        for name, cell in self.weights.items():
+            array = cell.current_value()
+            literal = on_host(array).tobytes() if name in self._literals else None
+            types[name] = _WeightType(array.dtype.name, array.shape, literal, self._is_quantized and holds_levels(array))
+        return types
+
+    def _packing(self) -> int | None:
+        """How many levels each word of an integer product holds. None if products stay in floating point."""
+        if not self._is_quantized or any(device_of(cell.current_value()) != CPU for cell in self.weights.values()):
+            return None
+        from oarlock.compiler.backends.cpu.codegen import dot_products, target  # loading LLVM takes a while
+
+        return dot_products.packing_for(target.host_target())
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return self._serve(inputs, lambda specializer: specializer(inputs))
@@ -124,20 +140,26 @@ class InferenceModel:
         assert local.state.recording is not None
         local.state.recording.keeps_locations = False  # the line that happens to call first is no part of the model
         literals = {name: P.from_array(on_host(array)) for name, array in self._literals.items()}
-        return self._translator(inputs, {**self.weights, **literals})
+        levels = {
+            name: P.cast(P.cast(self.weights[name], dtype=dtypes.int8), dtype=dtypes.float32)
+            for name, type_ in self._weight_types.items()
+            if type_.holds_levels
+        }
+        return self._translator(inputs, {**self.weights, **levels, **literals})
 
     def _specialized(
         self, signature: Signature, types: Sequence[TensorType], record: Callable[[], Specialization]
     ) -> Specialization:
         """The graph for these types that serves the signature: from the disk, or else recorded and folded."""
-        key = plain_data.key_of(self._digest, self._present_weight_types(), plain_data.Renaming()(tuple(types)))
+        self._weight_types, packing = self._present_weight_types(), self._packing()
+        key = plain_data.key_of(self._digest, self._weight_types, packing, plain_data.Renaming()(tuple(types)))
         stored = self._stored_graphs(key) if key else []
         with collector_paused():
             for graph in stored:
                 if (found := self._restored(graph, len(types))).serves(signature):
                     return self._with_weights(found, graph.preparation.rebuilt(), graph.weight_names)
             recorded = record()
-            entry, preparation, weight_names = self._split(recorded)
+            entry, preparation, weight_names = self._split(recorded, packing)
         if key and not entry.imported and not entry.written:
             rename = plain_data.Renaming()
             rest, first = (plain_data.flattened(block, rename) for block in (entry.graph.block, preparation))
@@ -156,14 +178,19 @@ class InferenceModel:
         types = [value.tensor_type for value in rest.arguments[:input_count]]
         return Specialization(_graph_of(rest), types, stored.decisions, {}, [], [])
 
-    def _split(self, recorded: Specialization) -> tuple[Specialization, Block, list[str]]:
+    def _split(self, recorded: Specialization, packing: int | None) -> tuple[Specialization, Block, list[str]]:
         """What is left after folding, the block that folds, and the weights that this takes."""
         names = {id(cell): name for name, cell in self.weights.items()}
         for cell in recorded.written:  # such as running statistics
             names.pop(id(cell), None)
         imports = dict(enumerate(recorded.imported, len(recorded.types)))
         weights = {number: names[id(cell)] for number, cell in imports.items() if id(cell) in names}
-        preparation, rest = fold_weights(recorded.graph.block, weights)
+        block = recorded.graph.block
+        if packing is not None:
+            from oarlock.inference.integer_products import with_integer_products  # it imports the layers
+
+            block = with_integer_products(block, packing)
+        preparation, rest = fold_weights(block, weights)
         others = [cell for number, cell in imports.items() if number not in weights]
         return recorded._replace(graph=_graph_of(rest), imported=others), preparation, list(weights.values())
 

@@ -8,7 +8,7 @@ from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.models import StoredModel
 from oarlock.formats.program import Port, StoredOp
 from oarlock.framework.parameter import Parameter
-from oarlock.inference.model import is_literal_weight
+from oarlock.inference.weight_kinds import is_literal_weight
 from oarlock.interop.export import Exporter
 from oarlock.interop.translation.translator import Translator, Variables
 from oarlock.ir import Location

@@ -18,7 +18,7 @@ from oarlock.ir import DType, Operation, sizes
 _STREAMED_FROM = 1 << 13
 
 
-@lays_out(P.matmul, P.contract)
+@lays_out(P.matmul, P.contract, P.packed_contract)
 def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: BufferView) -> BufferView:
     dtype, shape = op.result.type.dtype, op.result.tensor_type.shape
     left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.in_memory(y))
@@ -35,7 +35,8 @@ def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: Buff
         return constant_view(np.zeros((), dtype.numpy)).broadcast(shape)
     out = builder.new(dtype, (splits, *shape))
     epilogue = S.Map(out.numel, [S.Store(access(out, range(len(out.shape))), S.Term(S.PRODUCT, dtype))])
-    builder.steps.append(S.Contraction(left, right, batch, rows, column, depth, epilogue, splits, builder.location))
+    axes, packing = (batch, rows, column, depth), op.attrs.get("packing", 1)
+    builder.steps.append(S.Contraction(left, right, *axes, epilogue, splits, builder.location, packing))
     return recast(out if splits == 1 else builder.reduce(out, (1, *shape), P.add.name), shape)
 
 

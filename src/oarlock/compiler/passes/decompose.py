@@ -76,9 +76,17 @@ def decomposition_to(
     return rules
 
 
+def inlining_all_but(*kept: OpDef) -> RuleSet:
+    def inline_unless_kept(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
+        return None if op.definition in kept else inline_composite(op, rewriter)
+
+    rules = RuleSet()
+    rules.rewrite(*_GRADIENT_MARKERS)(drop_gradient_marker)
+    rules.rewrite()(inline_unless_kept)
+    return rules
+
+
 decompose = decomposition_to()
 
-inline_composites = RuleSet()
+inline_composites = inlining_all_but()
 """The first half of `decompose`, which leaves every primitive whole."""
-inline_composites.rewrite(*_GRADIENT_MARKERS)(drop_gradient_marker)
-inline_composites.rewrite()(inline_composite)

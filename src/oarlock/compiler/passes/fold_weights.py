@@ -103,6 +103,8 @@ def _with_folded_convolutions(block: Block, weights: Iterable[int]) -> Block:
 
 
 def _is_foldable(op: Operation, fixed: set[Value]) -> bool:
+    if op.definition is P.cast:  # of integer sums, whose factors become one but stay after them
+        return op.operands[0].produced_by(P.packed_contract) is not None
     if op.definition not in _CONVOLUTIONS or op.operands[1] not in fixed:
         return False
     return op.result.type.dtype in (dtypes.float32, dtypes.float64)
@@ -135,11 +137,13 @@ def _is_affine(op: Operation, x: Value, channel_axis: int, fixed: set[Value]) ->
 
 def _folded(chain: _Chain, copies: Mapping[Value, Value], builder: Rewriter) -> Value:
     convolution = chain.ops[0]
-    x, weight = (copies[value] for value in convolution.operands)
+    operands = [copies[value] for value in convolution.operands]
     factor, shift = _factor_and_shift(chain, copies, builder)
+    if factor is not None and convolution.definition in _CONVOLUTIONS:
+        operands[1], factor = _scaled_weight(convolution, operands[1], factor, builder), None
+    (y,) = builder.add(convolution.definition, operands, convolution.attrs, [convolution.result.type])
     if factor is not None:
-        weight = _scaled_weight(convolution, weight, factor, builder)
-    (y,) = builder.add(convolution.definition, [x, weight], convolution.attrs, [convolution.result.type])
+        y = builder.emit(P.multiply, y, factor)
     if shift is not None:
         y = builder.emit(P.add, y, shift)
     return builder.emit(P.transpose, y, perm=chain.perm)

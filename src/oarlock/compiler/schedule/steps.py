@@ -205,6 +205,8 @@ class Contraction(Step):
     splits: int = 1
     """Into how many parts the depth is cut, each giving a partial result of its own."""
     location: Location | None = None
+    packing: int = 1
+    """How many numbers each element of the operands holds, as in `packed_contract`."""
 
     def reads(self) -> Iterator[Buffer]:
         yield from (self.left.buffer, self.right.buffer, *self.epilogue.reads())

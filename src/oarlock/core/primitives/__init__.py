@@ -110,6 +110,7 @@ from oarlock.core.primitives.movement import (
     update_slice,
 )
 from oarlock.core.primitives.ordering import sorted_positions
+from oarlock.core.primitives.packed import packed_contract
 from oarlock.core.primitives.reductions import (
     cumulative_sum,
     first_position,
@@ -201,6 +202,7 @@ __all__ = [
     "opaque",
     "overhang",
     "overlap_add",
+    "packed_contract",
     "pad",
     "positions",
     "power",

@@ -86,7 +86,7 @@ def _work(step: S.Step) -> tuple[Any, Any]:
         axes = (*step.batch, *step.rows, step.column, *step.depth)
         for view in (step.left, step.right):
             nbytes += sizes.minimum(view.numel, view.buffer.size) * view.buffer.dtype.itemsize
-        return flops + 2 * sizes.product(axis.size for axis in axes), nbytes
+        return flops + 2 * step.packing * sizes.product(axis.size for axis in axes), nbytes
     if not isinstance(step, S.Map):
         return 0, 0
     accesses = [*step.loads(), *(store.access for store in step.stores)]

@@ -64,6 +64,7 @@ class Description(NamedTuple):
     epilogue: Expression
     result_rows: tuple[Extent, ...]
     """The epilogue's loops, but for the column."""
+    packing: int
 
 
 def describe(
@@ -98,6 +99,7 @@ def describe(
         Scratch(*given(*_scratch_layout(tile, blocking, dtype.itemsize))),
         arguments.expression(step.epilogue),
         tuple(map(arguments.size, result_rows)),
+        step.packing,
     )
     return description, arguments, sizes.product(grid)
 

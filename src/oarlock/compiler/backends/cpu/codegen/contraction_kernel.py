@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from oarlock.compiler.backends.cpu.codegen import contraction_description, operations
 from oarlock.compiler.backends.cpu.codegen.blocking import DEEPEST_BLOCK, parts
 from oarlock.compiler.backends.cpu.codegen.contraction_description import Description, Loop
+from oarlock.compiler.backends.cpu.codegen.dot_products import add_dot_products
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val, dot, unravel
 from oarlock.compiler.backends.cpu.codegen.kernel import Address, KernelBuilder, Term
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
@@ -324,7 +325,7 @@ class _ContractionEmitter(KernelBuilder):
                 for row, address in enumerate(factors_at(k)):
                     factor = f.load(address, Type(self.vector.element)).splat(form.lanes)
                     for total, vector in zip(totals[row * vector_count :], vectors):
-                        total.value = _multiply_add(factor, vector, total.value)
+                        total.value = _multiply_add(factor, vector, total.value, self.kernel.packing)
             if isinstance(is_first, Val):  # each block is summed from zero, or a long sum would stall
                 with f.when(~is_first):
                     for total, home in zip(totals, homes):
@@ -386,7 +387,9 @@ class _ContractionEmitter(KernelBuilder):
         return self.size(place.strides[-1]) if self.kernel.column.size != 1 else 1
 
 
-def _multiply_add(a: Val, b: Val, total: Val) -> Val:
+def _multiply_add(a: Val, b: Val, total: Val, packing: int) -> Val:
+    if packing > 1:
+        return add_dot_products(a, b, total, packing)
     return a.intrinsic("fmuladd", b, total) if a.type.is_float else a * b + total
 
 
