@@ -1,6 +1,6 @@
 """Quantized classifiers that real Paddle saved, beside the same models in float32.
 
-    python benchmarks/quantized.py --peers build/peers/bin/python [--size 224] [--batch 1]
+    python benchmarks/quantized.py --peers build/peers/bin/python [--size 224] [--batch 1] [--saved FOLDER]
 
 `--peers` is a Python with Paddle. It prints Markdown for docs/libraries.md. The weights are random, and such a deep
 network magnifies a value that rounds the other way, so the error is shown beside Paddle's own when each batch norm's
@@ -64,20 +64,22 @@ def row(folder, name, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--peers", required=True)
+    parser.add_argument("--peers", default="build/peers/bin/python")
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=2, help="for each timing")
-    parser.add_argument("--save-in", help=argparse.SUPPRESS)
+    parser.add_argument("--save-in", metavar="FOLDER", help="under Paddle: only save the models")
+    parser.add_argument("--saved", metavar="FOLDER", help="use what --save-in left there")
     options = parser.parse_args()
     if options.save_in:
         save_with_paddle(options.save_in, [options.batch, 3, options.size, options.size])
         return
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([options.peers, __file__, *sys.argv[1:], "--save-in", folder], check=True)
+        if not options.saved:
+            subprocess.run([options.peers, __file__, *sys.argv[1:], "--save-in", folder], check=True)
         print("| Model | float32, ms | int8, ms | Largest relative error | Paddle's own |\n|---|--:|--:|--:|--:|")
         for name in MODELS:
-            print(row(folder, name, options.seconds))
+            print(row(options.saved or folder, name, options.seconds))
 
 
 if __name__ == "__main__":

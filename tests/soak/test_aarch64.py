@@ -128,3 +128,15 @@ def test_transcendental_functions(name, dtype, tmp_path):
     block = block_of(f"def main(x: {dtype}[1001]): y: {dtype}[1001] = {name}(x); return y")
     (result,), (expected,) = emulated(block, [x], {}, {}, tmp_path), reference.compile_block(block)([x])
     np.testing.assert_allclose(result, expected, rtol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("rows", "words", "columns"), [(1, 4, 3), (37, 75, 50), (200, 300, 64)])
+def test_dot_products_of_bytes(rows, words, columns, tmp_path, monkeypatch):
+    monkeypatch.setitem(globals(), "TARGET", TARGET._replace(features="+neon,+dotprod"))
+    x, y = (np.random.default_rng(n).integers(-128, 128, (n, 4 * words), "int8") for n in (rows, columns))
+    block = block_of(
+        f"def main(x: int32[{rows}, {words}], y: int32[{columns}, {words}]): z: int32[{rows}, {columns}] ="
+        " packed_contract(x, y, x_axes='mk', y_axes='nk', out_axes='mn', packing=4); return z"
+    )
+    (result,) = emulated(block, [x.view("int32"), y.view("int32")], {}, {}, tmp_path)
+    assert np.array_equal(result, x.astype("int64") @ y.T)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oarlock.compiler.passes.decompose import inline_lowering, inlining_all_but
+from oarlock.compiler.passes.winograd import suits_winograd
 from oarlock.core import primitives as P
 from oarlock.core.primitives.contractions import Geometry
 from oarlock.core.primitives.packed import packed
@@ -39,20 +40,27 @@ def with_integer_products(block: Block, packing: int) -> Block:
     """`packing` is how many levels the CPU wants in a word."""
 
     def on_levels(op: Operation, rewriter: Rewriter) -> Value | None:
-        return _on_levels(op, rewriter, packing) if _pays(op, packing) else None
+        return _on_levels(op, rewriter, packing) if _fits(op, packing) and _pays(op, packing) else None
 
     rules = inlining_all_but(quantize_linear, dequantize_linear)
     rules.rewrite(P.convolution, P.matmul)(on_levels)
     return rules(block)
 
 
-def _pays(op: Operation, packing: int) -> bool:
+def _fits(op: Operation, packing: int) -> bool:
     *window, channels, _ = op.operands[1].tensor_type.shape
     known = [size for size in window if isinstance(size, int)]
     if op.result.type.dtype is not dtypes.float32 or not isinstance(channels, int) or known != window:
         return False
     is_plain = op.attrs["groups"] == 1 if op.definition is P.convolution else math.prod(known) == 1
     return is_plain and channels % packing == 0 and _FEWEST_CHANNELS <= channels <= _LONGEST_SUM // math.prod(known)
+
+
+def _pays(op: Operation, packing: int) -> bool:
+    """A product with one row has a float kernel of its own, and Winograd's convolution saves more than pairs do."""
+    if op.definition is P.matmul:
+        return any(size != 1 for size in op.result.tensor_type.shape[:-1])
+    return packing > 2 or not suits_winograd(op)
 
 
 def _on_levels(op: Operation, rewriter: Rewriter, packing: int) -> Value | None:
@@ -139,7 +147,9 @@ def _convolution(
 ) -> Tensor:
     padded = P.pad(packed(x, x.ndim - 1, packing), [(0, 0), *padding, (0, 0)])
     seen = P.windows(padded, window=weight.ir_type.shape[:-2], strides=strides, dilations=dilations)
-    x_axes, y_axes, out_axes = (axes.replace("g", "") for axes in Geometry(strides, padding, dilations, groups).labels())
+    x_axes, y_axes, out_axes = (
+        axes.replace("g", "") for axes in Geometry(strides, padding, dilations, groups).labels()
+    )
     words = seen, packed(weight, weight.ndim - 2, packing)
     sums = P.packed_contract(*words, x_axes=x_axes, y_axes=y_axes, out_axes=out_axes, packing=packing)
     return P.cast(sums, dtype=x.dtype)

@@ -93,7 +93,9 @@ class InferenceModel:
         for name, cell in self.weights.items():
             array = cell.current_value()
             literal = on_host(array).tobytes() if name in self._literals else None
-            types[name] = _WeightType(array.dtype.name, array.shape, literal, self._is_quantized and holds_levels(array))
+            types[name] = _WeightType(
+                array.dtype.name, array.shape, literal, self._is_quantized and holds_levels(array)
+            )
         return types
 
     def _packing(self) -> int | None:

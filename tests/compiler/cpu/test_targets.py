@@ -9,6 +9,7 @@ from support.blocks import compiled, schedule_of
 from support.processes import run_alone
 
 from oarlock.compiler.backends.cpu import assembler, linker, runtime
+from oarlock.compiler.backends.cpu.codegen.dot_products import packing_for
 from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
 
 MIXED = """
@@ -67,6 +68,26 @@ def test_a_neon_tile_has_24_sums_and_keeps_them_in_registers():
     loop = max(pieces, key=lambda piece: piece.count("fmla"))
     assert loop.count("fmla") == 24
     assert not re.search(r"\[(sp|x29)", loop)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "instruction"),
+    [
+        ("x86-64", {}, "pmaddwd"),
+        ("avx2", {}, "vpmaddwd"),
+        ("avx512", {}, "vpmaddwd"),
+        ("avx2", {"features": "+avxvnni"}, "vpdpwssd"),
+        ("avx512", {"features": "+avx512vnni"}, "vpdpwssd"),
+        ("aarch64", {"features": "+neon,+dotprod"}, "sdot"),
+    ],
+)
+def test_a_packed_product_uses_the_dot_product_instruction_of_its_cpu(name, change, instruction):
+    target = NAMED_TARGETS[name]._replace(**change)
+    labels = f"x_axes='mk', y_axes='kn', out_axes='mn', packing={packing_for(target)}"
+    text = f"def main(x: int32[60, 64], w: int32[64, 64]): y: int32[60, 64] = packed_contract(x, w, {labels}); return y"
+    (module,) = modules_for(text, target)
+    with mock.patch.object(llvm.TargetMachine, "emit_object", llvm.TargetMachine.emit_assembly):
+        assert f"\t{instruction}\t" in linker.object_code(module, target)
 
 
 def print_digest():

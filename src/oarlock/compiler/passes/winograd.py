@@ -135,16 +135,18 @@ def _is_plain(geometry: Geometry, window: Sequence[Dim]) -> bool:
     return is_small and {geometry.groups, *geometry.strides, *geometry.dilations} == {1}
 
 
-def convolve_by_winograd(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
-    """The sum's rounding changes, and an infinity or a NaN among the inputs spoils its whole tile."""
+def suits_winograd(op: Operation) -> bool:
     if op.definition not in _ALGORITHMS or op.result.type.dtype is not dtypes.float32:
-        return None
-    algorithm, weight_at, output_at = _ALGORITHMS[op.definition]
+        return False
+    _, weight_at, output_at = _ALGORITHMS[op.definition]
     shapes = [value.tensor_type.shape for value in (*op.operands, op.result)]
     geometry = Geometry(*(op.attrs[name] for name in Geometry._fields))
-    if not _is_plain(geometry, shapes[weight_at][:-2]) or not _pays(shapes[weight_at], shapes[output_at]):
-        return None
-    return inline_lowering(op, algorithm, rewriter)
+    return _is_plain(geometry, shapes[weight_at][:-2]) and _pays(shapes[weight_at], shapes[output_at])
+
+
+def convolve_by_winograd(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
+    """The sum's rounding changes, and an infinity or a NaN among the inputs spoils its whole tile."""
+    return inline_lowering(op, _ALGORITHMS[op.definition][0], rewriter) if suits_winograd(op) else None
 
 
 _ALGORITHMS: dict[Any, tuple[Callable[..., Tensor], int, int]] = {
