@@ -174,10 +174,10 @@ class Op(OpDef, Generic[Result]):
         self, tracked: tuple[bool, ...], types: Sequence[Type], result_types: Sequence[Type]
     ) -> NodeTemplate | None:
         """None if no gradient would reach any of the tracked operands."""
-        if not (self.rules.exist and result_types) or (len(result_types) == 1 and not result_types[0].dtype.is_inexact):
+        if not (self.rules.exist and result_types and (selection := self.rules.select(tracked)).rules):
             return None
-        selection = self.rules.select(tracked)
-        return NodeTemplate(self, selection, types, result_types) if selection.rules else None
+        template = NodeTemplate(self, selection, types, result_types)
+        return template if True in template.result_has_gradient else None
 
 
 def _have_edges(operands: Sequence[Tensor]) -> tuple[bool, ...]:

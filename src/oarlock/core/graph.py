@@ -18,7 +18,7 @@ from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.state import captures, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Block, Kind, Operation, Value, sizes
+from oarlock.ir import Block, Kind, Operation, Value, sizes, dtypes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 
@@ -48,8 +48,8 @@ class Graph:
         """
         self.block, self.title, self.on_compile = block, title, on_compile
         self.donations = dict(donations or {})
-        inexact = [value.type.dtype.is_inexact for value in block.results]
-        self.differentiable = inexact if differentiable is None else list(differentiable)
+        numeric = [value.type.dtype is not dtypes.bool_ for value in block.results]
+        self.differentiable = numeric if differentiable is None else list(differentiable)
         self.watched = {position: -1 if bits is True else bits for position, bits in enumerate(watched) if bits}
         self.entangled = list(entangled) or [-1] * len(block.results)
         self.is_inlinable = is_inlinable and not any(map(_has_control_flow, block.walk()))

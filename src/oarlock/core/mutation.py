@@ -177,6 +177,8 @@ def _check_same_type(target: Tensor, value: Tensor) -> None:
 
 
 def _check_not_leaf(cell: Tensor) -> None:
+    if not cell.dtype.is_inexact:  # scripts mark whole feeds as needing gradients, with the counters among them
+        return
     recording = local.state.recording
     if not cell.stop_gradient and cell.is_leaf and cell.grad_edge and (recording is None or recording.checks_writes):
         node = cell.grad_edge[0]

@@ -63,7 +63,7 @@ class Tensor(TensorMembers):
     parked_edge: Edge | None = None
     """The edge that `stop_gradient = True` set aside."""
     wants_grad = False
-    """`stop_gradient` is False although the dtype has no gradients."""
+    """`stop_gradient` is False although it gets no gradient: it holds bools, or is a parameter of integers."""
     view_link: View | None = None
     view_arrangement: Arrangement | None = None
     """None until it has a view."""
@@ -192,7 +192,8 @@ class Tensor(TensorMembers):
         self.before_change()
         if self.view_link is not None:
             self.view_link = self.view_link.with_own_gradient()
-        if not self.dtype.is_inexact:
+        is_trained = getattr(self, "persistable", False)  # an optimizer must not be given integer gradients
+        if self.wants_grad or not (self.dtype.is_inexact or self.grad_edge or (self.dtype.is_integer and not is_trained)):
             self.wants_grad = not stop
         elif stop:
             self.grad_edge, self.parked_edge = None, self.grad_edge

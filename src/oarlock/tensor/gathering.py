@@ -254,6 +254,9 @@ def _group_totals(values: Tensor, groups: Tensor, size: Dim) -> Tensor:
 
 
 def _fold_vjp(grad: Tensor, out: Tensor, values: Tensor, groups: Tensor, size: Dim, how: str) -> Tensor:
+    if grad.dtype.is_integer:  # its quotients need fractions
+        wide_grad, wide_out, wide_values = (astype(x, dtypes.float64) for x in (grad, out, values))
+        return astype(_fold_vjp(wide_grad, wide_out, wide_values, groups, size, how), grad.dtype)
     grad, zero, one = P.gather(grad, groups, axis=0), P.scalar(0, grad.dtype), P.scalar(1, grad.dtype)
     if how != "multiply":
         reached = astype(values == P.gather(out, groups, axis=0), grad.dtype)

@@ -13,6 +13,7 @@ from oarlock.core.declaration import declared
 from oarlock.core.primitive import in_single_precision, primitive
 from oarlock.core.primitives.rules import FLOAT, INEXACT, NUMERIC, elementwise_type
 from oarlock.core.shapes import normalize_axis, size_max, size_min
+from oarlock.core.primitives.elementwise import needs_fractions
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import DTypeLike, Kind, dtypes
 from oarlock.tensor.arguments import index_dtype
@@ -67,6 +68,7 @@ def discounted_tail(factors: Array, terms: Array) -> Array:
     return out
 
 
+@needs_fractions
 def _running_product_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return discounted_tail(shifted(P.conjugate(x), -1, 0), grad) * shifted(P.conjugate(out), 1, 1)
 

@@ -60,9 +60,8 @@ def _guard_tensor(capture: Capture, tensor: Tensor, type_: Any, symbols: set[str
                 symbols.add(size.text)
                 guards.define(size.text, f"t.shape[{axis}]", path)
     guards.require(f"t.shape == {type_.shape}", f"the shape of {path}")
-    if type_.dtype.is_inexact:
-        guards.require(f"{name}.grad_edge is {'not None' if edge else 'None'}", f"stop_gradient of {path}")
-    else:
+    guards.require(f"{name}.grad_edge is {'not None' if edge else 'None'}", f"stop_gradient of {path}")
+    if not type_.dtype.is_inexact:
         guards.require(f"{name}.wants_grad is {state.get('wants_grad', False)}", f"stop_gradient of {path}")
     is_leaf = edge is not None and isinstance(edge[0], Leaf) and edge[0].tensor() is tensor
     if edge is not None and capture.walked:

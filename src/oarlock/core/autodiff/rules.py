@@ -118,8 +118,17 @@ class NodeTemplate:
         numel = getattr(operand_types[0], "numel", 0) if is_partial else 0
         self.touches_a_part = type(numel) is int and numel >= _IN_PLACE_FROM
         self.memo: dict[str, Any] = {}
+        self.result_has_gradient = [self._has_gradient(number) for number in range(len(result_types))]
         self.is_recordable = op.is_built_in and op.kind is not Kind.HOST and not op.communicates
         """Whether the rules are known to do nothing but call operations that have native code."""
+
+    def _has_gradient(self, result: int) -> bool:
+        """An integer has one only if it comes from integers that do. Rounding a float passes none."""
+        limit, dtype = self.op.differentiable_results, self.result_types[result].dtype
+        if limit and result >= limit:
+            return False
+        sources = (self.operand_types[position].dtype for position, _, _ in self.rules)
+        return dtype.is_inexact or (dtype.is_integer and all(source.is_integer for source in sources))
 
     def attach(
         self, operands: Sequence[Tensor], values: Sequence[Any], attrs: Mapping[str, Any], results: Sequence[Tensor]
@@ -174,8 +183,7 @@ class RuleNode(Node):
         self.saved, self.saved_results = dict(zip(self.saved, values)), values[len(self.saved) :]
 
     def output_edge(self, number: int) -> Edge | None:
-        limit, dtype = self.template.op.differentiable_results, self.template.result_types[number].dtype
-        return (self, number) if dtype.is_inexact and number < (limit or number + 1) else None
+        return (self, number) if self.template.result_has_gradient[number] else None
 
     def release(self) -> None:
         self.released, self.saved, self.sources, self.saved_results = True, None, (), ()

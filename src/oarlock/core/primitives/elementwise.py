@@ -6,6 +6,7 @@ A complex gradient follows Paddle's convention: it is multiplied by the conjugat
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -104,11 +105,25 @@ def remainder(x: Array, y: Array) -> Any:
     return np.remainder(x, y)
 
 
+def needs_fractions(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """For a VJP that integers cannot compute: theirs is that of float64, rounded towards zero."""
+
+    @functools.wraps(rule)
+    def applied(grad: Tensor, *rest: object) -> Tensor:
+        if not grad.dtype.is_integer:
+            return rule(grad, *rest)
+        wide = [cast(item, dtype=dtypes.float64) if isinstance(item, Tensor) else item for item in (grad, *rest)]
+        return cast(rule(*wide), dtype=grad.dtype)
+
+    return applied
+
+
 def _power_base_vjp(grad: Tensor, x: Tensor, y: Tensor) -> Any:
     lowered = where(y == 0, P.scalar(1, y.dtype), y - 1)  # else 0 * inf at x = 0
     return grad * conjugate(y * power(x, lowered))
 
 
+@needs_fractions
 def _power_exponent_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Any:
     return grad * conjugate(out * log(where(x == 0, P.scalar(1, x.dtype), x)))
 
@@ -121,6 +136,7 @@ def power(x: Array, y: Array) -> Any:
     return np.where((y >= 0) | (np.abs(x) == 1), np.power(x, np.where(y < 0, y & 1, y)), 0).astype(x.dtype)
 
 
+@needs_fractions
 def _larger_share(grad: Tensor, own: Tensor, other: Tensor) -> Any:
     return where(own == other, grad * 0.5, _kept(grad, own > other))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.primitive import from_size, in_single_precision, primitive
-from oarlock.core.primitives.elementwise import add, maximum, minimum, multiply
+from oarlock.core.primitives.elementwise import add, maximum, minimum, multiply, needs_fractions
 from oarlock.core.primitives.rules import NUMERIC, ORDERED, Allowed, shared_dtype
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Kind, TensorType, dtypes
@@ -94,6 +94,7 @@ def reduce_sum(x: Array, *, axes: Axes) -> Any:
     return _reduced(np.add, x, axes, dtype=x.dtype)  # without the dtype, NumPy would widen int32
 
 
+@needs_fractions
 def _product_vjp(grad: Tensor, x: Tensor, axes: Axes) -> Any:
     # The product of the others, which dividing would get wrong at zeros.
     zero, one = P.scalar(0, x.dtype), P.scalar(1, x.dtype)
@@ -118,6 +119,7 @@ def reduce_prod(x: Array, *, axes: Axes) -> Any:
     return np.multiply.reduce(x, axes, x.dtype, keepdims=True)
 
 
+@needs_fractions
 def _extreme_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Any:
     reached = x == out
     ties = reduce_sum(P.cast(reached, dtype=x.dtype), axes=axes)
