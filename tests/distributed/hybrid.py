@@ -122,6 +122,35 @@ def train_group_sharded(folder):
     return {"weights": whole_weights(net)}
 
 
+def saved_and_loaded(folder):
+    """A split model's weights, after a checkpoint has taken them to a new one."""
+    group = set_up(mp=2).get_model_parallel_group()
+    saved, loaded = Split("parts"), Split("parts")
+    load_first_weights(saved, group.rank, group.nranks)
+    dist.save_state_dict(saved.sharded_state_dict(), str(folder / "checkpoint"))
+    dist.load_state_dict(loaded.sharded_state_dict(), str(folder / "checkpoint"))
+    return {"weights": whole_weights(loaded)}
+
+
+def place_in_grid():
+    """For each axis: this rank's group, its position in that, the group's size and its first rank."""
+    hcg, questions = set_up(dp=2, mp=2), ("rank", "world_size", "group_src_rank")
+    found = {
+        axis: [getattr(hcg, f"get_{axis}_parallel_group")().ranks]
+        + [getattr(hcg, f"get_{axis}_parallel_{question}")() for question in questions]
+        for axis in ("data", "model", "sharding", "sep")
+    }
+    groups = hcg.get_pipe_parallel_group(), hcg.get_dp_sep_parallel_group(), hcg.get_pp_mp_parallel_group()
+    return found | {
+        "others": [group.ranks for group in (*groups, hcg.get_check_parallel_group())],
+        "pipeline": (hcg.get_stage_id(), hcg.get_pipe_parallel_world_size()),
+        "mode": hcg.get_parallel_mode(),
+        "worker": [hcg.get_global_rank(), fleet.worker_index(), fleet.local_rank(), dist.ParallelEnv().local_rank],
+        "job": (fleet.worker_num(), fleet.is_first_worker(), fleet.get_hybrid_parallel_topology().world_size()),
+        "files": fleet.util.get_file_shard(list("abcdef")),
+    }
+
+
 def random_draws():
     set_up(mp=2)
     weight = meta_parallel.ColumnParallelLinear(2, 2).weight

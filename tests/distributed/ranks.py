@@ -144,12 +144,13 @@ def on_two(folder):
     found["threads"] = int(os.environ["OMP_NUM_THREADS"])
     found |= {name: hybrid.train(**options) for name, options in hybrid.ON_TWO.items()}
     found |= {"group sharded": hybrid.train_group_sharded(folder), "random": hybrid.random_draws()}
-    found["timings"] = hybrid.timings()
+    found |= {"timings": hybrid.timings(), "checkpoint": hybrid.saved_and_loaded(folder)}
     report(folder, found | {"overflow": hybrid.step_with_overflow_on_rank_one()})
 
 
 def on_four(folder):
-    report(folder, exchanges.everything() | {name: hybrid.train(**options) for name, options in hybrid.ON_FOUR.items()})
+    found = exchanges.everything() | {"grid": hybrid.place_in_grid()}
+    report(folder, found | {name: hybrid.train(**options) for name, options in hybrid.ON_FOUR.items()})
     exchanges.wait_in_vain(folder)
 
 

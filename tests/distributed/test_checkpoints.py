@@ -79,6 +79,14 @@ def test_a_part_is_loaded_from_the_whole(tmp_path):
     assert part.local_tensor.tolist() == [[1], [3]]
 
 
+def test_a_checkpoint_that_would_be_incomplete_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="hold only 2 of the 4 elements of w"):
+        dist.save_state_dict({"w": dist.ShardedWeight("w", paddle.ones([2, 1]), (2, 1), (2, 2), (0, 1))}, tmp_path)
+    with pytest.raises(ValueError, match="coordinator_rank 1"):
+        dist.save_state_dict({"w": paddle.ones([1])}, tmp_path, coordinator_rank=1)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_folder_holds_numbered_checkpoints(tmp_path):
     for number in (2, 10):
         state = {"a": paddle.full([1], number), "inner": {"b": paddle.full([1], -number)}}

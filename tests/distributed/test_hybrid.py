@@ -6,6 +6,7 @@ from distributed import hybrid
 from distributed.launching import needs_mpi
 
 import oarlock as paddle
+from oarlock import distributed as dist
 
 pytestmark = needs_mpi
 
@@ -38,6 +39,29 @@ def test_each_parameters_state_is_on_one_rank(on_two, alone, folder):
     assert sum(counts) == len(alone) and min(counts) > 0
     saved = paddle.load(str(folder / "sharded" / "model.pdopt"))
     assert sum("moment1" in key for key in saved) == len(alone)
+
+
+def test_a_split_models_checkpoint_loads_on_two_ranks_and_on_one(on_two, folder):
+    plain, loaded = hybrid.Plain(), hybrid.Plain()
+    hybrid.load_first_weights(plain)
+    dist.load_state_dict(loaded.state_dict(), str(folder / "checkpoint"))
+    assert_all_equal(on_two, "checkpoint", hybrid.whole_weights(plain))
+    np.testing.assert_equal(hybrid.whole_weights(loaded), hybrid.whole_weights(plain))
+
+
+def test_a_rank_knows_its_place_in_the_grid(on_four):
+    assert on_four[2]["grid"] == {
+        "data": [[0, 2], 1, 2, 0],
+        "model": [[2, 3], 0, 2, 2],
+        "sharding": [[2], 0, 1, 2],
+        "sep": [[2], 0, 1, 2],
+        "others": [[2], [0, 2], [2, 3], [2, 3]],
+        "pipeline": (0, 1),
+        "mode": dist.ParallelMode.TENSOR_PARALLEL,
+        "worker": [2] * 4,
+        "job": (4, False, 4),
+        "files": ["e"],
+    }
 
 
 def test_ranks_draw_alike_except_from_the_tracker(on_two):

@@ -60,11 +60,12 @@ def test_refusals(call, error, message):
         call()
 
 
-def test_a_switch_that_is_not_built_is_not_ignored():
+@pytest.mark.parametrize("switch", "amp asp auto dgc elastic gradient_merge lamb lars localsgd qat semi_auto".split())
+def test_a_switch_that_is_not_built_is_not_ignored(switch):
     strategy = fleet.DistributedStrategy()
-    strategy.gradient_merge = True
+    setattr(strategy, switch, True)
     fleet.init(is_collective=True, strategy=strategy)
-    with pytest.raises(NotImplementedError, match="gradient_merge"):
+    with pytest.raises(NotImplementedError, match=f"{switch} is not supported"):
         fleet.distributed_model(nn.Linear(1, 1))
 
 
@@ -158,6 +159,27 @@ def test_main_gradients_add_up_in_float32():
     scaler.step(optimizer)
     optimizer.clear_grad()
     assert (float(net.weight), float(net.weight.main_grad)) == (-258, 0)
+
+
+def test_a_destroyed_group_is_forgotten():
+    group = dist.new_group([0])
+    assert dist.get_backend(group) == "MPI"
+    dist.destroy_process_group(group)
+    with pytest.raises(ValueError, match="there is no group"):
+        dist.get_group(group.id)
+
+
+@pytest.mark.parametrize("shard", [dist.shard_optimizer, dist.shard_scaler])
+def test_the_global_mesh_decides_whether_training_can_be_sharded(shard):
+    subject, before = object(), dist.get_mesh()
+    assert shard(subject) is subject
+    dist.set_mesh(mesh := dist.ProcessMesh([0, 1]))
+    try:
+        assert dist.get_mesh() is mesh
+        with pytest.raises(NotImplementedError, match="only on one rank"):
+            shard(subject)
+    finally:
+        dist.set_mesh(before)
 
 
 def test_meshes():

@@ -56,7 +56,7 @@ class GradScaler:
         decr_every_n_nan_or_inf: int = 1,
         use_dynamic_loss_scaling: bool = True,
     ) -> None:
-        self._enable, self._use_dynamic_loss_scaling = enable, use_dynamic_loss_scaling
+        self._enable, self._use_dynamic_loss_scaling = enable, enable and use_dynamic_loss_scaling
         self._init_loss_scaling = init_loss_scaling
         self._configure(**dict(zip(_OPTIONS, (incr_ratio, decr_ratio, incr_every_n_steps, decr_every_n_nan_or_inf))))
         self._scale, self._found_inf = wrap(unplaced(np.array([init_loss_scaling], np.float32))), wrap(np.array(False))

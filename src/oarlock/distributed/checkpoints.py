@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -13,7 +14,7 @@ from oarlock.core.conversion import as_tensor
 from oarlock.core.state import effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.distributed.collectives import barrier
-from oarlock.distributed.environment import Group, get_rank, get_world_size
+from oarlock.distributed.environment import Group, get_rank, get_world_size, members
 from oarlock.distributed.objects import all_gather_object
 from oarlock.distributed.rearrangement import Rearrangement
 from oarlock.distributed.sharded_weights import ShardedWeight, build_sharded_state_dict, make_replicated_sharded_weight
@@ -78,11 +79,20 @@ def _whole_arrays(weights: Mapping[str, ShardedWeight], group: Group | None) -> 
     shares: list[list[ShardedWeight]] = []
     all_gather_object(shares, own, group)
     arrays = {key: _data(weight.local_tensor) for key, weight in weights.items() if key in everywhere}
-    for part in (part for share in shares for part in share):
-        if part.key not in arrays:
-            arrays[part.key] = np.zeros(part.global_shape, part.local_tensor.dtype.numpy)
-        arrays[part.key][_block(part)] = _data(part.local_tensor).reshape(part.local_shape)
-    return arrays
+    parts: dict[str, list[ShardedWeight]] = {}
+    for part in itertools.chain(*shares):
+        parts.setdefault(part.key, []).append(part)
+    return arrays | {key: _joined(found) for key, found in parts.items()}
+
+
+def _joined(parts: Sequence[ShardedWeight]) -> Array:
+    first = parts[0]
+    whole, is_held = np.empty(first.global_shape, first.local_tensor.dtype.numpy), np.zeros(first.global_shape, bool)
+    for part in parts:
+        whole[_block(part)], is_held[_block(part)] = _data(part.local_tensor).reshape(part.local_shape), True
+    if not is_held.all():
+        raise ValueError(f"the ranks hold only {is_held.sum()} of the {whole.size} elements of {first.key}")
+    return whole
 
 
 def save_state_dict(
@@ -101,6 +111,8 @@ def save_state_dict(
     """
     if safetensors or (save_replicas and get_world_size(process_group) > 1):
         raise NotImplementedError("save_state_dict writes one .distcp file: neither safetensors nor replicas")
+    if coordinator_rank not in (ranks := members(process_group)):
+        raise ValueError(f"coordinator_rank {coordinator_rank} writes the file, so it must be one of ranks {list(ranks)}")
     arrays = _whole_arrays(_weights(state_dict, None), process_group)
     if get_rank() == coordinator_rank:
         save({key: as_tensor(array) for key, array in arrays.items()}, str(Path(path, f"0_{unique_id or 0}.distcp")))

@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 
-class ReduceType(enum.Enum):
+class ReduceType(enum.IntEnum):
     """How the terms of a partial tensor are combined."""
 
     kRedSum, kRedMax, kRedMin, kRedProd, kRedAvg, kRedAny, kRedAll = range(7)
@@ -72,11 +72,17 @@ class Replicate(Placement):
     """Each rank has all of it."""
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, init=False)
 class Partial(Placement):
     """Each rank has a term."""
 
-    reduce_type: ReduceType = ReduceType.kRedSum
+    reduction: ReduceType
+
+    def __init__(self, reduce_type: ReduceType = ReduceType.kRedSum) -> None:
+        self.reduction = ReduceType(reduce_type)
+
+    def reduce_type(self) -> ReduceType:
+        return self.reduction
 
 
 class ProcessMesh:
