@@ -60,7 +60,9 @@ def test_refusals(call, error, message):
         call()
 
 
-@pytest.mark.parametrize("switch", "amp asp auto dgc elastic gradient_merge lamb lars localsgd qat semi_auto".split())
+@pytest.mark.parametrize(
+    "switch", ["amp", "asp", "auto", "dgc", "elastic", "gradient_merge", "lamb", "lars", "localsgd", "qat", "semi_auto"]
+)
 def test_a_switch_that_is_not_built_is_not_ignored(switch):
     strategy = fleet.DistributedStrategy()
     setattr(strategy, switch, True)

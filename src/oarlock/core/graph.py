@@ -18,7 +18,7 @@ from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.state import captures, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Block, Kind, Operation, Value, sizes, dtypes
+from oarlock.ir import Block, Kind, Operation, Value, dtypes, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 

@@ -112,7 +112,9 @@ def save_state_dict(
     if safetensors or (save_replicas and get_world_size(process_group) > 1):
         raise NotImplementedError("save_state_dict writes one .distcp file: neither safetensors nor replicas")
     if coordinator_rank not in (ranks := members(process_group)):
-        raise ValueError(f"coordinator_rank {coordinator_rank} writes the file, so it must be one of ranks {list(ranks)}")
+        raise ValueError(
+            f"coordinator_rank {coordinator_rank} writes the file, so it must be one of ranks {list(ranks)}"
+        )
     arrays = _whole_arrays(_weights(state_dict, None), process_group)
     if get_rank() == coordinator_rank:
         save({key: as_tensor(array) for key, array in arrays.items()}, str(Path(path, f"0_{unique_id or 0}.distcp")))

@@ -11,9 +11,9 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, inexact
 from oarlock.core.declaration import declared
 from oarlock.core.primitive import in_single_precision, primitive
+from oarlock.core.primitives.elementwise import needs_fractions
 from oarlock.core.primitives.rules import FLOAT, INEXACT, NUMERIC, elementwise_type
 from oarlock.core.shapes import normalize_axis, size_max, size_min
-from oarlock.core.primitives.elementwise import needs_fractions
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import DTypeLike, Kind, dtypes
 from oarlock.tensor.arguments import index_dtype
