@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from oarlock.compiler.lowering import lay_out
 from oarlock.compiler.lowering.builder import Order
+from oarlock.compiler.passes.batch_in_lanes import keep_batch_in_lanes
 from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.compiler.passes.factor_sums import factor_sums
@@ -34,7 +35,7 @@ def _without_complex(block: Block) -> Block:
 
 
 CPU_PASSES = [
-    Pass("decompose", decomposition_to(special=[convolve_by_winograd])),
+    Pass("decompose", decomposition_to(special=[convolve_by_winograd, keep_batch_in_lanes])),
     Pass("complex numbers", _without_complex),
 ]
 """What leaves only operations that the CPU back end has. Another back end has its own."""

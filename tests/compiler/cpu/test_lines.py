@@ -58,7 +58,7 @@ def assert_close(found, expected):
 @pytest.mark.parametrize(
     ("length", "dtype", "mode"),
     [(1, "float32", modes.native), (13, "float64", modes.symbolic), (512, "float32", modes.symbolic),
-     (630, "float64", modes.native), (429, "float32", modes.native)],
+     (630, "float64", modes.native), (286, "float32", modes.native)],
     ids=str,
 )  # fmt: skip
 def test_transforms_short_and_long(length, dtype, mode):
@@ -113,3 +113,38 @@ def test_complex_products_and_elementary_functions_stay_native():
     assert_close(found[0], z.conj().sum(1))
     assert_close(found[1], np.arcsinh(z.real))
     assert not returns_to_python(kernels)
+
+
+@pytest.mark.parametrize(("batch", "mode"), [(1, modes.native), (3, modes.native), (3, modes.symbolic)], ids=str)
+def test_a_product_for_each_frequency_leaves_its_weights_in_place(batch, mode):
+    def with_gradients(x, weights, seed):
+        x.stop_gradient = weights.stop_gradient = False
+        y = paddle.einsum("bixy,ioxy->boxy", x.transpose([0, 3, 1, 2]), weights)
+        return [y, *paddle.grad(y, [x, weights], seed)]
+
+    x, weights, seed = map(chance.standard_normal, [(batch, 5, 7, 6), (6, 4, 5, 7), (batch, 4, 5, 7)])
+    found, kernels = natively(with_gradients, x, weights, seed, mode=mode)
+    assert_close(found[0], np.einsum("bxyi,ioxy->boxy", x, weights))
+    assert_close(found[1], np.einsum("boxy,ioxy->bxyi", seed, weights))
+    assert_close(found[2], np.einsum("bxyi,boxy->ioxy", x, seed))
+    assert batch == 1 or mode is modes.symbolic or not products_in(kernels)
+
+
+def test_a_truncated_transform_keeps_a_convolutional_network_channels_last():
+    def layer(x, weight):
+        x = paddle.nn.functional.conv2d(x, weight)
+        return [fft.irfft(fft.rfft(x)[..., :3], 32) + x]
+
+    x, weight = chance.standard_normal((2, 3, 5, 32)), chance.standard_normal((16, 3, 1, 1))
+    (found,), kernels = natively(layer, x, weight)
+    mixed = np.einsum("bixy,oi->boxy", x, weight[..., 0, 0])
+    assert_close(found, scipy.fft.irfft(scipy.fft.rfft(mixed)[..., :3], 32) + mixed)
+    assert [kernel.step.column.size for kernel in products_in(kernels)] == [16] * 3
+
+
+def test_eager_code_transforms_and_sorts_large_tensors_natively():
+    x = chance.standard_normal((300, 256))
+    (spectrum, order), kernels = natively(lambda x: [fft.rfft(x), x.argsort(1)], x, mode=modes.eager)
+    assert_close(spectrum, scipy.fft.rfft(x))
+    np.testing.assert_array_equal(order, x.argsort(1))
+    assert {"fourier", "sorting"} <= {kernel.name for kernel in kernels} and not returns_to_python(kernels)

@@ -22,7 +22,10 @@ def normalized(draft, x, rank):
 
 
 def product(draft, x, rank):
-    width, kind = draft.pick(SIDES), draft.pick(["linear", "linear", "tied", "left", "gram", "two"])
+    width, kind = draft.pick(SIDES), draft.pick(["linear", "linear", "tied", "left", "gram", "two", "lanes"])
+    if kind == "lanes":
+        w = draft.weight(draft.size(x, 1), draft.pick(SIDES[:6]), *[draft.size(x, axis) for axis in range(2, rank)])
+        return f"paddle.einsum('bi...,io...->bo...', {x}, {w}) * {draft.size(x, 1) ** -0.5:.2}"
     if kind == "gram":
         return f"paddle.matmul({x}, {draft.like(x, False)}, transpose_{draft.pick('xy')}=True) * 0.1"
     depth = draft.size(x, -2 if kind == "left" else -1)

@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.compiler.lowering.builder import ScheduleBuilder, access, constant_view, lays_out, load, recast
 from oarlock.compiler.lowering.contraction_axes import FEW_ROWS, Axes, classify_axes, depth_splits
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import BufferView
+from oarlock.compiler.schedule.memory import BufferView, coalesce
 from oarlock.core import primitives as P
 from oarlock.ir import DType, Operation, sizes
 
@@ -21,6 +21,8 @@ _STREAMED_FROM = 1 << 13
 @lays_out(P.matmul, P.contract, P.packed_contract)
 def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: BufferView) -> BufferView:
     dtype, shape = op.result.type.dtype, op.result.tensor_type.shape
+    if _has_batch_innermost(op):
+        return _lane_by_lane(builder, op, x, y)
     left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.in_memory(y))
     if _reads_each_element_once(op, batch, rows, column, depth):
         return _streamed(builder, op, left, right, [*batch, *rows, *depth, column])
@@ -62,6 +64,38 @@ def _streamed(
     product = S.Term(P.multiply.name, dtype, (load(x, order), load(y, order)))
     store = S.Store(access(total, order), product, P.add.name, is_reduction=True)
     builder.steps.append(S.Map(x.numel, [store], location=builder.location))
+    return out
+
+
+def _has_batch_innermost(op: Operation) -> bool:
+    if op.definition is not P.contract or op.result.tensor_type.shape[-1:] in ((), (1,)):
+        return False
+    if any(value.tensor_type.numel == 0 for value in op.operands):
+        return False
+    return all(op.attrs["out_axes"][-1] in op.attrs[name] for name in ("x_axes", "y_axes"))
+
+
+def _lane_by_lane(builder: ScheduleBuilder, op: Operation, x: BufferView, y: BufferView) -> BufferView:
+    """Each lane of a vector does a product of its own, so both operands need the batch innermost."""
+    x_axes, y_axes, out_axes = op.attrs["x_axes"], op.attrs["y_axes"], op.attrs["out_axes"]
+    size_of = dict(zip(x_axes + y_axes, (*x.shape, *y.shape)))
+    batch = [label for label in out_axes if label in x_axes and label in y_axes]
+    loops = [label for label in dict.fromkeys(out_axes + x_axes) if label not in batch] + batch
+    shape, order = tuple(size_of[label] for label in loops), range(len(loops))
+
+    def term(view: BufferView, labels: str) -> S.Term:
+        own = [labels.index(label) for label in loops if label in labels]
+        if view.pattern(own[-len(batch) :]) != coalesce([(sizes.product(shape[-len(batch) :]), 1)]):
+            view = builder.copy(view, own)
+        strides = tuple(view.strides[labels.index(label)] if label in labels else 0 for label in loops)
+        return load(view._replace(shape=shape, strides=strides), order)
+
+    out, dtype = builder.new(*op.result.type), op.result.type.dtype
+    strides = tuple(out.strides[out_axes.index(label)] if label in out_axes else 0 for label in loops)
+    product = S.Term(P.multiply.name, dtype, (term(x, x_axes), term(y, y_axes)))
+    total = access(out._replace(shape=shape, strides=strides), order)
+    store = S.Store(total, product, P.add.name, is_reduction=True)
+    builder.steps.append(S.Map(sizes.product(shape), [store], location=builder.location))
     return out
 
 

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from oarlock.compiler.passes import parts
+from oarlock.compiler.passes.memory_orders import likely_orders
 from oarlock.compiler.passes.parts import Runs
 from oarlock.core import primitives as P
 from oarlock.core.primitives.fourier import TRANSFORMS, axes_of, multiplicities, roots_of_unity, small_factors
@@ -31,7 +32,7 @@ _by_axis, _by_products = RuleSet(), RuleSet()
 def fourier_products(block: Block) -> Block:
     if not any(op.definition in TRANSFORMS for op in block.walk()):
         return block
-    return _by_products(_with_parts(_by_axis(block)))
+    return _by_products(_annotated(_by_axis(block)))
 
 
 @_by_axis.rewrite(P.fourier)
@@ -44,14 +45,15 @@ def one_axis_at_a_time(op: Operation, rewriter: Rewriter) -> Value | None:
     return x
 
 
-def _with_parts(source: Block) -> Block:
-    """The block, in which each transform has one more attribute: the parts of its operand and result that matter."""
+def _annotated(source: Block) -> Block:
+    """Each transform gains attributes: the parts of its operand and result that matter, and their order in memory."""
     nonzero, read, block = parts.nonzero_parts(source), parts.read_parts(source), OpenBlock()
+    orders = likely_orders(source)
     copies = {value: block.add_argument(value.type) for value in source.arguments}
     for op in source.ops:
         copy = block.add_copy(op, copies)
         if op.definition in TRANSFORMS and op.result in read:
-            copy.attrs = {**op.attrs, "parts": (nonzero[op.operands[0]], read[op.result])}
+            copy.attrs = {**op.attrs, "parts": (nonzero[op.operands[0]], read[op.result]), "order": orders[op.result]}
     return block.closed(copies[value] for value in source.results)
 
 
@@ -59,6 +61,7 @@ def _with_parts(source: Block) -> Block:
 def transform_what_matters(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
     (x,), (axis,), attrs = op.operands, axes_of(op), dict(op.attrs)
     nonzero, read = attrs.pop("parts", (parts.whole(x), parts.whole(x)))
+    order = attrs.pop("order", range(x.tensor_type.ndim))
     shapes = x.tensor_type.shape, op.result.tensor_type.shape
     lines = [parts.runs_of(a & b, size) for a, b, size in zip(nonzero, read, shapes[0])]
     sources, targets = (parts.runs_of(part[axis], shape[axis]) for part, shape in zip((nonzero, read), shapes))
@@ -74,7 +77,7 @@ def transform_what_matters(op: Operation, rewriter: Rewriter) -> Sequence[Value]
             x = _selected(x, other, lines[other])
         if pays:
             matrix = _matrix(op, length, sources, targets)
-            y = _multiplied(_selected(x, axis, sources), axis, matrix, op.result.type.dtype.is_complex)
+            y = _multiplied(_selected(x, axis, sources), axis, matrix, order, op.result.type.dtype.is_complex)
             y = _spread(y, axis, targets, shapes[1][axis])
         else:
             y = op.definition(x, **attrs)  # type: ignore[operator]
@@ -112,11 +115,13 @@ def _matrix(op: Operation, length: int, sources: Runs, targets: Runs) -> Array:
     )
 
 
-def _multiplied(x: Tensor, axis: int, matrix: Array, gives_complex: bool) -> Tensor:
+def _multiplied(x: Tensor, axis: int, matrix: Array, order: Sequence[int], gives_complex: bool) -> Tensor:
     if x.dtype.is_complex:
         x = P.concatenate(P.real(x), P.imag(x), axis=axis)
     labels, factor = string.ascii_lowercase[: x.ndim], P.from_array(matrix.astype(x.dtype.numpy))
-    y = P.contract(x, factor, x_axes=labels, y_axes=labels[axis] + "K", out_axes=labels.replace(labels[axis], "K"))
+    stored = "".join("K" if each == axis else labels[each] for each in order)
+    y = P.contract(x, factor, x_axes=labels, y_axes=labels[axis] + "K", out_axes=stored)
+    y = P.transpose(y, perm=P.inverse_permutation(order))
     half = matrix.shape[1] // 2
     return P.make_complex(P.narrow(y, axis, 0, half), P.narrow(y, axis, half, half)) if gives_complex else y
 

@@ -59,6 +59,26 @@ def _is_small_part(part: Value, whole: Value) -> bool:
     return any(a * _SMALL_PART <= b for a, b in pairs)
 
 
+@gradient_patterns.rewrite(P.transpose)
+def transpose_factors(op: Operation, rewriter: Rewriter) -> Value | None:
+    """`(a @ b).T` is `b.T @ a.T`. A loop then adds to a transposed weight's gradient as it multiplies."""
+    (x,) = op.operands
+    mask = x.produced_by(P.where)
+    if mask is not None and (mask.operands[0].tensor_type.numel, mask.operands[2].tensor_type.numel) != (1, 1):
+        return None
+    product = (mask.operands[1] if mask else x).produced_by(P.matmul)
+    if product is None or op.attrs["perm"] != (1, 0) or product.result.type != x.type:
+        return None
+    if not (rewriter.has_one_use(x) and rewriter.has_one_use(product.result)):
+        return None
+    a, b = product.operands
+    depth, (rows, columns) = a.tensor_type.shape[1], map(sizes.estimate, op.result.tensor_type.shape)
+    if depth != b.tensor_type.shape[0] or 2 * sizes.estimate(depth) > min(rows, columns):
+        return None
+    turned = rewriter.emit(P.matmul, *[rewriter.emit(P.transpose, factor, perm=(1, 0)) for factor in (b, a)])
+    return rewriter.emit(P.where, mask.operands[0], turned, mask.operands[2]) if mask else turned
+
+
 @gradient_patterns.rewrite(P.opaque)
 def see_through(op: Operation, rewriter: Rewriter) -> Value:
     """No pass from here on merges duplicates."""

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.compiled_walk import shortcut_for_a_walk
+from oarlock.core.autodiff.forward_mode import ForwardMode, coordinates_of
 from oarlock.core.autodiff.tape import Carried, Edge, Leaf, reachable
 from oarlock.core.autodiff.walk import add_gradients, walk, with_presence
 from oarlock.core.errors import CaptureError, GraphBreak
@@ -112,10 +113,13 @@ def gradients(
     roots, seeds = _seeded(outputs, grads)
     targets = [edge for edge in edges if edge]
     retain, shortcut = _must_retain(roots, targets) or retain_graph, shortcut_for_a_walk()
-    found = iter(
-        walk(roots, seeds, targets, create_graph=create_graph, retain_graph=retain, blocked=stops, shortcut=shortcut)
-    )
-    results = [next(found) if edge else None for edge in edges]
+    has_a_choice = create_graph and retain and not stops and not in_static_program()
+    if has_a_choice and recording and not recording.is_speculative and (coordinates := coordinates_of(inputs)):
+        results = ForwardMode.of(recording).gradients(roots, seeds, coordinates)
+    else:
+        options: dict[str, Any] = {"create_graph": create_graph, "retain_graph": retain, "blocked": stops}
+        found = iter(walk(roots, seeds, targets, **options, shortcut=shortcut))
+        results = [next(found) if edge else None for edge in edges]
     return [None if grad is None else _own_cell(grad, create_graph) for grad in results]
 
 

@@ -119,7 +119,8 @@ class NodeTemplate:
         self.touches_a_part = type(numel) is int and numel >= _IN_PLACE_FROM
         self.memo: dict[str, Any] = {}
         self.result_has_gradient = [self._has_gradient(number) for number in range(len(result_types))]
-        self.is_recordable = op.is_built_in and op.kind is not Kind.HOST and not op.communicates
+        has_kernel = op.kind is not Kind.HOST or getattr(op, "prefers_native", None) is not None
+        self.is_recordable = op.is_built_in and has_kernel and not op.communicates
         """Whether the rules are known to do nothing but call operations that have native code."""
 
     def _has_gradient(self, result: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from oarlock.core.primitive import primitive
+from oarlock.core.primitive import from_size, primitive
 from oarlock.core.primitives.rules import ORDERED, replaced, shared_dtype
 from oarlock.core.tensor import Array
 from oarlock.ir import Dim, Kind, TensorType, dtypes
@@ -25,7 +25,7 @@ def order_type(x: TensorType, *, axis: int, count: Dim, descending: bool) -> Ten
     return TensorType(dtypes.int64, replaced(x.shape, axis, count))
 
 
-@primitive(Kind.HOST, order_type)
+@primitive(Kind.HOST, order_type, prefers_native=from_size(1 << 16))
 def sorted_positions(x: Array, *, axis: int, count: int, descending: bool) -> Array:
     """Where the first `count` elements in sorted order are. Equal ones keep their order, and NaN is the largest."""
     size = x.shape[axis]
