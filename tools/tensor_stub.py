@@ -26,6 +26,7 @@ _RESULTS = {name: name for name in ("Tensor", "list[Tensor]", "list[Any]", "None
     name: f"builtins.{name}"
     for name in ("bool", "int", "str")  # Tensor has methods named `bool` and `int`
 }
+_RESULTS["list[int]"] = "list[builtins.int]"
 
 
 def _defined_in_class() -> set[str]:

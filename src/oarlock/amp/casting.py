@@ -8,9 +8,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from oarlock.amp.policy import FULL_OPS, HALF_OPS, KERNEL_NAMES, Policy
+from oarlock.core.argument_types import as_list
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import rebind
 from oarlock.core.state import effect, grad_mode, local, thread_setting
+from oarlock.device.places import DeviceLike
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 
 
@@ -86,16 +88,12 @@ def get_autocast_dtype(device_type: str | None = None) -> str:
 get_autocast_cpu_dtype = get_autocast_gpu_dtype = get_autocast_dtype
 
 
-def is_float16_supported(device: Any = None) -> bool:
+def is_float16_supported(device: DeviceLike = None) -> bool:
     """True: both half precisions are storage types, computed in float32."""
     return True
 
 
 is_bfloat16_supported = is_float16_supported
-
-
-def _as_list(items: Any) -> list[Any]:
-    return [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
 
 
 def _halve_parameters(model: Any, dtype: DType, excluded: list[Any]) -> None:
@@ -127,11 +125,11 @@ def decorate(
         if master_grad:
             raise NotImplementedError("master_grad: gradients accumulate in their parameter's precision")
         effect("changes the precision of parameters")
-        for model in _as_list(models):
-            _halve_parameters(model, _half_dtype(dtype), _as_list(excluded_layers))
+        for model in as_list(models):
+            _halve_parameters(model, _half_dtype(dtype), as_list(excluded_layers))
             if save_dtype is not None:
                 model.register_state_dict_hook(_SavedAs(as_dtype(save_dtype)))
-        for optimizer in _as_list(optimizers):
+        for optimizer in as_list(optimizers):
             optimizer._multi_precision = master_weight is not False
     return models if optimizers is None else (models, optimizers)
 

@@ -25,7 +25,7 @@ _OPTIONS = ("incr_ratio", "decr_ratio", "incr_every_n_steps", "decr_every_n_nan_
 
 
 @FusedUpdate
-def _adjust_scale(cells: Sequence[Tensor], others: Sequence[Tensor], *, options: tuple[Any, ...]) -> list[Tensor]:
+def _adjust_scale(cells: Sequence[Tensor], others: Sequence[Tensor], *, options: tuple[float, ...]) -> list[Tensor]:
     (scale, good, bad, overflowed), (growth, shrinkage, good_limit, bad_limit) = cells, options
     zero = P.scalar(0, good.dtype)
     good, bad = P.where(overflowed, zero, good + 1), P.where(overflowed, bad + 1, zero)
@@ -64,18 +64,18 @@ class GradScaler:
         self._unscaled: set[int] = set()
         """The optimizers for which `unscale_` was called ahead of their step."""
 
-    def _configure(self, **options: Any) -> None:
+    def _configure(self, **options: float) -> None:
         if not options.get("incr_ratio", 2) > 1 > options.get("decr_ratio", 0.5) > 0:
             raise ValueError(f"incr_ratio must be above 1 and decr_ratio between 0 and 1, unlike in {options}")
         effect("configures a GradScaler")
         vars(self).update({f"_{name}": value for name, value in options.items()})
 
     @property
-    def _options(self) -> tuple[Any, ...]:
+    def _options(self) -> tuple[float, ...]:
         return tuple(getattr(self, f"_{name}") for name in _OPTIONS)
 
     @property
-    def _fingerprint(self) -> Any:
+    def _fingerprint(self) -> object:
         return self._enable, self._use_dynamic_loss_scaling, self._options, frozenset(self._unscaled)
 
     def scale(self, var: Tensor) -> Tensor:
@@ -106,7 +106,7 @@ class GradScaler:
         """Unscale the gradients, and let the optimizer step unless one of them overflowed."""
         self._guarded(optimizer, optimizer.step)
 
-    def minimize(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    def minimize(self, optimizer: Any, *args: object, **kwargs: object) -> Any:
         """Like `step` then `update`, through the optimizer's `minimize`."""
         result = self._guarded(optimizer, functools.partial(optimizer.minimize, *args, **kwargs))
         self.update()

@@ -11,7 +11,7 @@ from oarlock.core.tensor import Tensor
 __all__ = ["backward", "grad"]
 
 
-def tensor_list(items: Any, role: str, *, allows_none: bool = False) -> list[Any]:
+def tensor_list(items: object, role: str, *, allows_none: bool = False) -> list[Any]:
     """One tensor or several, as a list."""
     listed = list(items) if isinstance(items, list | tuple | set) else [items]
     for item in listed:
@@ -20,7 +20,7 @@ def tensor_list(items: Any, role: str, *, allows_none: bool = False) -> list[Any
     return listed
 
 
-def _seeds(grads: Any, role: str) -> list[Tensor | None] | None:
+def _seeds(grads: object, role: str) -> list[Tensor | None] | None:
     return None if grads is None else tensor_list(grads, role, allows_none=True) or None
 
 

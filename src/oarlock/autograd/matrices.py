@@ -114,7 +114,8 @@ def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch
 
 def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
     """The Hessian of one number, or of one for each item of a batch, by each pair of `xs`."""
-    if math.prod(ys.shape[batch_axis is not None :]) != 1:
+    of_each_item = ys.shape if batch_axis is None else ys.shape[1:]
+    if math.prod(of_each_item) != 1:
         raise ValueError(f"a Hessian is of one number for each item of the batch, not of shape {ys.shape}")
     slopes = _each(lambda x: gradient_or_zeros([ys], [x])[0], xs)
     return _each(lambda slope: _each(lambda x: _matrix(Hessian, slope, x, batch_axis), xs), slopes)

@@ -18,11 +18,11 @@ def is_grad_enabled() -> bool:
 
 
 def _in_mode(function: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> Any:
         with grad_mode(enabled):
             return call_user(function, *args, **kwargs)
 
-    def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+    def generate(*args: object, **kwargs: object) -> Generator[Any, Any, Any]:
         """The mode holds while the generator runs, but not while it is suspended."""
         steps = call(*args, **kwargs)
         resume, sent = steps.send, None

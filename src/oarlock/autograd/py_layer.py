@@ -39,7 +39,7 @@ class PyLayerContext:
     """Carries tensors, and any attribute, from a `PyLayer`'s forward to its backward."""
 
     def __init__(self) -> None:
-        self.container: tuple[Any, ...] = ()
+        self.container: tuple[object, ...] = ()
         self.non_differentiable: tuple[Tensor, ...] = ()
         self.not_inplace_tensors: tuple[Tensor, ...] = ()
         self.materialize_grads = True
@@ -47,7 +47,7 @@ class PyLayerContext:
         self._output_edges: dict[int, tuple[weakref.ref[Node], int]] = {}
         """By the id of a saved output. They are weak, as the node holds this context."""
 
-    def save_for_backward(self, *tensors: Any) -> None:
+    def save_for_backward(self, *tensors: object) -> None:
         """Keep tensors for `saved_tensor`."""
         self.container = tensors
         if (hooks := hooks_in_force()) is not None:
@@ -56,7 +56,7 @@ class PyLayerContext:
     def saved_tensor(self) -> tuple[Any, ...]:
         """What `save_for_backward` was given."""
 
-        def restored(item: Any) -> Any:
+        def restored(item: Any) -> object:
             if type(item) is _Packed:
                 return item.unpacked()
             reference, number = self._output_edges.get(id(item), (lambda: None, 0))
@@ -97,7 +97,7 @@ def _tensors_in(item: Any) -> list[Tensor]:
 def _regrouped(groups: Sequence[Any], flat: Sequence[Any]) -> list[Any]:
     rest = iter(flat)
 
-    def refilled(group: Any) -> Any:
+    def refilled(group: object) -> object:
         return pytree.map_leaves(lambda _: next(rest), group) if _tensors_in(group) else group
 
     return [refilled(group) for group in groups]
@@ -164,7 +164,7 @@ def _link_changed_inputs(
             write(tensor, output)
 
 
-def _checked(layer: str, found: Any, counts: Sequence[int], types: Sequence[Any]) -> Gradients:
+def _checked(layer: str, found: object, counts: Sequence[int], types: Sequence[Any]) -> Gradients:
     """What a backward returned, as one gradient for each input tensor."""
     parts = list(found) if isinstance(found, list | tuple) else [found]
     flat = [g for part, count in zip(parts, counts) for g in ([None] * count if part is None else pytree.leaves(part))]

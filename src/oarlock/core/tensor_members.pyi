@@ -415,7 +415,7 @@ class TensorMembers:
         'The matrix of products of each element of `x` with each of `y`.'
     def get_device(self, *args: Any, **kwargs: Any) -> builtins.int:
         'The number of the GPU that holds the data, or -1.'
-    def get_strides(self, *args: Any, **kwargs: Any) -> list[Any]:
+    def get_strides(self, *args: Any, **kwargs: Any) -> list[builtins.int]:
         '`strides`.'
     def get_tensor(self, *args: Any, **kwargs: Any) -> Any:
         'A handle through which NumPy arrays are read from the tensor and stored in it.'
@@ -958,7 +958,7 @@ class TensorMembers:
         '`strides`, or that of one axis.'
     def strided_slice(self, axes: Any = ..., starts: Any = ..., ends: Any = ..., strides: Any = ..., name: Any = ..., *args: Any, **kwargs: Any) -> Tensor:
         '`slice`, with a step along each axis.'
-    strides: list[Any]
+    strides: list[builtins.int]
     def sub(self, y: Any = ..., name: Any = ..., *args: Any, alpha: Any = ..., **kwargs: Any) -> Tensor:
         '`x - alpha * y`.'
     def sub_(self, y: Any = ..., name: Any = ..., *args: Any, alpha: Any = ..., **kwargs: Any) -> Tensor:

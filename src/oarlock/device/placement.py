@@ -11,7 +11,7 @@ from oarlock.core.devices import CPU
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Tensor
 from oarlock.core.transfers import home_of, new_tensors_need_a_device, transfer_in_place, transferred
-from oarlock.device.places import claimed
+from oarlock.device.places import DeviceLike, claimed
 
 if TYPE_CHECKING:
     from oarlock.sparse.storage import SparseTensor
@@ -24,7 +24,7 @@ def device_name(tensor: Tensor) -> str:
     return home_of(cast("SparseTensor", tensor).values() if tensor.is_sparse() else tensor)
 
 
-def moved(tensor: Tensor, device: Any) -> Tensor:
+def moved(tensor: Tensor, device: DeviceLike) -> Tensor:
     """The tensor on a device, with a gradient that flows back. One that is already there is returned itself."""
     target = claimed(device)
     if not settings.uses_devices:
@@ -36,7 +36,7 @@ def moved(tensor: Tensor, device: Any) -> Tensor:
     return transferred(tensor, target)
 
 
-def move_in_place(tensor: Tensor, device: Any) -> None:
+def move_in_place(tensor: Tensor, device: DeviceLike) -> None:
     """Move a tensor and its gradient, keeping its identity, as a layer does with its parameters."""
     target = claimed(device)
     if settings.uses_devices:
@@ -50,7 +50,7 @@ def placing_results(create: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     @functools.wraps(create)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> object:
         result = create(*args, **kwargs)
         if new_tensors_need_a_device():
             model = next((arg for arg in (*args[:1], kwargs.get("x")) if isinstance(arg, Tensor)), None)

@@ -59,7 +59,10 @@ class Device(str):
 
     def __new__(cls, type: str | int | Place, index: int | None = None) -> Device:
         kind, number = _parts_of(type)
-        index = None if kind == "cpu" else (number if index is None else index)
+        if kind == "cpu":
+            index = None
+        elif index is None:
+            index = number
         if index is not None and index < 0:
             raise ValueError(f"a device's index cannot be negative, as {index} is")
         self = super().__new__(cls, kind if index is None else f"{kind}:{index}")

@@ -11,6 +11,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core import random as core_random
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.conversion import as_tensor, wider_dtype
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_shape
@@ -24,7 +25,7 @@ Divergence = Callable[[Any, Any], Tensor]
 _DIVERGENCES: dict[tuple[type, type], Divergence] = {}
 
 
-def parameters(*given: Any) -> list[Tensor]:
+def parameters(*given: TensorLike) -> list[Tensor]:
     """Numbers, lists, arrays and tensors as floating-point tensors of one dtype and shape."""
     typed = [as_tensor(item).dtype for item in given if isinstance(item, Tensor | np.ndarray)]
     dtype = functools.reduce(wider_dtype, [each for each in typed if each.is_inexact] or [settings.default_dtype])
@@ -54,24 +55,24 @@ class Distribution:
         self.dtype = parameter.dtype
         self.name = name or type(self).__name__
 
-    def _lacks(self, what: str) -> NotImplementedError:
+    def _lacks(self, what: str) -> Exception:
         return NotImplementedError(f"{type(self).__name__} has no {what}")
 
-    def _extend_shape(self, shape: Any) -> tuple[Any, ...]:
+    def _extend_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return as_shape(shape) + self._batch_shape + self._event_shape
 
-    def _cast(self, value: Any) -> Tensor:
+    def _cast(self, value: TensorLike) -> Tensor:
         return as_tensor(value, self.dtype)
 
-    def _unit(self, shape: Any) -> Tensor:
+    def _unit(self, shape: Sequence[int]) -> Tensor:
         """Uniform in (0, 1), with the shape of a sample."""
         unit = random.rand(self._extend_shape(shape), self.dtype)
         return select(unit == 0, 0.5, unit)
 
-    def _noise(self, shape: Any, seed: int = 0) -> Tensor:
+    def _noise(self, shape: Sequence[int], seed: int = 0) -> Tensor:
         return random.draw(core_random.normal, self._extend_shape(shape), self.dtype, seed)
 
-    def _spread(self, parameter: Tensor, shape: Any) -> Tensor:
+    def _spread(self, parameter: Tensor, shape: Sequence[int]) -> Tensor:
         return P.broadcast_to(parameter, self._extend_shape(shape))
 
     @property
@@ -99,12 +100,12 @@ class Distribution:
         """The square root of the variance."""
         return P.sqrt(self.variance)
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         """Draws that carry no gradient."""
         with grad_mode(False):
             return self.rsample(shape)
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         """Draws that are differentiable functions of the parameters."""
         raise self._lacks("differentiable samples")
 
@@ -174,10 +175,10 @@ class Independent(Distribution):
     def variance(self) -> Tensor:
         return self._base.variance
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         return self._base.sample(shape)
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return self._base.rsample(shape)
 
     def log_prob(self, value: Tensor) -> Tensor:

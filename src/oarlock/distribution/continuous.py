@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.distribution.base import Distribution, kl_divergence, parameters, register_kl, times_log
@@ -46,21 +47,21 @@ def _positive(parameter: Tensor, what: str) -> Tensor:
 class _LocationScale(Distribution):
     """`loc + scale * z`, for `z` from a standard distribution."""
 
-    def __init__(self, loc: Any, scale: Any, name: str | None = None) -> None:
+    def __init__(self, loc: TensorLike, scale: TensorLike, name: str | None = None) -> None:
         self.loc, self.scale = parameters(loc, scale)
         self._describe(self.loc, name=name)
 
-    def _standardized(self, value: Any) -> Tensor:
+    def _standardized(self, value: TensorLike) -> Tensor:
         return (self._cast(value) - self.loc) / self.scale
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return self.icdf(self._unit(shape))
 
 
 class Normal(_LocationScale):
     """With mean `loc` and standard deviation `scale`."""
 
-    def __init__(self, loc: Any, scale: Any, name: str | None = None) -> None:
+    def __init__(self, loc: TensorLike, scale: TensorLike, name: str | None = None) -> None:
         super().__init__(loc, scale, name)
         if self.dtype.is_complex or isinstance(loc, complex):
             raise NotImplementedError("a complex normal distribution is not supported")
@@ -73,10 +74,10 @@ class Normal(_LocationScale):
     def variance(self) -> Tensor:
         return self.scale**2
 
-    def sample(self, shape: Any = (), seed: int = 0) -> Tensor:
+    def sample(self, shape: Sequence[int] = (), seed: int = 0) -> Tensor:
         return without_gradient(self.loc + self.scale * self._noise(shape, seed))
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return self.loc + self.scale * self._noise(shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -101,7 +102,7 @@ def _normal_divergence(p: Normal, q: Normal) -> Tensor:
 class LogNormal(Distribution):
     """The exponential of `Normal(loc, scale)`."""
 
-    def __init__(self, loc: Any, scale: Any) -> None:
+    def __init__(self, loc: TensorLike, scale: TensorLike) -> None:
         self._base = Normal(loc, scale)
         self.loc, self.scale = self._base.loc, self._base.scale
         self._describe(self.loc)
@@ -114,7 +115,7 @@ class LogNormal(Distribution):
     def variance(self) -> Tensor:
         return P.expm1(self.scale**2) * self.mean**2
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return P.exp(self._base.rsample(shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -169,13 +170,13 @@ def _laplace_divergence(p: Laplace, q: Laplace) -> Tensor:
 class Cauchy(_LocationScale):
     """With median `loc` and quartiles `scale` away from it. It has no mean and no variance."""
 
-    def _lacks(self, what: str) -> Any:
+    def _lacks(self, what: str) -> ValueError:
         return ValueError(f"a Cauchy distribution has no {what}")
 
-    def sample(self, shape: Any = (), name: str | None = None) -> Tensor:
+    def sample(self, shape: Sequence[int] = (), name: str | None = None) -> Tensor:
         return super().sample(shape)
 
-    def rsample(self, shape: Any = (), name: str | None = None) -> Tensor:
+    def rsample(self, shape: Sequence[int] = (), name: str | None = None) -> Tensor:
         return super().rsample(shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -228,7 +229,7 @@ def _log_beta(a: Tensor, b: Tensor) -> Tensor:
 class StudentT(_LocationScale):
     """Student's t, with `df` degrees of freedom."""
 
-    def __init__(self, df: Any, loc: Any, scale: Any, name: str | None = None) -> None:
+    def __init__(self, df: TensorLike, loc: TensorLike, scale: TensorLike, name: str | None = None) -> None:
         df, loc, scale = parameters(df, loc, scale)
         self.df = _positive(df, "df")
         super().__init__(loc, _positive(scale, "scale"), name)
@@ -241,7 +242,7 @@ class StudentT(_LocationScale):
     def variance(self) -> Tensor:
         return select(self.df > 1, self.scale**2 * self.df / P.relu(self.df - 2), math.nan)
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         chi_square = 2 * positive_gamma(self._spread(self.df / 2, shape))
         return without_gradient(self.loc + self.scale * self._noise(shape) * P.sqrt(self.df / chi_square))
 
@@ -259,7 +260,7 @@ class StudentT(_LocationScale):
 class Uniform(Distribution):
     """Equally likely anywhere in `[low, high)`."""
 
-    def __init__(self, low: Any, high: Any, name: str | None = None) -> None:
+    def __init__(self, low: TensorLike, high: TensorLike, name: str | None = None) -> None:
         self.low, self.high = parameters(low, high)
         self._describe(self.low, name=name)
 
@@ -271,10 +272,10 @@ class Uniform(Distribution):
     def variance(self) -> Tensor:
         return (self.high - self.low) ** 2 / 12
 
-    def sample(self, shape: Any = (), seed: int = 0) -> Tensor:
+    def sample(self, shape: Sequence[int] = (), seed: int = 0) -> Tensor:
         return without_gradient(self.icdf(random.uniform(self._extend_shape(shape), self.dtype, seed=seed)))
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return self.icdf(self._unit(shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -299,7 +300,7 @@ register_kl(Uniform, Uniform)(
 class Gamma(ExponentialFamily):
     """With a density proportional to `x ** (concentration - 1) * exp(-rate * x)`."""
 
-    def __init__(self, concentration: Any, rate: Any) -> None:
+    def __init__(self, concentration: TensorLike, rate: TensorLike) -> None:
         self.concentration, self.rate = parameters(concentration, rate)
         self._describe(self.rate)
 
@@ -311,7 +312,7 @@ class Gamma(ExponentialFamily):
     def variance(self) -> Tensor:
         return self.concentration / self.rate**2
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         """Draws that are differentiable in the rate, but not in the concentration."""
         return positive_gamma(self._spread(self.concentration, shape)) / self.rate
 
@@ -333,7 +334,7 @@ def _gamma_divergence(p: Gamma, q: Gamma) -> Tensor:
 class Chi2(Gamma):
     """The sum of the squares of `df` standard normal variates."""
 
-    def __init__(self, df: Any) -> None:
+    def __init__(self, df: TensorLike) -> None:
         self.df = _positive(parameters(df)[0], "df")
         super().__init__(self.df / 2, 0.5)
 
@@ -341,10 +342,10 @@ class Chi2(Gamma):
 class Exponential(Gamma):
     """The waiting time for an event of constant `rate`."""
 
-    def __init__(self, rate: Any) -> None:
+    def __init__(self, rate: TensorLike) -> None:
         super().__init__(1.0, rate)
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return self.icdf(self._unit(shape))
 
     def cdf(self, value: Tensor) -> Tensor:
@@ -357,7 +358,7 @@ class Exponential(Gamma):
 class Beta(ExponentialFamily):
     """On (0, 1), with a density proportional to `x ** (alpha - 1) * (1 - x) ** (beta - 1)`."""
 
-    def __init__(self, alpha: Any, beta: Any) -> None:
+    def __init__(self, alpha: TensorLike, beta: TensorLike) -> None:
         self.alpha, self.beta = parameters(alpha, beta)
         self._describe(self.alpha)
 
@@ -369,7 +370,7 @@ class Beta(ExponentialFamily):
     def variance(self) -> Tensor:
         return self.mean * (1 - self.mean) / (self.alpha + self.beta + 1)
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         first, second = (positive_gamma(self._spread(each, shape)) for each in (self.alpha, self.beta))
         return first / (first + second)
 

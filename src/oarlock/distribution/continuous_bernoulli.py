@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.tensor import Tensor
 from oarlock.distribution.base import Distribution, register_kl
 from oarlock.distribution.discrete import Bernoulli
@@ -26,7 +26,7 @@ class ContinuousBernoulli(Distribution):
     Series replace the closed forms for `probs` near one half, and wherever it is between `lims`.
     """
 
-    def __init__(self, probs: Any, lims: Sequence[float] = (0.499, 0.501)) -> None:
+    def __init__(self, probs: TensorLike, lims: Sequence[float] = (0.499, 0.501)) -> None:
         coin = Bernoulli([probs] if isinstance(probs, int | float) else probs)
         self.probs: Tensor = coin.probs  # type: ignore[assignment]
         self.lims, self._logits = lims, coin.logits
@@ -51,7 +51,7 @@ class ContinuousBernoulli(Distribution):
         series = 1 / 12 - t**2 / 240 + t**4 / 6048 - t**6 / 172800
         return _either(self._near(t), t, series, lambda t: 1 / t**2 + 1 / (P.expm1(t) * P.expm1(-t)))
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return self.icdf(self._unit(shape))
 
     def log_prob(self, value: Tensor) -> Tensor:

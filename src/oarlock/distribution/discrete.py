@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.shapes import as_shape, as_size
 from oarlock.core.tensor import Tensor
@@ -48,7 +49,7 @@ def _counts_up_to(limit: Tensor, rank: int) -> Tensor:
 class Bernoulli(ExponentialFamily):
     """1 with probability `probs`, and otherwise 0. So that logarithms are finite, it is kept just inside (0, 1)."""
 
-    def __init__(self, probs: Any, name: str | None = None) -> None:
+    def __init__(self, probs: TensorLike, name: str | None = None) -> None:
         probs = _probabilities(*parameters(probs))
         margin = float(np.finfo(probs.dtype.numpy).eps)
         self.probs: Tensor = clip(probs, margin, 1 - margin)  # type: ignore[assignment]
@@ -63,10 +64,10 @@ class Bernoulli(ExponentialFamily):
     def variance(self) -> Tensor:
         return self.probs * (1 - self.probs)
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         return astype(self._unit(shape) < self.probs, self.dtype)
 
-    def rsample(self, shape: Any = (), temperature: float = 1.0) -> Tensor:
+    def rsample(self, shape: Sequence[int] = (), temperature: float = 1.0) -> Tensor:
         """Logits whose sigmoid is a relaxed draw: the nearer to 0 or 1, the lower the temperature."""
         return (self.logits + logit(self._unit(shape))) / temperature
 
@@ -84,7 +85,7 @@ class Bernoulli(ExponentialFamily):
 register_kl(Bernoulli, Bernoulli)(lambda p, q: _coin_divergence(p.probs, q.probs))
 
 
-def _categories(weights: Tensor, shape: tuple[Any, ...]) -> Tensor:
+def _categories(weights: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Draws of shape `shape` from each line of weights, with that shape first."""
     *batch, count = weights.shape
     drawn = random.multinomial(P.reshape(weights, shape=(math.prod(batch), count)), math.prod(shape), replacement=True)
@@ -98,7 +99,7 @@ class Categorical(Distribution):
     divide `logits` by their sum.
     """
 
-    def __init__(self, logits: Any, name: str | None = None) -> None:
+    def __init__(self, logits: TensorLike, name: str | None = None) -> None:
         (self.logits,) = parameters(logits)
         if not self.logits.ndim:
             raise ValueError("the logits need an axis of categories")
@@ -112,7 +113,7 @@ class Categorical(Distribution):
         weights = P.exp(self._log_softmax())
         return folds.sum(weights * select(weights == 0, 0, values), -1, keepdim=keepdim)
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         return _categories(P.exp(self._log_softmax()), as_shape(shape))
 
     def prob(self, value: Tensor) -> Tensor:
@@ -133,7 +134,7 @@ register_kl(Categorical, Categorical)(lambda p, q: p._expectation(p._log_softmax
 class Geometric(Distribution):
     """The number of failures before a first success of probability `probs`."""
 
-    def __init__(self, probs: Any) -> None:
+    def __init__(self, probs: TensorLike) -> None:
         self.probs: Tensor = _probabilities(*parameters(probs))  # type: ignore[assignment]
         self._describe(self.probs)
 
@@ -145,7 +146,7 @@ class Geometric(Distribution):
     def variance(self) -> Tensor:
         return self.mean / self.probs
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return P.floor(P.log(self._unit(shape)) / P.log1p(-self.probs))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -166,7 +167,7 @@ register_kl(Geometric, Geometric)(lambda p, q: _coin_divergence(p.probs, q.probs
 class Binomial(Distribution):
     """The number of successes in `total_count` trials of probability `probs`."""
 
-    def __init__(self, total_count: Any, probs: Any) -> None:
+    def __init__(self, total_count: TensorLike, probs: TensorLike) -> None:
         self.total_count, probs = parameters(total_count, probs)
         self.probs: Tensor = _probabilities(probs)  # type: ignore[assignment]
         self._describe(probs)
@@ -179,7 +180,7 @@ class Binomial(Distribution):
     def variance(self) -> Tensor:
         return self.mean * (1 - self.probs)
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         return self._cast(random.binomial(self._spread(self.total_count, shape), self.probs))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -188,7 +189,7 @@ class Binomial(Distribution):
         ways = lgamma(self.total_count + 1) - lgamma(heads + 1) - lgamma(tails + 1)
         return ways + _coin_log_prob(heads, tails, self.probs)
 
-    def _expectation(self, function: Any) -> Tensor:
+    def _expectation(self, function: Callable[[Tensor], Tensor]) -> Tensor:
         counts = _counts_up_to(self.total_count, self.probs.ndim)
         possible = P.minimum(counts, self.total_count)
         weights = select(counts == possible, self.prob(possible), 0)
@@ -204,7 +205,7 @@ register_kl(Binomial, Binomial)(lambda p, q: p._expectation(lambda counts: p.log
 class Poisson(Distribution):
     """The number of independent events that occur `rate` times on average."""
 
-    def __init__(self, rate: Any) -> None:
+    def __init__(self, rate: TensorLike) -> None:
         (self.rate,) = parameters([rate] if isinstance(rate, int | float) else rate)  # a batch of one, as in Paddle
         self._describe(self.rate)
 
@@ -216,7 +217,7 @@ class Poisson(Distribution):
     def variance(self) -> Tensor:
         return self.rate
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         return random.poisson(self._spread(self.rate, shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -234,7 +235,7 @@ register_kl(Poisson, Poisson)(lambda p, q: times_log(p.rate, p.rate / q.rate) - 
 class Multinomial(Distribution):
     """How often each category comes up in `total_count` draws, in proportion to `probs`."""
 
-    def __init__(self, total_count: int, probs: Any) -> None:
+    def __init__(self, total_count: int, probs: TensorLike) -> None:
         (probs,) = parameters(probs)
         if total_count < 1 or not probs.ndim:
             raise ValueError("total_count must be positive, and probs needs an axis of categories")
@@ -250,7 +251,7 @@ class Multinomial(Distribution):
     def variance(self) -> Tensor:
         return self.mean * (1 - self.probs)
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         drawn = _categories(self.probs, (self.total_count, *as_shape(shape)))
         return folds.sum(with_axis(drawn, -1) == P.iota(size=self.probs.shape[-1]), 0, self.dtype)
 

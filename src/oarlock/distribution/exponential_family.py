@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from oarlock.autograd import grad
+from oarlock.core.argument_types import FloatLike
 from oarlock.core.state import grad_mode, local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
@@ -28,7 +28,7 @@ class ExponentialFamily(Distribution):
         raise self._lacks("log normalizer")
 
     @property
-    def _mean_carrier_measure(self) -> Any:
+    def _mean_carrier_measure(self) -> FloatLike:
         raise self._lacks("mean carrier measure")
 
     def _expected_exponent(self, other: ExponentialFamily) -> Tensor:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.tensor import Tensor
 from oarlock.distribution.base import Distribution, parameters, register_kl, times_log
 from oarlock.distribution.continuous import LOG_SQRT_TWO_PI, positive_gamma
@@ -22,7 +23,7 @@ __all__ = ["Dirichlet", "MultivariateNormal"]
 class Dirichlet(ExponentialFamily):
     """Positive vectors that sum to one, with a density proportional to `prod(x ** (concentration - 1))`."""
 
-    def __init__(self, concentration: Any) -> None:
+    def __init__(self, concentration: TensorLike) -> None:
         (self.concentration,) = parameters(concentration)
         if not self.concentration.ndim:
             raise ValueError("the concentration needs at least one dimension")
@@ -40,7 +41,7 @@ class Dirichlet(ExponentialFamily):
     def variance(self) -> Tensor:
         return self.mean * (1 - self.mean) / (self._total + 1)
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         parts = positive_gamma(self._spread(self.concentration, shape))
         return parts / folds.sum(parts, -1, keepdim=True)
 
@@ -66,7 +67,7 @@ class MultivariateNormal(Distribution):
 
     def __init__(
         self,
-        loc: Any,
+        loc: TensorLike,
         covariance_matrix: Tensor | None = None,
         precision_matrix: Tensor | None = None,
         scale_tril: Tensor | None = None,
@@ -100,7 +101,7 @@ class MultivariateNormal(Distribution):
     def variance(self) -> Tensor:
         return self._spread(folds.sum(self.scale_tril**2, -1), ())
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return self.loc + (self.scale_tril @ with_axis(self._noise(shape), -1))[..., 0]
 
     def _whitened_energy(self, columns: Tensor) -> Tensor:

@@ -367,10 +367,10 @@ class TransformedDistribution(Distribution):
         cut = len(shape) - (self._input_rank - taken + given)
         super().__init__(shape[:cut], shape[cut:])
 
-    def sample(self, shape: Any = ()) -> Tensor:
+    def sample(self, shape: Sequence[int] = ()) -> Tensor:
         return without_gradient(self._chain.forward(self._base.sample(shape)))
 
-    def rsample(self, shape: Any = ()) -> Tensor:
+    def rsample(self, shape: Sequence[int] = ()) -> Tensor:
         return self._chain.forward(self._base.rsample(shape))
 
     def log_prob(self, value: Tensor) -> Tensor:

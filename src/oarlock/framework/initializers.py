@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core import random
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.conversion import as_tensor, astype, widened_dtype
 from oarlock.core.mutation import reinitialize
 from oarlock.core.primitive import primitive
@@ -80,11 +81,11 @@ class Initializer:
         """A value of this shape. The caller converts it to the dtype."""
         raise NotImplementedError(f"{type(self).__name__} must define sample() or forward()")
 
-    def forward(self, var: Tensor, block: Any = None) -> None:
+    def forward(self, var: Tensor, block: object = None) -> None:
         shape, dtype = tuple(var.shape), var.dtype
         reinitialize(var, lambda: astype(self.sample(shape, dtype), dtype))
 
-    def __call__(self, param: Tensor, block: Any = None) -> None:
+    def __call__(self, param: Tensor, block: object = None) -> None:
         if not isinstance(param, Tensor):
             raise TypeError(f"an initializer fills a Tensor, not {type(param).__name__}")
         self.forward(param, block)
@@ -93,7 +94,7 @@ class Initializer:
         return _fans(var.shape)
 
 
-def only_samples(initializer: Any) -> bool:
+def only_samples(initializer: object) -> TypeGuard[Initializer]:
     """Whether `sample` is all that calling it does, so that it needs no tensor to write to."""
     kind = type(initializer)
     if not issubclass(kind, Initializer):
@@ -116,7 +117,7 @@ class Constant(Initializer):
 class Assign(Initializer):
     """The elements of an array, a list or a tensor."""
 
-    def __init__(self, value: Any, name: str | None = None) -> None:
+    def __init__(self, value: TensorLike, name: str | None = None) -> None:
         if not isinstance(value, np.ndarray | list | tuple | Tensor):
             raise TypeError(f"Assign takes an array, a list or a tensor, not {type(value).__name__}")
         self._value = np.array(value.host_array() if isinstance(value, Tensor) else value)

@@ -33,18 +33,18 @@ def _checked_target(path: Any, action: str) -> Any:
     return os.fspath(path)
 
 
-def _check_options(action: str, options: dict[str, Any], *known: str) -> None:
+def _check_options(action: str, options: dict[str, object], *known: str) -> None:
     if unknown := options.keys() - set(known):
         raise ValueError(f"{action} has no option {min(unknown)!r}; it takes {', '.join(known)}")
 
 
-def checked_protocol(protocol: Any) -> int:
+def checked_protocol(protocol: object) -> int:
     if type(protocol) is not int or not 2 <= protocol <= 4:
         raise ValueError(f"the pickle protocol must be 2, 3 or 4, not {protocol!r}")
     return protocol
 
 
-def save(obj: Any, path: Any, protocol: int = 4, **configs: Any) -> None:
+def save(obj: Any, path: str | os.PathLike[str] | BinaryIO, protocol: int = 4, **configs: Any) -> None:
     """Write a state dict, a tensor or nested objects to a file, atomically, or to a binary stream."""
     _check_options("save", configs, "use_binary_format", "pickle_protocol")
     protocol, target = checked_protocol(configs.get("pickle_protocol") or protocol), _checked_target(path, "save")
@@ -75,7 +75,7 @@ def _tensor(array: Array, name: str | None) -> Tensor:
     return tensor
 
 
-def load(path: Any, **configs: Any) -> Any:
+def load(path: str | os.PathLike[str] | BinaryIO, **configs: Any) -> Any:
     """Read what `save` wrote, or a model's weights. No code from the file runs unless `trusted=True`."""
     _check_options("load", configs, "return_numpy", "keep_name_table", "model_filename", "params_filename", "trusted")
     source = _checked_target(path, "load")

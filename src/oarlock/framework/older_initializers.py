@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from oarlock.framework.initializers import (
     Assign,
     Constant,
@@ -27,7 +25,7 @@ __all__ = [
 NumpyArrayInitializer = Assign
 
 
-def _expect_unset(initializer: object, **arguments: Any) -> None:
+def _expect_unset(initializer: object, **arguments: object) -> None:
     for name, value in arguments.items():
         if value:
             raise NotImplementedError(f"{type(initializer).__name__} does not support {name}={value!r}")

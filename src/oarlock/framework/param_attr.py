@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from oarlock.core.tensor import Tensor
+from oarlock.regularizer import WeightDecayRegularizer
 
 __all__ = ["ParamAttr"]
+
+InitializerLike: TypeAlias = Callable[[Tensor, None], object]
+"""An `Initializer`, or a function that fills a tensor as one does."""
 
 
 class ParamAttr:
     """A parameter's name and initializer, and how optimizers treat it."""
 
+    name: str | None
+    initializer: InitializerLike | None
+    learning_rate: float
+    regularizer: WeightDecayRegularizer | None
+    trainable: bool
+    do_model_average: bool | None
+    need_clip: bool
+
     def __init__(
         self,
         name: str | None = None,
-        initializer: Any = None,
+        initializer: InitializerLike | None = None,
         learning_rate: float = 1.0,
-        regularizer: Any = None,
+        regularizer: WeightDecayRegularizer | None = None,
         trainable: bool = True,
         do_model_average: bool | None = True,
         need_clip: bool = True,
@@ -29,8 +44,8 @@ class ParamAttr:
             raise TypeError(f"learning_rate must be a number, not {type(learning_rate).__name__}")
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be an Initializer, not {type(initializer).__name__}")
-        self.name: str | None = name
-        self.initializer: Any = initializer
+        self.name = name
+        self.initializer = initializer
         self.learning_rate = learning_rate
         self.regularizer = regularizer
         self.trainable = trainable
@@ -53,3 +68,7 @@ class ParamAttr:
         if callable(spec):
             return ParamAttr(initializer=spec)
         raise TypeError(f"expected a ParamAttr, a name, an initializer or a bool, not {type(spec).__name__}")
+
+
+ParamAttrLike: TypeAlias = ParamAttr | InitializerLike | WeightDecayRegularizer | str | bool | None
+"""A `ParamAttr` or one of its fields. None and True mean the default, and False that there is no such parameter."""

@@ -6,10 +6,11 @@ import copy
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.settings import settings
@@ -24,8 +25,9 @@ from oarlock.framework.initializers import (
     global_initializers,
     only_samples,
 )
-from oarlock.framework.param_attr import ParamAttr
+from oarlock.framework.param_attr import InitializerLike, ParamAttr, ParamAttrLike
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+from oarlock.regularizer import WeightDecayRegularizer
 from oarlock.support import unique_name
 
 __all__ = ["EagerParamBase", "LazyGuard", "Parameter", "create_parameter"]
@@ -53,17 +55,17 @@ class Parameter(Tensor):
 
     persistable = True
     name: str
-    optimize_attr: dict[str, Any]
-    regularizer: Any = None
+    optimize_attr: dict[str, float]
+    regularizer: WeightDecayRegularizer | None = None
     do_model_average: bool | None = True
     need_clip = True
     is_distributed = False
-    _pending_initializer: Any = None
+    _pending_initializer: InitializerLike | None = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> Parameter:
+    def __new__(cls, *args: object, **kwargs: object) -> Parameter:
         return object.__new__(cls)
 
-    def __init__(self, data: Any = None, requires_grad: bool = True) -> None:
+    def __init__(self, data: TensorLike | None = None, requires_grad: bool = True) -> None:
         effect("creates a parameter")
         source = as_tensor([] if data is None else data)
         self._set_up(source.host_array("makes a parameter from a tensor"), None, requires_grad)
@@ -111,7 +113,7 @@ class Parameter(Tensor):
         is_waiting = self._pending_initializer is not None and not self.write_stamp
         return not is_waiting and super()._is_initialized()
 
-    def _take_first_value(self, initializer: Any) -> None:
+    def _take_first_value(self, initializer: InitializerLike) -> None:
         shape, dtype = self.raw_value.shape, dtypes.BY_NUMPY[self.raw_value.dtype]
 
         def make() -> Tensor:
@@ -129,13 +131,13 @@ class Parameter(Tensor):
             self.raw_value = self.raw_value.copy()  # a fill has no memory of its own, which updates in place need
         move_in_place(self, None)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Parameter:
+    def __deepcopy__(self, memo: dict[int, object]) -> Parameter:
         twin = memo[id(self)] = type(self).from_tensor(self, self.name, self.trainable)
         vars(twin).update(copy.deepcopy(self.user_attributes(), memo))
         twin.name = self.name + unique_name.generate("_deepcopy")
         return twin
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return _rebuild, (type(self), self.host_array(), self.name, self.trainable, self.user_attributes())
 
     def __repr__(self) -> str:
@@ -147,21 +149,26 @@ class Parameter(Tensor):
 EagerParamBase = Parameter
 
 
-def _rebuild(cls: type[Parameter], array: Array, name: str, trainable: bool, fields: dict[str, Any]) -> Parameter:
+def _rebuild(cls: type[Parameter], array: Array, name: str, trainable: bool, fields: dict[str, object]) -> Parameter:
     parameter = cls.__new__(cls)._set_up(array, name, trainable)
     vars(parameter).update(fields)
     move_in_place(parameter, None)
     return parameter
 
 
-def _default_initializer(dtype: DType, is_bias: bool, own: Any) -> Any:
+def _default_initializer(dtype: DType, is_bias: bool, own: InitializerLike | None) -> InitializerLike:
     if not dtype.is_floating_point:
         return own or Constant()
     return global_initializers["bias" if is_bias else "weight"] or own or (Constant() if is_bias else XavierUniform())
 
 
 def parameter_in_scope(
-    scope: str, shape: Sequence[Any], attr: Any, dtype: DTypeLike | None, is_bias: bool, default_initializer: Any
+    scope: str,
+    shape: Sequence[int],
+    attr: ParamAttrLike,
+    dtype: DTypeLike | None,
+    is_bias: bool,
+    default_initializer: InitializerLike | None,
 ) -> Any:
     """A parameter named like `scope.w_0` unless `attr` names it. None if `attr` is False."""
     attr = ParamAttr._to_attr(attr)
@@ -171,7 +178,12 @@ def parameter_in_scope(
 
 
 def _new_parameter(
-    scope: str, shape: Sequence[Any], attr: Any, dtype: DTypeLike | None, is_bias: bool, default_initializer: Any
+    scope: str,
+    shape: Sequence[int],
+    attr: ParamAttr,
+    dtype: DTypeLike | None,
+    is_bias: bool,
+    default_initializer: InitializerLike | None,
 ) -> Parameter:
     effect("creates a parameter")
     sizes = tuple(map(operator.index, shape))
@@ -197,7 +209,7 @@ def create_parameter(
     shape: Sequence[int],
     dtype: DTypeLike,
     name: str | None = None,
-    attr: Any = None,
+    attr: ParamAttrLike = None,
     is_bias: bool = False,
     default_initializer: Initializer | None = None,
 ) -> Parameter:

@@ -7,19 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.argument_types import as_list
 from oarlock.core.conversion import as_tensor
 from oarlock.distributed import all_gather_object, get_world_size
 from oarlock.io import DataLoader, Dataset, DistributedBatchSampler, IterableDataset
 
 
-def listed(items: Any) -> list[Any]:
-    """None, one item or several, as a list."""
-    if items is None:
-        return []
-    return list(items) if isinstance(items, list | tuple) else [items]
-
-
-def _is_numeric(item: Any) -> bool:
+def _is_numeric(item: object) -> bool:
     if isinstance(item, list | tuple):
         return bool(item) and all(map(_is_numeric, item))
     return isinstance(item, np.ndarray | np.number | int | float)
@@ -27,7 +21,7 @@ def _is_numeric(item: Any) -> bool:
 
 def as_tensors(items: Any) -> list[Any]:
     """Each item that is numeric data as a tensor. Others, such as strings or lists of tensors, stay as they are."""
-    return [as_tensor(item) if _is_numeric(item) else item for item in listed(items)]
+    return [as_tensor(item) if _is_numeric(item) else item for item in as_list(items)]
 
 
 def as_loader(data: Any, batch_size: int, num_workers: int, shuffle: bool = False, drop_last: bool = False) -> Any:

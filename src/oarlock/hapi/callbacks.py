@@ -80,7 +80,7 @@ class CallbackList:
         self.send("set_model", model)
         self.send("set_params", params)
 
-    def send(self, method: str, *args: Any) -> None:
+    def send(self, method: str, *args: object) -> None:
         for callback in self.callbacks:
             getattr(callback, method)(*args)
 

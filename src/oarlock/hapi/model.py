@@ -12,17 +12,21 @@ from typing import Any
 import numpy as np
 
 from oarlock.amp import GradScaler, auto_cast, decorate
+from oarlock.core.argument_types import as_list
 from oarlock.core.errors import warn
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Array, Tensor
 from oarlock.distributed import DataParallel, get_rank, get_world_size, init_parallel_env
 from oarlock.framework.io import load, save
-from oarlock.hapi.batches import Shares, as_loader, as_tensors, listed, step_count
+from oarlock.framework.parameter import Parameter
+from oarlock.hapi.batches import Shares, as_loader, as_tensors, step_count
 from oarlock.hapi.callbacks import Callback, CallbackList, LRScheduler, ModelCheckpoint, ProgBarLogger
 from oarlock.hapi.model_summary import summary
+from oarlock.io import Dataset
 from oarlock.io.sampler import positive_count
 from oarlock.metric import Metric
 from oarlock.nn import Layer
+from oarlock.optimizer import Optimizer
 from oarlock.support.structures import flatten
 
 
@@ -50,8 +54,8 @@ class Model:
 
     def __init__(self, network: Layer, inputs: Any = None, labels: Any = None) -> None:
         self.network, self.stop_training = network, False
-        self._inputs = _in_forwards_order(network, inputs) if isinstance(inputs, dict) else listed(inputs)
-        self._labels = listed(labels)
+        self._inputs = _in_forwards_order(network, inputs) if isinstance(inputs, dict) else as_list(inputs)
+        self._labels = as_list(labels)
         self._seen_inputs: list[tuple[list[Any], Any]] = []
         """The shape and dtype of each input of the latest batch."""
         self._shares = Shares()
@@ -61,7 +65,7 @@ class Model:
 
     def prepare(
         self,
-        optimizer: Any = None,
+        optimizer: Optimizer | None = None,
         loss: Callable[..., Any] | None = None,
         metrics: Metric | Sequence[Metric] | None = None,
         amp_configs: str | dict[str, Any] | None = None,
@@ -69,9 +73,9 @@ class Model:
         """Set what training needs. `amp_configs` is a level, or a dict of `auto_cast` and `GradScaler` options."""
         if loss is not None and not callable(loss):
             raise TypeError(f"the loss must be a Layer or a function, not {type(loss).__name__}")
-        if strays := [metric for metric in listed(metrics) if not isinstance(metric, Metric)]:
+        if strays := [metric for metric in as_list(metrics) if not isinstance(metric, Metric)]:
             raise TypeError(f"metrics must be instances of Metric, not {strays[0]!r}")
-        self._optimizer, self._loss, self._metrics = optimizer, loss, listed(metrics)
+        self._optimizer, self._loss, self._metrics = optimizer, loss, as_list(metrics)
         options = amp_configs if isinstance(amp_configs, dict) else {"level": amp_configs or "O0"}
         self._prepare_amp({"level": "O1"} | options)
         if optimizer is not None and self._parallel is None and get_world_size() > 1:
@@ -85,11 +89,11 @@ class Model:
         if casting["level"] == "O2":
             decorate(self.network, self._optimizer, "O2", casting.get("dtype", "float16"))
 
-    def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
+    def parameters(self, *args: bool, **kwargs: bool) -> list[Parameter]:
         """The network's parameters."""
         return self.network.parameters(*args, **kwargs)
 
-    def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
+    def train_batch(self, inputs: object, labels: object = None, update: bool = True) -> Any:
         """One step. Returns the losses or, with metrics, (losses, metrics). `update=False` only adds up gradients."""
         if self._optimizer is None or self._loss is None:
             raise RuntimeError("training needs an optimizer and a loss: call prepare(optimizer, loss) first")
@@ -106,19 +110,19 @@ class Model:
             self._optimizer.clear_grad()
         return self._report(losses, outputs, labels)
 
-    def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
+    def eval_batch(self, inputs: object, labels: object = None) -> Any:
         """The losses and metrics of one batch, in evaluation mode."""
         with grad_mode(False):
             outputs, labels = self._shares.joined(self._forward(inputs, training=False), as_tensors(labels))
             return self._report(self._losses(outputs, labels), outputs, labels)
 
-    def predict_batch(self, inputs: Any) -> list[Array]:
+    def predict_batch(self, inputs: object) -> list[Array]:
         """The network's outputs for one batch, in evaluation mode."""
         with grad_mode(False):
             (outputs,) = self._shares.joined(self._forward(inputs, training=False))
             return [output.numpy() for output in outputs]
 
-    def _forward(self, inputs: Any, *, training: bool) -> list[Any]:
+    def _forward(self, inputs: object, *, training: bool) -> list[Any]:
         if any(layer.training != training for layer in self.network.sublayers(include_self=True)):
             if training:
                 self.network.train()
@@ -127,20 +131,20 @@ class Model:
         inputs = as_tensors(inputs)
         self._seen_inputs = [(item.shape, item.dtype) for item in inputs if isinstance(item, Tensor)]
         with self._auto_cast:
-            return listed(self.network(*inputs))
+            return as_list(self.network(*inputs))
 
-    def _losses(self, outputs: list[Any], labels: list[Any]) -> list[Tensor]:
+    def _losses(self, outputs: list[Any], labels: list[object]) -> list[Tensor]:
         with self._auto_cast:
-            return [] if self._loss is None else listed(self._loss(*outputs, *labels))
+            return [] if self._loss is None else as_list(self._loss(*outputs, *labels))
 
-    def _report(self, losses: list[Tensor], outputs: list[Any], labels: list[Any]) -> Any:
+    def _report(self, losses: list[Tensor], outputs: list[Any], labels: list[object]) -> Any:
         with grad_mode(False):
-            computed = [listed(metric.compute(*outputs, *labels)) for metric in self._metrics]
+            computed = [as_list(metric.compute(*outputs, *labels)) for metric in self._metrics]
         figures = [metric.update(*[t.numpy() for t in parts]) for metric, parts in zip(self._metrics, computed)]
         arrays = [loss.numpy() for loss in losses]
         return (arrays, figures) if arrays and figures else arrays or figures
 
-    def _split(self, batch: Any) -> tuple[list[Any], list[Any]]:
+    def _split(self, batch: object) -> tuple[list[Any], list[Any]]:
         """A batch's inputs and its labels."""
         fields, count = flatten(batch), len(self._inputs)
         if not count:
@@ -148,10 +152,11 @@ class Model:
         return fields[:count], fields[count:]
 
     def _metric_names(self) -> list[str]:
-        return ["loss"] * (self._loss is not None) + [name for m in self._metrics for name in listed(m.name())]
+        names = [name for metric in self._metrics for name in as_list(metric.name())]
+        return names if self._loss is None else ["loss", *names]
 
     def _epoch(
-        self, kind: str, batches: Iterable[Any], callbacks: CallbackList, run: Callable[[int, Any, Any], Any]
+        self, kind: str, batches: Iterable[object], callbacks: CallbackList, run: Callable[[int, Any, Any], Any]
     ) -> dict[str, Any]:
         """Call `run(step, inputs, labels)` on each batch, and return the last logs."""
         logs: dict[str, Any] = {}
@@ -164,7 +169,7 @@ class Model:
             if kind != "predict":
                 losses = result[0] if self._metrics else result
                 figures = [[float(loss.mean()) for loss in losses]] if self._loss is not None else []
-                figures += [figure for metric in self._metrics for figure in listed(metric.accumulate())]
+                figures += [figure for metric in self._metrics for figure in as_list(metric.accumulate())]
                 logs.update(zip(self._metric_names(), figures, strict=True))
             logs.update(step=step, batch_size=len(inputs[0]))
             callbacks.send(f"on_{kind}_batch_end", step, logs)
@@ -173,15 +178,17 @@ class Model:
         return logs
 
     @contextlib.contextmanager
-    def _joining_shares(self, loader: Any) -> Iterator[None]:
+    def _joining_shares(self, loader: Iterable[object]) -> Iterator[None]:
         self._shares = Shares(loader)
         try:
             yield
         finally:
             self._shares = Shares()
 
-    def _callbacks(self, given: Any, defaults: Sequence[Callback], **params: Any) -> CallbackList:
-        chosen = listed(given)
+    def _callbacks(
+        self, given: Callback | Sequence[Callback] | None, defaults: Sequence[Callback], **params: object
+    ) -> CallbackList:
+        chosen = as_list(given)
         chosen = [default for default in defaults if not any(isinstance(c, type(default)) for c in chosen)] + chosen
         chosen = [callback for callback in chosen if get_rank() == 0 or not isinstance(callback, ProgBarLogger)]
         chosen.sort(key=lambda callback: isinstance(callback, LRScheduler))  # so the others see the rate just used
@@ -189,8 +196,8 @@ class Model:
 
     def fit(
         self,
-        train_data: Any = None,
-        eval_data: Any = None,
+        train_data: Dataset | Iterable[object] | None = None,
+        eval_data: Dataset | Iterable[object] | None = None,
         batch_size: int | Sequence[int] = 1,
         epochs: int = 1,
         eval_freq: int = 1,
@@ -201,7 +208,7 @@ class Model:
         drop_last: bool = False,
         shuffle: bool = True,
         num_workers: int = 0,
-        callbacks: Any = None,
+        callbacks: Callback | Sequence[Callback] | None = None,
         accumulate_grad_batches: int = 1,
         num_iters: int | None = None,
     ) -> None:
@@ -211,7 +218,7 @@ class Model:
             positive_count("num_iters", num_iters)
         if eval_data is not None:
             positive_count("eval_freq", eval_freq)
-        sizes = listed(batch_size)
+        sizes = as_list(batch_size)
         if len(sizes) not in (1, 2):
             raise ValueError(f"batch_size must be one size, or a pair for training and evaluation, not {batch_size}")
         loader = as_loader(train_data, sizes[0], num_workers, shuffle, drop_last)
@@ -224,7 +231,7 @@ class Model:
             callbacks, defaults, batch_size=sizes[0], epochs=epochs, steps=steps, verbose=verbose, save_dir=save_dir
         )
 
-        def train(step: int, inputs: Any, labels: Any) -> Any:
+        def train(step: int, inputs: object, labels: object) -> Any:
             nonlocal taken
             taken += 1
             self.stop_training = self.stop_training or taken == num_iters
@@ -248,12 +255,12 @@ class Model:
 
     def evaluate(
         self,
-        eval_data: Any,
+        eval_data: Dataset | Iterable[object],
         batch_size: int = 1,
         log_freq: int = 10,
         verbose: int = 2,
         num_workers: int = 0,
-        callbacks: Any = None,
+        callbacks: Callback | Sequence[Callback] | None = None,
         num_iters: int | None = None,
     ) -> dict[str, Any]:
         """The metrics over all the data and, as in Paddle, the loss of its last batch."""
@@ -263,9 +270,9 @@ class Model:
             raise ValueError("there is no data to evaluate")
         return {name: logs[name] for name in self._metric_names()}
 
-    def _evaluate(self, loader: Any, events: CallbackList, limit: int | None) -> dict[str, Any]:
+    def _evaluate(self, loader: Iterable[object], events: CallbackList, limit: int | None) -> dict[str, Any]:
         events.send("on_eval_begin", {"steps": step_count(loader, limit), "metrics": self._metric_names()})
-        batches: Iterator[Any] = itertools.islice(loader, limit)
+        batches: Iterator[object] = itertools.islice(loader, limit)
         with self._joining_shares(loader):
             logs = self._epoch("eval", batches, events, lambda step, inputs, labels: self.eval_batch(inputs, labels))
         events.send("on_eval_end", logs)
@@ -273,12 +280,12 @@ class Model:
 
     def predict(
         self,
-        test_data: Any,
+        test_data: Dataset | Iterable[object],
         batch_size: int = 1,
         num_workers: int = 0,
         stack_outputs: bool = False,
         verbose: int = 1,
-        callbacks: Any = None,
+        callbacks: Callback | Sequence[Callback] | None = None,
     ) -> list[Any]:
         """For each output of the network, its array for each batch, or with `stack_outputs` one array for all."""
         loader = as_loader(test_data, batch_size, num_workers)

@@ -15,8 +15,8 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import as_dtype
 
 
-class _Call(NamedTuple):
-    layer: Any
+class _LayerCall(NamedTuple):
+    layer: nn.Layer
     inputs: tuple[Any, ...]
     output: Any
 
@@ -38,13 +38,13 @@ def _made_up_inputs(input_size: Any, dtypes: Any) -> list[Tensor]:
     ]
 
 
-def _calls(net: nn.Layer, inputs: Sequence[Any], is_listed: Callable[[Any], bool]) -> list[_Call]:
+def _calls(net: nn.Layer, inputs: Sequence[object], is_listed: Callable[[nn.Layer], bool]) -> list[_LayerCall]:
     """Run in evaluation mode, which leaves running statistics alone, and restore each layer's mode."""
-    calls: list[_Call] = []
+    calls: list[_LayerCall] = []
     layers = net.sublayers(include_self=True)
     modes = [layer.training for layer in layers]
     hooks = [
-        layer.register_forward_post_hook(lambda *call: calls.append(_Call(*call)))
+        layer.register_forward_post_hook(lambda *call: calls.append(_LayerCall(*call)))
         for layer in filter(is_listed, layers)
     ]
     try:
@@ -67,11 +67,11 @@ def element_count(params: Sequence[Tensor]) -> int:
     return sum(math.prod(param.shape) for param in params)
 
 
-def _shapes(tree: Any) -> str:
+def _shapes(tree: object) -> str:
     return " ".join(str(leaf.shape) for leaf in pytree.leaves(tree) if isinstance(leaf, Tensor))
 
 
-def _print_table(calls: Sequence[_Call], **extra: Sequence[int]) -> None:
+def _print_table(calls: Sequence[_LayerCall], **extra: Sequence[int]) -> None:
     rows = [["Layer", "Input shape", "Output shape", "Parameters", *extra]]
     for number, (layer, inputs, output) in enumerate(calls):
         counts = [
@@ -106,18 +106,22 @@ def summary(net: nn.Layer, input_size: Any = None, dtypes: Any = None, input: An
     return {"total_params": total, "trainable_params": trainable}
 
 
-def _convolution(layer: Any, x: Tensor, y: Tensor) -> int:
-    flops: int = y.size * (math.prod(layer.weight.shape[1:]) + (layer.bias is not None))
+def _bias_additions(layer: nn.Layer) -> int:
+    return 0 if layer.bias is None else 1
+
+
+def _convolution(layer: nn.Layer, x: Tensor, y: Tensor) -> int:
+    flops: int = y.size * (math.prod(layer.weight.shape[1:]) + _bias_additions(layer))
     return flops
 
 
-def _transposed_convolution(layer: Any, x: Tensor, y: Tensor) -> int:
+def _transposed_convolution(layer: nn.Layer, x: Tensor, y: Tensor) -> int:
     inputs, _, *window = layer.weight.shape
-    flops: int = y.size * (inputs // layer._groups * math.prod(window) + (layer.bias is not None))
+    flops: int = y.size * (inputs // layer._groups * math.prod(window) + _bias_additions(layer))
     return flops
 
 
-COSTS: dict[str, Callable[[Any, Tensor, Tensor], int]] = {
+COSTS: dict[str, Callable[[nn.Layer, Tensor, Tensor], int]] = {
     **{f"Conv{rank}D": _convolution for rank in "123"},
     **{f"Conv{rank}DTranspose": _transposed_convolution for rank in "123"},
     **{f"BatchNorm{rank}": lambda layer, x, y: 2 * x.size for rank in ("", "1D", "2D", "3D")},
@@ -128,7 +132,7 @@ COSTS: dict[str, Callable[[Any, Tensor, Tensor], int]] = {
 }
 
 
-def _cost(call: _Call, custom: Mapping[type, Callable[..., None]]) -> int:
+def _cost(call: _LayerCall, custom: Mapping[type, Callable[..., None]]) -> int:
     layer = call.layer
     if type(layer) in custom:  # as in Paddle, the function adds to `layer.total_ops`
         layer.total_ops = 0

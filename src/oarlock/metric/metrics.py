@@ -59,7 +59,7 @@ def accuracy(
     return astype(hits, dtypes.float32) / astype(count, dtypes.float32)
 
 
-def _data(item: Any) -> Array:
+def _data(item: Tensor | Array) -> Array:
     if not isinstance(item, Tensor | np.ndarray):
         raise ValueError(f"a metric takes tensors or arrays, not {type(item).__name__}")
     array = item.host_array("updates a metric") if isinstance(item, Tensor) else item
@@ -112,7 +112,7 @@ class Accuracy(Metric):
             label = P.first_position(label, P.reduce_max(label, axes=(label.ndim - 1,)), label.ndim - 1)
         return astype(_rank_of_label(pred, label) == P.iota(size=self.maxk), dtypes.float32)
 
-    def update(self, correct: Any, *args: Any) -> Any:
+    def update(self, correct: Tensor | Array, *args: Any) -> Any:
         """Add a batch, and return its own accuracy."""
         rows = _data(correct)
         count, hits = math.prod(rows.shape[:-1]), [float(rows[..., :k].sum()) for k in self.topk]
@@ -149,7 +149,7 @@ class _Confusion(Metric):
         effect("resets a metric")
         self.tp = self.fp = self.fn = 0
 
-    def update(self, preds: Any, labels: Any) -> None:
+    def update(self, preds: Tensor | Array, labels: Tensor | Array) -> None:
         said, truth = self._is_positive(_data(preds).ravel()), _data(labels).ravel() == 1
         if said.shape != truth.shape:
             raise ValueError(f"{said.size} predictions were given with {truth.size} labels")
@@ -204,7 +204,7 @@ class Auc(Metric):
         effect("resets a metric")
         self._histogram = np.zeros((2, self._num_thresholds + 1))
 
-    def update(self, preds: Any, labels: Any) -> None:
+    def update(self, preds: Tensor | Array, labels: Tensor | Array) -> None:
         preds, is_positive = _data(preds), (_data(labels).ravel() != 0).astype(int)
         if preds.ndim != 2 or preds.shape[1] < 2:
             raise ValueError(f"Auc needs the probabilities of both classes, as [samples, 2], not {list(preds.shape)}")

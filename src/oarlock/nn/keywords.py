@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 Result = TypeVar("Result")
 
@@ -14,7 +14,7 @@ def also_named(**meanings: str) -> Callable[[Callable[..., Result]], Callable[..
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Result:
+        def call(*args: object, **kwargs: object) -> Result:
             for other in meanings.keys() & kwargs.keys() if kwargs else ():
                 if (own := meanings[other]) in kwargs:
                     raise ValueError(f"{function.__qualname__}: {other} is another name for {own}; give only one")

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from oarlock.core.tensor import Tensor
-from oarlock.ir import dtypes
+from oarlock.ir import DType, dtypes
 from oarlock.optimizer import rules
-from oarlock.optimizer.optimizer import Clip, Decay, Optimizer, Parameters, Rate
+from oarlock.optimizer.optimizer import Clip, Decay, Optimizer, ParameterGroup, Parameters, Rate
 from oarlock.optimizer.slots import SlotSpec
+from oarlock.optimizer.update import Options
 
 _FRACTIONS = ("beta1", "beta2")
 
@@ -34,7 +35,7 @@ class _BuiltIn(Optimizer):
             setattr(self, f"_{name}", value)
 
 
-def _moments(options: dict[str, Any], dtype: Any = None) -> list[SlotSpec]:
+def _moments(options: Options, dtype: DType | None = None) -> list[SlotSpec]:
     powers = [SlotSpec(f"{beta}_pow_acc", options[beta], (1,)) for beta in _FRACTIONS]
     return [SlotSpec("moment1", dtype=dtype), SlotSpec("moment2", dtype=dtype), *powers]
 
@@ -80,7 +81,7 @@ class Momentum(_BuiltIn):
             momentum=momentum, use_nesterov=use_nesterov, multi_precision=multi_precision, rescale_grad=rescale_grad
         )
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return [SlotSpec("velocity")]
 
 
@@ -114,7 +115,7 @@ class Adam(_BuiltIn):
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon, multi_precision=multi_precision, amsgrad=amsgrad)
         self._lazy_mode = bool(lazy_mode)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         dtype = param.dtype if self._use_lowprecision_moment else None
         highest = [SlotSpec("moment2_max", dtype=dtype)] if self._amsgrad else []
         return _moments(options, dtype) + highest
@@ -157,7 +158,7 @@ class AdamW(Adam):
             if group["weight_decay"] is None:
                 group["weight_decay"] = weight_decay
 
-    def _options_for(self, param: Tensor, group: dict[str, Any]) -> dict[str, Any]:
+    def _options_for(self, param: Tensor, group: ParameterGroup) -> Options:
         decays = self._apply_decay_param_fun is None or self._apply_decay_param_fun(param.name)
         return super()._options_for(param, group) | ({} if decays else {"weight_decay": 0.0})
 
@@ -184,7 +185,7 @@ class Adamax(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return [SlotSpec("moment"), SlotSpec("inf_norm"), SlotSpec("beta1_pow_acc", options["beta1"], (1,))]
 
 
@@ -207,7 +208,7 @@ class Adagrad(_BuiltIn):
         self._configure(epsilon=epsilon)
         self.initial_accumulator_value = initial_accumulator_value
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         group = self._group_of(param)
         return [SlotSpec("moment", group.get("initial_accumulator_value", self.initial_accumulator_value))]
 
@@ -230,7 +231,7 @@ class Adadelta(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(rho=rho, epsilon=epsilon)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return [SlotSpec("_avg_squared_grad"), SlotSpec("_avg_squared_update")]
 
 
@@ -254,7 +255,7 @@ class RMSProp(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(rho=rho, epsilon=epsilon, momentum=momentum, centered=centered)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return [SlotSpec("momentum"), SlotSpec("mean_square"), SlotSpec("mean_grad")]
 
 
@@ -282,11 +283,11 @@ class Lamb(_BuiltIn):
         self._configure(lamb_weight_decay=lamb_weight_decay, always_adapt=always_adapt)
         self._exclude_from_weight_decay_fn = exclude_from_weight_decay_fn
 
-    def _options_for(self, param: Tensor, group: dict[str, Any]) -> dict[str, Any]:
+    def _options_for(self, param: Tensor, group: ParameterGroup) -> Options:
         is_exempt = self._exclude_from_weight_decay_fn is not None and self._exclude_from_weight_decay_fn(param)
         return super()._options_for(param, group) | ({"lamb_weight_decay": 0.0} if is_exempt else {})
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return _moments(options)
 
 
@@ -311,7 +312,7 @@ class NAdam(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon, momentum_decay=momentum_decay)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         ones = [SlotSpec(name, 1.0) for name in ("momentum_decay_pow", "beta2_pow", "mu_product")]
         return [*ones, SlotSpec("moment1"), SlotSpec("moment2")]
 
@@ -336,7 +337,7 @@ class RAdam(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(beta1=beta1, beta2=beta2, epsilon=epsilon)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return [
             *[SlotSpec(name, 1.0) for name in ("beta1_pow", "beta2_pow", "rho")],
             SlotSpec("moment1"),
@@ -367,7 +368,7 @@ class Rprop(_BuiltIn):
         self._configure(learning_rate_range=learning_rate_range, etas=etas, multi_precision=multi_precision)
         self._first_step = self.get_lr()
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return [SlotSpec("prevs"), SlotSpec("learning_rates", self._first_step)]
 
 
@@ -391,7 +392,7 @@ class ASGD(_BuiltIn):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
         self._configure(batch_num=batch_num, multi_precision=multi_precision)
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return [
             SlotSpec("d"),
             SlotSpec("y", 0.0, (options["batch_num"], *param.shape)),

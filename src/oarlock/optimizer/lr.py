@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.argument_types import FloatLike
 from oarlock.core.state import effect, repeatable
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer.scheduler import LRScheduler
@@ -38,13 +39,13 @@ __all__ = [
 ]
 
 
-def _count(name: str, value: Any) -> int:
+def _count(name: str, value: int) -> int:
     if not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
     return int(_positive(name, value))
 
 
-def _positive(name: str, value: Any) -> Any:
+def _positive(name: str, value: float) -> float:
     if not value > 0:
         raise ValueError(f"{name} must be positive, not {value}")
     return value
@@ -294,7 +295,7 @@ class ReduceOnPlateau(LRScheduler):
     def get_lr(self) -> float:
         return self.last_lr
 
-    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
+    def step(self, metrics: FloatLike, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take this epoch's value of the metric."""
         if not isinstance(metrics, int | float | np.generic | np.ndarray | Tensor):
             raise TypeError(f"the metric must be a number, an array or a Tensor, not {type(metrics).__name__}")

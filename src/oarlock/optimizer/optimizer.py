@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -20,11 +20,13 @@ from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.clip import ClipGradBase
 from oarlock.optimizer.scheduler import LRScheduler, refresh
 from oarlock.optimizer.slots import Slots, SlotSpec, SlotsView
-from oarlock.optimizer.update import Member, Update
+from oarlock.optimizer.update import Member, Options, Update
 from oarlock.regularizer import L2Decay, WeightDecayRegularizer
 
 Rate: TypeAlias = float | LRScheduler
-Parameters: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | None
+ParameterGroup: TypeAlias = dict[str, Any]
+"""Some parameters, under "params", and the options that they override."""
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[ParameterGroup] | None
 Decay: TypeAlias = float | WeightDecayRegularizer | None
 Clip: TypeAlias = ClipGradBase | None
 Pairs: TypeAlias = list[tuple[Tensor, Tensor]]
@@ -32,7 +34,7 @@ Pairs: TypeAlias = list[tuple[Tensor, Tensor]]
 _MOST_UPDATES = 64
 """How many compiled updates an optimizer keeps. Each set of parameters that have gradients needs its own."""
 
-_NO_ATTRIBUTES: dict[str, Any] = {}
+_NO_ATTRIBUTES: dict[str, float] = {}
 """The `optimize_attr` of a tensor that is not a Parameter."""
 
 
@@ -53,7 +55,7 @@ def _initializing_in(startup_program: Any) -> Iterator[None]:
         program.startup = default
 
 
-def _as_regularizer(decay: Any) -> WeightDecayRegularizer | None:
+def _as_regularizer(decay: object) -> WeightDecayRegularizer | None:
     if isinstance(decay, numbers.Real):
         return L2Decay(float(decay)) if decay else None
     if decay is not None and not isinstance(decay, WeightDecayRegularizer):
@@ -61,13 +63,13 @@ def _as_regularizer(decay: Any) -> WeightDecayRegularizer | None:
     return decay
 
 
-def _checked_clip(clip: Any) -> Clip:
+def _checked_clip(clip: object) -> Clip:
     if clip is not None and not isinstance(clip, ClipGradBase):
         raise TypeError(f"grad_clip must be one of nn's ClipGradBy... classes, not {type(clip).__name__}")
     return clip
 
 
-def _expect_tensors(parameters: Iterable[Any]) -> None:
+def _expect_tensors(parameters: Iterable[object]) -> None:
     for item in parameters:
         if not isinstance(item, Tensor):
             raise TypeError(f"parameters must be tensors, not {type(item).__name__}")
@@ -81,7 +83,7 @@ def _regularized(param: Tensor, grad: Tensor, regularizer: WeightDecayRegularize
     return grad if regularizer is None or grad is None else grad + regularizer(param, grad, None)
 
 
-def _snapshot(item: Any) -> Any:
+def _snapshot(item: object) -> object:
     """A clip or a regularizer with its current attributes, so that a later change to one shows."""
     return item and (item, vars(item).copy())
 
@@ -133,7 +135,7 @@ class Optimizer:
         else:
             _expect_tensors(given)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         fields = vars(self)
         if name == "_learning_rate" and not isinstance(value, LRScheduler):
             if not isinstance(value, numbers.Real):
@@ -146,10 +148,10 @@ class Optimizer:
         super().__setattr__(name, value)
         fields["_revision"] = self._revision + 1
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_cache": {}}
 
-    def _add_param_group(self, group: dict[str, Any]) -> None:
+    def _add_param_group(self, group: ParameterGroup) -> None:
         """As in Paddle, a group's rate multiplies the optimizer's, and both it and the decay replace ParamAttr's."""
         if isinstance(group.get("params"), set | None):
             raise TypeError("a parameter group needs 'params', in an ordered collection such as a list")
@@ -169,7 +171,7 @@ class Optimizer:
             }
         self._param_groups.append(group)
 
-    def _groups(self) -> list[dict[str, Any]]:
+    def _groups(self) -> list[ParameterGroup]:
         groups = self._param_groups
         return groups if groups and isinstance(groups[0], dict) else []
 
@@ -178,7 +180,7 @@ class Optimizer:
         return [param for group in groups for param in group["params"]] if groups else self._param_groups
 
     @property
-    def _fingerprint(self) -> Any:
+    def _fingerprint(self) -> object:
         """Everything in Python that a step depends on."""
         return (
             self._revision,
@@ -247,9 +249,9 @@ class Optimizer:
         self,
         loss: Tensor,
         startup_program: Any = None,
-        parameters: Sequence[Any] | None = None,
-        no_grad_set: Iterable[Any] | None = None,
-        callbacks: Any = None,
+        parameters: Sequence[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+        callbacks: object = None,
     ) -> Pairs:
         """The (parameter, gradient) pairs: appended to a static program, or else those that `loss.backward()` left."""
         if not isinstance(loss, Tensor):
@@ -257,7 +259,7 @@ class Optimizer:
         if callbacks:
             raise NotImplementedError("Optimizer.backward does not take callbacks")
         observe(self)
-        chosen = list(parameters or self._all_parameters())
+        chosen: list[Any] = list(parameters or self._all_parameters())
         if (program := _open_program()) is not None:
             pairs: Pairs = program.append_backward(loss, chosen or None, no_grad_set)
             return pairs
@@ -275,8 +277,8 @@ class Optimizer:
         self,
         loss: Tensor,
         startup_program: Any = None,
-        parameters: Sequence[Any] | None = None,
-        no_grad_set: Iterable[Any] | None = None,
+        parameters: Sequence[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
     ) -> tuple[list[Any], Pairs]:
         """`backward`, then `apply_gradients`. Outside a static program, call `loss.backward()` first."""
         pairs = self.backward(loss, startup_program, parameters, no_grad_set)
@@ -339,7 +341,7 @@ class Optimizer:
             cache.update(fingerprint=fingerprint, updates={}, has_custom_clip=has_custom_clip)
         return cache
 
-    def _run(self, updates: dict[Any, Any], pairs: Pairs) -> None:
+    def _run(self, updates: dict[Hashable, tuple[list[int], Update]], pairs: Pairs) -> None:
         key = tuple([(id(param), grad.grad_presence is None) for param, grad in pairs])
         if key not in updates:
             kept = list({id(param): number for number, (param, _) in enumerate(pairs)}.values())  # shared ones, once
@@ -347,7 +349,7 @@ class Optimizer:
         kept, update = updates[key]
         update(self._global_learning_rate(), [pairs[number][1] for number in kept])
 
-    def _by_group(self, pairs: Pairs) -> list[tuple[dict[str, Any], list[int]]]:
+    def _by_group(self, pairs: Pairs) -> list[tuple[ParameterGroup, list[int]]]:
         """Each group with the positions of its pairs. Parameters outside all groups get an empty one."""
         groups = [*self._groups(), {}]
         owners = {id(param): number for number, group in enumerate(groups) for param in group.get("params", ())}
@@ -356,7 +358,7 @@ class Optimizer:
             positions[owners.get(id(param), -1)].append(position)
         return [(group, found) for group, found in zip(groups, positions) if found]
 
-    def _group_of(self, param: Tensor) -> dict[str, Any]:
+    def _group_of(self, param: Tensor) -> ParameterGroup:
         return next((group for group in self._groups() if id(param) in map(id, group["params"])), {})
 
     def _required_rule(self) -> Composite:
@@ -375,7 +377,7 @@ class Optimizer:
                 clips.append((clip, covered))
         return Update(self._required_rule(), [members[position] for position in range(len(pairs))], clips)
 
-    def _member(self, param: Tensor, grad: Tensor, group: dict[str, Any], regularizes: bool) -> Member:
+    def _member(self, param: Tensor, grad: Tensor, group: ParameterGroup, regularizes: bool) -> Member:
         if grad.ir_type.shape != param.ir_type.shape:
             raise ValueError(f"{param.name} is a {param.ir_type}, but its gradient is a {grad.ir_type}")
         options = self._options_for(param, group)
@@ -393,17 +395,17 @@ class Optimizer:
             options=options,
         )
 
-    def _options_for(self, param: Tensor, group: dict[str, Any]) -> dict[str, Any]:
+    def _options_for(self, param: Tensor, group: ParameterGroup) -> Options:
         options = {name: group.get(name, getattr(self, f"_{name}")) for name in self._option_names}
         return {name: tuple(item) if isinstance(item, list) else item for name, item in options.items()}
 
-    def _slots_for(self, param: Tensor, options: dict[str, Any]) -> list[SlotSpec]:
+    def _slots_for(self, param: Tensor, options: Options) -> list[SlotSpec]:
         return []
 
     def _rate_scale(self, param: Tensor) -> float:
         return float(getattr(param, "optimize_attr", _NO_ATTRIBUTES).get("learning_rate", 1.0))
 
-    def _regularizer_for(self, param: Tensor) -> Any:
+    def _regularizer_for(self, param: Tensor) -> WeightDecayRegularizer | None:
         default = None if self._groups() else self.regularization  # a group has put its own on its parameters
         return getattr(param, "regularizer", None) or default
 
@@ -428,7 +430,7 @@ class Optimizer:
 
     def _apply_optimize(
         self, loss: Tensor | None, startup_program: object, params_grads: Pairs, param_group_idx: int = 0
-    ) -> list[Any]:
+    ) -> list[object]:
         with _initializing_in(startup_program):
             return self.apply_gradients(self._update_param_group(params_grads))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike
 from oarlock.core.composite import composite
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.tensor import Tensor
@@ -16,7 +17,7 @@ from oarlock.nn.clip import squared_norm
 rule = composite(result_count=None)
 
 
-def _numbers(like: Tensor, *options: Any) -> list[Tensor]:
+def _numbers(like: Tensor, *options: FloatLike) -> list[Tensor]:
     """In the slots' precision, so that `1 - beta` cancels exactly against the stored power of beta."""
     return [_scalar(as_tensor(option, like.dtype)) for option in options]
 
@@ -36,7 +37,7 @@ def sgd(param: Tensor, grad: Tensor, rate: Tensor) -> tuple[Tensor, ...]:
 
 @rule
 def momentum(
-    param: Tensor, grad: Tensor, rate: Tensor, velocity: Tensor, *, momentum: Any, use_nesterov: bool
+    param: Tensor, grad: Tensor, rate: Tensor, velocity: Tensor, *, momentum: FloatLike, use_nesterov: bool
 ) -> tuple[Tensor, ...]:
     (momentum,) = _numbers(param, momentum)
     velocity = momentum * velocity + grad
@@ -53,9 +54,9 @@ def adam(
     power1: Tensor,
     power2: Tensor,
     *highest: Tensor,
-    beta1: Any,
-    beta2: Any,
-    epsilon: Any,
+    beta1: FloatLike,
+    beta2: FloatLike,
+    epsilon: FloatLike,
 ) -> tuple[Tensor, ...]:
     beta1, beta2, epsilon = _numbers(param, beta1, beta2, epsilon)
     first, second = _blend(first, grad, beta1), _blend(second, grad * grad, beta2)
@@ -69,7 +70,7 @@ def adam(
 
 @rule
 def adamw(
-    param: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor, weight_decay: Any, **options: Any
+    param: Tensor, grad: Tensor, rate: Tensor, *slots: Tensor, weight_decay: FloatLike, **options: Any
 ) -> tuple[Tensor, ...]:
     (weight_decay,) = _numbers(param, weight_decay)
     updated: tuple[Tensor, ...] = adam.function(param * (1 - rate * weight_decay), grad, rate, *slots, **options)
@@ -85,9 +86,9 @@ def adamax(
     norm: Tensor,
     power1: Tensor,
     *,
-    beta1: Any,
-    beta2: Any,
-    epsilon: Any,
+    beta1: FloatLike,
+    beta2: FloatLike,
+    epsilon: FloatLike,
 ) -> tuple[Tensor, ...]:
     beta1, beta2, epsilon = _numbers(param, beta1, beta2, epsilon)
     moment, norm = _blend(moment, grad, beta1), P.maximum(abs(grad), beta2 * norm + epsilon)
@@ -95,7 +96,7 @@ def adamax(
 
 
 @rule
-def adagrad(param: Tensor, grad: Tensor, rate: Tensor, total: Tensor, *, epsilon: Any) -> tuple[Tensor, ...]:
+def adagrad(param: Tensor, grad: Tensor, rate: Tensor, total: Tensor, *, epsilon: FloatLike) -> tuple[Tensor, ...]:
     (epsilon,) = _numbers(param, epsilon)
     total = total + grad * grad
     return param - rate * grad / (P.sqrt(total) + epsilon), total
@@ -103,7 +104,7 @@ def adagrad(param: Tensor, grad: Tensor, rate: Tensor, total: Tensor, *, epsilon
 
 @rule
 def adadelta(
-    param: Tensor, grad: Tensor, rate: Tensor, grads: Tensor, updates: Tensor, *, rho: Any, epsilon: Any
+    param: Tensor, grad: Tensor, rate: Tensor, grads: Tensor, updates: Tensor, *, rho: FloatLike, epsilon: FloatLike
 ) -> tuple[Tensor, ...]:
     rho, epsilon = _numbers(param, rho, epsilon)
     grads = _blend(grads, grad * grad, rho)
@@ -120,9 +121,9 @@ def rmsprop(
     square: Tensor,
     mean: Tensor,
     *,
-    rho: Any,
-    epsilon: Any,
-    momentum: Any,
+    rho: FloatLike,
+    epsilon: FloatLike,
+    momentum: FloatLike,
     centered: bool,
 ) -> tuple[Tensor, ...]:
     rho, epsilon, momentum = _numbers(param, rho, epsilon, momentum)
@@ -143,9 +144,9 @@ def lamb(
     power1: Tensor,
     power2: Tensor,
     *,
-    beta1: Any,
-    beta2: Any,
-    epsilon: Any,
+    beta1: FloatLike,
+    beta2: FloatLike,
+    epsilon: FloatLike,
     lamb_weight_decay: float,
     always_adapt: bool,
 ) -> tuple[Tensor, ...]:
@@ -173,9 +174,9 @@ def nadam(
     first: Tensor,
     second: Tensor,
     *,
-    beta1: Any,
-    beta2: Any,
-    epsilon: Any,
+    beta1: FloatLike,
+    beta2: FloatLike,
+    epsilon: FloatLike,
     momentum_decay: float,
 ) -> tuple[Tensor, ...]:
     beta1, beta2, epsilon = _numbers(param, beta1, beta2, epsilon)
@@ -200,9 +201,9 @@ def radam(
     first: Tensor,
     second: Tensor,
     *,
-    beta1: Any,
-    beta2: Any,
-    epsilon: Any,
+    beta1: FloatLike,
+    beta2: FloatLike,
+    epsilon: FloatLike,
 ) -> tuple[Tensor, ...]:
     beta1, beta2, epsilon = _numbers(param, beta1, beta2, epsilon)
     power1, power2 = power1 * beta1, power2 * beta2

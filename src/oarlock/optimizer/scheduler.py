@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.argument_types import FloatLike
 from oarlock.core.errors import warn
 from oarlock.core.locks import cached_property
 from oarlock.core.state import effect, repeatable, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 
 
-def refresh(cell: Tensor, rate: Any) -> None:
+def refresh(cell: Tensor, rate: FloatLike) -> None:
     """Put a new rate in its cell. Graphs take the cell as an input, so they are not compiled again."""
     value = np.array(float(rate))
     with unrecorded():
@@ -46,10 +47,10 @@ class LRScheduler:
         if name == "last_lr" and value is not None:  # subclasses with their own `step` assign it directly
             refresh(self._rate, value)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_rate"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         for name, value in state.items():
             setattr(self, name, value)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.core import mutation
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, TensorLike
 from oarlock.core.conversion import as_tensor, astype, widened_dtype
 from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor, wrap
@@ -26,7 +27,7 @@ class SlotSpec(NamedTuple):
     """By default zeros of the parameter's shape, in the precision of its update."""
 
     name: str
-    fill: Any = 0.0
+    fill: FloatLike = 0.0
     shape: tuple[int, ...] | None = None
     dtype: DType | None = None
 
@@ -48,7 +49,7 @@ def _new_cell(name: str) -> Tensor:
     return cell
 
 
-def _load(cell: Tensor, saved: Any) -> None:
+def _load(cell: Tensor, saved: TensorLike) -> None:
     value = astype(as_tensor(saved), cell.dtype)
     if value.shape != cell.shape:
         raise ValueError(f"{cell.name} has shape {cell.shape}, but the saved one has {value.shape}")
@@ -126,7 +127,7 @@ class Slots:
         self._waiting, self._waiting_masters = waiting, masters
 
     @staticmethod
-    def _check_owners(saved: Mapping[str, Any], params: Sequence[Tensor]) -> None:
+    def _check_owners(saved: Mapping[str, object], params: Sequence[Tensor]) -> None:
         """Refuse a state that would leave a parameter without slots while it has slots for an unknown one."""
         prefixes = [f"{param.name}_" for param in params if not param.stop_gradient]
         known = tuple(f"{param.name}_" for param in params)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import Composite
@@ -13,6 +13,9 @@ from oarlock.core.primitives.row_gradient import RowGradient, spread_rows
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Shape, TensorType
 from oarlock.nn.clip import ClipGradBase
+
+Options: TypeAlias = dict[str, Any]
+"""The attributes of an update rule, by name."""
 
 
 class Member(NamedTuple):
@@ -29,7 +32,7 @@ class Member(NamedTuple):
     rate_scale: float
     grad_scale: float
     regularizer: Callable[..., Tensor] | None
-    options: dict[str, Any]
+    options: Options
 
     @property
     def settings(self) -> tuple[object, ...]:
@@ -86,9 +89,7 @@ class Update:
             results += new
         return results
 
-    def _updated(
-        self, member: Member, old: list[Tensor], grad: Tensor, rate: Tensor, options: dict[str, Any]
-    ) -> list[Tensor]:
+    def _updated(self, member: Member, old: list[Tensor], grad: Tensor, rate: Tensor, options: Options) -> list[Tensor]:
         dtype = widened_dtype(old[0].dtype)
         param, *slots = [astype(cell, dtype) if cell.dtype.is_inexact else cell for cell in old[member.has_master :]]
         grad = _scaled(astype(grad, dtype), member.grad_scale)

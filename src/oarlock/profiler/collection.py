@@ -10,12 +10,13 @@ import os
 import threading
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from oarlock.compiler.backends.cpu import profile
 from oarlock.core import instruments
 from oarlock.core.state import unless_recorded
-from oarlock.ir import Location
+from oarlock.core.tensor import Array
+from oarlock.ir import Location, OpDef
 from oarlock.ir.location import user_location
 
 MOST_EVENTS = 500_000
@@ -104,8 +105,8 @@ class Collection:
             )
             start += k.nanoseconds
 
-    def _timed(self, op: Any, run: instruments.Runner) -> instruments.Runner:
-        def timed(*arrays: Any, **attrs: Any) -> Any:
+    def _timed(self, op: OpDef, run: instruments.Runner) -> instruments.Runner:
+        def timed(*arrays: Array, **attrs: object) -> object:
             start = time.perf_counter_ns()
             output = run(*arrays, **attrs)
             length = time.perf_counter_ns() - start
@@ -118,7 +119,7 @@ class Collection:
 
         return timed
 
-    def chrome_trace(self) -> dict[str, Any]:
+    def chrome_trace(self) -> dict[str, object]:
         origin, process = min([event.start for _, event in self.events], default=0), os.getpid()
         events = [
             {
@@ -139,7 +140,7 @@ class Collection:
         Path(path).write_text(json.dumps(self.chrome_trace()), encoding="utf-8")
 
 
-def _details(event: TimedEvent) -> dict[str, Any]:
+def _details(event: TimedEvent) -> dict[str, object]:
     details = {
         "line": event.location and f"{event.location.file}:{event.location.line}",
         "runs": event.runs > 1 and event.runs,

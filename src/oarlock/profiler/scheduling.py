@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from typing import Any
 
 
 class ProfilerState(enum.Enum):
@@ -40,11 +39,11 @@ def make_scheduler(*, closed: int, ready: int, record: int, repeat: int = 0, ski
     return state_at
 
 
-def as_scheduler(scheduler: Any) -> Scheduler:
+def as_scheduler(scheduler: object) -> Scheduler:
     if scheduler is None:
         return lambda step: ProfilerState.RECORD
     if callable(scheduler):
-        return scheduler  # type: ignore[no-any-return]
+        return scheduler
     if not isinstance(scheduler, tuple | list) or len(scheduler) != 2:
         raise TypeError(f"a scheduler is a function or a pair of steps (start, end), not {scheduler!r}")
     start, end = max(scheduler[0], 0), scheduler[1]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntsLike, Operand, ShapeLike
 from oarlock.core.conversion import as_tensor, promote
 from oarlock.core.shapes import expect_equal, normalize_axes
 from oarlock.core.tensor import Tensor
@@ -65,10 +65,10 @@ def sparse(x: Tensor) -> SparseTensor:
     return x
 
 
-def mapped(function: Callable[..., Tensor], x: Tensor, *arguments: Any) -> SparseTensor:
+def mapped(function: Callable[..., Tensor], x: Tensor, *arguments: object) -> SparseTensor:
     """Apply a function to the stored values."""
     entries = sparse(x)
-    return entries._with_values(function(entries.values(), *arguments))
+    return entries.with_values(function(entries.values(), *arguments))
 
 
 def _of_values(function: Callable[[Tensor], Tensor]) -> Callable[..., SparseTensor]:
@@ -121,7 +121,7 @@ def _expect_alike(x: Tensor, y: Tensor) -> None:
 def mask_as(x: Tensor, mask: Tensor, name: str | None = None) -> SparseTensor:
     """The elements of `x` at the coordinates of `mask`."""
     _expect_alike(x, mask := sparse(mask))
-    return mask._with_values(mask._values_of(x))
+    return mask.with_values(mask.values_of(x))
 
 
 def add(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
@@ -129,8 +129,8 @@ def add(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     _expect_alike(x, y)
     if not isinstance(x, SparseTensor) or not isinstance(y, SparseTensor):
         return x.to_dense() + y.to_dense()
-    coordinates = [P.concatenate(*pair, axis=0) for pair in zip(x._coordinates(), y._coordinates())]
-    return x._rebuilt(coordinates, P.concatenate(*promote(x.values(), y.values()), axis=0), x._sizes)
+    coordinates = [P.concatenate(*pair, axis=0) for pair in zip(x.coordinates(), y.coordinates())]
+    return x.with_entries(coordinates, P.concatenate(*promote(x.values(), y.values()), axis=0), x.sparse_sizes)
 
 
 def subtract(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
@@ -138,26 +138,26 @@ def subtract(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return add(x, neg(y) if isinstance(y, SparseTensor) else -y)
 
 
-def multiply(x: Tensor, y: Any, name: str | None = None) -> SparseTensor:
+def multiply(x: Tensor, y: Operand, name: str | None = None) -> SparseTensor:
     """`x * y`, for a tensor or a number `y`."""
     if not isinstance(y, Tensor) or not y.ndim:
         return mapped(lambda values: values * y, x)
     _expect_alike(x := coalesce(x), y)
     if isinstance(y, SparseTensor):
-        x = _kept(x, find(y.coalesce()._keys(), x._keys()) < y.coalesce().nnz())
-    return x._with_values(x.values() * x._values_of(y))
+        x = _kept(x, find(y.coalesce().flat_positions(), x.flat_positions()) < y.coalesce().nnz())
+    return x.with_values(x.values() * x.values_of(y))
 
 
-def divide(x: Tensor, y: Any, name: str | None = None) -> SparseTensor:
+def divide(x: Tensor, y: Operand, name: str | None = None) -> SparseTensor:
     """`x / y`, for a tensor or a number `y`. By a sparse `y` the result stores everything, as 0 / 0 is not zero."""
     if not isinstance(y, Tensor) or not y.ndim:
         return mapped(lambda values: values / y, x)
     _expect_alike(x := sparse(x), y)
     if not isinstance(y, SparseTensor):
-        return x._with_values(x.values() / x._values_of(y))
-    count = math.prod(x._sizes)
+        return x.with_values(x.values() / x.values_of(y))
+    count = math.prod(x.sparse_sizes)
     values = P.reshape(x.to_dense() / y.to_dense(), shape=(count, *x.values().shape[1:]))
-    return x._rebuilt(unraveled(P.iota(size=count), x._sizes), values, x._sizes)
+    return x.with_entries(unraveled(P.iota(size=count), x.sparse_sizes), values, x.sparse_sizes)
 
 
 def _kept(x: SparseTensor, wanted: Tensor) -> SparseTensor:
@@ -168,56 +168,64 @@ def _kept(x: SparseTensor, wanted: Tensor) -> SparseTensor:
 def transpose(x: Tensor, perm: Sequence[int], name: str | None = None) -> SparseTensor:
     """Reorder the sparse axes among themselves, and the dense ones."""
     x, perm = sparse(x), distinct_axes(perm, x.ndim)
-    rank, coordinates = x.sparse_dim(), x._coordinates()
+    rank, coordinates = x.sparse_dim(), x.coordinates()
     if len(perm) != x.ndim or max(perm[:rank]) >= rank:
         raise ValueError(f"{perm} is not a permutation of {x.ndim} axes that keeps the {rank} sparse ones first")
     values = P.transpose(x.values(), perm=(0, *(axis - rank + 1 for axis in perm[rank:])))
-    return x._rebuilt([coordinates[axis] for axis in perm[:rank]], values, [x._sizes[axis] for axis in perm[:rank]])
+    return x.with_entries(
+        [coordinates[axis] for axis in perm[:rank]], values, [x.sparse_sizes[axis] for axis in perm[:rank]]
+    )
 
 
-def reshape(x: Tensor, shape: Any, name: str | None = None) -> SparseTensor:
+def reshape(x: Tensor, shape: ShapeLike, name: str | None = None) -> SparseTensor:
     """Give the sparse axes other sizes. The dense ones stay."""
     x = sparse(x)
     sizes = shaping.reshape(P.filled(tuple(x.shape), False, dtypes.bool_), shape).shape
     rank = len(sizes) - x.dense_dim()
     if rank < 1 or sizes[rank:] != x.values().shape[1:]:
         raise ValueError(f"shape {sizes} does not end in the dense sizes {x.values().shape[1:]}")
-    return x._rebuilt(unraveled(x._keys(), sizes[:rank]), x.values(), sizes[:rank])
+    return x.with_entries(unraveled(x.flat_positions(), sizes[:rank]), x.values(), sizes[:rank])
 
 
-def slice(x: Tensor, axes: Any, starts: Any, ends: Any, name: str | None = None) -> SparseTensor:
+def slice(x: Tensor, axes: IntsLike, starts: IntsLike, ends: IntsLike, name: str | None = None) -> SparseTensor:
     """The part from `starts` up to `ends` along `axes`, with Python's rules for the bounds."""
     x = sparse(x)
     for axis, *bounds in zip(distinct_axes(axes, x.ndim), integers(starts), integers(ends), strict=True):
         start, stop, _ = builtins.slice(*bounds).indices(x.shape[axis])
         count = max(stop - start, 0)
         if axis >= x.sparse_dim():
-            x = x._with_values(P.narrow(x.values(), axis - x.sparse_dim() + 1, start, count))
+            x = x.with_values(P.narrow(x.values(), axis - x.sparse_dim() + 1, start, count))
             continue
-        along = x._coordinates()[axis]
+        along = x.coordinates()[axis]
         x = _kept(x, (along >= start) & (along < stop))
-        coordinates, sizes = x._coordinates(), list(x._sizes)
+        coordinates, sizes = x.coordinates(), list(x.sparse_sizes)
         coordinates[axis], sizes[axis] = coordinates[axis] - start, count
-        x = x._rebuilt(coordinates, x.values(), sizes)
+        x = x.with_entries(coordinates, x.values(), sizes)
     return x
 
 
 def sum(
-    x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
+    x: Tensor,
+    axis: IntsLike | None = None,
+    dtype: DTypeLike | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
 ) -> SparseTensor:
     """The sum along some axes. If it would have no sparse axis, it gets one of length 1."""
     x, axes = sparse(x), normalize_axes(axis, x.ndim)
-    rank, coordinates = x.sparse_dim(), x._coordinates()
+    rank, coordinates = x.sparse_dim(), x.coordinates()
     values = folds.sum(with_axis(x.values(), -1), -1, dtype)
     if dense_axes := [each - rank + 1 for each in axes if each >= rank]:
         values = folds.sum(values, dense_axes, None, keepdim)
     collapsed = P.zeros_of(coordinates[0].ir_type), 1
-    kept = [collapsed if a in axes else (coordinates[a], x._sizes[a]) for a in range(rank) if keepdim or a not in axes]
+    kept = [
+        collapsed if a in axes else (coordinates[a], x.sparse_sizes[a]) for a in range(rank) if keepdim or a not in axes
+    ]
     rows, sizes = zip(*(kept or [collapsed]))
-    return x._rebuilt(rows, values, sizes)
+    return x.with_entries(rows, values, sizes)
 
 
-def _product_sizes(x: Tensor, y: Tensor) -> list[Any]:
+def _product_sizes(x: Tensor, y: Tensor) -> list[int]:
     problem = f"shapes {x.shape} and {y.shape} cannot be multiplied"
     if x.ndim != y.ndim or x.ndim < 2:
         raise ValueError(problem)
@@ -238,18 +246,18 @@ def matmul(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     sizes = _product_sizes(x, y)
     if not isinstance(x, SparseTensor):
         return P.swap_last(matmul(transpose(y, [*range(y.ndim - 2), -1, -2]), P.swap_last(x)))
-    *batch, row, column = x._coordinates()
+    *batch, row, column = x.coordinates()
     if not isinstance(y, SparseTensor):
         terms = with_axis(x.values(), -1) * _rows(y, [*batch, column])
         return P.reshape(totals(terms, linear([*batch, row], sizes[:-1]), math.prod(sizes[:-1])), shape=tuple(sizes))
     y = y.coalesce()
-    y_rows, wanted = linear(y._coordinates()[:-1], y.shape[:-1]), linear([*batch, column], y.shape[:-1])
+    y_rows, wanted = linear(y.coordinates()[:-1], y.shape[:-1]), linear([*batch, column], y.shape[:-1])
     first = searchsorted(y_rows, wanted)
     counts = searchsorted(y_rows, wanted, right=True) - first
     left = repeat_interleave(P.iota(size=length(counts)), counts)  # each value of x meets a whole row of y
     right = P.iota(size=length(left)) + taken(first + counts - P.cumulative_sum(counts, axis=0), left)
-    coordinates = [*(taken(each, left) for each in (*batch, row)), taken(y._coordinates()[-1], right)]
-    return x._rebuilt(coordinates, taken(x.values(), left) * taken(y.values(), right), sizes)
+    coordinates = [*(taken(each, left) for each in (*batch, row)), taken(y.coordinates()[-1], right)]
+    return x.with_entries(coordinates, taken(x.values(), left) * taken(y.values(), right), sizes)
 
 
 def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
@@ -260,8 +268,8 @@ def mv(x: Tensor, vec: Tensor, name: str | None = None) -> Tensor:
 def masked_matmul(x: Tensor, y: Tensor, mask: Tensor, name: str | None = None) -> SparseTensor:
     """The product of dense matrices, computed only at the coordinates of `mask`."""
     _expect_alike(P.filled(tuple(_product_sizes(x, y)), False, dtypes.bool_), mask := sparse(mask))
-    *batch, row, column = mask._coordinates()
-    return mask._with_values(folds.sum(_rows(x, [*batch, row]) * _rows(P.swap_last(y), [*batch, column]), 1))
+    *batch, row, column = mask.coordinates()
+    return mask.with_values(folds.sum(_rows(x, [*batch, row]) * _rows(P.swap_last(y), [*batch, column]), 1))
 
 
 def addmm(
@@ -291,7 +299,7 @@ def pca_lowrank(
 
 
 def _attach() -> None:
-    operators: dict[str, Any] = {
+    operators: dict[str, Callable[..., object]] = {
         "add": add,
         "sub": subtract,
         "mul": multiply,

@@ -6,17 +6,19 @@ import copy
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import ShapeLike, TensorLike
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.shapes import as_shape, as_size, expect_equal
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.device.placement import moved
-from oarlock.ir import DType, DTypeLike, dtypes
+from oarlock.device.places import DeviceLike
+from oarlock.ir import Dim, DType, DTypeLike, dtypes
 from oarlock.tensor import folds
 from oarlock.tensor.arguments import expect_same_shape
 from oarlock.tensor.elementary import checked
@@ -25,7 +27,7 @@ from oarlock.tensor.scans import diff
 from oarlock.tensor.sorting import equal_rows, searchsorted
 
 
-def linear(coordinates: Sequence[Tensor], sizes: Sequence[Any]) -> Tensor:
+def linear(coordinates: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
     """Coordinates as positions in a row-major array."""
     position = coordinates[0]
     for coordinate, size in zip(coordinates[1:], sizes[1:], strict=True):
@@ -41,7 +43,7 @@ def taken(x: Tensor, positions: Tensor) -> Tensor:
     return P.gather(x, positions, axis=0)
 
 
-def totals(values: Tensor, groups: Tensor, count: Any) -> Tensor:
+def totals(values: Tensor, groups: Tensor, count: Dim) -> Tensor:
     """The sum of the rows in each of `count` groups."""
     zeros = P.filled((count, *values.ir_type.shape[1:]), 0, values.dtype)
     return P.scatter(zeros, groups, values, axis=0, accumulate=True)
@@ -68,46 +70,46 @@ class SparseTensor(Tensor):
     """
 
     def __init__(
-        self, indices: Tensor, values: Tensor, sizes: Sequence[Any], *, ordered: bool = False, csr: bool = False
+        self, indices: Tensor, values: Tensor, sizes: Sequence[int], *, ordered: bool = False, csr: bool = False
     ):
         self._parts = indices, values
-        self._sizes = tuple(sizes)
+        self.sparse_sizes = tuple(sizes)
         """Of the sparse axes."""
         self._is_ordered, self._is_csr = ordered, csr
 
     @property
-    def _layout(self) -> tuple[Any, ...]:
+    def _layout(self) -> tuple[object, ...]:
         """All that `_with_parts` keeps."""
-        return self._sizes, self._is_ordered, self._is_csr
+        return self.sparse_sizes, self._is_ordered, self._is_csr
 
     def _with_parts(self, parts: Sequence[Tensor]) -> SparseTensor:
-        return SparseTensor(parts[0], parts[1], self._sizes, ordered=self._is_ordered, csr=self._is_csr)
+        return SparseTensor(parts[0], parts[1], self.sparse_sizes, ordered=self._is_ordered, csr=self._is_csr)
 
-    def _with_values(self, values: Tensor) -> SparseTensor:
+    def with_values(self, values: Tensor) -> SparseTensor:
         return self._with_parts((self._parts[0], values))
 
-    def _rebuilt(self, coordinates: Sequence[Tensor], values: Tensor, sizes: Sequence[Any]) -> SparseTensor:
+    def with_entries(self, coordinates: Sequence[Tensor], values: Tensor, sizes: Sequence[int]) -> SparseTensor:
         """Other entries, in any order, with this tensor's format and index dtype."""
         indices = astype(stacked(coordinates), self._parts[0].dtype)
         result = SparseTensor(indices, values, sizes).coalesce()
         return result.to_sparse_csr() if self._is_csr and result.ndim in (2, 3) else result
 
-    def _coordinates(self) -> list[Tensor]:
+    def coordinates(self) -> list[Tensor]:
         indices = astype(self._parts[0], dtypes.int64)
-        return [flat(P.narrow(indices, 0, axis, 1)) for axis in range(len(self._sizes))]
+        return [flat(P.narrow(indices, 0, axis, 1)) for axis in range(len(self.sparse_sizes))]
 
-    def _keys(self) -> Tensor:
-        if all(type(size) is int for size in self._sizes) and math.prod(self._sizes) >= 2**63:
+    def flat_positions(self) -> Tensor:
+        if all(type(size) is int for size in self.sparse_sizes) and math.prod(self.sparse_sizes) >= 2**63:
             raise NotImplementedError(f"a sparse tensor of shape {self.shape} has too many elements to number")
-        return linear(self._coordinates(), self._sizes)
+        return linear(self.coordinates(), self.sparse_sizes)
 
     @property
     def raw_value(self) -> Any:
         raise TypeError("this operation takes a dense tensor; call to_dense(), or use the sparse module's functions")
 
     @property
-    def shape(self) -> list[Any]:
-        return [*self._sizes, *self.values().shape[1:]]
+    def shape(self) -> list[int]:
+        return [*self.sparse_sizes, *self.values().shape[1:]]
 
     @property
     def dtype(self) -> DType:
@@ -137,11 +139,11 @@ class SparseTensor(Tensor):
     def grad(self) -> SparseTensor | None:
         """The gradient of the stored values."""
         gradient = self.values().grad
-        return None if gradient is None else self._with_values(gradient)
+        return None if gradient is None else self.with_values(gradient)
 
     def backward(self, grad_tensor: Tensor | None = None, *args: Any, **kwargs: Any) -> None:
         """Propagate a gradient of the stored values, by default ones."""
-        self.values().backward(None if grad_tensor is None else self._values_of(grad_tensor), *args, **kwargs)
+        self.values().backward(None if grad_tensor is None else self.values_of(grad_tensor), *args, **kwargs)
 
     def clear_gradient(self, set_to_zero: bool = True) -> None:
         """Forget the gradient."""
@@ -153,15 +155,15 @@ class SparseTensor(Tensor):
 
     def detach(self) -> SparseTensor:
         """The same data, with no gradient."""
-        return self._with_values(self.values().detach())
+        return self.with_values(self.values().detach())
 
     def clone(self) -> SparseTensor:  # type: ignore[override]
         """A copy that gradients flow through."""
-        return self._with_values(self.values().new_cell())
+        return self.with_values(self.values().new_cell())
 
     def astype(self, dtype: DTypeLike) -> SparseTensor:  # type: ignore[override]
         """With values of another dtype."""
-        return self._with_values(as_tensor(self.values(), dtype))
+        return self.with_values(as_tensor(self.values(), dtype))
 
     def indices(self) -> Tensor:
         """The coordinates of the stored values, one row for each sparse axis."""
@@ -173,15 +175,15 @@ class SparseTensor(Tensor):
 
     def crows(self) -> Tensor:
         """For each matrix in turn, where each of its rows starts among its values, and then their count."""
-        *batch, rows, _ = self._compressed()._sizes
-        row = linear(self._coordinates()[:-1], self._sizes[:-1])
+        *batch, rows, _ = self._compressed().sparse_sizes
+        row = linear(self.coordinates()[:-1], self.sparse_sizes[:-1])
         counts = totals(P.filled(row.ir_type.shape, 1, dtypes.int64), row, math.prod(batch) * rows)
         ends = P.cumulative_sum(P.reshape(counts, shape=(math.prod(batch), rows)), axis=1)
         return astype(flat(P.pad(ends, [(0, 0), (1, 0)])), self.indices().dtype)
 
     def cols(self) -> Tensor:
         """The column of each stored value."""
-        return astype(self._compressed()._coordinates()[-1], self.indices().dtype)
+        return astype(self._compressed().coordinates()[-1], self.indices().dtype)
 
     def _compressed(self) -> SparseTensor:
         if not self._is_csr:
@@ -195,7 +197,7 @@ class SparseTensor(Tensor):
 
     def sparse_dim(self) -> int:
         """How many leading axes have coordinates."""
-        return len(self._sizes)
+        return len(self.sparse_sizes)
 
     def dense_dim(self) -> int:
         """How many axes each stored slice has."""
@@ -217,42 +219,48 @@ class SparseTensor(Tensor):
             return self
         firsts, groups, _ = equal_rows(P.swap_last(self.indices()), sort=True)
         indices, values = P.gather(self.indices(), firsts, axis=1), totals(self.values(), groups, length(firsts))
-        return SparseTensor(indices, values, self._sizes, ordered=True, csr=self._is_csr)
+        return SparseTensor(indices, values, self.sparse_sizes, ordered=True, csr=self._is_csr)
 
-    def _values_of(self, other: Tensor) -> Tensor:
+    def values_of(self, other: Tensor) -> Tensor:
         """The slices of any tensor of this shape at this one's coordinates."""
         if not isinstance(other, SparseTensor):
-            slices = P.reshape(other, shape=(math.prod(self._sizes), *other.ir_type.shape[len(self._sizes) :]))
-            return taken(slices, self._keys())
+            slices = P.reshape(
+                other, shape=(math.prod(self.sparse_sizes), *other.ir_type.shape[len(self.sparse_sizes) :])
+            )
+            return taken(slices, self.flat_positions())
         other = other.coalesce()
         with_zero = P.pad(other.values(), [(0, 1)] + [(0, 0)] * other.dense_dim())
-        return taken(with_zero, find(other._keys(), self._keys()))
+        return taken(with_zero, find(other.flat_positions(), self.flat_positions()))
 
     def to_dense(self) -> Tensor:
         is_bool = self.dtype is dtypes.bool_
         values = astype(self.values(), dtypes.int32) if is_bool else self.values()
         return astype(
-            P.reshape(totals(values, self._keys(), math.prod(self._sizes)), shape=tuple(self.shape)), self.dtype
+            P.reshape(totals(values, self.flat_positions(), math.prod(self.sparse_sizes)), shape=tuple(self.shape)),
+            self.dtype,
         )
 
     def to_sparse_coo(self, sparse_dim: int | None = None) -> SparseTensor:
         if sparse_dim not in (None, self.sparse_dim()):
             raise NotImplementedError(f"a tensor of {self.sparse_dim()} sparse axes cannot get {sparse_dim}")
-        return SparseTensor(*self._parts, self._sizes, ordered=self._is_ordered)
+        return SparseTensor(*self._parts, self.sparse_sizes, ordered=self._is_ordered)
 
     def to_sparse_csr(self) -> SparseTensor:
         if self.dense_dim() or self.ndim not in (2, 3):
             raise ValueError(f"compressed rows need 2 or 3 axes, all sparse, not shape {self.shape}")
-        return SparseTensor(*self.coalesce()._parts, self._sizes, ordered=True, csr=True)
+        return SparseTensor(*self.coalesce()._parts, self.sparse_sizes, ordered=True, csr=True)
 
-    def numpy(self, set_to_1d: bool = True, /) -> Any:
+    def numpy(self, set_to_1d: bool = True, /) -> Array:
         """The dense data."""
         return self.to_dense().numpy()
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return functools.partial(SparseTensor, ordered=self._is_ordered, csr=self._is_csr), (*self._parts, self._sizes)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
+        return functools.partial(SparseTensor, ordered=self._is_ordered, csr=self._is_csr), (
+            *self._parts,
+            self.sparse_sizes,
+        )
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> SparseTensor:
+    def __deepcopy__(self, memo: dict[int, object]) -> SparseTensor:
         return self._with_parts(copy.deepcopy(self._parts, memo))
 
     def __repr__(self) -> str:
@@ -279,7 +287,7 @@ def from_dense(x: Tensor, sparse_dim: int) -> SparseTensor:
     return SparseTensor(stacked(unraveled(keys, sizes)), taken(slices, keys), sizes, ordered=True)
 
 
-def _integers(data: Any, what: str, rank: int) -> Tensor:
+def _integers(data: TensorLike, what: str, rank: int) -> Tensor:
     tensor = as_tensor(data)
     if not isinstance(data, Tensor) and tensor.ir_type.numel == 0:
         tensor = astype(tensor, dtypes.int64)
@@ -295,11 +303,11 @@ def _extent(coordinates: Tensor) -> Any:
 
 
 def sparse_coo_tensor(
-    indices: Any,
-    values: Any,
-    shape: Any = None,
+    indices: TensorLike,
+    values: TensorLike,
+    shape: ShapeLike | None = None,
     dtype: DTypeLike | None = None,
-    place: Any = None,
+    place: DeviceLike = None,
     stop_gradient: bool = True,
 ) -> SparseTensor:
     """A tensor with `values[i]` at the coordinates `indices[:, i]`. By default its shape just holds them."""
@@ -325,12 +333,12 @@ def sparse_coo_tensor(
 
 
 def sparse_csr_tensor(
-    crows: Any,
-    cols: Any,
-    values: Any,
-    shape: Any = None,
+    crows: TensorLike,
+    cols: TensorLike,
+    values: TensorLike,
+    shape: ShapeLike | None = None,
     dtype: DTypeLike | None = None,
-    place: Any = None,
+    place: DeviceLike = None,
     stop_gradient: bool = True,
 ) -> SparseTensor:
     """A matrix, or a batch of them, whose row `i` has the columns and values from `crows[i]` up to `crows[i + 1]`."""

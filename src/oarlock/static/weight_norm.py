@@ -10,7 +10,7 @@ from oarlock.core.shapes import normalize_axis
 from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant, Initializer
-from oarlock.framework.param_attr import ParamAttr
+from oarlock.framework.param_attr import InitializerLike, ParamAttr
 from oarlock.framework.parameter import parameter_in_scope
 from oarlock.ir import DTypeLike
 from oarlock.regularizer import WeightDecayRegularizer
@@ -29,7 +29,7 @@ class WeightNormParamAttr:
         self,
         dim: int | None = None,
         name: str | None = None,
-        initializer: Initializer | None = None,
+        initializer: InitializerLike | None = None,
         learning_rate: float = 1.0,
         regularizer: WeightDecayRegularizer | None = None,
         trainable: bool = True,
@@ -44,7 +44,7 @@ class WeightNormParamAttr:
         kept = None if self.dim is None else normalize_axis(self.dim, len(shape))
         axes = tuple(axis for axis in range(len(shape)) if axis != kept)
 
-        def part(suffix: str, sizes: Sequence[int], initializer: Initializer | None) -> Tensor:
+        def part(suffix: str, sizes: Sequence[int], initializer: InitializerLike | None) -> Tensor:
             attr = copy.copy(self._attr)
             attr.name, attr.initializer = f"{name}_{suffix}", initializer
             parameter: Tensor = parameter_in_scope(scope, sizes, attr, dtype, False, default)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, Operand
 from oarlock.core.conversion import as_tensor, astype, inexact, promote
 from oarlock.core.declaration import declared
 from oarlock.core.mutation import write
@@ -61,26 +62,26 @@ __all__ = [
 ]
 
 
-def _times(y: Any, alpha: Any) -> Any:
+def _times(y: Operand, alpha: FloatLike) -> Operand:
     return y if type(alpha) is int and alpha == 1 else y * alpha
 
 
-def add(x: Tensor, y: Any, name: str | None = None, *, alpha: float = 1) -> Tensor:
+def add(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """`x + alpha * y`."""
     return operators.add(x, _times(y, alpha))
 
 
-def subtract(x: Tensor, y: Any, name: str | None = None, *, alpha: float = 1) -> Tensor:
+def subtract(x: Tensor, y: Operand, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """`x - alpha * y`."""
     return operators.subtract(x, _times(y, alpha))
 
 
-def multiply(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def multiply(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x * y`."""
     return operators.multiply(x, y)
 
 
-def divide(x: Tensor, y: Any, name: str | None = None, *, rounding_mode: str | None = None) -> Tensor:
+def divide(x: Tensor, y: Operand, name: str | None = None, *, rounding_mode: str | None = None) -> Tensor:
     """`x / y`, rounded towards zero if `rounding_mode` is "trunc", or down if it is "floor"."""
     if rounding_mode is None:
         return operators.divide(x, y)
@@ -95,28 +96,28 @@ def divide(x: Tensor, y: Any, name: str | None = None, *, rounding_mode: str | N
     return quotient + astype((quotient < 0) & (quotient * y != x), x.dtype)
 
 
-def floor_divide(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def floor_divide(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x / y`, rounded down."""
     return operators.floor_divide(x, y)
 
 
-def remainder(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def remainder(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x % y`, which has the sign of `y`."""
     return operators.remainder(x, y)
 
 
 @declared()
-def pow(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def pow(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`x ** y`."""
     return operators.power(x, y)
 
 
-def maximum(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def maximum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """The larger element of each pair, or NaN if either is."""
     return operators.maximum(x, y)
 
 
-def minimum(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def minimum(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """The smaller element of each pair, or NaN if either is."""
     return operators.minimum(x, y)
 
@@ -132,7 +133,7 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 @declared()
 def scale(
     x: Tensor,
-    scale: Any = 1.0,
+    scale: FloatLike = 1.0,
     bias: float = 0.0,
     bias_after_scale: bool = True,
     act: str | None = None,
@@ -150,10 +151,10 @@ def scale(
     return _ACTIVATIONS[act](x * factor + shift if bias_after_scale else (x + shift) * factor)
 
 
-def _bound(limit: Any, x: Tensor) -> Tensor:
+def _bound(limit: FloatLike, x: Tensor) -> Tensor:
     if x.dtype.is_integer and type(limit) is int:
         lowest, highest = (dtypes.extreme(x.dtype, highest=flag) for flag in (False, True))
-        limit = lowest if limit < lowest else highest if limit > highest else limit
+        limit = min(max(limit, lowest), highest)
     bound = as_tensor(limit, x.dtype)
     if bound.ndim == 1 and not x.ndim:  # any other `x` has the same shape whether or not the axis stays
         is_number = choose_equal(bound.shape, [1], "clip", assumed=True, problem="a bound of size 1 counts as a number")
@@ -162,9 +163,9 @@ def _bound(limit: Any, x: Tensor) -> Tensor:
 
 
 @declared()
-def clip(x: Tensor, min: Any = None, max: Any = None, name: str | None = None) -> Tensor:
+def clip(x: Tensor, min: FloatLike | None = None, max: FloatLike | None = None, name: str | None = None) -> Tensor:
     """Limit the elements to `[min, max]`. Either bound may be a number, a tensor or None."""
-    if type(min) in (int, float) and type(max) in (int, float) and min > max:
+    if type(min) in (int, float) and type(max) in (int, float) and cast(float, min) > cast(float, max):
         raise ValueError(f"clip: min ({min}) must not exceed max ({max})")
     x = (inexact(x) if is_fractional(min) or is_fractional(max) else x).new_cell()
     if min is not None:
@@ -230,7 +231,7 @@ def logaddexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 
 @declared()
-def copysign(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def copysign(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """The magnitude of `x` with the sign of `y`."""
     y = as_tensor(y)
     if x.dtype.is_inexact and y.dtype.is_inexact and y.ndim:
@@ -253,7 +254,7 @@ def ldexp(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 
 @primitive(Kind.HOST, elementwise_type(FLOAT), broadcasts=True)
-def next_float(x: Array, y: Array) -> Any:
+def next_float(x: Array, y: Array) -> Array:
     return np.nextafter(x, y)
 
 
@@ -263,7 +264,7 @@ def nextafter(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
 
 
 @primitive(Kind.HOST, elementwise_type(INTEGER), broadcasts=True)
-def common_divisor(x: Array, y: Array) -> Any:
+def common_divisor(x: Array, y: Array) -> Array:
     return np.gcd(x, y)
 
 
@@ -277,7 +278,7 @@ def lcm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return P.absolute(x // operators.maximum(gcd(x, y), 1) * y)
 
 
-def bitwise_left_shift(x: Tensor, y: Any, is_arithmetic: bool = True, name: str | None = None) -> Tensor:
+def bitwise_left_shift(x: Tensor, y: Operand, is_arithmetic: bool = True, name: str | None = None) -> Tensor:
     """`x << y`, which is the same whether arithmetic or logical."""
     return operators.shift_left(x, y)
 

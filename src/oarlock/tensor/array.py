@@ -46,7 +46,7 @@ def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = N
     return array
 
 
-def _checked(array: Any, index: Any = None) -> list[Any]:
+def _checked(array: object, index: object = None) -> list[Tensor]:
     if not isinstance(array, list):
         raise TypeError(f"a tensor array is a list, not a {type(array).__name__}")
     if isinstance(index, Tensor) and index.ir_type.numel != 1:
@@ -55,7 +55,7 @@ def _checked(array: Any, index: Any = None) -> list[Any]:
 
 
 @takes_sequences
-def array_write(x: Tensor, i: Tensor | int, array: list[Any] | None = None) -> list[Any]:
+def array_write(x: Tensor, i: Tensor | int, array: list[Tensor] | None = None) -> list[Tensor]:
     """Put `x` at position `i`, which may be just past the end, and return the array."""
     if not isinstance(x, Tensor):
         raise TypeError(f"a tensor array holds tensors, not a {type(x).__name__}")
@@ -65,7 +65,7 @@ def array_write(x: Tensor, i: Tensor | int, array: list[Any] | None = None) -> l
 
 
 @takes_sequences
-def array_read(array: list[Any], i: Tensor | int) -> Tensor:
+def array_read(array: list[Tensor], i: Tensor | int) -> Tensor:
     """The tensor at position `i`."""
     zero_type = getattr(_checked(array, i), "zero_type", None)
     if zero_type is not None:
@@ -76,7 +76,7 @@ def array_read(array: list[Any], i: Tensor | int) -> Tensor:
 
 
 @takes_sequences
-def array_length(array: list[Any]) -> Any:
+def array_length(array: list[Tensor]) -> Any:
     """The number of tensors: an int, but in a static program an int64 tensor of shape [1]."""
     sequence = sequence_in(_checked(array))
     if sequence is not None and in_static_program():
@@ -86,7 +86,7 @@ def array_length(array: list[Any]) -> Any:
 
 @takes_sequences
 def tensor_array_to_tensor(
-    input: list[Any], axis: int = 1, use_stack: bool = False, name: str | None = None
+    input: list[Tensor], axis: int = 1, use_stack: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor]:
     """The tensors concatenated or stacked, and the size of each along `axis`. Only `tensor.manipulation` has it."""
     joined, sequence = (stack if use_stack else concat)(_checked(input), axis), sequence_in(input)

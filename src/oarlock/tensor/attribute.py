@@ -38,7 +38,7 @@ def tolist(x: Tensor) -> Any:
     return x.tolist()
 
 
-def _dtype_of(x: Any) -> DType:
+def _dtype_of(x: Tensor) -> DType:
     if not isinstance(x, Tensor):
         raise TypeError(f"expected a Tensor, not {type(x).__name__}")
     return x.dtype

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,8 @@ def combinations(x: Tensor, r: int = 2, with_replacement: bool = False, name: st
     """One row for each way to choose `r` elements of a vector, keeping their order."""
     if x.ndim != 1 or r < 0:
         raise ValueError(f"combinations: expected a vector and r >= 0, not a {x.ir_type} and {r}")
-    choose: Any = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    choose: Callable[[Iterable[int], int], Iterable[tuple[int, ...]]] = (
+        itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    )
     positions = np.fromiter(itertools.chain.from_iterable(choose(range(len(x)), r)), np.int64)
     return P.reshape(P.gather(x, as_tensor(positions), axis=0), shape=(len(positions) // r, r) if r else (0,))

@@ -11,16 +11,19 @@ import numpy as np
 
 from oarlock.core import conversion, mutation, pytree
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, IntLike, Operand, ShapeLike, TensorLike
 from oarlock.core.conversion import astype, number_category
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_shape, as_size, expect_at_least, expect_equal, size_max
 from oarlock.core.state import in_static_program
 from oarlock.core.symbolic import Number, SymbolicInt
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Array, Tensor
 from oarlock.core.transfers import new_tensors_need_a_device
 from oarlock.core.views import without_gradient
 from oarlock.device.placement import moved
+from oarlock.device.places import DeviceLike
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
+from oarlock.ir.dtypes import Category
 from oarlock.tensor.arguments import is_fractional, known_size, tensor_list, truncated
 from oarlock.tensor.keywords import spread
 
@@ -60,7 +63,10 @@ __all__ = [
 ]
 
 
-_FILL_DTYPES: dict[Any, DType] = {dtypes.Category.BOOL: dtypes.bool_, dtypes.Category.COMPLEX: dtypes.complex128}
+_FILL_DTYPES: dict[Category | None, DType] = {
+    dtypes.Category.BOOL: dtypes.bool_,
+    dtypes.Category.COMPLEX: dtypes.complex128,
+}
 _COUNT_DTYPES = {"linspace": (dtypes.int32, dtypes.int64), "logspace": (dtypes.int32,)}
 
 
@@ -68,7 +74,9 @@ def _dtype_or(dtype: DTypeLike | None, default: DType | None = None) -> DType:
     return (default or settings.default_dtype) if dtype is None else as_dtype(dtype)
 
 
-def to_tensor(data: Any, dtype: DTypeLike | None = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
+def to_tensor(
+    data: TensorLike, dtype: DTypeLike | None = None, place: DeviceLike = None, stop_gradient: bool = True
+) -> Tensor:
     """A new leaf tensor with a copy of a number, a nested list, an array or a tensor."""
     tensor = without_gradient(conversion.as_tensor(data, dtype))
     if place is not None or new_tensors_need_a_device():
@@ -79,7 +87,11 @@ def to_tensor(data: Any, dtype: DTypeLike | None = None, place: Any = None, stop
 
 
 def as_tensor(
-    data: Any, dtype: DTypeLike | None = None, device: Any = None, requires_grad: bool = False, pin_memory: bool = False
+    data: TensorLike,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
 ) -> Tensor:
     """`to_tensor` with PyTorch's names for its parameters."""
     return to_tensor(data, dtype, "gpu_pinned" if pin_memory else device, not requires_grad)
@@ -111,10 +123,10 @@ DoubleTensor = _typed_constructor("DoubleTensor", dtypes.float64)
 
 
 def asarray(
-    obj: Any,
+    obj: TensorLike,
     *,
     dtype: DTypeLike | None = None,
-    device: Any = None,
+    device: DeviceLike = None,
     copy: bool | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
@@ -123,20 +135,20 @@ def asarray(
         obj = obj if device is None else moved(obj, device)
         if requires_grad:
             obj.stop_gradient = False
-        return obj  # type: ignore[no-any-return]
+        return obj
     if copy is False:
         raise ValueError("asarray: this data cannot become a tensor without a copy")
     return to_tensor(obj, dtype, device, not requires_grad)
 
 
-def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
+def from_numpy(ndarray: Array) -> Tensor:
     """A tensor with a copy of an array."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}")
     return to_tensor(ndarray)
 
 
-def as_scalar(value: Any, dtype: DType, what: str = "the value") -> Tensor:
+def as_scalar(value: TensorLike, dtype: DType, what: str = "the value") -> Tensor:
     """A number, or a tensor of one element, as a 0-d tensor."""
     tensor = conversion.as_tensor(float(value) if isinstance(value, str) else value, dtype)
     if not tensor.ndim:
@@ -145,7 +157,7 @@ def as_scalar(value: Any, dtype: DType, what: str = "the value") -> Tensor:
     return P.reshape(tensor, shape=())
 
 
-def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def full(shape: ShapeLike, fill_value: Operand, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor whose elements all are `fill_value`."""
     category = number_category(fill_value)
     value = as_scalar(fill_value, _dtype_or(dtype, _FILL_DTYPES.get(category)), "fill_value")
@@ -153,24 +165,24 @@ def full(shape: Any, fill_value: Any, dtype: DTypeLike | None = None, name: str 
 
 
 @spread(0)
-def zeros(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def zeros(shape: ShapeLike, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
     return P.filled(as_shape(shape), 0, _dtype_or(dtype))
 
 
 @spread(0)
-def ones(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def ones(shape: ShapeLike, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor of ones."""
     return P.filled(as_shape(shape), 1, _dtype_or(dtype))
 
 
 @spread(0)
-def empty(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def empty(shape: ShapeLike, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor to be filled later. It holds zeros, which take no memory."""
     return zeros(truncated(shape), dtype)
 
 
-def full_like(x: Tensor, fill_value: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def full_like(x: Tensor, fill_value: Operand, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """`full` with the shape, and by default the dtype, of `x`."""
     return full(x.shape, fill_value, _dtype_or(dtype, x.dtype))
 
@@ -190,21 +202,25 @@ def empty_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = Non
     return zeros_like(x, dtype)
 
 
-def eye(num_rows: Any, num_columns: Any = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def eye(
+    num_rows: IntLike, num_columns: IntLike | None = None, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
     rows = as_size(truncated(num_rows))
     shape = (rows, rows if num_columns is None else as_size(truncated(num_columns)))
     return P.cast(P.positions(shape, 0) == P.positions(shape, 1), dtype=_dtype_or(dtype))
 
 
-def _known_number(number: Any) -> Any:
+def _known_number(number: FloatLike) -> Any:
     """A tensor's one integer as a size, if it follows from shapes; NumPy's scalars as Python's."""
     if isinstance(number, np.generic | np.ndarray):
         return number.item()
     return known_size(number) if isinstance(number, Tensor) else number
 
 
-def _progression(start: Any, end: Any, step: Any, dtype: DType | None, *, closed: bool) -> Tensor:
+def _progression(
+    start: FloatLike, end: FloatLike | None, step: FloatLike, dtype: DType | None, *, closed: bool
+) -> Tensor:
     bounds = [_known_number(number) for number in ((0, start, step) if end is None else (start, end, step))]
     start, end, step = bounds
     has_fractions = any(map(is_fractional, bounds))
@@ -235,20 +251,28 @@ def _progression(start: Any, end: Any, step: Any, dtype: DType | None, *, closed
 
 
 def arange(
-    start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None, name: str | None = None
+    start: FloatLike = 0,
+    end: FloatLike | None = None,
+    step: FloatLike = 1,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """Numbers `step` apart, from `start` up to but without `end`."""
     return _progression(start, end, step, None if dtype is None else as_dtype(dtype), closed=False)
 
 
 def range(
-    start: Any = 0, end: Any = None, step: Any = 1, dtype: DTypeLike | None = None, name: str | None = None
+    start: FloatLike = 0,
+    end: FloatLike | None = None,
+    step: FloatLike = 1,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """Numbers `step` apart, from `start` up to and with `end`."""
     return _progression(start, end, step, _dtype_or(dtype), closed=True)
 
 
-def _check_grid_dtypes(function: str, dtype: DType, num: Any, **bounds: Any) -> None:
+def _check_grid_dtypes(function: str, dtype: DType, num: FloatLike, **bounds: FloatLike) -> None:
     if not in_static_program():
         return
     if isinstance(num, Tensor) and num.dtype not in _COUNT_DTYPES[function]:
@@ -265,7 +289,7 @@ def _check_grid_dtypes(function: str, dtype: DType, num: Any, **bounds: Any) -> 
             raise ValueError(f"{function}: {what} is {bound.dtype.label}, which a result of {dtype.label} may not hold")
 
 
-def _grid(start: Any, stop: Any, num: Any, dtype: DType) -> Tensor:
+def _grid(start: FloatLike, stop: FloatLike, num: IntLike, dtype: DType) -> Tensor:
     """Evenly spaced float64 numbers between bounds that are first rounded to `dtype`."""
     first, last = (astype(without_gradient(as_scalar(n, dtype, "a bound")), dtypes.float64) for n in (start, stop))
     num = int(num) if isinstance(num, float) else num
@@ -277,7 +301,9 @@ def _grid(start: Any, stop: Any, num: Any, dtype: DType) -> Tensor:
     return P.where(positions * 2 < gaps, first + step * positions, last - step * (gaps - positions))
 
 
-def linspace(start: Any, stop: Any, num: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def linspace(
+    start: FloatLike, stop: FloatLike, num: IntLike, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, both included."""
     found = _dtype_or(dtype)
     _check_grid_dtypes("linspace", found, num, start=start, stop=stop)
@@ -285,7 +311,12 @@ def linspace(start: Any, stop: Any, num: Any, dtype: DTypeLike | None = None, na
 
 
 def logspace(
-    start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: DTypeLike | None = None, name: str | None = None
+    start: FloatLike,
+    stop: FloatLike,
+    num: IntLike,
+    base: FloatLike = 10.0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """`base` to the power of each of `num` evenly spaced numbers from `start` to `stop`."""
     found = _dtype_or(dtype)
@@ -309,7 +340,7 @@ def meshgrid(*args: Any, indexing: str | None = None, name: str | None = None) -
     return [P.broadcast(P.reshape(vector, shape=line), shape=shape) for vector, line in zip(vectors, lines)]
 
 
-def assign(x: Any, output: Tensor | None = None) -> Tensor:
+def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
     """A copy of a tensor or of other data. If `output` is given, it becomes that copy."""
     if number_category(x) is not None:
         x = [x]
@@ -342,12 +373,12 @@ def polar(abs: Tensor, angle: Tensor, name: str | None = None) -> Tensor:
 
 
 def fill_constant(
-    shape: Any,
+    shape: ShapeLike,
     dtype: DTypeLike,
-    value: Any,
+    value: Operand,
     force_cpu: bool = False,
     out: Tensor | None = None,
-    place: Any = None,
+    place: DeviceLike = None,
     name: str | None = None,
 ) -> Tensor:
     """The older spelling of `full`, which only `paddle.tensor` has."""

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.tensor import Array, Tensor
+from oarlock.device.places import DeviceLike
 
 
 class DenseTensor:
@@ -16,7 +18,7 @@ class DenseTensor:
     def __init__(self, owner: Tensor) -> None:
         self._owner = owner
 
-    def set(self, array: Any, place: Any = None) -> None:
+    def set(self, array: TensorLike, place: DeviceLike = None) -> None:
         """Replace the data by a copy of `array`, of any shape and dtype."""
         owner, new = self._owner, Tensor(np.array(array), place=place or self._owner.place)
         if new.place != owner.place:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Operand
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.declaration import declared
 from oarlock.core.shapes import as_size, expect_equal, size_max, size_min
@@ -33,7 +33,7 @@ __all__ = [
 ]
 
 
-def _matrix_shape(x: Tensor, function: str) -> list[Any]:
+def _matrix_shape(x: Tensor, function: str) -> list[int]:
     if x.ndim < 2:
         raise ValueError(f"{function} needs at least two axes, not shape {x.shape}")
     return x.shape[-2:]
@@ -112,7 +112,7 @@ def fill_diagonal_tensor(
     return diagonal_scatter(x, y, offset, dim1, dim2)
 
 
-def fill_diagonal_(x: Tensor, value: Any, offset: int = 0, wrap: bool = False, name: str | None = None) -> Tensor:
+def fill_diagonal_(x: Tensor, value: Operand, offset: int = 0, wrap: bool = False, name: str | None = None) -> Tensor:
     """Set a diagonal to one value, in place. `wrap` starts it again below each square of a tall matrix."""
     _matrix_shape(x, "fill_diagonal_")
     shape = x.ir_type.shape
@@ -127,7 +127,7 @@ def fill_diagonal_(x: Tensor, value: Any, offset: int = 0, wrap: bool = False, n
     return assign(P.where(chosen, as_scalar(value, x.dtype), x), x)
 
 
-def _embedded(x: Tensor, offset: int, padding: Any) -> Tensor:
+def _embedded(x: Tensor, offset: int, padding: Operand) -> Tensor:
     *batch, length = x.shape
     background = P.filled((*batch, length + abs(offset), length + abs(offset)), padding, x.dtype)
     return _Diagonal(background, offset, -2, -1, "diag").replaced_by(x)
@@ -148,7 +148,7 @@ def diagflat(x: Tensor, offset: int = 0, name: str | None = None) -> Tensor:
 
 
 @declared()
-def diag(x: Tensor, offset: int = 0, padding_value: Any = 0, name: str | None = None) -> Tensor:
+def diag(x: Tensor, offset: int = 0, padding_value: Operand = 0, name: str | None = None) -> Tensor:
     """A copy of a matrix's diagonal, or a square matrix with a vector on its diagonal."""
     if x.ndim > 2:
         raise ValueError(f"diag takes a vector or a matrix, not shape {x.shape}")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Operand
 from oarlock.core.conversion import astype, inexact, promote, widened
 from oarlock.core.declaration import declared
 from oarlock.core.primitive import Primitive, primitive
@@ -76,7 +76,7 @@ __all__ = [
 Formula = Callable[[Tensor], Tensor]
 
 
-def select(condition: Tensor, x: Any, y: Any) -> Tensor:
+def select(condition: Tensor, x: Operand, y: Operand) -> Tensor:
     """`where`, with promotion. One of the two choices may be a number."""
     return P.where(condition, *promote(x, y))
 
@@ -233,7 +233,7 @@ def round(x: Tensor, decimals: int = 0, name: str | None = None) -> Tensor:
     result_count=2,
     differentiable_results=1,
 )
-def split_exponent(x: Array) -> Any:
+def split_exponent(x: Array) -> tuple[Array, ...]:
     return tuple(part.astype(x.dtype) for part in np.frexp(x.astype(np.float64)))
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntsLike
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.declaration import declared
 from oarlock.core.shapes import expect_at_least, normalize_axes
@@ -41,7 +41,7 @@ __all__ = [
 Axes = tuple[int, ...]
 
 
-def fold(function: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bool) -> Tensor:
+def fold(function: Callable[..., Tensor], x: Tensor, axis: IntsLike | None, keepdim: bool) -> Tensor:
     """Apply `function(x, axes=...)`, which keeps the axes that it reduces."""
     axes = normalize_axes(axis, x.ndim)
     kept = function(x, axes=axes)
@@ -59,7 +59,11 @@ def _count(x: Tensor, axes: Axes) -> Tensor:
 
 @declared()
 def sum(
-    x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
+    x: Tensor,
+    axis: IntsLike | None = None,
+    dtype: DTypeLike | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """The sum, after a cast to `dtype`. By default bool and int32 add up as int64."""
     if isinstance(dtype, bool):  # PyTorch's order of arguments
@@ -81,7 +85,12 @@ def _mean(x: Tensor, axes: Axes) -> Tensor:
 
 @declared()
 def mean(
-    x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None, *, dtype: DTypeLike | None = None
+    x: Tensor,
+    axis: IntsLike | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
 ) -> Tensor:
     """The mean, after a cast to `dtype`. That of integers is rounded towards zero; that of bools is `any`."""
     return fold(_mean, as_tensor(x, dtype), axis, keepdim)
@@ -89,13 +98,17 @@ def mean(
 
 @declared(ignored={"reduce_all": False})
 def prod(
-    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike | None = None, name: str | None = None
+    x: Tensor,
+    axis: IntsLike | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """The product, after a cast to `dtype`."""
     return fold(P.reduce_prod, as_tensor(x, dtype), axis, keepdim)
 
 
-def _extreme(reduction: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bool) -> Tensor:
+def _extreme(reduction: Callable[..., Tensor], x: Tensor, axis: IntsLike | None, keepdim: bool) -> Tensor:
     x = as_tensor(x)
     for position in normalize_axes(axis, x.ndim):
         expect_at_least(length(x, position), 1, f"axis {position} is empty, so it has no extreme")
@@ -103,13 +116,13 @@ def _extreme(reduction: Callable[..., Tensor], x: Tensor, axis: Any, keepdim: bo
 
 
 @declared()
-def max(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def max(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The largest element, or NaN if there is one. Ties share the gradient."""
     return _extreme(P.reduce_max, x, axis, keepdim)
 
 
 @declared()
-def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def min(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The smallest element, or NaN if there is one. Ties share the gradient."""
     return _extreme(P.reduce_min, x, axis, keepdim)
 
@@ -118,31 +131,35 @@ amax, amin = max, min
 
 
 @declared()
-def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def all(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether no element is zero."""
     return fold(P.reduce_min, as_tensor(x, dtypes.bool_), axis, keepdim)
 
 
 @declared()
-def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def any(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Whether some element is not zero."""
     return fold(P.reduce_max, as_tensor(x, dtypes.bool_), axis, keepdim)
 
 
-def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def count_nonzero(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """How many elements are not zero."""
     return sum(astype(x, dtypes.bool_), axis, None, keepdim)
 
 
 @declared()
 def nansum(
-    x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
+    x: Tensor,
+    axis: IntsLike | None = None,
+    dtype: DTypeLike | None = None,
+    keepdim: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """The sum of the elements that are not NaN."""
     return sum(select(isnan(x), 0, x), axis, dtype, keepdim)
 
 
-def nanmean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def nanmean(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
     x = inexact(x)
     wide = widened(x)
@@ -157,14 +174,14 @@ def _log_sum_exp(x: Tensor, axes: Axes) -> Tensor:
 
 
 @declared(ignored={"reduce_all": False})
-def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def logsumexp(x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     return fold(_log_sum_exp, inexact(x), axis, keepdim)
 
 
 def var(
     x: Tensor,
-    axis: Any = None,
+    axis: IntsLike | None = None,
     unbiased: bool | None = None,
     keepdim: bool = False,
     name: str | None = None,
@@ -186,7 +203,11 @@ def var(
 
 
 def std(
-    x: Tensor, axis: Any = None, unbiased: bool | None = True, keepdim: bool = False, name: str | None = None
+    x: Tensor,
+    axis: IntsLike | None = None,
+    unbiased: bool | None = True,
+    keepdim: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """The square root of `var`."""
     return P.sqrt(var(x, axis, unbiased, keepdim))

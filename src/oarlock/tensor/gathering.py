@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, IntLike, IntsLike, Operand, ShapeLike, TensorLike
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
@@ -61,7 +61,9 @@ def _positions(index: Tensor, x: Tensor, axis: int, function: str) -> Tensor:
 
 @declared(absent={"axis": 0})
 @axis_may_lead("dim", "index")
-def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, dim: int | None = None) -> Tensor:
+def gather(
+    x: Tensor, index: Tensor, axis: IntLike | None = None, name: str | None = None, *, dim: int | None = None
+) -> Tensor:
     """The slices at `index` along an axis. Called as `gather(x, dim, index)`, it picks single elements instead."""
     if dim is not None:
         return take_along_axis(x, index, dim, broadcast=False)
@@ -72,13 +74,13 @@ def gather(x: Tensor, index: Any, axis: Any = None, name: str | None = None, *, 
 
 @declared()
 @axis_may_lead("axis", "index")
-def index_select(x: Tensor, index: Any, axis: Any = 0, name: str | None = None) -> Tensor:
+def index_select(x: Tensor, index: Tensor, axis: IntLike = 0, name: str | None = None) -> Tensor:
     """The slices at `index` along an axis. The axis may also come before the index."""
     axis = normalize_axis(axis, x.ndim)
     return P.gather(x, _positions(index, x, axis, "index_select"), axis=axis)
 
 
-def _linear_nd(x: Tensor, index: Tensor, function: str) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
+def _linear_nd(x: Tensor, index: Tensor, function: str) -> tuple[Tensor, Tensor, tuple[int, ...]]:
     """`x` with the indexed axes merged, positions along that axis, and the shape of what they name."""
     if not index.ndim or int(index.shape[-1]) > x.ndim:
         raise ValueError(f"{function}: an index of shape {index.shape} does not fit shape {x.shape}")
@@ -108,7 +110,7 @@ def scatter_nd_add(x: Tensor, index: Tensor, updates: Tensor, name: str | None =
     return P.reshape(P.scatter(merged, linear, rows, axis=0, accumulate=True), shape=x.ir_type.shape)
 
 
-def scatter_nd(index: Tensor, updates: Tensor, shape: Any, name: str | None = None) -> Tensor:
+def scatter_nd(index: Tensor, updates: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """`scatter_nd_add` on zeros of `shape`."""
     return scatter_nd_add(zeros(shape, updates.dtype), index, updates)
 
@@ -117,13 +119,13 @@ def scatter_nd(index: Tensor, updates: Tensor, shape: Any, name: str | None = No
 def scatter(
     x: Tensor,
     index: Tensor,
-    updates: Any = None,
+    updates: Tensor | None = None,
     overwrite: bool = True,
     name: str | None = None,
     *,
     dim: int | None = None,
-    src: Any = None,
-    value: Any = None,
+    src: Tensor | None = None,
+    value: Operand | None = None,
     reduce: str | None = None,
 ) -> Tensor:
     """`x` with the rows at `index` replaced: by the last update for each, or without `overwrite` by their sum.
@@ -148,14 +150,16 @@ def scatter(
 
 @declared(add_value="value")
 @axis_may_lead("axis", "index", "value", "alpha")
-def index_add(x: Tensor, index: Any, axis: Any, value: Tensor, alpha: Any = 1, name: str | None = None) -> Tensor:
+def index_add(
+    x: Tensor, index: Tensor, axis: IntLike, value: Tensor, alpha: FloatLike = 1, name: str | None = None
+) -> Tensor:
     """`x` with `alpha * value` added to the slices at `index`. The axis may also come before the index."""
     axis = normalize_axis(axis, x.ndim)
     scaled = value if type(alpha) is int and alpha == 1 else value * alpha
     return P.scatter(x, _positions(index, x, axis, "index_add"), scaled, axis=axis, accumulate=True)
 
 
-def index_fill(x: Tensor, index: Tensor, axis: int, value: Any, name: str | None = None) -> Tensor:
+def index_fill(x: Tensor, index: Tensor, axis: int, value: Operand, name: str | None = None) -> Tensor:
     """`x` with the slices at `index` along an axis set to one value."""
     axis = normalize_axis(axis, x.ndim)
     positions = _positions(index, x, axis, "index_fill")
@@ -170,7 +174,7 @@ def index_put(
     return assigned(x, tuple(indices), value, accumulate=accumulate)
 
 
-def _spread_if_single(values: Tensor, shape: Sequence[Any]) -> Tensor:
+def _spread_if_single(values: Tensor, shape: Sequence[int]) -> Tensor:
     """Broadcast to `shape` if the tensor turns out to have one element."""
     count = math.prod(values.shape)
     once = size_min(count, 1) * size_max(2 - count, 0)
@@ -305,7 +309,7 @@ def _reduced_at(x: Tensor, linear: Tensor, updates: Tensor, reduce: str, include
 def put_along_axis(
     arr: Tensor,
     indices: Tensor,
-    values: Any,
+    values: TensorLike,
     axis: int,
     reduce: str = "assign",
     include_self: bool = True,
@@ -346,7 +350,7 @@ def scatter_reduce(
 
 
 @declared()
-def masked_fill(x: Tensor, mask: Tensor, value: Any, name: str | None = None) -> Tensor:
+def masked_fill(x: Tensor, mask: Tensor, value: Operand, name: str | None = None) -> Tensor:
     """`x` with `value` wherever `mask` is true."""
     return P.where(astype(mask, dtypes.bool_), as_tensor(value, x.dtype), x)
 
@@ -371,7 +375,7 @@ def repeated_positions(counts: Array) -> Array:
 
 @declared(absent={"output_size": -1})
 def repeat_interleave(
-    x: Tensor, repeats: Any, axis: int | None = None, name: str | None = None, *, output_size: int | None = None
+    x: Tensor, repeats: IntsLike, axis: int | None = None, name: str | None = None, *, output_size: int | None = None
 ) -> Tensor:
     """Each slice along an axis repeated in place: all equally often, or as often as a vector says."""
     if axis is None or not x.ndim:

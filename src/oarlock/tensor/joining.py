@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntLike, IntsLike, is_several
 from oarlock.core.composite import composite
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
@@ -16,7 +17,7 @@ from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normali
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import takes_sequences
 from oarlock.core.views import reshaped
-from oarlock.tensor.arguments import is_literal, is_several, tensor_list, with_common_dtype
+from oarlock.tensor.arguments import is_literal, tensor_list, with_common_dtype
 from oarlock.tensor.lines import with_axis, without_axes
 from oarlock.tensor.shaping import atleast_1d, atleast_2d, atleast_3d
 
@@ -52,10 +53,10 @@ def _is_placeholder(part: Tensor, rank: int) -> bool:
 
 
 @takes_sequences
-def concat(x: Sequence[Tensor], axis: Any = 0, name: str | None = None) -> Tensor:
+def concat(x: Sequence[Tensor], axis: IntLike = 0, name: str | None = None) -> Tensor:
     """The tensors joined along an axis that they have."""
     if (sequence := sequence_in(x)) is not None:
-        return arrays.joined(sequence, axis, stack=False)
+        return arrays.joined(sequence, cast(int, axis), stack=False)
     parts = with_common_dtype(tensor_list(x, "concat"), "concat")
     rank = max(part.ndim for part in parts)
     parts = [part for part in parts if not _is_placeholder(part, rank)] or parts
@@ -112,18 +113,18 @@ def block_diag(inputs: Sequence[Tensor], name: str | None = None) -> Tensor:
 
 
 @composite({"x": lambda grad, axis: P.concatenate(*grad, axis=axis)}, result_count=None, paddle_name="split")
-def _split(x: Tensor, *, axis: int, sections: tuple[Any, ...]) -> list[Tensor]:
+def _split(x: Tensor, *, axis: int, sections: tuple[int, ...]) -> list[Tensor]:
     starts = itertools.accumulate(sections, initial=0)
     return [P.narrow(x, axis, start, size) for start, size in zip(starts, sections)]
 
 
-def _sliced_axis(x: Tensor, axis: Any, function: str) -> int:
+def _sliced_axis(x: Tensor, axis: IntLike, function: str) -> int:
     if not x.ndim:
         raise ValueError(f"{function}: a 0-d tensor has no axis to cut")
     return normalize_axis(axis, x.ndim)
 
 
-def split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: str | None = None) -> list[Tensor]:
+def split(x: Tensor, num_or_sections: IntsLike, axis: IntLike = 0, name: str | None = None) -> list[Tensor]:
     """`x` cut into a number of equal parts, or into parts of listed sizes, of which one may be -1."""
     axis = _sliced_axis(x, axis, "split")
     size = x.shape[axis]
@@ -150,42 +151,42 @@ def split_with_sizes(x: Tensor, split_sizes: Sequence[int], dim: int = 0) -> lis
     return split(x, list(split_sizes), dim)
 
 
-def chunk(x: Tensor, chunks: int, axis: Any = 0, name: str | None = None) -> list[Tensor]:
+def chunk(x: Tensor, chunks: int, axis: IntLike = 0, name: str | None = None) -> list[Tensor]:
     """`x` cut into `chunks` equal parts."""
     return split(x, chunks, axis)
 
 
-def tensor_split(x: Tensor, num_or_indices: Any, axis: int = 0, name: str | None = None) -> list[Tensor]:
+def tensor_split(x: Tensor, num_or_indices: IntsLike, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """Views of `x`, cut into a number of nearly equal parts or at listed positions."""
     axis = _sliced_axis(x, axis, "tensor_split")
     size = x.shape[axis]
     if isinstance(num_or_indices, list | tuple):
         edges = [0, *num_or_indices, None]
     else:
-        count = operator.index(num_or_indices)
+        count = operator.index(cast(IntLike, num_or_indices))
         expect_at_least(count, 1, f"tensor_split: the number of parts must be positive, not {count}")
         lengths = [(size + count - 1 - part) // count for part in range(count)]
         edges = list(itertools.accumulate(lengths, initial=0))
     return [x[(*[slice(None)] * axis, slice(start, stop))] for start, stop in itertools.pairwise(edges)]
 
 
-def _split_of_rank(x: Tensor, num_or_indices: Any, axis: int, rank: int, function: str) -> list[Tensor]:
+def _split_of_rank(x: Tensor, num_or_indices: IntsLike, axis: int, rank: int, function: str) -> list[Tensor]:
     if x.ndim < rank:
         raise ValueError(f"{function} needs at least {rank} axes, not shape {x.shape}")
     return tensor_split(x, num_or_indices, axis)
 
 
-def hsplit(x: Tensor, num_or_indices: Any, name: str | None = None) -> list[Tensor]:
+def hsplit(x: Tensor, num_or_indices: IntsLike, name: str | None = None) -> list[Tensor]:
     """`tensor_split` along the second axis, or along a vector."""
     return _split_of_rank(x, num_or_indices, int(x.ndim > 1), 1, "hsplit")
 
 
-def vsplit(x: Tensor, num_or_indices: Any, name: str | None = None) -> list[Tensor]:
+def vsplit(x: Tensor, num_or_indices: IntsLike, name: str | None = None) -> list[Tensor]:
     """`tensor_split` along the first of at least two axes."""
     return _split_of_rank(x, num_or_indices, 0, 2, "vsplit")
 
 
-def dsplit(x: Tensor, num_or_indices: Any, name: str | None = None) -> list[Tensor]:
+def dsplit(x: Tensor, num_or_indices: IntsLike, name: str | None = None) -> list[Tensor]:
     """`tensor_split` along the third axis."""
     return _split_of_rank(x, num_or_indices, 2, 3, "dsplit")
 

@@ -129,7 +129,7 @@ def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result
         return result
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> Any:
         run = function if recorded is None or local.state.recording is None else recorded
         try:
             return run(*args, **kwargs) if not kwargs or own.issuperset(kwargs) else translated(run, args, kwargs)
@@ -145,7 +145,7 @@ def spread(position: int) -> Callable[[Callable[..., Tensor]], Callable[..., Ten
 
     def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Tensor:
+        def call(*args: object, **kwargs: object) -> Tensor:
             # Asked of the type, since a class that names a dtype, such as `np.int32`, has the attribute too.
             if len(args) > position + 1 and hasattr(type(args[position + 1]), "__index__"):
                 return function(*args[:position], args[position:], **kwargs)
@@ -161,7 +161,7 @@ def axis_may_lead(*names: str) -> Callable[[Callable[..., Tensor]], Callable[...
 
     def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Tensor:
+        def call(*args: object, **kwargs: object) -> Tensor:
             if len(args) < 2 or not isinstance(args[1], int | np.integer):
                 return function(*args, **kwargs)
             if len(args) > 1 + len(names):

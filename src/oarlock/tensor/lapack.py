@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def _right_side_vjp(grad: Tensor, a: Tensor) -> Tensor:
     unbroadcast_axes=2,
     can_fail=True,
 )
-def linear_solve(a: Array, b: Array) -> Any:
+def linear_solve(a: Array, b: Array) -> Array:
     """`inverse(a) @ b`."""
     if b.ndim == a.ndim - 1:
         b = b[None]  # or NumPy 1 would take it for a batch of vectors
@@ -103,7 +103,7 @@ def _cofactors_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 
 @primitive(Kind.HOST, _square_type, {"x": _cofactors_vjp})
-def cofactors(x: Array) -> Any:
+def cofactors(x: Array) -> Array:
     """The determinant's derivative, found so that it is right for singular matrices too."""
     is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
     u, s, vh = np.linalg.svd(np.where(is_finite, x, 0))
@@ -127,7 +127,7 @@ def _log_determinant_vjp(grad: Pair, x: Tensor, out: Pair) -> Tensor:
 
 
 @primitive(Kind.HOST, lambda x: [_each(_square_type(x)), _real(_each(x))], {"x": _log_determinant_vjp}, result_count=2)
-def log_determinant(x: Array) -> Any:
+def log_determinant(x: Array) -> tuple[Array, ...]:
     """The determinant's sign and the logarithm of its magnitude."""
     return tuple(np.linalg.slogdet(x))
 
@@ -140,7 +140,7 @@ def _cholesky_vjp(grad: Tensor, out: Tensor) -> Tensor:
 
 
 @primitive(Kind.HOST, _square_type, {"x": _cholesky_vjp}, can_fail=True)
-def cholesky_factor(x: Array) -> Any:
+def cholesky_factor(x: Array) -> Array:
     try:
         return np.linalg.cholesky(x)
     except np.linalg.LinAlgError:
@@ -173,7 +173,7 @@ def _qr_vjp(grad: Pair, x: Tensor, out: Pair, complete: bool) -> Tensor:
 
 
 @primitive(Kind.HOST, _qr_type, {"x": _qr_vjp}, result_count=2)
-def qr_factors(x: Array, *, complete: bool) -> Any:
+def qr_factors(x: Array, *, complete: bool) -> tuple[Array, ...]:
     return tuple(np.linalg.qr(x, "complete" if complete else "reduced"))
 
 
@@ -210,7 +210,7 @@ def _svd_vjp(grad: tuple[Tensor, ...], x_type: TensorType, out: tuple[Tensor, ..
 
 
 @primitive(Kind.HOST, _svd_type, {"x": _svd_vjp}, result_count=3, can_fail=True)
-def singular_factors(x: Array, *, complete: bool) -> Any:
+def singular_factors(x: Array, *, complete: bool) -> tuple[Array, ...]:
     return tuple(np.linalg.svd(x, complete))
 
 
@@ -228,7 +228,7 @@ def _hermitian_eigen_vjp(grad: Pair, out: Pair) -> Tensor:
     result_count=2,
     can_fail=True,
 )
-def hermitian_eigen(x: Array, *, triangle: Any) -> Any:
+def hermitian_eigen(x: Array, *, triangle: Literal["L", "U"]) -> tuple[Array, ...]:
     return tuple(np.linalg.eigh(x, triangle))
 
 
@@ -248,7 +248,7 @@ def _eigen_vjp(grad: Pair, x_type: TensorType, out: Pair) -> Tensor:
 
 
 @primitive(Kind.HOST, _eigen_type, {"x": _eigen_vjp}, result_count=2, can_fail=True)
-def general_eigen(x: Array) -> Any:
+def general_eigen(x: Array) -> tuple[Array, ...]:
     return tuple(part.astype(np.result_type(x.dtype, np.complex64)) for part in np.linalg.eig(x))
 
 
@@ -291,7 +291,7 @@ def _lu_vjp(grad: Tensor, out: tuple[Tensor, ...]) -> Tensor:
 
 
 @primitive(Kind.HOST, _lu_type, {"x": _lu_vjp}, result_count=3, differentiable_results=1)
-def lu_factors(x: Array) -> Any:
+def lu_factors(x: Array) -> tuple[Array, ...]:
     """Both triangles in one matrix, the pivot rows, and the place of the first zero pivot, all counting from 1."""
     batch, rank = x.shape[:-2], min(x.shape[-2:])
     work = x.reshape(math.prod(batch), *x.shape[-2:]).copy()
@@ -314,7 +314,7 @@ def _pseudo_inverse_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 
 @primitive(Kind.HOST, lambda x, **attrs: _each(x, _sides(x)[1], x.shape[-2]), {"x": _pseudo_inverse_vjp}, can_fail=True)
-def pseudo_inverse(x: Array, *, cutoff: float, hermitian: bool) -> Any:
+def pseudo_inverse(x: Array, *, cutoff: float, hermitian: bool) -> Array:
     return np.linalg.pinv(x, cutoff, hermitian)
 
 
@@ -326,7 +326,7 @@ def _exponential_vjp(grad: Tensor, x: Tensor) -> Tensor:
 
 
 @primitive(Kind.HOST, _square_type, {"x": _exponential_vjp})
-def matrix_exponential(x: Array) -> Any:
+def matrix_exponential(x: Array) -> Array:
     """Halve until the Taylor series converges quickly, then square as often."""
     wide = x.astype(np.result_type(x.dtype, np.float64))
     halvings = np.maximum(np.frexp(np.abs(wide).sum(-1, keepdims=True).max(-2, keepdims=True, initial=0))[1], 0)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Operand
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Dim, dtypes, sizes
 
@@ -40,13 +40,13 @@ def as_lines(x: Tensor, axes: Sequence[int]) -> Tensor:
     return grouped(x, *[[axis] for axis in range(x.ndim) if axis not in axes], axes)
 
 
-def shifted(x: Tensor, offset: int, fill: Any) -> Tensor:
+def shifted(x: Tensor, offset: int, fill: Operand) -> Tensor:
     """Each line moved one place to the right (1) or the left (-1)."""
     padded = P.pad(x, [(0, 0)] * (x.ndim - 1) + [(1, 0) if offset > 0 else (0, 1)], fill)
     return P.narrow(padded, x.ndim - 1, int(offset < 0), length(x))
 
 
-def unraveled(position: Tensor, shape: Sequence[Any]) -> list[Tensor]:
+def unraveled(position: Tensor, shape: Sequence[Dim]) -> list[Tensor]:
     """Positions in a row-major array of this shape, as one tensor of coordinates for each axis."""
     coordinates: list[Tensor] = []
     for size in shape[:0:-1]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, Operand
 from oarlock.core.conversion import as_tensor, astype, promote
 from oarlock.core.declaration import declared
 from oarlock.core.shapes import size_min, sizes_equal
@@ -46,8 +46,8 @@ __all__ = [
 ]
 
 
-def _binary(title: str, operation: Callable[[Any, Any], Tensor], summary: str) -> Callable[..., Tensor]:
-    def function(x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def _binary(title: str, operation: Callable[[Operand, Operand], Tensor], summary: str) -> Callable[..., Tensor]:
+    def function(x: Tensor, y: Operand, name: str | None = None) -> Tensor:
         return operation(x, y)
 
     function.__name__ = function.__qualname__ = title
@@ -55,7 +55,7 @@ def _binary(title: str, operation: Callable[[Any, Any], Tensor], summary: str) -
     return function
 
 
-def _truth(x: Any) -> Tensor:
+def _truth(x: Operand) -> Tensor:
     return astype(as_tensor(x), dtypes.bool_)
 
 
@@ -92,7 +92,12 @@ def _everywhere(mask: Tensor) -> Tensor:
 
 @declared()
 def isclose(
-    x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False, name: str | None = None
+    x: Tensor,
+    y: Tensor,
+    rtol: FloatLike = 1e-05,
+    atol: FloatLike = 1e-08,
+    equal_nan: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """Whether `|x - y| <= atol + rtol * |y|`, element by element. An infinity is close only to itself."""
     x, y = (without_gradient(t) for t in promote(x, y))
@@ -105,7 +110,12 @@ def isclose(
 
 @declared()
 def allclose(
-    x: Tensor, y: Tensor, rtol: Any = 1e-05, atol: Any = 1e-08, equal_nan: bool = False, name: str | None = None
+    x: Tensor,
+    y: Tensor,
+    rtol: FloatLike = 1e-05,
+    atol: FloatLike = 1e-08,
+    equal_nan: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """Whether `isclose` holds everywhere, as a 0-d tensor."""
     return _everywhere(isclose(x, y, rtol, atol, equal_nan))
@@ -129,6 +139,6 @@ def is_empty(x: Tensor, name: str | None = None) -> Tensor:
     return P.size_value(size=x.ir_type.numel) == 0
 
 
-def is_tensor(x: Any) -> bool:
+def is_tensor(x: object) -> bool:
     """Whether `x` is a Tensor."""
     return isinstance(x, Tensor)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.shapes import expect_equal, size_min
@@ -67,7 +65,7 @@ def diagonal_of(x: Tensor) -> Tensor:
     return P.gather(lines, P.iota(size=size_min(rows, columns)) * P.size_value(size=columns + 1), axis=len(batch))
 
 
-def corner(x: Tensor, rows: Any, columns: Any) -> Tensor:
+def corner(x: Tensor, rows: Dim, columns: Dim) -> Tensor:
     """The top left block."""
     return P.narrow(P.narrow(x, x.ndim - 2, 0, rows), x.ndim - 1, 0, columns)
 

@@ -7,12 +7,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
 from oarlock.core import mutation, state
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntsLike, Operand, ShapeLike, TensorLike
+from oarlock.core.autodiff.tape import Node
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.devices import placed
 from oarlock.core.locks import cached_property
@@ -21,7 +23,7 @@ from oarlock.core.state import call_user
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import detached, root_of, transposed, without_gradient
 from oarlock.device.placement import device_name, moved
-from oarlock.device.places import Place, as_place
+from oarlock.device.places import DeviceLike, Place, as_place
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 from oarlock.tensor import creation, interchange, printing, shaping
 from oarlock.tensor.dense import DenseTensor
@@ -219,7 +221,7 @@ class Members:
         return self.version_counter()[0]
 
     @property
-    def grad_fn(self: Tensor) -> Any:
+    def grad_fn(self: Tensor) -> Node | None:
         """The tape's record of the operation that made the tensor. A leaf has none."""
         return None if self.is_leaf or self.grad_edge is None else self.grad_edge[0]
 
@@ -250,11 +252,11 @@ class Members:
     itemsize = property(element_size)
 
     @property
-    def strides(self: Tensor) -> list[Any]:
+    def strides(self: Tensor) -> list[int]:
         """For each axis, how many elements apart its neighbours are in row-major order."""
         return [math.prod(self.shape[axis + 1 :]) for axis in range(self.ndim)]
 
-    def get_strides(self: Tensor) -> list[Any]:
+    def get_strides(self: Tensor) -> list[int]:
         """`strides`."""
         return self.strides
 
@@ -296,7 +298,7 @@ class Members:
         """`to` the CPU."""
         return moved(self, "cpu")
 
-    def cuda(self: Tensor, device_id: Any = None, blocking: bool = True) -> Tensor:
+    def cuda(self: Tensor, device_id: DeviceLike = None, blocking: bool = True) -> Tensor:
         """`to` a GPU, by default the current one."""
         return moved(self, f"gpu:{device_id}" if isinstance(device_id, int) else device_id or "gpu")
 
@@ -326,7 +328,7 @@ class Members:
         """A handle through which NumPy arrays are read from the tensor and stored in it."""
         return DenseTensor(self)
 
-    def set_value(self: Tensor, value: Any) -> None:
+    def set_value(self: Tensor, value: Tensor | Array) -> None:
         """Replace the data by an array or tensor of the same shape and dtype, unseen by the tape."""
         if not isinstance(value, Tensor | np.ndarray):
             raise TypeError(f"set_value takes a tensor or an array, not {type(value).__name__}")
@@ -335,12 +337,12 @@ class Members:
             raise ValueError(f"set_value: a {new.ir_type} cannot replace the {self.ir_type} of {self.name}")
         mutation.load(self, mutation.laid_out_like(self, new) if self.is_cpu else new)
 
-    def copy_(self: Tensor, other: Any, blocking: bool = True, non_blocking: bool = False) -> Tensor:
+    def copy_(self: Tensor, other: TensorLike, blocking: bool = True, non_blocking: bool = False) -> Tensor:
         """Replace the data by that of `other`, cast to this dtype. The tensor takes the shape of `other`."""
         return creation.assign(as_tensor(other, self.dtype), self)
 
     @_tensor_by_keyword
-    def fill_(self: Tensor, value: Any) -> Tensor:
+    def fill_(self: Tensor, value: Operand) -> Tensor:
         """Set every element to `value`."""
         return creation.assign(creation.full_like(self, value), self)
 
@@ -365,23 +367,23 @@ class Members:
         return mutation.write(self, self.apply(func))
 
     @spread(1)
-    def repeat(self: Tensor, repeats: Any) -> Tensor:
+    def repeat(self: Tensor, repeats: IntsLike) -> Tensor:
         """`tile`."""
         return shaping.tile(self, repeats)
 
-    def new_full(self: Tensor, size: Any, fill_value: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+    def new_full(self: Tensor, size: ShapeLike, fill_value: Operand, *, dtype: DTypeLike | None = None) -> Tensor:
         """`full`, by default with this tensor's dtype."""
         return creation.full(size, fill_value, dtype or self.dtype)
 
     @spread(1)
-    def new_zeros(self: Tensor, size: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+    def new_zeros(self: Tensor, size: ShapeLike, *, dtype: DTypeLike | None = None) -> Tensor:
         """`zeros`, by default with this tensor's dtype."""
         return creation.zeros(size, dtype or self.dtype)
 
     new_empty = new_zeros
 
     @spread(1)
-    def new_ones(self: Tensor, size: Any, *, dtype: DTypeLike | None = None) -> Tensor:
+    def new_ones(self: Tensor, size: ShapeLike, *, dtype: DTypeLike | None = None) -> Tensor:
         """`ones`, by default with this tensor's dtype."""
         return creation.ones(size, dtype or self.dtype)
 
@@ -406,11 +408,11 @@ class Members:
     def __format__(self: Tensor, spec: str) -> str:
         return format(self.item(), spec) if spec or not self.ndim else str(self)
 
-    def __reduce_ex__(self: Tensor, protocol: Any) -> Any:
+    def __reduce_ex__(self: Tensor, protocol: SupportsIndex) -> tuple[object, ...]:
         array = np.array(self.host_array("pickles a tensor"))
         return _restored, (type(self), array, self.stop_gradient), self.user_attributes()
 
-    def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    def __deepcopy__(self: Tensor, memo: dict[int, object]) -> Tensor:
         result = memo[id(self)] = without_gradient(self)
         result.__class__ = type(self)
         result.stop_gradient = self.stop_gradient

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from oarlock.core.primitive import primitive
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal, normalize_axis, size_min
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import reshaped, view_of, without_gradient
-from oarlock.ir import DType, Kind, TensorType, as_dtype, dtypes
+from oarlock.ir import DType, DTypeLike, Kind, TensorType, as_dtype, dtypes
 from oarlock.tensor.keywords import spread
 from oarlock.tensor.shaping import flatten, reshape
 
@@ -55,7 +54,7 @@ def reinterpret(x: Array, *, dtype: DType) -> Array:
 
 
 @spread(1)
-def view(x: Tensor, shape_or_dtype: Any, name: str | None = None) -> Tensor:
+def view(x: Tensor, shape_or_dtype: Sequence[int] | DTypeLike, name: str | None = None) -> Tensor:
     """A view with another shape, or of the same bytes as another dtype."""
     if isinstance(shape_or_dtype, DType | str | np.dtype | type):
         dtype = as_dtype(shape_or_dtype)

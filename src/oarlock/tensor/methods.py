@@ -77,7 +77,7 @@ def _in_place(name: str, function: Function) -> Function:
 
 
 def _deferred(name: str, package: str) -> Function:
-    def method(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def method(x: Tensor, *args: object, **kwargs: object) -> object:
         return _imported(name, package)(x, *args, **kwargs)
 
     method.__name__ = method.__qualname__ = name

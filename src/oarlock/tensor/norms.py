@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.declaration import declared
 from oarlock.core.shapes import at_least, choose_equal, expect_equal, normalize_axis
@@ -39,7 +40,7 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return select(x == 0, 0, select(x == 0, 1, x) ** exponent)
 
 
-def _extreme_size(sizes: Tensor, extreme: Callable[..., Tensor], axis: Any, keepdim: bool) -> Tensor:
+def _extreme_size(sizes: Tensor, extreme: Callable[..., Tensor], axis: Ints | None, keepdim: bool) -> Tensor:
     """As in Paddle, each element that ties gets the norm's whole gradient, where `max` would share it."""
     fixed = without_gradient(sizes)
     ties = (fixed == extreme(fixed, axis, True)) & (fixed < math.inf)
@@ -50,7 +51,7 @@ def _extreme_size(sizes: Tensor, extreme: Callable[..., Tensor], axis: Any, keep
 def vector_norm(
     x: Tensor,
     p: float = 2.0,
-    axis: Any = None,
+    axis: Ints | None = None,
     keepdim: bool = False,
     name: str | None = None,
     *,
@@ -72,19 +73,21 @@ def vector_norm(
 
 
 def matrix_norm(
-    x: Tensor, p: Any = "fro", axis: Sequence[int] = (-2, -1), keepdim: bool = False, name: str | None = None
+    x: Tensor, p: float | str = "fro", axis: Sequence[int] = (-2, -1), keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     """A norm of the matrices in two axes: "fro", "nuc", or that of order 1, 2, inf or their negatives."""
     if x.ndim < 2 or len(axes := distinct_axes(axis, x.ndim)) != 2:
         raise ValueError(f"a matrix norm needs two axes, not {axis} of a {x.ir_type}")
     if p == "fro":
         return vector_norm(x, 2, axes, keepdim)
-    extreme = folds.sum if p == "nuc" else folds.min if not isinstance(p, str) and p < 0 else folds.max
+    extreme = folds.min if not isinstance(p, str) and p < 0 else folds.max
     if p in ("nuc", 2, -2):
         values = svdvals(P.transpose(x, perm=(*(a for a in range(x.ndim) if a not in axes), *axes)))
-        kept = P.reshape(extreme(values, -1), shape=tuple(1 if a in axes else n for a, n in enumerate(x.ir_type.shape)))
+        norms = folds.sum(values, -1) if p == "nuc" else extreme(values, -1)
+        kept = P.reshape(norms, shape=tuple(1 if a in axes else n for a, n in enumerate(x.ir_type.shape)))
     elif p in (1, -1, math.inf, -math.inf):
-        kept = extreme(vector_norm(x, 1, axes[math.isinf(p)], keepdim=True), axes, keepdim=True)
+        summed = axes[1] if math.isinf(p) else axes[0]
+        kept = extreme(vector_norm(x, 1, summed, keepdim=True), axes, keepdim=True)
     else:
         raise ValueError(f"the order of a matrix norm must be 'fro', 'nuc', or plus or minus 1, 2 or inf, not {p!r}")
     return kept if keepdim else without_axes(kept, axes)
@@ -108,7 +111,7 @@ def norm(
     return result if out is None else delivered(result, out)
 
 
-def cond(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
+def cond(x: Tensor, p: float | str | None = None, name: str | None = None) -> Tensor:
     """The condition number in a `matrix_norm`; by default that of order 2."""
     check_matrices(x.ir_type)
     if p not in (None, 2, -2):
@@ -177,7 +180,11 @@ def cov(
     """The covariances of the rows, or of the columns. `fweights` count the observations and `aweights` weigh them."""
     if x.ndim not in (1, 2):
         raise ValueError(f"cov: expected a vector or a matrix, not a {x.ir_type}")
-    x = inexact(with_axis(x, 0) if x.ndim == 1 else x if rowvar else P.swap_last(x))
+    if x.ndim == 1:
+        x = with_axis(x, 0)
+    elif not rowvar:
+        x = P.swap_last(x)
+    x = inexact(x)
     dtype = dtypes.real_part_of(x.dtype)
     counts, trust = (P.filled((length(x),), 1, dtype) if w is None else astype(w, dtype) for w in (fweights, aweights))
     for each in (counts, trust):

@@ -32,7 +32,7 @@ def set_printoptions(
     _options.update(changes)
 
 
-def _number(item: Any) -> str:
+def _number(item: np.generic) -> str:
     spec = f".{_options['precision']}{'e' if _options['sci_mode'] else 'f'}"
     if isinstance(item, complex):
         return f"({item.real:{spec}}{item.imag:+{spec}}j)"

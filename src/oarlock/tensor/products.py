@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntLike, IntsLike
 from oarlock.core.declaration import declared
 from oarlock.core.shapes import (
     expect_at_least,
@@ -19,7 +20,7 @@ from oarlock.core.shapes import (
 )
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import transposed
-from oarlock.ir import sizes
+from oarlock.ir import Dim, sizes
 from oarlock.tensor import folds
 from oarlock.tensor.arguments import distinct_axes, expect_same_shape, integers, is_literal
 from oarlock.tensor.diagonals import diagonal
@@ -170,7 +171,7 @@ def _paired_axes(axes: Any, x_rank: int, y_rank: int) -> tuple[list[int], list[i
     return distinct_axes(left, x_rank), distinct_axes(right, y_rank)
 
 
-def tensordot(x: Tensor, y: Tensor, axes: Any = 2, name: str | None = None) -> Tensor:
+def tensordot(x: Tensor, y: Tensor, axes: IntLike | Sequence[IntsLike] = 2, name: str | None = None) -> Tensor:
     """Sum products over the last `axes` axes of `x` and the first of `y`, or over two lists of axes."""
     x_axes, y_axes = _paired_axes(axes, x.ndim, y.ndim)
     for a, b in zip(x_axes, y_axes):
@@ -202,7 +203,7 @@ def _first_axis_of_three(x: Tensor) -> int:
     is_three = [sizes_equal(size, 3) for size in x.ir_type.shape]
     if next((answer for answer in is_three if answer is not False), False) is None and learn_sizes("cross"):
         return _first_axis_of_three(x)
-    axis = is_three.index(True) if True in is_three else is_three.index(None) if None in is_three else 0
+    axis = next((is_three.index(answer) for answer in (True, None) if answer in is_three), 0)
     if is_three and is_three[axis] is None:
         expect_equal(length(x, axis), 3, wrong_assumption("cross", f"give `axis`, as axis {axis} does not have size 3"))
     for earlier in range(axis):
@@ -262,7 +263,7 @@ def multi_dot(x: Sequence[Tensor], name: str | None = None) -> Tensor:
     chain = [m if m.ndim == 2 else with_axis(m, -1 if place else 0) for place, m in enumerate(x)]
 
     @functools.cache
-    def best_split(start: int, stop: int) -> tuple[Any, int]:
+    def best_split(start: int, stop: int) -> tuple[Dim, int]:
         options = (
             (best_split(start, cut)[0] + best_split(cut, stop)[0] + edges[start] * edges[cut] * edges[stop], cut)
             for cut in range(start + 1, stop)

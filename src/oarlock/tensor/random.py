@@ -11,6 +11,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core import random
+from oarlock.core.argument_types import FloatLike, IntLike, ShapeLike
 from oarlock.core.conversion import as_tensor, astype, inexact, widened
 from oarlock.core.mutation import write
 from oarlock.core.primitive import primitive
@@ -94,7 +95,7 @@ def set_cuda_rng_state(state_list: Sequence[Any]) -> None:
         random.generator.set_state(state_list[current_device()])
 
 
-def draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
+def draw(law: Callable[..., Tensor], shape: ShapeLike, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
     shape, dtype = truncated(shape), settings.default_dtype if dtype is None else as_dtype(dtype)
     if dtype.is_complex:
         return P.make_complex(*draw(law, (2, *as_shape(shape)), dtypes.real_part_of(dtype), seed))
@@ -104,18 +105,18 @@ def draw(law: Callable[..., Tensor], shape: Any, dtype: DTypeLike | None, seed: 
 
 
 @spread(0)
-def rand(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def rand(shape: ShapeLike, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Uniform in [0, 1)."""
     return draw(random.uniform, shape, dtype)
 
 
-def _standard_normal(shape: Any, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
+def _standard_normal(shape: ShapeLike, dtype: DTypeLike | None, seed: int = 0) -> Tensor:
     noise = draw(random.normal, shape, dtype, seed)
     return noise * math.sqrt(0.5) if noise.dtype.is_complex else noise  # the two parts share the variance
 
 
 @spread(0)
-def randn(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def randn(shape: ShapeLike, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Normal, with mean 0 and variance 1."""
     return _standard_normal(shape, dtype)
 
@@ -134,7 +135,12 @@ def randn_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = Non
 
 
 def uniform(
-    shape: Any, dtype: DTypeLike | None = None, min: Any = 0, max: Any = 1.0, seed: int = 0, name: str | None = None
+    shape: ShapeLike,
+    dtype: DTypeLike | None = None,
+    min: Any = 0,
+    max: Any = 1.0,
+    seed: int = 0,
+    name: str | None = None,
 ) -> Tensor:
     """Uniform in `[min, max)`. A `seed` other than 0 gives the same numbers on every call."""
     unit = draw(random.uniform, shape, dtype, seed)
@@ -153,12 +159,14 @@ def _pairs_elements(mean: Tensor, std: Tensor) -> bool:
     return bool(equal)
 
 
-def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
+def normal(
+    mean: FloatLike = 0.0, std: FloatLike = 1.0, shape: ShapeLike | None = None, name: str | None = None
+) -> Tensor:
     """Normal. If `mean` or `std` is a tensor, it gives the shape and dtype."""
     if not isinstance(mean, Tensor) and not isinstance(std, Tensor):
         if shape is None:
             raise ValueError("normal: give a shape, or a tensor as the mean or the standard deviation")
-        return randn(shape, as_tensor(mean + 0.0).dtype if isinstance(mean, complex) else None) * std + mean  # type: ignore[no-any-return]
+        return randn(shape, as_tensor(mean + 0.0).dtype if isinstance(mean, complex) else None) * std + mean
     if isinstance(mean, Tensor) and isinstance(std, Tensor) and _pairs_elements(mean, std):
         std = P.reshape(std, shape=mean.ir_type.shape)
     like = inexact(mean + std)
@@ -167,20 +175,31 @@ def normal(mean: Any = 0.0, std: Any = 1.0, shape: Any = None, name: str | None 
 
 
 def gaussian(
-    shape: Any, mean: Any = 0.0, std: Any = 1.0, seed: int = 0, dtype: DTypeLike | None = None, name: str | None = None
+    shape: ShapeLike,
+    mean: FloatLike = 0.0,
+    std: FloatLike = 1.0,
+    seed: int = 0,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """`normal` with a dtype, and a `seed` as for `uniform`. Only this module has it."""
     noise = _standard_normal(shape, dtype, seed)
     return astype(noise * std + mean, noise.dtype)
 
 
-def log_normal(mean: Any = 1.0, std: Any = 2.0, shape: Any = None, name: str | None = None) -> Tensor:
+def log_normal(
+    mean: FloatLike = 1.0, std: FloatLike = 2.0, shape: ShapeLike | None = None, name: str | None = None
+) -> Tensor:
     """The exponential of `normal`."""
     return P.exp(normal(mean, std, shape))
 
 
 def randint(
-    low: Any = 0, high: Any = None, shape: Any = (1,), dtype: DTypeLike | None = None, name: str | None = None
+    low: IntLike = 0,
+    high: IntLike | None = None,
+    shape: ShapeLike = (1,),
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """Uniform integers in `[low, high)`, or in `[0, low)` without `high`."""
     low, high = (0, low) if high is None else (low, high)
@@ -203,7 +222,7 @@ def randperm(n: int, dtype: DTypeLike = "int64", name: str | None = None) -> Ten
     return as_tensor(argsort(random.bits(random.key_for(), (as_size(n),))), dtype)
 
 
-def bernoulli(x: Tensor, p: Any = None, name: str | None = None) -> Tensor:
+def bernoulli(x: Tensor, p: FloatLike | None = None, name: str | None = None) -> Tensor:
     """1 with the probability in each element of `x`, or with probability `p`, and otherwise 0."""
     chance = widened(inexact(x if p is None else p))
     chance = checked(chance, (chance >= 0) & (chance <= 1), "bernoulli: a probability must be in [0, 1]")
@@ -234,7 +253,7 @@ def _drawn_type(key: TensorType, *parameters: TensorType, law: str) -> TensorTyp
 
 
 @primitive(Kind.HOST, _drawn_type, can_fail=True)
-def rejection_sample(key: Array, *parameters: Array, law: str) -> Any:
+def rejection_sample(key: Array, *parameters: Array, law: str) -> Array:
     """Draws that take an unbounded number of tries, by a NumPy generator that the key seeds."""
     try:
         return np.asarray(getattr(np.random.default_rng(int(key) % 2**64), law)(*parameters), np.float64)
@@ -271,7 +290,7 @@ def uniform_(x: Tensor, min: float = 0, max: float = 1.0, seed: int = 0, name: s
     return _fill(x, uniform(x.shape, x.dtype, min, max, seed))
 
 
-def normal_(x: Tensor, mean: Any = 0.0, std: Any = 1.0, name: str | None = None) -> Tensor:
+def normal_(x: Tensor, mean: FloatLike = 0.0, std: FloatLike = 1.0, name: str | None = None) -> Tensor:
     """Fill `x` as `normal` would."""
     return _fill(x, randn_like(x) * std + mean)
 
@@ -281,7 +300,7 @@ def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None
     return _fill(x, P.exp(randn_like(x) * std + mean))
 
 
-def bernoulli_(x: Tensor, p: Any = 0.5, name: str | None = None) -> Tensor:
+def bernoulli_(x: Tensor, p: FloatLike = 0.5, name: str | None = None) -> Tensor:
     """Fill `x` with ones where a uniform draw falls below `p`, and zeros elsewhere."""
     return _fill(x, _unit_like(x) < p)
 
@@ -291,12 +310,12 @@ def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor
     return _fill(x, -P.log1p(-_unit_like(x)) / lam)
 
 
-def cauchy_(x: Tensor, loc: Any = 0, scale: Any = 1, name: str | None = None) -> Tensor:
+def cauchy_(x: Tensor, loc: FloatLike = 0, scale: FloatLike = 1, name: str | None = None) -> Tensor:
     """Fill `x` with Cauchy variates."""
     return _fill(x, tan((_unit_like(x) - 0.5) * math.pi) * scale + loc)
 
 
-def geometric_(x: Tensor, probs: Any, name: str | None = None) -> Tensor:
+def geometric_(x: Tensor, probs: FloatLike, name: str | None = None) -> Tensor:
     """Fill `x` with the numbers of trials up to a first success."""
     unit = _unit_like(x)
     return _fill(x, P.floor(P.log1p(-unit) / P.log1p(-as_tensor(probs, unit.dtype))) + 1)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, IntLike
 from oarlock.core.conversion import as_tensor, inexact
 from oarlock.core.declaration import declared
 from oarlock.core.primitive import in_single_precision, primitive
@@ -25,7 +25,7 @@ from oarlock.tensor.lines import flat, length, shifted
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_trapezoid", "diff", "logcumsumexp", "trapezoid"]
 
 
-def _along(scan: Callable[[Tensor], Tensor], x: Tensor, axis: Any) -> Tensor:
+def _along(scan: Callable[[Tensor], Tensor], x: Tensor, axis: IntLike | None) -> Tensor:
     """Apply a function that works on the last axis."""
     if axis is None:
         return scan(flat(x))
@@ -75,7 +75,7 @@ def _running_product_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 @primitive(Kind.HOST, elementwise_type(NUMERIC), {"x": _running_product_vjp})
 @in_single_precision
-def running_product(x: Array) -> Any:
+def running_product(x: Array) -> Array:
     return np.cumprod(x, -1, x.dtype)
 
 
@@ -94,7 +94,7 @@ def _running_log_sum_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
 
 @primitive(Kind.HOST, elementwise_type(FLOAT), {"x": _running_log_sum_vjp})
 @in_single_precision
-def running_log_sum(x: Array) -> Any:
+def running_log_sum(x: Array) -> Array:
     return np.logaddexp.accumulate(x, -1)
 
 
@@ -105,7 +105,7 @@ def logcumsumexp(x: Tensor, axis: int | None = None, dtype: DTypeLike | None = N
 
 
 @primitive(Kind.HOST, lambda x, *, largest: x.with_dtype(dtypes.int64))
-def running_leader(x: Array, *, largest: bool) -> Any:
+def running_leader(x: Array, *, largest: bool) -> Array:
     """The last position so far at which the extreme, or NaN, occurred."""
     leads = (x == (np.maximum if largest else np.minimum).accumulate(x, -1)) | (x != x)
     return np.maximum.accumulate(np.where(leads, np.arange(x.shape[-1]), 0), -1)
@@ -159,7 +159,7 @@ def diff(
     return x
 
 
-def _trapezoids(y: Tensor, x: Tensor | None, dx: Any, axis: int) -> Tensor:
+def _trapezoids(y: Tensor, x: Tensor | None, dx: FloatLike | None, axis: int) -> Tensor:
     before, after = _neighbours(y, axis)
     if x is None:
         return (before + after) * (1 if dx is None else dx) / 2
@@ -170,13 +170,15 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Any, axis: int) -> Tensor:
     return (before + after) * diff(x, axis=axis % y.ndim - y.ndim) / 2
 
 
-def trapezoid(y: Tensor, x: Tensor | None = None, dx: Any = None, axis: int = -1, name: str | None = None) -> Tensor:
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, dx: FloatLike | None = None, axis: int = -1, name: str | None = None
+) -> Tensor:
     """The integral, by the trapezoidal rule, of samples at the points `x` or `dx` apart."""
     return sum(_trapezoids(y, x, dx, axis), axis)
 
 
 def cumulative_trapezoid(
-    y: Tensor, x: Tensor | None = None, dx: Any = None, axis: int = -1, name: str | None = None
+    y: Tensor, x: Tensor | None = None, dx: FloatLike | None = None, axis: int = -1, name: str | None = None
 ) -> Tensor:
     """The running `trapezoid`."""
     return cumsum(_trapezoids(y, x, dx, axis), axis)

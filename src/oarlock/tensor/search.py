@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock.core import mutation
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntLike, Operand
 from oarlock.core.conversion import astype, promote
 from oarlock.core.declaration import declared
 from oarlock.core.shapes import expect_at_least, normalize_axis
@@ -24,7 +25,7 @@ __all__ = ["argmax", "argmin", "argwhere", "masked_select", "nonzero", "top_p_sa
 __all__ += sorting.__all__
 
 
-def _extreme_position(largest: bool, x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
+def _extreme_position(largest: bool, x: Tensor, axis: IntLike | None, keepdim: bool, dtype: DTypeLike) -> Tensor:
     x, shape = without_gradient(x), x.ir_type.shape
     along = 0 if axis is None else normalize_axis(axis, len(shape))
     kept: Shape
@@ -40,7 +41,7 @@ def _extreme_position(largest: bool, x: Tensor, axis: Any, keepdim: bool, dtype:
 
 @declared(keepdims="keepdim")
 def argmax(
-    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
+    x: Tensor, axis: IntLike | None = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
     """Where the largest element first occurs along an axis, or in the flattened tensor."""
     return _extreme_position(True, x, axis, keepdim, dtype)
@@ -48,13 +49,13 @@ def argmax(
 
 @declared(keepdims="keepdim")
 def argmin(
-    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
+    x: Tensor, axis: IntLike | None = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
     """Where the smallest element first occurs along an axis, or in the flattened tensor."""
     return _extreme_position(False, x, axis, keepdim, dtype)
 
 
-def where(condition: Tensor, x: Any = None, y: Any = None, name: str | None = None) -> Any:
+def where(condition: Tensor, x: Operand | None = None, y: Operand | None = None, name: str | None = None) -> Any:
     """`x` where the condition holds and `y` elsewhere. With neither, `nonzero(condition, as_tuple=True)`."""
     if x is None and y is None:
         return nonzero(condition, as_tuple=True)
@@ -63,7 +64,7 @@ def where(condition: Tensor, x: Any = None, y: Any = None, name: str | None = No
     return P.where(astype(condition, dtypes.bool_), *promote(x, y))
 
 
-def where_(condition: Tensor, x: Tensor, y: Any, name: str | None = None) -> Tensor:
+def where_(condition: Tensor, x: Tensor, y: Operand, name: str | None = None) -> Tensor:
     """`where`, with the result stored in `x`."""
     return mutation.write(x, where(condition, x.new_cell(), y))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntLike, IntsLike, ShapeLike, TensorLike, is_several
 from oarlock.core.builder import unwrap_size
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.declaration import declared
@@ -27,7 +28,7 @@ from oarlock.core.symbolic import SymbolicInt, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import reshaped, transposed, view_of
 from oarlock.ir import DTypeLike, as_dtype
-from oarlock.tensor.arguments import distinct_axes, integers, is_literal, is_several, tensor_list
+from oarlock.tensor.arguments import distinct_axes, integers, is_literal, tensor_list
 from oarlock.tensor.keywords import spread
 
 __all__ = [
@@ -83,7 +84,7 @@ def check_shape(
             raise TypeError(f"{op_name}: sizes must be {' or '.join(expected_tensor_dtype)}, not {item.dtype.label}")
 
 
-def _inferred(sizes: Sequence[Any], total: Any, own: Sequence[Any]) -> list[Any]:
+def _inferred(sizes: Sequence[int], total: int, own: Sequence[int]) -> list[Any]:
     """The sizes with a -1 replaced by whatever makes their product `total`."""
     unknown = [axis for axis, size in enumerate(sizes) if is_literal(size, -1)]
     if not unknown:
@@ -97,11 +98,11 @@ def _inferred(sizes: Sequence[Any], total: Any, own: Sequence[Any]) -> list[Any]
     return list(replaced(sizes, unknown[0], total // rest))
 
 
-def _with_kept_sizes(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
+def _with_kept_sizes(sizes: Sequence[int], own: Sequence[int]) -> list[int]:
     return [own[axis] if is_literal(size, 0) and axis < len(own) else size for axis, size in enumerate(sizes)]
 
 
-def _shape_of_empty(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
+def _shape_of_empty(sizes: Sequence[int], own: Sequence[int]) -> list[int]:
     """What `reshape` makes of a tensor without elements. A 0 is a size here, unless that would leave a -1 open."""
     if not any(is_literal(size, -1) for size in sizes):
         return list(sizes)
@@ -113,11 +114,11 @@ def _shape_of_empty(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
     return [0 if is_literal(size, 0) else next(found) for size in kept]
 
 
-def _with_literal_zeros(sizes: Sequence[Any]) -> list[Any]:
+def _with_literal_zeros(sizes: Sequence[int]) -> list[int]:
     return [0 if sizes_equal(size, 0) else size for size in sizes]
 
 
-def _inferred_from_changed_axes(sizes: Sequence[Any], own: Sequence[Any]) -> list[Any]:
+def _inferred_from_changed_axes(sizes: Sequence[int], own: Sequence[int]) -> list[int]:
     """An unknown size that stays may be 0, so it must not be divided by."""
     pairs = zip(map(unwrap_size, sizes), map(unwrap_size, own))
     stay = [axis for axis, (new, old) in enumerate(pairs) if type(old) is not int and new == old]
@@ -127,7 +128,7 @@ def _inferred_from_changed_axes(sizes: Sequence[Any], own: Sequence[Any]) -> lis
 
 
 @spread(1)
-def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+def reshape(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """A view with another shape. One size may be -1, to be inferred; a 0 keeps the size of that axis."""
     own, sizes = x.shape, as_shape(shape)
     total = math.prod(own)
@@ -155,7 +156,7 @@ def ravel(input: Tensor) -> Tensor:
     return flatten(input)
 
 
-def unflatten(x: Tensor, axis: int, shape: Any, name: str | None = None) -> Tensor:
+def unflatten(x: Tensor, axis: int, shape: ShapeLike, name: str | None = None) -> Tensor:
     """A view with one axis split into `shape`, which may hold a -1."""
     own, axis = x.shape, normalize_axis(axis, x.ndim)
     return reshaped(x, [*own[:axis], *_inferred(as_shape(shape), own[axis], own[axis : axis + 1]), *own[axis + 1 :]])
@@ -168,7 +169,7 @@ def _has_known_sizes(x: Tensor, axis: Sequence[int]) -> bool:
 
 
 @declared(reshapes=True, when=_has_known_sizes)
-def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
+def squeeze(x: Tensor, axis: IntsLike | None = None, name: str | None = None) -> Tensor:
     """A view without the axes of size 1: all of them, or those among `axis`."""
     shape = x.shape
     named = [] if axis is None else [normalize_axis(item, len(shape)) for item in integers(axis)]
@@ -183,7 +184,7 @@ def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
 
 
 @declared(reshapes=True)
-def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
+def unsqueeze(x: Tensor, axis: IntsLike, name: str | None = None) -> Tensor:
     """A view with an axis of size 1 inserted at each of `axis` in turn."""
     shape = x.shape
     for item in [axis] if type(axis) is int else integers(axis):
@@ -191,7 +192,7 @@ def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
     return reshaped(x, shape)
 
 
-def _at_least(inputs: Sequence[Any], rank: int) -> Any:
+def _at_least(inputs: Sequence[TensorLike], rank: int) -> Any:
     def padded(x: Tensor) -> Tensor:
         shape = x.shape
         if len(shape) >= rank:
@@ -205,17 +206,17 @@ def _at_least(inputs: Sequence[Any], rank: int) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def atleast_1d(*inputs: Any, name: str | None = None) -> Any:
+def atleast_1d(*inputs: TensorLike, name: str | None = None) -> Any:
     """Each input with at least one axis. Several inputs give a list."""
     return _at_least(inputs, 1)
 
 
-def atleast_2d(*inputs: Any, name: str | None = None) -> Any:
+def atleast_2d(*inputs: TensorLike, name: str | None = None) -> Any:
     """Each input with at least two axes; a vector becomes a row. Several inputs give a list."""
     return _at_least(inputs, 2)
 
 
-def atleast_3d(*inputs: Any, name: str | None = None) -> Any:
+def atleast_3d(*inputs: TensorLike, name: str | None = None) -> Any:
     """Each input with at least three axes; a matrix gains a last one. Several inputs give a list."""
     return _at_least(inputs, 3)
 
@@ -230,7 +231,8 @@ def permute(input: Tensor, dims: Sequence[int]) -> Tensor:
 def swapaxes(x: Tensor, axis0: int, axis1: int) -> Tensor:
     """A view with two axes exchanged."""
     a, b = normalize_axis(axis0, x.ndim), normalize_axis(axis1, x.ndim)
-    return transposed(x, [b if axis == a else a if axis == b else axis for axis in range(x.ndim)])
+    exchanged = {a: b, b: a}
+    return transposed(x, [exchanged.get(axis, axis) for axis in range(x.ndim)])
 
 
 swapdims = swapaxes
@@ -243,7 +245,7 @@ def transpose(x: Tensor, perm: Any = None, name: Any = None, *, dim0: Any = None
     return permute(x, perm)
 
 
-def moveaxis(x: Tensor, source: Any, destination: Any, name: str | None = None) -> Tensor:
+def moveaxis(x: Tensor, source: IntsLike, destination: IntsLike, name: str | None = None) -> Tensor:
     """A view with some axes moved, and the others in their old order."""
     sources, destinations = distinct_axes(source, x.ndim), distinct_axes(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -255,7 +257,7 @@ def moveaxis(x: Tensor, source: Any, destination: Any, name: str | None = None) 
 
 
 @spread(1)
-def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+def expand(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """`x` broadcast to `shape`, in which -1 keeps a size."""
     own, sizes = x.shape, as_shape(shape, x.ir_type.shape)
     extra = len(sizes) - len(own)
@@ -264,7 +266,7 @@ def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     )
 
 
-def broadcast_to(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
+def broadcast_to(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """`x` broadcast to `shape`, in which -1 keeps a size."""
     return expand(x, shape)
 
@@ -274,7 +276,7 @@ def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return P.broadcast_to(x, y.ir_type.shape)
 
 
-def joint_shape(tensors: Sequence[Tensor]) -> list[Any]:
+def joint_shape(tensors: Sequence[Tensor]) -> list[int]:
     """The shape to which all the tensors broadcast."""
     return [wrap_size(size) for size in broadcast_shape(*[tensor.ir_type.shape for tensor in P.aligned(tensors)])]
 
@@ -288,7 +290,7 @@ def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[
 
 @declared()
 @spread(1)
-def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
+def tile(x: Tensor, repeat_times: IntsLike, name: str | None = None) -> Tensor:
     """The whole of `x`, repeated along each of its last axes."""
     own, counts = x.shape, list(as_shape(repeat_times))
     for count in counts:
@@ -300,7 +302,7 @@ def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
 
 
 @declared()
-def flip(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
+def flip(x: Tensor, axis: IntsLike, name: str | None = None) -> Tensor:
     """The elements in reverse order along each of `axis`."""
     return P.flip(x, [normalize_axis(item, x.ndim) for item in integers(axis)])
 
@@ -317,7 +319,7 @@ def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None 
     return swapaxes(flipped, a, b).new_cell() if k % 2 else flipped
 
 
-def _rolled(x: Tensor, shift: Any, axis: int) -> Tensor:
+def _rolled(x: Tensor, shift: IntLike, axis: int) -> Tensor:
     size = x.shape[axis]
     period = size_max(size, 1)
     tail = as_size(shift % period)
@@ -325,7 +327,7 @@ def _rolled(x: Tensor, shift: Any, axis: int) -> Tensor:
 
 
 @declared()
-def roll(x: Tensor, shifts: Any, axis: Any = None, name: str | None = None) -> Tensor:
+def roll(x: Tensor, shifts: IntsLike, axis: IntsLike | None = None, name: str | None = None) -> Tensor:
     """The elements moved along axes, with those that fall off the end coming first. No axis means all, in order."""
     amounts = list(shifts) if is_several(shifts) else [shifts]
     axes = [] if axis is None else integers(axis)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntLike, IntsLike, Operand, ShapeLike
 from oarlock.core.indexing import set_item
 from oarlock.core.shapes import as_shape, as_size, at_least, expect_at_least, normalize_axis
 from oarlock.core.tensor import Tensor
@@ -16,7 +16,13 @@ from oarlock.tensor.creation import clone
 __all__ = ["crop", "narrow", "select_scatter", "slice", "slice_scatter", "strided_slice"]
 
 
-def _index(x: Tensor, axes: Any, starts: Any, ends: Any, strides: Any) -> tuple[builtins.slice, ...]:
+def _index(
+    x: Tensor,
+    axes: IntsLike,
+    starts: Tensor | Sequence[IntLike],
+    ends: Tensor | Sequence[IntLike],
+    strides: IntsLike | None,
+) -> tuple[builtins.slice, ...]:
     positions = distinct_axes(axes, x.ndim)
     steps = [1] * len(positions) if strides is None else integers(strides)
     if not len(positions) == len(starts) == len(ends) == len(steps):
@@ -25,19 +31,26 @@ def _index(x: Tensor, axes: Any, starts: Any, ends: Any, strides: Any) -> tuple[
     return tuple(parts.get(axis, builtins.slice(None)) for axis in range(x.ndim))
 
 
-def slice(input: Tensor, axes: Sequence[int], starts: Any, ends: Any) -> Tensor:
+def slice(
+    input: Tensor, axes: Sequence[int], starts: Tensor | Sequence[IntLike], ends: Tensor | Sequence[IntLike]
+) -> Tensor:
     """A view from `starts` up to `ends` along `axes`. Bounds are clamped, as in Python's slices."""
     return input[_index(input, axes, starts, ends, None)]
 
 
 def strided_slice(
-    x: Tensor, axes: Sequence[int], starts: Any, ends: Any, strides: Any, name: str | None = None
+    x: Tensor,
+    axes: Sequence[int],
+    starts: Tensor | Sequence[IntLike],
+    ends: Tensor | Sequence[IntLike],
+    strides: IntsLike,
+    name: str | None = None,
 ) -> Tensor:
     """`slice`, with a step along each axis."""
     return x[_index(x, axes, starts, ends, strides)]
 
 
-def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
+def narrow(input: Tensor, dim: int, start: IntLike, length: IntLike) -> Tensor:
     """A view of `length` elements from `start` along one axis."""
     axis, start, length = normalize_axis(dim, input.ndim), as_size(start), as_size(length)
     size = input.shape[axis]
@@ -48,7 +61,7 @@ def narrow(input: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     return slice(input, [axis], [first], [first + length])
 
 
-def crop(x: Tensor, shape: Any = None, offsets: Any = None, name: str | None = None) -> Tensor:
+def crop(x: Tensor, shape: ShapeLike | None = None, offsets: IntsLike | None = None, name: str | None = None) -> Tensor:
     """A copy of the block of `shape` that starts at `offsets`. A size of -1 reaches to the end."""
     own = x.shape
     starts = (0,) * len(own) if offsets is None else as_shape(offsets)
@@ -63,7 +76,7 @@ def crop(x: Tensor, shape: Any = None, offsets: Any = None, name: str | None = N
     return P.strided_slice(x, starts=starts, shape=tuple(sizes), steps=(1,) * len(own))
 
 
-def assigned(x: Tensor, index: Any, value: Any, *, accumulate: bool = False) -> Tensor:
+def assigned(x: Tensor, index: object, value: Operand, *, accumulate: bool = False) -> Tensor:
     """What `x` would be after `x[index] = value`."""
     result = clone(x)
     set_item(result, index, value, accumulate=accumulate)
@@ -71,7 +84,13 @@ def assigned(x: Tensor, index: Any, value: Any, *, accumulate: bool = False) -> 
 
 
 def slice_scatter(
-    x: Tensor, value: Tensor, axes: Sequence[int], starts: Any, ends: Any, strides: Any, name: str | None = None
+    x: Tensor,
+    value: Tensor,
+    axes: Sequence[int],
+    starts: Tensor | Sequence[IntLike],
+    ends: Tensor | Sequence[IntLike],
+    strides: IntsLike,
+    name: str | None = None,
 ) -> Tensor:
     """A copy of `x` with `value` in place of a strided slice."""
     return assigned(x, _index(x, axes, starts, ends, strides), value)

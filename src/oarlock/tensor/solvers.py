@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike
 from oarlock.core.conversion import as_tensor, astype, promote
 from oarlock.core.declaration import declared
 from oarlock.core.shapes import choose_equal, expect_equal, size_max, size_min
@@ -128,7 +129,12 @@ def _rounding_level(x: Tensor) -> Any:
 
 
 def matrix_rank(
-    x: Tensor, tol: Any = None, hermitian: bool = False, atol: Any = None, rtol: Any = None, name: str | None = None
+    x: Tensor,
+    tol: FloatLike | None = None,
+    hermitian: bool = False,
+    atol: FloatLike | None = None,
+    rtol: FloatLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """How many singular values exceed both `atol` (or `tol`) and `rtol` times the largest."""
     if tol is not None and (atol is not None or rtol is not None):

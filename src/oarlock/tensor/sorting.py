@@ -6,11 +6,12 @@ A primitive finds positions; the values are then gathered, which gives them thei
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntLike, TensorLike
 from oarlock.core.composite import composite
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
 from oarlock.core.declaration import declared
@@ -79,7 +80,7 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0)
 
 
-def _checked_count(x: Tensor, k: Any, axis: int, lowest: int, function: str) -> Any:
+def _checked_count(x: Tensor, k: IntLike, axis: int, lowest: int, function: str) -> Any:
     count = as_size(k)
     problem = f"{function}: k must be between {lowest} and the size of axis {axis} of shape {x.shape}"
     expect_at_least(count, lowest, problem)
@@ -100,7 +101,7 @@ def _only_element(x: Tensor) -> Selection:
 
 @declared(absent={"axis": -1}, packs=Selection)
 def topk(
-    x: Tensor, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True, name: str | None = None
+    x: Tensor, k: IntLike, axis: int | None = None, largest: bool = True, sorted: bool = True, name: str | None = None
 ) -> Selection:
     """The `k` largest or smallest elements along an axis, always in order, and their positions."""
     axis = normalize_axis(-1 if axis is None else axis, x.ndim)
@@ -203,7 +204,7 @@ def _insertion_type(rows: TensorType, values: TensorType, *, side: str) -> Tenso
 
 
 @primitive(Kind.HOST, _insertion_type)
-def insertion_points(rows: Array, values: Array, *, side: Any) -> Array:
+def insertion_points(rows: Array, values: Array, *, side: Literal["left", "right"]) -> Array:
     """For each row of values, where they belong in the same row of `rows`."""
     found = [np.searchsorted(row, wanted, side) for row, wanted in zip(rows, values)]
     return np.array(found, np.int64).reshape(values.shape)
@@ -212,7 +213,7 @@ def insertion_points(rows: Array, values: Array, *, side: Any) -> Array:
 @declared()
 def searchsorted(
     sorted_sequence: Tensor,
-    values: Any,
+    values: TensorLike,
     out_int32: bool = False,
     right: bool = False,
     name: str | None = None,

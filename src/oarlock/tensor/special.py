@@ -80,7 +80,7 @@ def _polygamma_of_positive(x: Array, order: int) -> Any:
 
 
 @primitive(Kind.HOST, elementwise_type(FLOAT), {"x": lambda grad, x, order: grad * polygamma(x, order + 1)})
-def polygamma_function(x: Array, *, order: int) -> Any:
+def polygamma_function(x: Array, *, order: int) -> Array:
     wide = x.astype(np.float64)
     is_negative = wide < 0
     value = _polygamma_of_positive(np.where(is_negative, 1 - wide, wide), order)
@@ -100,7 +100,7 @@ def _bessel_vjp(grad: Tensor, x: Tensor, out: Tensor, order: int, scaled: bool) 
 
 
 @primitive(Kind.HOST, elementwise_type(FLOAT), {"x": _bessel_vjp})
-def bessel_function(x: Array, *, order: int, scaled: bool) -> Any:
+def bessel_function(x: Array, *, order: int, scaled: bool) -> Array:
     """The modified Bessel function of the first kind; if `scaled`, times `exp(-abs(x))`."""
     size = np.abs(x.astype(np.float64))
     near, far = np.minimum(size, _BESSEL_SERIES_UP_TO), np.maximum(size, _BESSEL_SERIES_UP_TO)
@@ -118,7 +118,7 @@ def bessel_function(x: Array, *, order: int, scaled: bool) -> Any:
     return (value * np.sign(x) if order % 2 else value).astype(x.dtype)
 
 
-def _gamma_series(a: Array, x: Array) -> Any:
+def _gamma_series(a: Array, x: Array) -> Array:
     total = term = 1 / a
     for k in range(1, _MOST_TERMS):
         term = term * x / (a + k)
@@ -156,7 +156,7 @@ def _incomplete_gamma_vjp(grad: Tensor, a: Tensor, x: Tensor, upper: bool) -> Te
     broadcasts=True,
     can_fail=True,
 )
-def incomplete_gamma_function(a: Array, x: Array, *, upper: bool) -> Any:
+def incomplete_gamma_function(a: Array, x: Array, *, upper: bool) -> Array:
     dtype = x.dtype
     a, x = np.broadcast_arrays(a.astype(np.float64), x.astype(np.float64))
     if np.any((a < 0) | (x < 0)):

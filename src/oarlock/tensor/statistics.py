@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.core import operators
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, IntsLike
 from oarlock.core.conversion import as_tensor, astype, inexact
 from oarlock.core.primitive import primitive
 from oarlock.core.shapes import as_size, choose_equal, expect_at_least, expect_equal, normalize_axes, size_max
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import DType, Kind, dtypes, sizes
+from oarlock.ir import Dim, DType, Kind, dtypes, sizes
 from oarlock.tensor import folds
 from oarlock.tensor.elementary import ceil, isnan, select
 from oarlock.tensor.gathering import picked_from_lines
@@ -38,7 +39,7 @@ __all__ = [
 class _Ranking:
     """The elements along some axes, in order."""
 
-    def __init__(self, x: Tensor, axis: Any, keepdim: bool, skips_nan: bool) -> None:
+    def __init__(self, x: Tensor, axis: IntsLike | None, keepdim: bool, skips_nan: bool) -> None:
         axes = normalize_axes(axis, x.ndim)
         self.lines = as_lines(x, axes)
         if x.dtype.is_inexact:  # an empty line gets a NaN
@@ -58,7 +59,7 @@ class _Ranking:
         return picked_from_lines(self.lines, self.position(rank))
 
 
-def _median(x: Tensor, axis: Any, keepdim: bool, mode: str, skips_nan: bool) -> Any:
+def _median(x: Tensor, axis: IntsLike | None, keepdim: bool, mode: str, skips_nan: bool) -> Any:
     if mode not in ("avg", "min"):
         raise ValueError(f"mode must be 'avg' or 'min', not {mode!r}")
     ranking = _Ranking(x, axis, keepdim, skips_nan)
@@ -75,7 +76,7 @@ def _median(x: Tensor, axis: Any, keepdim: bool, mode: str, skips_nan: bool) -> 
 
 def median(
     x: Tensor | None = None,
-    axis: Any = None,
+    axis: IntsLike | None = None,
     keepdim: bool = False,
     mode: str | None = None,
     name: str | None = None,
@@ -95,15 +96,19 @@ def median(
     return _median(data, axis if dim is None else dim, keepdim, mode or default, skips_nan=False)
 
 
-def nanmedian(x: Tensor, axis: Any = None, keepdim: bool = False, mode: str = "avg", name: str | None = None) -> Any:
+def nanmedian(
+    x: Tensor, axis: IntsLike | None = None, keepdim: bool = False, mode: str = "avg", name: str | None = None
+) -> Any:
     """The `median` of the elements that are not NaN."""
     return _median(x, axis, keepdim, mode, skips_nan=True)
 
 
-_ROUNDINGS: dict[str, Any] = {"lower": P.floor, "higher": ceil, "nearest": P.round_even}
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {"lower": P.floor, "higher": ceil, "nearest": P.round_even}
 
 
-def _quantile(x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str, skips_nan: bool) -> Tensor:
+def _quantile(
+    x: Tensor, q: FloatLike | Sequence[float], axis: IntsLike | None, keepdim: bool, interpolation: str, skips_nan: bool
+) -> Tensor:
     if interpolation not in (known := ("linear", "midpoint", *_ROUNDINGS)):
         raise ValueError(f"interpolation must be one of {', '.join(known)}, not {interpolation!r}")
     levels = as_tensor(q, dtypes.float64)
@@ -128,18 +133,29 @@ def _quantile(x: Tensor, q: Any, axis: Any, keepdim: bool, interpolation: str, s
 
 
 def quantile(
-    x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear", name: str | None = None
+    x: Tensor,
+    q: FloatLike | Sequence[float],
+    axis: IntsLike | None = None,
+    keepdim: bool = False,
+    interpolation: str = "linear",
+    name: str | None = None,
 ) -> Tensor:
     """The value below which a fraction `q` of the elements lie. Several fractions give a new first axis."""
     return _quantile(x, q, axis, keepdim, interpolation, skips_nan=False)
 
 
-def nanquantile(x: Tensor, q: Any, axis: Any = None, keepdim: bool = False, interpolation: str = "linear") -> Tensor:
+def nanquantile(
+    x: Tensor,
+    q: FloatLike | Sequence[float],
+    axis: IntsLike | None = None,
+    keepdim: bool = False,
+    interpolation: str = "linear",
+) -> Tensor:
     """The `quantile` of the elements that are not NaN."""
     return _quantile(x, q, axis, keepdim, interpolation, skips_nan=True)
 
 
-def _tally(bins: Tensor, count: Any, weights: Tensor | None, dtype: DType) -> Tensor:
+def _tally(bins: Tensor, count: Dim, weights: Tensor | None, dtype: DType) -> Tensor:
     """The total weight in each of `count` bins."""
     if weights is None:
         weights = P.filled(bins.ir_type.shape, 1, dtype)
@@ -156,7 +172,9 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0, name:
     expect_at_least(minlength := as_size(minlength), 0, "bincount: minlength must not be negative")
     x = P.require(astype(x, dtypes.int64), x >= 0, error="ValueError", problem="bincount: {value} is negative")
     count = as_size(operators.maximum(P.reduce_max(x, axes=(0,)) + 1, minlength))
-    dtype = dtypes.int64 if weights is None else weights.dtype if weights.dtype.is_inexact else dtypes.float64
+    dtype = dtypes.int64
+    if weights is not None:
+        dtype = weights.dtype if weights.dtype.is_inexact else dtypes.float64
     return _tally(x, count, weights, dtype)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.core.errors import warn
+from oarlock.core.tensor import Tensor
 from oarlock.version import full_version
 
 __all__ = ["deprecated", "require_version", "run_check"]
@@ -27,7 +28,7 @@ def deprecated(update_to: str = "", since: str = "", reason: str = "", level: in
         )
 
         @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def call(*args: object, **kwargs: object) -> object:
             if level == 2:
                 raise RuntimeError(message)
             if level == 1:
@@ -69,5 +70,5 @@ def run_check() -> None:
     print("oarlock works on this CPU.")
 
 
-def _square(x: Any) -> Any:
+def _square(x: Tensor) -> Tensor:
     return x @ x

@@ -39,7 +39,7 @@ def _located(given: File | None, address: str, md5: str, folder: str, download: 
     return get_path_from_url(address, str(cached.parent), md5, decompress=False) if download else cached
 
 
-def _read_idx(path: Any, rank: int) -> Array:
+def _read_idx(path: File, rank: int) -> Array:
     """An array of bytes in the IDX format, compressed or not."""
     data = Path(path).read_bytes()
     if data.startswith(b"\x1f\x8b"):
@@ -86,8 +86,8 @@ class MNIST(_InMemory):
 
     def __init__(
         self,
-        image_path: Any = None,
-        label_path: Any = None,
+        image_path: File | None = None,
+        label_path: File | None = None,
         mode: str = "train",
         transform: Transform = None,
         download: bool = True,
@@ -120,7 +120,7 @@ class FashionMNIST(MNIST):
 class _BatchUnpickler(pickle.Unpickler):
     """Builds only arrays and plain data, so that an archive cannot run code."""
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         is_array_part = module.split(".")[0] == "numpy" and name in ("ndarray", "dtype", "_reconstruct", "_frombuffer")
         if not is_array_part and (module, name) != ("_codecs", "encode"):
             raise pickle.UnpicklingError(f"a CIFAR batch has no use for {module}.{name}")
@@ -135,7 +135,7 @@ class Cifar10(_InMemory):
 
     def __init__(
         self,
-        data_file: Any = None,
+        data_file: File | None = None,
         mode: str = "train",
         transform: Transform = None,
         download: bool = True,
@@ -174,7 +174,7 @@ class _Photographs(Dataset):
         self.mode, self.transform, self.backend = mode.lower(), transform, chosen_backend(backend)
         self.flag, self.dtype = self._SPLITS[self.mode], settings.default_dtype.numpy
 
-    def _decoded(self, data: bytes, transform: Transform) -> Any:
+    def _decoded(self, data: bytes, transform: Transform) -> object:
         """A transform sees the pixels as bytes. Unless Pillow is the backend, they are floats afterwards."""
         image = image_load(io.BytesIO(data), "pil")
         if self.backend != "pil":
@@ -293,8 +293,8 @@ class _Folder(Dataset):
 
     def __init__(
         self,
-        root: Any,
-        loader: Callable[[str], Any] | None = None,
+        root: File,
+        loader: Callable[[str], object] | None = None,
         extensions: Sequence[str] | None = None,
         transform: Transform = None,
         is_valid_file: Callable[[str], bool] | None = None,
@@ -315,7 +315,7 @@ class _Folder(Dataset):
     def _find_samples(self, files_under: Callable[[str], list[str]]) -> list[Any]:
         return files_under(self.root)
 
-    def _load(self, path: str) -> Any:
+    def _load(self, path: str) -> object:
         sample = self.loader(path)
         return sample if self.transform is None else self.transform(sample)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+import os
+from types import ModuleType
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from oarlock.core.tensor import Array
 _backend = "pil"
 
 
-def pillow(module: str = "Image") -> Any:
+def pillow(module: str = "Image") -> ModuleType:
     """A module of Pillow, which is optional."""
     try:
         return importlib.import_module(f"PIL.{module}")
@@ -45,7 +47,7 @@ def from_pixels(pixels: Array, backend: str) -> Any:
     return as_tensor(np.atleast_3d(pixels).transpose(2, 0, 1)) if backend == "tensor" else pixels
 
 
-def image_load(path: Any, backend: str | None = None) -> Any:
+def image_load(path: str | os.PathLike[str] | BinaryIO, backend: str | None = None) -> Any:
     """An image file as a Pillow image, a BGR array (as OpenCV orders it) or an RGB tensor."""
     backend = chosen_backend(backend)
     with pillow().open(path) as image:

@@ -28,7 +28,7 @@ def _independent(x: Tensor) -> Tensor:
     return copy
 
 
-def _applied(func: Function, xs: Any) -> tuple[Any, list[Tensor], list[Tensor]]:
+def _applied(func: Function, xs: Tensors) -> tuple[Any, list[Tensor], list[Tensor]]:
     """What the function returns, the same as a list, and the inputs that it was given."""
     inputs = [_independent(x) for x in tensor_list(xs, "xs")]
     with grad_mode(True):
@@ -36,21 +36,21 @@ def _applied(func: Function, xs: Any) -> tuple[Any, list[Tensor], list[Tensor]]:
     return ys, tensor_list(ys, "the function's result"), inputs
 
 
-def _shaped_like(example: Any, tensors: Tensors) -> Any:
+def _shaped_like(example: object, tensors: Tensors) -> Any:
     return tensors[0] if isinstance(example, Tensor) else tuple(tensors)
 
 
-def _vectors(v: Any) -> list[Tensor | None] | None:
+def _vectors(v: Tensors | None) -> list[Tensor | None] | None:
     return None if v is None else tensor_list(v, "v", allows_none=True)
 
 
-def vjp(func: Function, xs: Tensor | Sequence[Tensor], v: Any = None) -> tuple[Any, Any]:
+def vjp(func: Function, xs: Tensor | Sequence[Tensor], v: Tensors | None = None) -> tuple[Any, Any]:
     """`func(*xs)`, and `v` times its Jacobian. `v` is shaped like the result, and is by default ones."""
     ys, outputs, inputs = _applied(func, xs)
     return ys, _shaped_like(xs, gradient_or_zeros(outputs, inputs, _vectors(v)))
 
 
-def jvp(func: Function, xs: Tensor | Sequence[Tensor], v: Any = None) -> tuple[Any, Any]:
+def jvp(func: Function, xs: Tensor | Sequence[Tensor], v: Tensors | None = None) -> tuple[Any, Any]:
     """`func(*xs)`, and its Jacobian times `v`. `v` is shaped like `xs`, and is by default ones."""
     ys, outputs, inputs = _applied(func, xs)
     return ys, _shaped_like(ys, forward_grad(outputs, inputs, v))
@@ -65,7 +65,7 @@ def forward_grad(outputs: Tensors, inputs: Tensors, grad_inputs: Tensors | None 
     return found[0] if isinstance(outputs, Tensor) else found
 
 
-def grad(outputs: Any, inputs: Any, grad_outputs: Any = None) -> Any:
+def grad(outputs: Tensors, inputs: Tensors, grad_outputs: Tensors | None = None) -> Any:
     """The gradient of `outputs` for `inputs`, with zeros where there is none."""
     found = gradient_or_zeros(tensor_list(outputs, "outputs"), tensor_list(inputs, "inputs"), _vectors(grad_outputs))
     return found[0] if isinstance(inputs, Tensor) else found

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from oarlock.core.tensor import Tensor
-from oarlock.framework.initializers import Constant, Initializer
-from oarlock.framework.param_attr import ParamAttr
+from oarlock.framework.initializers import Constant
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.incubate.nn import functional
 from oarlock.incubate.nn.functional.attention import refuse
 from oarlock.nn import Layer
 from oarlock.nn.layer.transformer import attrs_of_parts
 
-Attr = ParamAttr | Initializer | str | bool | None
 
-
-def _norm_parameters(layer: Layer, size: int, scale_attr: Attr, bias_attr: Attr) -> tuple[Tensor, Tensor]:
+def _norm_parameters(
+    layer: Layer, size: int, scale_attr: ParamAttrLike, bias_attr: ParamAttrLike
+) -> tuple[Tensor, Tensor]:
     scale = layer.create_parameter([size], scale_attr, default_initializer=Constant(1.0))
     return scale, layer.create_parameter([size], bias_attr, is_bias=True)
 
@@ -25,8 +25,8 @@ class FusedLinear(Layer):
         self,
         in_features: int,
         out_features: int,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         transpose_weight: bool = False,
         name: str | None = None,
     ) -> None:
@@ -61,8 +61,8 @@ class FusedBiasDropoutResidualLayerNorm(Layer):
         self,
         embed_dim: int,
         dropout_rate: float = 0.5,
-        weight_attr: Attr = None,
-        bias_attr: Attr = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         epsilon: float = 1e-5,
         name: str | None = None,
     ) -> None:
@@ -90,14 +90,14 @@ class FusedMultiHeadAttention(Layer):
         vdim: int | None = None,
         normalize_before: bool = False,
         need_weights: bool = False,
-        qkv_weight_attr: Attr = None,
-        qkv_bias_attr: Attr = None,
-        linear_weight_attr: Attr = None,
-        linear_bias_attr: Attr = None,
-        pre_ln_scale_attr: Attr = None,
-        pre_ln_bias_attr: Attr = None,
-        ln_scale_attr: Attr = None,
-        ln_bias_attr: Attr = None,
+        qkv_weight_attr: ParamAttrLike = None,
+        qkv_bias_attr: ParamAttrLike = None,
+        linear_weight_attr: ParamAttrLike = None,
+        linear_bias_attr: ParamAttrLike = None,
+        pre_ln_scale_attr: ParamAttrLike = None,
+        pre_ln_bias_attr: ParamAttrLike = None,
+        ln_scale_attr: ParamAttrLike = None,
+        ln_bias_attr: ParamAttrLike = None,
         epsilon: float = 1e-5,
         nranks: int = 1,
         ring_id: int = -1,
@@ -169,14 +169,14 @@ class FusedFeedForward(Layer):
         activation: str = "relu",
         act_dropout_rate: float | None = None,
         normalize_before: bool = False,
-        linear1_weight_attr: Attr = None,
-        linear1_bias_attr: Attr = None,
-        linear2_weight_attr: Attr = None,
-        linear2_bias_attr: Attr = None,
-        ln1_scale_attr: Attr = None,
-        ln1_bias_attr: Attr = None,
-        ln2_scale_attr: Attr = None,
-        ln2_bias_attr: Attr = None,
+        linear1_weight_attr: ParamAttrLike = None,
+        linear1_bias_attr: ParamAttrLike = None,
+        linear2_weight_attr: ParamAttrLike = None,
+        linear2_bias_attr: ParamAttrLike = None,
+        ln1_scale_attr: ParamAttrLike = None,
+        ln1_bias_attr: ParamAttrLike = None,
+        ln2_scale_attr: ParamAttrLike = None,
+        ln2_bias_attr: ParamAttrLike = None,
         nranks: int = 1,
         ring_id: int = -1,
         name: str | None = None,
@@ -230,8 +230,8 @@ class FusedTransformerEncoderLayer(Layer):
         attn_dropout_rate: float | None = None,
         act_dropout_rate: float | None = None,
         normalize_before: bool = False,
-        weight_attr: Attr | list[Attr] = None,
-        bias_attr: Attr | list[Attr] = None,
+        weight_attr: ParamAttrLike | list[ParamAttrLike] = None,
+        bias_attr: ParamAttrLike | list[ParamAttrLike] = None,
     ) -> None:
         arguments = {key: value for key, value in locals().items() if key not in ("self", "__class__")}
         super().__init__()

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.incubate.nn.functional.attention import refuse
 from oarlock.incubate.nn.functional.multi_transformer import PerLayer, fused_multi_transformer
-from oarlock.incubate.nn.layers import Attr
 from oarlock.nn import Layer
 
-Attrs = Attr | list[Attr] | tuple[Attr, ...]
+Attrs = ParamAttrLike | list[ParamAttrLike] | tuple[ParamAttrLike, ...]
 
 
 class FusedMultiTransformer(Layer):

@@ -81,7 +81,7 @@ class ModelAverage(Optimizer):
         self.step()
 
     @contextlib.contextmanager
-    def apply(self, executor: Any = None, need_restore: bool = True) -> Iterator[None]:
+    def apply(self, executor: object = None, need_restore: bool = True) -> Iterator[None]:
         """Give the parameters their averages for the length of a `with`, or until `restore`."""
         effect("applies averaged weights")
         self._originals = self._originals or [(param, without_gradient(param)) for param, _ in self._averaged()]
@@ -94,7 +94,7 @@ class ModelAverage(Optimizer):
             if need_restore:
                 self.restore()
 
-    def restore(self, executor: Any = None) -> None:
+    def restore(self, executor: object = None) -> None:
         """Undo `apply`."""
         effect("restores weights")
         for param, value in self._originals:

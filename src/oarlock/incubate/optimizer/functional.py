@@ -29,7 +29,7 @@ Objective = Callable[[Tensor], Tensor]
 _SUFFICIENT_DECREASE, _CURVATURE = 1e-4, 0.9
 
 
-class _Limits(NamedTuple):
+class _SearchLimits(NamedTuple):
     steps: int
     gradient: float
     change: float
@@ -59,7 +59,7 @@ def _evaluated(objective: Objective, position: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _line_search(
-    objective: Objective, x: Tensor, direction: Tensor, start: tuple[Tensor, Tensor], limits: _Limits
+    objective: Objective, x: Tensor, direction: Tensor, start: tuple[Tensor, Tensor], limits: _SearchLimits
 ) -> list[Tensor]:
     """Double, then bisect, until a length meets the strong Wolfe conditions.
 
@@ -83,7 +83,7 @@ def _line_search(
     return carry(lambda goes_on, *_: goes_on, trial, state)[4:]
 
 
-def _minimize(objective: Objective, start: Tensor, estimate: _Estimate, limits: _Limits) -> list[Tensor]:
+def _minimize(objective: Objective, start: Tensor, estimate: _Estimate, limits: _SearchLimits) -> list[Tensor]:
     """Whether it converged, how often it called the objective, the position, its value and gradient, and the memory."""
 
     def goes_on(steps_left: Tensor, converged: Tensor, *_: Tensor) -> Tensor:
@@ -150,7 +150,7 @@ def minimize_bfgs(
     start = _checked_start(initial_position, given, line_search_fn, dtype)
     inverse = eye(start.shape[0], dtype=dtype) if given is None else _checked_estimate(given)
     estimate = _Estimate([inverse], lambda memory, vector: memory[0] @ vector, _bfgs_update)
-    limits = _Limits(max_iters, tolerance_grad, tolerance_change, max_line_search_iters, initial_step_length)
+    limits = _SearchLimits(max_iters, tolerance_grad, tolerance_change, max_line_search_iters, initial_step_length)
     return tuple(_minimize(objective_func, start, estimate, limits))
 
 
@@ -200,5 +200,5 @@ def minimize_lbfgs(
     vectors = P.filled((rows, start.shape[0]), 0, start.dtype)
     memory = [P.scalar(0, dtypes.int64), vectors, vectors, P.filled((rows,), 0, start.dtype)]
     estimate = _Estimate(memory, lambda memory, vector: _two_loops(memory, vector, initial), _remembered)
-    limits = _Limits(max_iters, tolerance_grad, tolerance_change, max_line_search_iters, initial_step_length)
+    limits = _SearchLimits(max_iters, tolerance_grad, tolerance_change, max_line_search_iters, initial_step_length)
     return tuple(_minimize(objective_func, start, estimate, limits)[:5])

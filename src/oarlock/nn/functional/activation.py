@@ -72,7 +72,7 @@ def _activation(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     name = function.__name__.lstrip("_")
 
     @functools.wraps(function)
-    def body(x: Tensor, **attrs: Any) -> Tensor:
+    def body(x: Tensor, **attrs: object) -> Tensor:
         return astype(function(widened(expect_float(x, name)), **attrs), x.dtype)
 
     return composite(fuses=when_large, paddle_name=name)(body)
@@ -154,14 +154,16 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     last, count = is_channels_last(data_format), weight.size
     if weight.ndim > 1:
         raise ValueError(f"prelu: the weight must be a vector, not of shape {weight.shape}")
-    shape: tuple[Any, ...] = ()
+    shape: tuple[int, ...] = ()
     if weight.ir_type.numel != 1:
         problem = (
             f"prelu: a weight of shape {shown(weight.shape)} does not match the channels of shape {shown(x.shape)}"
         )
-        channels = x.shape[-1 if last else 1] if x.ndim > 1 else 1
+        axis = -1 if last else 1
+        channels = x.shape[axis] if x.ndim > 1 else 1
         expect_equal((count - 1) * (count - channels), 0, problem)  # an unknown count may yet be 1
-        shape = (count, *[1] * (0 if last else x.ndim - 2)) if x.ndim else ()
+        trailing = [] if last else [1] * (x.ndim - 2)
+        shape = (count, *trailing) if x.ndim else ()
     return P.where(expect_float(x, "prelu") > 0, x, x * P.reshape(astype(weight, x.dtype), shape=shape))
 
 
@@ -456,7 +458,7 @@ def gumbel_softmax(
 
 def _in_place(function: Any) -> Callable[..., Tensor]:
     @functools.wraps(function)
-    def overwriting(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def overwriting(x: Tensor, *args: object, **kwargs: object) -> Tensor:
         return write(x, astype(function(x.new_cell(), *args, **kwargs), x.dtype))
 
     overwriting.__name__ = overwriting.__qualname__ = f"{function.__name__}_"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from oarlock.core import primitives as P
 from oarlock.core import random
+from oarlock.core.argument_types import Ints, is_several
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
 from oarlock.core.shapes import as_size, expect_at_least
@@ -19,7 +20,6 @@ from oarlock.nn.functional.arguments import (
     expect_float,
     expect_rank,
     is_channels_last,
-    is_listed,
     per_axis,
     shown,
     spatial_sizes,
@@ -44,7 +44,7 @@ class _Regions(NamedTuple):
 
     starts: Tensor
     ends: Tensor
-    longest: Any
+    longest: int
 
     @property
     def places(self) -> Tensor:
@@ -57,16 +57,18 @@ class _Regions(NamedTuple):
         return P.reshape(picked, shape=(*x.shape[:axis], *places.shape, *x.shape[axis + 1 :]))
 
 
-def _even_regions(size: Any, count: Any) -> _Regions:
+def _even_regions(size: int, count: int) -> _Regions:
     expect_at_least(size, 1, "an empty axis has no regions to pool")
     number = P.reshape(P.iota(size=count), shape=(count, 1))
     return _Regions(number * size // count, ((number + 1) * size + count - 1) // count, (size + count - 1) // count + 1)
 
 
-def _output_sizes(rank: int, x: Tensor, output_size: Any, channels_last: bool) -> tuple[Any, ...]:
+def _output_sizes(
+    rank: int, x: Tensor, output_size: int | Sequence[int | None], channels_last: bool
+) -> tuple[int, ...]:
     expect_rank(x, rank + 2, f"the input of {rank}-D pooling")
     expect_float(x, "pooling")
-    wanted = list(output_size) if is_listed(output_size) else [output_size] * rank
+    wanted = list(output_size) if is_several(output_size) else [output_size] * rank
     if len(wanted) != rank:
         raise ValueError(f"output_size must be an integer or {rank} of them, not {output_size}")
     counts = tuple(n if count is None else as_size(count) for n, count in zip(spatial_sizes(x, channels_last), wanted))
@@ -75,14 +77,14 @@ def _output_sizes(rank: int, x: Tensor, output_size: Any, channels_last: bool) -
     return counts
 
 
-def _equal_window(sizes: Sequence[Any], counts: Sequence[Any]) -> list[int] | None:
+def _equal_window(sizes: Sequence[int], counts: Sequence[int]) -> list[int] | None:
     if all(type(n) is int and type(count) is int and n and n % count == 0 for n, count in zip(sizes, counts)):
         return [n // count for n, count in zip(sizes, counts)]
     return None
 
 
 @composite(fuses=when_large)
-def _adaptive_avg_pool(x: Tensor, *, output_size: tuple[Any, ...], channels_last: bool) -> Tensor:
+def _adaptive_avg_pool(x: Tensor, *, output_size: tuple[int, ...], channels_last: bool) -> Tensor:
     axes = tuple(range(1, x.ndim - 1) if channels_last else range(2, x.ndim))
     sizes, mean = spatial_sizes(x, channels_last), widened(x)
     if all(type(count) is int and count == 1 for count in output_size):
@@ -98,7 +100,7 @@ def _adaptive_avg_pool(x: Tensor, *, output_size: tuple[Any, ...], channels_last
     return astype(mean, x.dtype)
 
 
-def _adaptive_average(rank: int, x: Tensor, output_size: Any, data_format: str) -> Tensor:
+def _adaptive_average(rank: int, x: Tensor, output_size: int | Sequence[int | None], data_format: str) -> Tensor:
     last = is_channels_last(data_format, rank)
     return _adaptive_avg_pool(x, output_size=_output_sizes(rank, x, output_size, last), channels_last=last)
 
@@ -115,7 +117,7 @@ def _region_maxima(x: Tensor, by_axis: Sequence[_Regions], return_mask: bool) ->
     return (out, mask) if return_mask else out
 
 
-def _adaptive_maximum(rank: int, x: Tensor, output_size: Any, return_mask: bool) -> Any:
+def _adaptive_maximum(rank: int, x: Tensor, output_size: int | Sequence[int | None], return_mask: bool) -> Any:
     counts = _output_sizes(rank, x, output_size, False)
     if window := _equal_window(x.shape[2:], counts):
         return max_pool(rank, x, return_mask, window, None, 0, False, FORMATS[rank][0])
@@ -126,7 +128,8 @@ def _fractional_regions(size: int, count: int, window: int, u: Tensor) -> _Regio
     """The pseudo-random sequence of Graham's "Fractional Max-Pooling" (2014). A `window` of 0 makes them disjoint."""
     if count + max(window - 1, 0) > size:
         raise ValueError(f"{count} regions of at least {window or 1} elements do not fit in {size}")
-    ratio = (size - window) / max(count - bool(window), 1)
+    steps = count - 1 if window else count
+    ratio = (size - window) / max(steps, 1)
     if not window:
         base = size // count
         u = u * min((base + 2) / ratio - 1, (size + 1 - base) / ratio - (count - 1))
@@ -137,7 +140,12 @@ def _fractional_regions(size: int, count: int, window: int, u: Tensor) -> _Regio
 
 
 def _fractional_maximum(
-    rank: int, x: Tensor, output_size: Any, kernel_size: Any, random_u: float | None, return_mask: bool
+    rank: int,
+    x: Tensor,
+    output_size: int | Sequence[int | None],
+    kernel_size: Ints | None,
+    random_u: float | None,
+    return_mask: bool,
 ) -> Any:
     counts = _output_sizes(rank, x, output_size, False)
     window = (0,) * rank if kernel_size is None else per_axis(kernel_size, rank, "kernel_size")
@@ -150,27 +158,31 @@ def _fractional_maximum(
 
 
 @with_extra_keywords
-def adaptive_avg_pool1d(x: Tensor, output_size: Any, name: str | None = None) -> Tensor:
+def adaptive_avg_pool1d(x: Tensor, output_size: int | Sequence[int | None], name: str | None = None) -> Tensor:
     """The means of `output_size` regions that cover the input."""
     return _adaptive_average(1, x, output_size, "NCL")
 
 
 @with_extra_keywords
-def adaptive_max_pool1d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
+def adaptive_max_pool1d(
+    x: Tensor, output_size: int | Sequence[int | None], return_mask: bool = False, name: str | None = None
+) -> Any:
     """The maxima of regions that cover the input, and with `return_mask` their positions."""
     return _adaptive_maximum(1, x, output_size, return_mask)
 
 
 @with_extra_keywords
-def adaptive_avg_pool2d(x: Tensor, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def adaptive_avg_pool2d(
+    x: Tensor, output_size: int | Sequence[int | None], data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
     """The means of a grid of regions that cover the input. A size of None keeps that axis."""
     return _adaptive_average(2, x, output_size, data_format)
 
 
 def fractional_max_pool2d(
     x: Tensor,
-    output_size: Any,
-    kernel_size: Any = None,
+    output_size: int | Sequence[int | None],
+    kernel_size: Ints | None = None,
     random_u: float | None = None,
     return_mask: bool = False,
     name: str | None = None,
@@ -180,21 +192,25 @@ def fractional_max_pool2d(
 
 
 @with_extra_keywords
-def adaptive_max_pool2d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
+def adaptive_max_pool2d(
+    x: Tensor, output_size: int | Sequence[int | None], return_mask: bool = False, name: str | None = None
+) -> Any:
     """The maxima of regions that cover the input, and with `return_mask` their positions."""
     return _adaptive_maximum(2, x, output_size, return_mask)
 
 
 @with_extra_keywords
-def adaptive_avg_pool3d(x: Tensor, output_size: Any, data_format: str = "NCDHW", name: str | None = None) -> Tensor:
+def adaptive_avg_pool3d(
+    x: Tensor, output_size: int | Sequence[int | None], data_format: str = "NCDHW", name: str | None = None
+) -> Tensor:
     """The means of a grid of regions that cover the input. A size of None keeps that axis."""
     return _adaptive_average(3, x, output_size, data_format)
 
 
 def fractional_max_pool3d(
     x: Tensor,
-    output_size: Any,
-    kernel_size: Any = None,
+    output_size: int | Sequence[int | None],
+    kernel_size: Ints | None = None,
     random_u: float | None = None,
     return_mask: bool = False,
     name: str | None = None,
@@ -204,6 +220,8 @@ def fractional_max_pool3d(
 
 
 @with_extra_keywords
-def adaptive_max_pool3d(x: Tensor, output_size: Any, return_mask: bool = False, name: str | None = None) -> Any:
+def adaptive_max_pool3d(
+    x: Tensor, output_size: int | Sequence[int | None], return_mask: bool = False, name: str | None = None
+) -> Any:
     """The maxima of regions that cover the input, and with `return_mask` their positions."""
     return _adaptive_maximum(3, x, output_size, return_mask)

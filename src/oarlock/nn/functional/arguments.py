@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints, PaddingLike, is_several
 from oarlock.core.builder import unwrap_size
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, size_max
 from oarlock.core.tensor import Tensor
+from oarlock.ir import Dim
 
-Padding = tuple[tuple[Any, Any], ...]
+Padding = tuple[tuple[int, int], ...]
 FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 """By the number of spatial axes: channels first, then channels last."""
 
@@ -33,7 +35,7 @@ def expect_rank(x: Tensor, ndim: int, what: str) -> None:
         raise ValueError(f"{what} must have {ndim} dimensions, but its shape is {x.shape}")
 
 
-def expect_shape(tensor: Tensor, shape: Sequence[Any], what: str) -> None:
+def expect_shape(tensor: Tensor, shape: Sequence[Dim], what: str) -> None:
     problem = f"{what} must have shape {list(unwrap_size(tuple(shape)))}, not {list(tensor.ir_type.shape)}"
     for given, wanted in [(tensor.ndim, len(shape)), *zip(tensor.shape, shape)]:
         expect_equal(given, wanted, problem)
@@ -46,19 +48,15 @@ def expect_float(x: Tensor, operation: str) -> Tensor:
     return x
 
 
-def is_listed(value: Any) -> bool:
-    return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
-
-
-def per_axis(value: Any, rank: int, what: str, least: int = 1) -> tuple[int, ...]:
+def per_axis(value: Ints, rank: int, what: str, least: int = 1) -> tuple[int, ...]:
     """One integer for each spatial axis, from one for all or from a list."""
-    values = tuple(map(operator.index, value)) if is_listed(value) else (operator.index(value),) * rank
+    values = tuple(map(operator.index, value)) if is_several(value) else (operator.index(value),) * rank
     if len(values) != rank or min(values) < least:
         raise ValueError(f"{what} must be an integer or {rank} of them, each at least {least}, not {value}")
     return values
 
 
-def spatial_sizes(x: Tensor, channels_last: bool) -> list[Any]:
+def spatial_sizes(x: Tensor, channels_last: bool) -> list[int]:
     return x.shape[1:-1] if channels_last else x.shape[2:]
 
 
@@ -72,9 +70,9 @@ def from_channels_last(x: Tensor, stay: bool) -> Tensor:
 
 def explicit_padding(padding: Any, rank: int, channels_last: bool) -> Padding:
     """(before, after) for each spatial axis, from one width, one or two per axis, or a pair for every axis."""
-    if not is_listed(padding):
+    if not is_several(padding):
         pairs = [(padding, padding)] * rank
-    elif any(map(is_listed, padding)):
+    elif any(map(is_several, padding)):
         pairs = [tuple(pair) for pair in padding]
         if len(pairs) == rank + 2:
             channels, batch = pairs.pop(-1 if channels_last else 1), pairs.pop(0)
@@ -93,7 +91,9 @@ def explicit_padding(padding: Any, rank: int, channels_last: bool) -> Padding:
     return result
 
 
-def window_padding(padding: Any, x: Tensor, window: Sequence[Any], strides: Sequence[int], last: bool) -> Padding:
+def window_padding(
+    padding: PaddingLike, x: Tensor, window: Sequence[int], strides: Sequence[int], last: bool
+) -> Padding:
     """Like `explicit_padding`, but also for "SAME" and "VALID"."""
     if not isinstance(padding, str):
         return explicit_padding(padding, len(window), last)
@@ -106,6 +106,6 @@ def window_padding(padding: Any, x: Tensor, window: Sequence[Any], strides: Sequ
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
-def shown(sizes: Any) -> Any:
+def shown(sizes: Ints) -> object:
     """A size or a shape for a message that may never be raised. Printing a symbolic size itself would fix it."""
     return list(unwrap_size(tuple(sizes))) if isinstance(sizes, list | tuple) else unwrap_size(sizes)

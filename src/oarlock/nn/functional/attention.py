@@ -23,7 +23,7 @@ from oarlock.tensor.sorting import searchsorted
 __all__ = ["scaled_dot_product_attention", "sparse_attention"]
 
 
-def _shared_heads(x: Tensor, heads: Any) -> Tensor:
+def _shared_heads(x: Tensor, heads: int) -> Tensor:
     """Repeat each head of `[batch, own, length, size]` for its group of query heads."""
     batch, own, length, size = x.shape
     if sizes_equal(own, heads):

@@ -21,7 +21,7 @@ _PAYS_FROM, _PAYS_IF_CAUSAL_FROM = 1024, 384
 """In queries. Below that the scores fit in a cache, and computing them twice costs more than it saves."""
 
 
-class _Block(NamedTuple):
+class _QueryBlock(NamedTuple):
     start: int
     rows: int
     keys: int
@@ -34,23 +34,23 @@ def pays_in_blocks(queries: Dim, keys: Dim, *, causal: bool) -> bool:
     return min(queries, keys) >= (_PAYS_IF_CAUSAL_FROM if causal else _PAYS_FROM)
 
 
-def _blocks(q: Tensor, k: Tensor, causal: bool) -> Iterator[_Block]:
+def _blocks(q: Tensor, k: Tensor, causal: bool) -> Iterator[_QueryBlock]:
     queries, keys = q.shape[2], k.shape[2]
     rows = _FEWEST_ROWS if queries <= _FEWEST_ROWS * _MOST_BLOCKS else _MOST_ROWS
     for start in range(0, queries, rows):
         stop = min(start + rows, queries)
-        yield _Block(start, stop - start, min(stop, keys) if causal else keys)
+        yield _QueryBlock(start, stop - start, min(stop, keys) if causal else keys)
 
 
-def _queries_of(x: Tensor, block: _Block) -> Tensor:
+def _queries_of(x: Tensor, block: _QueryBlock) -> Tensor:
     return P.narrow(x, 2, block.start, block.rows)
 
 
-def _keys_of(x: Tensor, block: _Block) -> Tensor:
+def _keys_of(x: Tensor, block: _QueryBlock) -> Tensor:
     return P.narrow(x, 2, 0, block.keys)
 
 
-def _scores(q: Tensor, k: Tensor, mask: Tensor | None, block: _Block, causal: bool) -> Tensor:
+def _scores(q: Tensor, k: Tensor, mask: Tensor | None, block: _QueryBlock, causal: bool) -> Tensor:
     scores = P.matmul(_queries_of(q, block), P.swap_last(_keys_of(k, block)))
     if mask is not None:
         mask = mask if mask.shape[2] == 1 else _queries_of(mask, block)
@@ -65,7 +65,7 @@ def _scores(q: Tensor, k: Tensor, mask: Tensor | None, block: _Block, causal: bo
     return scores
 
 
-def _added_to_first_keys(total: Tensor, part: Tensor, block: _Block) -> Tensor:
+def _added_to_first_keys(total: Tensor, part: Tensor, block: _QueryBlock) -> Tensor:
     return P.update_slice(total, _keys_of(total, block) + part, starts=(0,) * 4, steps=(1,) * 4)
 
 

@@ -229,7 +229,7 @@ def margin_cross_entropy(
     margin2: float = 0.5,
     margin3: float = 0.0,
     scale: float = 64.0,
-    group: Any = None,
+    group: object = None,
     return_softmax: bool = False,
     reduction: str | None = "mean",
 ) -> Any:
@@ -246,7 +246,9 @@ def margin_cross_entropy(
     return (loss, P.exp(log_probabilities(logits, 1))) if return_softmax else loss
 
 
-def class_center_sample(label: Tensor, num_classes: int, num_samples: int, group: Any = None) -> tuple[Tensor, Tensor]:
+def class_center_sample(
+    label: Tensor, num_classes: int, num_samples: int, group: object = None
+) -> tuple[Tensor, Tensor]:
     """The labels renumbered, and the classes that they number: those present, then random ones up to `num_samples`."""
     if group not in (None, False):
         raise NotImplementedError("class_center_sample does not split classes across a group of processes")

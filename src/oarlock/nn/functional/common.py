@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from oarlock.amp.policy import follows_autocast
 from oarlock.core import operators
 from oarlock.core import primitives as P
@@ -66,7 +64,7 @@ def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None,
     return result if bias is None else result + bias
 
 
-def _flat_ids(ids: Tensor, count: Any) -> Tensor:
+def _flat_ids(ids: Tensor, count: int) -> Tensor:
     return P.reshape(P.checked_index(ids, count, wrap_negative=False), shape=(ids.size,))
 
 
@@ -90,7 +88,7 @@ def embedding_renorm_(x: Tensor, weight: Tensor, max_norm: float, norm_type: flo
     return weight
 
 
-def padding_row(padding_idx: int | None, count: Any) -> Any:
+def padding_row(padding_idx: int | None, count: int) -> int | None:
     if padding_idx is None:
         return None
     expect_at_least(

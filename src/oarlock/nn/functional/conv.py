@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints, PaddingLike, ShapeLike, is_several
 from oarlock.core.composite import always, composite
 from oarlock.core.mutation import prefer_layout
 from oarlock.core.shapes import as_shape, expect_at_least, expect_equal
@@ -15,7 +16,6 @@ from oarlock.nn.functional.arguments import (
     expect_rank,
     from_channels_last,
     is_channels_last,
-    is_listed,
     per_axis,
     shown,
     spatial_sizes,
@@ -59,7 +59,14 @@ def _conv_transpose(
 
 
 def _attributes(
-    rank: int, x: Tensor, weight: Tensor, stride: Any, padding: Any, dilation: Any, groups: int, data_format: str
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    stride: Ints,
+    padding: PaddingLike,
+    dilation: Ints,
+    groups: int,
+    data_format: str,
 ) -> dict[str, Any]:
     last = is_channels_last(data_format, rank)
     expect_rank(x, rank + 2, f"the input of a {rank}-D convolution")
@@ -78,7 +85,7 @@ def _attributes(
     }
 
 
-def _expect_channels(x: Tensor, weight: Tensor, channels: Any, channels_last: bool) -> None:
+def _expect_channels(x: Tensor, weight: Tensor, channels: int, channels_last: bool) -> None:
     found = x.shape[-1 if channels_last else 1]
     if type(found) is not int or type(channels) is not int or found != channels:
         problem = f"convolution: an input of shape {shown(x.shape)} has {shown(found)} channels"
@@ -93,7 +100,13 @@ def convolve(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, *options
 
 
 def convolve_transposed(
-    rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, output_padding: Any, output_size: Any, *options: Any
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    output_padding: Ints,
+    output_size: ShapeLike | None,
+    *options: Any,
 ) -> Tensor:
     attrs = _attributes(rank, x, weight, *options)
     _expect_channels(x, weight, weight.shape[0], attrs["channels_last"])
@@ -110,7 +123,7 @@ def convolve_transposed(
     if output_size is None:
         spatial = tuple(size + extra for size, extra in zip(least, extras))
     else:
-        spatial = as_shape(output_size if is_listed(output_size) else [output_size] * rank)
+        spatial = as_shape(output_size if is_several(output_size) else [output_size] * rank)
         expect_equal(len(spatial), rank, f"output_size must have {rank} sizes, not {len(spatial)}")
     problem = f"an output of {shown(spatial)} must exceed {shown(least)} by less than the strides {list(strides)}"
     for size, low, stride in zip(spatial, least, strides):
@@ -126,9 +139,9 @@ def conv1d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: Ints = 1,
+    padding: PaddingLike = 0,
+    dilation: Ints = 1,
     groups: int = 1,
     data_format: str = "NCL",
     name: str | None = None,
@@ -141,12 +154,12 @@ def conv1d_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
+    stride: Ints = 1,
+    padding: PaddingLike = 0,
+    output_padding: Ints = 0,
     groups: int = 1,
-    dilation: Any = 1,
-    output_size: Any = None,
+    dilation: Ints = 1,
+    output_size: ShapeLike | None = None,
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
@@ -160,9 +173,9 @@ def conv2d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: Ints = 1,
+    padding: PaddingLike = 0,
+    dilation: Ints = 1,
     groups: int = 1,
     data_format: str = "NCHW",
     name: str | None = None,
@@ -175,12 +188,12 @@ def conv2d_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    dilation: Any = 1,
+    stride: Ints = 1,
+    padding: PaddingLike = 0,
+    output_padding: Ints = 0,
+    dilation: Ints = 1,
     groups: int = 1,
-    output_size: Any = None,
+    output_size: ShapeLike | None = None,
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
@@ -194,9 +207,9 @@ def conv3d(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: Ints = 1,
+    padding: PaddingLike = 0,
+    dilation: Ints = 1,
     groups: int = 1,
     data_format: str = "NCDHW",
     name: str | None = None,
@@ -209,12 +222,12 @@ def conv3d_transpose(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
+    stride: Ints = 1,
+    padding: PaddingLike = 0,
+    output_padding: Ints = 0,
     groups: int = 1,
-    dilation: Any = 1,
-    output_size: Any = None,
+    dilation: Ints = 1,
+    output_size: ShapeLike | None = None,
     data_format: str = "NCDHW",
     name: str | None = None,
 ) -> Tensor:

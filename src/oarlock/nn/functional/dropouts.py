@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core import random
+from oarlock.core.argument_types import FloatLike
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import write
@@ -23,7 +24,7 @@ __all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "f
 _SELU_FLOOR = -1.0507009873554805 * 1.6732632423543772
 
 
-def _probability(p: Any) -> float:
+def _probability(p: FloatLike) -> float:
     if not isinstance(p, numbers.Real):
         raise TypeError(f"the dropout probability must be a number, not {type(p).__name__}")
     if not 0 <= float(p) <= 1:
@@ -60,12 +61,12 @@ def dropout(
     if mode not in ("upscale_in_train", "downscale_in_infer"):
         raise ValueError(f"mode must be 'upscale_in_train' or 'downscale_in_infer', not {mode!r}")
     upscale = mode == "upscale_in_train"
-    rate: Any = P.reshape(astype(p, x.dtype), shape=()) if isinstance(p, Tensor) else _probability(p)
+    rate: FloatLike = P.reshape(astype(p, x.dtype), shape=()) if isinstance(p, Tensor) else _probability(p)
     if type(rate) is float and rate == 0:
         return x
     source, axes = expect_float(x, "dropout").new_cell(), normalize_axes(axis, x.ndim)
 
-    def in_eval_mode(x: Tensor, rate: Any) -> Tensor:
+    def in_eval_mode(x: Tensor, rate: FloatLike) -> Tensor:
         return x if upscale else x * (1 - rate)
 
     def in_training(x: Tensor, rate: Any) -> Tensor:

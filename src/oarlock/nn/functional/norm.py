@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
 from oarlock.core.mutation import store, write
@@ -126,7 +127,7 @@ def _channel_axis(operation: str, x: Tensor, data_format: str, *vectors: Tensor 
     return axis
 
 
-def _expect_sizes(operation: str, x: Tensor, size: Any, operands: Sequence[Tensor | None]) -> None:
+def _expect_sizes(operation: str, x: Tensor, size: int, operands: Sequence[Tensor | None]) -> None:
     for operand in operands:
         if not isinstance(operand, Tensor | None):
             raise TypeError(f"{operation}: a parameter must be a Tensor or None, not {type(operand).__name__}")
@@ -277,7 +278,7 @@ def _layer_norm(
     return astype(y if bias is None else y + _over_trailing(bias, y, begin_axis), x.dtype)
 
 
-def _first_normalized_axis(operation: str, x: Tensor, normalized_shape: Any, *parameters: Tensor | None) -> int:
+def _first_normalized_axis(operation: str, x: Tensor, normalized_shape: Ints, *parameters: Tensor | None) -> int:
     wanted, shape = as_shape(normalized_shape), expect_float(x, operation).shape
     problem = f"{operation}: an input of shape {shown(shape)} does not end in normalized_shape {shown(wanted)}"
     if not 0 < len(wanted) <= len(shape):
@@ -326,7 +327,7 @@ def rms_norm(
 
 @composite(fuses=when_large)
 def _group_norm(
-    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, groups: Any, axis: int, epsilon: float
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, groups: int, axis: int, epsilon: float
 ) -> Tensor:
     shape = x.shape
     grouped = P.reshape(x, shape=(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))

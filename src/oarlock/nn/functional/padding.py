@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, IntsLike, is_several
 from oarlock.core.conversion import astype
 from oarlock.core.shapes import as_shape, expect_at_least, size_max, sizes_equal
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
-from oarlock.nn.functional.arguments import FORMATS, expect_rank, is_channels_last, is_listed, shown
+from oarlock.nn.functional.arguments import FORMATS, expect_rank, is_channels_last, shown
 from oarlock.tensor.keywords import with_extra_keywords
 
 __all__ = ["pad", "zeropad2d"]
@@ -18,8 +17,8 @@ _MODES = ("constant", "reflect", "replicate", "circular")
 
 
 def _widths(
-    x: Tensor, flat: tuple[Any, ...], mode: str, data_format: str | None, from_left: bool
-) -> list[tuple[Any, Any]]:
+    x: Tensor, flat: tuple[int, ...], mode: str, data_format: str | None, from_left: bool
+) -> list[tuple[int, int]]:
     """A (before, after) pair for every axis."""
     pairs, rank = list(zip(flat[::2], flat[1::2])), x.ndim - 2
     if len(flat) % 2 or len(pairs) > x.ndim:
@@ -33,7 +32,7 @@ def _widths(
     return [(0, 0)] * (x.ndim - len(pairs) - last) + pairs[::-1] + [(0, 0)] * last
 
 
-def _sources(size: Any, before: Any, after: Any, mode: str) -> Tensor:
+def _sources(size: int, before: int, after: int, mode: str) -> Tensor:
     """Which element each position of a padded axis repeats."""
     place, last = P.iota(size=before + size + after) - before, P.size_value(size=size - 1)
     expect_at_least(size, 1, f"an empty axis cannot be padded in mode {mode!r}")
@@ -49,7 +48,7 @@ def _sources(size: Any, before: Any, after: Any, mode: str) -> Tensor:
     return reflected
 
 
-def _cropped(x: Tensor, widths: list[tuple[Any, Any]]) -> tuple[Tensor, list[tuple[Any, Any]]]:
+def _cropped(x: Tensor, widths: list[tuple[int, int]]) -> tuple[Tensor, list[tuple[int, int]]]:
     """Apply the negative widths, and return the others."""
     remaining = []
     for axis, pair in enumerate(widths):
@@ -64,9 +63,9 @@ def _cropped(x: Tensor, widths: list[tuple[Any, Any]]) -> tuple[Tensor, list[tup
 @with_extra_keywords
 def pad(
     x: Tensor,
-    pad: Any,
+    pad: IntsLike,
     mode: str = "constant",
-    value: Any = 0.0,
+    value: FloatLike = 0.0,
     data_format: str | None = None,
     pad_from_left_axis: bool = True,
     name: str | None = None,
@@ -78,7 +77,7 @@ def pad(
     """
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
-    flat = as_shape(pad if is_listed(pad) else [pad] * (2 * (x.ndim - 2)))
+    flat = as_shape(pad if is_several(pad) else [pad] * (2 * (x.ndim - 2)))
     widths = _widths(x, flat, mode, data_format, pad_from_left_axis)
     if mode == "constant":
         x, widths = _cropped(x, widths)
@@ -93,7 +92,7 @@ def pad(
     return result
 
 
-def zeropad2d(x: Tensor, padding: Any, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def zeropad2d(x: Tensor, padding: IntsLike, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """Zeros around images: `padding` is left, right, top, bottom."""
     expect_rank(x, 4, "the input of zeropad2d")
     return pad(x, padding, data_format=data_format)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints, PaddingLike, ShapeLike
 from oarlock.core.builder import unwrap_size
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
@@ -47,7 +49,7 @@ NOWHERE = 2**31 - 1
 """Later than any position."""
 
 
-def _covering(x: Tensor, window: Steps, strides: Steps, padding: Padding, ceil_mode: bool) -> list[tuple[Any, Any]]:
+def _covering(x: Tensor, window: Steps, strides: Steps, padding: Padding, ceil_mode: bool) -> list[tuple[int, int]]:
     """The padding of a channels-last tensor, with what `ceil_mode` adds so that a last partial window fits."""
     for size in x.shape[1:-1]:
         expect_at_least(size, 1, "a window does not fit in an empty axis")
@@ -59,7 +61,7 @@ def _covering(x: Tensor, window: Steps, strides: Steps, padding: Padding, ceil_m
     ]
 
 
-def _windows(x: Tensor, window: Steps, strides: Steps, padding: Any, fill: Any) -> Tensor:
+def _windows(x: Tensor, window: Steps, strides: Steps, padding: Sequence[tuple[int, int]], fill: float) -> Tensor:
     padded = P.pad(x, [(0, 0), *padding, (0, 0)], fill)
     return P.windows(padded, window=window, strides=strides, dilations=(1,) * len(window))
 
@@ -78,7 +80,7 @@ def _with_taps(pooled: Tensor) -> Tensor:
     return P.reshape(pooled, shape=(*leading, *[1] * (len(leading) - 1), channels))
 
 
-def numbered(shape: Any) -> Tensor:
+def numbered(shape: Sequence[int]) -> Tensor:
     """0, 1, 2, ... in this shape, as int32."""
     return P.reshape(P.cast(P.iota(size=math.prod(shape)), dtype=dtypes.int32), shape=tuple(shape))
 
@@ -153,7 +155,7 @@ def _avg_pool(
     return from_channels_last(astype(total / count, x.dtype), channels_last)
 
 
-def _with_overhang(size: Any, window: int, stride: int, widths: tuple[Any, Any], ceil_mode: bool) -> tuple[Any, Any]:
+def _with_overhang(size: int, window: int, stride: int, widths: tuple[int, int], ceil_mode: bool) -> tuple[int, int]:
     """As in Paddle, a lone window still counts if it overhangs the input by less than a stride."""
     before, after = widths
     overhang, allowed = window - (before + size + after), (stride - 1) * (2 if ceil_mode else 1)
@@ -166,7 +168,13 @@ def _with_overhang(size: Any, window: int, stride: int, widths: tuple[Any, Any],
 
 
 def _attributes(
-    rank: int, x: Tensor, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, data_format: str
+    rank: int,
+    x: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: PaddingLike,
+    ceil_mode: bool,
+    data_format: str,
 ) -> dict[str, Any]:
     last = is_channels_last(data_format, rank)
     expect_rank(x, rank + 2, f"the input of {rank}-D pooling")
@@ -220,7 +228,7 @@ def _lp_pool(rank: int, x: Tensor, norm_type: float, *options: Any) -> Tensor:
     return from_channels_last(astype(root, x.dtype), attrs["channels_last"])
 
 
-def flat_positions(within: Tensor, plane: Any) -> Tensor:
+def flat_positions(within: Tensor, plane: int) -> Tensor:
     """Positions inside each `[batch, channel]` plane of `plane` elements, as positions in the flattened whole."""
     batch, channels = within.shape[:2]
     offsets = P.reshape(P.iota(size=batch * channels) * plane, shape=(batch, channels, *[1] * (within.ndim - 2)))
@@ -228,7 +236,14 @@ def flat_positions(within: Tensor, plane: Any) -> Tensor:
 
 
 def _max_unpool(
-    rank: int, x: Tensor, indices: Tensor, kernel_size: Any, stride: Any, padding: Any, data_format: str, size: Any
+    rank: int,
+    x: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None,
+    padding: PaddingLike,
+    data_format: str,
+    size: ShapeLike | None,
 ) -> Tensor:
     if is_channels_last(data_format, rank):
         raise ValueError(f"unpooling needs the channels first, not data_format={data_format!r}")
@@ -253,9 +268,9 @@ def _max_unpool(
 
 def max_pool1d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
     name: str | None = None,
@@ -266,9 +281,9 @@ def max_pool1d(
 
 def avg_pool1d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     exclusive: bool = True,
     ceil_mode: bool = False,
     name: str | None = None,
@@ -280,9 +295,9 @@ def avg_pool1d(
 def lp_pool1d(
     x: Tensor,
     norm_type: float,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     ceil_mode: bool = False,
     data_format: str = "NCL",
     name: str | None = None,
@@ -294,11 +309,11 @@ def lp_pool1d(
 def max_unpool1d(
     x: Tensor,
     indices: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     data_format: str = "NCL",
-    output_size: Any = None,
+    output_size: ShapeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Put each element where `max_pool1d` found it, and zeros elsewhere."""
@@ -307,9 +322,9 @@ def max_unpool1d(
 
 def max_pool2d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
     data_format: str = "NCHW",
@@ -321,9 +336,9 @@ def max_pool2d(
 
 def avg_pool2d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     ceil_mode: bool = False,
     exclusive: bool = True,
     divisor_override: float | None = None,
@@ -337,9 +352,9 @@ def avg_pool2d(
 def lp_pool2d(
     x: Tensor,
     norm_type: float,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     ceil_mode: bool = False,
     data_format: str = "NCHW",
     name: str | None = None,
@@ -351,11 +366,11 @@ def lp_pool2d(
 def max_unpool2d(
     x: Tensor,
     indices: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     data_format: str = "NCHW",
-    output_size: Any = None,
+    output_size: ShapeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Put each element where `max_pool2d` found it, and zeros elsewhere."""
@@ -364,9 +379,9 @@ def max_unpool2d(
 
 def max_pool3d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     return_mask: bool = False,
     ceil_mode: bool = False,
     data_format: str = "NCDHW",
@@ -378,9 +393,9 @@ def max_pool3d(
 
 def avg_pool3d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     ceil_mode: bool = False,
     exclusive: bool = True,
     divisor_override: float | None = None,
@@ -394,11 +409,11 @@ def avg_pool3d(
 def max_unpool3d(
     x: Tensor,
     indices: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: PaddingLike = 0,
     data_format: str = "NCDHW",
-    output_size: Any = None,
+    output_size: ShapeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Put each element where `max_pool3d` found it, and zeros elsewhere."""

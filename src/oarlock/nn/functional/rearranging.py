@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints
 from oarlock.core.builder import unwrap_size
 from oarlock.core.composite import composite
 from oarlock.core.declaration import declared
@@ -31,11 +32,11 @@ def _in_format(x: Tensor, data_format: str) -> Tensor:
     return P.move_axis(x, 1, 3) if is_channels_last(data_format, 2) else x
 
 
-def _rearranged(x: Tensor, split: Sequence[Any], perm: tuple[int, ...], merged: Sequence[Any]) -> Tensor:
+def _rearranged(x: Tensor, split: Sequence[int], perm: tuple[int, ...], merged: Sequence[int]) -> Tensor:
     return P.reshape(P.transpose(P.reshape(x, shape=tuple(split)), perm=perm), shape=tuple(merged))
 
 
-def _quotient(size: Any, factor: int, what: str, power: int = 1) -> Any:
+def _quotient(size: int, factor: int, what: str, power: int = 1) -> Any:
     if not isinstance(factor, int):
         raise TypeError(f"{what} must be divided by an integer, not by {factor!r}")
     if factor < 1:
@@ -91,7 +92,7 @@ def temporal_shift(
     return _in_format(P.reshape(P.concatenate(*parts, axis=2), shape=tuple(x.shape)), data_format)
 
 
-def as_pair(given: Any, what: str, least: int = 1) -> tuple[Any, ...]:
+def as_pair(given: Ints, what: str, least: int = 1) -> tuple[int, ...]:
     """A setting for the height and the width."""
     pair = as_shape(given)
     if len(pair) not in (1, 2) or any(type(item) is int and item < least for item in pair):
@@ -99,14 +100,14 @@ def as_pair(given: Any, what: str, least: int = 1) -> tuple[Any, ...]:
     return pair * (2 // len(pair))
 
 
-def _margins(paddings: Any) -> list[tuple[Any, Any]]:
+def _margins(paddings: Ints) -> list[tuple[int, int]]:
     """`(before, after)` for the height and the width, from one, two or four numbers."""
     sides = as_shape(paddings)
     before, after = (sides[:2], sides[2:]) if len(sides) == 4 else (sides, sides)
     return list(zip(as_pair(before, "paddings", 0), as_pair(after, "paddings", 0)))
 
 
-def _steps(strides: Any, dilations: Any) -> dict[str, Any]:
+def _steps(strides: Ints, dilations: Ints) -> dict[str, tuple[int, ...]]:
     return {"strides": as_pair(strides, "strides"), "dilations": as_pair(dilations, "dilations")}
 
 
@@ -119,7 +120,7 @@ def _unfold(x: Tensor, *, kernel_sizes: Shape, paddings: Shape, **steps: Shape) 
 
 
 def unfold(
-    x: Tensor, kernel_sizes: Any, strides: Any = 1, paddings: Any = 0, dilations: Any = 1, name: str | None = None
+    x: Tensor, kernel_sizes: Ints, strides: Ints = 1, paddings: Ints = 0, dilations: Ints = 1, name: str | None = None
 ) -> Tensor:
     """Each sliding window as a column: `[batch, channels * window, positions]`."""
     expect_rank(x, 4, "the input")
@@ -131,11 +132,11 @@ def unfold(
 @also_named(input="x", **FOLD_KEYWORDS)
 def fold(
     x: Tensor,
-    output_sizes: Any,
-    kernel_sizes: Any,
-    strides: Any = 1,
-    paddings: Any = 0,
-    dilations: Any = 1,
+    output_sizes: Ints,
+    kernel_sizes: Ints,
+    strides: Ints = 1,
+    paddings: Ints = 0,
+    dilations: Ints = 1,
     name: str | None = None,
 ) -> Tensor:
     """Add the columns of `unfold` back into images."""

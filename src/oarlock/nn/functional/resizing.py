@@ -12,6 +12,7 @@ import numpy as np
 
 from oarlock.amp.policy import without_autocast
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import FloatLike, ShapeLike
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
 from oarlock.core.primitives.rules import replaced
@@ -36,7 +37,7 @@ def _is_channels_last(data_format: str | None, rank: int) -> bool:
     return data_format is not None and data_format.upper()[-1] == "C"
 
 
-def clamped(x: Tensor, low: Any, high: Any) -> Tensor:
+def clamped(x: Tensor, low: FloatLike, high: FloatLike) -> Tensor:
     return P.minimum(P.maximum(x, P.scalar(low, x.dtype)), P.scalar(high, x.dtype))
 
 
@@ -82,7 +83,7 @@ def _filtered(x: Tensor, axis: int, centers: Tensor, step: Tensor, mode: str) ->
     return P.move_axis(P.move_axis(x, axis, -1) @ weights, -1, axis)
 
 
-def _expect_positive(*extents: Any) -> None:
+def _expect_positive(*extents: int) -> None:
     for extent in extents:
         expect_at_least(extent, 1, "interpolate: the old and the new sizes must be positive")
 
@@ -102,7 +103,7 @@ def _resized(
     x: Tensor,
     *,
     first_axis: int,
-    sizes: tuple[Any, ...],
+    sizes: tuple[int, ...],
     scales: tuple[float | None, ...],
     mode: str,
     align_corners: bool,
@@ -132,14 +133,14 @@ def _resized(
     return astype(out, x.dtype)
 
 
-def _whole_factor(old: Any, new: Any, scale: float | None) -> int:
+def _whole_factor(old: int, new: int, scale: float | None) -> int:
     """By how many times an axis is known to grow, or 0."""
     if scale is not None:
         return int(scale) if scale == int(scale) else 0
     return new // old if type(old) is type(new) is int and new % old == 0 else 0
 
 
-def _scaled_size(size: Any, scale: float) -> Any:
+def _scaled_size(size: int, scale: float) -> Any:
     if scale == int(scale):
         return size * int(scale)
     if type(size) is int:
@@ -147,7 +148,7 @@ def _scaled_size(size: Any, scale: float) -> Any:
     return as_size(astype(P.scalar(size, dtypes.float32) * scale, dtypes.int64))
 
 
-def _changes_nothing(old: Sequence[Any], new: Sequence[Any], scales: Sequence[float | None]) -> bool:
+def _changes_nothing(old: Sequence[int], new: Sequence[int], scales: Sequence[float | None]) -> bool:
     """Resampling to the same sizes gives the input back anyway, unless it goes by a factor just above 1."""
     if all(scale is not None and 1 <= scale < 2 for scale in scales):
         problem = "a scale_factor that leaves every size as it is changes nothing"
@@ -165,8 +166,8 @@ def _for_each_axis(given: Any, count: int, what: str) -> list[Any]:
 @with_extra_keywords
 def interpolate(
     x: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
+    size: ShapeLike | None = None,
+    scale_factor: FloatLike | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool = False,
     align_mode: int = 0,
@@ -217,8 +218,8 @@ def interpolate(
 
 def upsample(
     x: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
+    size: ShapeLike | None = None,
+    scale_factor: FloatLike | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool = False,
     align_mode: int = 0,

@@ -130,7 +130,8 @@ def recurrent_layers(
 ) -> tuple[Tensor, list[Tensor]]:
     """`rnn`, with dropout between the layers."""
     directions, cells = 2 if is_bidirec else 1, len(weights) // 4
-    if mode not in _MODES or not cells or len(weights) % (4 * directions) or len(states) != 1 + (mode == "LSTM"):
+    state_count = 2 if mode == "LSTM" else 1
+    if mode not in _MODES or not cells or len(weights) % (4 * directions) or len(states) != state_count:
         raise ValueError("rnn: its mode is unknown, or it has the wrong number of weights or states")
     together = directions if dropout_prob else cells
     attrs = {"mode": mode, "is_bidirec": is_bidirec, "num_layers": together // directions}

@@ -6,9 +6,9 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import ShapeLike
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
 from oarlock.core.declaration import declared
@@ -50,7 +50,7 @@ def sampled(images: Tensor, image: Tensor, coordinates: Sequence[Tensor], *, nea
     return functools.reduce(P.add, terms)
 
 
-def _pixel_position(unit: Tensor, size: Any, padding_mode: str, align_corners: bool) -> Tensor:
+def _pixel_position(unit: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
     """Where a coordinate between -1 and 1 falls along an axis."""
     span, start = (size - 1, 0.0) if align_corners else (size, -0.5)
     position = (unit + 1) * 0.5 * span
@@ -60,7 +60,7 @@ def _pixel_position(unit: Tensor, size: Any, padding_mode: str, align_corners: b
         position = P.where(position <= span, position, period - position)
     position = position + start
     if padding_mode == "zeros":
-        return position  # type: ignore[no-any-return]
+        return position
     return P.where(position >= size - 1, P.scalar(size - 1, unit.dtype), P.relu(position))
 
 
@@ -96,14 +96,14 @@ def grid_sample(
     return _grid_sample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=bool(align_corners))
 
 
-def _unit_positions(shape: Sequence[Any], axis: int, align_corners: bool, dtype: DType) -> Tensor:
+def _unit_positions(shape: Sequence[int], axis: int, align_corners: bool, dtype: DType) -> Tensor:
     index, size = astype(P.positions(tuple(shape), axis), dtype), P.scalar(shape[axis], dtype)
     return 2 * index / kept(size > 1, size - 1, 1) - 1 if align_corners else (2 * index + 1) / size - 1
 
 
 @with_extra_keywords
 @declared(output_shape="out_shape")
-def affine_grid(theta: Tensor, out_shape: Any, align_corners: bool = True, name: str | None = None) -> Tensor:
+def affine_grid(theta: Tensor, out_shape: ShapeLike, align_corners: bool = True, name: str | None = None) -> Tensor:
     """The grid for `grid_sample` that applies `[batch, 2, 3]` or `[batch, 3, 4]` affine maps."""
     shape = as_shape(out_shape)
     if len(shape) not in (4, 5):

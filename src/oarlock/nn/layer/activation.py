@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.nn.functional import activation as F
 from oarlock.nn.layer.function_layer import FunctionLayer, synonym
 from oarlock.nn.layer.layers import Layer
@@ -230,7 +229,7 @@ class PReLU(Layer):
         self,
         num_parameters: int = 1,
         init: float = 0.25,
-        weight_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:

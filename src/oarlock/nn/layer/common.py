@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from oarlock.core.argument_types import Ints, ShapeLike
 from oarlock.core.settings import get_default_dtype
 from oarlock.core.state import grad_mode, in_static_program
 from oarlock.core.tensor import Tensor
+from oarlock.device.places import DeviceLike
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.framework.parameter import Parameter
 from oarlock.ir import DTypeLike
 from oarlock.nn.functional import common, dropouts
@@ -35,7 +38,7 @@ __all__ = [
 class Identity(Layer):
     """Returns its input. It accepts any arguments, so that it can stand in for another layer."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
 
     def forward(self, input: Any) -> Any:
@@ -49,8 +52,8 @@ class Linear(Layer):
         self,
         in_features: int,
         out_features: int,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=get_default_dtype())
@@ -74,8 +77,8 @@ class Bilinear(Layer):
         in1_features: int,
         in2_features: int,
         out_features: int,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=get_default_dtype())
@@ -109,9 +112,9 @@ class Embedding(Layer):
         sparse: bool = False,
         _weight: Tensor | None = None,
         _freeze: bool = False,
-        device: Any = None,
+        device: DeviceLike = None,
         dtype: DTypeLike | None = None,
-        weight_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         super().__init__(dtype=dtype or get_default_dtype())
@@ -152,7 +155,7 @@ class Dropout(FunctionLayer):
         self,
         p: float = 0.5,
         inplace: bool = False,
-        axis: Any = None,
+        axis: Ints | None = None,
         mode: str = "upscale_in_train",
         name: str | None = None,
     ) -> None:
@@ -214,7 +217,7 @@ class Flatten(FunctionLayer):
 class Unflatten(FunctionLayer):
     """Splits one axis into several."""
 
-    def __init__(self, axis: int, shape: Any, name: str | None = None) -> None:
+    def __init__(self, axis: int, shape: ShapeLike, name: str | None = None) -> None:
         self._configure(name, axis=axis, shape=shape)
 
     def forward(self, input: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 from oarlock.core.state import observe
 from oarlock.framework.parameter import Parameter
@@ -18,14 +18,14 @@ __all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequenti
 class _Container(Layer):
     """Each public container restates the methods whose parameters Paddle names differently for it."""
 
-    _holds: Any = Layer
+    _holds: type[Layer | Parameter] = Layer
 
     @property
     def _items(self) -> Registry:
         observe(self)
         return self._sub_layers if self._holds is Layer else self._parameters
 
-    def _checked(self, member: Any) -> Any:
+    def _checked(self, member: object) -> Any:
         if member is not None and not isinstance(member, self._holds):
             raise TypeError(f"a {type(self).__name__} holds {self._holds.__name__}s, not {type(member).__name__}")
         return member
@@ -35,7 +35,7 @@ class _Container(Layer):
 
 
 class _List(_Container):
-    def _key(self, index: Any) -> str:
+    def _key(self, index: SupportsIndex) -> str:
         keys: list[str] = list(self._items)
         position = operator.index(index)
         if not -len(keys) <= position < len(keys):
@@ -48,15 +48,15 @@ class _List(_Container):
     def __iter__(self) -> Iterator[Any]:
         return iter(list(self._items.values()))
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int | str | slice) -> Any:
         if isinstance(index, slice):
             return self._of(list(self)[index])
         return self._items[index if isinstance(index, str) else self._key(index)]
 
-    def _of(self, members: list[Any]) -> Any:
+    def _of(self, members: list[Any]) -> _List:
         return (LayerList if self._holds is Layer else ParameterList)(members)
 
-    def __setitem__(self, index: Any, member: Any) -> None:
+    def __setitem__(self, index: int | str, member: object) -> None:
         self._items[index if isinstance(index, str) else self._key(index)] = self._checked(member)
 
     def __delitem__(self, index: Any) -> None:
@@ -101,7 +101,7 @@ class _Dict(_Container):
     def __getitem__(self, key: str) -> Any:
         return self._items[key]
 
-    def __setitem__(self, key: str, member: Any) -> None:
+    def __setitem__(self, key: str, member: object) -> None:
         self._items[key] = self._checked(member)
 
     def __delitem__(self, key: str) -> None:
@@ -149,7 +149,7 @@ class Sequential(_List):
             else:
                 raise TypeError("Sequential takes layers or (name, layer) pairs; unpack a list as Sequential(*layers)")
 
-    def _of(self, members: list[Any]) -> Any:
+    def _of(self, members: list[Any]) -> _List:
         return Sequential(*members)
 
     def __delitem__(self, index: Any) -> None:
@@ -188,7 +188,7 @@ class LayerList(_List):
     def insert(self, index: int, sublayer: Layer | None) -> Self:
         return super().insert(index, sublayer)
 
-    def pop(self, key: Any = -1) -> Any:
+    def pop(self, key: int = -1) -> Any:
         return super().pop(key)
 
 
@@ -209,11 +209,11 @@ class LayerDict(_Dict):
     """An ordered dict whose layers are sublayers."""
 
     @with_extra_keywords
-    def __init__(self, sublayers: Any = None) -> None:
+    def __init__(self, sublayers: LayerDict | Mapping[str, Layer] | Iterable[tuple[str, Layer]] | None = None) -> None:
         super().__init__()
         self.update(() if sublayers is None else sublayers)
 
-    def update(self, sublayers: Any) -> None:
+    def update(self, sublayers: LayerDict | Mapping[str, Layer] | Iterable[tuple[str, Layer]]) -> None:
         super().update(sublayers)
 
 
@@ -222,9 +222,11 @@ class ParameterDict(_Dict):
 
     _holds = Parameter
 
-    def __init__(self, parameters: Any = None) -> None:
+    def __init__(
+        self, parameters: ParameterDict | Mapping[str, Parameter] | Iterable[tuple[str, Parameter]] | None = None
+    ) -> None:
         super().__init__()
         self.update(() if parameters is None else parameters)
 
-    def update(self, parameters: Any) -> None:
+    def update(self, parameters: ParameterDict | Mapping[str, Parameter] | Iterable[tuple[str, Parameter]]) -> None:
         super().update(parameters)

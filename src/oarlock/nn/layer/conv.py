@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from oarlock.core.argument_types import Ints, PaddingLike, ShapeLike
 from oarlock.core.tensor import Tensor
+from oarlock.device.places import DeviceLike
 from oarlock.framework.initializers import Normal
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.ir import DTypeLike
 from oarlock.nn.functional.arguments import (
     FORMATS,
@@ -32,16 +35,16 @@ def _last_axis_first(pairs: Padding) -> list[int]:
 class _ConvNd(Layer):
     _rank: int
     _padding_mode = "zeros"
-    output_padding: Any = 0
+    output_padding: Ints = 0
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any,
-        padding: Any,
-        dilation: Any,
+        kernel_size: Ints,
+        stride: Ints,
+        padding: PaddingLike,
+        dilation: Ints,
         groups: int,
         data_format: str | None,
     ) -> None:
@@ -85,7 +88,7 @@ class _ConvNd(Layer):
         """The padding as `pad` takes it."""
         return _last_axis_first(explicit_padding(self._padding, self._rank, self._channel_dim != 1))
 
-    def _options(self, padding: Any) -> tuple[Any, ...]:
+    def _options(self, padding: PaddingLike) -> tuple[Any, ...]:
         return self._stride, padding, self._dilation, self._groups, self._data_format
 
     def extra_repr(self) -> str:
@@ -110,18 +113,18 @@ class _Conv(_ConvNd):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: PaddingLike = 0,
+        dilation: Ints = 1,
         groups: int = 1,
         *,
         bias: bool = True,
         padding_mode: str = "zeros",
-        device: Any = None,
+        device: DeviceLike = None,
         dtype: DTypeLike | None = None,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str | None = None,
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format)
@@ -166,14 +169,14 @@ class _ConvTranspose(_ConvNd):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        output_padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: PaddingLike = 0,
+        output_padding: Ints = 0,
+        dilation: Ints = 1,
         groups: int = 1,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str | None = None,
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format)
@@ -181,7 +184,7 @@ class _ConvTranspose(_ConvNd):
         self.weight = self.create_parameter([in_channels, out_channels // groups, *self._kernel_size], weight_attr)
         self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
 
-    def forward(self, x: Tensor, output_size: Any = None) -> Tensor:
+    def forward(self, x: Tensor, output_size: ShapeLike | None = None) -> Tensor:
         extra = self.output_padding if output_size is None else 0
         options = self._options(self._padding)
         return convolve_transposed(self._rank, x, self.weight, self.bias, extra, output_size, *options)
@@ -196,14 +199,14 @@ class Conv1DTranspose(_ConvTranspose):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        output_padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: PaddingLike = 0,
+        output_padding: Ints = 0,
         groups: int = 1,
-        dilation: Any = 1,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        dilation: Ints = 1,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str = "NCL",
     ) -> None:
         geometry = kernel_size, stride, padding, output_padding, dilation, groups

@@ -48,8 +48,8 @@ class BeamSearchDecoder:
         start_token: int,
         end_token: int,
         beam_size: int,
-        embedding_fn: Callable[..., Any] | None = None,
-        output_fn: Callable[..., Any] | None = None,
+        embedding_fn: Callable[..., Tensor] | None = None,
+        output_fn: Callable[..., Tensor] | None = None,
     ) -> None:
         if beam_size < 1:
             raise ValueError(f"beam_size must be positive, not {beam_size}")
@@ -57,7 +57,7 @@ class BeamSearchDecoder:
         self.embedding_fn, self.output_fn = embedding_fn, output_fn
 
     @property
-    def _fingerprint(self) -> tuple[Any, ...]:
+    def _fingerprint(self) -> tuple[object, ...]:
         callees = self.cell, self.embedding_fn, self.output_fn
         return self.start_token, self.end_token, self.beam_size, *map(id, callees)
 
@@ -80,7 +80,7 @@ class BeamSearchDecoder:
         inputs = self._embedded(P.filled(shape, self.start_token, dtypes.int64))
         return inputs, self.StateWrapper(states, scores, finished, P.filled(shape, 0, dtypes.int64)), finished
 
-    def step(self, time: Tensor, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, Any, Any, Tensor]:
+    def step(self, time: Tensor, inputs: Any, states: Any, **kwargs: object) -> tuple[Any, Any, Any, Tensor]:
         """Extend the beams by a token. Returns the outputs, the next states and inputs, and which have finished."""
         logits, cell_states = call_user(self.cell, *map_leaves(_merged, (inputs, states.cell_states)), **kwargs)
         logits, cell_states = map_leaves(self._split_batch_beams, (logits, cell_states))
@@ -132,14 +132,14 @@ def dynamic_decode(
     impute_finished: bool = False,
     is_test: bool = False,
     return_length: bool = False,
-    **kwargs: Any,
+    **kwargs: object,
 ) -> Any:
     """Step a decoder until every sequence has finished, or through step number `max_step_num`, counted from 0.
 
     `is_test` only promises that no gradient is wanted, which needs no promise here.
     """
 
-    def is_running(time: Tensor, finished: Tensor, *others: Any) -> Tensor:
+    def is_running(time: Tensor, finished: Tensor, *others: object) -> Tensor:
         any_left = total(astype(~finished, dtypes.int64)) > 0
         return any_left if max_step_num is None else any_left & (time[0] <= max_step_num)
 

@@ -26,7 +26,7 @@ class FunctionLayer(Layer):
 
     name = synonym("_name")
 
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: Any) -> None:
+    def __init_subclass__(cls, function: Callable[..., Any] | None = None, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if function is not None:
             cls._function = staticmethod(function)
@@ -34,13 +34,13 @@ class FunctionLayer(Layer):
     def __init__(self, name: str | None = None) -> None:
         self._configure(name)
 
-    def _configure(self, name: str | None, /, **arguments: Any) -> None:
+    def _configure(self, name: str | None, /, **arguments: object) -> None:
         super().__init__()
         vars(self).update(_arguments=tuple(arguments), _name=name)
         for key, value in arguments.items():
             setattr(self, key, value)  # a tensor or a layer becomes a member
 
-    def _values(self) -> list[Any]:
+    def _values(self) -> list[object]:
         return [getattr(self, key) for key in self._arguments]
 
     def forward(self, x: Any) -> Any:

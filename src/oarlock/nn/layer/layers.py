@@ -6,7 +6,7 @@ import re
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
@@ -14,7 +14,8 @@ from oarlock.core.state import call_forward, call_user, changes, created, observ
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import takes_sequences
 from oarlock.device.placement import move_in_place
-from oarlock.device.places import as_place
+from oarlock.device.places import DeviceLike, as_place
+from oarlock.framework.param_attr import InitializerLike, ParamAttrLike
 from oarlock.framework.parameter import Parameter, parameter_in_scope
 from oarlock.ir import DTypeLike, as_dtype, dtypes
 from oarlock.nn.layer import weights
@@ -41,7 +42,10 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-def _is_same(old: Any, new: Any) -> bool:
+LayerTypes: TypeAlias = "type[Layer] | list[type[Layer]] | tuple[type[Layer], ...]"
+
+
+def _is_same(old: object, new: object) -> bool:
     return old is new or (type(old) is type(new) and type(new) in (int, float, str) and old == new)
 
 
@@ -64,7 +68,7 @@ class Layer:
     _library_reads_attributes = False
     """Whether its plain attributes may be read by code that a capture does not see into."""
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if cls.__module__.startswith("oarlock."):
             cls._library_reads_attributes = True
@@ -111,25 +115,30 @@ class Layer:
             raise
         return self._run_post_hooks(post_hooks, inputs, kwargs, outputs)
 
-    def _run_post_hooks(self, hooks: list[Hook], inputs: Any, kwargs: Any, outputs: Any) -> Any:
+    def _run_post_hooks(self, hooks: list[Hook], inputs: object, kwargs: object, outputs: object) -> Any:
         for hook in hooks:
             changed = call_user(hook.function, self, inputs, *([kwargs] if hook.with_kwargs else []), outputs)
             outputs = outputs if changed is None else changed
         return outputs
 
     def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+        self, hook: Callable[..., object], *, prepend: bool = False, with_kwargs: bool = False
     ) -> HookRemoveHelper:
         """Call `hook(layer, inputs)` before each forward. What it returns replaces the inputs."""
         return HookRemoveHelper(self._forward_pre_hooks, Hook(hook, with_kwargs), prepend)
 
     def register_forward_post_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+        self,
+        hook: Callable[..., object],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
     ) -> HookRemoveHelper:
         """Call `hook(layer, inputs, outputs)` after each forward. What it returns replaces the outputs."""
         return HookRemoveHelper(self._forward_post_hooks, Hook(hook, with_kwargs, always_call), prepend)
 
-    def register_state_dict_hook(self, hook: Callable[..., Any]) -> HookRemoveHelper:
+    def register_state_dict_hook(self, hook: Callable[..., object]) -> HookRemoveHelper:
         """Call `hook(state_dict)` on each state dict. What it returns replaces the dict."""
         return HookRemoveHelper(self._state_dict_hooks, Hook(hook))
 
@@ -167,7 +176,7 @@ class Layer:
             fields["_revision"] = self._revision + 1
         fields[name] = value
 
-    def _keeps_fingerprint(self, name: str, value: Any) -> bool:
+    def _keeps_fingerprint(self, name: str, value: object) -> bool:
         """Whether setting this attribute changes nothing that the library's code reads unseen."""
         held_in = self._registry_of(name)
         if name in _REGISTRIES or self._kind_of_member(name, value, held_in) != held_in:
@@ -189,7 +198,7 @@ class Layer:
             observe_attribute(self, kind)
         return members
 
-    def _kind_of_member(self, name: str, value: Any, held_in: str | None) -> str | None:
+    def _kind_of_member(self, name: str, value: object, held_in: str | None) -> str | None:
         if isinstance(value, Parameter | Layer):
             return "_parameters" if isinstance(value, Parameter) else "_sub_layers"
         if held_in is None:
@@ -223,7 +232,7 @@ class Layer:
             vars(self)[kind] = Registry(self)
             vars(self)[kind].update(state[kind])
 
-    def _check_new_member(self, kind: str, name: str, member: Any, wanted: Any) -> None:
+    def _check_new_member(self, kind: str, name: str, member: object, wanted: type) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a member's name must be a string, not {type(name).__name__}")
         if not name or "." in name:
@@ -268,11 +277,11 @@ class Layer:
     def create_parameter(
         self,
         shape: Sequence[int],
-        attr: Any = None,
+        attr: ParamAttrLike = None,
         dtype: DTypeLike | None = None,
         is_bias: bool = False,
-        default_initializer: Any = None,
-        device: Any = None,
+        default_initializer: InitializerLike | None = None,
+        device: DeviceLike = None,
     ) -> Any:
         """A parameter named after this layer, or None if `attr` is False. Assign it to make it a member."""
         parameter = parameter_in_scope(self._full_name, shape, attr, dtype, is_bias, default_initializer)
@@ -295,12 +304,12 @@ class Layer:
 
     # Walking the tree
 
-    def named_children(self) -> Iterator[tuple[str, Any]]:
+    def named_children(self) -> Iterator[tuple[str, Layer]]:
         """Each direct sublayer once, with its name."""
         observe(self)
         return _without_repeats(list(self._sub_layers.items()), set())
 
-    def children(self) -> Iterator[Any]:
+    def children(self) -> Iterator[Layer]:
         """Each direct sublayer once."""
         return (layer for _, layer in self.named_children())
 
@@ -310,7 +319,7 @@ class Layer:
         include_self: bool = False,
         layers_set: set[Layer] | None = None,
         remove_duplicate: bool = True,
-    ) -> Iterator[tuple[str, Any]]:
+    ) -> Iterator[tuple[str, Layer]]:
         """All layers below this one, depth first, with their dotted names."""
         observe(self)
         seen = set() if layers_set is None else layers_set
@@ -324,17 +333,17 @@ class Layer:
             if layer is not None:
                 yield from layer.named_sublayers(_joined(prefix, str(name)), True, seen, remove_duplicate)
 
-    def sublayers(self, include_self: bool = False) -> list[Any]:
+    def sublayers(self, include_self: bool = False) -> list[Layer]:
         """All layers below this one, depth first."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def named_modules(
         self, memo: set[Layer] | None = None, prefix: str = "", remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, Any]]:
+    ) -> Iterator[tuple[str, Layer]]:
         """This layer and all below it, with their dotted names."""
         return self.named_sublayers(prefix, True, memo, remove_duplicate)
 
-    def modules(self) -> Iterator[Any]:
+    def modules(self) -> Iterator[Layer]:
         """This layer and all below it."""
         return iter(self.sublayers(include_self=True))
 
@@ -372,7 +381,7 @@ class Layer:
             raise AttributeError(f"{type(owner).__name__} has no {name!r} among its {kind.replace('_', '')}")
         return owner._members(kind)[name]
 
-    def get_sublayer(self, target: str) -> Any:
+    def get_sublayer(self, target: str) -> Layer:
         """The layer with this dotted name."""
         return self._member_at("_sub_layers", target) if target else self
 
@@ -395,7 +404,7 @@ class Layer:
         path, _, name = target.rpartition(".")
         self.get_sublayer(path).add_sublayer(name, layer)
 
-    def apply(self, fn: Callable[[Any], Any]) -> Self:
+    def apply(self, fn: Callable[[Layer], object]) -> Self:
         """Call `fn` on every layer of the tree, children first."""
         for layer in self.children():
             layer.apply(fn)
@@ -480,13 +489,15 @@ class Layer:
         found = self._collect_state(found, include_sublayers, structured_name_prefix, use_hook, True)
         return found if keep_vars else weights.detached_values(found)
 
-    def set_state_dict(self, state_dict: Mapping[str, Any], use_structured_name: bool = True) -> Any:
+    def set_state_dict(
+        self, state_dict: Mapping[str, object], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
         """Copy values in, with a warning for each that is absent or misshapen. Returns (missing, unexpected) keys."""
         targets = self._collect_state(OrderedDict(), True, "", False, False)
         return weights.load(targets if use_structured_name else {t.name: t for t in targets.values()}, state_dict)
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+        self, state_dict: Mapping[str, object], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Like `set_state_dict`, but with `strict` a key that does not match is an error."""
         if assign:
@@ -499,7 +510,7 @@ class Layer:
 
     # Dtypes and devices
 
-    def _convert(self, dtype: DTypeLike, only_floats: bool = True, excluded: Any = None) -> Self:
+    def _convert(self, dtype: DTypeLike, only_floats: bool = True, excluded: LayerTypes | None = None) -> Self:
         target = as_dtype(dtype)
         skipped = tuple(excluded) if isinstance(excluded, list | tuple) else excluded or ()
         for layer in self.sublayers(include_self=True):
@@ -512,7 +523,7 @@ class Layer:
 
     def to(
         self,
-        device: Any = None,
+        device: DeviceLike = None,
         dtype: DTypeLike | None = None,
         blocking: bool | None = None,
         non_blocking: bool | None = None,
@@ -536,7 +547,7 @@ class Layer:
         """`to` the CPU."""
         return self.to("cpu")
 
-    def cuda(self, device: Any = None) -> Self:
+    def cuda(self, device: DeviceLike = None) -> Self:
         """`to` a GPU."""
         if isinstance(device, int):
             device = f"gpu:{device}"
@@ -550,15 +561,15 @@ class Layer:
         """Convert to float16."""
         return self._convert(dtypes.float16)
 
-    def float(self, excluded_layers: Any = None) -> Self:
+    def float(self, excluded_layers: LayerTypes | None = None) -> Self:
         """Convert to float32, except layers of the given types."""
         return self._convert(dtypes.float32, excluded=excluded_layers)
 
-    def float16(self, excluded_layers: Any = None) -> Self:
+    def float16(self, excluded_layers: LayerTypes | None = None) -> Self:
         """Convert to float16, except layers of the given types."""
         return self._convert(dtypes.float16, excluded=excluded_layers)
 
-    def bfloat16(self, excluded_layers: Any = None) -> Self:
+    def bfloat16(self, excluded_layers: LayerTypes | None = None) -> Self:
         """Convert to bfloat16, except layers of the given types."""
         return self._convert(dtypes.bfloat16, excluded=excluded_layers)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.nn.functional import loss as F
 from oarlock.nn.functional.class_losses import adaptive_log_probabilities
 from oarlock.nn.functional.loss_reduction import check_reduction
@@ -46,11 +47,11 @@ class _Loss(FunctionLayer):
 
     _extra_reductions: tuple[str, ...] = ()
 
-    def _remember(self, name: str | None, reduction: str, **options: Any) -> None:
+    def _remember(self, name: str | None, reduction: str, **options: object) -> None:
         check_reduction(reduction, *self._extra_reductions)
         self._configure(name, reduction=reduction, **options)
 
-    def forward(self, *tensors: Any, **named: Any) -> Any:
+    def forward(self, *tensors: Tensor | None, **named: Tensor | None) -> Any:
         return type(self)._function(*tensors, **named, **dict(zip(self._arguments, self._values())))
 
 
@@ -264,7 +265,7 @@ class CTCLoss(_Loss, function=F.ctc_loss):
     def __init__(self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False) -> None:
         self._remember(None, reduction, blank=blank, zero_infinity=zero_infinity)
 
-    def forward(self, *tensors: Any, **named: Any) -> Any:
+    def forward(self, *tensors: Tensor | None, **named: Tensor | None) -> Any:
         if len(tensors) == 5:  # the function takes it after the options
             return super().forward(*tensors[:4], norm_by_times=tensors[4], **named)
         return super().forward(*tensors, **named)
@@ -277,8 +278,8 @@ class HSigmoidLoss(Layer):
         self,
         feature_size: int,
         num_classes: int,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         is_custom: bool = False,
         is_sparse: bool = False,
         name: str | None = None,
@@ -307,8 +308,8 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         in_features: int,
         n_classes: int,
         cutoffs: Sequence[int],
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         div_value: float = 4.0,
         head_bias: bool = False,
         name: str | None = None,

@@ -9,16 +9,18 @@ from typing import Any
 
 from oarlock.amp.policy import without_autocast
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints, is_several
 from oarlock.core.conversion import widened_dtype
 from oarlock.core.settings import settings
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
+from oarlock.device.places import DeviceLike
 from oarlock.framework.initializers import Constant, Normal
-from oarlock.framework.param_attr import ParamAttr
+from oarlock.framework.param_attr import ParamAttr, ParamAttrLike
 from oarlock.ir import DType, DTypeLike, as_dtype
 from oarlock.nn.functional import activation
 from oarlock.nn.functional import norm as F
-from oarlock.nn.functional.arguments import FORMATS, is_channels_last, is_listed
+from oarlock.nn.functional.arguments import FORMATS, is_channels_last
 from oarlock.nn.keywords import also_named
 from oarlock.nn.layer.function_layer import InputFunctionLayer
 from oarlock.nn.layer.layers import Layer
@@ -44,7 +46,12 @@ _LEGACY_OPTIONS = {"hard_sigmoid": {"slope": 0.2}, "leaky_relu": {"negative_slop
 
 
 def _scale_and_shift(
-    layer: Layer, size: int, weight_attr: Any, bias_attr: Any, dtype: DTypeLike | None = None, device: Any = None
+    layer: Layer,
+    size: int,
+    weight_attr: ParamAttrLike,
+    bias_attr: ParamAttrLike,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
 ) -> tuple[Any, Any]:
     layer._weight_attr, layer._bias_attr = weight_attr, bias_attr
     weight = layer.create_parameter([size], weight_attr, dtype, False, Constant(1.0), device)
@@ -64,7 +71,9 @@ class _RunningStatistics(Layer):
 
     _keeps_float32 = True
 
-    def _create(self, size: int, attrs: tuple[Any, Any], names: Sequence[str | None], dtype: DType) -> None:
+    def _create(
+        self, size: int, attrs: tuple[ParamAttrLike, ParamAttrLike], names: Sequence[str | None], dtype: DType
+    ) -> None:
         dtype = widened_dtype(dtype)
         self._dtype = dtype.label
         self.weight, self.bias = _scale_and_shift(self, size, *attrs, dtype)
@@ -88,8 +97,8 @@ class BatchNorm(_RunningStatistics):
         is_test: bool = False,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         dtype: DTypeLike = "float32",
         data_layout: str = "NCHW",
         in_place: bool = False,
@@ -130,8 +139,8 @@ class _BatchNormBase(_RunningStatistics):
         num_features: int,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str | None = None,
         use_global_stats: bool | None = None,
         name: str | None = None,
@@ -180,8 +189,8 @@ class SyncBatchNorm(_BatchNormBase):
         num_features: int,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
@@ -228,8 +237,8 @@ class _InstanceNormBase(Layer):
         num_features: int,
         epsilon: float = 1e-5,
         momentum: float = 0.9,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str | None = None,
         name: str | None = None,
     ) -> None:
@@ -277,10 +286,10 @@ class GroupNorm(Layer):
         epsilon: float = 1e-5,
         *,
         affine: bool = True,
-        device: Any = None,
+        device: DeviceLike = None,
         dtype: DTypeLike | None = None,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str = "NCHW",
         name: str | None = None,
     ) -> None:
@@ -288,7 +297,7 @@ class GroupNorm(Layer):
         is_channels_last(data_format)
         self._num_groups, self._num_channels = num_groups, num_channels
         self._epsilon, self._data_format = epsilon, data_format
-        attrs: tuple[Any, Any] = (weight_attr, bias_attr) if affine else (False, False)
+        attrs: tuple[ParamAttrLike, ParamAttrLike] = (weight_attr, bias_attr) if affine else (False, False)
         self.weight, self.bias = _scale_and_shift(self, num_channels, *attrs, dtype, device)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -306,21 +315,21 @@ class LayerNorm(Layer):
     @also_named(eps="epsilon")
     def __init__(
         self,
-        normalized_shape: Any,
+        normalized_shape: Ints,
         epsilon: float = 1e-5,
         *,
         elementwise_affine: bool = True,
         bias: bool = True,
-        device: Any = None,
+        device: DeviceLike = None,
         dtype: DTypeLike | None = None,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         super().__init__()
-        self._normalized_shape = list(normalized_shape) if is_listed(normalized_shape) else [normalized_shape]
+        self._normalized_shape = list(normalized_shape) if is_several(normalized_shape) else [normalized_shape]
         self._epsilon = epsilon
-        attrs: tuple[Any, Any] = (weight_attr, bias_attr if bias else False) if elementwise_affine else (False, False)
+        attrs = (weight_attr if elementwise_affine else False, bias_attr if elementwise_affine and bias else False)
         self.weight, self.bias = _scale_and_shift(self, math.prod(self._normalized_shape), *attrs, dtype, device)
 
     def forward(self, input: Tensor) -> Tensor:

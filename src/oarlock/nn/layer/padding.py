@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from oarlock.nn.functional.arguments import FORMATS, is_listed
+from oarlock.core.argument_types import IntsLike, is_several
+from oarlock.nn.functional.arguments import FORMATS
 from oarlock.nn.functional.padding import pad
 from oarlock.nn.layer.function_layer import FunctionLayer
 
@@ -35,27 +34,29 @@ class _Pad(FunctionLayer, function=pad):
 
     def __init__(
         self,
-        padding: Any,
+        padding: IntsLike,
         mode: str = "constant",
         value: float = 0.0,
         data_format: str | None = None,
         name: str | None = None,
     ) -> None:
-        widths = padding if is_listed(padding) else [padding] * (2 * self._rank)
+        widths = padding if is_several(padding) else [padding] * (2 * self._rank)
         self._configure(
             name, padding=widths, _mode=mode, value=value, _data_format=data_format or FORMATS[self._rank][0]
         )
 
 
 class _ConstantPad(_Pad):
-    def __init__(self, padding: Any, value: float, data_format: str | None = None, name: str | None = None) -> None:
+    def __init__(
+        self, padding: IntsLike, value: float, data_format: str | None = None, name: str | None = None
+    ) -> None:
         super().__init__(padding, "constant", value, data_format, name)
 
 
 class _FixedModePad(_Pad):
     _mode: str
 
-    def __init__(self, padding: Any, data_format: str | None = None, name: str | None = None) -> None:
+    def __init__(self, padding: IntsLike, data_format: str | None = None, name: str | None = None) -> None:
         super().__init__(padding, self._mode, 0.0, data_format, name)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
+from oarlock.core.argument_types import Ints, PaddingLike
 from oarlock.core.tensor import Tensor
 from oarlock.nn.functional import adaptive_pooling, pooling
 from oarlock.nn.layer.function_layer import FunctionLayer, InputFunctionLayer, synonym
@@ -41,7 +42,7 @@ class _WindowPool(FunctionLayer):
 class _Unpool(_WindowPool):
     """Takes the positions that max pooling gave as well."""
 
-    def forward(self, x: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:  # type: ignore[override]
+    def forward(self, x: Tensor, indices: Tensor, output_size: int | Sequence[int | None] | None = None) -> Tensor:  # type: ignore[override]
         *options, own_size = self._values()
         unpooled: Tensor = type(self)._function(x, indices, *options, own_size if output_size is None else output_size)
         return unpooled
@@ -50,7 +51,7 @@ class _Unpool(_WindowPool):
 class AdaptiveAvgPool1D(InputFunctionLayer, function=adaptive_pooling.adaptive_avg_pool1d):
     """`adaptive_avg_pool1d` as a layer."""
 
-    def __init__(self, output_size: Any, name: str | None = None) -> None:
+    def __init__(self, output_size: int | Sequence[int | None], name: str | None = None) -> None:
         self._configure(name, output_size=output_size)
 
 
@@ -59,7 +60,9 @@ class AdaptiveAvgPool2D(FunctionLayer, function=adaptive_pooling.adaptive_avg_po
 
     output_size = synonym("_output_size")
 
-    def __init__(self, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> None:
+    def __init__(
+        self, output_size: int | Sequence[int | None], data_format: str = "NCHW", name: str | None = None
+    ) -> None:
         self._configure(name, _output_size=output_size, _data_format=data_format)
 
     _shown = 1
@@ -70,7 +73,9 @@ class AdaptiveAvgPool3D(FunctionLayer, function=adaptive_pooling.adaptive_avg_po
 
     output_size = synonym("_output_size")
 
-    def __init__(self, output_size: Any, data_format: str = "NCDHW", name: str | None = None) -> None:
+    def __init__(
+        self, output_size: int | Sequence[int | None], data_format: str = "NCDHW", name: str | None = None
+    ) -> None:
         self._configure(name, _output_size=output_size, _data_format=data_format)
 
     _shown = 1
@@ -82,7 +87,9 @@ class AdaptiveMaxPool1D(InputFunctionLayer, function=adaptive_pooling.adaptive_m
     return_indices = synonym("return_mask")
 
     @with_extra_keywords
-    def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
+    def __init__(
+        self, output_size: int | Sequence[int | None], return_mask: bool = False, name: str | None = None
+    ) -> None:
         self._configure(name, output_size=output_size, return_mask=return_mask)
 
 
@@ -92,7 +99,9 @@ class AdaptiveMaxPool2D(FunctionLayer, function=adaptive_pooling.adaptive_max_po
     return_indices = synonym("_return_mask")
 
     @with_extra_keywords
-    def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
+    def __init__(
+        self, output_size: int | Sequence[int | None], return_mask: bool = False, name: str | None = None
+    ) -> None:
         self._configure(name, _output_size=output_size, _return_mask=return_mask)
 
 
@@ -102,7 +111,9 @@ class AdaptiveMaxPool3D(FunctionLayer, function=adaptive_pooling.adaptive_max_po
     return_indices = synonym("_return_mask")
 
     @with_extra_keywords
-    def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:
+    def __init__(
+        self, output_size: int | Sequence[int | None], return_mask: bool = False, name: str | None = None
+    ) -> None:
         self._configure(name, _output_size=output_size, _return_mask=return_mask)
 
 
@@ -111,9 +122,9 @@ class AvgPool1D(_WindowPool, function=pooling.avg_pool1d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         exclusive: bool = True,
         ceil_mode: bool = False,
         name: str | None = None,
@@ -128,9 +139,9 @@ class AvgPool2D(_WindowPool, function=pooling.avg_pool2d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         ceil_mode: bool = False,
         exclusive: bool = True,
         divisor_override: float | None = None,
@@ -154,9 +165,9 @@ class AvgPool3D(_WindowPool, function=pooling.avg_pool3d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         ceil_mode: bool = False,
         exclusive: bool = True,
         divisor_override: float | None = None,
@@ -180,8 +191,8 @@ class FractionalMaxPool2D(FunctionLayer, function=adaptive_pooling.fractional_ma
 
     def __init__(
         self,
-        output_size: Any,
-        kernel_size: Any = None,
+        output_size: int | Sequence[int | None],
+        kernel_size: Ints | None = None,
         random_u: float | None = None,
         return_mask: bool = False,
         name: str | None = None,
@@ -196,8 +207,8 @@ class FractionalMaxPool3D(FunctionLayer, function=adaptive_pooling.fractional_ma
 
     def __init__(
         self,
-        output_size: Any,
-        kernel_size: Any = None,
+        output_size: int | Sequence[int | None],
+        kernel_size: Ints | None = None,
         random_u: float | None = None,
         return_mask: bool = False,
         name: str | None = None,
@@ -213,9 +224,9 @@ class LPPool1D(FunctionLayer, function=pooling.lp_pool1d):
     def __init__(
         self,
         norm_type: float,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         ceil_mode: bool = False,
         data_format: str = "NCL",
         name: str | None = None,
@@ -237,9 +248,9 @@ class LPPool2D(FunctionLayer, function=pooling.lp_pool2d):
     def __init__(
         self,
         norm_type: float,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         ceil_mode: bool = False,
         data_format: str = "NCHW",
         name: str | None = None,
@@ -260,9 +271,9 @@ class MaxPool1D(InputFunctionLayer, _WindowPool, function=pooling.max_pool1d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
         name: str | None = None,
@@ -277,9 +288,9 @@ class MaxPool2D(_WindowPool, function=pooling.max_pool2d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
         data_format: str = "NCHW",
@@ -301,9 +312,9 @@ class MaxPool3D(_WindowPool, function=pooling.max_pool3d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
         data_format: str = "NCDHW",
@@ -325,11 +336,11 @@ class MaxUnPool1D(_Unpool, function=pooling.max_unpool1d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         data_format: str = "NCL",
-        output_size: Any = None,
+        output_size: int | Sequence[int | None] | None = None,
         name: str | None = None,
     ) -> None:
         self._configure(
@@ -342,11 +353,11 @@ class MaxUnPool2D(_Unpool, function=pooling.max_unpool2d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         data_format: str = "NCHW",
-        output_size: Any = None,
+        output_size: int | Sequence[int | None] | None = None,
         name: str | None = None,
     ) -> None:
         self._configure(
@@ -359,11 +370,11 @@ class MaxUnPool3D(_Unpool, function=pooling.max_unpool3d):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: PaddingLike = 0,
         data_format: str = "NCDHW",
-        output_size: Any = None,
+        output_size: int | Sequence[int | None] | None = None,
         name: str | None = None,
     ) -> None:
         self._configure(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from oarlock.core.state import changes
@@ -16,7 +16,7 @@ _hook_numbers = itertools.count()
 class Registry(OrderedDict[Any, Any]):
     """Each change advances the owner's `_revision`. Named members are also plain attributes of the owner."""
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, owner: object) -> None:
         super().__init__()
         self._owner = weakref.ref(owner)
 
@@ -27,7 +27,7 @@ class Registry(OrderedDict[Any, Any]):
         fields["_revision"] += 1
         return fields
 
-    def __setitem__(self, key: Any, member: Any) -> None:
+    def __setitem__(self, key: Any, member: object) -> None:
         if key in self and self[key] is member:
             return
         fields = self._begin_change()
@@ -39,7 +39,7 @@ class Registry(OrderedDict[Any, Any]):
         if is_attribute:
             fields[key] = member
 
-    def rebind(self, key: Any, member: Any) -> None:
+    def rebind(self, key: Hashable, member: object) -> None:
         """Replace a member, and leave the owner's `_revision` and attributes alone."""
         super().__setitem__(key, member)
 
@@ -49,7 +49,7 @@ class Registry(OrderedDict[Any, Any]):
         if key in fields and fields[key] is member:
             del fields[key]
 
-    def pop(self, key: Any, *default: Any) -> Any:
+    def pop(self, key: Hashable, *default: object) -> Any:
         if default and key not in self:
             return default[0]
         member = self[key]
@@ -66,7 +66,7 @@ class Registry(OrderedDict[Any, Any]):
         for key in list(self):
             del self[key]
 
-    def move_to_end(self, key: Any, last: bool = True) -> None:
+    def move_to_end(self, key: Hashable, last: bool = True) -> None:
         self._begin_change()
         super().move_to_end(key, last)
 
@@ -78,7 +78,7 @@ class Registry(OrderedDict[Any, Any]):
     def copy(self) -> Any:
         return OrderedDict(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return OrderedDict, (), None, None, iter(self.items())
 
 
@@ -87,7 +87,7 @@ class Hook(NamedTuple):
     with_kwargs: bool = False
     always_call: bool = False
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> object:
         return self.function(*args)
 
 

@@ -13,6 +13,7 @@ from oarlock.core.conversion import as_tensor
 from oarlock.core.pytree import leaves, map_leaves
 from oarlock.core.state import observe
 from oarlock.core.tensor import Tensor
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.nn.functional.arguments import expect_rank, expect_shape
 from oarlock.nn.functional.dropouts import dropout
 from oarlock.nn.functional.rnn import recurrent_layers, within_length
@@ -47,7 +48,12 @@ __all__ = [
 
 
 def _run(
-    step: Callable[[Any, Any], Any], inputs: Any, states: Any, sequence_length: Any, reverse: bool, is_users: bool
+    step: Callable[[Any, Any], Any],
+    inputs: Any,
+    states: Any,
+    sequence_length: Tensor | None,
+    reverse: bool,
+    is_users: bool,
 ) -> Any:
     """Scan over time-major inputs. A sequence's states stand still outside its length."""
     slices = list(leaves(inputs))
@@ -75,7 +81,13 @@ def _is_plain(layer: Layer) -> bool:
 
 
 def _run_cell(
-    cell: Any, inputs: Any, states: Any, sequence_length: Any, time_major: bool, reverse: bool, kwargs: Any
+    cell: Layer,
+    inputs: Any,
+    states: Any,
+    sequence_length: Tensor | None,
+    time_major: bool,
+    reverse: bool,
+    kwargs: dict[str, object],
 ) -> Any:
     if not time_major:
         inputs = swap_batch_and_time(inputs)
@@ -94,24 +106,28 @@ def _run_cell(
 class RNN(Layer):
     """Runs any cell along a sequence, and gives its stacked outputs and final states."""
 
-    def __init__(self, cell: Any, is_reverse: bool = False, time_major: bool = False) -> None:
+    def __init__(self, cell: Layer, is_reverse: bool = False, time_major: bool = False) -> None:
         super().__init__()
         self.cell, self.is_reverse, self.time_major = cell, is_reverse, time_major
 
-    def forward(self, inputs: Any, initial_states: Any = None, sequence_length: Any = None, **kwargs: Any) -> Any:
+    def forward(
+        self, inputs: Any, initial_states: Any = None, sequence_length: Tensor | None = None, **kwargs: object
+    ) -> Any:
         return _run_cell(self.cell, inputs, initial_states, sequence_length, self.time_major, self.is_reverse, kwargs)
 
 
 class BiRNN(Layer):
     """Runs one cell forwards and another backwards, and joins their outputs on the last axis."""
 
-    def __init__(self, cell_fw: Any, cell_bw: Any, time_major: bool = False) -> None:
+    def __init__(self, cell_fw: Layer, cell_bw: Layer, time_major: bool = False) -> None:
         super().__init__()
         if cell_fw.input_size != cell_bw.input_size:
             raise ValueError(f"the cells' input sizes differ: {cell_fw.input_size} and {cell_bw.input_size}")
         self.cell_fw, self.cell_bw, self.time_major = cell_fw, cell_bw, time_major
 
-    def forward(self, inputs: Any, initial_states: Any = None, sequence_length: Any = None, **kwargs: Any) -> Any:
+    def forward(
+        self, inputs: Any, initial_states: Any = None, sequence_length: Tensor | None = None, **kwargs: object
+    ) -> Any:
         if initial_states is not None and len(initial_states) != 2:
             raise ValueError("initial_states must hold the states of the forward and the backward cell")
         first, second = (None, None) if initial_states is None else initial_states
@@ -156,7 +172,7 @@ class RNNBase(LayerList):
     def flatten_parameters(self) -> None:
         """Nothing to do: the kernels lay out weights for themselves."""
 
-    def _checked_states(self, initial_states: Any, batch: Any) -> list[Tensor]:
+    def _checked_states(self, initial_states: Any, batch: int) -> list[Tensor]:
         parts = list(leaves(initial_states))
         if len(parts) != self.state_components:
             wanted = "one tensor" if self.state_components == 1 else "a (hidden, memory) pair"
@@ -172,7 +188,9 @@ class RNNBase(LayerList):
         cells = [cell for layer in self for cell in layer.children()]
         return cells if all(map(_is_plain, cells)) and len({cell.mode for cell in cells}) == 1 else None
 
-    def forward(self, inputs: Tensor, initial_states: Any = None, sequence_length: Any = None) -> tuple[Tensor, Any]:
+    def forward(
+        self, inputs: Tensor, initial_states: Any = None, sequence_length: Tensor | None = None
+    ) -> tuple[Tensor, Any]:
         expect_rank(inputs, 3, "the input of a recurrent layer")
         expect_shape(inputs, [*inputs.shape[:2], self.input_size], "the input of a recurrent layer")
         batch = inputs.shape[1 if self.time_major else 0]
@@ -243,10 +261,10 @@ class SimpleRNN(RNNBase):
         time_major: bool = False,
         dropout: float = 0.0,
         activation: str = "tanh",
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         def make_cell(width: int) -> GatedCell:
@@ -270,10 +288,10 @@ class LSTM(RNNBase):
         direction: str = "forward",
         time_major: bool = False,
         dropout: float = 0.0,
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         proj_size: int = 0,
         name: str | None = None,
     ) -> None:
@@ -295,10 +313,10 @@ class GRU(RNNBase):
         direction: str = "forward",
         time_major: bool = False,
         dropout: float = 0.0,
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         def make_cell(width: int) -> GatedCell:

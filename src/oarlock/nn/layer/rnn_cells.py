@@ -11,6 +11,7 @@ from oarlock.core.operators import matmul  # unlike `@`, it leaves the state its
 from oarlock.core.pytree import leaves, map_leaves
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Tensor
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.functional.rnn import projected, stepper
 from oarlock.nn.initializer import Constant, Uniform
@@ -77,7 +78,7 @@ class GatedCell(RNNCellBase):
     mode: str
     """Its name in Paddle's `rnn` operation."""
 
-    def __init__(self, gates: int, input_size: int, hidden_size: int, output_size: int, *attrs: Any) -> None:
+    def __init__(self, gates: int, input_size: int, hidden_size: int, output_size: int, *attrs: ParamAttrLike) -> None:
         super().__init__()
         if hidden_size <= 0:
             raise ValueError(f"hidden_size must be positive, not {hidden_size}")
@@ -88,7 +89,7 @@ class GatedCell(RNNCellBase):
         self.bias_ih: Tensor = self._new_parameter([rows], attrs[2])
         self.bias_hh: Tensor = self._new_parameter([rows], attrs[3])
 
-    def _new_parameter(self, shape: list[int], attr: Any) -> Any:
+    def _new_parameter(self, shape: list[int], attr: ParamAttrLike) -> Any:
         is_bias, bound = len(shape) == 1, 1 / math.sqrt(self.hidden_size)
         if attr is not False:
             return self.create_parameter(shape, attr, is_bias=is_bias, default_initializer=Uniform(-bound, bound))
@@ -129,10 +130,10 @@ class SimpleRNNCell(GatedCell):
         input_size: int,
         hidden_size: int,
         activation: str = "tanh",
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         if activation not in ("tanh", "relu"):
@@ -156,10 +157,10 @@ class LSTMCell(GatedCell):
         self,
         input_size: int,
         hidden_size: int,
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         proj_size: int = 0,
         name: str | None = None,
     ) -> None:
@@ -205,10 +206,10 @@ class GRUCell(GatedCell):
         self,
         input_size: int,
         hidden_size: int,
-        weight_ih_attr: Any = None,
-        weight_hh_attr: Any = None,
-        bias_ih_attr: Any = None,
-        bias_hh_attr: Any = None,
+        weight_ih_attr: ParamAttrLike = None,
+        weight_hh_attr: ParamAttrLike = None,
+        bias_ih_attr: ParamAttrLike = None,
+        bias_hh_attr: ParamAttrLike = None,
         name: str | None = None,
     ) -> None:
         super().__init__(

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import IntLike
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_size
 from oarlock.core.state import call_user
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Array, Tensor
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.functional import activation as activations
 from oarlock.nn.functional.arguments import expect_rank
@@ -33,8 +35,11 @@ __all__ = [
     "TransformerEncoderLayer",
 ]
 
+PartAttrs: TypeAlias = ParamAttrLike | Sequence[ParamAttrLike]
+"""One attribute for all the parts of a layer, or one for each."""
 
-def additive_mask(attn_mask: Any, dtype: DTypeLike) -> Tensor | None:
+
+def additive_mask(attn_mask: Tensor | Array | None, dtype: DTypeLike) -> Tensor | None:
     """What to add to the scores. A float mask is that already, and any other says which scores to keep."""
     if attn_mask is None:
         return None
@@ -44,7 +49,7 @@ def additive_mask(attn_mask: Any, dtype: DTypeLike) -> Tensor | None:
     return kept(mask != 0, P.scalar(0, dtype), -1e4 if dtype.is_half else -1e9)
 
 
-def attrs_of_parts(given: Any, count: int) -> list[Any]:
+def attrs_of_parts(given: PartAttrs, count: int) -> list[ParamAttrLike]:
     """A parameter attribute for each part of a layer."""
     if not isinstance(given, list | tuple):
         return [_renamed(given, part) for part in range(count)]
@@ -85,8 +90,8 @@ class MultiHeadAttention(Layer):
         kdim: int | None = None,
         vdim: int | None = None,
         need_weights: bool = False,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
     ) -> None:
         super().__init__()
         if min(embed_dim, num_heads) <= 0 or embed_dim % num_heads:
@@ -130,7 +135,7 @@ class MultiHeadAttention(Layer):
         query: Tensor,
         key: Tensor | None = None,
         value: Tensor | None = None,
-        attn_mask: Any = None,
+        attn_mask: Tensor | Array | None = None,
         cache: Any = None,
     ) -> Any:
         key, value = query if key is None else key, query if value is None else value
@@ -147,7 +152,7 @@ class MultiHeadAttention(Layer):
         return (out, *extras) if extras else out
 
 
-class _Block(Layer):
+class _TransformerLayer(Layer):
     """Attention, then a feed-forward network, each with a norm and a residual connection."""
 
     _attentions: tuple[str, ...]
@@ -162,8 +167,8 @@ class _Block(Layer):
         attn_dropout: float | None = None,
         act_dropout: float | None = None,
         normalize_before: bool = False,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: PartAttrs | None = None,
+        bias_attr: PartAttrs | None = None,
         layer_norm_eps: float = 1e-05,
     ) -> None:
         config = {key: item for key, item in locals().items() if key not in ("self", "__class__")}
@@ -193,24 +198,33 @@ class _Block(Layer):
     def _leave(self, x: Tensor, norm: Callable[[Tensor], Tensor]) -> Tensor:
         return x if self.normalize_before else norm(x)
 
-    def _attend(self, x: Tensor, attention: Any, norm: Any, drop: Any, memory: Any, mask: Any, cache: Any) -> Any:
+    def _attend(
+        self,
+        x: Tensor,
+        attention: Layer,
+        norm: Layer,
+        drop: Layer,
+        memory: Any,
+        mask: Tensor | Array | None,
+        cache: Any,
+    ) -> Any:
         query = self._enter(x, norm)
         memory = query if memory is None else memory
         found = attention(query, memory, memory, mask, cache)
         found, cache = (found, None) if cache is None else found
         return self._leave(x + drop(found), norm), cache
 
-    def _feed_forward(self, x: Tensor, norm: Any, drop: Any) -> Tensor:
+    def _feed_forward(self, x: Tensor, norm: Layer, drop: Layer) -> Tensor:
         hidden = self.dropout(call_user(self.activation, self.linear1(self._enter(x, norm))))
         return self._leave(x + drop(self.linear2(hidden)), norm)
 
 
-class TransformerEncoderLayer(_Block):
+class TransformerEncoderLayer(_TransformerLayer):
     """Self-attention and a feed-forward network."""
 
     _attentions = ("self_attn",)
 
-    def forward(self, src: Tensor, src_mask: Any = None, cache: Any = None) -> Any:
+    def forward(self, src: Tensor, src_mask: Tensor | Array | None = None, cache: Any = None) -> Any:
         src, cache = self._attend(src, self.self_attn, self.norm1, self.dropout1, None, src_mask, cache)
         src = self._feed_forward(src, self.norm2, self.dropout2)
         return src if cache is None else (src, cache)
@@ -220,13 +234,18 @@ class TransformerEncoderLayer(_Block):
         return self.self_attn.gen_cache(src)
 
 
-class TransformerDecoderLayer(_Block):
+class TransformerDecoderLayer(_TransformerLayer):
     """Self-attention, attention to the encoder's output, and a feed-forward network."""
 
     _attentions = ("self_attn", "cross_attn")
 
     def forward(
-        self, tgt: Tensor, memory: Tensor, tgt_mask: Any = None, memory_mask: Any = None, cache: Any = None
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | Array | None = None,
+        memory_mask: Tensor | Array | None = None,
+        cache: Any = None,
     ) -> Any:
         growing, fixed = cache or (None, None)
         tgt, growing = self._attend(tgt, self.self_attn, self.norm1, self.dropout1, None, tgt_mask, growing)
@@ -242,7 +261,7 @@ class TransformerDecoderLayer(_Block):
 class _Stack(Layer):
     """One block, followed by more of its kind with weights of their own."""
 
-    def __init__(self, block: Any, num_layers: int, norm: Any) -> None:
+    def __init__(self, block: Layer, num_layers: int, norm: Layer | None) -> None:
         super().__init__()
         self.layers = LayerList([type(block)(**block._config) if depth else block for depth in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
@@ -262,10 +281,10 @@ class _Stack(Layer):
 class TransformerEncoder(_Stack):
     """A stack of encoder layers, and optionally a final norm."""
 
-    def __init__(self, encoder_layer: Any, num_layers: int, norm: Any = None) -> None:
+    def __init__(self, encoder_layer: Layer, num_layers: int, norm: Layer | None = None) -> None:
         super().__init__(encoder_layer, num_layers, norm)
 
-    def forward(self, src: Tensor, src_mask: Any = None, cache: Any = None) -> Any:
+    def forward(self, src: Tensor, src_mask: Tensor | Array | None = None, cache: Any = None) -> Any:
         return self._through(src, cache, src_mask=src_mask)
 
     def gen_cache(self, src: Tensor) -> list[Any]:
@@ -276,11 +295,16 @@ class TransformerEncoder(_Stack):
 class TransformerDecoder(_Stack):
     """A stack of decoder layers, and optionally a final norm."""
 
-    def __init__(self, decoder_layer: Any, num_layers: int, norm: Any = None) -> None:
+    def __init__(self, decoder_layer: Layer, num_layers: int, norm: Layer | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
 
     def forward(
-        self, tgt: Tensor, memory: Tensor, tgt_mask: Any = None, memory_mask: Any = None, cache: Any = None
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | Array | None = None,
+        memory_mask: Tensor | Array | None = None,
+        cache: Any = None,
     ) -> Any:
         return self._through(tgt, cache, memory, tgt_mask=tgt_mask, memory_mask=memory_mask)
 
@@ -290,7 +314,7 @@ class TransformerDecoder(_Stack):
         return list(zip(*caches)) if do_zip else caches
 
 
-def _encoder_and_decoder_attrs(given: Any) -> tuple[Any, Any]:
+def _encoder_and_decoder_attrs(given: PartAttrs) -> tuple[PartAttrs, PartAttrs]:
     """From attributes for all parts, for attention and feed-forward, or for self-, cross- and feed-forward."""
     if not isinstance(given, list | tuple):
         return given, given
@@ -314,10 +338,10 @@ class Transformer(Layer):
         attn_dropout: float | None = None,
         act_dropout: float | None = None,
         normalize_before: bool = False,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
-        custom_encoder: Any = None,
-        custom_decoder: Any = None,
+        weight_attr: PartAttrs | None = None,
+        bias_attr: PartAttrs | None = None,
+        custom_encoder: Layer | None = None,
+        custom_decoder: Layer | None = None,
     ) -> None:
         super().__init__()
         self.d_model, self.nhead = d_model, nhead
@@ -332,14 +356,19 @@ class Transformer(Layer):
         self.encoder, self.decoder = custom_encoder, custom_decoder
 
     def forward(
-        self, src: Tensor, tgt: Tensor, src_mask: Any = None, tgt_mask: Any = None, memory_mask: Any = None
+        self,
+        src: Tensor,
+        tgt: Tensor,
+        src_mask: Tensor | Array | None = None,
+        tgt_mask: Tensor | Array | None = None,
+        memory_mask: Tensor | Array | None = None,
     ) -> Tensor:
         decoded: Tensor = self.decoder(
             tgt, self.encoder(src, src_mask=src_mask), tgt_mask=tgt_mask, memory_mask=memory_mask
         )
         return decoded
 
-    def generate_square_subsequent_mask(self, length: Any) -> Tensor:
+    def generate_square_subsequent_mask(self, length: IntLike) -> Tensor:
         """The mask that keeps each position from seeing later ones."""
         square = (as_size(length),) * 2
         return kept(P.positions(square, 1) <= P.positions(square, 0), P.scalar(0, settings.default_dtype), -math.inf)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
+from oarlock.core.argument_types import FloatLike, Ints, ShapeLike
 from oarlock.nn.functional import vision as F
 from oarlock.nn.functional.rearranging import FOLD_KEYWORDS
 from oarlock.nn.keywords import also_named
@@ -26,8 +27,8 @@ class Upsample(FunctionLayer, function=F.interpolate):
 
     def __init__(
         self,
-        size: Any = None,
-        scale_factor: Any = None,
+        size: ShapeLike | None = None,
+        scale_factor: FloatLike | Sequence[float] | None = None,
         mode: str = "nearest",
         align_corners: bool = False,
         align_mode: int = 0,
@@ -51,7 +52,11 @@ class UpsamplingNearest2D(FunctionLayer, function=F.interpolate):
     """Resizes images by repeating pixels."""
 
     def __init__(
-        self, size: Any = None, scale_factor: Any = None, data_format: str = "NCHW", name: str | None = None
+        self,
+        size: ShapeLike | None = None,
+        scale_factor: FloatLike | Sequence[float] | None = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
     ) -> None:
         self._configure(
             name,
@@ -68,7 +73,11 @@ class UpsamplingBilinear2D(FunctionLayer, function=F.interpolate):
     """Resizes images bilinearly, keeping their corners in place."""
 
     def __init__(
-        self, size: Any = None, scale_factor: Any = None, data_format: str = "NCHW", name: str | None = None
+        self,
+        size: ShapeLike | None = None,
+        scale_factor: FloatLike | Sequence[float] | None = None,
+        data_format: str = "NCHW",
+        name: str | None = None,
     ) -> None:
         self._configure(
             name,
@@ -112,7 +121,7 @@ class Unfold(InputFunctionLayer, function=F.unfold):
     """`unfold` as a layer."""
 
     def __init__(
-        self, kernel_sizes: Any, dilations: Any = 1, paddings: Any = 0, strides: Any = 1, name: str | None = None
+        self, kernel_sizes: Ints, dilations: Ints = 1, paddings: Ints = 0, strides: Ints = 1, name: str | None = None
     ) -> None:
         self._configure(name, kernel_sizes=kernel_sizes, strides=strides, paddings=paddings, dilations=dilations)
 
@@ -129,11 +138,11 @@ class Fold(InputFunctionLayer, function=F.fold):
     @also_named(**FOLD_KEYWORDS)
     def __init__(
         self,
-        output_sizes: Any,
-        kernel_sizes: Any,
-        dilations: Any = 1,
-        paddings: Any = 0,
-        strides: Any = 1,
+        output_sizes: ShapeLike,
+        kernel_sizes: Ints,
+        dilations: Ints = 1,
+        paddings: Ints = 0,
+        strides: Ints = 1,
         name: str | None = None,
     ) -> None:
         self._configure(

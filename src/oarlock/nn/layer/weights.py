@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class _LoadedInGraph(CaptureError, ValueError):
 
 
 def load(
-    targets: Mapping[str, Tensor], source: Mapping[str, Any], *, warns: bool = True
+    targets: Mapping[str, Tensor], source: Mapping[str, object], *, warns: bool = True
 ) -> tuple[list[str], list[str]]:
     """Copy what fits. Returns the targets that got nothing, and the keys of `source` that went unused."""
     if local.state.recording is not None and not in_static_program():

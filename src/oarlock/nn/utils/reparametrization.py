@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
@@ -31,7 +31,7 @@ class _Reparametrization:
         self.name = name
 
     @classmethod
-    def find(cls, layer: Layer, name: str) -> Any:
+    def find(cls, layer: Layer, name: str) -> int | None:
         """The key of the hook of this kind for `name`, or None."""
         hooks = {key: getattr(hook, "function", hook) for key, hook in layer._forward_pre_hooks.items()}
         return next((key for key, hook in hooks.items() if isinstance(hook, cls) and hook.name == name), None)
@@ -39,11 +39,11 @@ class _Reparametrization:
     def compute(self, layer: Layer) -> Tensor:
         raise NotImplementedError
 
-    def __call__(self, layer: Layer, inputs: Any) -> None:
+    def __call__(self, layer: Layer, inputs: object) -> None:
         call_user(setattr, layer, self.name, self.compute(layer))  # so that a loop on tensors can carry it
 
 
-def _parameter_from(layer: Layer, source: Tensor, shape: list[int], make: Any) -> Parameter:
+def _parameter_from(layer: Layer, source: Tensor, shape: list[int], make: Callable[[], Tensor]) -> Parameter:
     parameter: Parameter = layer.create_parameter(shape, dtype=source.dtype, default_initializer=Constant())
     initialize(parameter, make)
     return parameter

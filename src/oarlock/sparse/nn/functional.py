@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints
 from oarlock.core.conversion import as_tensor
 from oarlock.core.shapes import expect_at_least, expect_equal, normalize_axis
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
-from oarlock.ir import dtypes
+from oarlock.ir import Dim, dtypes
 from oarlock.nn import functional as dense
 from oarlock.sparse import ops
 from oarlock.sparse.storage import SparseTensor, distinct, find, linear, stacked, taken, totals
@@ -55,7 +56,7 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
     return ops.mapped(dense.leaky_relu, x, negative_slope)
 
 
-def _largest(values: Tensor, groups: Tensor, count: Any) -> Tensor:
+def _largest(values: Tensor, groups: Tensor, count: Dim) -> Tensor:
     """The largest of the rows in each of `count` groups, element by element."""
     each = values.shape[1:]
     cells = with_axis(groups, -1) * math.prod(each) + P.iota(size=math.prod(each))
@@ -69,11 +70,11 @@ def softmax(x: Tensor, axis: int = -1, name: str | None = None) -> SparseTensor:
     x, axis = ops.coalesce(x), normalize_axis(axis, x.ndim)
     if axis >= x.sparse_dim():
         return ops.mapped(dense.softmax, x, axis - x.sparse_dim() + 1)
-    coordinates = x._coordinates()
+    coordinates = x.coordinates()
     coordinates[axis] = coordinates[axis] * 0
-    lines, groups = distinct(linear(coordinates, x._sizes))
+    lines, groups = distinct(linear(coordinates, x.sparse_sizes))
     powers = P.exp(x.values() - taken(_largest(without_gradient(x.values()), groups, length(lines)), groups))
-    return x._with_values(powers / taken(totals(powers, groups, length(lines)), groups))
+    return x.with_values(powers / taken(totals(powers, groups, length(lines)), groups))
 
 
 def attention(
@@ -92,14 +93,14 @@ def attention(
     batch, heads, count, width = shape = query.shape
     query, key, value = (P.reshape(each, shape=(batch * heads, count, width)) for each in (query, key, value))
     scores = ops.masked_matmul(query / math.sqrt(width), P.swap_last(key), sparse_mask)
-    head, row, column = scores._coordinates()
+    head, row, column = scores.coordinates()
     for mask, line in ((key_padding_mask, head // heads), (attn_mask, row)):
         if mask is not None:
-            scores = scores._with_values(select(mask[line, column] == 0, -math.inf, scores.values()))
+            scores = scores.with_values(select(mask[line, column] == 0, -math.inf, scores.values()))
     return P.reshape(ops.matmul(softmax(scores), value), shape=tuple(shape))
 
 
-def per_axis(setting: Any, rank: int, what: str) -> list[int]:
+def per_axis(setting: Ints, rank: int, what: str) -> list[int]:
     if isinstance(setting, str):
         raise NotImplementedError(f"{what}={setting!r} is not supported for sparse tensors; give integers")
     numbers = integers(setting)
@@ -122,11 +123,12 @@ def _reach(x: SparseTensor, window: Sequence[int], *geometry: Sequence[int]) -> 
 
     The geometry is the strides, paddings and dilations. Pairs are numbered `tap * nnz + value`.
     """
-    (keys, *spatial), sizes = x._coordinates(), [x._sizes[0]]
+    keys, *spatial = x.coordinates()
+    sizes: list[Any] = [x.sparse_sizes[0]]
     taps, reaches = np.indices(window).reshape(len(window), -1, 1), as_tensor(True)
-    for along, tap, size, width, stride, padding, dilation in zip(spatial, taps, x._sizes[1:], window, *geometry):
+    for along, tap, size, width, stride, padding, dilation in zip(spatial, taps, x.sparse_sizes[1:], window, *geometry):
         sizes.append(P.window_count(size + 2 * padding, width, stride, dilation))
-        expect_at_least(sizes[-1], 1, f"a window of {list(window)} does not fit in {list(x._sizes[1:])}")
+        expect_at_least(sizes[-1], 1, f"a window of {list(window)} does not fit in {list(x.sparse_sizes[1:])}")
         start = along + padding - as_tensor(tap * dilation)
         reaches = reaches & (start % stride == 0) & (start >= 0) & (start // stride < sizes[-1])
         keys = keys * sizes[-1] + start // stride
@@ -134,7 +136,7 @@ def _reach(x: SparseTensor, window: Sequence[int], *geometry: Sequence[int]) -> 
     return pairs, taken(flat(keys), pairs), sizes
 
 
-def _at_keys(keys: Tensor, values: Tensor, sizes: Sequence[Any]) -> SparseTensor:
+def _at_keys(keys: Tensor, values: Tensor, sizes: Sequence[int]) -> SparseTensor:
     return SparseTensor(stacked(unraveled(keys, sizes)), values, sizes, ordered=True)
 
 
@@ -143,9 +145,9 @@ def _convolution(label: str, rank: int, keeps_sites: bool) -> Callable[..., Spar
         x: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        dilation: Ints = 1,
         groups: int = 1,
         data_format: str = CHANNELS_LAST[rank],
         key: str | None = None,
@@ -165,7 +167,7 @@ def _convolution(label: str, rank: int, keeps_sites: bool) -> Callable[..., Spar
         pairs, targets, sizes = _reach(x, window, strides, paddings, dilations)
         terms = x.values() @ P.reshape(weight, shape=(math.prod(window), channels, filters))
         terms = taken(P.reshape(terms, shape=(math.prod(window) * x.nnz(), filters)), pairs)
-        keys, sites = (x._keys(), find(x._keys(), targets)) if keeps_sites else distinct(targets)
+        keys, sites = (x.flat_positions(), find(x.flat_positions(), targets)) if keeps_sites else distinct(targets)
         values = P.narrow(totals(terms, sites, length(keys) + 1), 0, 0, length(keys))  # the last row takes the missing
         return _at_keys(keys, values if bias is None else values + bias, sizes)
 
@@ -185,9 +187,9 @@ subm_conv2d_igemm, subm_conv3d_igemm = subm_conv2d, subm_conv3d  # in Paddle, an
 
 def max_pool3d(
     x: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
     ceil_mode: bool = False,
     data_format: str = "NDHWC",
     name: str | None = None,

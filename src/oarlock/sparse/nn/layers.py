@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock import nn
+from oarlock.core.argument_types import Ints
 from oarlock.core.tensor import Tensor
+from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.nn.initializer import Normal
 from oarlock.sparse import ops
 from oarlock.sparse.nn import functional as F
@@ -48,9 +50,9 @@ class MaxPool3D(nn.Layer):
 
     def __init__(
         self,
-        kernel_size: Any,
-        stride: Any = None,
-        padding: Any = 0,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
         return_mask: bool = False,
         ceil_mode: bool = False,
         data_format: str = "NDHWC",
@@ -79,8 +81,8 @@ class BatchNorm(nn.BatchNorm1D):
         num_features: int,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str = "NDHWC",
         use_global_stats: bool | None = None,
         name: str | None = None,
@@ -112,14 +114,14 @@ class _Convolution(nn.Layer):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        dilation: Ints = 1,
         groups: int = 1,
         padding_mode: str = "zeros",
-        weight_attr: Any = None,
-        bias_attr: Any = None,
+        weight_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         data_format: str | None = None,
     ) -> None:
         super().__init__()
@@ -140,10 +142,10 @@ class _SubmanifoldConvolution(_Convolution):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        kernel_size: Ints,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        dilation: Ints = 1,
         groups: int = 1,
         padding_mode: str = "zeros",
         key: str | None = None,

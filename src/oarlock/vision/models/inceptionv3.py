@@ -28,7 +28,7 @@ def _averaged(inputs: int, outputs: int) -> Branch:
     return {"branch_pool": nn.AvgPool2D(3, 1, 1, exclusive=False), "branch_pool_conv": conv_block(inputs, outputs)}
 
 
-class _Block(nn.Layer):
+class _InceptionBlock(nn.Layer):
     """Branches that read one input, and whose channels are joined."""
 
     def __init__(self, *branches: Branch) -> None:
@@ -48,8 +48,8 @@ class _Block(nn.Layer):
         return T.concat(results, 1)
 
 
-def _fine_block(inputs: int, pooled: int) -> _Block:
-    return _Block(
+def _fine_block(inputs: int, pooled: int) -> _InceptionBlock:
+    return _InceptionBlock(
         {"branch1x1": conv_block(inputs, 64)},
         _numbered("branch5x5", conv_block(inputs, 48), conv_block(48, 64, 5)),
         _numbered("branch3x3dbl", conv_block(inputs, 64), conv_block(64, 96, 3), conv_block(96, 96, 3)),
@@ -57,8 +57,8 @@ def _fine_block(inputs: int, pooled: int) -> _Block:
     )
 
 
-def _first_reduction(inputs: int) -> _Block:
-    return _Block(
+def _first_reduction(inputs: int) -> _InceptionBlock:
+    return _InceptionBlock(
         {"branch3x3": _halving(inputs, 384)},
         _numbered("branch3x3dbl", conv_block(inputs, 64), conv_block(64, 96, 3), _halving(96, 96)),
         {"branch_pool": nn.MaxPool2D(3, 2)},
@@ -71,8 +71,8 @@ def _factorized(inputs: int, width: int, *kernels: tuple[int, int]) -> list[nn.L
     return [*inner, conv_block(width, 192, kernels[-1])]
 
 
-def _middle_block(inputs: int, width: int) -> _Block:
-    return _Block(
+def _middle_block(inputs: int, width: int) -> _InceptionBlock:
+    return _InceptionBlock(
         {"branch1x1": conv_block(inputs, 192)},
         _numbered("branch7x7", *_factorized(inputs, width, _ROW, _COLUMN)),
         _numbered("branch7x7dbl", *_factorized(inputs, width, _COLUMN, _ROW, _COLUMN, _ROW)),
@@ -80,8 +80,8 @@ def _middle_block(inputs: int, width: int) -> _Block:
     )
 
 
-def _second_reduction(inputs: int) -> _Block:
-    return _Block(
+def _second_reduction(inputs: int) -> _InceptionBlock:
+    return _InceptionBlock(
         _numbered("branch3x3", conv_block(inputs, 192), _halving(192, 320)),
         _numbered("branch7x7x3", *_factorized(inputs, 192, _ROW, _COLUMN), _halving(192, 192)),
         {"branch_pool": nn.MaxPool2D(3, 2)},

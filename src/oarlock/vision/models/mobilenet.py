@@ -106,7 +106,14 @@ class _SqueezeExcitation(nn.Layer):
 
 class _SearchedBlock(nn.Layer):
     def __init__(
-        self, inputs: int, wide: int, outputs: int, kernel: int, stride: int, excites: bool, activation: Any
+        self,
+        inputs: int,
+        wide: int,
+        outputs: int,
+        kernel: int,
+        stride: int,
+        excites: bool,
+        activation: Callable[..., nn.Layer] | None,
     ) -> None:
         super().__init__()
         self.has_shortcut = stride == 1 and inputs == outputs

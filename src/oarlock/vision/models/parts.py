@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from oarlock import nn
 from oarlock.framework.param_attr import ParamAttr
@@ -90,8 +91,8 @@ def conv_block(
     kernel: int | tuple[int, int] = 1,
     stride: int = 1,
     groups: int = 1,
-    activation: Any = nn.ReLU,
-    norm: Any = nn.BatchNorm2D,
+    activation: Callable[..., nn.Layer] | None = nn.ReLU,
+    norm: Callable[..., nn.Layer] = nn.BatchNorm2D,
     pads: bool = True,
 ) -> nn.Sequential:
     """A convolution, a norm, and an activation unless that is None. If it `pads`, stride 1 keeps the size."""

@@ -39,11 +39,11 @@ class BasicBlock(nn.Layer):
         inplanes: int,
         planes: int,
         stride: int = 1,
-        downsample: Any = None,
+        downsample: nn.Layer | None = None,
         groups: int = 1,
         base_width: int = 64,
         dilation: int = 1,
-        norm_layer: Any = None,
+        norm_layer: Callable[..., nn.Layer] | None = None,
     ) -> None:
         super().__init__()
         if (groups, base_width, dilation) != (1, 64, 1):
@@ -69,11 +69,11 @@ class BottleneckBlock(nn.Layer):
         inplanes: int,
         planes: int,
         stride: int = 1,
-        downsample: Any = None,
+        downsample: nn.Layer | None = None,
         groups: int = 1,
         base_width: int = 64,
         dilation: int = 1,
-        norm_layer: Any = None,
+        norm_layer: Callable[..., nn.Layer] | None = None,
     ) -> None:
         super().__init__()
         norm, width = norm_layer or nn.BatchNorm2D, planes * base_width // 64 * groups
@@ -94,7 +94,7 @@ class ResNet(nn.Layer):
 
     def __init__(
         self,
-        block: Any,
+        block: type[BasicBlock | BottleneckBlock],
         depth: int = 50,
         width: int = 64,
         num_classes: int = 1000,
@@ -117,7 +117,9 @@ class ResNet(nn.Layer):
         if num_classes > 0:
             self.fc = nn.Linear(self.inplanes, num_classes)
 
-    def _make_layer(self, block: Any, planes: int, blocks: int, stride: int = 1) -> nn.Sequential:
+    def _make_layer(
+        self, block: type[BasicBlock | BottleneckBlock], planes: int, blocks: int, stride: int = 1
+    ) -> nn.Sequential:
         inputs, outputs, widths = self.inplanes, planes * block.expansion, (self.groups, self.base_width)
         shortcut = None if (stride, inputs) == (1, outputs) else conv_block(inputs, outputs, 1, stride, activation=None)
         self.inplanes, first = outputs, block(inputs, planes, stride, shortcut, *widths)

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints, is_several
 from oarlock.core.conversion import as_tensor
 from oarlock.core.tensor import Array, Tensor
 from oarlock.nn.functional.resizing import interpolate
 from oarlock.nn.functional.sampling import sampled
 from oarlock.vision.image import pillow
-from oarlock.vision.transforms.kinds import height_and_width, is_pil, on_batch, pair, pil_like
+from oarlock.vision.transforms.kinds import Image, height_and_width, is_pil, on_batch, pair, pil_like
+
+if TYPE_CHECKING:
+    from PIL.Image import Image as PillowImage
+from oarlock.vision.transforms.kinds import Fill
 
 __all__ = ["affine", "center_crop", "crop", "hflip", "pad", "perspective", "resize", "rotate", "vflip"]
 
@@ -26,9 +31,9 @@ def _resampling(interpolation: str) -> Any:
     return filters[interpolation.upper()]
 
 
-def resize(img: Any, size: Any, interpolation: str = "bilinear") -> Any:
+def resize(img: Image, size: Ints, interpolation: str = "bilinear") -> Image:
     """Resize to `(height, width)`, or so that the shorter side has the length `size`."""
-    if not np.ndim(size):
+    if not is_several(size):
         sides = height_and_width(img)
         size = [int(size * side / min(sides)) for side in sides]
     height, width = pair(size)
@@ -41,13 +46,13 @@ def resize(img: Any, size: Any, interpolation: str = "bilinear") -> Any:
     return on_batch(img, lambda x: interpolate(x, [height, width], mode=interpolation))
 
 
-def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -> Any:
+def pad(img: Image, padding: Ints, fill: Fill = 0, padding_mode: str = "constant") -> Image:
     """Pad by one width, by `(horizontal, vertical)`, or by `(left, top, right, bottom)`. A negative width crops."""
     if padding_mode not in ("constant", "edge", "reflect", "symmetric"):
         raise ValueError(f"padding_mode must be 'constant', 'edge', 'reflect' or 'symmetric', not {padding_mode!r}")
-    if np.ndim(padding) and len(padding) not in (2, 4):
+    if is_several(padding) and len(padding) not in (2, 4):
         raise ValueError(f"padding must be one width, two or four, not {padding}")
-    widths = tuple(padding) if np.size(padding) == 4 else pair(padding) * 2
+    widths = tuple(padding) if is_several(padding) and len(padding) == 4 else pair(padding) * 2
     if min(widths) < 0:
         (height, width), (left, top, right, bottom) = height_and_width(img), [max(-side, 0) for side in widths]
         if top + bottom >= height or left + right >= width:
@@ -59,11 +64,11 @@ def pad(img: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant") -
     )
 
 
-def _pad_constant(img: Any, widths: tuple[int, ...], fill: Any) -> Any:
+def _pad_constant(img: Image, widths: tuple[int, ...], fill: Fill) -> Image:
     if is_pil(img):
-        return pillow("ImageOps").expand(img, widths, _colour(img, fill))
+        return cast("PillowImage", pillow("ImageOps").expand(img, widths, _colour(img, fill)))
     (height, width), (left, top, right, bottom) = height_and_width(img), widths
-    size = top + height + bottom, left + width + right
+    size: tuple[int, int] = top + height + bottom, left + width + right
     if isinstance(img, Tensor):
         canvas = P.broadcast_to(_by_channel(fill, img), [*img.shape[:-2], *size])
         return P.update_slice(canvas, img, starts=(*[0] * (img.ndim - 2), top, left), steps=(1,) * img.ndim)
@@ -72,16 +77,16 @@ def _pad_constant(img: Any, widths: tuple[int, ...], fill: Any) -> Any:
     return padded
 
 
-def _pad_from_image(img: Any, widths: tuple[int, ...], mode: Any) -> Any:
+def _pad_from_image(img: Image, widths: tuple[int, ...], mode: Any) -> Image:
     (height, width), (left, top, right, bottom) = height_and_width(img), widths
     rows, columns = np.pad(np.arange(height), (top, bottom), mode), np.pad(np.arange(width), (left, right), mode)
     if isinstance(img, Tensor):
         return P.gather(P.gather(img, as_tensor(rows), axis=img.ndim - 2), as_tensor(columns), axis=img.ndim - 1)
-    pixels = np.asarray(img)[rows[:, None], columns]
+    pixels: Array = np.asarray(img)[rows[:, None], columns]
     return pil_like(img, pixels) if is_pil(img) else pixels
 
 
-def _colour(img: Any, fill: Any) -> Any:
+def _colour(img: PillowImage, fill: Any) -> Any:
     """A fill as Pillow wants it, with one number standing for every band."""
     if isinstance(fill, list):
         return tuple(fill)
@@ -89,11 +94,11 @@ def _colour(img: Any, fill: Any) -> Any:
     return (fill,) * bands if isinstance(fill, int) and bands > 1 else fill
 
 
-def _by_channel(fill: Any, like: Tensor) -> Tensor:
+def _by_channel(fill: Fill, like: Tensor) -> Tensor:
     return as_tensor(np.reshape(fill, (-1, 1, 1)), like.dtype)
 
 
-def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
+def crop(img: Image, top: int, left: int, height: int, width: int) -> Image:
     """The rectangle with this top left corner and size."""
     if is_pil(img):
         return img.crop((left, top, left + width, top + height))
@@ -101,7 +106,7 @@ def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
     return img[..., rows, columns] if isinstance(img, Tensor) else img[rows, columns]
 
 
-def center_crop(img: Any, output_size: Any) -> Any:
+def center_crop(img: Image, output_size: Ints) -> Image:
     """The middle of the image. What lies outside it is black."""
     (height, width), (new_height, new_width) = height_and_width(img), map(int, pair(output_size))
     top, left = round((height - new_height) / 2), round((width - new_width) / 2)
@@ -110,21 +115,21 @@ def center_crop(img: Any, output_size: Any) -> Any:
     return crop(img, top, left, new_height, new_width)
 
 
-def hflip(img: Any) -> Any:
+def hflip(img: Image) -> Image:
     """Swap left and right."""
     if is_pil(img):
         return img.transpose(pillow().Transpose.FLIP_LEFT_RIGHT)
     return P.flip(img, [img.ndim - 1]) if isinstance(img, Tensor) else img[:, ::-1].copy()
 
 
-def vflip(img: Any) -> Any:
+def vflip(img: Image) -> Image:
     """Swap top and bottom."""
     if is_pil(img):
         return img.transpose(pillow().Transpose.FLIP_TOP_BOTTOM)
     return P.flip(img, [img.ndim - 2]) if isinstance(img, Tensor) else img[::-1].copy()
 
 
-def _warped(img: Any, inverse: Array, size: Sequence[int], interpolation: str, fill: Any) -> Any:
+def _warped(img: Image, inverse: Array, size: Sequence[int], interpolation: str, fill: Fill) -> Image:
     """`inverse` is the 3 by 3 map from each `(x, y, 1)` of the result to its source. Pixels are centred on halves."""
     height, width = size
     if is_pil(img):
@@ -145,7 +150,7 @@ def _warped(img: Any, inverse: Array, size: Sequence[int], interpolation: str, f
     return on_batch(img, warp)
 
 
-def _about(linear: Any, source: Any, destination: Any) -> Array:
+def _about(linear: Array, source: Array, destination: Array) -> Array:
     """The inverse of the affine map with this linear part that takes the point `source` to `destination`."""
     inverse = np.eye(3)
     inverse[:2, :2] = np.linalg.inv(linear).round(15)  # so that right angles are exact
@@ -159,15 +164,15 @@ def _clockwise(degrees: float) -> Array:
 
 
 def affine(
-    img: Any,
+    img: Image,
     angle: float,
     translate: Sequence[float],
     scale: float,
     shear: Any,
     interpolation: str = "nearest",
-    fill: Any = 0,
+    fill: Fill = 0,
     center: Sequence[float] | None = None,
-) -> Any:
+) -> Image:
     """Shear, turn clockwise and scale about `center`, then shift by `(x, y)`. Angles are in degrees."""
     if scale <= 0:
         raise ValueError(f"scale must be positive, not {scale}")
@@ -182,16 +187,16 @@ def affine(
 
 
 def rotate(
-    img: Any,
+    img: Image,
     angle: float,
     interpolation: str = "nearest",
     expand: bool = False,
     center: Sequence[float] | None = None,
-    fill: Any = 0,
-) -> Any:
+    fill: Fill = 0,
+) -> Image:
     """Turn counter-clockwise by `angle` degrees. With `expand`, the result grows to hold the whole image."""
     if is_pil(img):
-        center = None if center is None else tuple(center)
+        center = None if center is None else pair(tuple(center))
         return img.rotate(angle, _resampling(interpolation), expand, center, fillcolor=_colour(img, fill))
     old, turn = np.array(height_and_width(img)[::-1]), _clockwise(-angle)
     reach = (abs(turn) @ old).round(9)
@@ -201,7 +206,13 @@ def rotate(
     return _warped(img, _about(turn, pivot, pivot + (new - old) / 2), new[::-1].tolist(), interpolation, fill)
 
 
-def perspective(img: Any, startpoints: Any, endpoints: Any, interpolation: str = "nearest", fill: Any = 0) -> Any:
+def perspective(
+    img: Image,
+    startpoints: Sequence[Sequence[float]],
+    endpoints: Sequence[Sequence[float]],
+    interpolation: str = "nearest",
+    fill: Fill = 0,
+) -> Image:
     """Apply the projective map that takes four `(x, y)` points to four others."""
     if not np.shape(startpoints) == np.shape(endpoints) == (4, 2):
         raise ValueError("startpoints and endpoints must each be four (x, y) points")

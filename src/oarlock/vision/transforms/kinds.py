@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,8 +14,21 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.nn.functional.resizing import clamped
 from oarlock.vision.image import pillow
 
+if TYPE_CHECKING:
+    from PIL.Image import Image as PillowImage
+    from typing_extensions import TypeIs
 
-def is_pil(img: Any) -> bool:
+AnyImage: TypeAlias = "PillowImage | Array | Tensor"
+Image = TypeVar("Image", "PillowImage", Array, Tensor)
+"""An image of any kind. A function that also returns `Image` keeps the kind."""
+Pixels = TypeVar("Pixels", Array, Tensor)
+Fill: TypeAlias = float | Sequence[float]
+"""A colour: one value for each channel, or one for all."""
+Span: TypeAlias = float | Sequence[float]
+"""A range: its two ends, or how far it reaches to either side."""
+
+
+def is_pil(img: object) -> TypeIs[PillowImage]:
     """Raises for what is no image of any kind."""
     if isinstance(img, np.ndarray | Tensor):
         if img.ndim not in ((3, 4) if isinstance(img, Tensor) else (2, 3)):
@@ -26,7 +39,7 @@ def is_pil(img: Any) -> bool:
     return True
 
 
-def height_and_width(img: Any) -> tuple[int, int]:
+def height_and_width(img: AnyImage) -> tuple[int, int]:
     if is_pil(img):
         return img.height, img.width
     return tuple(img.shape[-2:] if isinstance(img, Tensor) else img.shape[:2])
@@ -42,17 +55,17 @@ def pair(given: Any) -> tuple[Any, Any]:
     return given[0], given[1]
 
 
-def pil_like(img: Any, pixels: Array) -> Any:
+def pil_like(img: PillowImage, pixels: Array) -> PillowImage:
     """A Pillow image of these pixels, with the mode and palette of `img`, which an array does not keep."""
-    image = pillow().fromarray(pixels)
+    image: PillowImage = pillow().fromarray(pixels)
     if image.mode != img.mode:
         image = pillow().frombytes(img.mode, image.size, image.tobytes())
     if img.mode == "P":
-        image.putpalette(img.getpalette())
+        image.putpalette(img.getpalette() or [])
     return image
 
 
-def on_batch(img: Any, function: Callable[[Tensor], Tensor]) -> Any:
+def on_batch(img: Pixels, function: Callable[[Tensor], Tensor]) -> Pixels:
     """Apply a function of floating-point batches to an array or a tensor, and give back its kind and dtype."""
     x = img if isinstance(img, Tensor) else as_tensor(np.atleast_3d(img).transpose(2, 0, 1))
     out = function(inexact(x if x.ndim == 4 else x[None]))

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import Ints
 from oarlock.core.tensor import Tensor
 from oarlock.vision.transforms import functional as F
-from oarlock.vision.transforms.kinds import height_and_width, pair
+from oarlock.vision.transforms.kinds import AnyImage, Fill, Image, Span, height_and_width, pair
 
 __all__ = [
     "BaseTransform",
@@ -49,7 +50,9 @@ def _probability(prob: float) -> float:
     return prob
 
 
-def _interval(given: Any, what: str, center: float = 0, low: float = -math.inf, high: float = math.inf) -> Any:
+def _interval(
+    given: Any, what: str, center: float = 0, low: float = -math.inf, high: float = math.inf
+) -> tuple[float, float]:
     """A `(least, most)` pair, from itself or from a distance around `center`."""
     least, most = pair(given) if np.ndim(given) else (max(center - given, low), center + given)
     if not low <= least <= most <= high:
@@ -113,7 +116,7 @@ class ToTensor(BaseTransform):
         super().__init__(keys)
         self.data_format = data_format
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: AnyImage) -> Tensor:
         return F.to_tensor(img, self.data_format)
 
 
@@ -124,7 +127,7 @@ class Transpose(BaseTransform):
         super().__init__(keys)
         self.order = order
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: AnyImage) -> Any:
         if isinstance(img, Tensor):
             return P.transpose(img, perm=tuple(self.order))
         return np.atleast_3d(np.asarray(img)).transpose(self.order)
@@ -134,46 +137,51 @@ class Normalize(BaseTransform):
     """See `normalize`. As in Paddle, a single number stands for three channels, even of a gray image."""
 
     def __init__(
-        self, mean: Any = 0.0, std: Any = 1.0, data_format: str = "CHW", to_rgb: bool = False, keys: Keys = None
+        self,
+        mean: float | Sequence[float] = 0.0,
+        std: float | Sequence[float] = 1.0,
+        data_format: str = "CHW",
+        to_rgb: bool = False,
+        keys: Keys = None,
     ) -> None:
         super().__init__(keys)
         self.mean, self.std = (item if np.ndim(item) else [item] * 3 for item in (mean, std))
         self.data_format, self.to_rgb = data_format, to_rgb
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: AnyImage) -> Any:
         return F.normalize(img, self.mean, self.std, self.data_format, self.to_rgb)
 
 
 class Resize(BaseTransform):
     """See `resize`."""
 
-    def __init__(self, size: Any, interpolation: str = "bilinear", keys: Keys = None) -> None:
+    def __init__(self, size: Ints, interpolation: str = "bilinear", keys: Keys = None) -> None:
         super().__init__(keys)
         self.size, self.interpolation = size, interpolation
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         return F.resize(img, self.size, self.interpolation)
 
 
 class CenterCrop(BaseTransform):
     """See `center_crop`."""
 
-    def __init__(self, size: Any, keys: Keys = None) -> None:
+    def __init__(self, size: Ints, keys: Keys = None) -> None:
         super().__init__(keys)
         self.size = pair(size)
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         return F.center_crop(img, self.size)
 
 
 class Pad(BaseTransform):
     """See `pad`."""
 
-    def __init__(self, padding: Any, fill: Any = 0, padding_mode: str = "constant", keys: Keys = None) -> None:
+    def __init__(self, padding: Ints, fill: Fill = 0, padding_mode: str = "constant", keys: Keys = None) -> None:
         super().__init__(keys)
         self.padding, self.fill, self.padding_mode = padding, fill, padding_mode
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         return F.pad(img, self.padding, self.fill, self.padding_mode)
 
 
@@ -184,7 +192,7 @@ class Grayscale(BaseTransform):
         super().__init__(keys)
         self.num_output_channels = num_output_channels
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         return F.to_grayscale(img, self.num_output_channels)
 
 
@@ -193,24 +201,24 @@ class _Sometimes(BaseTransform):
         super().__init__(keys)
         self.prob = _probability(prob)
 
-    def _change(self, img: Any) -> Any:
+    def _change(self, img: Image) -> Image:
         raise NotImplementedError
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         return self._change(img) if random.random() < self.prob else img
 
 
 class RandomHorizontalFlip(_Sometimes):
     """Swaps left and right with the probability `prob`."""
 
-    def _change(self, img: Any) -> Any:
+    def _change(self, img: Image) -> Image:
         return F.hflip(img)
 
 
 class RandomVerticalFlip(_Sometimes):
     """Swaps top and bottom with the probability `prob`."""
 
-    def _change(self, img: Any) -> Any:
+    def _change(self, img: Image) -> Image:
         return F.vflip(img)
 
 
@@ -222,7 +230,7 @@ class RandomPerspective(_Sometimes):
         prob: float = 0.5,
         distortion_scale: float = 0.5,
         interpolation: str = "nearest",
-        fill: Any = 0,
+        fill: Fill = 0,
         keys: Keys = None,
     ) -> None:
         super().__init__(prob, keys)
@@ -237,7 +245,7 @@ class RandomPerspective(_Sometimes):
         corners = is_far * (size - 1)
         return corners.tolist(), (corners + (1 - 2 * is_far) * inwards).tolist()
 
-    def _change(self, img: Any) -> Any:
+    def _change(self, img: Image) -> Image:
         height, width = height_and_width(img)
         corners, moved = self.get_params(width, height, self.distortion_scale)
         return F.perspective(img, corners, moved, self.interpolation, self.fill)
@@ -261,7 +269,7 @@ class RandomErasing(_Sometimes):
         self.scale, self.ratio = _interval(scale, "scale", low=0, high=1), _interval(ratio, "ratio", low=0)
         self.value, self.inplace = value, inplace
 
-    def _change(self, img: Any) -> Any:
+    def _change(self, img: Image) -> Image:
         height, width = height_and_width(img)
         for _ in range(_ATTEMPTS):
             columns, rows = _random_sides(height * width, self.scale, self.ratio)
@@ -270,10 +278,10 @@ class RandomErasing(_Sometimes):
                 return F.erase(img, top, left, rows, columns, self._patch(img, rows, columns), self.inplace)
         return img
 
-    def _patch(self, img: Any, rows: int, columns: int) -> Any:
+    def _patch(self, img: Image, rows: int, columns: int) -> Any:
         is_tensor = isinstance(img, Tensor)
         if isinstance(self.value, str):
-            channels = img.shape[-3] if is_tensor else np.atleast_3d(np.asarray(img)).shape[2]
+            channels = img.shape[-3] if isinstance(img, Tensor) else np.atleast_3d(np.asarray(img)).shape[2]
             patch = np.random.default_rng(random.getrandbits(64)).standard_normal((rows, columns, channels))
             patch = patch if is_tensor else np.clip(patch * 255, 0, 255)
         else:
@@ -286,10 +294,10 @@ class RandomCrop(BaseTransform):
 
     def __init__(
         self,
-        size: Any,
-        padding: Any = None,
+        size: Ints,
+        padding: Ints | None = None,
         pad_if_needed: bool = False,
-        fill: Any = 0,
+        fill: Fill = 0,
         padding_mode: str = "constant",
         keys: Keys = None,
     ) -> None:
@@ -297,7 +305,7 @@ class RandomCrop(BaseTransform):
         self.size, self.padding, self.pad_if_needed = pair(size), padding, pad_if_needed
         self.fill, self.padding_mode = fill, padding_mode
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         if self.padding is not None:
             img = F.pad(img, self.padding, self.fill, self.padding_mode)
         lacking = [max(0, wanted - side) for wanted, side in zip(self.size, height_and_width(img))]
@@ -314,7 +322,7 @@ class RandomResizedCrop(BaseTransform):
 
     def __init__(
         self,
-        size: Any,
+        size: Ints,
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
         interpolation: str = "bilinear",
@@ -324,7 +332,7 @@ class RandomResizedCrop(BaseTransform):
         self.size, self.interpolation = pair(size), interpolation
         self.scale, self.ratio = _interval(scale, "scale", low=0), _interval(ratio, "ratio", low=0)
 
-    def _cut(self, img: Any) -> Any:
+    def _cut(self, img: Image) -> Image:
         height, width = height_and_width(img)
         for _ in range(_ATTEMPTS):
             rows, columns = _random_sides(height * width, self.scale, self.ratio)
@@ -334,7 +342,7 @@ class RandomResizedCrop(BaseTransform):
             img, (min(height, round(width / self.ratio[0])), min(width, round(height * self.ratio[1])))
         )
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         return F.resize(self._cut(img), self.size, self.interpolation)
 
 
@@ -343,18 +351,18 @@ class RandomRotation(BaseTransform):
 
     def __init__(
         self,
-        degrees: Any,
+        degrees: Span,
         interpolation: str = "nearest",
         expand: bool = False,
         center: Sequence[float] | None = None,
-        fill: Any = 0,
+        fill: Fill = 0,
         keys: Keys = None,
     ) -> None:
         super().__init__(keys)
         self.degrees, self.interpolation = _interval(degrees, "degrees"), interpolation
         self.expand, self.center, self.fill = expand, center, fill
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         return F.rotate(img, random.uniform(*self.degrees), self.interpolation, self.expand, self.center, self.fill)
 
 
@@ -363,12 +371,12 @@ class RandomAffine(BaseTransform):
 
     def __init__(
         self,
-        degrees: Any,
+        degrees: Span,
         translate: Sequence[float] | None = None,
         scale: Sequence[float] | None = None,
         shear: Any = None,
         interpolation: str = "nearest",
-        fill: Any = 0,
+        fill: Fill = 0,
         center: Sequence[float] | None = None,
         keys: Keys = None,
     ) -> None:
@@ -377,11 +385,11 @@ class RandomAffine(BaseTransform):
             raise ValueError(f"translate must be two shares between 0 and 1, not {translate}")
         self.degrees, self.translate = _interval(degrees, "degrees"), translate
         self.scale = None if scale is None else _interval(scale, "scale", low=0)
-        ranges = [] if shear is None else [shear[:2], shear[2:]] if np.size(shear) == 4 else [shear]
-        self.shear = [_interval(item, "shear") for item in ranges]
+        ranges = [shear[:2], shear[2:]] if np.size(shear) == 4 else [shear]
+        self.shear = [] if shear is None else [_interval(item, "shear") for item in ranges]
         self.interpolation, self.fill, self.center = interpolation, fill, center
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         angle, shift = random.uniform(*self.degrees), [0, 0]
         if self.translate is not None:
             reaches = [share * side for share, side in zip(self.translate, height_and_width(img)[::-1])]
@@ -394,14 +402,14 @@ class RandomAffine(BaseTransform):
 class _Jitter(BaseTransform):
     """An adjustment by a random factor. `value` is a range of factors, or a distance from the neutral one."""
 
-    _adjust: Callable[[Any, float], Any]
+    _adjust: Callable[[Image, float], Image]
     _neutral_and_limits: tuple[float, float, float] = (1, 0, math.inf)
 
     def __init__(self, value: Any, keys: Keys = None) -> None:
         super().__init__(keys)
         self.value = _interval(value, f"the value of {type(self).__name__}", *self._neutral_and_limits)
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         is_neutral = set(self.value) == {self._neutral_and_limits[0]}
         return img if is_neutral else self._adjust(img, random.uniform(*self.value))
 
@@ -435,7 +443,7 @@ class ColorJitter(BaseTransform):
     """Changes brightness, contrast, saturation and hue by random amounts, in a random order."""
 
     def __init__(
-        self, brightness: Any = 0, contrast: Any = 0, saturation: Any = 0, hue: Any = 0, keys: Keys = None
+        self, brightness: Span = 0, contrast: Span = 0, saturation: Span = 0, hue: Span = 0, keys: Keys = None
     ) -> None:
         super().__init__(keys)
         self.jitters = [
@@ -445,7 +453,7 @@ class ColorJitter(BaseTransform):
             HueTransform(hue),
         ]
 
-    def _apply_image(self, img: Any) -> Any:
+    def _apply_image(self, img: Image) -> Image:
         order = list(self.jitters)
         random.shuffle(order)
-        return Compose(order)(img)
+        return cast(Image, Compose(order)(img))
