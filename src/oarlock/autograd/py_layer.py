@@ -14,7 +14,7 @@ from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import write
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import call_user, grad_mode
+from oarlock.core.state import call_user, grad_mode, observe_attribute
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import without_gradient
 
@@ -119,6 +119,8 @@ class PyLayer:
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         """Run `forward`, and have its outputs' gradients go through `backward`."""
+        observe_attribute(cls, "forward")
+        observe_attribute(cls, "backward")
         ctx = PyLayerContext()
         groups = [item for item in (*args, *kwargs.values()) if _tensors_in(item)]
         given = [tensor for group in groups for tensor in _tensors_in(group)]

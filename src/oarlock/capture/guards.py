@@ -14,7 +14,7 @@ import operator
 import types
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -63,6 +63,7 @@ class Guards:
         self._alive: list[Any] = []
         self.state_reads = 0
         """How often something was read that could change without any code being replaced."""
+        self._identified: dict[str, None] = {}
         self._done: set[Any] = set()
         self.snapshots: dict[int, tuple[Any, Any]] = {}
         """Each watched container and array, with what it held, by id."""
@@ -195,16 +196,10 @@ class Guards:
             return
         self.snapshots[id(item)] = item, contents
         if isinstance(item, dict | set | frozenset):
-            keys = contents[::2] if isinstance(item, dict) else contents
-            same_keys = f"{self.constant(_are_same_keys)}({base}.__iter__({name}), {self.constant(keys)})"
-            self.require(same_keys, f"the keys of {path}")
-            for key, value in zip(keys, contents[1::2] if isinstance(item, dict) else ()):
-                self.watch(
-                    value,
-                    f"dict.__getitem__({name}, {self.constant(key)})",
-                    f"{path}[{key!r}]" if type(key) in BY_VALUE else path,
-                )
+            self._watch_keyed(item, contents, name, path)
             return
+        if isinstance(item, deque):
+            self._watch_fields(item, name, path, "maxlen")
         is_exact = type(item) in (list, tuple)
         self.require(f"{'len' if is_exact else base + '.__len__'}({name}) == {len(contents)}", f"the length of {path}")
         for position, value in enumerate(contents):
@@ -214,8 +209,39 @@ class Guards:
                 f"{path}[{position}]",
             )
 
-    def watch_attribute(self, owner: Any, name: str, value: Any, read: Reader = getattr) -> None:
-        if not purity.is_fixed_module(owner):
+    def _watch_keyed(self, item: Any, contents: list[Any], name: str, path: str) -> None:
+        keys, values = (contents[::2], contents[1::2]) if isinstance(item, dict) else (contents, [])
+        found, what = f"{name}_keys", f"the keys of {path}"
+        self.define(found, f"[*{self.constant(_base_of(item))}.__iter__({name})]", what)
+        if all(type(key) is str for key in keys):
+            self.require(f"{found} == {self.constant(keys)}", what)
+        else:
+            self.require(f"len({found}) == {len(keys)}", what)
+            for position, key in enumerate(keys):
+                self.watch(key, f"{found}[{position}]", f"a key of {path}")
+                self.identify(key)
+        for position, (key, value) in enumerate(zip(keys, values)):
+            label = f"{path}[{key!r}]" if type(key) in BY_VALUE else path
+            self.watch(value, f"dict.__getitem__({name}, {found}[{position}])", label)
+
+    def identify(self, item: Any) -> None:
+        """It may be hashed by identity, so it must stay apart from the others that are."""
+        if type(item) in (tuple, frozenset):
+            for part in item:
+                self.identify(part)
+        elif item in self:
+            self._identified[self.variable(item)] = None
+
+    def watch_answer(self, function: Callable[..., object], *arguments: object) -> None:
+        """Ask again on each call, for a function without effects whose result no other guard would cover."""
+        if self.is_new("answer", function, *map(id, arguments)):
+            names = ", ".join(self.variable(item) if item in self else self.constant(item) for item in arguments)
+            self.watch(function(*arguments), f"{self.constant(function)}({names})", f"what {function.__name__}() gives")
+
+    def watch_attribute(
+        self, owner: Any, name: str, value: Any, read: Reader = getattr, *, is_state: bool = True
+    ) -> None:
+        if is_state and not purity.is_fixed_module(owner):
             self.note_read(value)
         if not self.is_new("attribute", id(owner), name):
             return
@@ -228,27 +254,37 @@ class Guards:
             expression = f"getattr({variable}, {name!r}, MISSING)"
         self.watch(value, expression, f"{self.paths[id(owner)]}.{name}")
 
-    def watch_global(self, namespace: Mapping[str, Any], name: str) -> None:
-        self.note_read(namespace.get(name, MISSING))
+    def watch_member(self, kind: type, name: str) -> None:
+        """Require that one of the library's classes keeps a method or a property."""
+        if self.is_new("member", kind, name):
+            same = f"getattr({self.constant(kind)}, {name!r}) == {self.constant(getattr(kind, name))}"
+            self.require(same, f"{kind.__name__}.{name}")
+
+    def watch_global(self, function: types.FunctionType, name: str) -> None:
+        namespace, fallback = function.__globals__, function.__builtins__
+        value = namespace.get(name, fallback.get(name, MISSING))
+        self.note_read(value)
         if self.is_new("global", id(namespace), name):
-            self._alive.append(namespace)
-            self.watch(namespace.get(name, MISSING), f"{self.constant(namespace)}.get({name!r}, MISSING)", name)
+            default = "MISSING" if name in namespace else f"{self.constant(fallback)}.get({name!r}, MISSING)"
+            self.watch(value, f"{self.constant(namespace)}.get({name!r}, {default})", name)
 
     def note_read(self, value: Any) -> None:
         is_code = callable(value) or isinstance(value, types.ModuleType | property | DType) or value is MISSING
         self.state_reads += not is_code
 
     def watch_fields_of(self, owner: Any) -> None:
-        """Guard the lists and other mutable attributes that the library's own code may read from an object."""
-        plain, others = [], {}
+        """Guard the plain attributes that the library's own code may read from an object."""
+        plain, others = {}, {}
         for name, value in vars(owner).items():
-            if type(value) in (list, TensorShape) and all(type(item) in _SCALARS for item in value):
-                plain.append(value)
-            elif type(value) in (list, tuple, dict, np.ndarray) and not _is_flat_tuple(value):
+            if type(value) in _SCALARS or (type(value) in (list, tuple, TensorShape) and _is_flat(value)):
+                plain[name] = list(value) if isinstance(value, list) else value
+            elif type(value) in (list, tuple, dict, np.ndarray):
                 others[name] = value
-        if plain:  # most are short lists of sizes, which one comparison covers
-            copies = [list(value) for value in plain]
-            self.require(f"{self.constant(plain)} == {self.constant(copies)}", f"a list in {self.paths[id(owner)]}")
+        fields = operator.itemgetter(*plain)  # most are numbers and short lists of sizes, which one comparison covers
+        self.require(
+            f"{self.constant(fields)}({self.variable(owner)}.__dict__) == {self.constant(fields(plain))}",
+            f"an attribute of {self.paths[id(owner)]}",
+        )
         for name, value in others.items():
             self.watch_attribute(owner, name, value)
 
@@ -272,6 +308,9 @@ class Guards:
 
     def compile(self, outputs: str) -> Callable[..., Any]:
         """The function of (args, kwargs). It returns `outputs`, or the number of the line that failed."""
+        if len(self._identified) > 1:
+            identities = ", ".join(f"id({name})" for name in self._identified)
+            self.require(f"len({{{identities}}}) == {len(self._identified)}", "which objects are the same")
         body = "\n".join(f"    {line}" for line, _ in self.lines)
         namespace = dict(self.constants)
         exec(compile(f"def guards(args, kwargs):\n{body}\n    return {outputs}", "<guards>", "exec"), namespace)
@@ -285,8 +324,8 @@ def _read_or_missing(read: Reader, owner: object, name: str) -> object:
         return MISSING
 
 
-def _is_flat_tuple(value: object) -> bool:
-    return type(value) is tuple and all(type(item) in _SCALARS for item in value)
+def _is_flat(items: Iterable[object]) -> bool:
+    return all(type(item) in _SCALARS for item in items)
 
 
 def _base_of(container: Any) -> Any:
@@ -321,10 +360,3 @@ def refill(item: Any, contents: Any) -> None:
             base.__setitem__(item, key, value)
     else:
         (set.update if base is set else base.extend)(item, contents)
-
-
-def _are_same_keys(found: Any, expected: list[Any]) -> bool:
-    keys = list(found)
-    return len(keys) == len(expected) and all(
-        a is b or (type(a) is type(b) and not isinstance(a, Tensor) and a == b) for a, b in zip(keys, expected)
-    )

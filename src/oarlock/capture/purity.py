@@ -13,6 +13,7 @@ import sys
 import threading
 import types
 import typing
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -206,10 +207,14 @@ def is_worth_converting(function: types.FunctionType, ignored_modules: set[str])
     top = module.partition(".")[0]
     if any(module == ignored or module.startswith(ignored + ".") for ignored in ignored_modules):
         return False
-    is_standard = top in sys.stdlib_module_names and function.__code__.co_filename.startswith(
-        (_STANDARD_FOLDER, "<frozen")
-    )
-    return (not is_standard or top in _CONVERTED_STANDARD_MODULES) and top not in ("numpy", "scipy", "tqdm")
+    if is_standard(function.__code__, function.__globals__):
+        return top in _CONVERTED_STANDARD_MODULES
+    return top not in ("numpy", "scipy", "tqdm")
+
+
+def is_standard(code: types.CodeType, namespace: Mapping[str, Any]) -> bool:
+    top = (namespace.get("__name__") or "").partition(".")[0]
+    return top in sys.stdlib_module_names and code.co_filename.startswith((_STANDARD_FOLDER, "<frozen"))
 
 
 _STANDARD_FOLDER = functools.__file__.removesuffix("functools.py")

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from oarlock.capture import purity
 from oarlock.capture.aliases import Aliases
 from oarlock.capture.guards import Guards
 from oarlock.capture.hooks.slots import AttributeRebound
 from oarlock.capture.hooks.tracer import Tracer
 from oarlock.capture.report import EventKind
 from oarlock.capture.restarts import DIFFERS, NeedsEager, NeedsPython
+from oarlock.capture.rewriting.conversion import is_converted
 from oarlock.capture.runnable import Runnable
 from oarlock.capture.segment import with_sizes
 from oarlock.capture.sharing import PossibleSharing
@@ -29,6 +31,7 @@ from oarlock.core.state import captures, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import root_of
 from oarlock.ir import Location, Operation, Type, Value
+from oarlock.ir.location import user_frame
 
 if TYPE_CHECKING:
     from oarlock.capture.function import Converted
@@ -59,6 +62,7 @@ class Capture(Runnable):
         self._failures: dict[Any, int] = {}
         self._early_reads: list[weakref.ref[Node]] = []
         self._catching = self._muted = 0
+        self._caller = user_frame()
 
     # What the library and the tracer report
 
@@ -255,7 +259,17 @@ class Capture(Runnable):
             self._leave_to_python()
         return super().append(operation)
 
+    def _check_caller(self) -> None:
+        """The library or Python may have called the user's code directly, as with an overridden helper or operator."""
+        frame = user_frame()
+        if frame is None or frame is self._caller or is_converted(frame.f_code):
+            return
+        if not purity.is_standard(frame.f_code, frame.f_globals):
+            self.forbid_replay(f"runs {frame.f_code.co_qualname} unconverted", "call it from your own code")
+
     def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
+        if self.is_replayable and not self.trusts_sizes:
+            self._check_caller()
         if not self._catching or self.trusts_sizes:
             return super().apply(op, operands, attrs)
         ops = self.frame.block.ops

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
@@ -35,10 +36,15 @@ def is_library_file(filename: str) -> bool:
     return filename.startswith(PACKAGE_FOLDER) or filename.endswith(("contextlib.py", "<frozen runpy>"))
 
 
+@functools.lru_cache(maxsize=4096)
+def _is_passed_over(filename: str) -> bool:
+    return is_library_file(filename) or filename.startswith(_NUMPY_FOLDER)
+
+
 def user_frame() -> FrameType | None:
     """The innermost frame on the stack that is neither oarlock's own nor NumPy's."""
     frame = sys._getframe(1)
-    while is_library_file(filename := frame.f_code.co_filename) or filename.startswith(_NUMPY_FOLDER):
+    while _is_passed_over(frame.f_code.co_filename):
         if frame.f_back is None:
             return None
         frame = frame.f_back

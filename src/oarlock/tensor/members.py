@@ -218,6 +218,7 @@ class Members:
     @property
     def inplace_version(self: Tensor) -> int:
         """How many in-place operations have changed the data."""
+        state.effect("reads a tensor's version")
         return self.version_counter()[0]
 
     @property

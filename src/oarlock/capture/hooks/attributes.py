@@ -13,18 +13,22 @@ from oarlock.capture.hooks.classes import (
     INERT,
     class_attribute,
     has_own_lookup,
+    is_librarys_member,
     is_users,
 )
 from oarlock.capture.hooks.slots import Attribute, AttributeRebound
 from oarlock.capture.hooks.writes import Setter
 from oarlock.core.tensor import Tensor
+from oarlock.ir import Value
 
 
 class Attributes(Boundary):
     def attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
-        if kind in INERT and (kind is not Tensor or hasattr(Tensor, name)):
+        if kind in INERT and kind is not Tensor:
             return getattr(owner, name)
+        if isinstance(owner, Tensor) and is_librarys_member(class_attribute(kind, name)):
+            return self._tensor_member(owner, name)
         if kind is super:
             return self._inherited_attribute(owner, name)
         try:
@@ -34,6 +38,15 @@ class Attributes(Boundary):
             if not is_users(fallback := class_attribute(kind, "__getattr__")):
                 raise
         return self.call(fallback, owner, name)
+
+    def _tensor_member(self, tensor: Tensor, name: str) -> Any:
+        """The graph's own guards cover the type of a tensor, but not such things as its name."""
+        guards, value = self.guards, getattr(tensor, name)
+        guards.watch_member(type(tensor), name)
+        is_as_given = tensor in guards and type(tensor.raw_value) is not Value
+        if is_as_given and type(value) in (bool, int, str) and id(tensor) not in self.recording.frames[0].undo:
+            guards.watch_attribute(tensor, name, value, is_state=False)
+        return value
 
     def stored_attribute(self, owner: Any, name: str) -> Any:
         """An attribute, without the `__getattribute__` and `__getattr__` of the user's own."""
@@ -63,8 +76,7 @@ class Attributes(Boundary):
         return getattr(proxy, name)
 
     def _plain_attribute(self, owner: Any, name: str, read: Reader, *, is_inherited: bool) -> Any:
-        is_guarded = isinstance(owner, Tensor) or type(owner) in purity.DATA  # by contents; their class is fixed
-        if is_guarded and is_inherited:
+        if is_inherited and type(owner) in purity.DATA:  # guarded by its contents, and its class is fixed
             return read(owner, name)
         try:
             value = read(owner, name)
@@ -72,9 +84,9 @@ class Attributes(Boundary):
             if self.is_outside(owner):
                 self.guards.watch_attribute(owner, name, MISSING, read)
             raise
-        if self.is_outside(owner):
+        if self.is_outside(owner) and not (is_inherited and isinstance(owner, Tensor) and owner not in self.guards):
             self.guards.watch_attribute(owner, name, value, read)
-        elif is_inherited and not purity.is_library(type(owner)):
+        elif is_inherited and (isinstance(owner, Tensor) or not purity.is_library(type(owner))):
             self.guards.watch_attribute(type(owner), name, getattr(type(owner), name, MISSING))
         return value
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
 import dataclasses
 import enum
 import functools
 import inspect
+import os
 import types
 import warnings
 from collections.abc import Callable
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.capture import purity
+from oarlock.capture.hooks.classes import class_attribute, is_users
 from oarlock.capture.hooks.escapes import without_placeholders
 from oarlock.capture.hooks.frames import call_as_user
 from oarlock.capture.hooks.items import Items
@@ -40,6 +41,8 @@ class Calls(Items):
         kind = type(function)
         if kind is types.FunctionType:
             return self._call_function(function, args, kwargs)
+        if kind is types.MethodType and function.__self__ is os.environ and function.__name__ == "get":
+            return self.call(os.getenv, *args, **kwargs)
         if kind is types.MethodType:
             return self.call(function.__func__, function.__self__, *args, **kwargs)
         if isinstance(function, functools.partial):
@@ -68,6 +71,10 @@ class Calls(Items):
         return functools.partial(self.call, function)
 
     def _call_function(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
+        if function is os.getenv and args and type(args[0]) is str:
+            self.guards.watch_answer(function, args[0])
+            self.guards.note_read(args[0])
+            return function(*args, **kwargs)
         if function is Tensor.item and len(args) == 1 and (number := self.number_in(args[0])) is not None:
             return number
         if function is Tensor.numpy and self.recording.outlives_python and type(args[0].raw_value) is Value:
@@ -99,8 +106,7 @@ class Calls(Items):
         if function in self.guards or not is_defined_in_converted_code(function.__code__):
             self._watch_function(function)
         for name in conversion.global_names:
-            if name in function.__globals__ or not hasattr(builtins, name):
-                self.guards.watch_global(function.__globals__, name)
+            self.guards.watch_global(function, name)
         self.has_seen_writes |= conversion.writes_in_place
         result = conversion.bound_to(function, self)(*args, **kwargs)
         if function.__code__.co_flags & inspect.CO_GENERATOR:
@@ -114,15 +120,19 @@ class Calls(Items):
         if guards.is_new("function", id(function)):
             variable, path = guards.variable(function), function.__name__
             guards.require(f"{variable}.__code__ is {guards.constant(function.__code__)}", path)
-            for field in ("__defaults__", "__kwdefaults__"):
-                if (defaults := getattr(function, field)) is not None:
-                    guards.watch(defaults, f"{variable}.{field}", f"a default of {path}")
+            self._watch_defaults(function)
             for number, (name, cell) in enumerate(cells_of(function).items()):
                 guards.watch(cell, f"{variable}.__closure__[{number}]", name)
                 if (value := VariableSlot(name, cell).get()) is not Absence.UNDEFINED and guards.is_new(
                     "cell", id(cell)
                 ):
                     guards.watch(value, f"{guards.variable(cell)}.cell_contents", name)
+
+    def _watch_defaults(self, function: types.FunctionType) -> None:
+        code, variable = function.__code__, self.guards.variable(function)
+        for field, count in (("__defaults__", code.co_argcount), ("__kwdefaults__", code.co_kwonlyargcount)):
+            if count:
+                self.guards.watch(getattr(function, field), f"{variable}.{field}", f"a default of {function.__name__}")
 
     def _call_library(self, function: Any, args: Any, kwargs: Any) -> Any:
         is_method = bool(args) and "." in function.__qualname__ and not isinstance(args[0], Tensor | type)
@@ -144,12 +154,16 @@ class Calls(Items):
         return function(*args, **kwargs)
 
     def _construct(self, kind: Any, args: Any, kwargs: Any) -> Any:
+        if is_users(class_attribute(kind, "__del__")):
+            self.unseen(f"makes a {kind.__name__}, which has a __del__")
         if purity.is_library(kind):
             made = self._call_library(kind, args, kwargs)
         elif _only_stores_arguments(kind):
+            if pytree.is_named_tuple_type(kind) or dataclasses.is_dataclass(kind):
+                self._watch_defaults(kind.__new__ if issubclass(kind, tuple) else kind.__init__)
             made = kind(*args, **kwargs)
         elif _is_made_by_init(kind):
-            made = kind.__new__(kind)
+            made = kind.__new__(kind, *args) if issubclass(kind, BaseException) else kind.__new__(kind)
             self.note_creation(made)
             self.call(self.attribute(kind, "__init__"), made, *args, **kwargs)
         else:
@@ -177,6 +191,8 @@ class Calls(Items):
         if name in purity.MUTATORS and not isinstance(owner, str | bytes):
             self._writes(owner, f"calls {name}() on")
             args = self.stored_in(owner, args)
+        if name in ("format", "format_map") and isinstance(owner, str):
+            self.formatted_by(owner, [*args, *kwargs.values()])
         if name in ("get", "pop", "setdefault") and args:
             self.compared(args[0])
         if name in purity.STORES or name.startswith("__"):
@@ -228,8 +244,10 @@ def _is_library_state(owner: Any) -> bool:
 
 
 def _only_stores_arguments(kind: Any) -> bool:
-    if pytree.is_named_tuple_type(kind) or issubclass(kind, enum.Enum | BaseException):
+    if pytree.is_named_tuple_type(kind) or issubclass(kind, enum.Enum):
         return True
+    if issubclass(kind, BaseException):
+        return not is_users(kind.__init__) and not is_users(kind.__new__)
     return _is_plain_dataclass(kind) or (kind.__init__ is object.__init__ and kind.__new__ is object.__new__)
 
 
@@ -246,4 +264,5 @@ def _is_plain_dataclass(kind: Any) -> bool:
     factories = {field.default_factory for field in dataclasses.fields(kind)}
     code = getattr(inspect.getattr_static(kind, "__init__"), "__code__", None)
     is_generated = code is not None and code.co_filename == "<string>"
-    return is_generated and factories <= {dataclasses.MISSING, list, dict, set}
+    has_own_store = is_users(kind.__setattr__) and not kind.__dataclass_params__.frozen
+    return is_generated and not has_own_store and factories <= {dataclasses.MISSING, list, dict, set}

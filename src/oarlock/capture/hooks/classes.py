@@ -21,7 +21,10 @@ MUTABLE = (list, dict, set, deque, np.ndarray, bytearray)
 
 
 def class_attribute(kind: type, name: str) -> Any:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+    for base in kind.__mro__:
+        if name in (members := base.__dict__):
+            return members[name]
+    return MISSING
 
 
 def is_users(member: Any) -> bool:
@@ -30,11 +33,18 @@ def is_users(member: Any) -> bool:
     return isinstance(function, types.FunctionType) and not purity.is_library(function)
 
 
+def is_librarys_member(member: object) -> bool:
+    """Whether a class's member is a method or a property, and not the user's."""
+    return hasattr(type(member), "__get__") and not is_users(member)
+
+
 def has_own_lookup(kind: type) -> bool:
     is_custom = is_users(class_attribute(kind, "__getattribute__")) or is_users(class_attribute(kind, "__getattr__"))
     return is_custom and not issubclass(kind, type | types.ModuleType)
 
 
+_FIXED_MODULES = ("abc", "enum")
+"""The operators of their classes read no state."""
 _NOT_OPERATORS = frozenset(
     f"__{name}__"
     for names in (
@@ -48,11 +58,8 @@ _NOT_OPERATORS = frozenset(
 @functools.lru_cache(maxsize=1024)
 def has_operators(kind: type) -> bool:
     """Whether Python could run the user's code for an instance without a call that conversion sees."""
-    if issubclass(kind, enum.Enum):
-        return False
-    special = {
-        n for base in kind.__mro__ for n, member in vars(base).items() if n.startswith("__") and is_users(member)
-    }
+    members = [(name, member) for base in kind.__mro__ for name, member in vars(base).items() if name.startswith("__")]
+    special = {name for name, member in members if is_users(member) and purity.module_of(member) not in _FIXED_MODULES}
     generated = {"__repr__"} if issubclass(kind, tuple) else set()
     return bool(special - _NOT_OPERATORS - generated)
 

@@ -21,17 +21,18 @@ from oarlock.core.tensor import Tensor
 
 class Items(Operands):
     def item(self, owner: Any, key: Any) -> Any:
-        if isinstance(owner, Tensor):
-            return owner[key]
         if is_users(method := class_attribute(type(owner), "__getitem__")):
             return self.call(method, owner, key)
+        self._looks_up(owner, key)
+        if isinstance(owner, Tensor):
+            return owner[key]
         if self._graph_must_index(owner, key):
             return arrays.read(owner, key)
         if self._edits_sequence(owner):
             return list_edits.sliced(owner, key)
         self._as_real_list(owner)
         if isinstance(owner, dict):
-            if self.compared(key) not in owner and hasattr(owner, "__missing__"):
+            if key not in owner and hasattr(owner, "__missing__"):
                 if isinstance(owner, defaultdict):
                     self._writes(owner, "adds a key to")
                 else:
@@ -39,6 +40,9 @@ class Items(Operands):
         elif not isinstance(owner, (*purity.DATA, type)) and not purity.is_library(type(owner)):
             self.unseen(f"indexes a {type(owner).__name__}")
         return owner[key]
+
+    def _looks_up(self, owner: Any, key: Any) -> None:
+        (self.compared if isinstance(owner, dict) else self.converted_by_library)(key)
 
     def _graph_must_index(self, items: Any, key: Any) -> bool:
         if sequence_in(items) is not None:
@@ -56,6 +60,7 @@ class Items(Operands):
         if is_users(method := class_attribute(type(owner), hook)):
             self.call(method, owner, key, *given)
             return
+        self._looks_up(owner, key)
         if not isinstance(owner, Tensor):
             self._writes(owner, "changes an item of")
             if isinstance(value, Tensor) and self._graph_must_index(owner, key):

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+import string
 import types
 from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from oarlock.capture import purity
-from oarlock.capture.guards import MISSING
+from oarlock.capture.guards import MISSING, contents_of
 from oarlock.capture.hooks.attributes import Attributes
 from oarlock.capture.hooks.classes import (
     INERT,
@@ -17,6 +20,7 @@ from oarlock.capture.hooks.classes import (
     has_operators,
     is_users,
 )
+from oarlock.capture.rewriting.expressions import Pattern
 from oarlock.core import primitives as P
 from oarlock.core import pytree
 from oarlock.core.control import arrays
@@ -51,27 +55,48 @@ class Operands(Attributes):
         if kind in pytree.SEQUENCES:
             for part in item:
                 self.converted_by_library(part)
+        elif kind is slice:
+            self.converted_by_library((item.start, item.stop, item.step))
         elif kind not in INERT and has_conversions(kind):
             self.unseen(f"reads a {kind.__name__} as numbers")
 
     def compared(self, item: Any) -> Any:
         """Compared, hashed or formatted, which looks into containers too."""
+        if isinstance(item, Tensor):
+            self._identify(item)
         if type(item) in INERT:
             return item
         self.operand(item)
         if isinstance(item, (*_CONTAINERS, dict)):
-            parts: Any = dict.values(item) if isinstance(item, dict) else item
+            parts: Any = contents_of(item) if isinstance(item, dict) else item
             for part in parts:
                 self.compared(part)
         elif hasattr(type(item), "__next__"):
             self.iterated(item)
         elif not isinstance(item, purity.DATA):
             self.guards.pin(item)
+            self.guards.identify(item)
             if item in self.guards and purity.is_plain_object(item):  # `==`, `str` or `copy` may read every attribute
                 self.guards.watch_attribute(item, "__dict__", vars(item))
             if isinstance(item, types.SimpleNamespace) and self.guards.is_new("fields", id(item)):
                 self.compared(self.attribute(item, "__dict__"))
         return item
+
+    def _identify(self, tensor: Tensor) -> None:
+        if getattr(tensor, "persistable", False) and self.is_outside(tensor):  # it may have come from `parameters()`
+            self.guards.variable(tensor)
+        self.guards.identify(tensor)
+
+    def formatted(self, item: Any) -> Any:
+        if any(hasattr(type(leaf), "_fingerprint") for leaf in pytree.leaves(item)):
+            self.recording.effect("describes a layer or an optimizer in words")
+        return self.compared(item)
+
+    def formatted_by(self, template: str, items: Iterable[object]) -> None:
+        if any("." in (field or "") for _, field, _, _ in string.Formatter().parse(template)):
+            self.recording.effect("formats an attribute with str.format")
+        for item in items:
+            self.formatted(item)
 
     def matched(self, subject: Any) -> Any:
         leaves = [leaf for leaf in pytree.leaves(self.compared(subject)) if type(leaf) not in INERT]
@@ -121,6 +146,21 @@ class Operands(Attributes):
 
     def unpacked(self, items: Any) -> Any:
         return self.operand(items) if hasattr(type(items), "keys") else self.iterated(items)
+
+    def destructured(self, items: Any, pattern: Pattern) -> Any:
+        """What is assigned to a target such as `a, (b, c)`."""
+        items = self.unpacked(items)
+        if not any(type(part) is tuple for part in pattern):
+            return items
+        parts = list(items if ... in pattern else itertools.islice(items, len(pattern) + 1))
+        for position, inner in enumerate(pattern):
+            index = position - len(pattern) if ... in pattern[:position] else position
+            if type(inner) is tuple and -len(parts) <= index < len(parts):
+                parts[index] = self.destructured(parts[index], inner)
+        return parts
+
+    def each_destructured(self, items: Any, pattern: Pattern) -> Iterator[Any]:
+        return (self.destructured(item, pattern) for item in self.iterated(items))
 
     def is_same(self, a: Any, b: Any) -> bool:
         if type(a) is Number and type(b) is bool:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import math
+import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -113,6 +116,33 @@ def _identity(tracer: Operands, item: Any) -> int:
     return id(item)
 
 
+def _is_instance(tracer: Operands, item: Any = MISSING, kinds: Any = MISSING) -> Any:
+    """An abstract class or a protocol decides by more than the classes' identity."""
+    if kinds is MISSING:
+        return UNDECIDED
+    for kind in pytree.leaves(typing.get_args(kinds) if isinstance(kinds, types.UnionType) else kinds):
+        if type(kind) is not type and item in tracer.guards:
+            tracer.guards.watch_answer(isinstance, item, kind)
+        elif type(kind) is abc.ABCMeta:
+            tracer.guards.watch_answer(issubclass, type(item), kind)
+    return isinstance(item, kinds)
+
+
+def _text(function: Callable[..., str]) -> Callable[..., Any]:
+    def text(tracer: Operands, *items: Any) -> str:
+        return function(*map(tracer.formatted, items))
+
+    return text
+
+
+def _filter(tracer: Operands, test: Any = MISSING, *sources: Any) -> Any:
+    return filter(tracer.truth, *map(tracer.iterated, sources)) if test is None else UNDECIDED
+
+
+def _fields(tracer: Operands, owner: Any = None) -> Any:
+    return tracer.attribute(owner, "__dict__") if purity.is_plain_object(owner) else UNDECIDED
+
+
 SPECIAL_CALLS: dict[Any, Callable[..., Any]] = {
     len: _length,
     int: _conversion(int),
@@ -128,6 +158,12 @@ SPECIAL_CALLS: dict[Any, Callable[..., Any]] = {
     type: _type_of,
     callable: lambda _, item: False if is_placeholder(item) and not hasattr(item, "shape") else UNDECIDED,
     id: _identity,
+    isinstance: _is_instance,
+    str: _text(str),
+    repr: _text(repr),
+    format: _text(format),
+    filter: _filter,
+    vars: _fields,
     getattr: _get_attribute,
     hasattr: lambda tracer, owner, name: _get_attribute(tracer, owner, name, UNDECIDED) is not UNDECIDED,
     setattr: lambda tracer, owner, name, value: tracer.set_attribute(owner, name, value),

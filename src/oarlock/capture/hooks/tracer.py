@@ -7,15 +7,14 @@ The base classes have the hooks of expressions and control flow, and this one ad
 from __future__ import annotations
 
 import contextlib
+import importlib
 import sys
-import types
 from typing import Any
 
 from oarlock.capture import purity
 from oarlock.capture.hooks.calls import Calls
 from oarlock.capture.hooks.control_flow import ControlFlow
 from oarlock.core.errors import GraphBreak
-from oarlock.core.tensor import Tensor
 from oarlock.ir.location import PACKAGE_FOLDER
 
 
@@ -23,12 +22,13 @@ class Tracer(Calls, ControlFlow):
     def attributes_of(self, owner: Any, is_updated: bool = False) -> _Subscriptable:
         return _Subscriptable(self, owner, self.attribute, self.set_attribute, is_updated)
 
-    def items_of(self, owner: Any, is_updated: bool = False) -> Any:
-        return owner if type(owner) is Tensor else _Subscriptable(self, owner, self.item, self.set_item, is_updated)
+    def items_of(self, owner: Any, is_updated: bool = False) -> _Subscriptable:
+        return _Subscriptable(self, owner, self.item, self.set_item, is_updated)
 
-    def imported(self, item: Any) -> None:
-        if not callable(item) and not isinstance(item, types.ModuleType):
-            self.recording.effect("imports a value that may change")
+    def imported(self, module: str, name: str) -> None:
+        """After `from module import name`. The module's name may be relative."""
+        package = sys._getframe(1).f_globals.get("__package__")
+        self.attribute(importlib.import_module(module, package), name)
 
     def writes_global(self, name: str) -> None:
         self.unseen(f"sets the global {name}")

@@ -42,9 +42,10 @@ def write_replay(capture: Capture, segment: Segment, result: Result, returned: o
     source, guards = Source(capture.guards), capture.guards
     rebuilder = Rebuilder(source, segment, result, guard_tensors(capture))
     run = _Writer(capture, segment, source, rebuilder).function(result, returned)
+    check = guards.compile(f"({source.parameters})")
     subjects = [what for _, what in guards.lines]
     writes = bool(capture.frame.undo or capture.tracer.writes.owners)
-    return Replay(guards.compile(f"({source.parameters})"), run, subjects, guards.pinned, writes)
+    return Replay(check, run, subjects, guards.pinned, writes)
 
 
 def _guard_objects(capture: Capture) -> None:

@@ -16,6 +16,7 @@ from oarlock.capture.rewriting.source import FunctionSource, find_source, nested
 from oarlock.capture.rewriting.statements import SITES, Site, Statements
 from oarlock.capture.rewriting.variables import read_names
 
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _SEE_THEIR_FRAME = ("locals", "eval", "exec", "globals", "_getframe", "currentframe")
 
 
@@ -61,6 +62,12 @@ _made_here = _Facts()
 
 def is_defined_in_converted_code(code: CodeType) -> bool:
     return code in _made_here
+
+
+def is_converted(code: CodeType) -> bool:
+    """A part that conversion made may need no hook, as `[row for row in x]` does not."""
+    is_comprehension = code.co_name in _COMPREHENSIONS and code in _made_here
+    return TRACER in code.co_freevars or is_block(code) or is_comprehension
 
 
 def is_block(code: CodeType) -> bool:

@@ -3,12 +3,28 @@
 from __future__ import annotations
 
 import ast
+from types import EllipsisType
 from typing import Any
 
 TRACER = "__oarlock__"
 BLOCK_MARK = "__block__"
 """A parameter of each function that conversion makes, by which tracebacks know to fold it into its owner."""
 _LAZY_ITERABLES = ("range", "enumerate", "zip", "reversed")
+Pattern = tuple["Pattern | EllipsisType | None", ...]
+"""The shape of a target that unpacks: `a, *b, (c, d)` is `(None, ..., (None, None))`."""
+
+
+def pattern_of(target: ast.expr) -> Pattern | None:
+    if not isinstance(target, ast.Tuple | ast.List):
+        return None
+    return tuple(... if isinstance(part, ast.Starred) else pattern_of(part) for part in target.elts)
+
+
+def destructured(value: ast.expr, target: ast.expr, at: ast.AST) -> ast.expr:
+    pattern = pattern_of(target)
+    if pattern is None or (isinstance(value, ast.Tuple) and not any(type(part) is tuple for part in pattern)):
+        return value
+    return hook("destructured", value, pattern, at=at)
 
 
 def hook(name: str, *arguments: Any, at: ast.AST | None = None, keywords: Any = ()) -> ast.Call:
@@ -66,6 +82,12 @@ class Expressions(ast.NodeTransformer):
             keywords = [self.visit(keyword) for keyword in node.keywords]
             return hook("call_for_loop", node.func, *map(self.iterable, node.args), at=node, keywords=keywords)
         return self.visit(node)
+
+    def each(self, node: ast.expr, target: ast.expr) -> Any:
+        """What a loop that stays Python's takes its items from."""
+        if (pattern := pattern_of(target)) is None:
+            return self.used(node, "iterated")
+        return hook("each_destructured", self.visit(node), pattern, at=node)
 
     def _chain(self, node: Any, *, is_test: bool) -> Any:
         links: list[ast.expr] = []
@@ -145,17 +167,31 @@ class Expressions(ast.NodeTransformer):
         return node
 
     def visit_comprehension(self, node: ast.comprehension) -> Any:
-        node.target, node.iter = self.visit(node.target), self.used(node.iter, "iterated")
+        node.target, node.iter = self.visit(node.target), self.each(node.iter, node.target)
         node.ifs = [self.test(condition) for condition in node.ifs]
         return node
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
-        node.value = self.used(node.value, "compared")
+        node.value = self.used(node.value, "formatted")
         node.format_spec = node.format_spec and self.visit(node.format_spec)
         return node
 
     def visit_YieldFrom(self, node: ast.YieldFrom) -> Any:
         node.value = self.used(node.value, "iterated")
+        return node
+
+    def visit_Set(self, node: ast.Set) -> Any:
+        node.elts = [self.visit(e) if isinstance(e, ast.Starred) else self.used(e, "compared") for e in node.elts]
+        return node
+
+    def visit_SetComp(self, node: ast.SetComp) -> Any:
+        self.generic_visit(node)
+        node.elt = hook("compared", node.elt, at=node.elt)
+        return node
+
+    def visit_DictComp(self, node: ast.DictComp) -> Any:
+        self.generic_visit(node)
+        node.key = hook("compared", node.key, at=node.key)
         return node
 
     def visit_Dict(self, node: ast.Dict) -> Any:

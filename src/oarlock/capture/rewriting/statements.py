@@ -8,15 +8,26 @@ number, like any other variable that the two paths leave different.
 from __future__ import annotations
 
 import ast
+import copy
 import enum
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from oarlock.capture.rewriting.expressions import TRACER, Expressions, block_parameters, hook, thunk
+from oarlock.capture.rewriting.expressions import (
+    TRACER,
+    Expressions,
+    block_parameters,
+    destructured,
+    hook,
+    pattern_of,
+    thunk,
+)
 from oarlock.capture.rewriting.variables import SCOPES, Liveness, Names, bound_names, names_of_closures, own_nodes
 
 JUMP, RESULT, SITES = "__jump__", "__result__", "__sites__"
+_SHARED = "__shared__"
+"""Holds the value of `a = b, c = value`."""
 
 
 class Jump(enum.IntEnum):
@@ -205,14 +216,9 @@ class Statements:
     def _for(self, node: ast.For) -> list[ast.stmt]:
         bound, target = bound_names([node.target, *node.body]), self.expressions.visit(node.target)
         if not self.makes_blocks:
-            items = self.expressions.used(node.iter, "iterated")
+            items = self.expressions.each(node.iter, target)
             return [ast.copy_location(ast.For(target, items, self.block(node.body), self.block(node.orelse)), node)]
-        item = (
-            hook("unpacked", _name("__item__"), at=node.target)
-            if isinstance(target, ast.Tuple | ast.List)
-            else _name("__item__")
-        )
-        first = ast.copy_location(ast.Assign([target], item), node.target)
+        first = ast.copy_location(ast.Assign([target], destructured(_name("__item__"), target, target)), target)
         return self._loop(node, bound, "run_for", self.expressions.iterable(node.iter), [first], "__item__")
 
     def _loop(
@@ -285,17 +291,21 @@ class Statements:
 
     def _match(self, node: ast.Match) -> list[ast.stmt]:
         node.subject = self.expressions.used(node.subject, "matched")
+        patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+        compared = [part.value for part in patterns if isinstance(part, ast.MatchValue)]
+        reads = [_do(self.expressions.used(copy.deepcopy(value), "compared")) for value in compared]
         for case in node.cases:
             case.guard, case.body = case.guard and self.expressions.test(case.guard), self.block(case.body)
-        return [node]
+        return [*reads, node]  # a pattern cannot hold a hook
 
     def _assign(self, node: ast.Assign) -> list[ast.stmt]:
         node = self.expressions.visit(node)
-        if any(isinstance(target, ast.Tuple | ast.List) for target in node.targets) and not isinstance(
-            node.value, ast.Tuple
-        ):
-            node.value = hook("unpacked", node.value, at=node.value)
-        return [node]
+        if len(node.targets) == 1:
+            node.value = destructured(node.value, node.targets[0], node.value)
+        if len(node.targets) == 1 or not any(map(pattern_of, node.targets)):
+            return [node]
+        stores = [ast.Assign([target], destructured(_name(_SHARED), target, target)) for target in node.targets]
+        return [_assign(_SHARED, node.value, node), *[ast.copy_location(store, node) for store in stores]]
 
     def _annassign(self, node: ast.AnnAssign) -> list[ast.stmt]:
         return self._assign(ast.copy_location(ast.Assign([node.target], node.value), node)) if node.value else []
@@ -322,7 +332,8 @@ class Statements:
     _nonlocal = _global
 
     def _importfrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
-        return [node, *[_do(hook("imported", _name(alias.asname or alias.name), at=node)) for alias in node.names]]
+        module = "." * node.level + (node.module or "")
+        return [node, *[_do(hook("imported", module, alias.name, at=node)) for alias in node.names]]
 
     def _functiondef(self, node: ast.FunctionDef) -> list[ast.stmt]:
         node.args = self.expressions.visit(node.args)
