@@ -19,7 +19,7 @@ import oarlock as paddle
 from oarlock import inference, nn
 from oarlock.cli import main
 from oarlock.compiler import pipeline
-from oarlock.compiler.backends.cpu import executable, linker, runtime, teams
+from oarlock.compiler.backends.cpu import executable, linker, machine_code, runtime, teams
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.interop.translation import Translator
 from oarlock.static import InputSpec
@@ -97,7 +97,7 @@ def work_of_a_new_process(path, x):
         mock.patch.object(linker, "_loaded", {}),
         mock.patch.object(Translator, "__call__", autospec=True, side_effect=Translator.__call__) as translate,
         mock.patch.object(pipeline, "schedule_passes", wraps=pipeline.schedule_passes) as plan,
-        mock.patch.object(linker, "object_code", wraps=linker.object_code) as generate,
+        mock.patch.object(machine_code, "compiled", wraps=machine_code.compiled) as generate,
     ):
         (y,) = inference.create_predictor(inference.Config(path)).run([x])
     return y, (translate.called, plan.called, generate.called)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from oarlock.compiler.lowering import lay_out
 from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.passes.batch_in_lanes import keep_batch_in_lanes
+from oarlock.compiler.passes.block_scores import block_scores
 from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.compiler.passes.factor_sums import factor_sums
@@ -24,6 +25,7 @@ from oarlock.compiler.schedule.fuse import fuse
 from oarlock.compiler.schedule.long_sums import widen_long_sums
 from oarlock.compiler.schedule.parallelize import parallelize
 from oarlock.compiler.schedule.plan_memory import plan_memory
+from oarlock.compiler.schedule.tile_rows import tile_rows
 from oarlock.core.settings import settings
 from oarlock.ir import Block, Pass
 
@@ -49,6 +51,7 @@ BLOCK_PASSES = [
     Pass("shorten scans", shorten_scans),
     Pass("merge loops", merge_loops),
     Pass("gradient patterns", lambda block: remove_dead_code(gradient_patterns(block))),
+    Pass("block scores", block_scores),
 ]
 
 
@@ -64,6 +67,7 @@ def schedule_passes(orders: Sequence[Order], donations: Mapping[int, int], *, re
         Pass("layout", lambda source: lay_out(source, orders, donations)),
         Pass("fuse", fuse),
         Pass("long sums", widen_long_sums),
+        Pass("tile rows", tile_rows),
         Pass("parallelize", parallelize),
         Pass("plan memory", functools.partial(plan_memory, reuse=reuse)),
     ]

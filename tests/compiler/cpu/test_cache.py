@@ -4,6 +4,7 @@ import errno
 import itertools
 import os
 import signal
+import sys
 from unittest import mock
 
 import numpy as np
@@ -14,7 +15,8 @@ from support.systems import windows_lacks
 import oarlock
 from oarlock import extend
 from oarlock.compiler import pipeline
-from oarlock.compiler.backends.cpu import linker
+from oarlock.compiler.backends.cpu import linker, machine_code
+from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.cache import schedules, store
 from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
@@ -29,12 +31,15 @@ def folder(tmp_path, monkeypatch):
 
 def compilations():
     """Run a kernel as a new process would, check its answer, and say how often LLVM had to work."""
-    with mock.patch.object(linker, "_loaded", {}), mock.patch.object(linker, "object_code", wraps=linker.object_code):
+    with (
+        mock.patch.object(linker, "_loaded", {}),
+        mock.patch.object(machine_code, "compiled", wraps=machine_code.compiled),
+    ):
         (result,) = compiled("def main(x: int32[5]): y: int32[5] = multiply(x, x); return y")(
             [np.arange(5, dtype="i4")]
         )
         assert result.tolist() == [0, 1, 4, 9, 16]
-        return linker.object_code.call_count
+        return machine_code.compiled.call_count
 
 
 def test_a_kernel_is_compiled_once(folder):
@@ -179,3 +184,16 @@ def test_a_small_symbolic_block_is_planned_once_whatever_its_symbols_are_called(
 
     assert planned_for_any_length() == ([9, 10, 11], True)
     assert planned_for_any_length() == ([9, 10, 11], False)
+
+
+@pytest.mark.parametrize("python", [sys.executable, "no such program"], ids=["elsewhere", "no process can start"])
+def test_much_code_is_shared_among_processes(python, monkeypatch):
+    texts = [f"define i64 @f{number}() {{ ret i64 {number} }}" for number in range(4)]
+    machine = tuple(host_target()[:3])
+    alone = [machine_code.compiled(text, machine) for text in texts]
+    monkeypatch.setattr(machine_code, "_CHARACTERS_PER_PROCESS", 1)
+    is_shared = python == sys.executable
+    monkeypatch.setattr(sys, "executable", python)
+    with mock.patch.object(machine_code, "compiled", wraps=machine_code.compiled) as here:
+        assert machine_code.all_compiled(texts, machine, cores=2) == alone
+    assert here.call_count == (2 if is_shared else 4)

@@ -1,5 +1,6 @@
 """Compares native code with the reference, and describes the smallest part of a program that differs."""
 
+import contextlib
 import tempfile
 import traceback
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from support.random_graphs.program import Program, reference_backend
 from support.random_graphs.running import results
+from support.tiles import small_tiles
 
 
 def difference(program, draw, folder):
@@ -55,7 +57,7 @@ def shrunk(program, found, folder):
 def report_on(seed):
     """How a seed's program differs, with its text, or None if it agrees."""
     program = Program(seed)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, small_tiles() if seed % 3 == 0 else contextlib.nullcontext():
         if (found := lasting_difference(program, folder)) is None:
             return None
         found = shrunk(program, found, folder)

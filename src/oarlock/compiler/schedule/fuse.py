@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock.compiler.schedule import steps as S
@@ -139,22 +139,15 @@ def _merged_reordered(producer: S.Map, reader: S.Map) -> S.Map | None:
         lookup = source.lookup and source.lookup._replace(source=reordered(source.lookup.source))
         return source._replace(pattern=walk(source.pattern), lookup=lookup)
 
-    def rebuilt(step: S.Map, detail_of: Callable[[S.Term], Any]) -> S.Map:
-        copies: dict[S.Term, S.Term] = {}
-        for node in step.nodes():
-            copies[node] = S.Term(node.op, node.dtype, tuple(copies[part] for part in node.inputs), detail_of(node))
-        stores = [own._replace(node=copies[own.node]) for own in step.stores]
-        return dataclasses.replace(step, stores=stores, checks=[copies[node] for node in step.checks])
-
     def in_readers_order(node: S.Term) -> Any:
         if node.op == S.INDEX:
             return node.detail[0], walk(node.detail[1])
         return reordered(node.detail) if node.op == S.LOAD else node.detail
 
-    in_order = rebuilt(
-        reader, lambda node: store.access if node.op == S.LOAD and node.detail == access else node.detail
+    in_order = reader.with_details(
+        lambda node: store.access if node.op == S.LOAD and node.detail == access else node.detail
     )
-    return _merged(rebuilt(producer, in_readers_order), in_order, keep_stores=False)
+    return _merged(producer.with_details(in_readers_order), in_order, keep_stores=False)
 
 
 def _hoist_scalars(steps: Sequence[S.Step], written_once: set[Buffer]) -> list[S.Step]:
@@ -200,6 +193,11 @@ def _cheap_to_repeat(steps: Sequence[S.Step], written_once: set[Buffer]) -> set[
     return set(recipes)
 
 
+def _adds_up_products(step: S.Map, products: set[Buffer]) -> bool:
+    whole = {access.buffer for access in step.loads() if access.is_sequential(step.count)}
+    return step.stores[0].node.op == S.ADD and len(whole) > 1 and not products.isdisjoint(whole)
+
+
 def _fuse_into_consumers(original: Sequence[S.Step], results: set[Buffer], written_once: set[Buffer]) -> list[S.Step]:
     """Move each elementwise step down into the steps that read its result.
 
@@ -212,12 +210,16 @@ def _fuse_into_consumers(original: Sequence[S.Step], results: set[Buffer], writt
     cheap = _cheap_to_repeat(original, written_once)
     readers: dict[Buffer, set[int]] = defaultdict(set)
     replaced_at: dict[Buffer, int] = {}
+    products = {buffer for step in original if isinstance(step, S.Contraction) for buffer in step.writes()}
+    next_product = len(steps)
     for position in reversed(range(len(original))):
         step, buffer = original[position], _product_of(original[position], written_once)
         homes = [position]
         if isinstance(step, S.Map) and buffer is not None and readers[buffer]:
             # Reading a buffer after its update would force that update to copy it.
             limit = min([replaced_at.get(source, len(steps)) for source in step.reads()], default=len(steps))
+            if _adds_up_products(step, products):  # in a product's epilogue, it spares keeping all the terms
+                limit = min(limit, next_product)
             later = sorted(readers[buffer])
 
             def into(home: int, keep: bool, step: S.Map = step, limit: int = limit) -> S.Map | None:
@@ -238,6 +240,8 @@ def _fuse_into_consumers(original: Sequence[S.Step], results: set[Buffer], writt
             readers[source].update(homes)
         if isinstance(step, S.Map) and step.replaces:
             replaced_at[step.replaces] = position
+        if isinstance(step, S.Contraction):
+            next_product = position
     return [step for step in steps if step is not None]
 
 

@@ -40,6 +40,13 @@ def plan_memory(schedule: S.Schedule, *, reuse: bool = True) -> S.Schedule:
     return schedule
 
 
+def plan_closed_body(body: S.Body) -> int:
+    """Place the buffers of a body that gives nothing back and whose sizes are known. Returns its arena's bytes."""
+    allocator = _Allocator(reuse=True)
+    _BodyPlan(allocator, body, ()).run()
+    return allocator.peak
+
+
 class _Allocator:
     def __init__(self, reuse: bool) -> None:
         self.reuse = reuse

@@ -30,6 +30,8 @@ def summary(step: S.Step) -> str:
         ]
         fused = summary(step.epilogue).removesuffix("copy")
         return f"contraction {'x'.join(map(str, extents[extents[0] == 1 :]))} {fused}".strip()
+    if isinstance(step, S.Tiled):
+        return f"{step.count} tiles of {'; '.join(map(summary, step.body.steps))}"
     if isinstance(step, S.Map):
         names = [node.op for node in step.nodes() if node.inputs]
         names += [
@@ -80,6 +82,10 @@ class _Printer:
         elif isinstance(step, S.Contraction):
             yield f"{summary(step)} of {self.item(step.left)}, {self.item(step.right)}:"
             yield from self.expression(step.epilogue)
+        elif isinstance(step, S.Tiled):
+            operands = [f"{self.item(buffer)}+{stride}*tile" for buffer, stride, _ in step.operands]
+            yield f"for each of {step.count} tiles, with arguments {', '.join(operands)}:"
+            yield from self.body(step.body)
         elif isinstance(step, S.Compound):
             yield f"{'while' if isinstance(step, S.Loop) else 'if'} {self.item(step.condition.buffer)}:"
             for number, body in enumerate(step.bodies()):

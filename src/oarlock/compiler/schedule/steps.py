@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, boundaries, coalesce, loop_sizes
 from oarlock.core import primitives as P
-from oarlock.ir import Dim, DType, Location, Operation, Shape, dtypes
+from oarlock.ir import Dim, DType, Location, Operation, Shape, dtypes, sizes
 
 
 class Access(NamedTuple):
@@ -59,6 +59,7 @@ INDEX = "index"
 """An affine function of the iteration: its detail is an offset and a pattern."""
 PRODUCT = "product"
 """In a contraction's epilogue, the finished sum."""
+ADD = P.add.name
 
 
 class Store(NamedTuple):
@@ -129,6 +130,14 @@ class Map(Step):
     def keep_stores(self, stores: list[Store]) -> None:
         if len(stores) < len(self.stores):
             self.stores, self._nodes = stores, None
+
+    def with_details(self, detail_of: Callable[[Term], object]) -> Map:
+        """A copy in which each term has the detail that `detail_of` gives it."""
+        copies: dict[Term, Term] = {}
+        for term in self.nodes():
+            copies[term] = Term(term.op, term.dtype, tuple([copies[part] for part in term.inputs]), detail_of(term))
+        stores = [store._replace(node=copies[store.node]) for store in self.stores]
+        return replace(self, stores=stores, checks=[copies[term] for term in self.checks])
 
     def _ordered_nodes(self) -> list[Term]:
         ordered: dict[Term, None] = {}
@@ -213,6 +222,10 @@ class Contraction(Step):
 
     def writes(self) -> Iterator[Buffer]:
         return self.epilogue.writes()
+
+    def only_stores_product(self) -> bool:
+        stores = self.epilogue.stores
+        return len(stores) == 1 and stores[0].node.op == PRODUCT and self.epilogue.is_plain(stores[0])
 
 
 SUMMABLE = (dtypes.float32, dtypes.float64, dtypes.float16, dtypes.bfloat16)
@@ -337,6 +350,37 @@ class Body:
     def outer_reads(self) -> set[Buffer]:
         used = {buffer for step in self.steps for buffer in step.reads()} | {source for source, _ in self.moves}
         return used - {buffer for step in self.steps for buffer in step.writes()}
+
+
+TILE = sizes.symbol("tile")
+"""In the body of a `Tiled` step, the tile's number."""
+MOST_TILE_BYTES = 4 << 20
+
+
+class TiledOperand(NamedTuple):
+    buffer: Buffer
+    stride: int
+    """The elements from one tile's start to the next one's."""
+    is_written: bool
+
+
+@dataclass(eq=False)
+class Tiled(Step):
+    """Runs a body once for each tile, on any thread.
+
+    The body is closed, and its memory is planned: its arguments are the operands, and its arena is the thread's own.
+    """
+
+    count: int
+    operands: Sequence[TiledOperand]
+    body: Body
+    location: Location | None = None
+
+    def reads(self) -> Iterator[Buffer]:
+        return (operand.buffer for operand in self.operands if not operand.is_written)
+
+    def writes(self) -> Iterator[Buffer]:
+        return (operand.buffer for operand in self.operands if operand.is_written)
 
 
 class Compound(Step):

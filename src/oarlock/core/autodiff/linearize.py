@@ -11,6 +11,7 @@ from oarlock.core.autodiff.walk import walk, with_presence
 from oarlock.core.evaluate import evaluate
 from oarlock.core.primitive import primitive_of
 from oarlock.core.recording import Recording
+from oarlock.core.score_matrices import score_matrices
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Kind, Operation, RuleSet, SequenceType, TensorType, Value, dtypes, sizes
@@ -108,6 +109,7 @@ def linearize(
         outgoing = [recording.operand(tensor) for tensor in pack(gradients)]
         inputs, cotangents = frame.block.arguments[: len(arguments)], frame.block.arguments[len(arguments) :]
         keep = _worth_saving(forward_ops, outputs, may_save_sequences=not final)
+        keep -= score_matrices(frame.block.ops, outputs + outgoing).keys()
         keep |= _stacked_for_backward(frame.block, inputs, forward_ops)
         saved, backward_ops = _cut(frame.block, outgoing, keep, set(inputs))
         backward = Block(saved + cotangents, backward_ops, outgoing)

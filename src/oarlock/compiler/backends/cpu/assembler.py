@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 from oarlock.compiler.backends.cpu import linker, runtime
 from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
-from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
+from oarlock.compiler.backends.cpu.codegen.abi import TILE_FRAME_BYTES, Register, Status
 from oarlock.compiler.backends.cpu.codegen.fourier_kernel import FourierKernel
 from oarlock.compiler.backends.cpu.codegen.kernel import Pointer
 from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
@@ -50,7 +51,7 @@ class Assembly:
         self._registers, self._most_arguments = int(Register.FIRST_FREE), 0
         self._bases: dict[Any, int] = {}
         self._computed: dict[Dim, Operand] = {}
-        self._open_loops = 0
+        self._open_loops, self._threads = 0, runtime.threads()
         self._bind(schedule)
         self._body(schedule.body)
         self._emit(
@@ -192,6 +193,8 @@ class Assembly:
             case S.LineCall(method=method):
                 kernel = SortingKernel(method) if isinstance(method, S.Sorting) else FourierKernel(method)
                 self._emit(kernel, *step.arguments, chunks=step.chunks, step=step)
+            case S.Tiled():
+                self._tiled(step)
             case S.Call():
                 self._emit(step.routine, *step.arguments, step=step)
             case S.Reserve():
@@ -221,14 +224,30 @@ class Assembly:
                 self._emit("jump_back", top)
                 self._words[to_end] = len(self._words)
 
+    def _tiled(self, step: S.Tiled) -> None:
+        """The body comes first and is jumped over. It has registers of its own, as `run_tile` lays them out."""
+        to_end, first = self._emit("jump", 0), len(self._words)
+        inner = copy.copy(self)  # it appends to the same instructions
+        inner._registers, inner._most_arguments, inner._threads = int(Register.FIRST_FREE), 0, 1
+        inner._bases, inner._computed, inner._steps = {}, {}, {}
+        inner.symbols = {S.TILE.text: inner._new_register()}
+        for number in range(len(step.operands)):
+            inner._base(Argument(number))
+        inner._body(step.body)
+        inner._emit("stop", Status.FINISHED, 0)
+        assert 8 * (inner._registers + inner._most_arguments) <= TILE_FRAME_BYTES
+        self._words[to_end] = len(self._words)
+        places = [item for b, stride, _ in step.operands for item in (Pointer(b, 0), stride * b.dtype.itemsize)]
+        self._emit("run_tile", first, inner._registers, len(step.operands), *places, chunks=step.count, step=step)
+
     def _kernel(self, step: S.Map | S.Contraction) -> None:
         is_exact = self._open_loops > 0  # such steps are often tiny, so that reading their sizes would show
         kernel: object
         if isinstance(step, S.Map):
-            kernel, arguments, chunks = map_kernel.describe(step, host_target(), runtime.threads(), is_exact=is_exact)
+            kernel, arguments, chunks = map_kernel.describe(step, host_target(), self._threads, is_exact=is_exact)
         else:
             kernel, arguments, chunks = contraction_kernel.describe(
-                step, host_target(), runtime.threads(), is_exact=is_exact
+                step, host_target(), self._threads, is_exact=is_exact
             )
         self._emit(kernel, *arguments, chunks=chunks, step=step)
 

@@ -6,13 +6,14 @@ import collections
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from oarlock.compiler import progress
+from oarlock.compiler.backends.cpu import machine_code, teams
 from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS
 from oarlock.compiler.backends.cpu.codegen.emitter import Module
 from oarlock.compiler.backends.cpu.codegen.target import Target, host_target
@@ -38,26 +39,8 @@ _loaded: weakref.WeakValueDictionary[Any, Code] = weakref.WeakValueDictionary()
 _recent: collections.deque[Code] = collections.deque(maxlen=_RECENT_KERNELS)
 
 
-@functools.cache
-def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    if host_target().is_windows:  # its stack probe takes r11, which may be in use where LLVM would move a prologue to
-        llvm.set_option("oarlock", "-enable-shrink-wrap=false")
-    # Without JITLink, an object's code and constants may land over 2 GiB apart, so addresses must be whole.
-    reloc, model = ("static", "large") if target.is_windows else ("pic", "small")
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc=reloc, codemodel=model
-    )
-
-
-@functools.cache
-def _passes() -> Any:
-    """Made once, because llvmlite never frees a pass manager."""
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    return passes
+def _machine(target: Target) -> machine_code.Machine:
+    return target.triple, target.cpu, target.features
 
 
 def immortal(item: Any) -> Any:
@@ -67,11 +50,7 @@ def immortal(item: Any) -> Any:
 
 
 def object_code(module: Module, target: Target) -> bytes:
-    """Explicit vectors need none of LLVM's middle end but its promotion of variables to registers."""
-    machine, parsed = _machine(target), llvm.parse_assembly(str(module))
-    parsed.triple, parsed.data_layout = target.triple, str(machine.target_data)
-    _passes().run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-    return machine.emit_object(parsed)  # type: ignore[no-any-return]
+    return machine_code.compiled(str(module), _machine(target))
 
 
 def kernel_module(description: Any, name: str, target: Target) -> Module:
@@ -85,12 +64,16 @@ def key_of(description: Any) -> str:
     return store.key_of(*sources, llvmlite.__version__, host_target(), description)
 
 
-def cached_object(key: str, build: Callable[[], Module]) -> bytes:
-    code = store.load(key)
-    if code is None:
-        code = object_code(build(), host_target())
-        store.save(key, code)
-    return code
+def cached_objects(builders: Mapping[str, Callable[[], Module]], title: str) -> list[bytes]:
+    """The object code under each key, which is compiled from its builder's module if the disk cache lacks it."""
+    found = {key: store.load(key) or b"" for key in builders}
+    if missing := [key for key, code in found.items() if not code]:
+        texts, watched = [str(builders[key]()) for key in missing], functools.partial(progress.slow, title=title)
+        cores = teams.current_share().most_threads
+        for key, code in zip(missing, machine_code.all_compiled(texts, _machine(host_target()), cores, watched)):
+            store.save(key, code)
+            found[key] = code
+    return list(found.values())
 
 
 def link(objects: Iterable[bytes], names: Iterable[str]) -> dict[str, Code]:
@@ -104,7 +87,8 @@ def link(objects: Iterable[bytes], names: Iterable[str]) -> dict[str, Code]:
     # A JIT keeps a record of every library that it ever had, so each library gets its own, and both go together.
     # JITLink maps an object in one piece, but llvmlite has only the older linker on Windows.
     target = host_target()
-    jit = llvm.create_lljit_compiler(_machine(target), use_jit_link=not target.is_windows, suppress_errors=True)
+    machine = machine_code.target_machine(_machine(target))
+    jit = llvm.create_lljit_compiler(machine, use_jit_link=not target.is_windows, suppress_errors=True)
     library = builder.link(jit, "oarlock")
     return {name: Code(library[name], library) for name in names}
 
@@ -115,10 +99,8 @@ def load_kernels(descriptions: Iterable[Any], title: str) -> dict[Any, Code]:
     with lock:
         found = {description: _loaded.get(description) for description in descriptions}
         missing = {f"k{key_of(d)}": d for d, code in found.items() if code is None}
-        objects = [
-            cached_object(name[1:], functools.partial(kernel_module, description, name, target))
-            for name, description in progress.slow(missing.items(), f"compiling {title}")
-        ]
+        builders = {name[1:]: functools.partial(kernel_module, d, name, target) for name, d in missing.items()}
+        objects = cached_objects(builders, f"compiling {title}")
         for name, code in link(objects, missing).items() if missing else ():
             found[missing[name]] = _loaded[missing[name]] = code
             _recent.append(code)

@@ -87,6 +87,9 @@ def _work(step: S.Step) -> tuple[Any, Any]:
         for view in (step.left, step.right):
             nbytes += sizes.minimum(view.numel, view.buffer.size) * view.buffer.dtype.itemsize
         return flops + 2 * step.packing * sizes.product(axis.size for axis in axes), nbytes
+    if isinstance(step, S.Tiled):
+        nbytes = sum(buffer.nbytes for buffer in {*step.reads(), *step.writes()})
+        return step.count * sum(_work(inner)[0] for inner in step.body.steps), nbytes
     if not isinstance(step, S.Map):
         return 0, 0
     accesses = [*step.loads(), *(store.access for store in step.stores)]

@@ -32,8 +32,8 @@ def runtime_module(target: Target) -> Module:
 def routines() -> dict[str, linker.Code]:
     target = host_target()
     with linker.lock:
-        code = linker.cached_object(linker.key_of("runtime"), lambda: runtime_module(target))
-        return linker.immortal(linker.link([code], [*ROUTINES, "run_program", "worker"]))  # type: ignore[no-any-return]
+        objects = linker.cached_objects({linker.key_of("runtime"): lambda: runtime_module(target)}, "the runtime")
+        return linker.immortal(linker.link(objects, [*ROUTINES, "run_program", "worker"]))  # type: ignore[no-any-return]
 
 
 def program_runner() -> Callable[[int, int], int]:

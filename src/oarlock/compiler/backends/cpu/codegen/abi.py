@@ -11,9 +11,13 @@ from __future__ import annotations
 
 import enum
 
+from oarlock.compiler.schedule.steps import MOST_TILE_BYTES
+
 ROUTINE_PARAMETERS = 4
-SCRATCH_BYTES = 4 << 20
-"""For each thread. Only the pages that a kernel touches take memory."""
+KERNEL_SCRATCH_BYTES = 4 << 20
+TILE_FRAME_BYTES = 1 << 16
+SCRATCH_BYTES = KERNEL_SCRATCH_BYTES + TILE_FRAME_BYTES + MOST_TILE_BYTES
+"""For each thread: a kernel's, then a tile's frame and arena. Only the pages that are touched take memory."""
 
 
 class Register(enum.IntEnum):
@@ -46,7 +50,8 @@ class Register(enum.IntEnum):
     """The heap from which sequences are allocated: a list of blocks that lasts from one call to the next."""
     SCRATCH = 17
     """That of the thread which runs the program."""
-    FIRST_FREE = 18
+    PROGRAM = 18
+    FIRST_FREE = 19
 
 
 class SlotEntry(enum.IntEnum):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES
+from oarlock.compiler.backends.cpu.codegen.abi import KERNEL_SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.codegen.blocking import Blocking, Tile, choose_blocking, extent, parts
 from oarlock.compiler.backends.cpu.codegen.kernel import Expression, Extent, KernelArguments, Pointer, known_rest
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
@@ -125,7 +125,7 @@ def _scratch_layout(tile: Tile, blocking: Blocking, itemsize: int) -> tuple[int,
     packed_left = sums + _whole_lines(max(blocking.tiles * tile_pitch, tile.rows * sums_pitch))
     gathered = packed_left + left_pitch * blocking.depth * tile.packs_left
     end = gathered + (blocking.depth + 2) * tile.rows * itemsize
-    if end > SCRATCH_BYTES:
+    if end > KERNEL_SCRATCH_BYTES:
         raise MemoryError(f"a kernel needs {end:,} bytes of scratch memory")
     return panel_pitch, sums, sums_pitch, tile_pitch, packed_left, left_pitch, gathered
 

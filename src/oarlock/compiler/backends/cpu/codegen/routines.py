@@ -6,7 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.compiler.backends.cpu.codegen import system_calls
-from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS, Register, SlotEntry, Status
+from oarlock.compiler.backends.cpu.codegen.abi import (
+    KERNEL_SCRATCH_BYTES,
+    ROUTINE_PARAMETERS,
+    TILE_FRAME_BYTES,
+    Register,
+    SlotEntry,
+    Status,
+)
 from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, Function, Int, Module, Val, floor_divide
 
 _POLL_NANOSECONDS = 20_000_000
@@ -22,7 +29,7 @@ class Routine:
 
     def __init__(self, f: Function) -> None:
         self.f = f
-        self.arguments, _, self.frame, _ = f.parameters
+        self.arguments, self.chunk, self.frame, self.scratch = f.parameters
 
     def get(self, register: Register) -> Val:
         return self.f.word(self.frame, register)
@@ -66,6 +73,7 @@ def _run_program(f: Function) -> None:
         f.word(frame, register) for register in (Register.ARGUMENTS, Register.POOL, Register.TIMES, Register.SCRATCH)
     )
     f.set_word(frame, Register.STATUS, Status.RUNNING)
+    f.set_word(frame, Register.PROGRAM, program)
     started = f.variable(0)
     with f.repeat():
         position = f.word(frame, Register.NEXT)
@@ -122,6 +130,33 @@ def jump_back(r: Routine, target: Val) -> None:
     with r.f.when(now > deadline):
         r.set(Register.DEADLINE, now + _POLL_NANOSECONDS)
         r.stop_if(True, Status.POLL)
+
+
+@routine
+def run_tile(r: Routine, first: Val, registers: Val, count: Val) -> None:
+    """Run the instructions from `first` in a frame of the thread's own.
+
+    Its free registers start with the tile's number and `count` addresses. Each of those follows as two arguments: the
+    first tile's address, and the distance to the next.
+    """
+    f, frame = r.f, r.scratch + KERNEL_SCRATCH_BYTES
+    known: dict[int, Int] = {
+        Register.ZERO: 0,
+        Register.FRAME: frame,
+        Register.NEXT: first,
+        Register.ARENA: frame + TILE_FRAME_BYTES,
+        Register.ARGUMENTS: frame + registers * _WORD,
+        Register.POOL: 0,
+        Register.TIMES: 0,
+        Register.SCRATCH: r.scratch,
+        Register.FIRST_FREE: r.chunk,
+    }
+    for register, value in known.items():
+        f.set_word(frame, register, value)
+    with f.count(0, count) as number:
+        start, distance = (f.word(r.arguments, 2 * number + place) for place in (3, 4))
+        f.set_word(frame, number + Register.FIRST_FREE + 1, start + r.chunk * distance)
+    f.call(I64, "run_program", r.get(Register.PROGRAM), frame)
 
 
 # Sizes

@@ -128,9 +128,9 @@ def _worker(f: Function) -> None:
 def _run_chunks(f: Function) -> None:
     pool, routine, arguments, chunks, frame = f.parameters
     scratch, is_shared = f.word(frame, Register.SCRATCH), f.variable(f.constant(0, I1))
-    with f.when((chunks > 1) & (chunks < 1 << 31) & (f.word(pool, Pool.THREADS) > 1)):
+    with f.when(pool.differs(0) & (chunks < 1 << 31)), f.when(f.word(pool, Pool.THREADS) > 1):
         is_shared.value = _exchange(f, pool + 8 * Pool.IS_TAKEN, 0, 1)
-    with f.when(~is_shared.value):  # another Python thread has the pool, or there is nothing to share
+    with f.when(~is_shared.value):  # another Python thread has the pool, or this is a tile, or there is one thread
         with f.count(0, chunks) as chunk:
             f.call_address(routine, arguments, chunk, frame, scratch)
         f.leave()
