@@ -40,6 +40,6 @@ def race_workload(name):
     alias.install()
     sys.path.insert(0, str(Path(__file__).with_name("race")))
     import on_paddle
-    from workloads import WORKLOADS
+    from sets import WORKLOADS
 
     return WORKLOADS[name](), on_paddle

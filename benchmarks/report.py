@@ -9,16 +9,18 @@ import argparse
 import math
 from pathlib import Path
 
-from race.results import PADDLES, PEERS, fastest, parse, verdicts
+from race.results import EAGER_TORCHES, PADDLES, PEERS, fastest, parse, verdicts
 
 TITLES = {
     "paddle-eager": "Paddle eager",
     "paddle-static": "Paddle to_static",
     "paddle-onednn": "Paddle oneDNN",
     "torch-eager": "PyTorch eager",
+    "torch-nchw": "PyTorch NCHW",
     "torch-compile": "torch.compile",
     "jax-jit": "JAX jit",
     "oarlock-eager": "oarlock eager",
+    "oarlock-compile": "oarlock --compile",
     "oarlock-static": "oarlock to_static",
     "oarlock-step": "oarlock step",
 }
@@ -26,7 +28,7 @@ TABLES = [("One step, in ms", "step", 1e3), ("Warm-up, in s", "warm_up", 1), ("P
 BARS = [
     ("oarlock", ["oarlock-step"], "#0b6bcb"),
     ("JAX", ["jax-jit"], "#e0a030"),
-    ("PyTorch", ["torch-eager", "torch-compile"], "#c9695a"),
+    ("PyTorch", [*EAGER_TORCHES, "torch-compile"], "#c9695a"),
     ("Paddle", PADDLES, "#8b949e"),
 ]
 WIDTH, LEFT, RIGHT, TOP, BAR_HEIGHT, GAP = 760, 110, 90, 84, 13, 14

@@ -1,6 +1,6 @@
 """Time one training step of oarlock beside Paddle, PyTorch and JAX, in alternating rounds.
 
-    python benchmarks/race/race.py --peers PEERS/bin/python [WORKLOAD ...]
+    python benchmarks/race/race.py --peers PEERS/bin/python [WORKLOAD or SET ...]
 
 PEERS holds requirements.txt; `make bench` sets it up.
 An engine counts only if its losses, and how far each weight and buffer moved, agree with the first peer's.
@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 from results import OURS, PEERS, row, verdicts
-from workloads import WORKLOADS
+from sets import SETS, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 ROUNDS = 5
@@ -37,6 +37,19 @@ DEVICES = {
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     },
 }
+# PyTorch's guide advises an allocator that keeps freed memory. This makes glibc's one, so that none need be installed.
+KEEPING_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
+
+
+def environment(engine):
+    env = os.environ | {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0))), "PYTHONDONTWRITEBYTECODE": "1"}
+    env |= {} if engine.startswith("oarlock") else KEEPING_MALLOC
+    return {key: value for key, value in env.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+
+
+def add_pythons(parser):
+    parser.add_argument("--peers", required=True, help="a Python that has the peers")
+    parser.add_argument("--oarlock", default=sys.executable, help="a Python that has oarlock (default: this one)")
 
 
 class Runner:
@@ -46,10 +59,9 @@ class Runner:
         family, mode = engine.split("-")
         launcher = [options.oarlock, "-m", "oarlock", "run"] if family == "oarlock" else [options.peers]
         adapter = "on_paddle" if family == "oarlock" else f"on_{family}"
-        threads = str(len(os.sched_getaffinity(0)))
-        env = os.environ | {"OMP_NUM_THREADS": threads, "PYTHONDONTWRITEBYTECODE": "1"}
-        env = {key: value for key, value in env.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-        env |= DEVICES[options.device]
+        env = environment(engine) | DEVICES[options.device]
+        if engine == "oarlock-compile":
+            env, mode = env | {"OARLOCK_COMPILE": "1"}, "eager"
         if family == "paddle" and workload == "pinn" and mode != "eager":
             env |= PADDLE_PRIM
         if options.cold:
@@ -62,6 +74,8 @@ class Runner:
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.log, text=True, env=env
         )
         self.start = self.answer()
+        self.is_entered = "not_entered" not in (self.start or {})
+        self.failure = self.failure if self.is_entered else self.start["not_entered"]
 
     def answer(self):
         if line := self.process.stdout.readline():
@@ -110,16 +124,16 @@ def measure(workload, options):
     for engine, runner in runners.items():
         runner.process.kill()
         runner.process.wait()
-        results[engine] = runner.result()
-        print(row(workload, engine, results[engine]), flush=True)
+        if runner.is_entered:
+            results[engine] = runner.result()
+            print(row(workload, engine, results[engine]), flush=True)
     return results
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--peers", required=True, help="a Python that has the peers")
-    parser.add_argument("--oarlock", default=sys.executable, help="a Python that has oarlock (default: this one)")
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join([*SETS, *WORKLOADS]))
+    add_pythons(parser)
     parser.add_argument(
         "--engines", type=lambda text: text.split(","), default=PEERS + OURS, help=",".join(PEERS + OURS)
     )
@@ -127,6 +141,7 @@ def main():
     parser.add_argument("--cold", action="store_true", help="start from empty compile caches")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
+    options.workloads = [name for word in options.workloads for name in SETS.get(word, [word])]
     if unknown := {*options.workloads} - {*WORKLOADS} | {*options.engines} - {*PEERS, *OURS}:
         parser.error(f"no such workload or engine: {', '.join(sorted(unknown))}")
     results = {workload: measure(workload, options) for workload in options.workloads}

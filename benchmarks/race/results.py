@@ -5,12 +5,15 @@ import re
 import statistics
 
 PADDLES = ["paddle-eager", "paddle-static", "paddle-onednn"]
-PEERS = ["torch-eager", "torch-compile", "jax-jit", *PADDLES]
-OURS = ["oarlock-eager", "oarlock-static", "oarlock-step"]
+EAGER_TORCHES = ["torch-eager", "torch-nchw"]
+PEERS = [*EAGER_TORCHES, "torch-compile", "jax-jit", *PADDLES]
+OURS = ["oarlock-eager", "oarlock-compile", "oarlock-static", "oarlock-step"]
 CONTESTS = [
     ("oarlock-step", "the best peer", PEERS),
     ("oarlock-static", "Paddle's best", PADDLES),
     ("oarlock-eager", "Paddle eager", ["paddle-eager"]),
+    ("oarlock-eager", "PyTorch eager", EAGER_TORCHES),
+    ("oarlock-compile", "PyTorch eager", EAGER_TORCHES),
 ]
 ROW = re.compile(r"^(\w+) +(\w+-\w+) +(?:fails: (.*)|([\d.]+) ms +warm-up +([\d.]+) s +(\d+) MB)", re.MULTILINE)
 
@@ -51,5 +54,9 @@ def verdicts(results):
             if ours in engines and (best := fastest(engines, rivals))
         ]
         if ratios:
-            mean = statistics.geometric_mean(ratios) if all(ratios) else 0.0
-            yield f"{ours} over {title}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x, of {len(ratios)}"
+            yield verdict(f"{ours} over {title}", ratios)
+
+
+def verdict(title, ratios):
+    mean = statistics.geometric_mean(ratios) if all(ratios) else 0.0
+    return f"{title}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x, of {len(ratios)}"
