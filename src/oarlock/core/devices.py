@@ -97,8 +97,13 @@ def placed_like(value: Any, old: Any) -> Any:
 
 def device_for(values: Sequence[Any], *, gives_scalars: bool) -> tuple[str, bool]:
     """Where to compute from these values, and whether the results are then placed. A CPU's scalar goes anywhere."""
-    devices = {value.device for value in values if type(value) is DeviceArray and value.is_placed}
-    devices |= {CPU for value in values if type(value) is not DeviceArray and value.shape}
+    devices = set()
+    for value in values:
+        if type(value) is not DeviceArray:
+            if value.shape:
+                devices.add(CPU)
+        elif value.is_placed:
+            devices.add(value.device)
     if len(devices) > 1:
         raise ValueError(f"tensors on {' and '.join(sorted(devices))} cannot be combined; move them to one with to()")
     if devices:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ from oarlock.ir.types import bindings
 
 decompose = decomposition_to(Implemented(), takes_halves=[Kind.CONTRACTION])
 """Leaves convolutions whole, and products in their own precision, for XLA's kernels."""
+
+_is_shared = operator.attrgetter("is_shared")
 
 
 class _Program:
@@ -63,7 +66,7 @@ class _Program:
             else:
                 data.update(zip(step.results, self._drive(step, [data[value] for value in step.operands], sizes)))
                 _bind_sizes(step.results, data, sizes)
-        return [data[value] for value in self.block.results]
+        return list(map(data.__getitem__, self.block.results))
 
     def _drive(self, op: Operation, operands: list[Any], sizes: Mapping[str, int]) -> list[Any]:
         def run_region(region: Block, arguments: Sequence[Any]) -> list[Any]:
@@ -103,6 +106,9 @@ class XlaExecutable:
         donated = set(last.donated) if isinstance(last, Computation) else set()
         self.donated = [position for position, value in enumerate(block.arguments) if value in donated]
         self._is_one_call = isinstance(last, Computation) and len(self.program.steps) == 1
+        returned = set(block.results if self._is_one_call else block.arguments)
+        self._returnable = [position for position, value in enumerate(block.arguments) if value in returned]
+        """The arguments whose own buffers may be among the results."""
         self._input_checks = InputChecks(block, donated)
         self._scalars: dict[int, tuple[bytes, Any]] = {}
 
@@ -110,6 +116,8 @@ class XlaExecutable:
         check_not_forked()
         passed = self._input_checks.make(values)
         arguments, device = self.program.block.arguments, self.device
+        # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
+        held: dict[int, DeviceArray] = {}
         with jax.enable_x64(True):
             buffers = self._buffers(values)
             owners = self._claim(values, buffers)
@@ -120,8 +128,10 @@ class XlaExecutable:
                 for position in owners:
                     owner = values[position]
                     owner.data, owner.host_copy, owner.is_placed = data[arguments[position]], None, True
-        # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
-        held = {id(value.data): value for value in values if type(value) is DeviceArray and value.device == device}
+                    held[id(owner.data)] = owner
+        for value in map(values.__getitem__, self._returnable):
+            if type(value) is DeviceArray and value.device == device:
+                held[id(value.data)] = value
         return [held[key] if (key := id(r)) in held else held.setdefault(key, DeviceArray(r, device)) for r in results]
 
     def _buffers(self, values: Sequence[Any]) -> list[Any]:
@@ -163,7 +173,11 @@ class XlaExecutable:
 
     def _claim(self, values: Sequence[Any], buffers: list[Any]) -> list[int]:
         """Copy the buffers that are to be donated but cannot be. Returns the positions of the others."""
-        owners, has_repeats = [], bool(self.donated) and len(set(map(id, buffers))) < len(buffers)
+        has_repeats = bool(self.donated) and len(set(map(id, buffers))) < len(buffers)
+        are_uploaded = np.ndarray not in map(type, map(buffers.__getitem__, self.donated))
+        if are_uploaded and not has_repeats and not any(map(_is_shared, map(values.__getitem__, self.donated))):
+            return self.donated  # as in every step of training, whose weights this spares a loop in Python
+        owners = []
         for position in self.donated:
             buffer = buffers[position]
             is_repeated = has_repeats and sum(other is buffer for other in buffers) > 1

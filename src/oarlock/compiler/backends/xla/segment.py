@@ -96,7 +96,7 @@ class Computation:
         call, tracer, needs = self._specialized(passed, self.capacity, *[sizes[name] for name in self.symbols])
         if needs is not None:
             needs.require()
-        results, failure = call(*[data[value] for value in self.block.arguments])
+        results, failure = call(*map(data.__getitem__, self.block.arguments))
         data.update(zip(self.donated, results))
         if failure is not None:  # the host must wait anyway, so a loss need not cost it a second round trip
             for number in self.scalars[:_MOST_PREFETCHED]:
