@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeGuard, TypeVar
 
 import ml_dtypes
 
@@ -77,20 +77,20 @@ class Policy(NamedTuple):
     promotes: bool
     """At level O2, an unlisted operation follows its widest operand instead of running in half precision."""
 
-    def cast(self, op_name: str, operands: Sequence[Any]) -> tuple[Any, ...]:
+    def cast(self, op_name: str, operands: Sequence[object]) -> tuple[Any, ...]:
         """An operation's operands in its precision. Whatever is no tensor of float32 or less passes through."""
         converted = _converted(operands, self._dtype_for(op_name, operands))
         if op_name in _SCORING_OPS and self.dtype is dtypes.float16:
             return tuple([_floored(operand) if _is_castable(operand) else operand for operand in converted])
         return converted
 
-    def cast_for_operator(self, op_name: str, x: Tensor, y: Any) -> tuple[Any, ...]:
+    def cast_for_operator(self, op_name: str, x: Tensor, y: object) -> tuple[Any, ...]:
         """`x @ y` is `matmul`. The other operators promote by themselves, except for a number that is too large."""
         if op_name == "matmul":
             return self.cast(op_name, (x, y))
         return _converted((x, y), dtypes.float32) if self._overflows(y) else (x, y)
 
-    def _dtype_for(self, op_name: str, operands: Sequence[Any]) -> DType:
+    def _dtype_for(self, op_name: str, operands: Sequence[object]) -> DType:
         tensors = list(filter(_is_castable, operands))
         if op_name in self.half_ops and any(tensor.ndim > 1 for tensor in tensors):  # two vectors give only a sum
             return self.dtype
@@ -104,11 +104,11 @@ class Policy(NamedTuple):
         return isinstance(operand, int | float) and _LARGEST[self.dtype] < abs(operand) < math.inf
 
 
-def _is_castable(operand: object) -> bool:
+def _is_castable(operand: object) -> TypeGuard[Tensor]:
     return isinstance(operand, Tensor) and operand.dtype in _CASTABLE
 
 
-def _converted(operands: Sequence[Any], dtype: DType) -> tuple[Any, ...]:
+def _converted(operands: Sequence[object], dtype: DType) -> tuple[Any, ...]:
     return tuple([astype(operand, dtype) if _is_castable(operand) else operand for operand in operands])
 
 
@@ -117,7 +117,7 @@ def _floored(scores: Tensor) -> Tensor:
     return P.where(scores == -math.inf, P.scalar(-_LARGEST[scores.dtype], scores.dtype), scores)
 
 
-def autocast(op_name: str, *operands: Any) -> tuple[Any, ...]:
+def autocast(op_name: str, *operands: object) -> tuple[Any, ...]:
     """An operation's operands, in the precision that the tables ask for. For an operation that casts only some."""
     policy: Any = local.state.autocast
     if policy is not None:

@@ -11,11 +11,13 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.devices import DeviceArray, placed_like
+from oarlock.core.errors import CaptureError
 from oarlock.core.settings import settings
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import grad_mode, in_static_program, initialize, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import Arrangement, Step, arrangement_of, replace_data, root_of, without_gradient
+from oarlock.ir.location import user_location
 
 
 def write(target: Tensor, value: Tensor) -> Tensor:
@@ -41,6 +43,16 @@ def load(target: Tensor, value: Tensor) -> None:
     recording = local.state.recording
     if recording is None or not recording.load_now(target, value):
         store(target, value)
+
+
+class _LoadedInGraph(CaptureError, ValueError):
+    """Paddle raises ValueError for it."""
+
+
+def expect_loading_at_once(problem: str) -> None:
+    """Raise where `load` would become a part of a graph, and so happen on each of its calls."""
+    if local.state.recording is not None and not in_static_program():
+        raise _LoadedInGraph(problem, user_location(), "load it before the call")
 
 
 def laid_out_like(target: Tensor, value: Tensor) -> Tensor:

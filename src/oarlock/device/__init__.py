@@ -119,13 +119,13 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
     return is_available() and (including_emulation or get_device_capability() >= (8, 0))
 
 
-class _CallableModule(ModuleType):
+class _DeviceModule(ModuleType):
     def __call__(self, type: str | int | Place, index: int | None = None) -> Device:
         """`paddle.device("cuda:0")`, as in PyTorch."""
         return Device(type, index)
 
 
-sys.modules[__name__].__class__ = _CallableModule
+sys.modules[__name__].__class__ = _DeviceModule
 
 _TENSOR_KINDS = ["BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short"]
 __getattr__ = module_getattr(__name__, {f"{kind}Tensor": "oarlock.tensor.creation" for kind in _TENSOR_KINDS})

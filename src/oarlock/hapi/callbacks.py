@@ -23,7 +23,7 @@ class Callback:
     model: Any = None
     params: Any = None
 
-    def set_params(self, params: dict[str, Any]) -> None:
+    def set_params(self, params: dict[str, object]) -> None:
         self.params = params
 
     def set_model(self, model: Any) -> None:
@@ -75,7 +75,7 @@ class Callback:
 class CallbackList:
     """Sends each event to every callback."""
 
-    def __init__(self, callbacks: Sequence[Callback], model: Any, params: dict[str, Any]) -> None:
+    def __init__(self, callbacks: Sequence[Callback], model: Any, params: dict[str, object]) -> None:
         self.callbacks = callbacks
         self.send("set_model", model)
         self.send("set_params", params)

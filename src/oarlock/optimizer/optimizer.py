@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import numbers
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -14,10 +13,11 @@ from oarlock.core.autodiff.walk import only_if
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import widened_dtype
 from oarlock.core.primitives.row_gradient import is_marked_as_sparse
-from oarlock.core.state import call_user, effect, grad_mode, in_static_program, local, observe
+from oarlock.core.state import call_user, effect, grad_mode, observe
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.clip import ClipGradBase
+from oarlock.optimizer.programs import initializing_in, open_program
 from oarlock.optimizer.scheduler import LRScheduler, refresh
 from oarlock.optimizer.slots import Slots, SlotSpec, SlotsView
 from oarlock.optimizer.update import Member, Options, Update
@@ -36,23 +36,6 @@ _MOST_UPDATES = 64
 
 _NO_ATTRIBUTES: dict[str, float] = {}
 """The `optimize_attr` of a tensor that is not a Parameter."""
-
-
-def _open_program() -> Any:
-    return local.state.recording if in_static_program() else None
-
-
-@contextlib.contextmanager
-def _initializing_in(startup_program: Any) -> Iterator[None]:
-    """Give new slots their first values in this program rather than the default one."""
-    if startup_program is None or (program := _open_program()) is None:
-        yield
-        return
-    default, program.startup = program.startup, startup_program.recording
-    try:
-        yield
-    finally:
-        program.startup = default
 
 
 def _as_regularizer(decay: object) -> WeightDecayRegularizer | None:
@@ -115,7 +98,7 @@ class Optimizer:
     ) -> None:
         if isinstance(parameters, Tensor | dict):
             raise TypeError(f"parameters must be a list of tensors or of dicts, not one {type(parameters).__name__}")
-        if parameters is None and _open_program() is None:
+        if parameters is None and open_program() is None:
             raise AttributeError("an optimizer needs `parameters`, except in a static program")
         self._rate = wrap(np.zeros(()))
         self._slots = Slots()
@@ -260,9 +243,8 @@ class Optimizer:
             raise NotImplementedError("Optimizer.backward does not take callbacks")
         observe(self)
         chosen: list[Any] = list(parameters or self._all_parameters())
-        if (program := _open_program()) is not None:
-            pairs: Pairs = program.append_backward(loss, chosen or None, no_grad_set)
-            return pairs
+        if (program := open_program()) is not None:
+            return program.append_backward(loss, chosen or None, no_grad_set)
         skipped = {item if isinstance(item, str) else item.name for item in no_grad_set or ()}
         return self._pairs([param for param in chosen if not (skipped and param.name in skipped)])
 
@@ -271,7 +253,7 @@ class Optimizer:
         observe(self)
         pairs = [(param, grad) for param, grad in params_grads if grad is not None]
         self._apply(pairs)
-        return [] if (program := _open_program()) is None else program.updates_of(param for param, _ in pairs)
+        return [] if (program := open_program()) is None else program.updates_of(param for param, _ in pairs)
 
     def minimize(
         self,
@@ -282,7 +264,7 @@ class Optimizer:
     ) -> tuple[list[Any], Pairs]:
         """`backward`, then `apply_gradients`. Outside a static program, call `loss.backward()` first."""
         pairs = self.backward(loss, startup_program, parameters, no_grad_set)
-        with _initializing_in(startup_program):
+        with initializing_in(startup_program):
             return self.apply_gradients(pairs), pairs
 
     def state_dict(self) -> dict[str, Any]:
@@ -318,7 +300,7 @@ class Optimizer:
         ]
 
     def _apply(self, pairs: Pairs) -> None:
-        program, found_inf = _open_program(), self._auxiliary_vars.get("found_inf")
+        program, found_inf = open_program(), self._auxiliary_vars.get("found_inf")
         if program is not None and isinstance(found_inf, Tensor):  # only a run can tell
             is_finite = ~found_inf.astype("bool").reshape([])
             pairs, found_inf = [(param, only_if(is_finite, grad)) for param, grad in pairs], False
@@ -431,7 +413,7 @@ class Optimizer:
     def _apply_optimize(
         self, loss: Tensor | None, startup_program: object, params_grads: Pairs, param_group_idx: int = 0
     ) -> list[object]:
-        with _initializing_in(startup_program):
+        with initializing_in(startup_program):
             return self.apply_gradients(self._update_param_group(params_grads))
 
     def append_regularization_ops(

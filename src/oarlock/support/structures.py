@@ -8,14 +8,14 @@ from typing import Any
 from oarlock.core import pytree
 
 
-def _sorted_dicts(nest: Any) -> Any:
+def _sorted_dicts(nest: object) -> object:
     if isinstance(nest, dict):
         return {key: _sorted_dicts(nest[key]) for key in sorted(nest)}
     parts = pytree.children(nest)
     return nest if parts is None else [_sorted_dicts(part) for part in parts]
 
 
-def _filled(nest: Any, items: Iterator[Any]) -> Any:
+def _filled(nest: object, items: Iterator[object]) -> object:
     if isinstance(nest, dict):
         values = {key: _filled(nest[key], items) for key in sorted(nest)}
         return pytree.rebuild(pytree.outline(nest), [values[key] for key in nest])
@@ -50,18 +50,18 @@ def assert_same_structure(nest1: object, nest2: object, check_types: bool = True
         assert_same_structure(*parts, check_types)
 
 
-def flatten(nest: Any) -> list[Any]:
+def flatten(nest: object) -> list[Any]:
     """Everything in a structure that is not itself a container."""
     return list(pytree.leaves(_sorted_dicts(nest)))
 
 
-def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
+def pack_sequence_as(structure: object, flat_sequence: Sequence[object]) -> Any:
     """The reverse of `flatten`."""
     if (count := len(flatten(structure))) != len(flat_sequence):
         raise ValueError(f"the structure has {count} places, but there are {len(flat_sequence)} items")
     return _filled(structure, iter(flat_sequence))
 
 
-def map_structure(func: Callable[..., Any], *structure: Any) -> Any:
+def map_structure(func: Callable[..., object], *structure: object) -> Any:
     """A structure like the first, of `func` applied to the corresponding items of all."""
     return pack_sequence_as(structure[0], [func(*items) for items in zip(*map(flatten, structure), strict=True)])

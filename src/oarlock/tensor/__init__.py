@@ -62,13 +62,13 @@ globals().update(FUNCTIONS)
 methods.attach(FUNCTIONS)
 
 
-class _CallableModule(types.ModuleType):
+class _TensorModule(types.ModuleType):
     """In Paddle, `tensor` is both this package and a function that makes a tensor."""
 
     __call__ = staticmethod(creation.as_tensor)
 
 
-sys.modules[__name__].__class__ = _CallableModule
+sys.modules[__name__].__class__ = _TensorModule
 
 
 _ELSEWHERE = dict.fromkeys(

@@ -39,8 +39,7 @@ def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = N
     if not isinstance(items, list | tuple) or not all(isinstance(item, Tensor) for item in items):
         raise TypeError("initialized_list must be a list or tuple of tensors")
     array = TensorArray(dtype)
-    if in_static_program() and array.dtype.is_inexact:  # so that its gradient can be asked for as it is now
-        arrays.as_recorded(array, array.dtype).stop_gradient = False
+    arrays.declare(array, array.dtype)
     for item in items:
         arrays.append(array, item.new_cell())
     return array

@@ -57,7 +57,13 @@ def _inverse_erf_of(x: float) -> float:
 
 
 _log_gamma_of_each = np.vectorize(_log_gamma_of, [np.float64])
-_log_gamma: Any = with_slope("log_gamma", _log_gamma_of_each, lambda x: polygamma(x, 0), FLOAT, Kind.HOST)
+
+
+def _polygamma(x: Tensor, order: int) -> Tensor:
+    return polygamma_function(inexact(x), order=order)
+
+
+_log_gamma: Any = with_slope("log_gamma", _log_gamma_of_each, lambda x: _polygamma(x, 0), FLOAT, Kind.HOST)
 _inverse_erf: Any = with_slope(
     "inverse_erf",
     np.vectorize(_inverse_erf_of, [np.float64]),
@@ -79,7 +85,7 @@ def _polygamma_of_positive(x: Array, order: int) -> Any:
     return (-1) ** (order + 1) * total
 
 
-@primitive(Kind.HOST, elementwise_type(FLOAT), {"x": lambda grad, x, order: grad * polygamma(x, order + 1)})
+@primitive(Kind.HOST, elementwise_type(FLOAT), {"x": lambda grad, x, order: grad * _polygamma(x, order + 1)})
 def polygamma_function(x: Array, *, order: int) -> Array:
     wide = x.astype(np.float64)
     is_negative = wide < 0
@@ -186,7 +192,7 @@ def polygamma(x: Tensor, n: int, name: str | None = None) -> Tensor:
         raise TypeError(f"polygamma: n must be an int, not {type(n).__name__}")
     if n < 0:
         raise ValueError(f"polygamma: n must not be negative, but is {n}")
-    return polygamma_function(inexact(x), order=n)
+    return _polygamma(x, n)
 
 
 def multigammaln(x: Tensor, p: int, name: str | None = None) -> Tensor:

@@ -248,7 +248,7 @@ def histogram(
 
 def histogramdd(
     x: Tensor,
-    bins: Any = 10,
+    bins: int | Sequence[int | Tensor] | Tensor = 10,
     ranges: Sequence[float] | None = None,
     density: bool = False,
     weights: Tensor | None = None,

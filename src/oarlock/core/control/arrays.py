@@ -16,7 +16,7 @@ from oarlock.core.conversion import as_tensor
 from oarlock.core.errors import GraphBreak
 from oarlock.core.primitives.known_values import known_array
 from oarlock.core.shapes import expect_equal, normalize_axis
-from oarlock.core.state import grad_mode, local
+from oarlock.core.state import grad_mode, in_static_program, local
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor, element_of
 from oarlock.ir import DType, SequenceType, TensorType, dtypes, sizes
@@ -29,6 +29,12 @@ def as_recorded(items: list[Any], dtype: DType) -> Tensor:
         local.state.recording.holds_sequence(items)
         items[:] = [as_sequence(items, SequenceType(dtype, None))]
     return items[0]  # type: ignore[no-any-return]
+
+
+def declare(items: list[Any], dtype: DType) -> None:
+    """Say that a list is a new tensor array. A static program may be asked for its gradient as it is now."""
+    if in_static_program() and dtype.is_inexact:
+        as_recorded(items, dtype).stop_gradient = False
 
 
 def position_in(items: list[Any], index: Any) -> int | Tensor:

@@ -18,6 +18,7 @@ from oarlock.nn.functional.class_losses import log_probabilities
 from oarlock.nn.functional.lookups import looked_up
 from oarlock.nn.functional.rnn import gather_tree
 from oarlock.nn.functional.shorthands import kept, total
+from oarlock.nn.layer.layers import Layer
 from oarlock.nn.layer.rnn_cells import nested_like, swap_batch_and_time, where_rows
 from oarlock.tensor.sorting import topk
 
@@ -44,7 +45,7 @@ class BeamSearchDecoder:
 
     def __init__(
         self,
-        cell: Any,
+        cell: Layer,
         start_token: int,
         end_token: int,
         beam_size: int,

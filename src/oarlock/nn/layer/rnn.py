@@ -49,8 +49,8 @@ __all__ = [
 
 def _run(
     step: Callable[[Any, Any], Any],
-    inputs: Any,
-    states: Any,
+    inputs: object,
+    states: object,
     sequence_length: Tensor | None,
     reverse: bool,
     is_users: bool,

@@ -20,16 +20,16 @@ from oarlock.nn.layer.layers import Layer
 __all__ = ["GRUCell", "LSTMCell", "RNNCellBase", "SimpleRNNCell"]
 
 
-def nested_like(nest: Any, tensors: list[Tensor]) -> Any:
+def nested_like(nest: object, tensors: list[Tensor]) -> Any:
     remaining = iter(tensors)
     return map_leaves(lambda _: next(remaining), nest)
 
 
-def swap_batch_and_time(nest: Any) -> Any:
+def swap_batch_and_time(nest: object) -> Any:
     return map_leaves(lambda x: P.move_axis(x, 0, 1), nest)
 
 
-def where_rows(condition: Tensor, chosen: Any, others: Any) -> Any:
+def where_rows(condition: Tensor, chosen: object, others: object) -> Any:
     """`where` over two nests of tensors, with a condition on their leading axes."""
     pairs = zip(leaves(chosen), leaves(others), strict=True)
     return nested_like(chosen, [P.where(condition[(..., *[None] * (a.ndim - condition.ndim))], a, b) for a, b in pairs])

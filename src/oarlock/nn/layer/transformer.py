@@ -120,7 +120,9 @@ class MultiHeadAttention(Layer):
             key, value = (P.filled((key.shape[0], self.num_heads, 0, self.head_dim), 0, key.dtype) for _ in "kv")
         return self.Cache(key, value)
 
-    def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> tuple[Any, ...]:
+    def _prepare_qkv(
+        self, query: Tensor, key: Tensor, value: Tensor, cache: tuple[Tensor, Tensor] | None = None
+    ) -> tuple[Any, ...]:
         """The heads of the queries, keys and values, and after them the new cache if one was given."""
         queries = self._by_head(self.q_proj(query))
         keys, values = cache if isinstance(cache, self.StaticCache) else self.compute_kv(key, value)
@@ -204,9 +206,9 @@ class _TransformerLayer(Layer):
         attention: Layer,
         norm: Layer,
         drop: Layer,
-        memory: Any,
+        memory: Tensor | None,
         mask: Tensor | Array | None,
-        cache: Any,
+        cache: tuple[Tensor, Tensor] | None,
     ) -> Any:
         query = self._enter(x, norm)
         memory = query if memory is None else memory
@@ -266,7 +268,7 @@ class _Stack(Layer):
         self.layers = LayerList([type(block)(**block._config) if depth else block for depth in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
 
-    def _through(self, x: Tensor, cache: Any, *others: Any, **masks: Any) -> Any:
+    def _through(self, x: Tensor, cache: Any, *others: Tensor | Array | None, **masks: Tensor | Array | None) -> Any:
         caches = []
         for depth, block in enumerate(self.layers):
             if cache is None:

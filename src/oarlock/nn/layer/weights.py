@@ -9,25 +9,18 @@ import numpy as np
 from oarlock.core import mutation
 from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.conversion import as_tensor, astype
-from oarlock.core.errors import CaptureError, warn
-from oarlock.core.state import effect, grad_mode, in_static_program, local
+from oarlock.core.errors import warn
+from oarlock.core.state import effect, grad_mode
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import detached, without_gradient
 from oarlock.ir import DType
-from oarlock.ir.location import user_location
-
-
-class _LoadedInGraph(CaptureError, ValueError):
-    """Paddle raises ValueError for it."""
 
 
 def load(
     targets: Mapping[str, Tensor], source: Mapping[str, object], *, warns: bool = True
 ) -> tuple[list[str], list[str]]:
     """Copy what fits. Returns the targets that got nothing, and the keys of `source` that went unused."""
-    if local.state.recording is not None and not in_static_program():
-        problem = "set_state_dict cannot load a state dict inside a to_static function"
-        raise _LoadedInGraph(problem, user_location(), "load it before the call")
+    mutation.expect_loading_at_once("set_state_dict cannot load a state dict inside a to_static function")
     if not isinstance(source, Mapping):
         raise TypeError(f"a state dict must be a dict, not {type(source).__name__}")
     fitting, missing = {}, []

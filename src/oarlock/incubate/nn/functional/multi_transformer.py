@@ -88,12 +88,7 @@ def fused_multi_transformer(
     name: str | None = None,
 ) -> Tensor | tuple[Tensor, PerLayer]:
     """Each of `cache_kvs`, `[2, batch, heads, capacity, size]`, is written from `time_step` on and returned too."""
-    unsupported = {
-        "beam_offset": beam_offset,
-        "pre_caches": pre_caches,
-        "seq_lens": seq_lens,
-        "rotary_embs": rotary_embs,
-    }
+    unsupported = dict(beam_offset=beam_offset, pre_caches=pre_caches, seq_lens=seq_lens, rotary_embs=rotary_embs)
     refuse("fused_multi_transformer", ring_id=ring_id != -1, **{k: v is not None for k, v in unsupported.items()})
     expect_rank(x, 3, "x")
 
