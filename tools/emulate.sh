@@ -27,6 +27,7 @@ export PYTHONPYCACHEPREFIX="Z:$env/../bytecode"  # it holds paths, so Linux must
 unset PYTHONDONTWRITEBYTECODE  # pip cannot compile for this Python, and each child process would do it again
 # Microsoft's own C runtime, as on Windows; no Mono, Gecko, menus or crash dialog.
 export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;mscoree,mshtml,winemenubuilder.exe,winedbg.exe="
+WINEDLLOVERRIDES+=";mountmgr.sys="  # or every stat waits for another process
 if [ -t 1 ] && [ -t 2 ]; then exec wine "$env/python.exe" "$@"; fi
 # Under Wine, Python does not start if its output is a file, so that goes through pipes.
 set -o pipefail

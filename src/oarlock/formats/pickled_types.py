@@ -89,6 +89,12 @@ def _moment(kind: Callable[..., Any]) -> Callable[..., Any]:
     return lambda data, *zone: kind(raw_bytes(data), *[expect(item, datetime.timezone) for item in zone])
 
 
+def _windows_path(*parts: str) -> pathlib.PureWindowsPath:
+    """Only on Windows can it be one that opens files."""
+    path = pathlib.Path(*parts)
+    return path if isinstance(path, pathlib.WindowsPath) else pathlib.PureWindowsPath(*parts)
+
+
 PLAIN_TYPES: dict[str, type] = {
     f"{kind.__module__}.{kind.__name__}": kind
     for kind in (bool, int, float, str, list, dict, set, tuple, collections.OrderedDict, collections.Counter)
@@ -130,7 +136,7 @@ BUILDERS: dict[str, Callable[..., Any] | None] = {
     "decimal.Decimal": _from_fields(decimal.Decimal, str),
     "pathlib.PosixPath": _from_fields(pathlib.Path, str),
     "pathlib.PurePosixPath": _from_fields(pathlib.PurePosixPath, str),
-    "pathlib.WindowsPath": _from_fields(pathlib.PureWindowsPath, str),
+    "pathlib.WindowsPath": _from_fields(_windows_path, str),
     "pathlib.PureWindowsPath": _from_fields(pathlib.PureWindowsPath, str),
     "oarlock.ir.dtypes.as_dtype": lambda label: as_dtype(expect(label, str)),
     "oarlock.device.selection.Device": lambda name: expect(name, str),
