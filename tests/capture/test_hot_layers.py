@@ -90,6 +90,14 @@ def test_a_function_that_stops_needing_python_replays_again():
     assert jit.stats(f).retraces == 24 and jit.stats(f).replays == 12
 
 
+def test_a_setting_that_changes_every_few_calls_is_not_recorded_for_ever():
+    f = jit.to_static(lambda x, epoch: x * epoch)
+    for call in range(1000):
+        assert f(wave(2) * 0 + 1, call // 10).tolist() == [call // 10] * 2
+    counts = jit.stats(f)
+    assert counts.replays < 300 and "runs eagerly" in jit.explain(f) and f.get_traced_count() < 4
+
+
 def test_what_replays_goes_on_doing_so_beside_what_cannot():
     f = jit.to_static(lambda x, peeks: x * (x * 2).numpy().max() if peeks else x * 2)
     for call in range(80):

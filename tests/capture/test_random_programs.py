@@ -8,6 +8,7 @@ Use a recent Python for that: 3.11.2 itself miscompiles `u, u = a, b`, so its ea
 """
 
 import functools
+import gc
 import json
 import linecache
 import os
@@ -180,7 +181,8 @@ def _compare(found, wanted, where):
             continue
         assert found[name] is not None, f"{name} refused in {where}"
         assert np.shape(found[name]) == np.shape(value), f"the shape of {name} differs in {where}"
-        np.testing.assert_allclose(found[name], value, rtol=1e-7, atol=1e-9, err_msg=f"{name} in {where}")
+        if not np.array_equal(found[name], value):  # most are, and this is far quicker
+            np.testing.assert_allclose(found[name], value, rtol=1e-7, atol=1e-9, err_msg=f"{name} in {where}")
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -190,7 +192,9 @@ def test_a_random_program_acts_as_in_eager(seed):
 
 
 def main():
-    tally, started = Counter(), time.monotonic()
+    gc.freeze()
+    gc.set_threshold(100_000)  # collections would take a tenth of the time
+    tally, started = Counter(), time.process_time()
     for done, seed in enumerate(SEEDS, 1):
         try:
             tally.update(check(seed))
@@ -198,7 +202,7 @@ def main():
             tally["differed"] += 1
             print(f"seed {seed}: {type(error).__name__}: {' '.join(str(error).split())[:200]}", flush=True)
         if done % 250 == 0 or done == len(SEEDS):
-            print(f"{done} programs in {time.monotonic() - started:.0f} s: {dict(tally)}", flush=True)
+            print(f"{done} programs in {time.process_time() - started:.0f} s of CPU time: {dict(tally)}", flush=True)
     return tally["differed"] > 0
 
 

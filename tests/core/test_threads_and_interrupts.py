@@ -1,14 +1,17 @@
+import itertools
 import multiprocessing
 import os
 import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.modes import backend
 from support.systems import needs_fork
 
 import oarlock as paddle
-from oarlock.core.state import local
+from oarlock.core.state import captures, local
 
 
 def in_another_thread(function):
@@ -70,8 +73,14 @@ def test_a_child_can_call_a_function_that_another_thread_was_recording():
     assert (process.exitcode, total.item()) == (2, 2)
 
 
+may_strike_in_a_finalizer = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
 def interrupted(function, at):
-    """Raises KeyboardInterrupt where Python would: on entering a function, or when one written in C returns."""
+    """Raises KeyboardInterrupt where Python would: on entering a function, or when one written in C returns.
+
+    Gives the exception, whose traceback keeps the frames alive as a notebook does, or None if the function ended first.
+    """
     count = 0
 
     def profiler(frame, event, argument):
@@ -83,13 +92,14 @@ def interrupted(function, at):
     try:
         sys.setprofile(profiler)
         function()
-    except KeyboardInterrupt:
-        return True
+    except KeyboardInterrupt as interrupt:
+        return interrupt
     finally:
         sys.setprofile(None)
-    return False
+    return None
 
 
+@may_strike_in_a_finalizer
 def test_modes_survive_an_interrupt_anywhere():
     norm, x = paddle.nn.BatchNorm1D(2), paddle.randn([3, 2])
 
@@ -110,3 +120,29 @@ def test_modes_survive_an_interrupt_anywhere():
         ), at
         at += 1
     assert at > 100
+
+
+@may_strike_in_a_finalizer
+@pytest.mark.parametrize("breaks", [False, True])
+def test_an_interrupted_recording_leaves_nothing_behind(breaks):
+    x, total, holder = paddle.ones([2]), paddle.zeros([2]), types.SimpleNamespace(last=paddle.zeros([2]))
+
+    def step():
+        holder.last = x * 2
+        with paddle.no_grad():
+            if x.sum() > 0:
+                total.add_(x)
+        return x.numpy() if breaks else x
+
+    def survives(at):
+        interrupt = interrupted(paddle.jit.to_static(step), at)
+        assert (local.state.grad_enabled, local.state.recording, captures) == (True, None, {}), at
+        assert total.numpy().shape == holder.last.numpy().shape == (2,), at
+        return interrupt is not None
+
+    with backend("reference"):
+        paddle.jit.to_static(step)()
+        end = next(at for at in itertools.count(1, 197) if not survives(at))
+        assert end > 1000
+        for at in range(end - 300, end, 11):
+            survives(at)

@@ -1,7 +1,7 @@
 """Decides whether a call that cannot replay is recorded, or runs eagerly.
 
-Recording takes several times as long as eager code, and compiling far longer, so beyond a first few of each, replays
-must have paid for them. Only counts are used, never times, so that a run repeats exactly.
+On small tensors, recording takes about 40 times as long as eager code, and compiling longer still. So beyond a first
+few of each, replays must have paid for them. Only counts are used, never times, so that a run repeats exactly.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ _FREE_RECORDINGS = 24
 _FREE_OPTIONAL_RECORDINGS = 8
 _OPTIONAL_DECLINES = 2
 """An optional conversion gives up after these, as the first may be for something that happens once."""
-_REPLAYS_FOR_A_RECORDING = 8
-_REPLAYS_FOR_A_COMPILATION = 128
+_REPLAYS_FOR_A_DECLINE = 8
+_REPLAYS_FOR_A_RECORDING = 64
+_REPLAYS_FOR_A_COMPILATION = 256
 _FIRST_RETRY = 64
 
 
@@ -47,5 +48,5 @@ class Budget:
         return (
             self.recordings < self._free + replays // _REPLAYS_FOR_A_RECORDING
             and self.recompilations < self._free + replays // _REPLAYS_FOR_A_COMPILATION
-            and self.declined < self._free_declines + replays // _REPLAYS_FOR_A_RECORDING
+            and self.declined < self._free_declines + replays // _REPLAYS_FOR_A_DECLINE
         )

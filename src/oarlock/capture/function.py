@@ -39,6 +39,8 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import Location
 
 _MOST_REPLAYS = 16
+_LONGEST_IDLE = 256
+"""The calls for which a function that runs eagerly goes on checking the guards of a replay that does not apply."""
 _GRAPHS_BEFORE_WARNING = 12
 _FEWEST_OPERATIONS = 3
 """Eager code runs fewer than these as quickly as a replay would."""
@@ -128,7 +130,8 @@ class Converted:
             cause = f", last because {self._why_recorded}" if self._why_recorded else ""
             reason = f"recording it again and again would cost more than that{cause}"
             self.report.note(EventKind.EAGER, reason, self.location, "the layers that it calls are converted instead")
-        self.replays = [replay for replay in self.replays if replay.was_used]  # the others' guards only cost time
+        oldest = max(0, self.report.stats.calls - _LONGEST_IDLE)
+        self.replays = [replay for replay in self.replays if replay.last_used > oldest]
         return False
 
     def _find_replay(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Callable[..., Any], Any] | None:
@@ -140,7 +143,7 @@ class Converted:
                 continue
             if type(outcome) is not int:
                 self.report.stats.replays += 1
-                replay.was_used = True
+                replay.last_used = self.report.stats.calls
                 return replay.run, outcome
             self._why_recorded = f"{replay.subjects[outcome]} changed"
         return None
@@ -162,13 +165,34 @@ class Converted:
 
     def _record(self, args: Sequence[Any], kwargs: dict[str, Any], *, is_optimistic: bool) -> Any:
         while True:
+            capture = Capture(self)
             try:
-                with self._capture(args, kwargs, is_optimistic) as capture:
-                    return self._run(capture, args, kwargs)
+                try:
+                    return self._run_captured(capture, args, kwargs, is_optimistic=is_optimistic)
+                except BaseException:
+                    capture.abandon()
+                    raise
             except (NeedsPython, NeedsEager):
                 raise
             except Restart:
                 pass
+            except KeyboardInterrupt:  # it may have struck while a restart was being cleaned up
+                capture.abandon()
+                capture.tracer.writes.undo_unfinished()
+                raise
+            finally:
+                captures.pop(capture, None)
+                capture.close()
+
+    def _run_captured(
+        self, capture: Capture, args: Sequence[Any], kwargs: dict[str, Any], *, is_optimistic: bool
+    ) -> Any:
+        capture.tracer.is_optimistic = is_optimistic
+        capture.inputs.unknown_axes = self.declare(args, kwargs) if self.declare else {}
+        self._guard_call(capture.guards, args, kwargs)
+        captures[capture] = local.state
+        with capture.active():
+            return self._run(capture, args, kwargs)
 
     def _run(self, capture: Capture, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         state, has_returned = local.state, False
@@ -210,32 +234,19 @@ class Converted:
             if type(leaf) is Tensor and leaf in guards:
                 self.size_history.note(guards.name_of(leaf), leaf.ir_type)
 
-    @contextlib.contextmanager
-    def _capture(self, args: Sequence[Any], kwargs: dict[str, Any], is_optimistic: bool) -> Iterator[Capture]:
-        capture, state = Capture(self), local.state
-        guards, capture.tracer.is_optimistic = capture.guards, is_optimistic
-        try:
-            capture.inputs.unknown_axes = self.declare(args, kwargs) if self.declare else {}
-            guards.define("t", f"{guards.constant(local)}.state", "")
-            guards.require(f"t.grad_enabled is {state.grad_enabled}", "the gradient mode")
-            guards.require(f"t.autocast == {guards.constant(state.autocast)}", "the precision mode")
-            guards.require(f"{guards.constant(settings)}.version == {settings.version}", "a global setting")
-            guards.require(
-                f"len(args) == {len(args)} and " + (f"list(kwargs) == {list(kwargs)}" if kwargs else "not kwargs"),
-                "the list of arguments",
-            )
-            for named in self._named(args, kwargs):
-                guards.watch(*named)
-            guards.watch(self.function, f"{guards.constant(weakref.ref(self))}().function", "self")
-            captures[capture] = state
-            with capture.active():
-                yield capture
-        except BaseException:
-            capture.abandon()
-            raise
-        finally:
-            captures.pop(capture, None)
-            capture.close()
+    def _guard_call(self, guards: Guards, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        state = local.state
+        guards.define("t", f"{guards.constant(local)}.state", "")
+        guards.require(f"t.grad_enabled is {state.grad_enabled}", "the gradient mode")
+        guards.require(f"t.autocast == {guards.constant(state.autocast)}", "the precision mode")
+        guards.require(f"{guards.constant(settings)}.version == {settings.version}", "a global setting")
+        guards.require(
+            f"len(args) == {len(args)} and " + (f"list(kwargs) == {list(kwargs)}" if kwargs else "not kwargs"),
+            "the list of arguments",
+        )
+        for named in self._named(args, kwargs):
+            guards.watch(*named)
+        guards.watch(self.function, f"{guards.constant(weakref.ref(self))}().function", "self")
 
     def _finish(self, capture: Capture, returned: Any) -> Any:
         capture.check_custom_gradients()
@@ -287,7 +298,11 @@ class Converted:
             weakref.ref(item, forget) for reference in replay.pinned if (item := reference()) is not None
         ]
         self._writes |= replay.writes
-        self.replays = [*self.replays[-_MOST_REPLAYS + 1 :], replay]
+        kept = list(self.replays)
+        if len(kept) == _MOST_REPLAYS:
+            kept.remove(min(reversed(kept), key=lambda old: old.last_used))
+        # The newest is the likeliest to apply, but one for all sizes must not hide those for one.
+        self.replays = [*kept, replay] if replay.is_general else [replay, *kept]
 
     def compile(self, segment: Segment) -> None:
         if segment.graph is not None:

@@ -111,6 +111,9 @@ class Runnable(Recording):
 
     def abandon(self) -> None:
         """Put the outside cells back as they were before the operations that have not run."""
+        for frame in reversed(self.frames[1:]):  # which Ctrl-C kept from closing
+            frame.roll_back()
+        del self.frames[1:]
         for tensor, fields in self.frames[0].undo.values():
             restore(tensor, fields)
             if id(tensor) in self.versions and self.can_restart:

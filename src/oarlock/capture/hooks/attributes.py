@@ -105,6 +105,8 @@ class Attributes(Boundary):
             given = self.stored_in(owner, given)
             if isinstance(owner, Tensor) and not self.is_outside(owner):
                 self.tagged[id(owner)] = owner
+            elif self.is_outside(owner) and not isinstance(owner, type):
+                self.writes.note_effect(owner, name)
             with self.recording.reported():
                 (delattr if value is MISSING else setattr)(owner, name, *given)
 

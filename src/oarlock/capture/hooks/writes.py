@@ -16,6 +16,9 @@ import numpy as np
 
 from oarlock.capture import purity
 from oarlock.capture.guards import MISSING, Guards, contents_of, refill
+from oarlock.core import pytree
+from oarlock.core.tensor import Tensor
+from oarlock.ir import Value
 
 Setter = Callable[[Any, str, Any], None]
 """A class's `__setattr__`."""
@@ -45,6 +48,7 @@ class Writes:
         self.guards = guards
         self.attributes: dict[tuple[int, str], AttributeWrite] = {}
         self.containers: dict[int, Any] = {}
+        self._overwritten: list[AttributeWrite] = []
         guards.stored_values = self.values
 
     @property
@@ -78,6 +82,18 @@ class Writes:
         self.attributes.setdefault((id(owner), name), write)
         self.guards.ignore_attribute(owner, name)
         write.store(value)
+
+    def note_effect(self, owner: object, name: str) -> None:
+        """An attribute is about to be set in a way that no replay repeats."""
+        if hasattr(owner, "__dict__") and name in (fields := _fields_of(owner)):
+            self._overwritten.append(AttributeWrite(owner, name, setattr, fields[name], was_read=False))
+
+    def undo_unfinished(self) -> None:
+        """After Ctrl-C, take back those effects that stored a tensor which will never get its data."""
+        for write in reversed(self._overwritten):
+            leaves = pytree.leaves(_fields_of(write.owner).get(write.name))
+            if any(isinstance(leaf, Tensor) and type(vars(leaf).get("raw_value")) is Value for leaf in leaves):
+                write.store(write.old)
 
     def changed_containers(self) -> list[Any]:
         return [item for item in self.guards.changed_containers() if id(item) in self.containers]

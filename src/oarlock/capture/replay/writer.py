@@ -25,7 +25,7 @@ from oarlock.core.builder import Import
 from oarlock.core.tensor import Tensor, wrap
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(slots=True, eq=False)
 class Replay:
     guards: Callable[..., Any]
     run: Callable[..., Any]
@@ -33,7 +33,10 @@ class Replay:
     """What each line of the guards checks."""
     pinned: list[weakref.ref[Any]]
     writes: bool
-    was_used: bool = False
+    is_general: bool
+    """Some of its inputs' sizes are symbolic."""
+    last_used: int = 0
+    """The number of the last call that it served."""
 
 
 def write_replay(capture: Capture, segment: Segment, result: Result, returned: object) -> Replay:
@@ -45,7 +48,7 @@ def write_replay(capture: Capture, segment: Segment, result: Result, returned: o
     check = guards.compile(f"({source.parameters})")
     subjects = [what for _, what in guards.lines]
     writes = bool(capture.frame.undo or capture.tracer.writes.owners)
-    return Replay(check, run, subjects, guards.pinned, writes)
+    return Replay(check, run, subjects, guards.pinned, writes, is_general=bool(rebuilder.symbols))
 
 
 def _guard_objects(capture: Capture) -> None:

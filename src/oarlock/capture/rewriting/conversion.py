@@ -4,7 +4,6 @@ from __future__ import annotations
 import __future__
 
 import ast
-import copy
 import inspect
 import weakref
 from types import CellType, CodeType, FunctionType
@@ -106,7 +105,7 @@ def _may_write_in_place(node: ast.AST) -> bool:
 
 
 def _convert(code: CodeType, source: FunctionSource) -> Conversion:
-    node = copy.deepcopy(source.node)
+    node = _copied(source.node)
     if source.class_name:
         _mangle(node, source.class_name.lstrip("_"))
     body: list[ast.stmt]
@@ -137,6 +136,15 @@ def _convert(code: CodeType, source: FunctionSource) -> Conversion:
     global_names = sorted(mentioned & names - statements.locals)
     writes_in_place = any(map(_may_write_in_place, ast.walk(source.node)))
     return Conversion(converted, statements.sites, global_names, twin, writes_in_place)
+
+
+def _copied(node: Any) -> Any:
+    """Much quicker than `copy.deepcopy`."""
+    if type(node) is list:
+        return [_copied(item) for item in node]
+    if not isinstance(node, ast.AST):
+        return node
+    return type(node)(**{name: _copied(field) for name, field in vars(node).items()})
 
 
 def _place_at(node: Any, parent: Any) -> None:

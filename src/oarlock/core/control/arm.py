@@ -72,15 +72,17 @@ class Arm:
     @contextlib.contextmanager
     def resumed(self) -> Iterator[None]:
         """Record more at the end of the path, with cells as it left them."""
-        self.recording.frames.append(self.frame)
+        frames, depth = self.recording.frames, len(self.recording.frames)
+        frames.append(self.frame)
         for tensor, fields in self._written.values():
             restore(tensor, fields)
         try:
             yield
         finally:
-            self.recording.frames.pop()
             self._written = {key: (tensor, dict(vars(tensor))) for key, (tensor, _) in self.frame.undo.items()}
-            self.frame.roll_back()
+            for frame in reversed(frames[depth:]):  # Ctrl-C may have kept an inner one from closing
+                frame.roll_back()
+            del frames[depth:]
 
     def written_cells(self) -> dict[int, tuple[Tensor, bool]]:
         """Each outside cell that got a new value, by id, and whether its gradient still goes where it went."""
