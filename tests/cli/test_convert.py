@@ -54,7 +54,7 @@ def test_a_legacy_model_becomes_pir_with_the_same_names(name, tmp_path):
     assert_agree(inference.create_predictor(inference.Config(tmp_path / "new")).run(inputs), expected)
 
 
-@pytest.mark.parametrize(("name", "op"), [("matrices", "svd"), ("suppression", "multiclass_nms3")])
+@pytest.mark.parametrize(("name", "op"), [("matrices", "slogdet"), ("suppression", "multiclass_nms3")])
 def test_a_refusal_names_the_operation_and_leaves_no_file(name, op, tmp_path, capsys):
     pytest.importorskip("onnx")
     path = operator_model("pir", name, tmp_path)

@@ -109,6 +109,15 @@ def test_a_weight_that_stops_holding_levels_is_multiplied_as_it_is(integer_count
         assert integer_counts[-1] == count
 
 
+def test_a_cache_does_not_give_integer_products_to_a_cpu_without_them(integer_counts, tmp_path, monkeypatch):
+    path, x = Quantized(paddle.matmul, (16, 4), axis=1).saved(tmp_path, 3, 16), drawn(3, 16)
+    in_integers = predicted(path, x)
+    assert integer_counts[-1] == 1
+    monkeypatch.setattr(dot_products, "packing_for", lambda target: None)
+    assert_close(predicted(path, x), in_integers)
+    assert integer_counts[-1] == 0
+
+
 @pytest.mark.parametrize(
     ("kind", "name"),
     [("pir", "calibrated"), *[("legacy", n) for n in ("trained", "trained_linear", "frozen_by_channel")]],

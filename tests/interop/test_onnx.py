@@ -57,6 +57,15 @@ def test_it_is_one_node(kind, function, export):
     assert_same_as_eagerly(contents, function, X)
 
 
+def test_a_product_with_a_matrix_needs_no_reshapes(export):
+    def function(x):
+        return x @ paddle.to_tensor(X[0, 0].T)
+
+    contents = export(function, X, known=(3,))
+    assert "Reshape" not in node_kinds(contents)
+    assert_same_as_eagerly(contents, function, X)
+
+
 @pytest.mark.parametrize(("layer", "kind"), [(nn.LSTM, "LSTM"), (nn.GRU, "GRU"), (nn.SimpleRNN, "RNN")])
 def test_each_recurrent_layer_is_one_node(layer, kind, export):
     model, lengths = layer(6, 4, 2, "bidirect").eval(), np.array([5, 0, 2])

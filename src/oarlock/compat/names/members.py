@@ -93,7 +93,8 @@ _LAYER: dict[str, object] = {
 
 def _give(owner: type, members: Mapping[str, object]) -> None:
     for name, member in members.items():
-        if hasattr(shared := vars(owner).get(name), "otherwise"):  # a static program's tensors have their own
+        shared: object = vars(owner).get(name)
+        if hasattr(shared, "otherwise"):  # a static program's tensors have their own
             shared.otherwise = member
         else:
             setattr(owner, name, member)

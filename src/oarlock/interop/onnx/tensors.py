@@ -9,7 +9,7 @@ from oarlock.core.shapes import as_size
 from oarlock.core.tensor import Tensor
 from oarlock.interop.export.builder import StoredValue
 from oarlock.interop.onnx.exporter import OnnxExporter, onnx_rule, written_with_tensors
-from oarlock.ir import Dim, dtypes
+from oarlock.ir import Dim, Shape, dtypes
 
 _WIDE = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
 """The dtypes for which runtimes have most kernels."""
@@ -70,3 +70,15 @@ def owners(counts: Tensor, total: Dim) -> Tensor:
 @written_with_tensors("repeated_positions")
 def _repeated_positions(counts: Tensor) -> Tensor:
     return owners(counts, as_size(counts.sum()))
+
+
+@onnx_rule("reshape")
+def _product_of_stacked_rows(out: OnnxExporter, product: StoredValue, *, shape: Shape) -> StoredValue | None:
+    """`x @ matrix` is recorded with the rows of `x` in one axis, which `MatMul` does not need."""
+    matmul = out.op.operands[0].produced_by(P.matmul)
+    merging = matmul and matmul.operands[0].produced_by(P.reshape)
+    if matmul is None or merging is None or product.ndim != 2 or product.dtype is not dtypes.float32:
+        return None
+    x, matrix = out.values[merging.operands[0]], out.values[matmul.operands[1]]
+    fits = x.ndim > 2 and x.shape == (*shape[:-1], matrix.shape[0]) and shape[-1] == matrix.shape[1]
+    return out.node("MatMul", [x, matrix], out.type) if fits else None
