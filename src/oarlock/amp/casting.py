@@ -12,7 +12,6 @@ from oarlock.core.argument_types import as_list
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import rebind
 from oarlock.core.state import effect, grad_mode, local, thread_setting
-from oarlock.device.places import DeviceLike
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 
 
@@ -88,7 +87,7 @@ def get_autocast_dtype(device_type: str | None = None) -> str:
 get_autocast_cpu_dtype = get_autocast_gpu_dtype = get_autocast_dtype
 
 
-def is_float16_supported(device: DeviceLike = None) -> bool:
+def is_float16_supported(device: object = None) -> bool:
     """True: both half precisions are storage types, computed in float32."""
     return True
 
