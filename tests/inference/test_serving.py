@@ -130,7 +130,7 @@ def test_a_model_that_cannot_be_compiled_gets_an_error_that_names_the_operation(
     assert words in capsys.readouterr().err
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def server():
     command = [sys.executable, "-m", "oarlock", "run", ROOT / "examples/server.py", CNN, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -149,9 +149,8 @@ def post(port, array):
         return reply.status, reply.read()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the server's memory from /proc")
-def test_the_server_gives_eight_clients_right_answers_in_flat_memory(server):
-    (pid, port), ((x,), (expected,)) = server, example(CNN)
+def ask_with_eight_clients(port, first_seed):
+    (x,), (expected,) = example(CNN)
 
     def client(seed):
         draws = np.random.default_rng(seed)
@@ -161,12 +160,24 @@ def test_the_server_gives_eight_clients_right_answers_in_flat_memory(server):
             assert status == 200
             assert_agree([np.load(io.BytesIO(reply))], [expected[rows]])
 
-    def megabytes_after_a_round(number):
-        with ThreadPoolExecutor(8) as clients:
-            list(clients.map(client, range(8 * number, 8 * number + 8)))
-        return int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]) >> 10
+    with ThreadPoolExecutor(8) as clients:
+        list(clients.map(client, range(first_seed, first_seed + 8)))
 
+
+def test_the_server_gives_eight_clients_right_answers_after_a_bad_request(server):
+    (_, port), ((x,), _) = server, example(CNN)
     status, reply = post(port, x.astype("float64"))
     assert (status, b"must be float32" in reply) == (400, True)
+    ask_with_eight_clients(port, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc, where the server's memory is read")
+def test_the_servers_memory_stays_flat(server):
+    pid, port = server
+
+    def megabytes_after_a_round(number):
+        ask_with_eight_clients(port, 8 * number)
+        return int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]) >> 10
+
     _, settled, _, last = map(megabytes_after_a_round, range(4))
     assert last - settled < 20  # the requests between the two hold 40 MB
