@@ -54,7 +54,7 @@ windows)
     conda_packages=(--platform win-64 "python=$version")
     wheels=(--platform win_amd64 --target "$folder/env/Lib/site-packages")
     # pip judges markers by the host, so it would miss colorama and bring an MPI.
-    extras="[vision,onnx,xla]" tools=(pytest pytest-xdist mypy onnxruntime colorama)
+    extras="[vision,onnx,xla]" tools=(pytest pytest-xdist grimp mypy onnxruntime colorama)
     launcher=env/emulated-python
     ;;
 aarch64)
