@@ -150,7 +150,7 @@ def test_part_of_a_dict_of_inputs(tmp_path, kept):
 def test_a_pruned_program_keeps_the_inputs_that_its_targets_need():
     converted = paddle.jit.to_static(lambda x, y: (x * 2, y + 1), [InputSpec([None, 2]), InputSpec([None])])
     program = converted.main_program._prune(converted.outputs[:1])
-    assert [variable.name for variable in program.list_vars()] == ["x"]
+    assert [value.name for value in program.list_vars() if value.has_name] == ["x"]
     assert paddle.static.Executor().run(program, {"x": X}, converted.outputs[:1])[0].tolist() == [[2, -4]]
 
 

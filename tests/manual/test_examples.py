@@ -33,6 +33,13 @@ def test_the_exported_model_agrees(run):
     assert figures("test accuracy", output)[0] > 85
 
 
+def test_the_users_pass_fuses_and_keeps_the_results(run):
+    output = run("fusion_pass")
+    assert "fused 2 pairs" in output
+    assert "sigmoid" not in output.partition("after:")[2]
+    assert figures("from the model", output)[0] < 1e-5
+
+
 def test_the_pinn_finds_and_plots_the_solution(run, tmp_path):
     assert figures("largest error", run("pinn"))[0] < 0.05
     assert len(ElementTree.parse(tmp_path / "pinn.svg").findall("{*}polyline")) == 2

@@ -34,10 +34,20 @@ def test_what_a_program_file_cannot_hold_is_refused(main, tmp_path):
     with pytest.raises(NotImplementedError, match="ends in"):
         paddle.save(main, tmp_path / "main.bin")
     paddle.optimizer.SGD(0.1).minimize(loss)
-    with pytest.raises(NotImplementedError, match="updates variables"):
-        paddle.save(main, tmp_path / "main.json")
     paddle.save(main.clone(for_test=True), tmp_path / "main.json")
     assert paddle.load(tmp_path / "main.json").parameters_num() == 2
+
+
+def test_a_saved_startup_program_initializes_and_a_saved_step_trains(main, tmp_path):
+    weight = static.create_parameter([3], "float32", name="w", default_initializer=nn.initializer.Constant(2.0))
+    paddle.optimizer.Momentum(0.5, momentum=0.5).minimize((static.data("x", [None, 3]) * weight).sum())
+    paddle.save(static.default_startup_program(), tmp_path / "startup.json")
+    paddle.save(main, tmp_path / "main.json")
+    executor, step = static.Executor(), paddle.load(tmp_path / "main.json")
+    executor.run(paddle.load(tmp_path / "startup.json"))
+    for _ in range(2):
+        executor.run(step, {"x": X})
+    np.testing.assert_allclose(static.global_scope().find_var("w").get_tensor(), 2 - 0.5 * (1 + 1.5) * X.sum(0))
 
 
 def test_a_large_constant_is_not_lost(main, tmp_path):

@@ -156,8 +156,8 @@ def test_a_clone_for_testing_neither_trains_nor_drops(main, run, after_minimize)
     loss = (y * y).mean()
     test = main.clone(for_test=True)
     forward = [op.name() for op in test.global_block().ops]
-    assert forward.count("pd_op.batch_norm") == 1
-    assert "pd_op.dropout" not in forward
+    assert forward.count("pd_op.batch_norm_") == 1
+    assert [op.attrs()["is_test"] for op in test.global_block().ops if op.has_attr("is_test")] == [True, True]
     ol.optimizer.Adam(0.1).minimize(loss)
     test = main.clone(for_test=True) if after_minimize else test
     assert [op.name() for op in test.global_block().ops] == forward

@@ -78,7 +78,8 @@ class Composite(Op[Result]):
     def _stays_whole(self, recording: Any, operands: Sequence[Tensor]) -> bool:
         if recording.is_final:  # a region's gradient is derived from its block, which must keep the rule
             return recording.is_speculative and self.uses_own_vjp and any(_tracked(operands))
-        return not settings.decompose_forward or self.name in settings.kept_composites
+        decomposes = settings.decompose_forward and recording.ends  # a static program waits for `decompose`
+        return not decomposes or self.name in settings.kept_composites
 
     @property
     def uses_own_vjp(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, inexact, number_category, promote
 from oarlock.core.declaration import DECLARATIONS
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import local
+from oarlock.core.state import as_api_call, local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 
@@ -137,9 +138,10 @@ def _operator(name: str, function: Binary, *, reflected: bool = False) -> Callab
         if policy is not None:
             self, other = policy.cast_for_operator(name, self, other)
         x, y = (other, self) if reflected else (self, other)
-        if declared_as is not None and state.recording is not None:
-            return DECLARATIONS[declared_as].recorded(function, x, y)
-        return function(x, y)
+        if state.recording is None:
+            return function(x, y)
+        run = function if declared_as is None else functools.partial(DECLARATIONS[declared_as].recorded, function)
+        return state.recording.api_call(function, run, (x, y), {})
 
     return method
 
@@ -164,7 +166,7 @@ def _attach() -> None:
     methods: dict[str, Any] = {name: _operator(name, rule) for name, rule in (arithmetic | comparisons).items()}
     methods |= {f"r{name}": _operator(name, function, reflected=True) for name, function in arithmetic.items()}
     methods |= {"neg": lambda x: P.negative(x), "pos": lambda x: x, "invert": lambda x: P.bitwise_not(x)}
-    methods |= {"abs": absolute, "getitem": indexing.get_item, "setitem": indexing.set_item, "iter": _rows}
+    methods |= {"abs": absolute, "getitem": as_api_call(indexing.get_item), "setitem": indexing.set_item, "iter": _rows}
     for name, method in methods.items():
         setattr(Tensor, f"__{name}__", method)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from oarlock.core import intrinsics
 from oarlock.core.autodiff.tape import Node
@@ -14,6 +14,8 @@ from oarlock.core.state import initialize, local, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Block, Location, Type
 from oarlock.ir.location import user_location
+
+Result = TypeVar("Result")
 
 
 class Recording(BlockBuilder):
@@ -151,6 +153,12 @@ class Recording(BlockBuilder):
     def unless_testing(self, training: Callable[..., Any], testing: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """See `state.unless_testing`."""
         return training(*operands)
+
+    def api_call(
+        self, key: object, run: Callable[..., Result], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Result:
+        """Make a call of the API function `key`, which a static program may hold as one operation."""
+        return run(*args, **kwargs)
 
     def persists(self, tensor: Tensor) -> None:
         """The user has marked a tensor as persistable."""

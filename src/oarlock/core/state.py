@@ -9,7 +9,7 @@ import itertools
 import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from oarlock.core.recording import Recording
     from oarlock.core.tensor import Tensor
 
+_Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 ForwardRunner = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 """Calls a layer's `forward` with these arguments and keywords."""
@@ -158,6 +159,17 @@ def call_forward(layer: Any, inputs: Sequence[object], kwargs: dict[str, Any]) -
         return recording.call(layer.forward, *inputs, **kwargs)
     runner = state.forward_runner
     return layer.forward(*inputs, **kwargs) if runner is None else runner(layer, inputs, kwargs)
+
+
+def as_api_call(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Let a static program see the function's calls. `tensor.keywords.with_extra_keywords` does so too."""
+
+    @functools.wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        recording = local.state.recording
+        return function(*args, **kwargs) if recording is None else recording.api_call(function, function, args, kwargs)
+
+    return call
 
 
 def made(tensor: Tensor) -> None:

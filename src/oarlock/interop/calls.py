@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock.core.signatures import REQUIRED, Parameter, Signature, has_signature, signature_of
+from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.interop.translation import find_rule, overwritten_operand
 from oarlock.ir import as_dtype
@@ -37,7 +38,12 @@ def call_operation(name: str, /, *args: object, **kwargs: object) -> Any:
     target = None if position is None else slots[position]
     if position is not None and isinstance(target, Tensor):
         slots[position] = target.new_cell()  # so that the gradient reads the old value
-    results = rule.apply(functools.partial(_first_given, slots), training=not values.get("is_test", False))
+
+    def run(**values: object) -> list[Any]:
+        return rule.apply(functools.partial(_first_given, slots), training=not values.get("is_test", False))
+
+    recording = local.state.recording
+    results = run(**values) if recording is None else recording.api_call(signature, run, (), values)
     if target is not None:
         results[0] = delivered(results[0], target)
     count = sum(not result.is_hidden for result in signature.results)

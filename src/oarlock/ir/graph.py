@@ -48,6 +48,8 @@ class OpDef:
     """Its result types may introduce symbols, whose values only running it reveals."""
     stacks_for_backward = False
     """A loop whose backward repeats it on the same operands, for values that the forward program should save."""
+    is_group = False
+    """It only stands for the operations in its region, whose arguments are its operands."""
     regions_are_implied = False
     """Its regions follow from its operand types and attributes, so the text form leaves them out."""
 

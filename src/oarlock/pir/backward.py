@@ -7,9 +7,11 @@ from typing import TypeAlias
 
 from oarlock.autograd import derivatives
 from oarlock.core.autodiff.walk import pull_back
+from oarlock.core.composite import Composite
+from oarlock.core.evaluate import evaluate
 from oarlock.core.state import in_static_program
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Kind
+from oarlock.pir.cleanups import is_decomposable
 from oarlock.pir.containers import ValueDict
 from oarlock.static.building import append_backward, gradients
 from oarlock.static.closing import closed_copy
@@ -67,7 +69,21 @@ def has_vjp(op: OperationView) -> bool:
 
 
 def has_decomp_rule(op: OperationView) -> bool:
-    return op.ir.definition.kind is Kind.COMPOSITE
+    return is_decomposable(op.ir)
+
+
+def has_custom_vjp(op: OperationView) -> bool:
+    """Whether it is a composite with a gradient rule of its own, which decomposing it loses."""
+    return isinstance(op.ir.definition, Composite) and op.ir.definition.rules.exist
+
+
+def call_decomp_rule(op: OperationView) -> list[list[Tensor]]:
+    """Add a composite's expansion at the insertion point, and give what stands for each result. The operation stays."""
+    if not has_decomp_rule(op):
+        raise ValueError(f"{op.name()} is a primitive")
+    with op.recording.inserting(op.recording.body.point):
+        results = evaluate(op.ir.regions[0], [op.recording.cell_of(value) for value in op.ir.operands])
+    return [[result] for result in results[: op.num_results()]]
 
 
 def call_vjp(
@@ -77,19 +93,24 @@ def call_vjp(
     out_grads: Sequence[Sequence[Tensor | None]],
     stop_gradients: Sequence[Sequence[bool]],
 ) -> list[list[Tensor | None]]:
-    """Add one operation's gradient at the insertion point. The lists group its operands and results as Paddle does."""
+    """Add one operation's gradient at the insertion point. The lists group its operands and results as Paddle does.
+
+    Those that only Paddle's operation has, such as a constant `axis`, may follow them, and get no gradient.
+    """
     recording, op, closed = fwd_op.recording, fwd_op.ir, closed_copy(fwd_op.ir, {})
     seeds = [seed for group in out_grads for seed in group]
     wanted = [not stop for group in stop_gradients for stop in group]
     if not has_vjp(fwd_op):
         raise ValueError(f"{fwd_op.name()} has no gradient")
-    if len(seeds) != len(op.results) or not len(op.operands) <= len(wanted) <= len(closed.operands):
-        raise ValueError(f"{fwd_op.name()} has {len(op.operands)} operands and {len(op.results)} results")
+    if len(seeds) < fwd_op.num_results() or len(wanted) < fwd_op.num_operands():
+        raise ValueError(f"{fwd_op.name()} has {fwd_op.num_operands()} operands and {fwd_op.num_results()} results")
     given = [value_in(recording, tensor) for group in (*inputs, *outputs) for tensor in group]
     if not set(given) <= {*closed.operands, *op.results}:
         raise ValueError(f"the inputs and outputs must be those of the {fwd_op.name()}")
-    wanted += [False] * (len(closed.operands) - len(wanted))
+    count = len(closed.operands) if fwd_op.num_regions() else fwd_op.num_operands()
+    wanted = [*wanted[:count], *[False] * len(closed.operands)][: len(closed.operands)]
+    seeds = [*seeds[: fwd_op.num_results()], *[None] * len(op.results)][: len(op.results)]
     with recording.inserting(recording.body.point):
         operands = [recording.cell_of(value) for value in closed.operands]
         found = iter(pull_back(lambda tensors: taped_results(op, closed, tensors), operands, wanted, seeds))
-    return [[next(found) for _ in group] for group in stop_gradients]
+    return [[next(found, None) for _ in group] for group in stop_gradients]

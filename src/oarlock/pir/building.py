@@ -17,12 +17,14 @@ from oarlock.static import boundary
 from oarlock.static.block_view import BlockView
 from oarlock.static.body import Point, ProgramBlock, outside_values, refusal
 from oarlock.static.control_views import IfOp, WhileOp
+from oarlock.static.copying import IrMapping
 from oarlock.static.editable import Role
 from oarlock.static.edits import check_type, conformed
+from oarlock.static.groups import shown_operands
 from oarlock.static.open_recording import OpenRecording, open_recording
-from oarlock.static.operation_view import OperationView
-from oarlock.static.program import Program
-from oarlock.static.values import ValueType
+from oarlock.static.operation_view import IN_PLACE, OperationView
+from oarlock.static.program import Program, checked_program
+from oarlock.static.values import ValueType, value_in
 
 
 class InsertionPoint(NamedTuple):
@@ -34,21 +36,23 @@ class InsertionPoint(NamedTuple):
 
     def get_operation(self) -> OperationView:
         """The operation before which new ones go."""
-        if self.point.before is None:
-            raise ValueError("the insertion point is at the end of its block")
-        return self.recording.program.view_of(self.point.before)
+        return self._neighbour(0, "the insertion point is at the end of its block")
 
     def next(self) -> OperationView:
         """The operation after `get_operation()`."""
-        return InsertionPoint(self.recording, self.recording.body.after(self.get_operation().ir)).get_operation()
+        return self._neighbour(1, "the insertion point is before the last operation of its block")
 
     def prev(self) -> OperationView:
         """The operation after which new ones go."""
-        block, before = self.point
-        index = len(block.ops) if before is None else self.recording.body.index_of(before)
-        if not index:
-            raise ValueError("the insertion point is at the start of its block")
-        return self.recording.program.view_of(block.ops[index - 1])
+        return self._neighbour(-1, "the insertion point is at the start of its block")
+
+    def _neighbour(self, offset: int, problem: str) -> OperationView:
+        ops, (block, before) = self.block().ops, self.point
+        earlier = block.ops if before is None else block.ops[: self.recording.body.index_of(before)]
+        index = sum(map(self.recording.is_shown, earlier)) + offset
+        if not 0 <= index < len(ops):
+            raise ValueError(problem)
+        return ops[index]
 
 
 def get_current_insertion_point() -> InsertionPoint:
@@ -65,7 +69,10 @@ def set_insertion_point(point: InsertionPoint | OperationView) -> None:
 
 def set_insertion_point_after(op: OperationView) -> None:
     op.recording.release_variables()
-    op.recording.set_point(op.recording.body.after(op.ir))
+    recording, point = op.recording, op.recording.body.after(op.ir)
+    while (write := point.before) and write.definition is boundary.write_variable and not recording.is_shown(write):
+        point = recording.body.after(write)  # it belongs to the draw before it
+    recording.set_point(point)
 
 
 def set_insertion_point_to_block_end(block: BlockView) -> None:
@@ -90,6 +97,15 @@ def get_op_role() -> int:
 def set_op_role(role: int) -> None:
     """Give new operations this `op_role`. -1 is the default, forward."""
     open_recording("set_op_role").role = Role(max(role, 0))
+
+
+def get_chunk_id() -> int:
+    """The `chunk_id` that new operations get."""
+    return open_recording("get_chunk_id").chunk_id
+
+
+def set_chunk_id(chunk_id: int) -> None:
+    open_recording("set_chunk_id").chunk_id = chunk_id
 
 
 def _flag(recording: OpenRecording, condition: Tensor) -> Value:
@@ -157,15 +173,56 @@ def _as_yielded(recording: OpenRecording, tensor: Tensor, result: Type) -> Type:
 
 
 def append_shadow_output(program: Program, value: Tensor, name: str, offset: int | None = None) -> None:
-    """Make a value an output called `name`, so that passes keep it. `offset` is the new operation's position."""
-    output, block = program.recording.add_fetch(name, value), program.global_block()
+    """Make a value an output called `name`, which passes keep and a run leaves in the scope.
+
+    `offset` is the new operation's position.
+    """
+    output, block = program.recording.add_fetch(name, value, is_shadow=True), program.global_block()
     if offset is not None:
         block.move_op(program.view_of(output.raw_value.op), offset)
 
 
-def get_used_external_value(op: OperationView) -> list[Tensor]:
-    """The operands, and what the operation's blocks use from outside."""
-    return [op.recording.cell_of(value) for value in outside_values([op.ir])]
+def append_shadow_outputs(program: Program, values: Sequence[Tensor], offset: int, name_prefix: str) -> None:
+    for number, value in enumerate(values):
+        append_shadow_output(program, value, f"{name_prefix}{number}", offset + number)
+
+
+def fetch(x: Tensor, name: str, col: int) -> Tensor:
+    """Make a value the next result of a run that is given no `fetch_list`."""
+    recording = open_recording("fetch")
+    if col != (count := len(recording.outputs(is_shadow=False))):
+        raise ValueError(f"the program has {count} fetches, so the next one's col is {count}, not {col}")
+    return recording.add_fetch(name, x)
+
+
+def get_used_external_value(user: OperationView | BlockView) -> list[Tensor]:
+    """What a block uses from outside. For an operation, the operands come first."""
+    if isinstance(user, BlockView):
+        values = [value for value in outside_values(user.ir.ops) if value not in user.ir.arguments]
+    else:
+        values = outside_values([user.ir]) if user.num_regions() else list(shown_operands(user.ir))
+    return [user.recording.cell_of(value) for value in values]
+
+
+def get_op_inplace_info(op: OperationView) -> dict[int, int]:
+    """For each result that takes an operand's memory, that operand's position."""
+    return {0: 0} if op.has_attr(IN_PLACE) and op.may_overwrite_operand() else {}
+
+
+def clone_program(program: Program) -> tuple[Program, tuple[list[Tensor], list[Tensor]]]:
+    """A copy, with the values of the original and their copies."""
+    mapping = IrMapping()
+    twin = program.clone(mapping)
+    originals = [result for block in program.blocks for op in block.ops for result in op.results()]
+    return twin, (
+        originals,
+        [twin.recording.cell_of(mapping.copies[value_in(program.recording, x)]) for x in originals],
+    )
+
+
+def translate_to_pir(legacy_program: Program) -> Program:
+    """A copy of the program whose `desc` is given, as every program is PIR already."""
+    return checked_program(legacy_program).clone()
 
 
 def create_shaped_type(type_: ValueType, shape: Sequence[int]) -> ValueType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from oarlock.ir import Kind, Operation, Value
 from oarlock.ir.sizes import estimate
 from oarlock.pir.rewriting import apply_rewrites, constant_of, may_be_rewritten, producer, replacing
 from oarlock.static import boundary
-from oarlock.static.edits import substitute
+from oarlock.static.edits import bypass_generator, is_only_drawing, substitute
+from oarlock.static.groups import structure_of
 from oarlock.static.operation_view import IN_PLACE, OperationView
 from oarlock.static.program import Program
 from oarlock.static.scope import Scope
@@ -34,9 +35,13 @@ def remove_dead_code(program: Program) -> int:
     kept = set(program.values_of([cell for cell in recording.marked_persistable.values() if cell.persistable]))
     for op in reversed(recording.body.walk()):
         has_effect = op.can_fail or (op.definition in boundary.ALL and op.definition is not boundary.read_variable)
-        if not has_effect and kept.isdisjoint(op.results) and recording.body.is_unused(op):
+        if has_effect or not kept.isdisjoint(op.results):
+            continue
+        if is_only_drawing(recording, op):
+            bypass_generator(recording, op)
+        if recording.body.is_unused(op):
             recording.retire(op)
-            count += 1
+            count += recording.is_shown(op)
     return count
 
 
@@ -49,7 +54,9 @@ def merge_duplicates(program: Program) -> int:
         if not _only_computes(op) or view.num_regions() or (op.definition.defines_sizes and op.symbols()):
             return False
         # The role keeps a forward operation from leaning on one that `clone(for_test=True)` would drop.
-        regions = () if op.definition.regions_are_implied else op.regions
+        regions: Hashable = () if op.definition.regions_are_implied else op.regions
+        if op.definition.is_group:
+            regions = structure_of(op)
         alike = seen[op.definition, op.operands, attribute_key(op.attrs), regions, recording.roles[op]]
         first = next((other for other in alike if body.dominates(other, body.before(op))), None)
         if first is None:
@@ -74,6 +81,9 @@ def fold_constants(program: Program, scope: Scope | None = None) -> int:
     def data_of(value: Value) -> Array | None:
         if constant := value.produced_by(P.constant):
             return None if recording.is_leaf(value) else np.asarray(constant.attrs["value"])
+        if value.op is not None and value.op.definition.is_group and not value.op.operands:
+            results = _folded(value.op, []) if may_be_rewritten(program.view_of(value.op)) else None
+            return None if results is None else results[value.op.results.index(value)]
         read = value.produced_by(boundary.read_variable)
         if read is None or scope is None:
             return None
@@ -86,26 +96,43 @@ def fold_constants(program: Program, scope: Scope | None = None) -> int:
     @replacing()
     def fold(view: OperationView) -> list[Tensor] | None:
         op = view.ir
-        if not op.operands or not _only_computes(op) or op.definition.kind in _NEVER_FOLDED or op.symbols():
-            return None
         arrays = [array for value in op.operands if (array := data_of(value)) is not None]
-        largest = max([_LARGEST_NEW_CONSTANT, *[array.size for array in arrays]])
-        if len(arrays) < len(op.operands) or any(estimate(v.tensor_type.numel) > largest for v in op.results):
+        results = _folded(op, arrays) if arrays and len(arrays) == len(op.operands) else None
+        if results is None:
             return None
-        results = _computed(op, arrays)
-        return None if results is None else [P.from_array(array) for array in results]
+        used = [position for position, value in enumerate(op.results) if recording.body.uses(value)]
+        return [P.from_array(array) for array in results[: max([view.num_results() - 1, *used]) + 1]]
 
     return apply_rewrites(program, fold)
 
 
-def _computed(op: Operation, arrays: list[Array]) -> list[Array] | None:
-    assert isinstance(op.definition, Op)
+def _folded(op: Operation, arrays: list[Array]) -> list[Array] | None:
+    """An operation's results, unless they are large or it must wait for a run."""
+    parts = op.regions[0].ops if op.definition.is_group else [op]
+    if op.symbols() or not all(_only_computes(part) and part.definition.kind not in _NEVER_FOLDED for part in parts):
+        return None
+    largest = max([_LARGEST_NEW_CONSTANT, *[array.size for array in arrays]])
+    if any(estimate(value.tensor_type.numel) > largest for value in op.results):
+        return None
     with unrecorded(), grad_mode(False):
         try:
-            results = op.definition(*map(wrap, arrays), **op.attrs)
+            return [np.array(result.host_array()) for result in _computed(op, list(map(wrap, arrays)))]
         except (ArithmeticError, LookupError, ValueError):
             return None  # it raises when the program runs, if it gets this far
-        return [np.array(result.host_array()) for result in ([results] if isinstance(results, Tensor) else results)]
+
+
+def _computed(op: Operation, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    assert isinstance(op.definition, Op)
+    if op.definition is P.constant:
+        return [wrap(np.asarray(op.attrs["value"]))]
+    if not op.definition.is_group:
+        results = op.definition(*operands, **op.attrs)
+        return [results] if isinstance(results, Tensor) else results
+    (region,) = op.regions
+    tensors = dict(zip(region.arguments, operands))
+    for member in region.ops:
+        tensors.update(zip(member.results, _computed(member, [tensors[value] for value in member.operands])))
+    return [tensors[value] for value in region.results]
 
 
 @replacing("pd_op.reshape", "pd_op.cast", "pd_op.expand", "pd_op.concat", "pd_op.slice", "pd_op.tile", "pd_op.flatten")
@@ -130,6 +157,12 @@ def _drop_neutral_scale(op: OperationView) -> Tensor | None:
     return op.operand_source(0) if (op.num_operands(), attrs["scale"], attrs["bias"]) == (1, 1, 0) else None
 
 
+@replacing("pd_op.dropout")
+def _drop_idle_dropout(op: OperationView) -> Tensor | None:
+    attrs = op.attrs()
+    return op.operand_source(0) if attrs.get("is_test") and attrs["mode"] == "upscale_in_train" else None
+
+
 @replacing("pd_op.transpose")
 def _merge_transposes(op: OperationView) -> Tensor | None:
     x, perm = op.operand_source(0), permutation_of(op)
@@ -147,17 +180,21 @@ def permutation_of(transpose: OperationView) -> list[int]:
 
 
 def _keeps_type(op: OperationView, position: int) -> bool:
-    return op.ir.operands[position].type == op.ir.result.type
+    return op.ir.operands[position].type == op.ir.results[0].type
 
 
 def remove_identities(program: Program) -> int:
-    return apply_rewrites(
-        program, _drop_rearrangement, _drop_neutral_arithmetic, _drop_neutral_scale, _merge_transposes
-    )
+    rewrites = _drop_rearrangement, _drop_neutral_arithmetic, _drop_neutral_scale, _drop_idle_dropout
+    return apply_rewrites(program, *rewrites, _merge_transposes)
 
 
 def merge_transposes(program: Program) -> int:
     return apply_rewrites(program, _merge_transposes)
+
+
+def is_decomposable(op: Operation) -> bool:
+    """A constant such as `full` counts as a primitive."""
+    return op.definition.kind is Kind.COMPOSITE and bool(op.operands)
 
 
 def decompose(program: Program, is_chosen: Callable[[OperationView], bool] = lambda op: True) -> int:
@@ -167,9 +204,9 @@ def decompose(program: Program, is_chosen: Callable[[OperationView], bool] = lam
 
     @replacing()
     def expand(op: OperationView) -> list[Tensor] | None:
-        if op.ir.definition.kind is not Kind.COMPOSITE or op.ir in others:
+        if not is_decomposable(op.ir) or op.ir in others:
             return None
-        return evaluate(op.ir.regions[0], op.operands_source())
+        return evaluate(op.ir.regions[0], [op.recording.cell_of(value) for value in op.ir.operands])
 
     return apply_rewrites(program, expand)
 

@@ -11,7 +11,14 @@ from oarlock.framework.param_attr import ParamAttr
 from oarlock.ir import DTypeLike
 from oarlock.regularizer import WeightDecayRegularizer
 from oarlock.static.open_recording import open_recording
-from oarlock.static.program import Program, default_main_program, default_startup_program, program_guard
+from oarlock.static.program import (
+    Program,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+    switch_main_program,
+    switch_startup_program,
+)
 from oarlock.support import unique_name
 
 __all__ = [
@@ -21,6 +28,8 @@ __all__ = [
     "default_main_program",
     "default_startup_program",
     "program_guard",
+    "switch_main_program",
+    "switch_startup_program",
 ]
 
 

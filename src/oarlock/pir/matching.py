@@ -194,7 +194,8 @@ def _built(op: PatternOp, inputs: Sequence[object], context: MatchContext) -> Se
     attributes = {key: item(context) if callable(item) else item for key, item in op.attributes.items()}
     if op.name == _COMBINE:
         return [list(inputs)]
-    if op.name == "pd_op.full_int_array":
+    is_attribute = op.name == "pd_op.full" and attributes.get("shape") is None  # as what it was matched with
+    if op.name == "pd_op.full_int_array" or is_attribute:
         return [attributes["value"]]
     results = call_operation(op.name.removesuffix("_"), *inputs, **attributes)
     return [results] if isinstance(results, Tensor | list) else results

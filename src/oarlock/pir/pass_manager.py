@@ -24,18 +24,28 @@ def _pass_of(*rewrites: Rewrite) -> Pass:
 _PASSES: dict[str, Pass] = {
     "common_subexpression_elimination_pass": cleanups.merge_duplicates,
     "constant_folding_pass": cleanups.fold_constants,
+    "conv2d_add_act_fuse_pass": _pass_of(fusions.convolution_and_bias, fusions.convolution_and_activation),
     "conv2d_add_fuse_pass": _pass_of(fusions.convolution_and_bias),
     "conv2d_bn_fuse_pass": _pass_of(fusions.convolution_and_bias, fusions.convolution_and_norm),
     "dead_code_elimination_pass": cleanups.remove_dead_code,
     "decompose_pass": cleanups.decompose,
     "identity_op_clean_pass": cleanups.remove_identities,
     "inplace_pass": cleanups.mark_in_place,
-    "matmul_add_act_fuse_pass": _pass_of(fusions.product_and_bias),
+    "matmul_add_act_fuse_pass": _pass_of(fusions.product_and_bias, fusions.layer_and_activation),
     "matmul_scale_fuse_pass": _pass_of(fusions.scaled_product),
     "matmul_transpose_fuse_pass": _pass_of(fusions.transposed_operands, fusions.transposed_product),
     "remove_redundant_transpose_pass": cleanups.merge_transposes,
+    "rms_norm_fuse_pass": _pass_of(fusions.root_mean_square),
+    "silu_fuse_pass": _pass_of(fusions.gated_by_sigmoid),
 }
 _SCOPE = "__param_scope__"
+
+
+def apply_cse_pass(program: Program) -> Program:
+    """Merge the program's common subexpressions in place."""
+    checked_program(program).recording.release_variables()
+    cleanups.merge_duplicates(program)
+    return program
 
 
 class PassManager:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from oarlock.core import primitives as P
 from oarlock.core.primitives.known_values import known_contents
 from oarlock.core.tensor import Array, Tensor
 from oarlock.static.edits import substitute
@@ -36,8 +37,10 @@ def apply_rewrites(program: Program, *rewrites: Rewrite) -> int:
 
 
 def may_be_rewritten(op: OperationView) -> bool:
-    """A value at which gradients start must stay what it is."""
-    return not any(map(op.recording.is_leaf, op.ir.results))
+    """A value at which gradients start must stay what it is, and so must an operand at which they stop."""
+    members = op.ir.regions[0].ops if op.ir.definition.is_group else ()
+    is_plain = not any(member.definition is P.detach and member.operands[0].op is None for member in members)
+    return is_plain and not any(map(op.recording.is_leaf, op.ir.results))
 
 
 def replacing(*names: str) -> Callable[[Rule], Rewrite]:
@@ -53,7 +56,7 @@ def replacing(*names: str) -> Callable[[Rule], Rewrite]:
                 found = rule(op)
                 if found is not None:
                     values = [recording.operand(x) for x in ([found] if isinstance(found, Tensor) else found)]
-                    substitute(recording, dict(zip(op.ir.results, values, strict=True)))
+                    substitute(recording, dict(zip(op.ir.results, values)))
             return found is not None
 
         return rewrite

@@ -34,6 +34,9 @@ class OptimizerWithMixedPrecision:
     def get_scaled_loss(self) -> Tensor | None:
         return self._scaled_loss
 
+    def amp_init(self, place: object, scope: object = None, test_program: Program | None = None) -> None:
+        """Paddle casts the weights here at level O2. At the levels that `decorate` takes, they stay as they are."""
+
     def backward(
         self,
         loss: Tensor,
@@ -79,8 +82,14 @@ def decorate(
     use_dynamic_loss_scaling: bool | None = None,
     use_amp_guard: bool = False,
     use_promote: bool = False,
+    *,
+    use_pure_fp16: bool = False,
+    use_fp16_guard: bool | None = None,
+    use_bf16: bool = False,
 ) -> OptimizerWithMixedPrecision:
     """The optimizer with loss scaling, which by default only float16 adjusts. `amp.auto_cast` does the casting."""
+    level, dtype = "O2" if use_pure_fp16 else level, "bfloat16" if use_bf16 else dtype
+    use_amp_guard = use_amp_guard or bool(use_fp16_guard)
     if level.upper() not in ("O0", "OD", "O1", "O2") or dtype not in ("float16", "bfloat16"):
         raise ValueError(f"level must be O0, OD, O1 or O2, and dtype float16 or bfloat16, not {level!r} and {dtype!r}")
     if amp_lists is not None or level.upper() == "O2" or master_weight or master_grad or use_amp_guard or use_promote:

@@ -35,7 +35,7 @@ class BlockView:
     @property
     def ops(self) -> list[OperationView]:
         self.recording.release_variables()
-        return [self.program.view_of(op) for op in self.ir.ops if not _is_keyword(op)]
+        return [self.program.view_of(op) for op in self.ir.ops if self.recording.is_shown(op)]
 
     def num_ops(self) -> int:
         return len(self.ops)

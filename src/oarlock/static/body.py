@@ -156,11 +156,18 @@ class Body:
         self._unlink(op)
         for inner in nested([op]):
             self._set_operands(inner, inner.operands, is_used=False)
-            for item in (inner, *values_defined_by(inner)):
-                self._homes.pop(item, None)
+            del self._homes[inner]
+            for value in values_defined_by(inner):
+                self._homes.pop(value, None)
         if self.point.block.owner is not None and self.point.block.owner not in self:
             self.point = following
         self.note_edit()
+
+    def take_back(self, op: Operation) -> None:
+        """Undo the insertion of an operation, whose results another is about to define."""
+        self._unlink(op)
+        self._set_operands(op, op.operands, is_used=False)
+        del self._homes[op], self._ranks[op]
 
     def move(self, op: Operation, point: Point) -> None:
         if point.before is op:

@@ -20,7 +20,7 @@ read_variable = _Boundary("read_variable", 1)
 write_variable = _Boundary("write_variable", 0)
 """Gives the cell `variable` a value. The last such operation decides what it holds after the run."""
 fetch = _Boundary("fetch", 1)
-"""Passes its operand on, as the output called `name`."""
+"""Passes its operand on, as the output called `name`. With `is_shadow`, a run leaves that in the scope."""
 yield_ = _Boundary("yield", 0)
 """Ends a region, with its results."""
 

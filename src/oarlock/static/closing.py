@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
-from oarlock.ir import Block, OpenBlock, Operation, Value
+from oarlock.ir import Block, Kind, OpenBlock, Operation, Value
 from oarlock.ir.location import located
 from oarlock.static import boundary
 from oarlock.static.body import Body, ProgramBlock, open_regions, outside_values
+from oarlock.static.groups import members_of
 
 
 class Snapshot(NamedTuple):
@@ -57,6 +58,8 @@ def _open_region(region: Block, carries: int, captured: Sequence[Value], copies:
 def closed_copy(op: Operation, copies: dict[Value, Value]) -> Operation:
     """A closed copy of a program's operation, whose operands end with what its regions capture."""
     regions: Sequence[Block] = op.regions
+    if op.regions and op.definition.kind is Kind.CONTROL and not open_regions(op):
+        regions = [_without_groups(region) for region in regions]
     captured: list[Value] = []
     if blocks := open_regions(op):
         arguments = {argument for block in blocks for argument in block.arguments}
@@ -66,13 +69,30 @@ def closed_copy(op: Operation, copies: dict[Value, Value]) -> Operation:
     return _copy(op, [copies.get(value, value) for value in (*op.operands, *captured)], regions, copies)
 
 
+def _closed_parts(op: Operation, copies: dict[Value, Value]) -> list[Operation]:
+    """`closed_copy`, or for a group its members."""
+    if not op.definition.is_group:
+        return [closed_copy(op, copies)]
+    members, results = members_of(op, [copies[value] for value in op.operands])
+    copies.update(zip(op.results, results))
+    return members
+
+
+def _without_groups(region: Block) -> Block:
+    if not any(op.definition.is_group for op in region.walk()):
+        return region
+    copies = {value: Value(value.type) for value in region.arguments}
+    arguments, ops = list(copies.values()), [part for op in region.ops for part in _closed_parts(op, copies)]
+    return Block(arguments, ops, [copies[value] for value in region.results])
+
+
 def _closed_region(owner: Operation, region: ProgramBlock, captured: Sequence[Value]) -> Block:
     end = region.terminator
     if end is None and (owner.results or owner.definition is while_loop):
         raise ValueError(located("a block of this operation does not end with a cf_yield", owner.location))
     block = OpenBlock()
     copies = {value: block.add_argument(value.type) for value in (*region.arguments, *captured)}
-    block.ops = [closed_copy(op, copies) for op in region.ops if op is not end]
+    block.ops = [part for op in region.ops if op is not end for part in _closed_parts(op, copies)]
     has_results = end is not None and (owner.results or owner.definition is while_loop)
     return block.closed([copies[value] for value in end.operands] if end and has_results else [])
 
@@ -85,6 +105,7 @@ def snapshot(body: Body) -> Snapshot:
         elif op.definition is boundary.fetch:
             copies[op.result] = copies[op.operands[0]]
         elif op.definition is not boundary.write_variable:
-            block.ops.append(closed_copy(op, copies))
-            originals[block.ops[-1]] = op
+            parts = _closed_parts(op, copies)
+            block.ops += parts
+            originals.update(dict.fromkeys(parts, op))
     return Snapshot(block.closed([]), copies, originals)

@@ -50,6 +50,8 @@ class EditableRecording(Recording):
         self.roles: dict[Operation, Role] = {}
         self.role = Role.FORWARD
         """That of new operations."""
+        self.chunk_id = -1
+        """That of new operations, which only labels them."""
         self.notes: dict[Operation, dict[str, object]] = {}
         """Attributes that the user has set on operations, and that do not bear on what they compute."""
         self.aliases: dict[Value, Value] = {}
@@ -61,6 +63,7 @@ class EditableRecording(Recording):
         """The first tensor that held each value, which is the one that the user has."""
         self.living[id(self)] = self
         self._placed: list[Operation] | None = None
+        self.last_placed: Operation
 
     def resolved(self, value: Value) -> Value:
         while value in self.aliases:
@@ -121,10 +124,19 @@ class EditableRecording(Recording):
             self.adopt(inner)
         if self._placed is not None:
             self._placed.append(op)
+        self.last_placed = op
         return op
+
+    def take_back(self, ops: Sequence[Operation]) -> None:
+        """Undo the placing of operations that nothing else uses yet."""
+        for op in reversed(ops):
+            self.body.take_back(op)
+            del self.roles[op]
 
     def adopt(self, op: Operation) -> None:
         """Take note of an operation that has just been placed."""
+        if self.chunk_id != -1 and op not in self.roles:
+            self.notes[op] = {"chunk_id": self.chunk_id}
         self.roles.setdefault(op, self.role)
         carries = self.frames[0].carries_gradient
         passes_on = op.definition is not P.detach and any(carries[value] for value in op.operands)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from oarlock.core import primitives as P
 from oarlock.core.shapes import expect_equal
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Operation, TensorType, Type, Value
+from oarlock.ir import OpenBlock, Operation, TensorType, Type, Value
+from oarlock.ir.liveness import pruned
 from oarlock.ir.location import located, user_location
 from oarlock.ir.verifier import compatible
 from oarlock.static import boundary
 from oarlock.static.body import Use, nested, outside_values
 from oarlock.static.for_test import training_choice, training_fork
+from oarlock.static.groups import facade_of, shown_results
 from oarlock.static.open_recording import OpenRecording
+
+_TRUE_IN_EVAL_MODE = ("is_test", "use_global_stats")
 
 
 def check_type(given: Type, expected: Type) -> None:
@@ -82,15 +86,16 @@ def substitute(recording: OpenRecording, replacements: Mapping[Value, Value]) ->
     replace_all_uses(recording, replacements)
     recording.aliases.update(replacements)
     recording.body.note_edit()
-    remove_unused(recording, [old.op for old in replacements if old.op is not None])
-
-
-def remove_unused(recording: OpenRecording, ops: Iterable[Operation]) -> None:
-    """Remove those of these operations that nothing uses, and then those that only they used."""
-    body, pending = recording.body, list(ops)
+    body, kept = recording.body, {new.op for new in replacements.values()}
+    pending = [old.op for old in replacements if old.op is not None]
     while pending:
         op = pending.pop()
-        if op in body and op.definition not in (boundary.feed, boundary.fetch) and body.is_unused(op):
+        if (
+            op in body
+            and op not in kept
+            and op.definition not in (boundary.feed, boundary.fetch)
+            and body.is_unused(op)
+        ):
             pending += [value.op for value in outside_values([op]) if value.op is not None]
             recording.retire(op)
 
@@ -104,9 +109,49 @@ def cut_at(recording: OpenRecording, value: Value, name: str) -> None:
     substitute(recording, {value: fed})
 
 
+def bypass_generator(recording: OpenRecording, op: Operation) -> None:
+    """Let later draws start where this operation's did, so that it is only needed for its results."""
+    facade = facade_of(op)
+    if facade is not None and facade.random_state:
+        before, after = facade.random_state
+        replace_all_uses(recording, {op.results[after]: op.operands[before]})
+
+
+def is_only_drawing(recording: OpenRecording, op: Operation) -> bool:
+    """Whether nothing uses an operation, but for the generator that it has advanced."""
+    facade = facade_of(op)
+    if facade is None or not facade.random_state:
+        return False
+    state = op.results[facade.random_state[1]]
+    return not any(recording.body.uses(value) for value in op.results if value is not state)
+
+
+def _choose_testing_in(recording: OpenRecording, group: Operation) -> None:
+    bypass_generator(recording, group)
+    (region,), facade, count = group.regions, group.attrs["facade"], len(shown_results(group))
+    chosen = OpenBlock()
+    copies = {value: chosen.add_argument(value.type) for value in region.arguments}
+    for op in region.ops:
+        if op.definition in (training_choice, training_fork):
+            copies.update(dict.fromkeys(op.results, copies[op.operands[-1]]))
+        else:
+            chosen.add_copy(op, copies)
+    results = [copies[value] for value in region.results]
+    attributes = tuple((name, name in _TRUE_IN_EVAL_MODE or item) for name, item in facade.attributes)
+    group.regions = (pruned(chosen.closed(results)),)
+    group.attrs = {"facade": facade._replace(attributes=attributes, random_state=())}
+    sources = dict(zip(chosen.arguments, group.operands))
+    unchanged = {old: sources[new] for old, new in list(zip(group.results, results))[count:] if new in sources}
+    replace_all_uses(recording, unchanged)
+    recording.body.note_edit()
+
+
 def choose_testing(recording: OpenRecording) -> None:
     """Leave only the eval-mode side of each layer that has two. See `for_test`."""
     body = recording.body
+    for op in body.walk():
+        if op.definition.is_group and any(inner.definition is training_choice for inner in op.regions[0].ops):
+            _choose_testing_in(recording, op)
     for op in body.walk():
         if op in body and op.definition is training_choice:
             substitute(recording, {op.result: op.operands[1]})

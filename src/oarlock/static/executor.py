@@ -15,6 +15,7 @@ from oarlock.device.places import Place, as_place, running_device
 from oarlock.ir import Operation
 from oarlock.ir.location import located
 from oarlock.static.build_strategy import BuildStrategy
+from oarlock.static.extraction import extract
 from oarlock.static.open_recording import release_active_variables, with_bfloat16_bits
 from oarlock.static.program import Fetches, Program, default_main_program
 from oarlock.static.runner import Runner
@@ -75,7 +76,10 @@ class Executor:
         use_program_cache: bool = False,
         use_prune: bool = False,
     ) -> list[Any]:
-        """Compute the fetches and update the variables. `use_prune` leaves the optimizer's updates out."""
+        """Compute the fetches and update the variables. `use_prune` leaves the optimizer's updates out.
+
+        Without a `fetch_list`, the fetches are the program's own `fetch` operations.
+        """
         program = program._program if isinstance(program, CompiledProgram) else program
         program = default_main_program() if program is None else program
         if not isinstance(program, Program):
@@ -89,13 +93,19 @@ class Executor:
         for name in feed.keys() - feeds.keys():
             warn(f"{name!r} is fed, but the program has no such input")
         fed = {name: _fed_array(name, entry, feed[name]) for name, entry in feeds.items() if name in feed}
-        fetches = program.values_of(fetch_list)
+        wanted = program.values_of(fetch_list) or [op.result for op in program.recording.outputs(is_shadow=False)]
+        shadows, scope = program.recording.outputs(is_shadow=True), scope or global_scope()
+        fetches = [*wanted, *[op.result for op in shadows]]
         key = (tuple(fed), tuple(fetches), use_prune, settings.version)
         runners = program.runners()
         with unrecorded():
             if key not in runners:
-                runners[key] = Runner(program.extract(list(fed), fetch_list, trains=not use_prune), program.recording)
-            results = runners[key].run(list(fed.values()), scope or global_scope(), self.place.name)
+                writes = program.recording.writes(trains=not use_prune)
+                runners[key] = Runner(extract(program.recording, list(fed), fetches, writes), program.recording)
+            results = runners[key].run(list(fed.values()), scope, self.place.name)
+            for op, result in zip(shadows, results[len(wanted) :]):
+                scope.var(op.attrs["name"]).set(result)
+            del results[len(wanted) :]
             if not return_numpy:
                 return results
             return [[t.numpy() for t in item] if isinstance(item, list) else item.numpy() for item in results]

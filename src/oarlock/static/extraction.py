@@ -74,8 +74,11 @@ def extract(
 
 
 def keep_only(recording: OpenRecording, kept: Collection[Operation]) -> None:
-    """Remove the outermost block's other operations. Feeds stay, and so do variables unless that leaves them unused."""
-    body = recording.body
+    """Remove the outermost block's operations that these do not need. Feeds stay, and variables that lose no use."""
+    body, kept = recording.body, set(kept)
+    for op in reversed(body.root.ops):
+        if op in kept:  # a snapshot sees through fetches and groups
+            kept.update(value.op for value in outside_values([op]) if value.op)
     for op in [op for op in reversed(body.root.ops) if op not in kept and op.definition not in boundary.INPUTS]:
         reads = {value.op for value in outside_values([op]) if value.produced_by(boundary.read_variable)}
         body.erase(op)
@@ -90,9 +93,6 @@ def prune(recording: OpenRecording, targets: Sequence[Value]) -> None:
     whole, copies, originals = snapshot(recording.body)
     needed = needed_ops(whole, [copies[value] for value in targets], keep_failures=False)
     kept = {originals[op] for op in needed} | {value.op for value in targets if value.op}
-    for op in reversed(recording.body.root.ops):
-        if op in kept:  # a snapshot sees through a fetch that other operations use
-            kept.update(value.op for value in outside_values([op]) if value.op)
     keep_only(recording, kept)
     recording.trains = False
 
@@ -112,6 +112,8 @@ def drop_training(recording: OpenRecording) -> None:
     present = {*whole.arguments, *[value for op in ops for value in op.results]}
     exits = [op for op in recording.body.root.ops if op.definition in (boundary.write_variable, boundary.fetch)]
     exits = [op for op in exits if roles[op] is Role.FORWARD and copies[op.operands[0]] in present]
-    keep_only(recording, {*exits, *[originals[op] for op in ops]})
+    copying = [op for op in recording.body.root.ops if op.definition.is_group and not op.regions[0].ops]
+    copying = [op for op in copying if roles[op] is Role.FORWARD and copies[op.results[0]] in present]
+    keep_only(recording, {*exits, *copying, *[originals[op] for op in ops]})
     recording.optimizers.clear()
     recording.trains = False

@@ -194,11 +194,13 @@ def _named_records(stream: BinaryIO, names: Sequence[str], source: PathLike) -> 
     return dict(zip(names, arrays))
 
 
-def program_of(stored: StoredProgram, weights: Mapping[str, Tensor]) -> tuple[Program, list[Tensor]]:
-    """A stored program as a static one, with its outputs."""
+def program_of(
+    stored: StoredProgram, weights: Mapping[str, Tensor], updated: Sequence[Tensor] = ()
+) -> tuple[Program, list[Tensor]]:
+    """A stored program as a static one, with its outputs. The last of those are the new values of `updated`."""
     from oarlock.interop.translation import Translator
 
-    program, translate = Program(), Translator(stored)
+    program, translate, count = Program(), Translator(stored), len(stored.outputs) - len(updated)
     with program_guard(program, Program()):
         inputs = []
         for name, variable in stored.inputs:
@@ -206,7 +208,9 @@ def program_of(stored: StoredProgram, weights: Mapping[str, Tensor]) -> tuple[Pr
             type_ = TensorType(dtype, tuple(fresh_symbol() if size < 0 else size for size in shape))
             inputs.append(program.recording.add_feed(name, type_))
         outputs: list[Any] = translate(inputs, weights)
-        return program, [program.recording.add_fetch(port.name, x) for port, x in zip(stored.outputs, outputs)]
+        for cell, value in zip(updated, outputs[count:]):
+            program.recording.add_write(cell, value.current_value())
+        return program, [program.recording.add_fetch(port.name, x) for port, x in zip(stored.outputs, outputs[:count])]
 
 
 def load_inference_model(path_prefix: PathLike | None, executor: Any, **kwargs: Any) -> list[Any]:

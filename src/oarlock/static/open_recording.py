@@ -26,8 +26,9 @@ from oarlock.ir import Location, Operation, TensorType, Type, Value, dtypes
 from oarlock.ir.location import located, user_location
 from oarlock.static import boundary
 from oarlock.static.body import Point
-from oarlock.static.editable import EditableRecording, Role, foreign_value
+from oarlock.static.editable import Role, foreign_value
 from oarlock.static.for_test import in_both_modes
+from oarlock.static.grouping import GroupingRecording
 from oarlock.static.loop_parameters import LoopParameters
 from oarlock.static.scope import Scope, global_scope, has_data
 from oarlock.support import unique_name
@@ -75,7 +76,7 @@ def _declare(cell: Tensor, type_: Type) -> Tensor:
     return cell
 
 
-class OpenRecording(EditableRecording):
+class OpenRecording(GroupingRecording):
     ends = False
     outlives_python = True
     checks_writes = False
@@ -97,6 +98,7 @@ class OpenRecording(EditableRecording):
         self.trains = False
         """A backward part has been added, so further writes are an optimizer's."""
         self._feeds: dict[str, Operation] = {}
+        self._fetches: dict[Operation, None] = {}
         self._reads: dict[tuple[int, Type], Operation] = {}
         self._writes: dict[int, list[Operation]] = {}
         self._loop_parameters: LoopParameters | None = None
@@ -130,6 +132,8 @@ class OpenRecording(EditableRecording):
         super().adopt(op)
         if op.definition is boundary.feed:
             self._feeds[op.attrs["name"]] = op
+        elif op.definition is boundary.fetch:
+            self._fetches[op] = None
         elif op.definition is boundary.read_variable:
             self._reads[id(op.attrs["variable"]), op.result.type] = op
         elif op.definition is boundary.write_variable:
@@ -158,16 +162,20 @@ class OpenRecording(EditableRecording):
         is_at_point = body.point.block is body.root and not is_keyword
         return self.cell_of(self.place(op, body.point if is_at_point else body.at(body.root, 0)).result)
 
-    def add_fetch(self, name: str, tensor: Tensor) -> Tensor:
+    def add_fetch(self, name: str, tensor: Tensor, *, is_shadow: bool = False) -> Tensor:
         """The tensor as a named output, which passes keep and edits redirect."""
         with self.inserting(Point(self.body.root)):
             value = self.operand(tensor)
-            op = self.place(Operation(boundary.fetch, [value], {"name": name}, [value.type], (), user_location()))
+            attrs = {"name": name, "is_shadow": is_shadow}
+            op = self.place(Operation(boundary.fetch, [value], attrs, [value.type], (), user_location()))
             output = self.cell_of(op.result)
             output.grad_edge = tensor.grad_edge
             self.track([output])
         self.named[name] = output
         return output
+
+    def outputs(self, *, is_shadow: bool) -> list[Operation]:
+        return [op for op in self._fetches if op in self.body and op.attrs["is_shadow"] == is_shadow]
 
     def add_optimizer(self, optimizer: Optimizer) -> None:
         if not any(known is optimizer for known in self.optimizers.values()):
@@ -186,10 +194,12 @@ class OpenRecording(EditableRecording):
         return [VariableWrite(op.attrs["variable"], op.operands[0]) for op in found if op is not None]
 
     def updates_of(self, variables: Iterable[Tensor]) -> list[OperationView]:
-        """The operation that gives each of these its last value."""
+        """The operation that computes the last value of each of these."""
         self.release_variables()
         found = [self._last_write(id(variable), Point(self.body.root)) for variable in variables]
-        return [self.program.view_of(op) for op in found if op is not None]
+        sources = [op.operands[0].op or op for op in found if op is not None]
+        sources = [(op.operands[0].op or op) if op.definition is P.redirect_gradient else op for op in sources]
+        return list(map(self.program.view_of, sources))
 
     def _last_write(self, key: int, point: Point, *, trains: bool = True) -> Operation | None:
         done = [op for op in self._writes.get(key, ()) if self.body.dominates(op, point)]
@@ -262,16 +272,37 @@ class OpenRecording(EditableRecording):
         if self.is_speculative:
             return
         while self._held:
-            cell, fields, grad = self._held.pop(next(iter(self._held)))
-            cell.grad_slot = grad
-            if cell.raw_value is not fields[0] and not has_data(cell):
-                value = self.resolved(cell.raw_value)
-                vars(cell).update(zip(_HELD_FIELDS, fields))
-                if self.body.point != (self.body.root, None):
-                    raise NotImplementedError(
-                        f"{self.name_of(cell)} was changed, which can only be done at the end of the global block"
-                    )
-                self.add_write(cell, value)
+            self._release(next(iter(self._held)))
+
+    def _release(self, key: int) -> None:
+        cell, fields, grad = self._held.pop(key)
+        cell.grad_slot = grad
+        if cell.raw_value is fields[0] or has_data(cell):
+            return
+        value, point = self.resolved(cell.raw_value), self.body.point
+        vars(cell).update(zip(_HELD_FIELDS, fields))
+        if point.block is not self.body.root:
+            raise NotImplementedError(f"{self.name_of(cell)} was changed, which can only be done in the global block")
+        if point.before is None:
+            self.add_write(cell, value)
+        elif key in self.shared_cells:
+            self._insert_draw(cell, value)
+        else:
+            raise NotImplementedError(f"{self.name_of(cell)} was changed, which can only be done at the program's end")
+
+    def _insert_draw(self, state: Tensor, value: Value) -> None:
+        """Make the draws after the insertion point go on from one that was made there."""
+        body, earlier = self.body, self.value_of(state)
+        for use in body.uses(earlier):
+            if not body.dominates(use.op, body.point) and body.dominates(value, body.before(use.op)):
+                body.set_operand(use, value)
+        self.place(Operation(boundary.write_variable, [value], {"variable": state}, [], (), user_location()))
+
+    def is_shown(self, op: Operation) -> bool:
+        """Keyword arguments, the generator's state and checks of unknown sizes are no operations in Paddle."""
+        if op.definition in (boundary.read_variable, boundary.write_variable):
+            return id(op.attrs["variable"]) not in self.shared_cells
+        return op.definition is not P.require_size and not (op.definition is boundary.feed and op.attrs["is_keyword"])
 
     def name_of(self, variable: Tensor) -> str:
         return "random_state" if id(variable) in self.shared_cells else variable.name
@@ -284,7 +315,10 @@ class OpenRecording(EditableRecording):
         if id(cell) not in self._stand_ins:
             stand_in = self._stand_ins[id(cell)] = _declare(wrap(None), super().input_type(cell))
             self.shared_cells[id(stand_in)] = cell
-        return self._stand_ins[id(cell)]
+        stand_in = self._stand_ins[id(cell)]
+        if id(stand_in) in self._held and not (self.is_speculative or self.is_gathering):
+            self._release(id(stand_in))  # so that each draw is followed by its write, and others can go between
+        return stand_in
 
     def initialize(self, cell: Tensor, make: Callable[[], Tensor], *, draws: bool) -> None:
         self.release_variables()
@@ -323,7 +357,8 @@ class OpenRecording(EditableRecording):
     def unless_testing(
         self, training: Callable[..., Made], testing: Callable[..., Made], operands: Sequence[object]
     ) -> Made:
-        return in_both_modes(training, testing, operands)
+        chosen: Made = in_both_modes(training, testing, operands)
+        return chosen
 
     def persists(self, tensor: Tensor) -> None:
         if not self.is_speculative:
@@ -364,6 +399,8 @@ class OpenRecording(EditableRecording):
         if is_variable(tensor):
             return on_host(self.data_of(tensor, global_scope()).raw_value)
         op = tensor.raw_value.op
+        while op is not None and op.definition.is_group and not op.regions[0].ops:  # a copy
+            op = op.operands[0].op
         return op.attrs["value"] if op is not None and op.definition is P.constant else None
 
     def read(self, tensor: Tensor, reason: str) -> Array:

@@ -17,18 +17,22 @@ from oarlock.static.body import Use, open_regions
 from oarlock.static.control_views import IfOp, WhileOp
 from oarlock.static.copying import CloneOptions, IrMapping, copy_operation
 from oarlock.static.editable import Role
-from oarlock.static.edits import replace_all_uses, replace_uses
+from oarlock.static.edits import bypass_generator, is_only_drawing, replace_all_uses, replace_uses
+from oarlock.static.groups import shown_operands, shown_results
 from oarlock.static.naming import change_attributes, identity_in
-from oarlock.static.open_recording import open_recording
+from oarlock.static.open_recording import OpenRecording, open_recording
 from oarlock.static.printing import text_of_operation
 from oarlock.static.values import value_in
 
 if TYPE_CHECKING:
     from oarlock.static.block_view import BlockView
+    from oarlock.static.program import Program
 
 Item = TypeVar("Item")
 IN_PLACE = "is_inplace"
 """The note that `inplace_pass` leaves."""
+_UPDATE_THEIR_STATE = ("pd_op.batch_norm", "pd_op.rnn")
+"""Paddle only uses their in-place forms."""
 _ids = itertools.count()
 
 
@@ -57,7 +61,9 @@ class OperationView:
 
     def __init__(self, op: Operation, parent: BlockView) -> None:
         """`parent` is any block of its program, as the operation may move."""
-        self.ir, self.program, self.recording = op, parent.program, parent.recording
+        self.ir = op
+        self.program: Program = parent.program
+        self.recording: OpenRecording = parent.recording
         self._id = next(_ids)
         self._operands: dict[int, OperandView] = {}
 
@@ -69,8 +75,9 @@ class OperationView:
         return self._id
 
     def name(self) -> str:
-        is_in_place = self._notes.get(IN_PLACE) and self.may_overwrite_operand()
-        return self.identity.name + "_" if is_in_place else self.identity.name
+        name = self.identity.name
+        is_in_place = name in _UPDATE_THEIR_STATE or (self._notes.get(IN_PLACE) and self.may_overwrite_operand())
+        return f"{name}_" if is_in_place else name
 
     @property
     def type(self) -> str:
@@ -88,7 +95,7 @@ class OperationView:
     # Operands and results
 
     def num_operands(self) -> int:
-        return len(self.ir.operands)
+        return len(shown_operands(self.ir))
 
     def operand(self, index: int) -> OperandView:
         position = self._at(range(self.num_operands()), index, "operand")
@@ -98,19 +105,19 @@ class OperationView:
         return [self.operand(position) for position in range(self.num_operands())]
 
     def operand_source(self, index: int) -> Tensor:
-        return self.recording.cell_of(self._at(self.ir.operands, index, "operand"))
+        return self.recording.cell_of(self._at(shown_operands(self.ir), index, "operand"))
 
     def operands_source(self) -> list[Tensor]:
-        return [self.recording.cell_of(value) for value in self.ir.operands]
+        return [self.recording.cell_of(value) for value in shown_operands(self.ir)]
 
     def num_results(self) -> int:
-        return len(self.ir.results)
+        return len(shown_results(self.ir))
 
     def result(self, index: int) -> Tensor:
-        return self.recording.cell_of(self._at(self.ir.results, index, "result"))
+        return self.recording.cell_of(self._at(shown_results(self.ir), index, "result"))
 
     def results(self) -> list[Tensor]:
-        return [self.recording.cell_of(value) for value in self.ir.results]
+        return [self.recording.cell_of(value) for value in shown_results(self.ir)]
 
     def _at(self, items: Sequence[Item], index: int, what: str) -> Item:
         if not -len(items) <= index < len(items):
@@ -130,11 +137,12 @@ class OperationView:
     def get_input_grad_semantics(self) -> list[bool]:
         """Whether each operand can get a gradient."""
         op, definition = self.ir, self.ir.definition
-        if not isinstance(definition, Op) or not any(value.type.dtype.is_inexact for value in op.results):
-            return [False] * len(op.operands)
+        if not isinstance(definition, Op) or not any(value.type.dtype.is_inexact for value in shown_results(op)):
+            return [False] * self.num_operands()
         is_derived = op.regions and not definition.rules.exist
         unruled = [] if is_derived else definition.rules.select((True,) * len(op.operands)).unruled
-        return [value.type.dtype.is_inexact and position not in unruled for position, value in enumerate(op.operands)]
+        operands = enumerate(shown_operands(op))
+        return [value.type.dtype.is_inexact and position not in unruled for position, value in operands]
 
     def is_no_need_buffer(self, value: Tensor) -> bool:
         """Whether it is known that the gradient of this operation needs at most the shape of that operand."""
@@ -148,7 +156,7 @@ class OperationView:
         """Whether its result can take the memory of its first operand, a computed value that only it uses."""
         op, body = self.ir, self.recording.body
         parts = list(op.regions[0].ops) if op.definition.kind is Kind.COMPOSITE else [op]
-        if not op.operands or len(op.results) != 1 or op.operands[0].type != op.result.type or op not in body:
+        if not op.operands or self.num_results() != 1 or op.operands[0].type != op.results[0].type or op not in body:
             return False
         source = op.operands[0].op
         is_own = (
@@ -279,6 +287,8 @@ class OperationView:
 
     def erase(self) -> None:
         self.recording.release_variables()
+        if is_only_drawing(self.recording, self.ir):
+            bypass_generator(self.recording, self.ir)
         self.recording.body.erase(self.ir)
         self.recording.frames[0].shared.clear()
 

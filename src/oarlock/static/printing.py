@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from oarlock.ir import DType, Size, Value
+from oarlock.static.groups import shown_operands
 from oarlock.static.values import ValueType
 
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ class _Printer:
         return [f"^{arguments}", *lines] if arguments else lines
 
     def operation(self, op: OperationView) -> list[str]:
-        results, operands = op.ir.results, op.ir.operands
+        operands, count = shown_operands(op.ir), op.num_results()
+        results = [*op.ir.results[:count], *[value for value in op.ir.results[count:] if _has_shown_use(op, value)]]
         attributes = ",".join(f"{name}:{_attribute(value)}" for name, value in sorted(op.attrs().items()))
         line = f'({self.values(results)}) = "{op.name()}" ({self.values(operands)}) {{{attributes}}}'
         line = f"{line} : ({_types(operands)}) -> {_types(results)}".rstrip()
@@ -47,6 +49,12 @@ class _Printer:
             return [line + comment]
         first, *others = map(self.block, op.blocks())
         return [f"{line} {{{comment}", *first, *[text for lines in others for text in ("} else {", *lines)], "}"]
+
+
+def _has_shown_use(owner: OperationView, value: Value) -> bool:
+    """The backward part may use what a group computes along the way."""
+    uses = owner.recording.body.uses(value)
+    return any(owner.recording.is_shown(op) and position < len(shown_operands(op)) for op, position in uses)
 
 
 def _types(values: Iterable[Value]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from oarlock.core.control.joining import sequence_in, tensor_in
 from oarlock.core.errors import warn
 from oarlock.core.random import generator
-from oarlock.core.state import local
+from oarlock.core.state import in_static_program, local
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.device import set_device
 from oarlock.device.places import Place
@@ -77,6 +77,13 @@ class Program:
     @random_seed.setter
     def random_seed(self, seed: int) -> None:
         self.global_seed(seed)
+
+    _seed = random_seed
+
+    @property
+    def desc(self) -> Program:
+        """What `pir.translate_to_pir` takes. With one IR, that is the program itself."""
+        return self
 
     def global_seed(self, seed: int) -> None:
         """Set `random_seed`."""
@@ -186,7 +193,7 @@ class Program:
     def view_of_block(self, block: ProgramBlock) -> BlockView:
         views = self._block_views
         if block not in views:
-            views[block] = BlockView(block, self, block.owner and self.view_of(block.owner))
+            views[block] = BlockView(block, self, None if block.owner is None else self.view_of(block.owner))
         return views[block]
 
     def view_of(self, op: Operation) -> OperationView:
@@ -244,8 +251,9 @@ class Program:
         return len(self.all_parameters())
 
     def list_vars(self) -> list[Tensor]:
-        """The inputs and the persistable variables."""
-        return [self.recording.cell_of(op.result) for op in self.recording.feeds.values()] + self.persistables()
+        """The persistable variables, then the inputs and the other results of the global block's operations."""
+        ops = [op for op in self.global_block().ops if op.ir.definition is not boundary.read_variable]
+        return [*self.persistables(), *[result for op in ops for result in op.results()]]
 
     def state_dict(self, mode: str = "all", scope: Scope | None = None) -> dict[str, Tensor]:
         """A copy of the data of the parameters ("param"), of the other variables ("opt"), or of "all", by name."""
@@ -293,6 +301,21 @@ def default_main_program() -> Program:
 def default_startup_program() -> Program:
     """The program that gives variables their first values."""
     return _Defaults.startup
+
+
+def switch_main_program(program: Program) -> Program:
+    """Make a program the default main one, and give the one that was."""
+    earlier, _Defaults.main = _Defaults.main, checked_program(program)
+    if in_static_program():
+        enable_static()
+    return earlier
+
+
+def switch_startup_program(program: Program) -> Program:
+    """Make a program the default startup one, and give the one that was."""
+    earlier, _Defaults.startup = _Defaults.startup, checked_program(program)
+    _Defaults.main.recording.startup = program.recording
+    return earlier
 
 
 def enable_static() -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from oarlock.core.control.joining import tensor_in
@@ -11,8 +11,9 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, SequenceType, TensorType, Type, Value
 from oarlock.static import boundary
 from oarlock.static.body import refusal
-from oarlock.static.edits import replace_all_uses, replace_uses
+from oarlock.static.edits import check_type, conformed, replace_all_uses, replace_uses
 from oarlock.static.open_recording import OpenRecording, is_variable, reader_of
+from oarlock.tensor.array import TensorArray
 
 if TYPE_CHECKING:
     from oarlock.static.block_view import BlockView
@@ -95,8 +96,8 @@ class ProgramValue:
         self.recording, self.ir = recording, ir
 
     @property
-    def id(self) -> int:
-        return id(self.ir)
+    def id(self) -> str:
+        return hex(id(self.ir))
 
     def hash(self) -> int:
         return id(self.ir)
@@ -108,8 +109,29 @@ class ProgramValue:
         found = program_value(other)
         return found is not None and found.ir is self.ir
 
+    def __str__(self) -> str:
+        op = self.get_defining_op()
+        source = "block_arg" if op is None else f"define_op_name={op.name()}, index={self.index()}"
+        return f"Value({source}, dtype={self.type()}, stop_gradient={self.recording.cell_of(self.ir).stop_gradient})"
+
     def type(self) -> ValueType:
         return ValueType(self.ir.type)
+
+    def set_type(self, type_: ValueType) -> None:
+        """Tell later operations sizes that were unknown, which a run then checks. The dtype and the rank must stay."""
+        check_type(type_.ir, self.ir.type)
+        self.set_shape(type_.shape)
+
+    def set_shape(self, shape: Sequence[int | None]) -> None:
+        """`set_type`, in which None or -1 leaves a size as it is."""
+        recording, own = self.recording, self.ir.tensor_type
+        if len(shape) != own.ndim:
+            raise refusal(f"a {own} cannot be given the shape {list(shape)}")
+        wanted = own.with_shape(old if new is None or new < 0 else new for old, new in zip(own.shape, shape))
+        tensor = recording.cell_of(self.ir)
+        with recording.inserting(recording.body.point):
+            known = conformed(tensor.new_cell(), wanted)
+        tensor.raw_value, tensor.grad_edge = known.raw_value, known.grad_edge
 
     def get_defining_op(self) -> OperationView | None:
         """None for a block's argument."""
@@ -187,8 +209,8 @@ class ProgramValue:
 class _ValueMember:
     """A member that only a program's tensors have. Others keep what `compat` gave Tensor under the name."""
 
-    def __init__(self, name: str) -> None:
-        self.name, self.otherwise = name, vars(Tensor).get(name)
+    def __init__(self, name: str, otherwise: property | None = None) -> None:
+        self.name, self.otherwise = name, otherwise
 
     def __get__(self, tensor: Tensor | None, owner: type | None = None) -> object:
         if tensor is None:
@@ -202,4 +224,15 @@ class _ValueMember:
 
 for _name in vars(ProgramValue):
     if not _name.startswith("_"):
-        setattr(Tensor, _name, _ValueMember(_name))
+        setattr(Tensor, _name, _ValueMember(_name, vars(Tensor).get(_name)))
+        if not hasattr(TensorArray, _name):
+            setattr(TensorArray, _name, _ValueMember(_name))
+
+
+def _text(tensor: Tensor) -> str:
+    is_computed = type(tensor.raw_value) is Value and not is_variable(tensor) and not tensor.is_sparse()
+    found = program_value(tensor) if is_computed else None
+    return repr(tensor) if found is None else str(found)
+
+
+Tensor.__str__ = _text  # type: ignore[method-assign, assignment]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 from oarlock.core import primitives as P
-from oarlock.core.control import arrays
+from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.joining import sequence_in
 from oarlock.core.conversion import astype
 from oarlock.core.shapes import normalize_axis
@@ -32,6 +32,16 @@ class TensorArray(list[Any]):
         self.dtype = as_dtype(dtype)
 
 
+class _SequenceArray(TensorArray):
+    """One that holds a sequence from the start, which Python that was not converted may use as a stack."""
+
+    def append(self, item: Tensor) -> None:
+        arrays.append(self, item.new_cell())
+
+    def pop(self, index: SupportsIndex = -1) -> Tensor:
+        return list_edits.pop(self, index)
+
+
 @takes_sequences
 def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = None) -> TensorArray:
     """A tensor array, empty or with these tensors."""
@@ -40,6 +50,8 @@ def create_array(dtype: DTypeLike, initialized_list: Sequence[Tensor] | None = N
         raise TypeError("initialized_list must be a list or tuple of tensors")
     array = TensorArray(dtype)
     arrays.declare(array, array.dtype)
+    if sequence_in(array) is not None:
+        array = _SequenceArray(dtype, array)
     for item in items:
         arrays.append(array, item.new_cell())
     return array

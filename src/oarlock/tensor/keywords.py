@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock.amp.policy import follows_autocast
 from oarlock.core import mutation
-from oarlock.core.declaration import declaration_of
+from oarlock.core.declaration import Declaration, declaration_of
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.device.places import as_place
@@ -97,6 +97,17 @@ def _synonyms_of(parameters: frozenset[str]) -> dict[str, str]:
     return {extra: names[0] for extra, names in meanings.items() if names}
 
 
+def _recorded_form(function: Callable[..., Result], declaration: Declaration | None) -> Callable[..., Result]:
+    key = inspect.unwrap(function)
+    run = function if declaration is None else functools.partial(declaration.recorded, function)
+
+    def recorded(*args: object, **kwargs: object) -> Result:
+        assert local.state.recording is not None
+        return local.state.recording.api_call(key, run, args, kwargs)
+
+    return recorded
+
+
 def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result]:
     """Let a function take synonyms of its parameters, and `out`, `device`, `requires_grad` and `pin_memory`.
 
@@ -105,7 +116,7 @@ def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result
     """
     declaration = declaration_of(function)
     function = follows_autocast(function)
-    recorded = None if declaration is None else functools.partial(declaration.recorded, function)
+    recorded = _recorded_form(function, declaration)
     own = frozenset(parameter_names(function))
 
     def translated(run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -130,7 +141,7 @@ def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result
 
     @functools.wraps(function)
     def call(*args: object, **kwargs: object) -> Any:
-        run = function if recorded is None or local.state.recording is None else recorded
+        run = function if local.state.recording is None else recorded
         try:
             return run(*args, **kwargs) if not kwargs or own.issuperset(kwargs) else translated(run, args, kwargs)
         except (TypeError, ValueError) as error:

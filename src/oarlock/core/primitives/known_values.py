@@ -37,6 +37,9 @@ def known_contents(recording: Recording, tensor: Tensor) -> Array | None:
 
     def computed(value: Value) -> Array | None:
         op, type_ = value.op, value.type
+        if op is not None and op.definition.is_group:
+            outer.update(zip(op.regions[0].arguments, op.operands))
+            return contents(op.regions[0].results[op.results.index(value)])
         if op is None or op.definition.kind not in _FOLDABLE or not isinstance(type_, TensorType):
             return None
         if symbols_of(type_) or type_.numel > _MOST_ELEMENTS or len(op.results) != 1:  # type: ignore[operator]

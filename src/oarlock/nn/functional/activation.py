@@ -14,7 +14,7 @@ from oarlock.core.conversion import astype, inexact, widened
 from oarlock.core.declaration import declared
 from oarlock.core.mutation import write
 from oarlock.core.shapes import expect_equal, normalize_axes, normalize_axis
-from oarlock.core.state import unless_testing
+from oarlock.core.state import as_api_call, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, TensorType, as_dtype
@@ -167,6 +167,7 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     return P.where(expect_float(x, "prelu") > 0, x, x * P.reshape(astype(weight, x.dtype), shape=shape))
 
 
+@as_api_call
 def rrelu(
     x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = True, name: str | None = None
 ) -> Tensor:
@@ -442,6 +443,7 @@ def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name:
     return _log_softmax(_logits("log_softmax", x, dtype), axis=normalize_axis(axis, x.ndim))
 
 
+@as_api_call
 def gumbel_softmax(
     x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
 ) -> Tensor:

@@ -15,6 +15,7 @@ from oarlock.core.primitives.row_gradient import mark_as_sparse
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.random import key_for, uniform
 from oarlock.core.shapes import as_size, expect_at_least, normalize_axis, size_min
+from oarlock.core.state import as_api_call
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes
@@ -163,6 +164,7 @@ def _safe_log(probabilities: Tensor) -> Tensor:
     return kept(is_positive, P.log(kept(is_positive, probabilities, 1)), lowest)
 
 
+@as_api_call
 def softmax_with_cross_entropy(
     logits: Tensor,
     label: Tensor,

@@ -34,8 +34,8 @@ __all__ = [
 ]
 
 
-@composite(fuses=when_large, weights=(1, 2))
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+@composite(name="linear", fuses=when_large, weights=(1, 2))
+def biased_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if widened_dtype(x.dtype) is not widened_dtype(weight.dtype):  # half results outlive `auto_cast`
         raise TypeError(f"linear: the input is {x.dtype.label} but the weight is {weight.dtype.label}")
     product = operators.matmul(x, weight)
@@ -45,7 +45,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 @follows_autocast
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
     """`x @ weight + bias`, with a weight of shape `[in, out]`."""
-    return _linear(x, weight, bias)
+    return biased_product(x, weight, bias)
 
 
 @with_extra_keywords

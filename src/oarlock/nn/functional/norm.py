@@ -13,7 +13,7 @@ from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
 from oarlock.core.mutation import store, write
 from oarlock.core.shapes import as_shape, expect_equal, normalize_axes, sizes_equal
-from oarlock.core.state import grad_mode, unless_testing
+from oarlock.core.state import as_api_call, grad_mode, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.ir import TensorType, dtypes
 from oarlock.nn.functional.arguments import expect_float, is_channels_last, shown
@@ -143,6 +143,7 @@ def _affine(weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor | None, 
     return weight, bias
 
 
+@as_api_call
 def batch_norm(
     x: Tensor,
     running_mean: Tensor,

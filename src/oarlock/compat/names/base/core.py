@@ -154,6 +154,8 @@ __getattr__ = module_getattr(
     dict.fromkeys(_TOP.split(), "oarlock")
     | dict.fromkeys(_INFERENCE.split(), "oarlock.inference")
     | dict.fromkeys(["is_bfloat16_supported", "is_float16_supported"], "oarlock.amp")
-    | dict.fromkeys(["call_vjp", "has_decomp_rule", "has_vjp"], "oarlock.pir.backward")
+    | dict.fromkeys(
+        ["call_decomp_rule", "call_vjp", "has_custom_vjp", "has_decomp_rule", "has_vjp"], "oarlock.pir.backward"
+    )
     | {"Place": "oarlock.device", "Scope": "oarlock.static"},
 )

@@ -12,8 +12,9 @@ from oarlock.core.mutation import write
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer import rules
+from oarlock.pir.building import fetch
 
-__all__ = ["adam_", "adamw_", "assign", "assign_out_", "matmul_grad", "momentum_", "sgd_"]
+__all__ = ["adam_", "adamw_", "assign", "assign_out_", "fetch", "matmul_grad", "momentum_", "sgd_"]
 
 Updated = tuple[Tensor | None, ...]
 

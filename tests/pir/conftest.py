@@ -1,0 +1,1 @@
+from support.static_programs import main, run  # noqa: F401
