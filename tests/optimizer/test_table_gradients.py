@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from support.work import kernels_of, returns_to_python
 
 import oarlock as paddle
 import oarlock.nn.functional as F
@@ -74,3 +75,62 @@ def test_a_converted_step_after_an_eager_backward():
         step()
     assert_allclose(table.numpy(), START - 4 * RATE * DENSE, atol=1e-5)
     assert paddle.jit.stats(step).replays >= 2
+
+
+def by_sgd(table, grad, slots):
+    return table - RATE * grad * 2 / np.linalg.norm(grad)
+
+
+def by_adagrad(table, grad, slots):
+    slots[0] += grad * grad
+    return table - RATE * grad / (np.sqrt(slots[0]) + 1e-6)
+
+
+def by_lazy_adam(table, grad, slots):
+    rows, slots[2] = grad.any(1), slots[2] + 1
+    slots[0][rows], slots[1][rows] = (0.9 * slots[0] + 0.1 * grad)[rows], (0.999 * slots[1] + 0.001 * grad**2)[rows]
+    step = slots[0] / (1 - 0.9 ** slots[2]) / (np.sqrt(slots[1] / (1 - 0.999 ** slots[2])) + 1e-8)
+    return table - RATE * step * rows[:, None]
+
+
+def by_decaying_sgd(table, grad, slots):
+    return table - RATE * (grad + 0.1 * table)
+
+
+def by_sgd_clipped_above_zero(table, grad, slots):
+    return table - RATE * grad.clip(0.5, 2)
+
+
+STEPS = {
+    by_sgd: lambda params: paddle.optimizer.SGD(RATE, params, grad_clip=paddle.nn.ClipGradByGlobalNorm(2)),
+    by_adagrad: lambda params: paddle.optimizer.Adagrad(RATE, parameters=params),
+    by_lazy_adam: lambda params: paddle.optimizer.Adam(RATE, parameters=params, lazy_mode=True),
+    by_decaying_sgd: lambda params: paddle.optimizer.SGD(RATE, params, weight_decay=0.1),
+    by_sgd_clipped_above_zero: lambda params: paddle.optimizer.SGD(
+        RATE, params, None, paddle.nn.ClipGradByValue(2, 0.5)
+    ),
+}
+
+
+@modes
+@pytest.mark.parametrize("exact", STEPS)
+def test_a_step_touches_only_the_rows_where_its_maths_allows(convert, exact):
+    table, expected, slots = new_table(), START, np.zeros((3, ROWS, WIDTH))
+    optimizer = STEPS[exact]([table])
+
+    @convert
+    def step(first, second):
+        looked_up = [F.embedding(ids, table, sparse=True) for ids in (first, second)]
+        (looked_up[0] * paddle.to_tensor(SCALES) + looked_up[1]).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    for ids in (IDS, IDS // 2 + 1, IDS[::-1].copy()):
+        kernels = kernels_of(lambda ids=ids: step(paddle.to_tensor(ids), paddle.to_tensor(ids // 7)))
+        grad = np.zeros((ROWS, WIDTH))
+        np.add.at(grad, np.append(ids, ids // 7), np.append(SCALES, np.ones_like(SCALES), 0))
+        expected = exact(expected, grad, slots)
+    assert_allclose(table.numpy(), expected, atol=2e-5)
+    assert not returns_to_python(kernels)
+    if exact in (by_sgd, by_adagrad, by_lazy_adam):
+        assert sum(kernel.nbytes for kernel in kernels) < START.nbytes / 4

@@ -21,6 +21,10 @@ Pairs: TypeAlias = Sequence[tuple[Tensor, Tensor | None]]
 class ClipGradBase:
     """Maps (parameter, gradient) pairs to clipped pairs. Subclass it by overriding `_dygraph_clip`."""
 
+    @property
+    def _keeps_zeros(self) -> bool:
+        return False
+
     def __call__(self, params_grads: Pairs) -> Pairs:
         with grad_mode(False):
             return self._dygraph_clip(params_grads)
@@ -64,12 +68,18 @@ class ClipGradByValue(ClipGradBase):
         if self.min > self.max:
             raise ValueError(f"cannot clip to [{self.min}, {self.max}], which is empty")
 
+    @property
+    def _keeps_zeros(self) -> bool:
+        return self.min <= 0 <= self.max
+
     def _clipped(self, grads: Sequence[Tensor]) -> list[Tensor]:
         return [P.minimum(P.maximum(g, P.scalar(self.min, g.dtype)), P.scalar(self.max, g.dtype)) for g in grads]
 
 
 class ClipGradByNorm(ClipGradBase):
     """Scales each gradient down to an L2 norm of at most `clip_norm`."""
+
+    _keeps_zeros = True
 
     def __init__(self, clip_norm: float) -> None:
         self.clip_norm = _checked_norm(clip_norm)
@@ -83,6 +93,8 @@ class ClipGradByGlobalNorm(ClipGradBase):
 
     `auto_skip_clip` changes nothing: within the limit, the factor is exactly 1.
     """
+
+    _keeps_zeros = True
 
     def __init__(self, clip_norm: float, group_name: str = "default_group", auto_skip_clip: bool = False) -> None:
         self.clip_norm, self.group_name, self.auto_skip_clip = _checked_norm(clip_norm), group_name, auto_skip_clip

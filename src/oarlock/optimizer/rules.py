@@ -246,3 +246,7 @@ def asgd(
     count = count + 1
     held = astype(P.minimum(_scalar(count), P.scalar(batch_num, count.dtype)), param.dtype)
     return param - rate / held * total, total, P.where(is_oldest, grad, recent), count
+
+
+IDLE_WITHOUT_GRADIENT = (sgd, adagrad)
+"""These leave an element and its slots as they are where its gradient is zero."""

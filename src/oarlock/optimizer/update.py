@@ -9,10 +9,13 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import astype, widened_dtype
 from oarlock.core.fused_update import FusedUpdate
-from oarlock.core.primitives.row_gradient import RowGradient, spread_rows
+from oarlock.core.primitives.row_gradient import RowGradient, recorded_rows, spread_rows
+from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Shape, TensorType
 from oarlock.nn.clip import ClipGradBase
+from oarlock.optimizer.rules import IDLE_WITHOUT_GRADIENT
+from oarlock.optimizer.table_rows import TableRows, are_few
 
 Options: TypeAlias = dict[str, Any]
 """The attributes of an update rule, by name."""
@@ -53,32 +56,41 @@ class Update:
         options = {id(item): item for member in members for item in member.options.values()}
         self.tensor_options = [item for item in options.values() if isinstance(item, Tensor)]
         self.gated = [number for number, member in enumerate(members) if member.may_be_absent]
+        self._may_skip_rows = list(map(self._leaves_other_rows, range(len(members))))
         self._fused = FusedUpdate(self.optimizer_step)
+
+    def _leaves_other_rows(self, number: int) -> bool:
+        """Whether the step changes nothing in the rows of a member that were not looked up."""
+        member = self.members[number]
+        is_idle = member.is_lazy or (self.rule in IDLE_WITHOUT_GRADIENT and member.regularizer is None)
+        return is_idle and all(clip._keeps_zeros for clip, covered in self.clips if number in covered)
 
     def __call__(self, rate: Tensor, grads: Sequence[Tensor]) -> None:
         presence: list[Any] = [grads[number].grad_presence for number in self.gated]
-        as_rows = tuple([number for number, grad in enumerate(grads) if type(grad) is RowGradient])
-        parts: list[Tensor] = [*grads]
-        for number in reversed(as_rows):
-            parts[number : number + 1] = grads[number].index_and_rows(padded=True)  # type: ignore[attr-defined]
-        self._fused(self.cells, [rate, *parts, *self.tensor_options, *presence], as_rows=as_rows)
+        is_recorded, parts, as_rows = local.state.recording is not None, list[Tensor](), []
+        for number, grad in enumerate(grads):
+            rows = grad.index_and_rows(padded=True) if type(grad) is RowGradient else None
+            if rows is None and is_recorded and self._may_skip_rows[number]:
+                rows = recorded_rows(grad)
+            if rows is None:
+                parts.append(grad)
+            else:
+                parts += rows
+                as_rows.append(number)
+        self._fused(self.cells, [rate, *parts, *self.tensor_options, *presence], as_rows=tuple(as_rows))
 
     def optimizer_step(self, cells: Sequence[Tensor], others: Sequence[Tensor], as_rows: Sequence[int]) -> list[Tensor]:
         operands, olds = iter(others), iter(cells)
-        rate, grads = next(operands), []
-        for number, member in enumerate(self.members):
-            grad = next(operands)
-            if number in as_rows:
-                rows = next(operands)
-                grad = spread_rows(TensorType(rows.dtype, member.shape), grad, rows)
-            grads.append(grad)
+        rate = next(operands)
+        grads, looked_up = self._gradients(operands, as_rows)
         stand_ins = {id(option): next(operands) for option in self.tensor_options}
         for clip, covered in self.clips:
             for number, clipped in zip(covered, clip._clipped([grads[number] for number in covered])):
                 grads[number] = clipped
         results = []
-        for member, grad in zip(self.members, grads):
-            old = _take(olds, len(member.cells))
+        for number, (member, grad) in enumerate(zip(self.members, grads)):
+            whole, rows = _take(olds, len(member.cells)), looked_up.get(number)
+            old = [rows.taken(cell) if rows and cell.ir_type.shape == member.shape else cell for cell in whole]
             options = {name: stand_ins.get(id(option), option) for name, option in member.options.items()}
             new = self._updated(member, old, grad, rate, options)
             if member.is_lazy:
@@ -86,8 +98,26 @@ class Update:
             if member.may_be_absent:
                 present = next(operands)
                 new = [P.where(present, after, before) for after, before in zip(new, old)]
-            results += new
-        return results
+            results += [(after, None if before is cell else rows) for cell, before, after in zip(whole, old, new)]
+        # Last of all, since a table is only written in place once nothing can run out of memory.
+        return [rows.put_back(cell, after) if rows else after for cell, (after, rows) in zip(cells, results)]
+
+    def _gradients(
+        self, operands: Iterator[Tensor], as_rows: Sequence[int]
+    ) -> tuple[list[Tensor], dict[int, TableRows]]:
+        """Each member's gradient. For those in the dictionary, it is that of only some rows."""
+        grads, looked_up = [], {}
+        for number, member in enumerate(self.members):
+            grad = next(operands)
+            if number in as_rows:
+                index, rows = grad, next(operands)
+                if self._may_skip_rows[number] and are_few(index.ir_type.shape[0], member.shape):
+                    looked_up[number] = TableRows.named_by(index)
+                    grad = looked_up[number].summed(rows)
+                else:
+                    grad = spread_rows(TensorType(rows.dtype, member.shape), index, rows)
+            grads.append(grad)
+        return grads, looked_up
 
     def _updated(self, member: Member, old: list[Tensor], grad: Tensor, rate: Tensor, options: Options) -> list[Tensor]:
         dtype = widened_dtype(old[0].dtype)

@@ -1,5 +1,7 @@
 """Statements on tensors in general. Each maker gives an expression, or statements that assign OUT."""
 
+import math
+
 from support.random_graphs.draft import SIDES, Unsuitable
 
 UNARY = [
@@ -86,7 +88,9 @@ def indexed(draft, x, rank):
         rows = draft.pick([5, 2000])
         ids = draft.leaf("x", [shape[:-1] for shape in draft.shapes(x)], limits=[rows] * 3)
         return f"{x} + F.embedding({ids}, {draft.weight(rows, draft.size(x, -1))})"
-    index = draft.leaf("x", [[draft.pick(SIDES[:9])]] * 3, limits=limits)
+    is_many = axis == 0 and rank > 1 and draft.chance(0.5)  # enough rows for threads to share the scatter
+    counts = [(1 << 16) * shape[0] // math.prod(shape) + 1 for shape in draft.shapes(x)]
+    index = draft.leaf("x", [[n] for n in counts] if is_many else [[draft.pick(SIDES[:9])]] * 3, limits=limits)
     chosen = f"paddle.index_select({x}, {index}, {axis})"
     return draft.pick([chosen, f"paddle.index_add({x}, {index}, {axis}, paddle.sin({chosen}))"])
 

@@ -14,7 +14,10 @@ Axes = tuple[Axis, ...]
 FEW_ROWS = 32
 """With no more rows than this, rearranging the right operand costs about as much as multiplying by it."""
 _DEPTH_PER_SPLIT = 384
-_MOST_SPLITS = 8
+_USUAL_SPLITS = 8
+_DEPTH_PER_FURTHER_SPLIT = 2048
+"""Storing and adding the result of so long a sum costs next to nothing."""
+_MOST_PARTIAL_RESULTS = 1 << 20
 _SMALL_RESULT = 1 << 15
 _WIDE_RESULT = 256
 """So many columns can be shared out instead, unless the sum is very long."""
@@ -62,7 +65,9 @@ def _merged(axes: Iterable[Axis]) -> Axes:
 def depth_splits(batch: Axes, rows: Axes, column: Axis, depth: Axes) -> int:
     """A small result with a long sum, such as a weight's gradient, can only be shared out along the sum."""
     results, length = (estimate(sizes.product(a.size for a in axes)) for axes in ((*batch, *rows, column), depth))
-    is_wide = estimate(column.size) >= _WIDE_RESULT and length < _MOST_SPLITS * _DEPTH_PER_SPLIT
+    is_wide = estimate(column.size) >= _WIDE_RESULT and length < _USUAL_SPLITS * _DEPTH_PER_SPLIT
     if results > _SMALL_RESULT or results * length < 1 << 20 or is_wide:
         return 1
-    return 1 << max(0, min(_MOST_SPLITS, length // _DEPTH_PER_SPLIT).bit_length() - 1)
+    usual = min(_USUAL_SPLITS, length // _DEPTH_PER_SPLIT)
+    further = min(length // _DEPTH_PER_FURTHER_SPLIT, _MOST_PARTIAL_RESULTS // results)
+    return 1 << (max(1, usual, further).bit_length() - 1)

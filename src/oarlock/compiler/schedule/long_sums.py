@@ -13,7 +13,7 @@ from oarlock.core import primitives as P
 from oarlock.core.primitives.reductions import LONGEST_CHAIN
 from oarlock.ir import Dim, Size, dtypes, sizes
 
-MOST_PARTIAL_SUMS = 32
+USUAL_PARTIAL_SUMS = 32
 _SHORT_CHAIN = 128
 _TYPICAL_LANES = 8
 
@@ -56,7 +56,7 @@ def is_left_to_chunks(store: S.Store, step: S.Map) -> bool:
 
 
 def fewest_chunks(terms: Dim) -> Dim:
-    is_long = sizes.minimum(terms // (MOST_PARTIAL_SUMS * LONGEST_CHAIN), 1)
+    is_long = sizes.minimum(terms // (USUAL_PARTIAL_SUMS * LONGEST_CHAIN), 1)
     return sizes.maximum(terms // LONGEST_CHAIN, is_long * (terms // _SHORT_CHAIN))
 
 
@@ -67,5 +67,5 @@ def _may_stall(store: S.Store, step: S.Map) -> bool:
     is_summed = [stride == 0 for stride in strides_on(store.access.pattern, loops) or ()]
     terms: Dim = sizes.product(size for size, flag in zip(loops, is_summed) if flag)
     # Chunks share an outermost sum, and a vector's lanes an innermost one.
-    chains = (MOST_PARTIAL_SUMS if is_summed[0] else 1) * (_TYPICAL_LANES if is_summed[-1] else 1)
+    chains = (USUAL_PARTIAL_SUMS if is_summed[0] else 1) * (_TYPICAL_LANES if is_summed[-1] else 1)
     return not sizes.is_nonnegative(chains * LONGEST_CHAIN - terms)

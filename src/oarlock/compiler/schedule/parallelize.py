@@ -17,8 +17,12 @@ _MOST_CHUNKS = 256
 _COSTLY_OP = 4
 _MANY_RESULTS = 256
 """From here on, starting and adding up the partial sums is a large part of the work unless they are long."""
-_WORK_PER_INDEX = 16
+_LONG_PARTIAL_SUM = 512
+"""Partial sums of so many terms cost next to nothing, so there may be any number of them."""
+_WORK_PER_INDEX = 4
 """Of finding out whether a row of a scatter is a chunk's own."""
+_SHORTEST_SHARED_ROW = 32
+"""In work, like the above."""
 
 
 def parallelize(schedule: S.Schedule) -> S.Schedule:
@@ -66,8 +70,8 @@ def _divide(step: S.Map) -> list[S.Map]:
     strides = strides_on(reductions[0].access.pattern, loops) or ()
     reduced = next((axis for axis, stride in enumerate(strides) if stride != 0), len(loops))
     results = reductions[0].access.buffer.size
-    limit = _MOST_CHUNKS if results == 1 else long_sums.MOST_PARTIAL_SUMS
     terms = step.count // results
+    limit = _MOST_CHUNKS if results == 1 else sizes.maximum(long_sums.USUAL_PARTIAL_SUMS, terms // _LONG_PARTIAL_SUM)
     wanted = sizes.minimum(wanted, sizes.minimum(terms // (64 if estimate(results) >= _MANY_RESULTS else 16), limit))
     if may_be_long := any(long_sums.is_left_to_chunks(store, step) for store in reductions):
         wanted = sizes.maximum(wanted, long_sums.fewest_chunks(terms))
@@ -100,10 +104,10 @@ def _share_targets(step: S.Map, wanted: Dim, loops: Shape) -> None:
         return
     others = [store for store in step.stores if store.access not in scatters]
     stays_in_row = all(set((strides_on(access.pattern, loops) or ())[:indexed]) == {0} for access in scatters)
-    most = sizes.product(loops[indexed:]) * _work_per_element(step) // _WORK_PER_INDEX
-    if stays_in_row and all(step.is_plain(store) for store in others) and estimate(most) > 1:
+    row = sizes.product(loops[indexed:]) * _work_per_element(step)
+    if stays_in_row and all(step.is_plain(store) for store in others) and estimate(row) >= _SHORTEST_SHARED_ROW:
         step.parallel_loops, step.shares_targets = indexed, True
-        step.chunks = sizes.maximum(sizes.minimum(wanted, most), 1)
+        step.chunks = sizes.maximum(sizes.minimum(wanted, row // _WORK_PER_INDEX), 1)
 
 
 def _take_loops(step: S.Map, available: Shape, wanted: Dim, loops: Shape) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.primitives.known_values import adds_rows_to_zeros
 from oarlock.core.settings import settings
-from oarlock.core.state import local, unrecorded
+from oarlock.core.state import in_static_program, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Block, Dim, TensorType, Value
 from oarlock.ir.liveness import pruned
@@ -85,6 +85,17 @@ def with_rows_kept(block: Block) -> tuple[Block, AsGradients]:
     for value, table, parts in zip(block.results, tables, lookups):
         results += [item for part in parts for item in part] if table else [value]
     return pruned(block, results), as_gradients
+
+
+def recorded_rows(gradient: Tensor) -> list[Tensor] | None:
+    """The index and the rows, if a recorded gradient is nothing but those of a large table."""
+    value = gradient.current_value()
+    if type(value) is not Value or in_static_program() or settings.uses_devices:
+        return None
+    lookups = _lookups_in(value)
+    if not lookups or not _stays_as_rows(value.tensor_type, estimate(_row_count(lookups))):
+        return None
+    return [P.concatenate(*map(wrap, parts), axis=0) for parts in zip(*lookups)]
 
 
 def _lookups_in(gradient: Value) -> list[tuple[Value, Value]]:

@@ -90,6 +90,8 @@ def _work(step: S.Step) -> tuple[Any, Any]:
     if isinstance(step, S.Tiled):
         nbytes = sum(buffer.nbytes for buffer in {*step.reads(), *step.writes()})
         return step.count * sum(_work(inner)[0] for inner in step.body.steps), nbytes
+    if isinstance(step, S.Call) and step.routine == "copy_bytes":
+        return 0, 2 * step.arguments[-1]
     if not isinstance(step, S.Map):
         return 0, 0
     accesses = [*step.loads(), *(store.access for store in step.stores)]

@@ -23,7 +23,7 @@ from oarlock.compiler.backends.cpu.codegen.kernel import (
     Write,
     known_rest,
 )
-from oarlock.compiler.backends.cpu.codegen.target import Target
+from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.ir import Dim, DType, Shape, dtypes, sizes
 from oarlock.ir.sizes import estimate
@@ -32,6 +32,7 @@ _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
 _INTERLEAVED_FROM = 512
 _LISTED_ROWS = 256
+_ROWS_AHEAD, _PREFETCHED_BYTES = 6, 512
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 """Multiplying by it spreads neighbouring numbers evenly over the high bits."""
 
@@ -181,7 +182,18 @@ class _MapEmitter(KernelBuilder):
                 f.set_word(listed, found.value, row)
                 found.value += owner.equals(self.chunk).convert("zext", "i64")
             with f.count(0, found.value) as number:
+                self._prefetch_rows(unravel(f.word(listed, f.minimum(number + _ROWS_AHEAD, found.value - 1)), extents))
                 yield f.word(listed, number)
+
+    def _prefetch_rows(self, indices: Sequence[Int]) -> None:
+        """Ask for the start of each row that a later iteration looks up. The hardware fetches the rest."""
+        self.indices[: len(indices)], self.shared_addresses = indices, {}
+        places = [(term.detail, term.dtype) for term in self.terms if term.op == S.LOAD]
+        for place, dtype in dict.fromkeys([*places, *[(write.place, self._dtype(write)) for write in self.writes]]):
+            if place.index_place and place.strides[-1] == 1 and not _looks_up_each_lane(place):
+                start, length = self._address(place, dtype.itemsize, None), self.extents[-1] * dtype.itemsize
+                with self.f.count(0, self.f.minimum(length, _PREFETCHED_BYTES), CACHE_LINE_BYTES) as offset:
+                    self.f.prefetch(start + offset)
 
     def _nest(self, axes: Sequence[int], body: Callable[[], None]) -> None:
         with contextlib.ExitStack() as stack:

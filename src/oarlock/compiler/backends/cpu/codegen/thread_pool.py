@@ -1,8 +1,9 @@
 """The thread pool, as LLVM IR.
 
 A job's chunks are dealt out in one run for each thread, which keeps a thread on the same part of consecutive
-tensors. A thread that finishes its run claims chunks from the others, so the caller never waits for a worker
-that is asleep or has lost its core, only for chunks that have begun.
+tensors. A thread that finishes its run claims chunks from others. The caller looks at every run, so it never waits for
+a worker that is asleep or has lost its core, only for chunks that have begun. A worker looks only at the runs 1, 2, 4,
+... places on, or the traffic between caches would grow with the square of their number.
 
 Nothing relies on x86's order of memory. The caller publishes a job by releasing the runs, which a claim acquires, and
 a thread publishes its results by counting down the unfinished chunks, which the caller acquires.
@@ -86,14 +87,17 @@ def add_thread_pool(module: Module) -> None:
 def _work(f: Function) -> None:
     """Claim and run chunks until none is left, starting with one thread's own."""
     pool, own, scratch = f.parameters
-    threads, finished = f.word(pool, Pool.THREADS), f.variable(0)
-    with f.count(0, threads) as turn:
+    threads, finished, distance = f.word(pool, Pool.THREADS), f.variable(0), f.variable(0)
+    with f.repeat() as leave_if:
+        turn = distance.value
+        leave_if(turn >= threads)
+        distance.value = turn + own.equals(0).select(f.integer(1), f.maximum(turn, 1))
         run = pool + 8 * (Pool.RUNS + (own + turn) % threads * CACHE_LINE_WORDS)
         with f.repeat() as stop_if:
             state = _load(f, run)
             chunk, end = state & 0xFFFFFFFF, state >> 32
             stop_if(chunk >= end)
-            is_own = f.integer(turn).equals(0)  # a thief takes from the far end
+            is_own = turn.equals(0)  # a thief takes from the far end
             with f.when(_exchange(f, run, state, is_own.select(state + 1, state - (1 << 32)))):
                 # The job cannot end while this chunk is unfinished, so its fields are safe to read.
                 routine, arguments, frame = (
@@ -144,7 +148,8 @@ def _run_chunks(f: Function) -> None:
     threads = f.word(pool, Pool.THREADS)
     with f.count(0, threads) as thread:
         start, end = ((chunks * n + threads - 1) // threads for n in (thread, thread + 1))
-        _store(f, pool + 8 * (Pool.RUNS + thread * CACHE_LINE_WORDS), end << 32 | start)
+        with f.when(start < end):  # the last job left every run empty
+            _store(f, pool + 8 * (Pool.RUNS + thread * CACHE_LINE_WORDS), end << 32 | start)
     _add(f, pool + 8 * Pool.EPOCH, 1)
     with f.when(_load(f, pool + 8 * Pool.SLEEPERS) > 0):
         system_calls.lock(f, pool + 8 * Pool.MUTEX)
