@@ -88,9 +88,8 @@ class Graph:
         if key not in self._executables:
             with unrecorded():
                 executable = engine.compile_block(block, donations, f"{self.title} {part}".strip())
-            self._executables.setdefault(
-                key, executable
-            )  # threads that get here together share one, which compiles once
+            # Threads that get here together share one, which compiles once.
+            self._executables.setdefault(key, executable)
             if self.on_compile is not None:
                 self.on_compile()
         return self._executables[key]

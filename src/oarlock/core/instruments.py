@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.core.devices import DeviceArray, on_host
 from oarlock.core.settings import settings
-from oarlock.ir import Location, OpDef, TensorType, dtypes
+from oarlock.ir import Kind, Location, OpDef, TensorType, dtypes
 from oarlock.ir.location import located, user_location
 
 Runner = Callable[..., Any]
@@ -56,7 +56,7 @@ def inexact_arrays(values: Sequence[Any]) -> list[Any]:
 
 def fault_in(op: Any, operands: Sequence[Any], results: Sequence[Any]) -> str | None:
     """Describes a NaN in the results, or an infinity made from finite numbers. A mask of -inf is no fault."""
-    if op.kind.name in ("CREATION", "VIEW"):
+    if op.kind in (Kind.CREATION, Kind.VIEW):
         return None
     for result in inexact_arrays(results):
         if np.isfinite(result).all():

@@ -34,12 +34,16 @@ def at_least(a: Any, b: Any) -> bool | None:
 
 def size_min(a: Any, b: Any) -> Any:
     larger = at_least(a, b)
-    return wrap_size(sizes.minimum(unwrap_size(a), unwrap_size(b))) if larger is None else b if larger else a
+    if larger is None:
+        return wrap_size(sizes.minimum(unwrap_size(a), unwrap_size(b)))
+    return b if larger else a
 
 
 def size_max(a: Any, b: Any) -> Any:
     larger = at_least(a, b)
-    return wrap_size(sizes.maximum(unwrap_size(a), unwrap_size(b))) if larger is None else a if larger else b
+    if larger is None:
+        return wrap_size(sizes.maximum(unwrap_size(a), unwrap_size(b)))
+    return a if larger else b
 
 
 def expect_equal(a: Any, b: Any, problem: str, error: type[Exception] = ValueError) -> None:

@@ -48,7 +48,7 @@ _MOST_GENERAL_GRAPHS = 16
 Attributes = tuple[tuple[str, Any], ...]
 
 
-class Signature(NamedTuple):
+class CallSignature(NamedTuple):
     """All that a call's graph depends on."""
 
     types: tuple[TensorType, ...]
@@ -69,7 +69,7 @@ class Specialization(NamedTuple):
     written: Sequence[Tensor | int]
     """The outside cells and the operands that its last results replace."""
 
-    def serves(self, signature: Signature) -> bool:
+    def serves(self, signature: CallSignature) -> bool:
         known: dict[str, Any] = {}
         for pattern, actual in zip(self.types, signature.types):
             for expected, size in zip(pattern.shape, actual.shape):
@@ -81,7 +81,7 @@ class Specialization(NamedTuple):
         return all((size == 0 if relation == "==" else size >= 0) == held for size, relation, held in found)
 
 
-AroundRecording = Callable[[Signature, Sequence[TensorType], Callable[[], Specialization]], Specialization]
+AroundRecording = Callable[[CallSignature, Sequence[TensorType], Callable[[], Specialization]], Specialization]
 """Takes a call's signature, the types to specialize for, and what records that."""
 
 
@@ -90,7 +90,7 @@ class Use:
 
     __slots__ = ("calls_left", "current", "numbers", "signature")
 
-    def __init__(self, signature: Signature, first: Specialization) -> None:
+    def __init__(self, signature: CallSignature, first: Specialization) -> None:
         self.signature, self.current = signature, first
         self.numbers = [wrap(np.array(value)) for name, value in _floats(signature) if first.numbers[name] is None]
         """The inputs that a general graph takes after the operands."""
@@ -102,7 +102,7 @@ class Use:
 class _Family:
     """Signatures that differ only in sizes that may be symbolic, and in floats."""
 
-    def __init__(self, first: Signature, weight: Tensor | None) -> None:
+    def __init__(self, first: CallSignature, weight: Tensor | None) -> None:
         self.first, self.history, self.exact_count = first, SizeHistory(), 0
         self.weight = None if weight is None else weakref.ref(weight)
         self.general: list[Specialization] = []
@@ -179,13 +179,15 @@ class Specializer:
     def _new_use(self, key: Hashable, tensors: Sequence[Tensor], attrs: Attributes) -> Use:
         state = local.state
         tracked = tuple([state.grad_enabled and tensor.grad_edge is not None for tensor in tensors])
-        signature = Signature(tuple([t.ir_type for t in tensors]), tracked, attrs, (settings.version, state.autocast))
+        signature = CallSignature(
+            tuple([t.ir_type for t in tensors]), tracked, attrs, (settings.version, state.autocast)
+        )
         persistent = {number: t for number, t in enumerate(tensors) if getattr(t, "persistable", False)}
         return self._kept(key, lambda: self._use_for(signature, persistent))
 
     def use_for_arrays(self, types: Sequence[TensorType], attrs: Attributes) -> Use:
         """For the dispatcher, which keeps the tape itself, and runs the graph on arrays."""
-        signature = Signature(tuple(types), (False,) * len(types), attrs, (settings.version, None))
+        signature = CallSignature(tuple(types), (False,) * len(types), attrs, (settings.version, None))
         return self._kept(signature, lambda: self._use_for(signature, {}))
 
     def _kept(self, key: Hashable, make: Callable[[], Use]) -> Use:
@@ -199,7 +201,7 @@ class Specializer:
                     del self._uses[keys.popleft()]
             return self._uses[key]
 
-    def _use_for(self, signature: Signature, persistent: Mapping[int, Tensor]) -> Use:
+    def _use_for(self, signature: CallSignature, persistent: Mapping[int, Tensor]) -> Use:
         """The graph for a signature that has none yet. `persistent` has the operands that are parameters or buffers."""
         family = self._family_of(signature, persistent)
         varying: list[dict[int, Hashable]] = [
@@ -224,7 +226,7 @@ class Specializer:
             return 0
         return SHAPES_OF_AN_OPERATION if self.is_operation and not Specializer.inputs_vary else 1
 
-    def _family_of(self, signature: Signature, persistent: Mapping[int, Tensor]) -> _Family:
+    def _family_of(self, signature: CallSignature, persistent: Mapping[int, Tensor]) -> _Family:
         types = [
             type_
             if number in persistent or number in self.weights or settings.uses_devices
@@ -245,11 +247,11 @@ class Specializer:
             Specializer.inputs_vary = True
         return family
 
-    def _exact(self, signature: Signature) -> Specialization:
+    def _exact(self, signature: CallSignature) -> Specialization:
         return self._specialized(signature, Recording(), signature.types, ())
 
     def _general(
-        self, signature: Signature, family: _Family, varying: Sequence[Mapping[int, Hashable]]
+        self, signature: CallSignature, family: _Family, varying: Sequence[Mapping[int, Hashable]]
     ) -> Specialization:
         def record(float_inputs: Iterable[str]) -> Specialization:
             recording = Recording()
@@ -266,7 +268,7 @@ class Specializer:
         return record(())
 
     def _specialized(
-        self, signature: Signature, recording: Recording, types: Sequence[TensorType], float_inputs: Container[str]
+        self, signature: CallSignature, recording: Recording, types: Sequence[TensorType], float_inputs: Container[str]
     ) -> Specialization:
         record = functools.partial(self._record, signature, recording, types, float_inputs)
         found = self.around_recording(signature, types, record)
@@ -274,7 +276,7 @@ class Specializer:
         return found
 
     def _record(
-        self, signature: Signature, recording: Recording, types: Sequence[TensorType], float_inputs: Container[str]
+        self, signature: CallSignature, recording: Recording, types: Sequence[TensorType], float_inputs: Container[str]
     ) -> Specialization:
         recording.checks_writes, frame = False, recording.frame
         try:
@@ -325,5 +327,5 @@ def _key_of(tensors: Sequence[Tensor], attrs: Attributes) -> Hashable:
     return tuple(key)
 
 
-def _floats(signature: Signature) -> list[tuple[str, float]]:
+def _floats(signature: CallSignature) -> list[tuple[str, float]]:
     return [(name, value) for name, value in signature.attrs if type(value) is float]

@@ -17,7 +17,7 @@ from oarlock.core import primitives as P
 from oarlock.core.devices import CPU, device_of, on_host
 from oarlock.core.graph import Graph
 from oarlock.core.locks import cached_property
-from oarlock.core.specialize import Signature, Specialization, Specializer
+from oarlock.core.specialize import CallSignature, Specialization, Specializer
 from oarlock.core.state import grad_mode, local, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
 from oarlock.formats.errors import FormatError
@@ -150,7 +150,7 @@ class InferenceModel:
         return self._translator(inputs, {**self.weights, **levels, **literals})
 
     def _specialized(
-        self, signature: Signature, types: Sequence[TensorType], record: Callable[[], Specialization]
+        self, signature: CallSignature, types: Sequence[TensorType], record: Callable[[], Specialization]
     ) -> Specialization:
         """The graph for these types that serves the signature: from the disk, or else recorded and folded."""
         self._weight_types, packing = self._present_weight_types(), self._packing()

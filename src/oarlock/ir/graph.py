@@ -52,6 +52,16 @@ class OpDef:
     """It only stands for the operations in its region, whose arguments are its operands."""
     regions_are_implied = False
     """Its regions follow from its operand types and attributes, so the text form leaves them out."""
+    is_linear = False
+    """Arithmetic for which `f(a + b, c + d)` is `f(a, c) + f(b, d)`, in its inexact operands."""
+    distributes_over_sums = False
+    """In each operand, given the others: `f(a + b, c)` is `f(a, c) + f(b, c)`."""
+    accumulates = False
+    """A movement that always adds up the elements that it moves."""
+    repeats_elements = False
+    """A view that may show an element many times, and so is cheaper than an array of its result."""
+    marks_gradient = False
+    """It passes its leading operands on, and matters only to autodiff."""
 
     def __init__(self, name: str) -> None:
         if name in self.registry:

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import shutil
 import signal
 import sys
 from unittest import mock
@@ -21,6 +22,7 @@ from oarlock.compiler.cache import schedules, store
 from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
 from oarlock.ir import TensorType, sizes
+from oarlock.ir.location import PACKAGE_FOLDER
 
 
 @pytest.fixture
@@ -45,6 +47,26 @@ def compilations():
 def test_a_kernel_is_compiled_once(folder):
     assert compilations() > 0
     assert compilations() == 0
+
+
+@pytest.fixture
+def sources(tmp_path, monkeypatch):
+    """A copy of the package, which the cache takes for the installed one."""
+    copy = shutil.copytree(PACKAGE_FOLDER, tmp_path / "sources", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(store, "PACKAGE_FOLDER", str(copy))
+    yield copy
+    store.source_version.cache_clear()
+
+
+def test_editing_a_primitive_leaves_no_stale_kernel(folder, sources):
+    assert compilations() > 0
+    store.source_version.cache_clear()
+    assert compilations() == 0
+
+    definitions = sources / "core" / "primitives" / "elementwise.py"
+    definitions.write_bytes(definitions.read_bytes().replace(b"np.multiply(x, y)", b"np.multiply(y, x)"))
+    store.source_version.cache_clear()
+    assert compilations() > 0
 
 
 @pytest.mark.parametrize(

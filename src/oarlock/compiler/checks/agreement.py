@@ -72,7 +72,9 @@ class _Expectation:
 def _real_bytes(array: Any) -> int:
     """Zero for integers."""
     dtype = dtypes.BY_NUMPY[array.dtype]
-    return dtype.itemsize // (1 + dtype.is_complex) if dtype.is_inexact else 0
+    if dtype.is_complex:
+        return dtype.itemsize // 2
+    return dtype.itemsize if dtype.is_inexact else 0
 
 
 def _nudged(array: Any, direction: int, generator: np.random.Generator) -> Any:

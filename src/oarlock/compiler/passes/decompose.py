@@ -7,16 +7,17 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.custom import custom_gradient
 from oarlock.core.recording import trace
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Kind, OpDef, Operation, Rewriter, RuleSet, Value, dtypes
 
-_GRADIENT_MARKERS = (P.detach, P.redirect_gradient, custom_gradient)
 
-
-def drop_gradient_marker(op: Operation, rewriter: Rewriter) -> Sequence[Value]:
+def pass_operands_on(op: Operation, rewriter: Rewriter) -> Sequence[Value]:
     return op.operands[: len(op.results)]
+
+
+def drop_gradient_marker(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
+    return pass_operands_on(op, rewriter) if op.definition.marks_gradient else None
 
 
 def inline_composite(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
@@ -27,7 +28,7 @@ def does_arithmetic(op: Operation) -> bool:
     """Whether it looks at its elements' values, rather than only moving them."""
     kind = op.definition.kind
     if kind is Kind.MOVEMENT:
-        return op.definition is P.cumulative_sum or bool(op.attrs.get("accumulate"))
+        return op.definition.accumulates or bool(op.attrs.get("accumulate"))
     return kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
 
 
@@ -70,8 +71,7 @@ def decomposition_to(
         return None if lowering is None or op.definition in implemented else inline_lowering(op, lowering, rewriter)
 
     rules = RuleSet()
-    rules.rewrite(*_GRADIENT_MARKERS)(drop_gradient_marker)
-    for rule in (inline_composite, widen_unless_taken, *special, lower_unimplemented):
+    for rule in (drop_gradient_marker, inline_composite, widen_unless_taken, *special, lower_unimplemented):
         rules.rewrite()(rule)
     return rules
 
@@ -81,7 +81,7 @@ def inlining_all_but(*kept: OpDef) -> RuleSet:
         return None if op.definition in kept else inline_composite(op, rewriter)
 
     rules = RuleSet()
-    rules.rewrite(*_GRADIENT_MARKERS)(drop_gradient_marker)
+    rules.rewrite()(drop_gradient_marker)
     rules.rewrite()(inline_unless_kept)
     return rules
 

@@ -9,18 +9,16 @@ from __future__ import annotations
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 
 from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.fold import merge_duplicates
 from oarlock.core import primitives as P
 from oarlock.core.builder import attribute_key
-from oarlock.ir import Block, OpDef, Operation, Rewriter, RuleSet, Value
+from oarlock.ir import Block, Operation, Rewriter, RuleSet, Value
 
 _MOST_TERMS = 32
 _MOST_ROUNDS = 64
-_LINEAR = (P.matmul, P.multiply, P.negative, P.transpose, P.reshape, P.reduce_sum)
-"""In each operand, given the others."""
 
 
 def factor_sums(block: Block) -> Block:
@@ -33,7 +31,7 @@ def factor_sums(block: Block) -> Block:
         return block
     for round_number in range(_MOST_ROUNDS):
         rules, changes = RuleSet(), list[Operation]()
-        rules.rewrite(P.add)(functools.partial(_factor, _LINEAR if round_number else (P.matmul,), changes))
+        rules.rewrite(P.add)(functools.partial(_factor, changes, only_products=round_number == 0))
         factored = rules(block)
         if not changes:
             break
@@ -41,17 +39,18 @@ def factor_sums(block: Block) -> Block:
     return block
 
 
-def _factor(linear: Collection[OpDef], changes: list[Operation], op: Operation, rewriter: Rewriter) -> Value | None:
+def _can_be_factored(op: Operation, only_products: bool) -> bool:
+    return op.definition is P.matmul or (op.definition.distributes_over_sums and not only_products)
+
+
+def _factor(changes: list[Operation], op: Operation, rewriter: Rewriter, *, only_products: bool) -> Value | None:
     if not op.result.type.dtype.is_floating_point:
         return None
     terms, alike = _terms_of(op, rewriter), defaultdict(list)
     for term, count in terms.items():
-        if (
-            term.op
-            and term.op.definition in linear
-            and term.type == op.result.type
-            and rewriter.use_count(term) <= count
-        ):
+        if term.op is None or not _can_be_factored(term.op, only_products):
+            continue
+        if term.type == op.result.type and rewriter.use_count(term) <= count:
             for position, form in enumerate(_forms_of(term.op)):
                 alike[count, position, form].append(term.op)
     (count, position, _), group = max(alike.items(), key=lambda item: len(item[1]), default=((0, 0, None), []))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -24,14 +23,12 @@ merge_duplicates = RuleSet()
 @fold_constants.rewrite()
 def fold_constant(op: Operation, rewriter: Rewriter) -> Value | None:
     definition = op.definition
-    if (
-        definition.kind not in FOLDED_KINDS
-        or definition in (P.constant, P.broadcast, P.windows)
-        or len(op.results) != 1
-    ):
+    if definition is P.constant or definition.kind not in FOLDED_KINDS:
         return None
-    sources: list[Any] = [value.produced_by(P.constant) for value in op.operands]
-    if None in sources or op.symbols():
+    if definition.repeats_elements or len(op.results) != 1:
+        return None
+    sources = [source for value in op.operands if (source := value.produced_by(P.constant))]
+    if len(sources) < len(op.operands) or op.symbols():
         return None
     arrays = [source.attrs["value"] for source in sources]
     if estimate(op.result.tensor_type.numel) > max([_LARGEST_NEW_CONSTANT, *(array.size for array in arrays)]):

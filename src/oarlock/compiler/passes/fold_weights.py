@@ -78,7 +78,7 @@ def _extracted(arguments: Sequence[Value], ops: Sequence[Operation], results: Se
     return pruned(block.closed(copies[value] for value in results))
 
 
-class _Chain(NamedTuple):
+class _AffineChain(NamedTuple):
     """A convolution, and the operations after it that each read only the one before and fixed values."""
 
     ops: list[Operation]
@@ -110,7 +110,9 @@ def _is_foldable(op: Operation, fixed: set[Value]) -> bool:
     return op.result.type.dtype in (dtypes.float32, dtypes.float64)
 
 
-def _chain_from(convolution: Operation, fixed: set[Value], uses: Mapping[Value, list[Operation | None]]) -> _Chain:
+def _chain_from(
+    convolution: Operation, fixed: set[Value], uses: Mapping[Value, list[Operation | None]]
+) -> _AffineChain:
     ops, rank = [convolution], convolution.result.tensor_type.ndim
     perm = tuple(range(rank))
     while len(readers := uses[ops[-1].result]) == 1 and (reader := readers[0]) is not None:
@@ -119,7 +121,7 @@ def _chain_from(convolution: Operation, fixed: set[Value], uses: Mapping[Value, 
         elif not _is_affine(reader, ops[-1].result, perm.index(rank - 1), fixed):
             break
         ops.append(reader)
-    return _Chain(ops, perm)
+    return _AffineChain(ops, perm)
 
 
 def _is_affine(op: Operation, x: Value, channel_axis: int, fixed: set[Value]) -> bool:
@@ -135,7 +137,7 @@ def _is_affine(op: Operation, x: Value, channel_axis: int, fixed: set[Value]) ->
     return all(size == 1 or axis == channel_axis for axis, size in enumerate(shape, x.tensor_type.ndim - len(shape)))
 
 
-def _folded(chain: _Chain, copies: Mapping[Value, Value], builder: Rewriter) -> Value:
+def _folded(chain: _AffineChain, copies: Mapping[Value, Value], builder: Rewriter) -> Value:
     convolution = chain.ops[0]
     operands = [copies[value] for value in convolution.operands]
     factor, shift = _factor_and_shift(chain, copies, builder)
@@ -150,7 +152,7 @@ def _folded(chain: _Chain, copies: Mapping[Value, Value], builder: Rewriter) -> 
 
 
 def _factor_and_shift(
-    chain: _Chain, copies: Mapping[Value, Value], builder: Rewriter
+    chain: _AffineChain, copies: Mapping[Value, Value], builder: Rewriter
 ) -> tuple[Value | None, Value | None]:
     """What a chain does to its convolution's channels, as two vectors. None stands for ones, and for zeros."""
     type_ = chain.ops[0].result.tensor_type

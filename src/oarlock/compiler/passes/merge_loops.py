@@ -60,7 +60,7 @@ def _is_movable(op: Operation) -> bool:
     return not op.operands and not op.can_fail and not op.symbols()
 
 
-class Numbering:
+class LoopNumbering:
     """Gives values the same number if they are computed alike from values that have the same numbers."""
 
     def __init__(self) -> None:
@@ -74,7 +74,8 @@ class Numbering:
         numbers, checks = dict(zip(block.arguments, arguments, strict=True)), []
         for op in block.ops:
             number = self.add(op, numbers)
-            checks += [number] * op.can_fail
+            if op.can_fail:
+                checks.append(number)
         return tuple(numbers[value] for value in block.results), tuple(checks)
 
     def of_region(self, region: Block) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -93,7 +94,7 @@ def _repeated_carries(first: Operation, later: Operation) -> list[int] | None:
 
     Carries that start alike are taken to be equal, until their next values tell them apart.
     """
-    numbering, loops = Numbering(), (first, later)
+    numbering, loops = LoopNumbering(), (first, later)
     carries = [[numbering.of(start, end.type) for start, end in zip(op.operands[1:], op.results)] for op in loops]
     captured = [[numbering.of(value) for value in op.operands[1 + len(op.results) :]] for op in loops]
     while True:

@@ -12,7 +12,7 @@ from oarlock.compiler.passes.dead_code import remove_dead_code
 from oarlock.compiler.passes.simplify import simplify
 from oarlock.core import primitives as P
 from oarlock.core.control.scan_op import grouped, invariants_of, scan_loop
-from oarlock.ir import Block, OpenBlock, Operation, Rewriter, RuleSet, Value
+from oarlock.ir import Block, Kind, OpenBlock, Operation, Rewriter, RuleSet, Value
 
 _hoisting, _summing = RuleSet(), RuleSet()
 Later = Callable[[], Value]
@@ -99,13 +99,16 @@ class _Stacks:
     def sum_of(self, term: Value) -> Later | None:
         """A value's sum over all iterations, if it is made of products and sums that can take in the loop's axis."""
         op, emit, shape = term.op, self.rewriter.emit, term.tensor_type.shape
-        if op is None or op.definition not in (P.matmul, P.reduce_sum, P.add, P.transpose, P.reshape):
+        if op is None:
             return None
         if op.definition is P.matmul:
             return self._product(*op.operands) if len(shape) == 2 else None
         if op.definition is P.reduce_sum:
             stack, axes = self.of(op.operands[0]), (0, *[axis + 1 for axis in op.attrs["axes"]])
             return lambda: emit(P.reshape, emit(P.reduce_sum, stack(), axes=axes), shape=shape)
+        is_rearrangement = op.definition.kind is Kind.VIEW and op.definition.distributes_over_sums
+        if op.definition is not P.add and not is_rearrangement:
+            return None
         parts = [later for operand in op.operands if (later := self.sum_of(operand))]
         if len(parts) < len(op.operands):
             return None

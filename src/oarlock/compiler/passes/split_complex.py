@@ -14,8 +14,6 @@ from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, Kind, OpDef, Operation, Rewriter, RuleSet, Value, dtypes
 
 split_complex = RuleSet()
-_LINEAR = (P.add, P.subtract, P.negative, P.where, P.reduce_sum, P.overlap_add)
-"""These, like views and movements, treat the two parts apart and alike."""
 
 
 def _parts(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -83,7 +81,7 @@ def take_known_part(op: Operation, rewriter: Rewriter) -> Value | None:
 
 @split_complex.rewrite()
 def treat_parts_alike(op: Operation, rewriter: Rewriter) -> Value | None:
-    is_linear = op.definition in _LINEAR or op.definition.kind in (Kind.VIEW, Kind.MOVEMENT)
+    is_linear = op.definition.is_linear or op.definition.kind in (Kind.VIEW, Kind.MOVEMENT)
     if not is_linear or not op.result.type.dtype.is_complex:
         return None
     if not does_arithmetic(op) and not any(value.produced_by(P.make_complex) for value in op.operands):

@@ -103,7 +103,7 @@ class _Stretch:
         return leaf.born if leaf is not None and getattr(leaf.tensor(), "persistable", False) else None
 
 
-class _Compiled(NamedTuple):
+class _CompiledWalk(NamedTuple):
     run: Callable[[Sequence[tuple[Array, Edge | None]]], Sequence[Tensor]]
     exits: list[tuple[int, int]]
     """Where each result goes: a node's place, and its output."""
@@ -111,7 +111,7 @@ class _Compiled(NamedTuple):
     """The positions of the nodes that any gradient comes to."""
 
 
-def _compiled(stretch: _Stretch) -> _Compiled:
+def _compiled(stretch: _Stretch) -> _CompiledWalk:
     exits: list[tuple[int, int]] = []
     reached: list[int] = []
     differentiable: list[bool] = []
@@ -133,10 +133,10 @@ def _compiled(stretch: _Stretch) -> _Compiled:
     )
     if stretch.create_graph:
         graph = Graph(block, "gradient", differentiable=differentiable, is_inlinable=True)
-        return _Compiled(lambda inputs: graph(list(itertools.starmap(wrap, inputs))), exits, reached)
+        return _CompiledWalk(lambda inputs: graph(list(itertools.starmap(wrap, inputs))), exits, reached)
     block, as_gradients = with_rows_kept(block)
     graph = Graph(block, "backward")
-    return _Compiled(lambda inputs: as_gradients(graph.run([array for array, _ in inputs])), exits, reached)
+    return _CompiledWalk(lambda inputs: as_gradients(graph.run([array for array, _ in inputs])), exits, reached)
 
 
 def _stand_ins(stretch: _Stretch, inputs: Sequence[Tensor]) -> tuple[dict[Node, Node], dict[Edge, Edge]]:
@@ -164,7 +164,7 @@ class _Known:
         self.due: float = min(max(_ELEMENTS_BEFORE_COMPILING // max(elements, 1), FEWEST_REPEATS), MOST_REPEATS)
         self.repeats: dict[int | None, tuple[int, int]] = {}
         """By model: how often it came, and in which walk last."""
-        self.compiled: _Compiled | None = None
+        self.compiled: _CompiledWalk | None = None
 
     def is_due(self, model: int | None, walk_number: int) -> bool:
         count, last = self.repeats.pop(model, (0, 0))
@@ -208,7 +208,7 @@ def _take_stretch(progress: Walk, walk_number: int) -> float:
     return math.inf
 
 
-def _compiled_if_due(stretch: _Stretch, walk_number: int) -> _Compiled | None:
+def _compiled_if_due(stretch: _Stretch, walk_number: int) -> _CompiledWalk | None:
     key = tuple(stretch.key)
     with _lock:
         known = _known.get(key) or _known.setdefault(key, _Known(stretch))

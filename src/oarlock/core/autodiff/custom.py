@@ -200,6 +200,7 @@ def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], T
 
 class _CustomGradient(Op[Tensors]):
     result_count = None
+    marks_gradient = True
 
     def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
         return list(operands[: attrs["outputs"]])

@@ -60,12 +60,12 @@ def _no_slope(grad: Tensor) -> Tensor:
     return P.zeros_of(grad.ir_type)
 
 
-@elementwise(ANY, {"x": lambda grad: grad, "y": lambda grad: grad}, works_on_sizes=True)
+@elementwise(ANY, {"x": lambda grad: grad, "y": lambda grad: grad}, works_on_sizes=True, is_linear=True)
 def add(x: Array, y: Array) -> Any:
     return np.add(x, y)
 
 
-@elementwise(NUMERIC, {"x": lambda grad: grad, "y": lambda grad: -grad}, works_on_sizes=True)
+@elementwise(NUMERIC, {"x": lambda grad: grad, "y": lambda grad: -grad}, works_on_sizes=True, is_linear=True)
 def subtract(x: Array, y: Array) -> Any:
     return np.subtract(x, y)
 
@@ -74,6 +74,7 @@ def subtract(x: Array, y: Array) -> Any:
     ANY,
     {"x": lambda grad, y: multiply(grad, conjugate(y)), "y": lambda grad, x: multiply(grad, conjugate(x))},
     works_on_sizes=True,
+    distributes_over_sums=True,
 )
 def multiply(x: Array, y: Array) -> Any:
     return np.multiply(x, y)
@@ -162,7 +163,9 @@ def relu(x: Array) -> Any:
     return np.maximum(x, x.dtype.type(0))
 
 
-@elementwise(NUMERIC, {"x": lambda grad: negative(grad)}, works_on_sizes=True)
+@elementwise(
+    NUMERIC, {"x": lambda grad: negative(grad)}, works_on_sizes=True, is_linear=True, distributes_over_sums=True
+)
 def negative(x: Array) -> Any:
     return np.negative(x)
 
@@ -330,6 +333,7 @@ def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorTy
     },
     broadcasts=True,
     prefers_native=_COSTLY_NATIVE_FROM,  # NumPy's takes one element at a time
+    is_linear=True,
 )
 def where(condition: Array, x: Array, y: Array) -> Any:
     return np.where(condition, x, y)
@@ -423,13 +427,13 @@ def _unmarked(x: Tensor) -> Tensor | None:
     return wrap(recording.operand(wrap(x.current_value())))
 
 
-@primitive(Kind.VIEW, same_type, shortcut=_unmarked, works_on_sizes=True)
+@primitive(Kind.VIEW, same_type, shortcut=_unmarked, works_on_sizes=True, marks_gradient=True)
 def detach(x: Array) -> Array:
     """The same data, with no gradient."""
     return x
 
 
-@primitive(Kind.VIEW, same_type, {"target": lambda grad: grad})
+@primitive(Kind.VIEW, same_type, {"target": lambda grad: grad}, marks_gradient=True)
 def redirect_gradient(x: Array, target: Array) -> Array:
     """The data of `x`, whose gradient goes to `target`: what a write under `no_grad` leaves in a cell."""
     return x

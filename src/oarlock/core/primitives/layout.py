@@ -59,6 +59,7 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     write_back=lambda whole, part, *, shape: reshape(part, shape=whole.ir_type.shape),
     then=lambda first, second: second,
     works_on_sizes=True,
+    distributes_over_sums=True,
 )
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
@@ -123,6 +124,7 @@ def _transpose_type(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
     write_back=lambda whole, part, *, perm: transpose(part, perm=inverse_permutation(perm)),
     then=lambda first, second: {"perm": tuple(first["perm"][axis] for axis in second["perm"])},
     works_on_sizes=True,
+    distributes_over_sums=True,
 )
 def transpose(x: Array, *, perm: tuple[int, ...]) -> Array:
     return x.transpose(perm)
@@ -151,6 +153,7 @@ def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
     {"x": lambda grad, x_type: sum_to(grad, x_type.shape)},
     shortcut=_unchanged,
     works_on_sizes=True,
+    repeats_elements=True,
 )
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
     """Adds leading axes and repeats along axes of literal size 1. `broadcast_to` also handles symbols."""

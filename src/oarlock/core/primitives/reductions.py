@@ -86,6 +86,8 @@ def _chain_length(x: Array, axes: Axes) -> int:
     combines_with=add,
     prefers_native=_NATIVE_FROM,
     works_on_sizes=True,
+    is_linear=True,
+    distributes_over_sums=True,
 )
 @in_single_precision
 def reduce_sum(x: Array, *, axes: Axes) -> Any:
@@ -167,6 +169,7 @@ def _cumulative_type(x: TensorType, *, axis: int) -> TensorType:
     Kind.MOVEMENT,
     _cumulative_type,
     {"x": lambda grad, axis: P.flip(cumulative_sum(P.flip(grad, (axis,)), axis=axis), (axis,))},
+    accumulates=True,
 )
 @in_single_precision
 def cumulative_sum(x: Array, *, axis: int) -> Any:

@@ -42,6 +42,7 @@ def _windows_type(x: TensorType, *, window: Shape, strides: Steps, dilations: St
             grad, spatial=x_type.shape[1:-1], strides=strides, dilations=dilations
         )
     },
+    repeats_elements=True,
 )
 def windows(x: Array, *, window: tuple[int, ...], strides: Steps, dilations: Steps) -> Array:
     """`[batch, *spatial, channels]` seen as `[batch, *positions, *window, channels]`."""
@@ -67,7 +68,7 @@ def _overlap_vjp(grad: Any, x_type: TensorType, strides: Steps, dilations: Steps
     return strided_slice(every, starts=(0,) * x_type.ndim, shape=x_type.shape, steps=(1,) * x_type.ndim)
 
 
-@primitive(Kind.REDUCTION, _overlap_type, {"x": _overlap_vjp})
+@primitive(Kind.REDUCTION, _overlap_type, {"x": _overlap_vjp}, is_linear=True)
 @in_single_precision
 def overlap_add(x: Array, *, spatial: tuple[int, ...], strides: Steps, dilations: Steps) -> Array:
     """The transpose of `windows`: adds each window's elements back where they would have come from."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from oarlock.compiler.passes import simplify
 from oarlock.compiler.passes.dead_code import remove_dead_code
-from oarlock.compiler.passes.decompose import drop_gradient_marker
+from oarlock.compiler.passes.decompose import pass_operands_on
 from oarlock.compiler.passes.fold import fold_constant, merge_duplicate
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.custom import custom_gradient
@@ -34,7 +34,7 @@ _WIDER = {
 """Paddle has few CPU kernels for these types."""
 
 _tidy = RuleSet()
-_tidy.rewrite(P.detach, P.opaque, P.redirect_gradient, custom_gradient)(drop_gradient_marker)
+_tidy.rewrite(P.detach, P.opaque, P.redirect_gradient, custom_gradient)(pass_operands_on)
 _tidy.rewrite(P.reshape, P.broadcast, P.cast)(simplify.drop_identity)
 _tidy.rewrite(P.reshape, P.broadcast)(simplify.merge_repeated)
 _tidy.rewrite(P.transpose)(simplify.merge_transposes)

@@ -20,18 +20,18 @@ _TAYLOR_TERMS = 18
 Lowering = TypeVar("Lowering", bound=Callable[..., object])
 
 
-class Routine(NamedTuple):
+class RoutineLowering(NamedTuple):
     lower: Callable[..., object]
     problem: str
     """If it can fail: the message of the ValueError. It then has one more result, which says whether it has."""
 
 
-ROUTINES: dict[str, Routine] = {}
+ROUTINES: dict[str, RoutineLowering] = {}
 
 
 def routine(problem: str = "") -> Callable[[Lowering], Lowering]:
     def register(lower: Lowering) -> Lowering:
-        ROUTINES[lower.__name__] = Routine(lower, problem)
+        ROUTINES[lower.__name__] = RoutineLowering(lower, problem)
         return lower
 
     return register

@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock.compiler.backends.xla.memory import MemoryNeeds
 from oarlock.compiler.backends.xla.stacks import OutOfRoom, first_capacity
-from oarlock.compiler.backends.xla.tracing import Tracer
+from oarlock.compiler.backends.xla.tracing import BlockTracer
 from oarlock.core import primitives as P
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Array
@@ -29,9 +29,9 @@ _uploads: weakref.WeakValueDictionary[tuple[int, object], jax.Array] = weakref.W
 """Constants by identity and place. Whatever holds the buffer also holds the array."""
 
 
-class _Compiled(NamedTuple):
+class _CompiledSegment(NamedTuple):
     call: Any
-    tracer: Tracer
+    tracer: BlockTracer
     needs: MemoryNeeds | None
 
 
@@ -66,9 +66,9 @@ class Computation:
         ]
         self._specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
 
-    def _specialize(self, passed: frozenset[Operation], capacity: int, *sizes: int) -> _Compiled:
+    def _specialize(self, passed: frozenset[Operation], capacity: int, *sizes: int) -> _CompiledSegment:
         known = dict(zip(self.symbols, sizes))
-        tracer = Tracer(known, capacity, passed)
+        tracer = BlockTracer(known, capacity, passed)
 
         def computation(*arguments: Any) -> tuple[list[Any], Any]:
             results = tracer.run_updating(self.block, arguments, self.donations)
@@ -82,7 +82,7 @@ class Computation:
         is_deterministic = bool(flags["FLAGS_cudnn_deterministic"] or flags["FLAGS_embedding_deterministic"])
         # With excess precision, XLA would drop a cast to 16 bits that another undoes.
         call = lowered.compile({"xla_allow_excess_precision": False, "xla_gpu_deterministic_ops": is_deterministic})
-        return _Compiled(call, tracer, MemoryNeeds.of(call, self.place))
+        return _CompiledSegment(call, tracer, MemoryNeeds.of(call, self.place))
 
     def run(self, data: dict[Value, Any], sizes: Mapping[str, int], passed: frozenset[Operation]) -> None:
         data.update(self.constants)

@@ -57,9 +57,10 @@ def is_traceable(op: Operation, with_stacks: bool = False) -> bool:
         return op.definition in Implemented() or op.definition.kind is Kind.SEQUENCE or is_check
     if op.definition is scan_loop:
         return all(map(is_traceable, op.regions[0].ops))
+    first_result = 1 if op.definition is while_loop else 0  # a loop's body gives its next condition first
     return all(
         _keep_their_sizes(op.operands[1:], region.arguments)
-        and _keep_their_sizes(region.results[op.definition is while_loop :], op.results)
+        and _keep_their_sizes(region.results[first_result:], op.results)
         and all(is_traceable(inner, with_stacks) for inner in region.ops)
         for region in op.regions
     )
@@ -94,7 +95,7 @@ class Failure(NamedTuple):
     """Of the sequence that lacks an item."""
 
 
-class Tracer:
+class BlockTracer:
     def __init__(self, sizes: Mapping[str, int], capacity: int, passed: Container[Operation]) -> None:
         """`capacity` is the room in each stack. `passed` has the checks that the host has made already."""
         self.sizes, self.capacity, self.passed = sizes, capacity, passed
