@@ -145,6 +145,20 @@ def test_operations_are_copied_onto_other_values(main, run):
     assert_allclose(results, [np.sin(np.sin(2 * X)), 2 * np.cos(2 * X)], rtol=1e-6)
 
 
+def test_a_program_is_cloned_operation_by_operation(main, run):
+    weight = static.create_parameter([64], "float32", default_initializer=nn.initializer.Constant(3))
+    y, mapping = F.dropout(data(shape=[64]) * weight), pir.IrMapping()
+    with static.program_guard(twin := static.Program()):
+        for op in main.global_block().ops:
+            op.clone(mapping)
+        again = y.get_defining_op().clone(mapping).result(0)
+    assert names_in(twin) == ["multiply", "dropout", "dropout"]
+    first = twin.global_block().ops[-2].result(0)
+    results = [result for _ in range(2) for result in run([first, again], twin, x=ONES)]
+    assert set(np.concatenate(results)) == {0, 6}
+    assert len({result.tobytes() for result in results}) == 4
+
+
 def test_pruning(main, run):
     x, _ = data(), data("unused").exp()
     hidden = x.sin()

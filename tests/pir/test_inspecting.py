@@ -23,6 +23,7 @@ CALLS = {
     "unbind": lambda x: paddle.unbind(x, 1),
     "shape64": paddle.shape,
     "einsum": lambda x: paddle.einsum("ij,kj->ik", x, x),
+    "print": lambda x: static.Print(x, print_phase="forward"),
     "add": lambda x: x + static.data("y", [None, 4]),
 }
 
@@ -42,6 +43,13 @@ def test_layers_are_paddles_operations(main):
     main.set_is_test_attr()
     assert names_in(main) == ["matmul", "add", "batch_norm_", "dropout"]
     assert all(op.attrs()["is_test"] for op in main.global_block().ops[-2:])
+
+
+def test_initializers_are_paddles_operations(main):
+    nn.Linear(3, 3, bias_attr=nn.initializer.Normal(std=2.0))
+    startup = static.default_startup_program().global_block()
+    assert names_in(startup) == ["uniform", "set_parameter", "gaussian", "set_parameter"]
+    assert (startup.ops[0].attrs()["max"], startup.ops[2].attrs()["std"]) == pytest.approx((1, 2))
 
 
 def test_a_constant_keeps_its_contents_in_sight(main):

@@ -14,7 +14,7 @@ from oarlock.core.argument_types import TensorLike
 from oarlock.core.conversion import as_tensor, astype, widened_dtype
 from oarlock.core.mutation import reinitialize
 from oarlock.core.primitive import primitive
-from oarlock.core.state import effect
+from oarlock.core.state import as_api_call, effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import DType, Kind, dtypes
 
@@ -110,6 +110,7 @@ class Constant(Initializer):
             raise ValueError("Constant needs a value")
         self._value = value
 
+    @as_api_call
     def sample(self, shape: Shape, dtype: DType) -> Tensor:
         return P.broadcast_to(as_tensor(self._value, dtype), shape)
 
@@ -136,6 +137,7 @@ class Uniform(Initializer):
             raise ValueError(f"high ({high}) must not be less than low ({low})")
         self._low, self._high = low, high
 
+    @as_api_call
     def sample(self, shape: Shape, dtype: DType) -> Tensor:
         unit = random.uniform(random.key_for(), shape=shape, dtype=_drawing_dtype(dtype))
         return unit * float(self._high - self._low) + float(self._low)
@@ -147,6 +149,7 @@ class Normal(Initializer):
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
         self._mean, self._std_dev = mean, std
 
+    @as_api_call
     def sample(self, shape: Shape, dtype: DType) -> Tensor:
         if dtype.is_complex:
             parts = [Normal(0, math.sqrt(0.5)).sample(shape, dtypes.real_part_of(dtype)) for _ in range(2)]

@@ -8,10 +8,9 @@ from typing import TypeAlias
 from oarlock.autograd import derivatives
 from oarlock.core.autodiff.walk import pull_back
 from oarlock.core.composite import Composite
-from oarlock.core.evaluate import evaluate
 from oarlock.core.state import in_static_program
 from oarlock.core.tensor import Tensor
-from oarlock.pir.cleanups import is_decomposable
+from oarlock.pir.cleanups import expansion_of, is_decomposable
 from oarlock.pir.containers import ValueDict
 from oarlock.static.building import append_backward, gradients
 from oarlock.static.closing import closed_copy
@@ -82,7 +81,7 @@ def call_decomp_rule(op: OperationView) -> list[list[Tensor]]:
     if not has_decomp_rule(op):
         raise ValueError(f"{op.name()} is a primitive")
     with op.recording.inserting(op.recording.body.point):
-        results = evaluate(op.ir.regions[0], [op.recording.cell_of(value) for value in op.ir.operands])
+        results = expansion_of(op)
     return [[result] for result in results[: op.num_results()]]
 
 

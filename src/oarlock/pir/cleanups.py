@@ -9,6 +9,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.builder import attribute_key
+from oarlock.core.conversion import astype
 from oarlock.core.dispatch import Op
 from oarlock.core.evaluate import evaluate
 from oarlock.core.state import grad_mode, unrecorded
@@ -22,6 +23,7 @@ from oarlock.static.groups import structure_of
 from oarlock.static.operation_view import IN_PLACE, OperationView
 from oarlock.static.program import Program
 from oarlock.static.scope import Scope
+from oarlock.tensor import scale
 
 _LARGEST_NEW_CONSTANT = 4096
 """Folding does not turn small operands into a larger constant than this."""
@@ -57,7 +59,9 @@ def merge_duplicates(program: Program) -> int:
         regions: Hashable = () if op.definition.regions_are_implied else op.regions
         if op.definition.is_group:
             regions = structure_of(op)
-        alike = seen[op.definition, op.operands, attribute_key(op.attrs), regions, recording.roles[op]]
+        commutes = op.definition in (P.add, P.multiply)
+        operands = tuple(sorted(op.operands, key=id)) if commutes else op.operands
+        alike = seen[op.definition, operands, attribute_key(op.attrs), regions, recording.roles[op]]
         first = next((other for other in alike if body.dominates(other, body.before(op))), None)
         if first is None:
             alike.append(op)
@@ -157,6 +161,31 @@ def _drop_neutral_scale(op: OperationView) -> Tensor | None:
     return op.operand_source(0) if (op.num_operands(), attrs["scale"], attrs["bias"]) == (1, 1, 0) else None
 
 
+@replacing("pd_op.scale")
+def _merge_scales(op: OperationView) -> Tensor | None:
+    inner = producer(op.operand_source(0), "pd_op.scale")
+    if inner is None or op.num_operands() + inner.num_operands() > 2 or not op.result(0).dtype.is_floating_point:
+        return None
+    (first, first_bias), (second, second_bias) = _line_of(inner), _line_of(op)
+    return scale(inner.operand_source(0), first * second, first_bias * second + second_bias)
+
+
+def _line_of(op: OperationView) -> tuple[float, float]:
+    attrs = op.identity.attributes
+    return attrs["scale"], attrs["bias"] if attrs["bias_after_scale"] else attrs["bias"] * attrs["scale"]
+
+
+@replacing("pd_op.cast")
+def _merge_casts(op: OperationView) -> Tensor | None:
+    """A float that was widened has lost nothing."""
+    inner = producer(wide := op.operand_source(0), "pd_op.cast")
+    if inner is None:
+        return None
+    x = inner.operand_source(0)
+    is_widened = x.dtype.is_floating_point and wide.dtype.is_floating_point and x.dtype.itemsize < wide.dtype.itemsize
+    return astype(x, op.result(0).dtype) if is_widened else None
+
+
 @replacing("pd_op.dropout")
 def _drop_idle_dropout(op: OperationView) -> Tensor | None:
     attrs = op.attrs()
@@ -185,7 +214,7 @@ def _keeps_type(op: OperationView, position: int) -> bool:
 
 def remove_identities(program: Program) -> int:
     rewrites = _drop_rearrangement, _drop_neutral_arithmetic, _drop_neutral_scale, _drop_idle_dropout
-    return apply_rewrites(program, *rewrites, _merge_transposes)
+    return apply_rewrites(program, *rewrites, _merge_scales, _merge_casts, _merge_transposes)
 
 
 def merge_transposes(program: Program) -> int:
@@ -193,8 +222,17 @@ def merge_transposes(program: Program) -> int:
 
 
 def is_decomposable(op: Operation) -> bool:
-    """A constant such as `full` counts as a primitive."""
-    return op.definition.kind is Kind.COMPOSITE and bool(op.operands)
+    """As in Paddle, a constant such as `full` counts as a primitive, and `relu` does not."""
+    return op.definition is P.relu or (op.definition.kind is Kind.COMPOSITE and bool(op.operands))
+
+
+def expansion_of(op: OperationView) -> list[Tensor]:
+    """Record what a decomposable operation is made of."""
+    operands = [op.recording.cell_of(value) for value in op.ir.operands]
+    if op.ir.definition is not P.relu:
+        return evaluate(op.ir.regions[0], operands)
+    (x,), zero = operands, P.scalar(0, operands[0].dtype)
+    return [P.where(P.less_equal(x, zero), zero, x)]
 
 
 def decompose(program: Program, is_chosen: Callable[[OperationView], bool] = lambda op: True) -> int:
@@ -206,7 +244,7 @@ def decompose(program: Program, is_chosen: Callable[[OperationView], bool] = lam
     def expand(op: OperationView) -> list[Tensor] | None:
         if not is_decomposable(op.ir) or op.ir in others:
             return None
-        return evaluate(op.ir.regions[0], [op.recording.cell_of(value) for value in op.ir.operands])
+        return expansion_of(op)
 
     return apply_rewrites(program, expand)
 

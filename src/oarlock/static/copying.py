@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from oarlock.core.random import generator
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Dim, Operation, Value
 from oarlock.ir.sizes import fresh_symbol, substitute
@@ -12,6 +13,7 @@ from oarlock.ir.types import bindings
 from oarlock.static import boundary
 from oarlock.static.body import nested, outside_values, refusal, resize, sizes_defined_in
 from oarlock.static.edits import check_type, conformed
+from oarlock.static.groups import facade_of
 from oarlock.static.open_recording import OpenRecording
 from oarlock.static.values import checked_value
 
@@ -55,18 +57,19 @@ class IrMapping:
         return len(self.copies)
 
 
-def copy_operation(source: OpenRecording, op: Operation, target: OpenRecording, mapping: IrMapping) -> Operation | None:
-    """Copy an operation to the insertion point of `target`, which is active. A variable's read or write gives None."""
-    sizes = mapping.sizes
+def copy_operation(source: OpenRecording, op: Operation, target: OpenRecording, mapping: IrMapping) -> Operation:
+    """Copy an operation to the insertion point of `target`, which is active."""
+    sizes, facade = mapping.sizes, facade_of(op)
     copies = {}
+    if facade is not None and facade.random_state:  # a copy draws numbers of its own
+        mapping.add_copies(target, {op.operands[facade.random_state[0]]: target.value_of(generator.cell)})
     for value in outside_values([op]):
         given = mapping.copies.get(value, value)
         if not target.knows(given):
             raise refusal(f"the mapping lacks a value of the target program for the {value.type} that {op.name} uses")
         copies[value] = target.operand(conformed(target.cell_of(given), substitute(value.type, sizes)))
     if op.definition in (boundary.read_variable, boundary.write_variable):
-        _copy_access(source, op, target, mapping, copies)
-        return None
+        return _copy_access(source, op, target, mapping, copies)
     point = source.body.before(op)
     sizes.update({name: fresh_symbol() for name in sizes_defined_in(op) if not source.body.reveals([name], point)})
     used = set(copies)
@@ -76,6 +79,8 @@ def copy_operation(source: OpenRecording, op: Operation, target: OpenRecording, 
     for value in copy.results:
         target.edges.pop(value, None)
     target.place(copy)
+    if facade is not None and facade.random_state:
+        generator.cell.hold_value(copy.results[facade.random_state[1]], None)
     target.body.note_edit()
     mapping.add_copies(target, {old: new for old, new in copies.items() if old not in used})
     return copy
@@ -83,11 +88,13 @@ def copy_operation(source: OpenRecording, op: Operation, target: OpenRecording, 
 
 def _copy_access(
     source: OpenRecording, op: Operation, target: OpenRecording, mapping: IrMapping, copies: Mapping[Value, Value]
-) -> None:
+) -> Operation:
     variable = op.attrs["variable"]
     if id(variable) in source.shared_cells:
         variable = target.stand_in(source.shared_cells[id(variable)])
-    if op.results:
-        mapping.add_copies(target, {op.result: target.value_of(variable)})
-    else:
-        target.add_write(variable, copies[op.operands[0]])
+    if not op.results:
+        return target.add_write(variable, copies[op.operands[0]])
+    value = target.value_of(variable)
+    target.wake(value, target.body.point)
+    mapping.add_copies(target, {op.result: value})
+    return value.op or op

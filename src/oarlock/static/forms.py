@@ -17,8 +17,10 @@ from oarlock.core.builder import unwrap_size
 from oarlock.core.settings import settings
 from oarlock.core.signatures import REQUIRED, Signature, has_signature, signature_of
 from oarlock.core.tensor import Tensor
+from oarlock.framework.initializers import Constant, Normal, Uniform
 from oarlock.ir import DType, DTypeLike, Size, TensorType, as_dtype
 from oarlock.nn import functional as F
+from oarlock.static.callbacks import Print
 from oarlock.static.groups import Facade
 
 
@@ -142,6 +144,12 @@ _plain(F.gumbel_softmax, "gumbel_softmax", "x", "temperature hard axis")
 
 def _dtype(given: DTypeLike | None, default: DTypeLike | None = None) -> DType:
     return as_dtype((default or settings.default_dtype) if given is None else given)
+
+
+@describes(Print)
+def _print(call: SimpleNamespace) -> Form:
+    options = {name: item for name, item in vars(call).items() if name != "input"}
+    return Form("print", {"in_": call.input}, options | {"message": call.message or ""})
 
 
 @describes(T.assign)
@@ -277,6 +285,18 @@ def _randint(call: SimpleNamespace) -> Form:
     low, high = (0, call.low) if call.high is None else (call.low, call.high)
     attributes = {"low": low, "high": high, "shape": call.shape, "dtype": _dtype(call.dtype, "int64")}
     return Form("randint", {}, attributes)
+
+
+# Initializers
+
+
+@describes(Constant.sample)
+def _constant(call: SimpleNamespace) -> Form:
+    return _full_of(call.shape, call.self._value, call.dtype)
+
+
+describes(Uniform.sample)(lambda call: _drawn("uniform", call, min=call.self._low, max=call.self._high))
+describes(Normal.sample)(lambda call: _drawn("gaussian", call, mean=call.self._mean, std=call.self._std_dev))
 
 
 # Layers

@@ -19,7 +19,7 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradients
 from oarlock.core.builder import Frame
 from oarlock.core.devices import on_host
-from oarlock.core.errors import GraphBreak
+from oarlock.core.errors import CaptureError, GraphBreak
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Location, Operation, TensorType, Type, Value, dtypes
@@ -43,6 +43,10 @@ Made = TypeVar("Made")
 _HELD_FIELDS = ("raw_value", "write_stamp", "grad_edge")
 _declared: weakref.WeakValueDictionary[Value, Tensor] = weakref.WeakValueDictionary()
 """Each variable without data, by the value that only gives its type."""
+
+
+class _NoDataError(CaptureError, TypeError):
+    """Paddle raises TypeError for the truth or the number of a program's value."""
 
 
 class VariableWrite(NamedTuple):
@@ -206,14 +210,14 @@ class OpenRecording(GroupingRecording):
         kept = [op for op in done if trains or self.roles[op] is Role.FORWARD]
         return max(kept, key=self.body.index_of, default=None)
 
-    def add_write(self, variable: Tensor, value: Value) -> None:
+    def add_write(self, variable: Tensor, value: Value) -> Operation:
         """It goes as early as it can: after the value's definition, and after the variable's earlier writes."""
         body, end = self.body, Point(self.body.root)
         self.wake(value, end)
         earlier = [op for op in (value.op, self._last_write(id(variable), end)) if op is not None and op in body]
         op = Operation(boundary.write_variable, [value], {"variable": variable}, [], (), user_location())
         self.roles[op] = Role.OPTIMIZE if self.trains else Role.FORWARD
-        self.place(op, body.at(body.root, max(map(body.index_of, earlier), default=len(body.root.ops)) + 1))
+        return self.place(op, body.at(body.root, max(map(body.index_of, earlier), default=len(body.root.ops)) + 1))
 
     def value_of(self, tensor: Tensor, depth: int = -1) -> Value:
         frame, value = self.frames[depth], tensor.raw_value
@@ -419,6 +423,8 @@ class OpenRecording(GroupingRecording):
     def interrupt(self, cause: GraphBreak) -> None:
         cause.reason = f"a static program has no data while it is built, but this line {cause.reason}"
         cause.hint = "use static.nn.cond or static.nn.while_loop to decide, and Executor.run to get values"
+        if cause.error is None:
+            cause.error = _NoDataError(cause.reason, cause.location, cause.hint)
         super().interrupt(cause)
 
     def before_walk(self, tensors: Sequence[Tensor]) -> None:
@@ -455,6 +461,8 @@ class OpenRecording(GroupingRecording):
         """Each parameter that `loss` depends on, with its gradient. By default all trainable ones are tried."""
         if not isinstance(loss, Tensor):
             raise TypeError(f"the loss must be a Tensor, not {type(loss).__name__}")
+        if isinstance(parameters, Tensor):
+            raise TypeError("the parameters must be a list of tensors or names, not one tensor")
         variables = self.variables()
         if parameters is None:
             parameters = [cell for cell in variables if cell.persistable and cell.grad_edge is not None]

@@ -163,7 +163,9 @@ class OperationView:
             source is not None and source.definition not in boundary.ALL and source.definition.kind is not Kind.VIEW
         )
         is_last_use = len(body.uses(op.operands[0])) == 1 and body.block_of(op.operands[0]) is body.block_of(op)
-        is_elementwise = all(part.definition.kind is Kind.ELEMENTWISE or not part.operands for part in parts)
+        is_elementwise = bool(parts) and all(
+            part.definition.kind is Kind.ELEMENTWISE or not part.operands for part in parts
+        )
         return is_own and is_last_use and is_elementwise
 
     # Attributes
@@ -293,13 +295,13 @@ class OperationView:
         self.recording.frames[0].shared.clear()
 
     def clone(self, mapping: IrMapping, options: CloneOptions | None = None) -> OperationView:
-        """Add a copy at the insertion point, on what `mapping` has for the operands. That gains the results."""
+        """Add a copy at the insertion point, on what `mapping` has for the operands. That gains the results.
+
+        A program reads each variable once, so the copy of a `builtin.parameter` is that read.
+        """
         options, target = options or CloneOptions(), open_recording("Operation.clone")
         if (self.ir.operands and not options.clone_operands) or (self.num_regions() and not options.clone_regions):
             raise NotImplementedError("an operation cannot be cloned without its operands and regions")
-        if self.ir.definition in (boundary.read_variable, boundary.write_variable):
-            raise NotImplementedError(f"{self.name()} cannot be cloned; use the variable itself")
         with target.inserting(target.body.point):
             copy = copy_operation(self.recording, self.ir, target, mapping)
-        assert copy is not None
         return target.program.view_of(copy)

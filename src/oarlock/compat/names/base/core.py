@@ -97,6 +97,7 @@ for _dtype in dtypes.BY_LABEL.values():
     setattr(dtypes.DType, _dtype.name, _dtype)
 
 DataType = dtypes.DType
+vartype_to_datatype = datatype_to_vartype = {dtype: dtype for dtype in dtypes.BY_LABEL.values()}
 VarDesc = SimpleNamespace(VarType=VarType)
 eager = SimpleNamespace(Tensor=Tensor)
 LoDTensor = DenseTensor
