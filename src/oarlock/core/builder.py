@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,19 @@ from oarlock.core.errors import CaptureError
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.weak_link import fields_were_replaced
-from oarlock.ir import Block, Location, OpenBlock, Operation, Size, TensorType, Type, Value, dtypes, sizes
+from oarlock.ir import (
+    Attributes,
+    Block,
+    Location,
+    OpenBlock,
+    Operation,
+    Size,
+    TensorType,
+    Type,
+    Value,
+    dtypes,
+    sizes,
+)
 from oarlock.ir.location import user_location
 
 if TYPE_CHECKING:
@@ -38,10 +50,10 @@ class Frame:
         self.block = OpenBlock()
         self.carries_gradient: dict[Value, bool] = {}
         """Has every value of the block. A use that must not pass a gradient on goes through `detach`."""
-        self.imports: dict[Any, Import] = {}
+        self.imports: dict[Hashable, Import] = {}
         self.undo: dict[int, tuple[Tensor, dict[str, Any]]] = {}
         """Each outside cell that was changed here, with its fields as they were."""
-        self.shared: dict[Any, Any] = {}
+        self.shared: dict[Hashable, Any] = {}
         """Results that need not be recorded twice."""
         self.bumps: list[list[int]] = []
         """The version counters that in-place operations advanced here."""
@@ -135,7 +147,7 @@ class BlockBuilder:
         self,
         op: Op,
         operands: Sequence[Tensor],
-        attrs: Mapping[str, Any],
+        attrs: Attributes,
         result_types: Sequence[Type],
         regions: Sequence[Block] = (),
     ) -> tuple[Operation, list[Tensor]]:
@@ -243,12 +255,12 @@ def unwrap_size(item: Any) -> Any:
     return item.as_size() if hasattr(type(item), "as_size") else item
 
 
-def attribute_key(attrs: Mapping[str, Any]) -> tuple[Any, ...]:
+def attribute_key(attrs: Attributes) -> tuple[Hashable, ...]:
     """Hashable, and equal only for attributes that mean the same."""
     return tuple([(name, item if type(item) in (int, tuple) else _exact(item)) for name, item in attrs.items()])
 
 
-def _exact(item: Any) -> Any:
+def _exact(item: object) -> Hashable:
     if type(item) is np.ndarray:
         return item.dtype, item.shape, item.tobytes() if item.size <= 64 else id(item)
     return (float, item.hex()) if type(item) is float else item  # tells -0.0 from 0.0

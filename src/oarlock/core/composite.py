@@ -14,26 +14,27 @@ from oarlock.core.dispatch import Op, Result, Tensors
 from oarlock.core.evaluate import evaluate
 from oarlock.core.locks import cached_property
 from oarlock.core.primitives import require_size
-from oarlock.core.recording import trace
+from oarlock.core.recording import Recording, trace
 from oarlock.core.settings import settings
-from oarlock.core.specialize import Attributes, Specializer
+from oarlock.core.specialize import AttributeItems, Specializer
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import wrap_size
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, Kind, Operation, Type, sizes
+from oarlock.ir import Attributes, Block, Dim, Kind, Operation, Type, sizes
+from oarlock.ir.graph import Data, RegionRunner
 
 FUSE_FROM = 1 << 14
 """The operand size, in elements, from which eager code gains by compiling a composite."""
 
 
-def when_large(*operands: Tensor, **attrs: Any) -> bool:
+def when_large(*operands: Tensor, **attrs: object) -> bool:
     for tensor in operands:  # noqa: SIM110 (a generator would slow every small call)
         if getattr(tensor.raw_value, "size", 0) >= FUSE_FROM:
             return True
     return False
 
 
-def always(*operands: Tensor, **attrs: Any) -> bool:
+def always(*operands: Tensor, **attrs: object) -> bool:
     """For what NumPy has no quick way to do at any size."""
     return True
 
@@ -57,7 +58,7 @@ class Composite(Op[Result]):
         self._cached_expansion = functools.lru_cache(maxsize=512)(self._expansion)
         self._eager_template = functools.lru_cache(maxsize=512)(self._template_for)
 
-    def __call__(self, *operands: Tensor | None, **attrs: Any) -> Result:
+    def __call__(self, *operands: Tensor | None, **attrs: object) -> Result:
         tensors: Any = operands
         while tensors and tensors[-1] is None:
             tensors = tensors[:-1]
@@ -75,7 +76,7 @@ class Composite(Op[Result]):
             return recording.apply(self, tensors, attrs)  # type: ignore[no-any-return]
         return self._inline(tensors, attrs)  # type: ignore[no-any-return]
 
-    def _stays_whole(self, recording: Any, operands: Sequence[Tensor]) -> bool:
+    def _stays_whole(self, recording: Recording, operands: Sequence[Tensor]) -> bool:
         if recording.is_final:  # a region's gradient is derived from its block, which must keep the rule
             return recording.is_speculative and self.uses_own_vjp and any(_tracked(operands))
         decomposes = settings.decompose_forward and recording.ends  # a static program waits for `decompose`
@@ -85,7 +86,7 @@ class Composite(Op[Result]):
     def uses_own_vjp(self) -> bool:
         return self.rules.exist and (not settings.decompose_backward or self.name in settings.kept_composites)
 
-    def _inline(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
+    def _inline(self, operands: Sequence[Tensor], attrs: Attributes) -> Any:
         recording = local.state.recording
         may_attach = recording is None or recording.is_final  # elsewhere the rule would be lost with the operation
         if not (may_attach and self.uses_own_vjp and any(_tracked(operands))):
@@ -102,18 +103,20 @@ class Composite(Op[Result]):
         return results[0] if self.result_count == 1 else tuple(results)
 
     def _template_for(
-        self, tracked: tuple[bool, ...], types: Sequence[Type], result_types: Sequence[Type], attrs: Attributes
+        self, tracked: tuple[bool, ...], types: Sequence[Type], result_types: Sequence[Type], attrs: AttributeItems
     ) -> NodeTemplate | None:
         """Eager nodes share one only if their `attrs` agree too, as it stands for them in a compiled backward."""
         return self.node_template(tracked, types, result_types)
 
-    def _results(self, operands: Sequence[Tensor], attrs: Mapping[str, Any]) -> list[Tensor]:
+    def _results(self, operands: Sequence[Tensor], attrs: Attributes) -> list[Tensor]:
         if local.state.recording is not None:
             attrs = {key: wrap_size(item) for key, item in attrs.items()}
         results = self.function(*operands, **attrs)
         return [result.new_cell() for result in ([results] if self.result_count == 1 else results)]
 
-    def _expansion(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Any, version: int) -> Expansion:
+    def _expansion(
+        self, types: Sequence[Type], tracked: Sequence[bool], attrs: AttributeItems, version: int
+    ) -> Expansion:
         facts: list[list[bool]] = []
 
         def body(*operands: Tensor) -> list[Tensor]:
@@ -127,14 +130,14 @@ class Composite(Op[Result]):
         # Every call shares the block, and gives it that call's line.
         return Expansion(trace(body, types, tracked, keeps_locations=False), *facts)
 
-    def _expand(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Mapping[str, Any]) -> Expansion:
+    def _expand(self, types: Sequence[Type], tracked: Sequence[bool], attrs: Attributes) -> Expansion:
         key = tuple(types), tuple(tracked), tuple(attrs.items()), settings.version
         is_symbolic = sizes.symbols_of(key[:3])  # then expanding makes decisions, which each recording must see
         return self._expansion(*key) if is_symbolic else self._cached_expansion(*key)
 
     @cached_property
     def _compiled(self) -> Specializer:
-        def results_of(*operands: Tensor, **attrs: Any) -> Sequence[Tensor]:
+        def results_of(*operands: Tensor, **attrs: object) -> Sequence[Tensor]:
             # Only a whole operation keeps its rule, and only an expanded one can take a number as an input.
             results: Any = self(*operands, **attrs) if self.rules.exist else self.function(*operands, **attrs)
             return [result.new_cell() for result in ([results] if self.result_count == 1 else results)]
@@ -147,14 +150,14 @@ class Composite(Op[Result]):
             takes_float_inputs=not self.rules.exist,
         )
 
-    def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
+    def result_types(self, operands: Sequence[Type], attrs: Attributes, regions: Sequence[Block]) -> list[Type]:
         return [value.type for value in regions[0].results]
 
-    def implied_regions(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Block, ...]:
+    def implied_regions(self, operands: Sequence[Type], attrs: Attributes) -> tuple[Block, ...]:
         return (self._expand(operands, [type_.dtype.is_inexact for type_ in operands], attrs).block,)
 
     def signature(
-        self, operands: Sequence[Tensor], types: Sequence[Type], attrs: dict[str, Any]
+        self, operands: Sequence[Tensor], types: Sequence[Type], attrs: Attributes
     ) -> tuple[list[Type], Sequence[Block]]:
         expansion = self._expand(types, _tracked(operands), attrs)
         recording = local.state.recording
@@ -172,10 +175,10 @@ class Composite(Op[Result]):
         node.versions = [(counter := tensor.version_counter(), counter[0]) for tensor in watched]
         return node
 
-    def interpret(self, op: Operation, operands: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
+    def interpret(self, op: Operation, operands: Sequence[Data], run: RegionRunner[Data]) -> list[Data]:
         return run(op.regions[0], operands)
 
-    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Any]) -> Sequence[Tensor]:
+    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Dim]) -> Sequence[Tensor]:
         if not self.uses_own_vjp:
             return evaluate(op.regions[0], operands, sizes)
         for inner in op.regions[0].ops:  # the new expansion trusts its sizes, so the old one's checks must stay
@@ -202,7 +205,7 @@ def composite(
     vjp: Rules | None = None, *, name: str | None = None, result_count: int | None, **traits: object
 ) -> Callable[[Callable[..., object]], Composite[Tensors]]: ...
 def composite(
-    vjp: Rules | None = None, *, name: str | None = None, **traits: Any
+    vjp: Rules | None = None, *, name: str | None = None, **traits: object
 ) -> Callable[[Callable[..., Any]], Composite]:
     """Define a composite from a pure function: tensors first, then hashable keyword-only attributes.
 

@@ -17,7 +17,7 @@ _CATEGORIES = {bool: Category.BOOL, int: Category.INTEGER, float: Category.FLOAT
 _KINDS = {"b": Category.BOOL, "i": Category.INTEGER, "u": Category.INTEGER, "f": Category.FLOAT, "c": Category.COMPLEX}
 
 
-def number_category(item: Any) -> Category | None:
+def number_category(item: object) -> Category | None:
     """What kind of number a Python or NumPy scalar is. None for anything else."""
     if type(item) in _CATEGORIES:
         return _CATEGORIES[type(item)]
@@ -47,7 +47,7 @@ def widened(x: Tensor) -> Tensor:
     return astype(x, dtypes.float32) if x.dtype.is_half else x
 
 
-def _holds_tensors(data: Any) -> bool:
+def _holds_tensors(data: object) -> bool:
     if not isinstance(data, list | tuple):
         return isinstance(data, Tensor) or is_placeholder(data)
     return not set(map(type, data)) <= _CATEGORIES.keys() and any(map(_holds_tensors, data))

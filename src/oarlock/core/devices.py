@@ -6,7 +6,7 @@ A NumPy array lives on the CPU. Nothing here runs until a program first names an
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -58,8 +58,12 @@ class DeviceArray:
         twin.host_copy = self.host_copy
         return twin
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.data, dtype)
+
+
+AnyArray: TypeAlias = "Array | DeviceArray"
+"""The elements of a tensor, wherever they are."""
 
 
 def on_host(value: Any) -> Array:
@@ -69,12 +73,12 @@ def on_host(value: Any) -> Array:
     return value.data if type(value.data) is np.ndarray else np.array(value.data)
 
 
-def unplaced(array: Any) -> Any:
+def unplaced(array: Array) -> AnyArray:
     """The value for an array of the library's own, which follows the tensors that it meets."""
     return DeviceArray(array, settings.device, is_placed=False) if settings.uses_devices else array
 
 
-def device_of(value: Any) -> str:
+def device_of(value: AnyArray) -> str:
     return value.device if type(value) is DeviceArray else CPU
 
 
@@ -90,12 +94,12 @@ def placed(value: Any, device: str) -> Any:
     return value
 
 
-def placed_like(value: Any, old: Any) -> Any:
+def placed_like(value: AnyArray, old: AnyArray) -> AnyArray:
     """A value that is to replace another in a cell, on that one's device."""
     return value if type(old) is DeviceArray and not old.is_placed else placed(value, device_of(old))
 
 
-def device_for(values: Sequence[Any], *, gives_scalars: bool) -> tuple[str, bool]:
+def device_for(values: Sequence[AnyArray], *, gives_scalars: bool) -> tuple[str, bool]:
     """Where to compute from these values, and whether the results are then placed. A CPU's scalar goes anywhere."""
     devices = set()
     for value in values:
@@ -115,7 +119,7 @@ def device_for(values: Sequence[Any], *, gives_scalars: bool) -> tuple[str, bool
     return settings.device, False
 
 
-def from_host(array: Any, device: str, is_placed: bool) -> Any:
+def from_host(array: Array, device: str, is_placed: bool) -> AnyArray:
     """The value for a result that NumPy or native code computed."""
     return np.asarray(array) if is_placed and device == CPU else DeviceArray(np.asarray(array), device, is_placed)
 
@@ -128,7 +132,7 @@ class OnAnyDevice:
         self.gives_scalars = not any(getattr(value.type, "shape", ()) for value in block.results)
         self.executables: dict[str, Executable] = {}
 
-    def __call__(self, values: Sequence[Any]) -> list[Any]:
+    def __call__(self, values: Sequence[AnyArray]) -> list[Any]:
         device, is_placed = device_for(values, gives_scalars=self.gives_scalars)
         if device not in self.executables:
             self.executables[device] = self.compile_for(device)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -10,14 +10,16 @@ import numpy as np
 from oarlock.core.autodiff.rules import NodeTemplate, Rules, Vjp
 from oarlock.core.autodiff.tape import Node
 from oarlock.core.devices import DeviceArray
-from oarlock.core.instruments import instrumented
+from oarlock.core.instruments import Runner, instrumented
 from oarlock.core.settings import settings
 from oarlock.core.state import ThreadState, local
-from oarlock.core.tensor import Tensor, committed, wrap
-from oarlock.ir import Block, Kind, OpDef, Operation, TensorType, Type, dtypes
+from oarlock.core.tensor import Array, Tensor, committed, wrap
+from oarlock.ir import Attributes, Block, Dim, Kind, OpDef, Operation, TensorType, Type, dtypes
 from oarlock.ir.sizes import substitute
 
 Tensors: TypeAlias = tuple[Tensor, ...]
+TensorFunction: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+"""Takes tensors and keyword attributes, and calls operations on them."""
 Result = TypeVar("Result", bound=Tensor | Tensors, covariant=True)
 
 _MOST_CALLS = 20_000
@@ -32,7 +34,7 @@ class EagerCall:
 
     __slots__ = ("operand_types", "result_types", "run", "templates")
 
-    def __init__(self, operand_types: Sequence[Type], result_types: Sequence[Type], run: Callable[..., Any]) -> None:
+    def __init__(self, operand_types: Sequence[Type], result_types: Sequence[Type], run: Runner) -> None:
         self.operand_types, self.result_types, self.run = operand_types, result_types, run
         self.templates: dict[int, NodeTemplate | None] = {}
         """By which operands are tracked, with a bit for each."""
@@ -60,23 +62,23 @@ class Op(OpDef, Generic[Result]):
     add_vjp_to: Callable[..., None] | None = None
     """For a read of a part: adds its gradient into the whole's. Takes both arrays, what is saved and the attributes."""
 
-    def __init__(self, function: Callable[..., Any], kind: Kind, vjp: Rules | None, name: str | None = None) -> None:
+    def __init__(self, function: Callable[..., object], kind: Kind, vjp: Rules | None, name: str | None = None) -> None:
         super().__init__(name or function.__name__)
         self.kind, self.__doc__ = kind, function.__doc__
         # An update's gradient is read before its base's is written, which can then happen in place.
         self.rules = Vjp(function, vjp or {}, last_first=kind is Kind.MOVEMENT)
-        self._calls: dict[Any, EagerCall] = {}
+        self._calls: dict[Hashable, EagerCall] = {}
 
-    def __call__(self, *operands: Tensor, **attrs: Any) -> Result:
+    def __call__(self, *operands: Tensor, **attrs: object) -> Result:
         state = local.state
         if state.recording is not None:
             return state.recording.apply(self, operands, attrs)  # type: ignore[no-any-return]
         return self.run(state, operands, attrs)
 
-    def run(self, state: ThreadState, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Result:
+    def run(self, state: ThreadState, operands: Sequence[Tensor], attrs: Attributes) -> Result:
         """The eager path, where each microsecond counts."""
         arrays, tracked = [], 0
-        key: Any = (settings.version, *attrs.items()) if attrs else (settings.version,)
+        key: tuple[object, ...] = (settings.version, *attrs.items()) if attrs else (settings.version,)
         try:
             for tensor in operands:
                 if tensor.view_link is not None:
@@ -116,7 +118,7 @@ class Op(OpDef, Generic[Result]):
             raise self.bad_operands(operands) from None
         return found
 
-    def _new_call(self, key: Any, arrays: list[Any], attrs: dict[str, Any]) -> EagerCall:
+    def _new_call(self, key: Hashable, arrays: list[Array], attrs: Attributes) -> EagerCall:
         if len(self._calls) >= _MOST_CALLS:
             self._calls.clear()
         types = tuple(TensorType(dtypes.BY_NUMPY[array.dtype], array.shape) for array in arrays)
@@ -127,11 +129,11 @@ class Op(OpDef, Generic[Result]):
     def forget_eager_calls(self) -> None:
         self._calls.clear()
 
-    def runner(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
+    def runner(self, types: Sequence[Type], attrs: Attributes, results: list[Type]) -> Runner:
         """What computes the results from arrays of these types."""
         raise NotImplementedError
 
-    def checked_types(self, types: Sequence[Type], attrs: Mapping[str, Any]) -> list[Type]:
+    def checked_types(self, types: Sequence[Type], attrs: Attributes) -> list[Type]:
         try:
             results = self.result_types(types, attrs, ())
         except (TypeError, ValueError, IndexError) as error:
@@ -142,23 +144,23 @@ class Op(OpDef, Generic[Result]):
                 raise MemoryError(f"{self.name}: cannot allocate a {type_}")
         return results
 
-    def bad_operands(self, operands: Sequence[Any]) -> Exception:
+    def bad_operands(self, operands: Sequence[object]) -> Exception:
         for operand in operands:
             if not isinstance(operand, Tensor):
                 return TypeError(f"{self.name}: expected a Tensor, not {type(operand).__name__}")
         return RuntimeError(f"{self.name}: an operand belongs to a graph, and has no data outside it")
 
-    def before_recording(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
+    def before_recording(self, operands: Sequence[Tensor], attrs: Attributes) -> Tensor | Tensors | None:
         """The results, if they can be had without recording this operation."""
         return None
 
     def signature(
-        self, operands: Sequence[Tensor], types: Sequence[Type], attrs: dict[str, Any]
+        self, operands: Sequence[Tensor], types: Sequence[Type], attrs: Attributes
     ) -> tuple[list[Type], Sequence[Block]]:
         """The result types and regions with which to record it."""
         return self.checked_types(types, attrs), ()
 
-    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Any]) -> Sequence[Tensor]:
+    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Dim]) -> Sequence[Tensor]:
         """Do a recorded operation again on other tensors, whose sizes `sizes` relates to the recorded ones."""
         attrs = {key: substitute(item, sizes) for key, item in op.attrs.items()} if sizes else op.attrs
         results = self(*operands, **attrs)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from oarlock.core.state import grad_mode, local
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Value
+from oarlock.ir import Block, Dim, Value
 from oarlock.ir.types import bindings
 
 
 def evaluate(
     block: Block,
     operands: Sequence[Tensor],
-    sizes: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Dim] | None = None,
     replacements: Mapping[Value, Tensor] | None = None,
 ) -> list[Tensor]:
     """The block's results, in the active recording. `sizes` gives symbols of enclosing blocks new values.

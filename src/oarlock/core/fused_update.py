@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from oarlock.core.mutation import store
 from oarlock.core.specialize import EVERY_OPERAND, Specializer
@@ -22,7 +21,7 @@ class FusedUpdate:
         self._update = functools.partial(_update, function)
         self._compiled = Specializer(self._update, function.__name__, weights=EVERY_OPERAND)
 
-    def __call__(self, cells: Sequence[Tensor], others: Sequence[Tensor], **attrs: Any) -> None:
+    def __call__(self, cells: Sequence[Tensor], others: Sequence[Tensor], **attrs: object) -> None:
         with grad_mode(False):
             if local.state.recording is not None or any(cell.view_link is not None for cell in cells):
                 self._update(*cells, *others, cell_count=len(cells), **attrs)
@@ -30,7 +29,9 @@ class FusedUpdate:
                 self._compiled([*cells, *others], (("cell_count", len(cells)), *attrs.items()))
 
 
-def _update(function: Callable[..., Sequence[Tensor]], *tensors: Tensor, cell_count: int, **attrs: Any) -> list[Tensor]:
+def _update(
+    function: Callable[..., Sequence[Tensor]], *tensors: Tensor, cell_count: int, **attrs: object
+) -> list[Tensor]:
     cells = tensors[:cell_count]
     for cell, result in zip(cells, function(cells, tensors[cell_count:], **attrs), strict=True):
         store(cell, result)

@@ -53,8 +53,8 @@ class Graph:
         self.watched = {position: -1 if bits is True else bits for position, bits in enumerate(watched) if bits}
         self.entangled = list(entangled) or [-1] * len(block.results)
         self.is_inlinable = is_inlinable and not any(map(_has_control_flow, block.walk()))
-        self._executables: dict[Any, engine.Executable] = {}
-        self._derived: dict[Any, Any] = {}
+        self._executables: dict[Hashable, engine.Executable] = {}
+        self._derived: dict[Hashable, Any] = {}
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         if local.state.recording is not None:
@@ -77,13 +77,13 @@ class Graph:
         executable = self._executables.get(settings.version) or self._compiled(None, self.block, self.donations)
         return executable(arrays)
 
-    def _donated(self, tensors: Sequence[Tensor]) -> list[Any]:
+    def _donated(self, tensors: Sequence[Tensor]) -> list[Array]:
         for position in self.donations.values():
             if not is_sole_owner(tensors[position]):
                 tensors[position].raw_value = tensors[position].raw_value.copy(order="K")
         return [tensor.raw_value for tensor in tensors]
 
-    def _compiled(self, key: Any, block: Block, donations: Mapping[int, int], part: str = "") -> engine.Executable:
+    def _compiled(self, key: Hashable, block: Block, donations: Mapping[int, int], part: str = "") -> engine.Executable:
         key = settings.version if key is None else (settings.version, key)
         if key not in self._executables:
             with unrecorded():
@@ -94,7 +94,7 @@ class Graph:
                 self.on_compile()
         return self._executables[key]
 
-    def _memo(self, key: Any, make: Callable[[], Any]) -> Any:
+    def _memo(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._derived:
             with unrecorded():
                 self._derived[key] = make()
@@ -185,8 +185,8 @@ class GraphNode(Node):
         graph: Graph,
         tracked: tuple[bool, ...],
         linearization: Linearization,
-        arguments: list[Any],
-        saved: list[Any],
+        arguments: list[Array],
+        saved: list[Array],
     ) -> None:
         self.graph, self.tracked, self.linearization = graph, tracked, linearization
         self.arguments, self.saved = arguments, saved

@@ -16,7 +16,7 @@ from oarlock.core.shapes import as_size, at_least, expect_at_least, expect_equal
 from oarlock.core.symbolic import Number, SymbolicInt, number_tensor, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import Step, apply_steps, view_of
-from oarlock.ir import dtypes, sizes
+from oarlock.ir import Shape, dtypes, sizes
 
 
 class _Pick(NamedTuple):
@@ -27,11 +27,11 @@ class _Pick(NamedTuple):
     tensor: Tensor
 
 
-def _is_dynamic(item: Any) -> bool:
+def _is_dynamic(item: object) -> bool:
     return isinstance(item, Tensor) or (type(item) is Number and not item.is_decidable)
 
 
-def _dynamic_tensor(item: Any) -> Tensor:
+def _dynamic_tensor(item: object) -> Tensor:
     tensor = item if isinstance(item, Tensor) else number_tensor(item)
     if not tensor.dtype.is_integer:
         raise TypeError(f"an index must be an integer, not {tensor.dtype.label}")
@@ -47,7 +47,7 @@ def _known_integer(item: Any) -> Any:
     return tensor if known is None else wrap_size(known.item())
 
 
-def position_in(item: Any, size: Any, axis: int = 0) -> Any:
+def position_in(item: Any, size: int, axis: int = 0) -> Any:
     """An integer index as a size in `[0, size)`. Raises IndexError, now or when the graph runs."""
     item = _known_integer(item)
     is_forward = None if isinstance(item, Tensor) else at_least(item, 0)
@@ -60,7 +60,7 @@ def position_in(item: Any, size: Any, axis: int = 0) -> Any:
     return position
 
 
-def _bound(item: Any, size: Any, lowest: int) -> Any:
+def _bound(item: Any, size: int, lowest: int) -> Any:
     """A slice's start or stop, counted from the front and clamped to `[lowest, size + lowest]`."""
     item = _known_integer(item)
     is_forward = None if isinstance(item, Tensor) else at_least(item, 0)
@@ -73,16 +73,18 @@ def _bound(item: Any, size: Any, lowest: int) -> Any:
     return as_size(P.minimum(P.relu(tensor), limit)) + lowest
 
 
-def slice_bounds(part: slice, size: Any) -> tuple[Any, Any, int]:
+def slice_bounds(part: slice, size: int) -> tuple[Any, Any, int]:
     """The start, the number of elements and the step of a slice of an axis."""
     start, stop = part.start, part.stop
     step = 1 if part.step is None else operator.index(part.step)
     if step == 0:
         raise ValueError("a slice's step cannot be zero")
     if step > 0:
-        start, stop = 0 if start is None else _bound(start, size, 0), size if stop is None else _bound(stop, size, 0)
+        start = 0 if start is None else _bound(start, size, 0)
+        stop = size if stop is None else _bound(stop, size, 0)
         return start, size_max((stop - start + step - 1) // step, 0), step
-    start, stop = size - 1 if start is None else _bound(start, size, -1), -1 if stop is None else _bound(stop, size, -1)
+    start = size - 1 if start is None else _bound(start, size, -1)
+    stop = -1 if stop is None else _bound(stop, size, -1)
     return start, size_max((start - stop - step - 1) // -step, 0), step
 
 
@@ -96,11 +98,11 @@ def _as_item(item: Any) -> Any:
     return item
 
 
-def _is_mask(item: Any) -> bool:
+def _is_mask(item: object) -> bool:
     return isinstance(item, Tensor) and item.dtype is dtypes.bool_
 
 
-def _parse(x: Tensor, index: Any) -> tuple[list[Step], list[_Pick]]:
+def _parse(x: Tensor, index: object) -> tuple[list[Step], list[_Pick]]:
     """The view that an index's basic parts make, and the arrays that then pick from it."""
     items = [_as_item(item) for item in (index if type(index) is tuple else (index,))]
     own = x.shape
@@ -146,10 +148,10 @@ class _Flattened(NamedTuple):
     steps: list[Step]
     axis: int
     positions: Tensor
-    result_shape: tuple[Any, ...]
+    result_shape: Shape
 
 
-def _flatten(shape: tuple[Any, ...], picks: list[_Pick]) -> _Flattened:
+def _flatten(shape: Shape, picks: list[_Pick]) -> _Flattened:
     covered = [axis for pick in picks for axis in range(pick.axis, pick.axis + pick.rank)]
     rest = [axis for axis in range(len(shape)) if axis not in covered]
     first = covered[0] if covered[-1] - covered[0] + 1 == len(covered) else 0
@@ -177,11 +179,11 @@ def _flatten(shape: tuple[Any, ...], picks: list[_Pick]) -> _Flattened:
     return _Flattened(steps, first, flat, (*before, *linear.ir_type.shape, *after))
 
 
-def _view_shape(x: Tensor, steps: list[Step]) -> tuple[Any, ...]:
+def _view_shape(x: Tensor, steps: list[Step]) -> Shape:
     return steps[-1][1]["shape"] if steps else x.ir_type.shape
 
 
-def get_item(x: Tensor, index: Any) -> Tensor:
+def get_item(x: Tensor, index: object) -> Tensor:
     steps, picks = _parse(x, index)
     if not picks:
         return view_of(x, *steps)
@@ -190,14 +192,14 @@ def get_item(x: Tensor, index: Any) -> Tensor:
     return P.reshape(picked, shape=flat.result_shape)
 
 
-def _fitted(value: Tensor, shape: tuple[Any, ...]) -> Tensor:
+def _fitted(value: Tensor, shape: Shape) -> Tensor:
     own = value.ir_type.shape
     while len(own) > len(shape) and sizes_equal(own[0], 1) is not False:  # the reshape checks what is unknown
         own = own[1:]
     return P.broadcast_to(P.reshape(value, shape=own), shape)
 
 
-def set_item(x: Tensor, index: Any, value: Any, *, accumulate: bool = False) -> None:
+def set_item(x: Tensor, index: object, value: Any, *, accumulate: bool = False) -> None:
     """`accumulate` adds to the elements instead, once for each time that array indices name them."""
     new = as_tensor(value, x.dtype)
     steps, picks = _parse(x, index)

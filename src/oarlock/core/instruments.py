@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oarlock.core.devices import DeviceArray, on_host
+from oarlock.core.devices import AnyArray, DeviceArray, on_host
 from oarlock.core.settings import settings
+from oarlock.core.tensor import Array
 from oarlock.ir import Kind, Location, OpDef, TensorType, dtypes
 from oarlock.ir.location import located, user_location
 
+if TYPE_CHECKING:
+    from oarlock.core.dispatch import Op
+
 Runner = Callable[..., Any]
-Instrument = Callable[[Any, Runner], Runner]
+"""Takes arrays and keyword attributes. Gives an array if `result_count` is 1, and a sequence of them otherwise."""
+Instrument = Callable[["Op", Runner], Runner]
 """Takes an operation and what runs it, and gives what runs it instead."""
 
 _installed: list[Instrument] = []
 
 
-def instrumented(op: Any, run: Runner) -> Runner:
+def instrumented(op: Op, run: Runner) -> Runner:
     for instrument in _installed:
         run = instrument(op, run)
     return _checking_values(op, run) if settings.flags["FLAGS_check_nan_inf"] else run
@@ -49,12 +54,12 @@ class NotFiniteError(RuntimeError):
     """What `FLAGS_check_nan_inf` and the tensor checker raise."""
 
 
-def inexact_arrays(values: Sequence[Any]) -> list[Any]:
+def inexact_arrays(values: Sequence[object]) -> list[Array]:
     arrays = [on_host(value) for value in values if isinstance(value, np.ndarray | np.generic | DeviceArray)]
     return [array for array in arrays if dtypes.BY_NUMPY[array.dtype].is_inexact]
 
 
-def fault_in(op: Any, operands: Sequence[Any], results: Sequence[Any]) -> str | None:
+def fault_in(op: OpDef, operands: Sequence[object], results: Sequence[object]) -> str | None:
     """Describes a NaN in the results, or an infinity made from finite numbers. A mask of -inf is no fault."""
     if op.kind in (Kind.CREATION, Kind.VIEW):
         return None
@@ -73,13 +78,15 @@ def fault_in(op: Any, operands: Sequence[Any], results: Sequence[Any]) -> str | 
     return None
 
 
-def check_values(op: Any, operands: Sequence[Any], results: Sequence[Any], location: Location | None = None) -> None:
+def check_values(
+    op: OpDef, operands: Sequence[object], results: Sequence[object], location: Location | None = None
+) -> None:
     if fault := fault_in(op, operands, results):
         raise NotFiniteError(located(f"FLAGS_check_nan_inf: {fault}", location or user_location()))
 
 
-def _checking_values(op: Any, run: Runner) -> Runner:
-    def checked(*arrays: Any, **attrs: Any) -> Any:
+def _checking_values(op: OpDef, run: Runner) -> Runner:
+    def checked(*arrays: AnyArray, **attrs: object) -> Any:
         output = run(*arrays, **attrs)
         check_values(op, arrays, [output] if op.result_count == 1 else output or ())
         return output

@@ -10,6 +10,7 @@ import numpy as np
 
 from oarlock.core import indexing
 from oarlock.core import primitives as P
+from oarlock.core.argument_types import TensorLike
 from oarlock.core.conversion import as_tensor, inexact, number_category, promote
 from oarlock.core.declaration import DECLARATIONS
 from oarlock.core.shapes import expect_equal
@@ -17,11 +18,11 @@ from oarlock.core.state import as_api_call, local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 
-Binary = Callable[[Any, Any], Tensor]
+Binary = Callable[[TensorLike, TensorLike], Tensor]
 _UNROLLED_POWERS = 4
 
 
-def _promoting(op: Callable[..., Any]) -> Binary:
+def _promoting(op: Callable[[Tensor, Tensor], Tensor]) -> Binary:
     return lambda x, y: op(*promote(x, y))
 
 
@@ -32,24 +33,24 @@ bitwise_and, bitwise_or, bitwise_xor = _promoting(P.bitwise_and), _promoting(P.b
 shift_left, shift_right = _promoting(P.shift_left), _promoting(P.shift_right)
 
 
-def not_equal(x: Any, y: Any) -> Tensor:
+def not_equal(x: TensorLike, y: TensorLike) -> Tensor:
     return P.bitwise_not(equal(x, y))
 
 
-def greater(x: Any, y: Any) -> Tensor:
+def greater(x: TensorLike, y: TensorLike) -> Tensor:
     return less(y, x)
 
 
-def greater_equal(x: Any, y: Any) -> Tensor:
+def greater_equal(x: TensorLike, y: TensorLike) -> Tensor:
     return less_equal(y, x)
 
 
-def divide(x: Any, y: Any) -> Tensor:
+def divide(x: TensorLike, y: TensorLike) -> Tensor:
     x, y = promote(x, y)
     return P.divide(x, y) if x.dtype.is_inexact else P.divide(inexact(x), inexact(y))
 
 
-def _with_nonzero_divisor(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+def _with_nonzero_divisor(x: TensorLike, y: Any) -> tuple[Tensor, Tensor]:
     is_safe = type(y) in (int, float) and 0 < abs(y) < 128
     x, y = promote(x, y)
     if x.dtype.is_integer and not is_safe:
@@ -57,15 +58,15 @@ def _with_nonzero_divisor(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     return x, y
 
 
-def floor_divide(x: Any, y: Any) -> Tensor:
+def floor_divide(x: TensorLike, y: TensorLike) -> Tensor:
     return P.floor_divide(*_with_nonzero_divisor(x, y))
 
 
-def remainder(x: Any, y: Any) -> Tensor:
+def remainder(x: TensorLike, y: TensorLike) -> Tensor:
     return P.remainder(*_with_nonzero_divisor(x, y))
 
 
-def power(x: Any, y: Any) -> Tensor:
+def power(x: TensorLike, y: Any) -> Tensor:
     base, exponent = promote(x, y)
     if type(y) in (int, float) and base.dtype is not dtypes.bool_:
         if y in range(1, _UNROLLED_POWERS + 1) and not base.dtype.is_half:
@@ -86,7 +87,7 @@ def absolute(x: Tensor) -> Tensor:
     return P.where(is_zero, squared, P.sqrt(P.where(is_zero, P.scalar(1, squared.dtype), squared)))
 
 
-def matmul(x: Any, y: Any) -> Tensor:
+def matmul(x: TensorLike, y: TensorLike) -> Tensor:
     """NumPy's `matmul`: vectors gain and lose an axis, and leading axes broadcast."""
     x, y = as_tensor(x), as_tensor(y)
     (x_dtype, left), (y_dtype, right) = x.ir_type, y.ir_type
@@ -163,7 +164,9 @@ def _attach() -> None:
         "rshift": shift_right,
     }
     comparisons = {"eq": equal, "ne": not_equal, "lt": less, "le": less_equal, "gt": greater, "ge": greater_equal}
-    methods: dict[str, Any] = {name: _operator(name, rule) for name, rule in (arithmetic | comparisons).items()}
+    methods: dict[str, Callable[..., object]] = {
+        name: _operator(name, rule) for name, rule in (arithmetic | comparisons).items()
+    }
     methods |= {f"r{name}": _operator(name, function, reflected=True) for name, function in arithmetic.items()}
     methods |= {"neg": lambda x: P.negative(x), "pos": lambda x: x, "invert": lambda x: P.bitwise_not(x)}
     methods |= {"abs": absolute, "getitem": as_api_call(indexing.get_item), "setitem": indexing.set_item, "iter": _rows}

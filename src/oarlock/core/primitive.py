@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, overload
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
 from oarlock.core import intrinsics
 from oarlock.core.autodiff.rules import Rules
-from oarlock.core.devices import CPU, device_for, from_host, on_host
-from oarlock.core.dispatch import Op, Result, Tensors
+from oarlock.core.devices import CPU, AnyArray, device_for, from_host, on_host
+from oarlock.core.dispatch import Op, Result, TensorFunction, Tensors
+from oarlock.core.instruments import Runner
 from oarlock.core.settings import settings
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Block, Kind, Operation, SequenceType, TensorType, Type, sizes
+from oarlock.ir import Attributes, Block, Kind, Operation, SequenceType, TensorType, Type, sizes
+
+TypeRule: TypeAlias = Callable[..., Type | Sequence[Type]]
+"""Takes the operands' types and the attributes, and gives the result's type or a list of them."""
 
 _MOST_COMPUTED_ON_HOST = 64
 """Up to this size, what follows from numbers and sizes alone is not worth a kernel on a device."""
@@ -27,9 +31,9 @@ class Primitive(Op[Result]):
 
     is_costly = False
     """An elementwise function too slow to compute twice."""
-    shortcut: Callable[..., Any] | None = None
+    shortcut: Callable[..., Tensor | Tensors | None] | None = None
     """Given the operands and attributes while recording, the result if there is a simpler way to it."""
-    lowering: Callable[..., Any] | None = None
+    lowering: TensorFunction | None = None
     """The same computation in other primitives, which the `decompose` pass puts in its place."""
     write_back: Callable[..., Tensor] | None = None
     """For a view: the whole, with the viewed part replaced. Takes the whole, the part and the attributes."""
@@ -42,7 +46,7 @@ class Primitive(Op[Result]):
     combines_with: Primitive[Tensor] | None = None
     """For a reduction: the elementwise operation that it folds."""
 
-    def __init__(self, reference: Callable[..., Any], kind: Kind, infer: Callable[..., Any], vjp: Rules | None) -> None:
+    def __init__(self, reference: Runner, kind: Kind, infer: TypeRule, vjp: Rules | None) -> None:
         super().__init__(reference, kind, vjp)
         if _PROMOTES_BY_VALUE and kind is Kind.ELEMENTWISE:
             reference = _never_on_scalars(reference)
@@ -52,30 +56,28 @@ class Primitive(Op[Result]):
     def is_built_in(self) -> bool:
         return self.reference.__module__.startswith("oarlock.")
 
-    def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
+    def result_types(self, operands: Sequence[Type], attrs: Attributes, regions: Sequence[Block]) -> list[Type]:
         inferred = self.infer(*operands, **attrs)
         return [inferred] if isinstance(inferred, TensorType | SequenceType) else list(inferred)
 
-    def before_recording(self, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
+    def before_recording(self, operands: Sequence[Tensor], attrs: Attributes) -> Tensor | Tensors | None:
         result = self.shortcut(*operands, **attrs) if self.shortcut else None
         return result.new_cell() if isinstance(result, Tensor) else result
 
-    def runner(self, types: Sequence[Type], attrs: dict[str, Any], results: list[Type]) -> Callable[..., Any]:
-        on_cpu: Callable[..., Any] = self._overwriting if self.overwrite else self.reference
+    def runner(self, types: Sequence[Type], attrs: Attributes, results: list[Type]) -> Runner:
+        on_cpu: Runner = self._overwriting if self.overwrite else self.reference
         if types and not types[0].dtype.is_half:
             on_cpu = getattr(on_cpu, "unwidened", on_cpu)
         if self.prefers_native and self.prefers_native(*types, **attrs):
             on_cpu = self._compiled(types, attrs, on_cpu)
         return self._on_any_device(on_cpu, types, attrs, results) if settings.uses_devices else on_cpu
 
-    def _compiled(
-        self, types: Sequence[Type], attrs: dict[str, Any], in_numpy: Callable[..., Any]
-    ) -> Callable[..., Any]:
+    def _compiled(self, types: Sequence[Type], attrs: Attributes, in_numpy: Runner) -> Runner:
         native = intrinsics.compiled_runner(self, types, attrs)
         if self.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION):
             return native
 
-        def run(*arrays: Array, **attrs: Any) -> Any:
+        def run(*arrays: Array, **attrs: object) -> Any:
             for array in arrays:
                 if 0 in array.strides:  # a kernel would need it written out, which NumPy does not
                     return in_numpy(*arrays, **attrs)
@@ -83,14 +85,12 @@ class Primitive(Op[Result]):
 
         return run
 
-    def _on_any_device(
-        self, on_cpu: Callable[..., Any], types: Sequence[Any], attrs: dict[str, Any], results: list[Any]
-    ) -> Callable[..., Any]:
+    def _on_any_device(self, on_cpu: Runner, types: Sequence[Any], attrs: Attributes, results: list[Any]) -> Runner:
         on_device = intrinsics.compiled_runner(self, types, attrs)
         gives_scalars = not any(type_.shape for type_ in results)
         is_tiny = all(type(t.numel) is int and t.numel <= _MOST_COMPUTED_ON_HOST for t in (*types, *results))
 
-        def run(*values: Any, **attrs: Any) -> Any:
+        def run(*values: AnyArray, **attrs: object) -> Any:
             device, is_placed = device_for(values, gives_scalars=gives_scalars)
             if device != CPU and (is_placed or not is_tiny):
                 return on_device(*values)
@@ -101,7 +101,7 @@ class Primitive(Op[Result]):
 
         return run
 
-    def _overwriting(self, target: Any, *others: Any, **attrs: Any) -> Any:
+    def _overwriting(self, target: Array, *others: Array, **attrs: object) -> Any:
         assert self.overwrite is not None
         donated = local.state.donated
         if donated is None or not (target is donated or _owner(target) is _owner(donated)):
@@ -110,11 +110,11 @@ class Primitive(Op[Result]):
         return target
 
 
-def _never_on_scalars(reference: Callable[..., Any]) -> Callable[..., Any]:
+def _never_on_scalars(reference: Runner) -> Runner:
     """In NumPy 1, `x + 1` widens a 0-d float32 to float64. Given one axis, it keeps its dtype, as in NumPy 2."""
 
     @functools.wraps(reference)
-    def on_arrays(*arrays: Any, **attrs: Any) -> Any:
+    def on_arrays(*arrays: Array, **attrs: object) -> Any:
         for array in arrays:
             if array.ndim:
                 return reference(*arrays, **attrs)
@@ -125,7 +125,7 @@ def _never_on_scalars(reference: Callable[..., Any]) -> Callable[..., Any]:
     return on_arrays
 
 
-def _owner(array: Any) -> Any:
+def _owner(array: Array) -> Array:
     return array.base if type(array.base) is type(array) else array
 
 
@@ -153,7 +153,7 @@ def primitive_of(op: Operation) -> Primitive:
 @overload
 def primitive(  # type: ignore[overload-overlap]  # 1 is an int too
     kind: Kind,
-    infer: Callable[..., object],
+    infer: TypeRule,
     vjp: Rules | None = None,
     *,
     result_count: Literal[1] = 1,
@@ -161,18 +161,15 @@ def primitive(  # type: ignore[overload-overlap]  # 1 is an int too
 ) -> Callable[[Callable[..., object]], Primitive[Tensor]]: ...
 @overload
 def primitive(
-    kind: Kind, infer: Callable[..., object], vjp: Rules | None = None, *, result_count: int | None, **traits: object
+    kind: Kind, infer: TypeRule, vjp: Rules | None = None, *, result_count: int | None, **traits: object
 ) -> Callable[[Callable[..., object]], Primitive[Tensors]]: ...
-def primitive(
-    kind: Kind, infer: Callable[..., Any], vjp: Rules | None = None, **traits: Any
-) -> Callable[[Callable[..., Any]], Primitive]:
+def primitive(kind: Kind, infer: TypeRule, vjp: Rules | None = None, **traits: object) -> Callable[[Runner], Primitive]:
     """Define a primitive from its NumPy reference.
 
-    `infer` takes the operands' types and the attributes, and gives the result's type or a list of them.
     `vjp` is described at `autodiff.rules.Rules`. `traits` set attributes of `Primitive`, `Op` and `OpDef`.
     """
 
-    def define(reference: Callable[..., Any]) -> Primitive:
+    def define(reference: Runner) -> Primitive:
         if unknown := [name for name in traits if not hasattr(Primitive, name)]:
             raise TypeError(f"{reference.__name__}: unknown traits {unknown}")
         definition: Primitive = Primitive(reference, kind, infer, vjp)
@@ -182,11 +179,11 @@ def primitive(
     return define
 
 
-def in_single_precision(reference: Callable[..., Any]) -> Callable[..., Any]:
+def in_single_precision(reference: Runner) -> Runner:
     """Make a reference compute float16 and bfloat16 in float32, rounding once, as native code does."""
 
     @functools.wraps(reference)
-    def widened(*arrays: Any, **attrs: Any) -> Any:
+    def widened(*arrays: Array, **attrs: object) -> Any:
         dtype = arrays[0].dtype
         if dtype.itemsize != 2 or dtype.kind in "iu":
             return reference(*arrays, **attrs)

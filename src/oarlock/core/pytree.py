@@ -12,7 +12,7 @@ SEQUENCES = (list, tuple, TensorShape)
 """Exactly these types: a subclass may hold more than its items."""
 
 
-def is_named_tuple(item: Any) -> bool:
+def is_named_tuple(item: object) -> bool:
     return is_named_tuple_type(type(item))
 
 
@@ -32,25 +32,26 @@ def outline(item: Any) -> tuple[type, Any]:
     return type(item), tuple(item) if isinstance(item, dict) else len(item)
 
 
-def correspond(a: Any, b: Any) -> bool:
+def correspond(a: object, b: object) -> bool:
     """Whether two containers have one outline. A shape counts as a list."""
-    are_lists = isinstance(a, list) and isinstance(b, list)
-    return len(a) == len(b) if are_lists else outline(a) == outline(b)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b)
+    return outline(a) == outline(b)
 
 
-def rebuild(shape: tuple[Any, Any], parts: Sequence[Any]) -> Any:
+def rebuild(shape: tuple[Any, Any], parts: Sequence[object]) -> Any:
     kind, keys = shape
     if issubclass(kind, dict):
         return kind(zip(keys, parts))
     return kind(parts) if kind in SEQUENCES else kind._make(parts)
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], tree: object) -> Any:
     parts = children(tree)
     return function(tree) if parts is None else rebuild(outline(tree), [map_leaves(function, part) for part in parts])
 
 
-def leaves(tree: Any) -> Iterator[Any]:
+def leaves(tree: object) -> Iterator[Any]:
     parts = children(tree)
     if parts is None:
         yield tree

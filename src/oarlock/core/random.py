@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from oarlock.core.mutation import store
 from oarlock.core.state import effect, local, thread_setting
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.core.views import without_gradient
-from oarlock.ir import DType, dtypes
+from oarlock.ir import Dim, DType, Shape, dtypes
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15 - 2**64
 """SplitMix64's odd increment, as an int64."""
@@ -114,7 +113,7 @@ def key_for(seed: int = 0) -> Tensor:
     return P.scramble(P.scalar(seed, dtypes.int64)) if seed else generator.next_key()
 
 
-def bits(key: Tensor, shape: Sequence[Any]) -> Tensor:
+def bits(key: Tensor, shape: Sequence[Dim]) -> Tensor:
     """Uniform int64s."""
     counters = P.iota(size=math.prod(shape))
     return P.reshape(P.scramble(key + counters * _GOLDEN_GAMMA), shape=tuple(shape))
@@ -133,13 +132,13 @@ def _is_large(key: Tensor, *, shape: Sequence[int], dtype: DType) -> bool:
 
 
 @composite(name="random_uniform", fuses=_is_large)
-def uniform(key: Tensor, *, shape: tuple[Any, ...], dtype: DType) -> Tensor:
+def uniform(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     """Uniform in [0, 1)."""
     return _unit(bits(key, shape), dtype)
 
 
 @composite(name="random_normal", fuses=_is_large)
-def normal(key: Tensor, *, shape: tuple[Any, ...], dtype: DType) -> Tensor:
+def normal(key: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     """Standard normal, by the Box-Muller transform."""
     wide, random = dtypes.float32 if dtype.is_half else dtype, bits(key, shape)
     radius = P.sqrt(-2 * P.log(1 - _unit(random, wide)))

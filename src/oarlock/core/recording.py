@@ -97,7 +97,7 @@ class Recording(BlockBuilder):
             raise cause.as_error() from None
         return True
 
-    def observe(self, owner: Any) -> None:
+    def observe(self, owner: object) -> None:
         """See `state.observe`."""
 
     def effect(self, reason: str) -> None:
@@ -163,13 +163,13 @@ class Recording(BlockBuilder):
     def persists(self, tensor: Tensor) -> None:
         """The user has marked a tensor as persistable."""
 
-    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         """See `state.call_user`."""
         if self.tracer is None:
             return function(*args, **kwargs)
         return self.tracer.call(function, *args, **kwargs)
 
-    def slots_of(self, *functions: Callable[..., Any]) -> list[Any]:
+    def slots_of(self, *functions: Callable[..., object]) -> list[Any]:
         """The Python state that these functions could change, which a region must undo and merge."""
         return [] if self.tracer is None else self.tracer.slots_of(*functions)
 
@@ -200,7 +200,7 @@ def trace(
     function: Callable[..., Sequence[Tensor]],
     types: Sequence[Type],
     tracked: Sequence[bool] | None = None,
-    **options: Any,
+    **options: object,
 ) -> Block:
     """Record a function of tensors as a block. `tracked` says which arguments need gradients; by default all.
 

@@ -77,7 +77,7 @@ class Settings:
         fields = {name: value for name, value in vars(self).items() if name not in ("_versions", "version")}
         return tuple(repr(value) if isinstance(value, dict) else value for value in fields.values())
 
-    def change(self, **values: Any) -> None:
+    def change(self, **values: object) -> None:
         if any(getattr(self, name) != value for name, value in values.items()):
             effect("changes a global setting")
             self._versions[self._values()] = self.version
@@ -96,7 +96,7 @@ def _known(name: str) -> str:
     return name
 
 
-def set_flags(flags: Mapping[str, Any]) -> None:
+def set_flags(flags: Mapping[str, object]) -> None:
     """Set flags from a dict of `FLAGS_...` names."""
     if not isinstance(flags, Mapping):
         raise TypeError(f"set_flags takes a dict, not {type(flags).__name__}")

@@ -4,60 +4,60 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 from oarlock.core import intrinsics
 from oarlock.core.builder import unwrap_size
 from oarlock.core.errors import GraphBreak
 from oarlock.core.state import local
-from oarlock.core.symbolic import Number, SymbolicInt, wrap_size
+from oarlock.core.symbolic import Number, SizeLike, SymbolicInt, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Dim, Size, sizes
 
 
-def _decide(difference: Any, relation: str) -> bool | None:
+def _decide(difference: Dim, relation: str) -> bool | None:
     if type(difference) is int:
         return difference == 0 if relation == "==" else difference >= 0
     recording = local.state.recording
     return recording.decide(difference, relation) if recording else None
 
 
-def sizes_equal(a: Any, b: Any) -> bool | None:
+def sizes_equal(a: SizeLike, b: SizeLike) -> bool | None:
     """Whether two sizes are equal, or None if only running the graph can tell."""
     return _decide(unwrap_size(a) - unwrap_size(b), "==")
 
 
-def at_least(a: Any, b: Any) -> bool | None:
+def at_least(a: SizeLike, b: SizeLike) -> bool | None:
     """Whether `a >= b`, or None if only running the graph can tell."""
     return _decide(unwrap_size(a) - unwrap_size(b), ">=")
 
 
-def size_min(a: Any, b: Any) -> Any:
+def size_min(a: SizeLike, b: SizeLike) -> Any:
     larger = at_least(a, b)
     if larger is None:
         return wrap_size(sizes.minimum(unwrap_size(a), unwrap_size(b)))
     return b if larger else a
 
 
-def size_max(a: Any, b: Any) -> Any:
+def size_max(a: SizeLike, b: SizeLike) -> Any:
     larger = at_least(a, b)
     if larger is None:
         return wrap_size(sizes.maximum(unwrap_size(a), unwrap_size(b)))
     return a if larger else b
 
 
-def expect_equal(a: Any, b: Any, problem: str, error: type[Exception] = ValueError) -> None:
+def expect_equal(a: SizeLike, b: SizeLike, problem: str, error: type[Exception] = ValueError) -> None:
     """Raise `error(problem)` unless the sizes are equal: now, or else when the graph runs."""
     if type(a) is not int or type(b) is not int or a != b:
         _expect(unwrap_size(a) - unwrap_size(b), "==", problem, error)
 
 
-def expect_at_least(a: Any, b: Any, problem: str, error: type[Exception] = ValueError) -> None:
+def expect_at_least(a: SizeLike, b: SizeLike, problem: str, error: type[Exception] = ValueError) -> None:
     """Raise `error(problem)` unless `a >= b`: now, or else when the graph runs."""
     _expect(unwrap_size(a) - unwrap_size(b), ">=", problem, error)
 
 
-def _expect(difference: Any, relation: str, problem: str, error: type[Exception]) -> None:
+def _expect(difference: Dim, relation: str, problem: str, error: type[Exception]) -> None:
     recording = local.state.recording
     if type(difference) is Size and (recording is None or recording.trusts_sizes):
         return
@@ -77,7 +77,7 @@ def learn_sizes(function: str) -> bool:
     return True
 
 
-def choose_equal(a: Sequence[Any], b: Sequence[Any], function: str, *, assumed: bool, problem: str) -> bool:
+def choose_equal(a: Sequence[SizeLike], b: Sequence[SizeLike], function: str, *, assumed: bool, problem: str) -> bool:
     """Whether two lists of sizes are equal, for a choice that cannot wait for the graph, such as that of a rank.
 
     If not even a graph break can tell, the answer is `assumed`, and a run that proves it wrong raises `problem`.
@@ -135,7 +135,7 @@ def as_shape(shape: Any, for_minus_ones: Sequence[Dim] = ()) -> tuple[Any, ...]:
     return tuple(map(as_size, items, [*[None] * (len(items) - len(for_minus_ones)), *for_minus_ones]))
 
 
-def normalize_axis(axis: Any, ndim: int) -> int:
+def normalize_axis(axis: SupportsIndex, ndim: int) -> int:
     """An axis counted from the front. As in Paddle, a 0-d tensor accepts 0 and -1."""
     position, limit = operator.index(axis), max(ndim, 1)
     if not -limit <= position < limit:

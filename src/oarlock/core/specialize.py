@@ -45,7 +45,7 @@ _MOST_SIGNATURES = 4096
 _MOST_EXACT_GRAPHS = _MOST_FAMILIES = 256
 _MOST_GENERAL_GRAPHS = 16
 
-Attributes = tuple[tuple[str, Any], ...]
+AttributeItems = tuple[tuple[str, Any], ...]
 
 
 class CallSignature(NamedTuple):
@@ -53,7 +53,7 @@ class CallSignature(NamedTuple):
 
     types: tuple[TensorType, ...]
     tracked: tuple[bool, ...]
-    attrs: Attributes
+    attrs: AttributeItems
     mode: Hashable
 
 
@@ -147,7 +147,7 @@ class Specializer:
         self._families: OrderedDict[Hashable, _Family] = OrderedDict()
         self._lock = Lock()
 
-    def __call__(self, tensors: Sequence[Tensor], attrs: Attributes = ()) -> list[Tensor]:
+    def __call__(self, tensors: Sequence[Tensor], attrs: AttributeItems = ()) -> list[Tensor]:
         key = _key_of(tensors, attrs)
         use = self._uses.get(key) or self._new_use(key, tensors, attrs)
         entry = self.serving(use)
@@ -176,7 +176,7 @@ class Specializer:
             use.current = self._exact(use.signature)
         return use.current
 
-    def _new_use(self, key: Hashable, tensors: Sequence[Tensor], attrs: Attributes) -> Use:
+    def _new_use(self, key: Hashable, tensors: Sequence[Tensor], attrs: AttributeItems) -> Use:
         state = local.state
         tracked = tuple([state.grad_enabled and tensor.grad_edge is not None for tensor in tensors])
         signature = CallSignature(
@@ -185,7 +185,7 @@ class Specializer:
         persistent = {number: t for number, t in enumerate(tensors) if getattr(t, "persistable", False)}
         return self._kept(key, lambda: self._use_for(signature, persistent))
 
-    def use_for_arrays(self, types: Sequence[TensorType], attrs: Attributes) -> Use:
+    def use_for_arrays(self, types: Sequence[TensorType], attrs: AttributeItems) -> Use:
         """For the dispatcher, which keeps the tape itself, and runs the graph on arrays."""
         signature = CallSignature(tuple(types), (False,) * len(types), attrs, (settings.version, None))
         return self._kept(signature, lambda: self._use_for(signature, {}))
@@ -316,7 +316,7 @@ def _without_ones(type_: TensorType, axes: Mapping[int, Hashable]) -> dict[int, 
     return {axis: first for axis, first in axes.items() if type_.shape[axis] != 1 or isinstance(first, Declared)}
 
 
-def _key_of(tensors: Sequence[Tensor], attrs: Attributes) -> Hashable:
+def _key_of(tensors: Sequence[Tensor], attrs: AttributeItems) -> Hashable:
     """Stands for a call's signature, and is quicker to make. A value that stayed in a variable could not be donated."""
     state = local.state
     is_taping = state.grad_enabled

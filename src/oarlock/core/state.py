@@ -82,7 +82,7 @@ class _UninterruptibleExit:
 class thread_setting:
     """Change one field of this thread's state for the length of a `with`, wherever Ctrl-C may strike."""
 
-    def __init__(self, name: str, value: Any) -> None:
+    def __init__(self, name: str, value: object) -> None:
         self._name, self._value = name, value
         self._earlier: list[tuple[ThreadState, str, Any]] = []
 
@@ -115,7 +115,7 @@ def in_static_program() -> bool:
 # The library's own code is not converted, so it tells a capture what converted code would reveal.
 
 
-def observe(owner: Any) -> None:
+def observe(owner: object) -> None:
     """Say that what follows depends on `owner`, whose `_fingerprint` changes whenever it does."""
     if (recording := local.state.recording) is not None:
         recording.observe(owner)
@@ -145,7 +145,7 @@ def created(owner: object) -> None:
         recording.tracer.note_creation(owner)
 
 
-def call_user(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+def call_user(function: Callable[..., Result], /, *args: object, **kwargs: object) -> Result:
     """Call what may be the user's code: a `forward`, a hook, a callback."""
     recording = local.state.recording
     return function(*args, **kwargs) if recording is None else recording.call(function, *args, **kwargs)
@@ -202,7 +202,7 @@ def forbid_in_graphs(problem: str, hint: str) -> None:
         raise CaptureError(problem, user_location(), hint)
 
 
-def repeatable(action: Callable[[], None], cell: Any) -> None:
+def repeatable(action: Callable[[], None], cell: Tensor) -> None:
     """Do a Python effect that graphs notice only through one cell, such as a scheduler's step.
 
     A capture does it again on each call, so that it does not stand in the way of replay.
@@ -229,7 +229,7 @@ def unless_testing(training: Callable[..., _Result], testing: Callable[..., _Res
     return training(*operands) if recording is None else recording.unless_testing(training, testing, operands)
 
 
-def initialize(cell: Any, make: Callable[[], Any], *, draws: bool = False) -> None:
+def initialize(cell: Tensor, make: Callable[[], Any], *, draws: bool = False) -> None:
     """Give long-lived state (a parameter, an optimizer's slot) its first value, the tensor that `make` returns.
 
     That happens once rather than on each call of a graph: at once, or in a static startup program.

@@ -11,7 +11,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -21,9 +21,9 @@ from oarlock.core.devices import DeviceArray
 from oarlock.core.errors import GraphBreak
 from oarlock.core.recording import Recording
 from oarlock.core.state import local
-from oarlock.core.tensor import Tensor
+from oarlock.core.tensor import Array, Tensor
 from oarlock.core.tensor_shape import ElementCount, TensorShape, size_of
-from oarlock.ir import DType, Size, dtypes, sizes
+from oarlock.ir import Dim, DType, Size, dtypes, sizes
 from oarlock.ir.location import is_library_file
 
 PYTHON_DTYPES: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
@@ -81,13 +81,13 @@ class Placeholder:
     def __ceil__(self) -> int:
         return math.ceil(self.value())  # type: ignore[no-any-return]
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.value(), dtype)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return self.python_type, (self.value(),)
 
-    def __deepcopy__(self, memo: Any) -> Placeholder:
+    def __deepcopy__(self, memo: object) -> Placeholder:
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -98,16 +98,16 @@ class Placeholder:
     def __neg__(self) -> Any:
         return combine("mul", self, -1)
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Placeholder:
         return self
 
     def __abs__(self) -> Any:
         return abs(self.value()) if self.is_decidable else Number(abs(self.as_tensor()))
 
-    def __divmod__(self, other: Any) -> Any:
+    def __divmod__(self, other: object) -> Any:
         return combine("floordiv", self, other), combine("mod", self, other)
 
-    def __rdivmod__(self, other: Any) -> Any:
+    def __rdivmod__(self, other: object) -> Any:
         return combine("floordiv", other, self), combine("mod", other, self)
 
     def __invert__(self) -> Any:
@@ -221,7 +221,11 @@ class Number(Placeholder):
         return repr(self.value())
 
 
-def is_placeholder(item: Any) -> bool:
+SizeLike: TypeAlias = int | Size | SymbolicInt
+"""A size, as the IR keeps it or as user code sees it."""
+
+
+def is_placeholder(item: object) -> bool:
     return type(item) is SymbolicInt or type(item) is Number
 
 
@@ -238,7 +242,7 @@ def number_tensor(number: Any, python_type: type | None = None) -> Tensor:
     return intrinsics.primitives.scalar(number, dtype)
 
 
-def _python_type(number: Any) -> type:
+def _python_type(number: object) -> type:
     return next(kind for kind in PYTHON_DTYPES if isinstance(number, kind))
 
 
@@ -272,14 +276,16 @@ def combine(name: str, a: Any, b: Any) -> Any:
     divides_by_zero = name in ("truediv", "floordiv", "mod") and decidable and _is_zero(recording, b)
     if decidable and (name in _COMPARISONS or may_outgrow_int64 or divides_by_zero):
         return function(_concrete(a), _concrete(b))
-    kind = float if is_fraction else bool if kinds == {bool} and name in ("and", "or", "xor", "eq", "ne") else int
+    stays_bool = kinds == {bool} and name in ("and", "or", "xor", "eq", "ne")
+    whole_kind = bool if stays_bool else int
+    kind = float if is_fraction else whole_kind
     if not decidable and any(type(x) is Number and x.is_checked for x in (a, b)):
         _check_arithmetic(name, a, b, kind)
     tensor = function(number_tensor(a, kind), number_tensor(b, kind))
     return Number(tensor, (lambda: function(_concrete(a), _concrete(b))) if decidable else None)
 
 
-def _check_arithmetic(name: str, a: Any, b: Any, kind: type) -> None:
+def _check_arithmetic(name: str, a: float, b: float, kind: type) -> None:
     def require(holds: Tensor, error: str, problem: str) -> None:
         intrinsics.primitives.require(holds, holds, error=error, problem=problem)
 
@@ -296,13 +302,13 @@ def _check_arithmetic(name: str, a: Any, b: Any, kind: type) -> None:
             require(is_real, "ValueError", "a power of a number that a tensor decides is not finite and real")
 
 
-def _is_zero(recording: Recording, number: Any) -> bool:
+def _is_zero(recording: Recording, number: object) -> bool:
     if type(number) is SymbolicInt:
         return bool(recording.decide(number.as_size(), "=="))
     return not is_placeholder(number) and not number
 
 
-def _on_sizes(recording: Recording, name: str, a: Any, b: Any) -> Any:
+def _on_sizes(recording: Recording, name: str, a: Dim, b: Dim) -> Any:
     if name in ("add", "sub", "mul") or (name in ("floordiv", "mod") and recording.decide(b, "==") is not True):
         return wrap_size(getattr(operator, name)(a, b))
     if name in ("lshift", "rshift") and type(b) is int and 0 <= b < 32:
@@ -317,13 +323,13 @@ def _on_sizes(recording: Recording, name: str, a: Any, b: Any) -> Any:
 
 
 def _comparison(name: str) -> Callable[[SymbolicInt, Any], Any]:
-    def compare(size: SymbolicInt, other: Any) -> Any:
+    def compare(size: SymbolicInt, other: object) -> Any:
         return combine(name, -1 if type(other) is int and size._reads_as_minus_one() else size, other)
 
     return compare
 
 
-def _power(base: Placeholder, exponent: Any, modulus: Any = None) -> Any:
+def _power(base: Placeholder, exponent: object, modulus: object = None) -> Any:
     return combine("pow", base, exponent) if modulus is None else pow(*map(_concrete, (base, exponent, modulus)))
 
 

@@ -11,7 +11,7 @@ from oarlock.core.primitive import Primitive
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, committed, wrap
 from oarlock.core.weak_link import WeakLink
-from oarlock.ir import Value
+from oarlock.ir import Dim, Value
 
 Step: TypeAlias = tuple[Primitive, dict[str, Any]]
 _MERGED_FROM = 4
@@ -137,7 +137,7 @@ def _joined(earlier: tuple[Step, ...], later: tuple[Step, ...]) -> tuple[Step, .
     return earlier
 
 
-def reshaped(x: Tensor, shape: Sequence[Any]) -> Tensor:
+def reshaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """A view with this exact shape, which has no -1."""
     return view_of(x, (P.reshape, {"shape": tuple(shape)}))
 

@@ -1,7 +1,7 @@
 """The intermediate representation: typed SSA with regions. It knows no particular operation."""
 
 from oarlock.ir.dtypes import DType, DTypeLike, as_dtype
-from oarlock.ir.graph import Block, Kind, OpDef, OpenBlock, Operation, Value
+from oarlock.ir.graph import Attributes, Block, Kind, OpDef, OpenBlock, Operation, Value
 from oarlock.ir.location import Location
 from oarlock.ir.parser import parse
 from oarlock.ir.pass_manager import Pass, PassManager
@@ -12,6 +12,7 @@ from oarlock.ir.types import SequenceType, TensorType, Type
 from oarlock.ir.verifier import verify
 
 __all__ = [
+    "Attributes",
     "Block",
     "DType",
     "DTypeLike",

@@ -22,7 +22,7 @@ class Category(enum.IntEnum):
 class DType:
     """An element type. There is one object for each, so `is` compares them."""
 
-    def __init__(self, storage: Any, category: Category) -> None:
+    def __init__(self, storage: type[np.generic], category: Category) -> None:
         self.numpy: np.dtype[Any] = np.dtype(storage)
         self.label: str = self.numpy.name
         self.itemsize: int = self.numpy.itemsize

@@ -9,11 +9,18 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from oarlock.ir.location import Location
 from oarlock.ir.sizes import symbols_of
 from oarlock.ir.types import TensorType, Type
+
+Attributes: TypeAlias = Mapping[str, Any]
+"""An operation's keyword arguments. Each is hashable or an array, of a type that only the definition knows."""
+Data = TypeVar("Data")
+"""Whatever an interpreter holds for a value."""
+RegionRunner: TypeAlias = Callable[["Block", Sequence[Data]], list[Data]]
+"""Takes a region and its arguments, and gives its results."""
 
 
 class Kind(enum.Enum):
@@ -76,18 +83,18 @@ class OpDef:
     def is_built_in(self) -> bool:
         return True
 
-    def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
+    def result_types(self, operands: Sequence[Type], attrs: Attributes, regions: Sequence[Block]) -> list[Type]:
         """The type rule. Raises ValueError, TypeError or IndexError for operands that do not fit."""
         raise NotImplementedError
 
     def forget_eager_calls(self) -> None:
         """Drop what was worked out for running it outside a graph."""
 
-    def implied_regions(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> tuple[Block, ...]:
+    def implied_regions(self, operands: Sequence[Type], attrs: Attributes) -> tuple[Block, ...]:
         return ()
 
-    def interpret(self, op: Operation, operands: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
-        """The results of an operation with regions. `run` takes a region and its arguments."""
+    def interpret(self, op: Operation, operands: Sequence[Data], run: RegionRunner[Data]) -> list[Data]:
+        """The results of an operation with regions."""
         raise NotImplementedError
 
 
@@ -120,7 +127,7 @@ class Operation:
         self,
         definition: OpDef,
         operands: Sequence[Value],
-        attrs: Mapping[str, Any],
+        attrs: Attributes,
         result_types: Sequence[Type],
         regions: Sequence[Block] = (),
         location: Location | None = None,

@@ -43,7 +43,7 @@ class PassManager:
                 self.show(name, program)
         return program
 
-    def show(self, stage: str, program: Any) -> None:
+    def show(self, stage: str, program: object) -> None:
         for observer in self.observers:
             observer(stage, program)
         if self.verify_each and isinstance(program, Block):

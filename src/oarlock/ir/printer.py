@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ def to_text(block: Block, name: str = "main", *, locations: bool = False, brief:
     return "\n".join(_Printer(block, locations, brief).block(block, name))
 
 
-def print_stage(title: str, stage: str, program: Any) -> None:
+def print_stage(title: str, stage: str, program: object) -> None:
     """Show a block, or any later form of a program, for `FLAGS_print_ir`."""
     text = to_text(program, locations=True, brief=True) if isinstance(program, Block) else str(program)
     print(f"# ===== {title}: after {stage} =====\n{text}\n", flush=True)
@@ -60,7 +59,7 @@ class _Printer:
             call = f"{declarations[0]} = {call}"
         return [*lines, f"{call}  # {op.location}" if self.locations and op.location else call]
 
-    def attribute(self, item: Any) -> str:
+    def attribute(self, item: object) -> str:
         if isinstance(item, TensorType | SequenceType):
             return repr(substitute(item, self.symbols)).replace("[]", "[()]")
         if isinstance(item, DType):

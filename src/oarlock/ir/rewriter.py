@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from oarlock.ir.graph import Block, OpDef, OpenBlock, Operation, Value
+from oarlock.ir.graph import Attributes, Block, OpDef, OpenBlock, Operation, Value
 from oarlock.ir.location import Location
-from oarlock.ir.sizes import substitute
+from oarlock.ir.sizes import Dim, substitute
+from oarlock.ir.types import Type
 from oarlock.ir.verifier import VerificationError, compatible
 
 Rule: TypeAlias = Callable[[Operation, "Rewriter"], Value | Sequence[Value] | None]
@@ -45,11 +46,11 @@ class Rewriter:
     one sweep reaches a fixed point in time linear in the block's length.
     """
 
-    def __init__(self, rules: RuleSet, sizes: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, rules: RuleSet, sizes: Mapping[str, Dim] | None = None) -> None:
         self.rules = rules
         self.block = OpenBlock()
         self.location: Location | None = None
-        self.memo: dict[Any, Any] = {}
+        self.memo: dict[Hashable, Any] = {}
         """For rules that remember what they have seen in this block."""
         self.sizes = dict(sizes or {})
         """Symbols whose defining operation was replaced, and what stands for them now."""
@@ -77,13 +78,18 @@ class Rewriter:
         self.location = outer
         return [copies[value] for value in source.results]
 
-    def emit(self, definition: OpDef, *operands: Value, **attrs: Any) -> Value:
+    def emit(self, definition: OpDef, *operands: Value, **attrs: object) -> Value:
         """Add an operation with one result, whose type its rule gives."""
         types = definition.result_types([value.type for value in operands], attrs, ())
         return self.add(definition, operands, attrs, types)[0]
 
     def add(
-        self, definition: OpDef, operands: Sequence[Value], attrs: Any, types: Any, regions: Sequence[Block] = ()
+        self,
+        definition: OpDef,
+        operands: Sequence[Value],
+        attrs: Attributes,
+        types: Sequence[Type],
+        regions: Sequence[Block] = (),
     ) -> Sequence[Value]:
         op = Operation(definition, operands, attrs, types, regions, self.location)
         for rule in self.rules.for_root(definition):

@@ -307,7 +307,7 @@ def substitute(item: Any, values: Mapping[str, Dim]) -> Any:
     return item
 
 
-def symbols_of(item: Any) -> frozenset[str]:
+def symbols_of(item: object) -> frozenset[str]:
     """The symbols in a size, or in tuples of them at any depth."""
     if type(item) is Size:
         return item.symbols

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
 
 from oarlock.ir.graph import Block, Operation, Value
 from oarlock.ir.location import located
 from oarlock.ir.sizes import symbols_of
-from oarlock.ir.types import TensorType, bindings
+from oarlock.ir.types import SequenceType, TensorType, Type, bindings
 
 
 class VerificationError(Exception):
     """A block breaks a rule of the IR, which is a fault in whatever built it."""
 
 
-def compatible(a: Any, b: Any) -> bool:
+def compatible(a: Type, b: Type) -> bool:
     """Whether two types can describe the same value. Sizes conflict only if both are known."""
-    if type(a) is not type(b) or a.dtype is not b.dtype:
+    if a.dtype is not b.dtype:
         return False
-    if not isinstance(a, TensorType):
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        pairs = zip(a.shape, b.shape)
+        return a.ndim == b.ndim and all(m == n or type(m) is not int or type(n) is not int for m, n in pairs)
+    if isinstance(a, SequenceType) and isinstance(b, SequenceType):
         return a.element is None or b.element is None or compatible(a.element, b.element)
-    return a.ndim == b.ndim and all(
-        m == n or type(m) is not int or type(n) is not int for m, n in zip(a.shape, b.shape)
-    )
+    return False
 
 
 def verify(block: Block, symbols: frozenset[str] = frozenset()) -> None:
@@ -48,9 +49,9 @@ def verify(block: Block, symbols: frozenset[str] = frozenset()) -> None:
         raise VerificationError("the block returns a value that it does not define")
 
 
-def _bound_by(values: Any) -> frozenset[str]:
+def _bound_by(values: Iterable[Value]) -> frozenset[str]:
     return frozenset(
-        name for value in values if isinstance(value.type, TensorType) for name, _ in bindings(*[value.type] * 2)
+        name for value in values if isinstance(value.type, TensorType) for name, _ in bindings(value.type, value.type)
     )
 
 

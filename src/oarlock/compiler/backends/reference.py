@@ -9,14 +9,15 @@ import numpy as np
 
 from oarlock.core.engine import Executable
 from oarlock.core.primitive import primitive_of
-from oarlock.ir import Block, Operation, TensorType, Value
+from oarlock.core.tensor import Array
+from oarlock.ir import Block, Dim, Operation, TensorType, Value
 from oarlock.ir.location import located
 from oarlock.ir.sizes import substitute
 from oarlock.ir.types import bindings
 
 
 def compile_block(block: Block) -> Executable:
-    def run(arrays: Sequence[Any]) -> list[Any]:
+    def run(arrays: Sequence[Array]) -> list[Array]:
         with np.errstate(all="ignore"):
             return interpret(block, arrays, {})
 
@@ -24,7 +25,7 @@ def compile_block(block: Block) -> Executable:
 
 
 def interpret(
-    block: Block, arguments: Sequence[Any], outer_sizes: Mapping[str, Any], watch: Callable[..., None] | None = None
+    block: Block, arguments: Sequence[Any], outer_sizes: Mapping[str, Dim], watch: Callable[..., None] | None = None
 ) -> list[Any]:
     """`watch` is shown each operation that has no regions, with its operands and its results."""
     sizes = dict(outer_sizes)
@@ -36,14 +37,14 @@ def interpret(
             for name, size in bindings(value.type, content):
                 sizes.setdefault(name, size)
 
+    def run_region(region: Block, given: Sequence[Any]) -> list[Any]:
+        return interpret(region, given, sizes, watch)
+
     bind(block.arguments, arguments)
     for op in block.ops:
         operands = [data[value] for value in op.operands]
         if op.regions:
-            bind(
-                op.results,
-                op.definition.interpret(op, operands, lambda region, given: interpret(region, given, sizes, watch)),
-            )
+            bind(op.results, op.definition.interpret(op, operands, run_region))
         else:
             bind(op.results, run_reference(op, operands, sizes))
             if watch is not None:
@@ -52,7 +53,7 @@ def interpret(
 
 
 def run_reference(
-    op: Operation, operands: Sequence[Any], sizes: Mapping[str, Any], as_array: Callable[[Any], Any] = np.asarray
+    op: Operation, operands: Sequence[Any], sizes: Mapping[str, Dim], as_array: Callable[[Any], Any] = np.asarray
 ) -> list[Any]:
     """One operation's results. An error names the user's line, which is no longer on the stack."""
     attrs = {key: substitute(item, sizes) for key, item in op.attrs.items()} if sizes else op.attrs

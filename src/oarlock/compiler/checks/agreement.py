@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu.executable import NativeExecutable
+from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.printer import summary
 from oarlock.core.engine import Executable
+from oarlock.core.tensor import Array
 from oarlock.ir import Block, PassManager, TensorType, dtypes
 from oarlock.ir.location import located, user_location
 
@@ -33,7 +34,7 @@ def verified(block: Block, donations: Mapping[int, int], executable: Executable,
     if any(op.definition.communicates for op in block.walk()):  # other processes would not repeat their part
         return executable
 
-    def run(arrays: Sequence[Any]) -> list[Any]:
+    def run(arrays: Sequence[Array]) -> list[Array]:
         inputs = [array.copy(order="K") for array in arrays]
         results = executable(arrays)
         if (problem := _Expectation(block, inputs).problem_with(results)) is None:
@@ -50,17 +51,17 @@ def verified(block: Block, donations: Mapping[int, int], executable: Executable,
 class _Expectation:
     """What a block should give for some inputs."""
 
-    def __init__(self, block: Block, inputs: Sequence[Any]) -> None:
+    def __init__(self, block: Block, inputs: Sequence[Array]) -> None:
         self.interpreted, self.inputs = reference.compile_block(block), inputs
         self.results = self.interpreted(inputs)
 
-    def problem_with(self, found: Sequence[Any]) -> str | None:
+    def problem_with(self, found: Sequence[Array]) -> str | None:
         if _difference(found, self.results, []) is None:
             return None
         # Where the last bits of an input move a result as much, so may another order of summation.
         return _difference(found, self.results, [self._nudged_results(direction) for direction in (1, -1)])
 
-    def _nudged_results(self, direction: int) -> Sequence[Any]:
+    def _nudged_results(self, direction: int) -> Sequence[Array]:
         """The directions are opposite, so a ReLU at its kink tips over in one of them."""
         generator = np.random.default_rng(0)
         try:
@@ -69,7 +70,7 @@ class _Expectation:
             return self.results
 
 
-def _real_bytes(array: Any) -> int:
+def _real_bytes(array: Array) -> int:
     """Zero for integers."""
     dtype = dtypes.BY_NUMPY[array.dtype]
     if dtype.is_complex:
@@ -77,19 +78,19 @@ def _real_bytes(array: Any) -> int:
     return dtype.itemsize if dtype.is_inexact else 0
 
 
-def _nudged(array: Any, direction: int, generator: np.random.Generator) -> Any:
+def _nudged(array: Array, direction: int, generator: np.random.Generator) -> Array:
     if not (size := _real_bytes(array)):
         return array
     factors = 1 + direction * _NUDGE[size] * generator.uniform(-1, 1, array.shape)
     return np.asarray(_wide(array) * factors).astype(array.dtype)
 
 
-def _wide(array: Any) -> Any:
+def _wide(array: Array) -> Array:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
 
 
 @np.errstate(all="ignore")
-def _difference(found: Sequence[Any], expected: Sequence[Any], nudged: Sequence[Sequence[Any]]) -> str | None:
+def _difference(found: Sequence[Array], expected: Sequence[Array], nudged: Sequence[Sequence[Array]]) -> str | None:
     for number, (actual, wanted, *others) in enumerate(zip(found, expected, *nudged, strict=True)):
         if actual.shape != wanted.shape:
             return f"result {number} has the shape {list(actual.shape)} instead of {list(wanted.shape)}"
@@ -110,11 +111,11 @@ def _difference(found: Sequence[Any], expected: Sequence[Any], nudged: Sequence[
     return None
 
 
-def _largest(array: Any) -> float:
+def _largest(array: Array) -> float:
     return float(np.max(abs(array), where=np.isfinite(array), initial=0))
 
 
-def _first_wrong_pass(block: Block, inputs: Sequence[Any]) -> str:
+def _first_wrong_pass(block: Block, inputs: Sequence[Array]) -> str:
     expected = _Expectation(block, inputs)
     for name, run in pipeline.block_passes():
         block = run(block)
@@ -128,11 +129,11 @@ def _first_wrong_pass(block: Block, inputs: Sequence[Any]) -> str:
     return f"The first pass that disagrees is {last!r}: the results are right while no memory is reused."
 
 
-def _run_natively(block: Block, inputs: Sequence[Any], pass_count: int) -> tuple[list[Any], S.Schedule]:
+def _run_natively(block: Block, inputs: Sequence[Array], pass_count: int) -> tuple[list[Array], S.Schedule]:
     """With only the first few passes on the schedule, and the last, without which there is no program."""
     schedules: list[S.Schedule] = []
 
-    def schedule(orders: Any) -> S.Schedule:
+    def schedule(orders: Sequence[Order]) -> S.Schedule:
         passes = pipeline.schedule_passes(orders, {}, reuse=False)
         schedules.append(PassManager([*passes[:pass_count], passes[-1]]).run(block))
         return schedules[-1]
@@ -148,7 +149,7 @@ def _prefix(block: Block, length: int) -> Block:
     return Block(block.arguments, block.ops[:length], [v for v in made if v in needed and type(v.type) is TensorType])
 
 
-def _first_wrong_kernel(block: Block, inputs: Sequence[Any], pass_count: int) -> str:
+def _first_wrong_kernel(block: Block, inputs: Sequence[Array], pass_count: int) -> str:
     def is_wrong(length: int) -> bool:
         part = _prefix(block, length)
         return _Expectation(part, inputs).problem_with(_run_natively(part, inputs, pass_count)[0]) is not None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from oarlock.compiler.passes.decompose import decompose
 from oarlock.core.devices import on_host
 from oarlock.core.engine import Executable
 from oarlock.core.instruments import NotFiniteError, check_values, inexact_arrays
+from oarlock.core.tensor import Array
 from oarlock.ir import Block, Operation
 from oarlock.ir.location import located, user_location
 
@@ -23,7 +23,7 @@ def with_finite_results(block: Block, executable: Executable, title: str) -> Exe
     # Other processes would not take part in a second run.
     can_repeat = not any(op.definition.communicates for op in primitives.walk())
 
-    def run(arrays: Sequence[Any]) -> list[Any]:
+    def run(arrays: Sequence[Array]) -> list[Array]:
         results = executable(arrays)
         with np.errstate(all="ignore"):
             suspects = [array for array in inexact_arrays(results) if not np.isfinite(array).all()]
@@ -36,5 +36,5 @@ def with_finite_results(block: Block, executable: Executable, title: str) -> Exe
     return run
 
 
-def _check(op: Operation, operands: Sequence[Any], results: Sequence[Any]) -> None:
+def _check(op: Operation, operands: Sequence[Array], results: Sequence[Array]) -> None:
     check_values(op.definition, operands, results, op.location)

@@ -13,6 +13,7 @@ from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, coalesce, dense_view
 from oarlock.core import primitives as P
 from oarlock.core.primitive import primitive_of
+from oarlock.core.tensor import Array
 from oarlock.ir import (
     Block,
     Dim,
@@ -24,6 +25,7 @@ from oarlock.ir import (
     SequenceType,
     Shape,
     TensorType,
+    Type,
     Value,
     dtypes,
 )
@@ -67,7 +69,7 @@ def _rule_for(op: Operation) -> Rule:
     raise NotImplementedError(f"{op.name} has no native code; give it a `lowering`, or the kind HOST")
 
 
-def stored_type(type_: Any) -> TensorType:
+def stored_type(type_: Type) -> TensorType:
     return HANDLE if isinstance(type_, SequenceType) else type_
 
 
@@ -84,7 +86,7 @@ def load(view: BufferView, order: Order, lookup: S.Lookup | None = None) -> S.Te
     return S.Term(S.LOAD, buffer.dtype, (), access(view, order, lookup))
 
 
-def constant_view(array: Any) -> BufferView:
+def constant_view(array: Array) -> BufferView:
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     data = np.ascontiguousarray(array.transpose(order))
     return dense_view(dtypes.BY_NUMPY[array.dtype], array.shape, order, ConstantMemory(data))
@@ -94,7 +96,7 @@ def counting_view(offset: Dim, shape: Shape) -> BufferView:
     return BufferView(Buffer(dtypes.int64, -1, COUNTING), offset, shape, (1,) * len(shape))
 
 
-def recast(x: BufferView, shape: Any) -> BufferView:
+def recast(x: BufferView, shape: Shape) -> BufferView:
     """A contiguous view under a shape that holds as many elements, although the symbols do not show it."""
     return dense_view(x.buffer.dtype, shape)._replace(buffer=x.buffer, offset=x.offset)
 
@@ -133,7 +135,7 @@ class ScheduleBuilder:
 
     # Building blocks
 
-    def new(self, dtype: DType, shape: Any, order: Order | None = None) -> BufferView:
+    def new(self, dtype: DType, shape: Shape, order: Order | None = None) -> BufferView:
         view = dense_view(dtype, tuple(shape), order)
         self.temporaries.add(view.buffer)
         return view
@@ -184,7 +186,7 @@ class ScheduleBuilder:
                 self.views[value] = self.copy(view, view.order())
         return self.copy(base, base.order(), replaces=base.buffer)
 
-    def reduce(self, x: BufferView, shape: Any, combine: str) -> BufferView:
+    def reduce(self, x: BufferView, shape: Shape, combine: str) -> BufferView:
         order = x.order()
         out = self.new(x.buffer.dtype, shape, order)
         if x.numel == 0:

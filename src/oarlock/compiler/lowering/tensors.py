@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,7 +24,7 @@ from oarlock.core.primitive import primitive_of
 from oarlock.core.primitives.movement import LONGEST_SCATTER
 from oarlock.core.primitives.reductions import LONGEST_CHAIN
 from oarlock.core.primitives.rules import replaced
-from oarlock.ir import Dim, DType, Kind, Operation, Shape, dtypes, sizes
+from oarlock.ir import Attributes, Dim, DType, Kind, Operation, Shape, dtypes, sizes
 
 _BORDERS_FROM = 1 << 14
 """For fewer elements, filling a whole buffer is quicker than calling a kernel for each border."""
@@ -74,7 +73,7 @@ def _reshape(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferVi
     return x.reshaped(shape) or recast(builder.contiguous(x), shape)
 
 
-def _windows_of(x: BufferView, shape: Any, attrs: Mapping[str, Any]) -> BufferView:
+def _windows_of(x: BufferView, shape: Shape, attrs: Attributes) -> BufferView:
     first, *spatial, last = x.strides
     scaled = [stride * factor for name in ("strides", "dilations") for stride, factor in zip(spatial, attrs[name])]
     return BufferView(x.buffer, x.offset, shape, (first, *scaled, last))
@@ -141,7 +140,8 @@ def _concatenate(builder: ScheduleBuilder, op: Operation, *parts: BufferView) ->
     axis, order = op.attrs["axis"], _leading_order(parts)
     if all(part.shape[axis] == 1 for part in parts):  # stacking: keep each part in one piece if the shape does
         order = tuple(range(len(order))) if list(order) == sorted(order) else (axis, *(a for a in order if a != axis))
-    out, start = builder.new(op.result.type.dtype, op.result.tensor_type.shape, order), 0
+    out = builder.new(op.result.type.dtype, op.result.tensor_type.shape, order)
+    start: Dim = 0
     for part in parts:
         place = out.sliced(replaced((0,) * len(order), axis, start), part.shape, (1,) * len(order))
         builder.piece(place, order, part)
@@ -180,7 +180,7 @@ def _padded(builder: ScheduleBuilder, inside: BufferView, starts: Shape, fill: B
 
 
 def _looked_up(
-    builder: ScheduleBuilder, table: BufferView, index: BufferView, axis: int, shape: Any, order: Order
+    builder: ScheduleBuilder, table: BufferView, index: BufferView, axis: int, shape: Shape, order: Order
 ) -> tuple[BufferView, S.Lookup]:
     along = builder.in_memory(index)
     along = along._replace(shape=shape, strides=replaced((0,) * len(shape), axis, along.strides[0]))

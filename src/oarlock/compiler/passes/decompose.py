@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Sequence
-from typing import Any
+from collections.abc import Container, Sequence
 
 from oarlock.core import primitives as P
+from oarlock.core.dispatch import TensorFunction
 from oarlock.core.recording import trace
+from oarlock.core.specialize import AttributeItems
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Kind, OpDef, Operation, Rewriter, RuleSet, Value, dtypes
+from oarlock.ir import Block, Kind, OpDef, Operation, Rewriter, RuleSet, Type, Value, dtypes
+from oarlock.ir.rewriter import Rule
 
 
 def pass_operands_on(op: Operation, rewriter: Rewriter) -> Sequence[Value]:
@@ -40,14 +42,14 @@ def widen_halves(op: Operation, rewriter: Rewriter) -> Value | None:
     return rewriter.emit(P.cast, rewriter.emit(op.definition, *operands, **op.attrs), dtype=op.result.type.dtype)
 
 
-def inline_lowering(op: Operation, lowering: Callable[..., Any], rewriter: Rewriter) -> Sequence[Value]:
+def inline_lowering(op: Operation, lowering: TensorFunction, rewriter: Rewriter) -> Sequence[Value]:
     """Emit what a function of tensors does, given the operation's operands and attributes."""
     types = tuple(value.type for value in op.operands)
     return rewriter.inline(_traced(lowering, types, tuple(op.attrs.items())), op.operands)
 
 
 @functools.lru_cache(maxsize=256)
-def _traced(lowering: Callable[..., Any], types: Any, attrs: Any) -> Block:
+def _traced(lowering: TensorFunction, types: tuple[Type, ...], attrs: AttributeItems) -> Block:
     def listed(*operands: Tensor) -> Sequence[Tensor]:
         results = lowering(*operands, **dict(attrs))
         return [results] if isinstance(results, Tensor) else results
@@ -56,7 +58,7 @@ def _traced(lowering: Callable[..., Any], types: Any, attrs: Any) -> Block:
 
 
 def decomposition_to(
-    implemented: Container[OpDef] = (), special: Sequence[Callable[..., Any]] = (), takes_halves: Container[Kind] = ()
+    implemented: Container[OpDef] = (), special: Sequence[Rule] = (), takes_halves: Container[Kind] = ()
 ) -> RuleSet:
     """The pass, for a back end that implements some of the primitives that have a lowering, or has rules of its own.
 

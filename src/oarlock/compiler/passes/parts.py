@@ -62,7 +62,8 @@ def _nonzero(op: Operation, parts: dict[Value, Part]) -> Part | None:
     if op.definition is P.add and all(value.type == op.result.type for value in op.operands):
         return _union(parts[value] for value in op.operands)
     if op.definition is P.concatenate:
-        axis, placed, start = op.attrs["axis"], [], 0
+        axis, placed = op.attrs["axis"], []
+        start: Dim = 0
         for value in op.operands:
             part, size = parts[value], value.tensor_type.shape[axis]
             placed.append((*part[:axis], _placed(part[axis], start, size), *part[axis + 1 :]))

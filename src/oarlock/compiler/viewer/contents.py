@@ -6,16 +6,18 @@ import collections
 import linecache
 import statistics
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends.cpu import profile
 from oarlock.compiler.backends.cpu.executable import NativeExecutable
+from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer
 from oarlock.compiler.schedule.printer import summary
-from oarlock.ir import Block, Location, OpenBlock, PassManager, Value, sizes, to_text
+from oarlock.core.tensor import Array
+from oarlock.ir import Block, Location, OpenBlock, Operation, Pass, PassManager, Value, sizes, to_text
 
 _MOST_RUNS = 15
 _SECONDS_OF_RUNS = 1.0
@@ -27,7 +29,7 @@ class Subject(NamedTuple):
     block: Block
     donations: Mapping[int, int]
     title: str
-    inputs: Sequence[Any] | None
+    inputs: Sequence[Array] | None
     """Without them, nothing is run."""
     note: str = ""
 
@@ -75,15 +77,15 @@ def describe(subject: Subject, places: Places) -> dict[str, Any]:
     block, stages = subject.block, []
     schedules: list[S.Schedule] = []
 
-    def keep(name: str, program: Any) -> None:
+    def keep(name: str, program: Block | S.Schedule) -> None:
         stages.append(_stage(name, program, places))  # as text, because later passes change a schedule in place
 
-    def run(passes: Any, program: Any) -> Any:
+    def run(passes: Iterable[Pass], program: Any) -> Any:
         manager = PassManager(passes)
         manager.observers.append(keep)
         return manager.run(program)
 
-    def schedule(orders: Any) -> S.Schedule:
+    def schedule(orders: Sequence[Order]) -> S.Schedule:
         schedules.append(run(pipeline.schedule_passes(orders, subject.donations), optimized))
         return schedules[-1]
 
@@ -143,7 +145,7 @@ def _steps(body: S.Body, depth: int = 0) -> Iterator[tuple[S.Step, int]]:
             yield from _steps(inner, depth + 1)
 
 
-def _stage(name: str, program: Any, places: Places) -> dict[str, Any]:
+def _stage(name: str, program: Block | S.Schedule, places: Places) -> dict[str, Any]:
     if isinstance(program, Block):
         text, unit = to_text(program, locations=True, brief=True), "ops"
         items: list[Any] = list(_printed_ops(program))
@@ -162,7 +164,7 @@ def _stage(name: str, program: Any, places: Places) -> dict[str, Any]:
     return {"name": name, "count": len(items), "unit": unit, "lines": lines}
 
 
-def _printed_ops(block: Block) -> Iterator[Any]:
+def _printed_ops(block: Block) -> Iterator[Operation]:
     for op in block.ops:
         yield op
         for region in () if op.definition.regions_are_implied else op.regions:

@@ -19,6 +19,7 @@ from oarlock.compiler.viewer.contents import Places, Subject, describe
 from oarlock.core.control.loop import while_loop
 from oarlock.core.devices import on_host
 from oarlock.core.settings import settings
+from oarlock.core.tensor import Array
 from oarlock.ir import Block, Kind, TensorType, sizes
 
 
@@ -27,7 +28,7 @@ def compiled_calls() -> Iterator[list[Subject]]:
     """Each block that is called within the `with`, with a copy of its first inputs."""
     subjects: list[Subject] = []
 
-    def keep(block: Block, donations: Mapping[int, int], title: str, arrays: Sequence[Any]) -> None:
+    def keep(block: Block, donations: Mapping[int, int], title: str, arrays: Sequence[Array]) -> None:
         if any(subject.block is block for subject in subjects):
             return
         if any(op.definition.communicates for op in block.walk()):
@@ -42,7 +43,7 @@ def compiled_calls() -> Iterator[list[Subject]]:
         settings.change(on_compiled_call=None)
 
 
-def made_up(type_: TensorType) -> Any:
+def made_up(type_: TensorType) -> Array:
     """Data that most operations accept: floats in (0, 1), and the index 0."""
     shape: Any = type_.shape
     if not type_.dtype.is_inexact:

@@ -20,7 +20,8 @@ from oarlock.core.evaluate import evaluate
 from oarlock.core.recording import Recording
 from oarlock.core.state import call_user, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Block, Kind, Operation, Type, Value
+from oarlock.ir import Attributes, Block, Dim, Kind, Operation, Type, Value
+from oarlock.ir.graph import Data, RegionRunner
 from oarlock.ir.sizes import symbols_of
 
 Backward: TypeAlias = Callable[[Gradients], Gradients]
@@ -46,7 +47,11 @@ class CustomNode(Node):
 
 
 def attach_backward(
-    inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, *, uses: Sequence[Callable[..., Any]] = ()
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    backward: Backward,
+    *,
+    uses: Sequence[Callable[..., object]] = (),
 ) -> None:
     """Make `outputs`, cells that were computed without the tape, send their gradients through `backward`.
 
@@ -72,7 +77,7 @@ def _record(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     backward: Backward,
-    uses: Sequence[Any] = (),
+    uses: Sequence[Callable[..., object]] = (),
 ) -> None:
     def path() -> Gradients:
         grads = [recording.frame.argument(type_, tracked=type_.dtype.is_inexact) for type_ in types]
@@ -101,7 +106,7 @@ def _record(
         output.hold_value(result.raw_value, result.grad_edge)
 
 
-def checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Callable[..., Any]]) -> Any:
+def checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Callable[..., object]]) -> Any:
     """Record `path()`, with a backward that computes it again from its inputs, so that nothing between is saved.
 
     Raises GraphBreak, having changed nothing, if it has Python effects or a result of a size that data decides.
@@ -121,7 +126,7 @@ def checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Cal
     if not symbols_of(tuple(value.type for value in block.results)) <= known:
         raise GraphBreak("gives a result whose size depends on data")
 
-    def backward(grads: Gradients) -> Gradients:
+    def backward(grads: Any) -> Gradients:
         given = dict(zip(tracked, grads))
         seeds, wanted = [given.get(number) for number in range(len(results))], [x.grad_edge is not None for x in inputs]
         return pull_back(lambda again: evaluate(block, [P.opaque(x) for x in again]), inputs, wanted, seeds)
@@ -141,7 +146,7 @@ def _is_tensor_or_constant(item: object) -> bool:
     return isinstance(item, Tensor) or type(item) in (type(None), bool, int, float, str)
 
 
-def _is_unchanged(before: Any, after: Any) -> bool:
+def _is_unchanged(before: object, after: object) -> bool:
     if isinstance(before, dict) and isinstance(after, dict):
         before, after = [*before, *before.values()], [*after, *after.values()]
     if isinstance(before, list) and isinstance(after, list):
@@ -150,12 +155,12 @@ def _is_unchanged(before: Any, after: Any) -> bool:
 
 
 def _attach_region(
-    op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor], sizes: Mapping[str, Any]
+    op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor], sizes: Mapping[str, Dim]
 ) -> Node:
     count, reached = len(results), op.attrs["reached"]
     types = [result.ir_type for result in results]
 
-    def backward(grads: Gradients) -> Gradients:
+    def backward(grads: Any) -> Gradients:
         given = [P.zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types)]
         saved = [wrap(value, edge if local.state.grad_enabled else None) for value, edge in captured]
         found = iter(evaluate(op.regions[0], given + saved, sizes))
@@ -174,7 +179,7 @@ def _attach_region(
 def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> bool:
     """Make a hook part of the graph. False if it has to stay Python, to be put on the tape as in eager."""
 
-    def backward(grads: Gradients) -> Gradients:
+    def backward(grads: Any) -> Gradients:
         changed = call_user(hook, grads[0])
         return [grads[0] if changed is None else changed]
 
@@ -202,13 +207,13 @@ class _CustomGradient(Op[Tensors]):
     result_count = None
     marks_gradient = True
 
-    def result_types(self, operands: Sequence[Any], attrs: Mapping[str, Any], regions: Sequence[Block]) -> list[Type]:
+    def result_types(self, operands: Sequence[Type], attrs: Attributes, regions: Sequence[Block]) -> list[Type]:
         return list(operands[: attrs["outputs"]])
 
-    def interpret(self, op: Operation, operands: Sequence[Any], run: Callable[..., list[Any]]) -> list[Any]:
+    def interpret(self, op: Operation, operands: Sequence[Data], run: RegionRunner[Data]) -> list[Data]:
         return list(operands[: len(op.results)])
 
-    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Any]) -> Sequence[Tensor]:
+    def replay(self, op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Dim]) -> Sequence[Tensor]:
         recording, count, reached = local.state.recording, len(op.results), op.attrs["reached"]
         assert recording is not None
         results, inputs = [P.detach(tensor) for tensor in operands[:count]], operands[count : count + len(reached)]
@@ -220,9 +225,8 @@ class _CustomGradient(Op[Tensors]):
 
         def backward(grads: Any) -> Gradients:
             as_result = dict(zip(op.operands, results))
-            saved = [as_result.get(value, tensor) for value, tensor in zip(op.operands, operands)][
-                count + len(reached) :
-            ]
+            current = [as_result.get(value, tensor) for value, tensor in zip(op.operands, operands)]
+            saved = current[count + len(reached) :]
             found = iter(evaluate(op.regions[0], [*grads, *saved], sizes))
             return [next(found) if flag else None for flag in reached]
 

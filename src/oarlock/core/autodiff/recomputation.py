@@ -33,7 +33,7 @@ def _random_state(state: Tensor | None) -> Iterator[None]:
             store(generator.state, now)
 
 
-def _tensors_in(tree: Any) -> list[Tensor]:
+def _tensors_in(tree: object) -> list[Tensor]:
     return [leaf for leaf in pytree.leaves(tree) if isinstance(leaf, Tensor)]
 
 

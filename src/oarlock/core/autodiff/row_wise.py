@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Node, Relay, reachable
-from oarlock.ir import Block, Kind, OpDef, TensorType, Type
+from oarlock.ir import Attributes, Block, Kind, OpDef, TensorType, Type
 
 
 def nodes_between(source: Edge, roots: Sequence[Edge]) -> dict[Node, list[int]]:
@@ -76,7 +75,7 @@ def _block_keeps_rows(block: Block, varying: Collection[int]) -> bool:
 
 def _keeps_rows(
     definition: OpDef,
-    attrs: Mapping[str, Any],
+    attrs: Attributes,
     operands: Sequence[Type],
     results: Sequence[Type],
     varying: Collection[int],

@@ -12,7 +12,7 @@ from oarlock.core import intrinsics
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Kind, Value
+from oarlock.ir import Attributes, Kind, Value
 
 Rules: TypeAlias = Mapping[str, Callable[..., Any]]
 """The VJP of each differentiable operand, by the operand's name.
@@ -42,7 +42,7 @@ class SelectedRules(NamedTuple):
 class Vjp:
     """An operation's rules, matched to the parameters of the function that defines it."""
 
-    def __init__(self, function: Callable[..., Any], rules: Rules, *, last_first: bool) -> None:
+    def __init__(self, function: Callable[..., object], rules: Rules, *, last_first: bool) -> None:
         parameters = inspect.signature(function).parameters.values()
         self.operand_names = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
         self.variadic = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
@@ -132,7 +132,7 @@ class NodeTemplate:
         return dtype.is_inexact or (dtype.is_integer and all(source.is_integer for source in sources))
 
     def attach(
-        self, operands: Sequence[Tensor], values: Sequence[Any], attrs: Mapping[str, Any], results: Sequence[Tensor]
+        self, operands: Sequence[Tensor], values: Sequence[Any], attrs: Attributes, results: Sequence[Tensor]
     ) -> RuleNode:
         node, edges = RuleNode(), list(map(_edge_of, operands))
         node.template, node.attrs, node.edges, node.number = self, attrs, edges, next_number()
@@ -168,7 +168,7 @@ class RuleNode(Node):
     """One application of an operation that has VJP rules."""
 
     template: NodeTemplate
-    attrs: Mapping[str, Any]
+    attrs: Attributes
     saved: Any = None
     """The value of each operand that a rule reads, by position."""
     sources: Sequence[Edge | None] = ()

@@ -17,7 +17,7 @@ from oarlock.core.shapes import at_least, expect_at_least, expect_equal, sizes_e
 from oarlock.core.state import local
 from oarlock.core.symbolic import is_placeholder, wrap_size
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Dim, DType, Kind, SequenceType, Shape, TensorType, dtypes
+from oarlock.ir import Dim, DType, Kind, SequenceType, Shape, TensorType, Type, dtypes
 from oarlock.ir.sizes import fresh_symbol
 
 
@@ -59,7 +59,7 @@ def filled(shape: Shape, number: Any, dtype: DType) -> Tensor:
     return P.broadcast(scalar(number, dtype), shape=tuple(shape))
 
 
-def zeros_of(type_: Any) -> Tensor:
+def zeros_of(type_: Type) -> Tensor:
     """The gradient that changes nothing, for a value of this type."""
     if isinstance(type_, SequenceType):
         return P.sequence_empty(type=type_)

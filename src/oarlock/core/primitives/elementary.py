@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,14 +16,14 @@ from oarlock.ir import Kind, dtypes
 
 def with_slope(
     label: str,
-    compute: Callable[[Array], Any],
+    compute: Callable[[Array], Array],
     slope: Callable[[Tensor], Tensor],
     allowed: Allowed = INEXACT,
     kind: Kind = Kind.ELEMENTWISE,
 ) -> Primitive[Tensor]:
     """The primitive for a function of one element, given NumPy's and its derivative."""
 
-    def reference(x: Array) -> Any:
+    def reference(x: Array) -> Array:
         return np.asarray(compute(x), x.dtype)
 
     reference.__name__ = label
@@ -44,5 +43,5 @@ cosh: Primitive[Tensor] = with_slope("cosh", np.cosh, lambda x: sinh(x))
 
 
 @elementwise(FLOAT, result=dtypes.bool_)
-def sign_bit(x: Array) -> Any:
+def sign_bit(x: Array) -> Array:
     return np.signbit(x)

@@ -43,7 +43,7 @@ _CHEAP_NATIVE_FROM, _COSTLY_NATIVE_FROM = from_size(1 << 16), from_size(1 << 13)
 
 def elementwise(
     allowed: Allowed, vjp: Rules | None = None, result: DType | None = None, **traits: Any
-) -> Callable[[Callable[..., Any]], Primitive[Tensor]]:
+) -> Callable[[Callable[..., Array]], Primitive[Tensor]]:
     traits.setdefault("prefers_native", _COSTLY_NATIVE_FROM if traits.get("is_costly") else _CHEAP_NATIVE_FROM)
     return primitive(Kind.ELEMENTWISE, elementwise_type(allowed, result), vjp, broadcasts=True, **traits)
 
@@ -52,7 +52,7 @@ def conjugate(x: Tensor) -> Tensor:
     return make_complex(real(x), negative(imag(x))) if x.dtype.is_complex else x
 
 
-def _kept(grad: Tensor, condition: Tensor) -> Any:
+def _kept(grad: Tensor, condition: Tensor) -> Tensor:
     return where(condition, grad, P.scalar(0, grad.dtype))
 
 
@@ -61,12 +61,12 @@ def _no_slope(grad: Tensor) -> Tensor:
 
 
 @elementwise(ANY, {"x": lambda grad: grad, "y": lambda grad: grad}, works_on_sizes=True, is_linear=True)
-def add(x: Array, y: Array) -> Any:
+def add(x: Array, y: Array) -> Array:
     return np.add(x, y)
 
 
 @elementwise(NUMERIC, {"x": lambda grad: grad, "y": lambda grad: -grad}, works_on_sizes=True, is_linear=True)
-def subtract(x: Array, y: Array) -> Any:
+def subtract(x: Array, y: Array) -> Array:
     return np.subtract(x, y)
 
 
@@ -76,7 +76,7 @@ def subtract(x: Array, y: Array) -> Any:
     works_on_sizes=True,
     distributes_over_sums=True,
 )
-def multiply(x: Array, y: Array) -> Any:
+def multiply(x: Array, y: Array) -> Array:
     return np.multiply(x, y)
 
 
@@ -85,12 +85,12 @@ def multiply(x: Array, y: Array) -> Any:
     {"x": lambda grad, y: grad / conjugate(y), "y": lambda grad, x, y: -grad * conjugate(x / y / y)},
     is_costly=True,
 )
-def divide(x: Array, y: Array) -> Any:
+def divide(x: Array, y: Array) -> Array:
     return np.divide(x, y)
 
 
 @elementwise(REAL, is_costly=True, works_on_sizes=True)
-def floor_divide(x: Array, y: Array) -> Any:
+def floor_divide(x: Array, y: Array) -> Array:
     """Rounds down. An integer zero divisor gives zero; `operators` checks for one first."""
     return np.floor_divide(x, y)
 
@@ -101,7 +101,7 @@ def floor_divide(x: Array, y: Array) -> Any:
     is_costly=True,
     works_on_sizes=True,
 )
-def remainder(x: Array, y: Array) -> Any:
+def remainder(x: Array, y: Array) -> Array:
     """Has the divisor's sign."""
     return np.remainder(x, y)
 
@@ -119,18 +119,18 @@ def needs_fractions(rule: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return applied
 
 
-def _power_base_vjp(grad: Tensor, x: Tensor, y: Tensor) -> Any:
+def _power_base_vjp(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     lowered = where(y == 0, P.scalar(1, y.dtype), y - 1)  # else 0 * inf at x = 0
     return grad * conjugate(y * power(x, lowered))
 
 
 @needs_fractions
-def _power_exponent_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Any:
+def _power_exponent_vjp(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return grad * conjugate(out * log(where(x == 0, P.scalar(1, x.dtype), x)))
 
 
 @elementwise(NUMERIC, {"x": _power_base_vjp, "y": _power_exponent_vjp}, is_costly=True)
-def power(x: Array, y: Array) -> Any:
+def power(x: Array, y: Array) -> Array:
     """A negative integer power is rounded towards zero."""
     if x.dtype.kind != "i":
         return np.power(x, y)
@@ -138,14 +138,14 @@ def power(x: Array, y: Array) -> Any:
 
 
 @needs_fractions
-def _larger_share(grad: Tensor, own: Tensor, other: Tensor) -> Any:
+def _larger_share(grad: Tensor, own: Tensor, other: Tensor) -> Tensor:
     return where(own == other, grad * 0.5, _kept(grad, own > other))
 
 
 @elementwise(
     ORDERED, {"x": lambda grad, x, y: _larger_share(grad, x, y), "y": lambda grad, x, y: _larger_share(grad, y, x)}
 )
-def maximum(x: Array, y: Array) -> Any:
+def maximum(x: Array, y: Array) -> Array:
     """NaN if either is. A tie splits the gradient."""
     return np.maximum(x, y)
 
@@ -153,7 +153,7 @@ def maximum(x: Array, y: Array) -> Any:
 @elementwise(
     ORDERED, {"x": lambda grad, x, y: _larger_share(grad, y, x), "y": lambda grad, x, y: _larger_share(grad, x, y)}
 )
-def minimum(x: Array, y: Array) -> Any:
+def minimum(x: Array, y: Array) -> Array:
     return np.minimum(x, y)
 
 
@@ -166,67 +166,67 @@ def relu(x: Array) -> Any:
 @elementwise(
     NUMERIC, {"x": lambda grad: negative(grad)}, works_on_sizes=True, is_linear=True, distributes_over_sums=True
 )
-def negative(x: Array) -> Any:
+def negative(x: Array) -> Array:
     return np.negative(x)
 
 
 @elementwise(REAL, {"x": lambda grad, x: grad * sign(x)})
-def absolute(x: Array) -> Any:
+def absolute(x: Array) -> Array:
     return np.abs(x)
 
 
 @elementwise(REAL, {"x": _no_slope})
-def sign(x: Array) -> Any:
+def sign(x: Array) -> Array:
     return np.sign(x)
 
 
 @elementwise(FLOAT, {"x": _no_slope})
-def floor(x: Array) -> Any:
+def floor(x: Array) -> Array:
     return np.floor(x)
 
 
 @elementwise(FLOAT, {"x": _no_slope})
-def round_even(x: Array) -> Any:
+def round_even(x: Array) -> Array:
     return np.rint(x)
 
 
 @elementwise(INEXACT, {"x": lambda grad, out: grad * conjugate(out)}, is_costly=True)
-def exp(x: Array) -> Any:
+def exp(x: Array) -> Array:
     return np.exp(x)
 
 
 @elementwise(INEXACT, {"x": lambda grad, out: grad * conjugate(out + 1)}, is_costly=True)
-def expm1(x: Array) -> Any:
+def expm1(x: Array) -> Array:
     return np.expm1(x)
 
 
 @elementwise(INEXACT, {"x": lambda grad, x: grad / conjugate(x)}, is_costly=True)
-def log(x: Array) -> Any:
+def log(x: Array) -> Array:
     return np.log(x)
 
 
 @elementwise(INEXACT, {"x": lambda grad, x: grad / conjugate(x + 1)}, is_costly=True)
-def log1p(x: Array) -> Any:
+def log1p(x: Array) -> Array:
     return np.log1p(x)
 
 
 @elementwise(INEXACT, {"x": lambda grad, out: grad * 0.5 / conjugate(out)}, is_costly=True)
-def sqrt(x: Array) -> Any:
+def sqrt(x: Array) -> Array:
     return np.sqrt(x)
 
 
 @elementwise(INEXACT, {"x": lambda grad, x: grad * conjugate(cos(x))}, is_costly=True)
-def sin(x: Array) -> Any:
+def sin(x: Array) -> Array:
     return np.sin(x)
 
 
 @elementwise(INEXACT, {"x": lambda grad, x: -grad * conjugate(sin(x))}, is_costly=True)
-def cos(x: Array) -> Any:
+def cos(x: Array) -> Array:
     return np.cos(x)
 
 
 @elementwise(INEXACT, {"x": lambda grad, out: grad * conjugate(1 - out * out)}, is_costly=True)
-def tanh(x: Array) -> Any:
+def tanh(x: Array) -> Array:
     return np.tanh(x)
 
 
@@ -245,7 +245,7 @@ _erf_of_each = np.frompyfunc(math.erf, 1, 1)
     is_costly=True,
     prefers_native=from_size(1 << 12),  # NumPy lacks it
 )
-def erf(x: Array) -> Any:
+def erf(x: Array) -> Array:
     return np.asarray(_erf_of_each(x.astype(np.float64)), np.float64).astype(x.dtype)
 
 
@@ -254,53 +254,53 @@ def erf(x: Array) -> Any:
     {"y": lambda grad, y, x: grad * x / (x * x + y * y), "x": lambda grad, y, x: -grad * y / (x * x + y * y)},
     is_costly=True,
 )
-def atan2(y: Array, x: Array) -> Any:
+def atan2(y: Array, x: Array) -> Array:
     return np.arctan2(y, x)
 
 
 @elementwise(ANY, result=dtypes.bool_)
-def equal(x: Array, y: Array) -> Any:
+def equal(x: Array, y: Array) -> Array:
     return np.equal(x, y)
 
 
 @elementwise(ORDERED, result=dtypes.bool_)
-def less(x: Array, y: Array) -> Any:
+def less(x: Array, y: Array) -> Array:
     return np.less(x, y)
 
 
 @elementwise(ORDERED, result=dtypes.bool_)
-def less_equal(x: Array, y: Array) -> Any:
+def less_equal(x: Array, y: Array) -> Array:
     return np.less_equal(x, y)
 
 
 @elementwise(BITS)
-def bitwise_and(x: Array, y: Array) -> Any:
+def bitwise_and(x: Array, y: Array) -> Array:
     return np.bitwise_and(x, y)
 
 
 @elementwise(BITS)
-def bitwise_or(x: Array, y: Array) -> Any:
+def bitwise_or(x: Array, y: Array) -> Array:
     return np.bitwise_or(x, y)
 
 
 @elementwise(BITS)
-def bitwise_xor(x: Array, y: Array) -> Any:
+def bitwise_xor(x: Array, y: Array) -> Array:
     return np.bitwise_xor(x, y)
 
 
 @elementwise(BITS)
-def bitwise_not(x: Array) -> Any:
+def bitwise_not(x: Array) -> Array:
     return np.invert(x)
 
 
 @elementwise(INTEGER)
-def shift_left(x: Array, y: Array) -> Any:
+def shift_left(x: Array, y: Array) -> Array:
     """A shift by the width or more, or by a negative count, moves every bit out."""
     return np.left_shift(x, y)
 
 
 @elementwise(INTEGER)
-def shift_right(x: Array, y: Array) -> Any:
+def shift_right(x: Array, y: Array) -> Array:
     """Keeps the sign."""
     return np.right_shift(x, y)
 
@@ -310,7 +310,7 @@ SCRAMBLE_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 
 
 @elementwise(INTEGER, is_costly=True)
-def scramble(x: Array) -> Any:
+def scramble(x: Array) -> Array:
     """A bijection on int64 whose outputs for consecutive inputs pass for independent random bits."""
     bits = x.astype(np.uint64)
     for shift, factor in SCRAMBLE_ROUNDS:
@@ -335,7 +335,7 @@ def _where_type(condition: TensorType, x: TensorType, y: TensorType) -> TensorTy
     prefers_native=_COSTLY_NATIVE_FROM,  # NumPy's takes one element at a time
     is_linear=True,
 )
-def where(condition: Array, x: Array, y: Array) -> Any:
+def where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 
 
@@ -346,7 +346,7 @@ def where(condition: Array, x: Array, y: Array) -> Any:
     shortcut=lambda x, *, dtype: x if x.dtype is dtype else None,
     prefers_native=lambda x, *, dtype: x.dtype is not dtype and _CHEAP_NATIVE_FROM(x, x.with_dtype(dtype)),
 )
-def cast(x: Array, *, dtype: DType) -> Any:
+def cast(x: Array, *, dtype: DType) -> Array:
     """A float that no integer holds gives the lowest int64, or int32 for narrower types, as x86 does.
 
     What is too large for a float8 gives its largest number.
@@ -375,12 +375,12 @@ def _zero_like(x: Tensor) -> Tensor:
 
 
 @primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(grad, _zero_like(grad))})
-def real(x: Array) -> Any:
+def real(x: Array) -> Array:
     return x.real.copy()
 
 
 @primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(_zero_like(grad), grad)})
-def imag(x: Array) -> Any:
+def imag(x: Array) -> Array:
     return x.imag.copy()
 
 
@@ -392,7 +392,7 @@ def _complex_type(re: TensorType, im: TensorType) -> TensorType:
 @primitive(
     Kind.ELEMENTWISE, _complex_type, {"re": lambda grad: real(grad), "im": lambda grad: imag(grad)}, broadcasts=True
 )
-def make_complex(re: Array, im: Array) -> Any:
+def make_complex(re: Array, im: Array) -> Array:
     out = np.empty(np.broadcast_shapes(re.shape, im.shape), np.complex128 if re.itemsize == 8 else np.complex64)
     out.real, out.imag = re, im
     return out
@@ -405,7 +405,7 @@ def _requirement_type(x: TensorType, holds: TensorType, **attrs: object) -> Tens
 
 
 @primitive(Kind.ELEMENTWISE, _requirement_type, can_fail=True, broadcasts=True, is_costly=True)
-def require(x: Array, holds: Array, *, error: str, problem: str, size: int = 0) -> Any:
+def require(x: Array, holds: Array, *, error: str, problem: str, size: int = 0) -> Array:
     """Passes `x` on if `holds` everywhere. Otherwise raises the built-in exception named `error`.
 
     In `problem`, `{value}` stands for an offending element of `x`, and `{size}` for `size`.
@@ -417,7 +417,7 @@ def require(x: Array, holds: Array, *, error: str, problem: str, size: int = 0) 
     return x
 
 
-def requirement_error(error: str, problem: str, value: Any, size: int) -> Exception:
+def requirement_error(error: str, problem: str, value: object, size: int) -> Exception:
     return getattr(builtins, error)(problem.replace("{value}", str(value)).replace("{size}", str(size)))  # type: ignore[no-any-return]
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from oarlock.core import primitives as P
@@ -24,7 +22,7 @@ def _fourier_vjp(grad: Tensor, axes: tuple[int, ...], inverse: bool) -> Tensor:
 
 
 @primitive(Kind.HOST, lambda x, **attrs: x, {"x": _fourier_vjp}, prefers_native=_is_large)
-def fourier(x: Array, *, axes: tuple[int, ...], inverse: bool) -> Any:
+def fourier(x: Array, *, axes: tuple[int, ...], inverse: bool) -> Array:
     """Complex to complex."""
     spectrum = np.fft.ifftn(x, axes=axes, norm="forward") if inverse else np.fft.fftn(x, axes=axes)
     return spectrum.astype(x.dtype, copy=False)
@@ -74,7 +72,7 @@ def _half_vjp(grad: Tensor, x_type: TensorType, axis: int) -> Tensor:
 
 
 @primitive(Kind.HOST, _half_type, {"x": _half_vjp}, prefers_native=_is_large)
-def half_spectrum(x: Array, *, axis: int) -> Any:
+def half_spectrum(x: Array, *, axis: int) -> Array:
     return np.fft.rfft(x, axis=axis).astype(np.result_type(x.dtype, np.complex64), copy=False)
 
 
@@ -89,7 +87,7 @@ def _signal_vjp(grad: Tensor, axis: int, size: Dim) -> Tensor:
     {"x": _signal_vjp},
     prefers_native=_is_large,
 )
-def real_signal(x: Array, *, axis: int, size: int) -> Any:
+def real_signal(x: Array, *, axis: int, size: int) -> Array:
     return np.fft.irfft(x, size, axis, norm="forward").astype(x.real.dtype, copy=False)
 
 

@@ -17,7 +17,7 @@ from oarlock.core.recording import Recording
 from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal, wrong_assumption
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Dim, Kind, Shape, TensorType, sizes
+from oarlock.ir import Attributes, Dim, Kind, Shape, TensorType, sizes
 
 _LARGEST_DENSE_FILL = 1 << 10
 """Compiled code takes dense arrays, so a small fill is written out once rather than for each call."""
@@ -178,7 +178,7 @@ def _stretch_sources(old: Dim, new: Dim) -> Tensor:
     return P.iota(size=new) * P.size_value(size=sizes.minimum(sizes.maximum(old - 1, 0), 1))
 
 
-def _settled_stretch(x: Tensor, *, axis: int, size: Dim) -> Any:
+def _settled_stretch(x: Tensor, *, axis: int, size: Dim) -> Tensor | None:
     shape = x.ir_type.shape
     if sizes_equal(shape[axis], size):
         return x
@@ -187,7 +187,7 @@ def _settled_stretch(x: Tensor, *, axis: int, size: Dim) -> Any:
     return None
 
 
-def _settled_unstretch(x: Tensor, *, axis: int, size: Dim) -> Any:
+def _settled_unstretch(x: Tensor, *, axis: int, size: Dim) -> Tensor | None:
     if sizes_equal(x.ir_type.shape[axis], size):
         return x
     return P.reduce_sum(x, axes=(axis,)) if sizes_equal(size, 1) else None
@@ -209,7 +209,7 @@ def stretch(x: Array, *, axis: int, size: int) -> Array:
     return np.broadcast_to(x, replaced(x.shape, axis, size))  # type: ignore[arg-type]
 
 
-def _lower_unstretch(x: Tensor, *, axis: int, size: Dim) -> Any:
+def _lower_unstretch(x: Tensor, *, axis: int, size: Dim) -> Tensor:
     zeros = P.zeros_of(_resized_type(x.ir_type, axis=axis, size=size))
     return P.scatter(zeros, _stretch_sources(size, x.ir_type.shape[axis]), x, axis=axis, accumulate=True)
 
@@ -221,7 +221,7 @@ def _lower_unstretch(x: Tensor, *, axis: int, size: Dim) -> Any:
     shortcut=_settled_unstretch,
     lowering=_lower_unstretch,
 )
-def unstretch(x: Array, *, axis: int, size: int) -> Any:
+def unstretch(x: Array, *, axis: int, size: int) -> Array:
     return x if x.shape[axis] == size else x.sum(axis, keepdims=True, dtype=x.dtype)
 
 
@@ -268,7 +268,7 @@ def aligned(operands: Sequence[Tensor], keep_last: int = 0) -> list[Tensor]:
     return tensors
 
 
-def broadcast_to(x: Tensor, shape: Sequence[Any]) -> Tensor:
+def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """NumPy's `broadcast_to`, for any sizes."""
     target = unwrap_size(tuple(shape))
     _expect_no_negatives(target, x.ir_type.shape)  # before an axis is stretched to one
@@ -308,11 +308,13 @@ def _slice_type(x: TensorType, *, starts: Shape, shape: Shape, steps: tuple[int,
     return x.with_shape(shape)
 
 
-def _add_to_slice(total: Array, grad: Array, *, starts: Any, shape: Any, steps: tuple[int, ...]) -> None:
+def _add_to_slice(
+    total: Array, grad: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]
+) -> None:
     total[python_slices(starts, shape, steps)] += grad
 
 
-def _slice_of_slice(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+def _slice_of_slice(first: Attributes, second: Attributes) -> dict[str, Any]:
     starts = tuple(a + b * step for a, b, step in zip(first["starts"], second["starts"], first["steps"]))
     steps = tuple(a * b for a, b in zip(first["steps"], second["steps"]))
     return {"starts": starts, "shape": second["shape"], "steps": steps}
@@ -338,7 +340,7 @@ def strided_slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], 
     return part.copy(order="K") if part.size < x.size * _COPY_SLICES_BELOW else part
 
 
-def narrow(x: Tensor, axis: int, start: Any, size: Any, step: int = 1) -> Tensor:
+def narrow(x: Tensor, axis: int, start: Dim, size: Dim, step: int = 1) -> Tensor:
     """A slice along one axis. The bounds must be in range."""
     zeros, ones = (0,) * x.ndim, (1,) * x.ndim
     starts, shape = replaced(zeros, axis, start), replaced(x.ir_type.shape, axis, size)

@@ -117,7 +117,7 @@ def update_slice(x: Array, update: Array, *, starts: tuple[int, ...], steps: tup
     return out
 
 
-def pad(x: Tensor, widths: Sequence[tuple[Any, Any]], value: Any = 0) -> Tensor:
+def pad(x: Tensor, widths: Sequence[tuple[Dim, Dim]], value: Any = 0) -> Tensor:
     """Add elements before and after along each axis. The widths must not be negative."""
     if all(type(width) is int and width == 0 for pair in widths for width in pair):
         return x.new_cell()
@@ -132,7 +132,7 @@ def _gather_type(x: TensorType, index: TensorType, *, axis: int) -> TensorType:
     return x.with_shape(replaced(x.shape, axis, index.shape[0]))
 
 
-def _gather_vjp(grad: Tensor, x_type: TensorType, index: Tensor, axis: int) -> Any:
+def _gather_vjp(grad: Tensor, x_type: TensorType, index: Tensor, axis: int) -> Tensor:
     return gradient_of_table(x_type, index, grad, axis)
 
 
@@ -188,11 +188,11 @@ def _summing_dtype(x: Array, update_count: int) -> np.dtype[np.generic]:
     return in_double_precision(dtype) if update_count > LONGEST_SCATTER else dtype
 
 
-def _scatter_base_vjp(grad: Tensor, index: Tensor, updates_type: TensorType, axis: int, accumulate: bool) -> Any:
+def _scatter_base_vjp(grad: Tensor, index: Tensor, updates_type: TensorType, axis: int, accumulate: bool) -> Tensor:
     return grad if accumulate else scatter(grad, index, P.zeros_of(updates_type), axis=axis, accumulate=False)
 
 
-def _scatter_updates_vjp(grad: Tensor, index: Tensor, axis: int, accumulate: bool) -> Any:
+def _scatter_updates_vjp(grad: Tensor, index: Tensor, axis: int, accumulate: bool) -> Tensor:
     picked = gather(grad, index, axis=axis)
     if accumulate or index.ir_type.shape == (1,):
         return picked

@@ -50,15 +50,17 @@ def _is_many_short(x: Array, axes: Axes) -> bool:
     return 1 < terms <= _MOST_TERMS and x.size >= terms * _FEWEST_RESULTS
 
 
-def _reduced(combine: np.ufunc, x: Array, axes: Axes, **options: Any) -> Any:
+def _reduced(combine: np.ufunc, x: Array, axes: Axes, **options: Any) -> Array:
     """`combine.reduce`, or the same by combining one whole slice at a time."""
+    total: Array
     if not _is_many_short(x, axes):
-        return combine.reduce(x, axes, keepdims=True, **options)
+        total = combine.reduce(x, axes, keepdims=True, **options)
+        return total
     choices = [
         [slice(n, n + 1) for n in range(size)] if axis in axes else [slice(None)] for axis, size in enumerate(x.shape)
     ]
     first, second, *rest = [x[index] for index in itertools.product(*choices)]
-    total: Array = combine(first, second)
+    total = combine(first, second)
     for term in rest:
         combine(total, term, out=total)
     return total
@@ -90,14 +92,14 @@ def _chain_length(x: Array, axes: Axes) -> int:
     distributes_over_sums=True,
 )
 @in_single_precision
-def reduce_sum(x: Array, *, axes: Axes) -> Any:
+def reduce_sum(x: Array, *, axes: Axes) -> Array:
     if x.size > LONGEST_CHAIN and _chain_length(x, axes) > LONGEST_CHAIN:
         return np.add.reduce(x, axes, in_double_precision(x.dtype), keepdims=True).astype(x.dtype, copy=False)
     return _reduced(np.add, x, axes, dtype=x.dtype)  # without the dtype, NumPy would widen int32
 
 
 @needs_fractions
-def _product_vjp(grad: Tensor, x: Tensor, axes: Axes) -> Any:
+def _product_vjp(grad: Tensor, x: Tensor, axes: Axes) -> Tensor:
     # The product of the others, which dividing would get wrong at zeros.
     zero, one = P.scalar(0, x.dtype), P.scalar(1, x.dtype)
     is_zero = x == 0
@@ -117,12 +119,12 @@ def _product_vjp(grad: Tensor, x: Tensor, axes: Axes) -> Any:
     works_on_sizes=True,
 )
 @in_single_precision
-def reduce_prod(x: Array, *, axes: Axes) -> Any:
+def reduce_prod(x: Array, *, axes: Axes) -> Array:
     return np.multiply.reduce(x, axes, x.dtype, keepdims=True)
 
 
 @needs_fractions
-def _extreme_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Any:
+def _extreme_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Tensor:
     reached = x == out
     ties = reduce_sum(P.cast(reached, dtype=x.dtype), axes=axes)
     return P.where(reached, grad / ties, P.scalar(0, x.dtype))
@@ -136,7 +138,7 @@ def _extreme_vjp(grad: Tensor, x: Tensor, out: Tensor, axes: Axes) -> Any:
     combines_with=maximum,
     prefers_native=_NATIVE_FROM,
 )
-def reduce_max(x: Array, *, axes: Axes) -> Any:
+def reduce_max(x: Array, *, axes: Axes) -> Array:
     """NaN if any element is; the lowest value if there is none. Ties share the gradient."""
     return _reduced(np.maximum, x, axes, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=False))
 
@@ -149,7 +151,7 @@ def reduce_max(x: Array, *, axes: Axes) -> Any:
     combines_with=minimum,
     prefers_native=_NATIVE_FROM,
 )
-def reduce_min(x: Array, *, axes: Axes) -> Any:
+def reduce_min(x: Array, *, axes: Axes) -> Array:
     return _reduced(np.minimum, x, axes, initial=dtypes.extreme(dtypes.BY_NUMPY[x.dtype], highest=True))
 
 
@@ -172,7 +174,7 @@ def _cumulative_type(x: TensorType, *, axis: int) -> TensorType:
     accumulates=True,
 )
 @in_single_precision
-def cumulative_sum(x: Array, *, axis: int) -> Any:
+def cumulative_sum(x: Array, *, axis: int) -> Array:
     if x.shape[axis] > LONGEST_CHAIN:
         return np.cumsum(x, axis, in_double_precision(x.dtype)).astype(x.dtype, copy=False)
     return np.cumsum(x, axis, x.dtype)

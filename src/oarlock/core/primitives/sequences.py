@@ -68,7 +68,7 @@ def _written_item_vjp(grad: Tensor, index: Tensor, item_type: Type) -> Tensor:
         "item": _written_item_vjp,
     },
 )
-def sequence_write(items: Items, index: Array, item: Any) -> Items:
+def sequence_write(items: Items, index: Array, item: object) -> Items:
     """The sequence with an item at `index`, which must not be negative. It grows as needed."""
     position = int(index)
     return (*items[:position], *[None] * (position - len(items)), item, *items[position + 1 :])
@@ -82,7 +82,7 @@ def _element_type(items: SequenceType, index: TensorType) -> Type:
     return items.element.with_shape(fresh_symbol() if size is None else size for size in items.element.shape)  # type: ignore[no-any-return]
 
 
-def _read_vjp(grad: Tensor, items_type: SequenceType, index: Tensor) -> Any:
+def _read_vjp(grad: Tensor, items_type: SequenceType, index: Tensor) -> Tensor:
     items = sequence_write(sequence_empty(type=items_type), index, grad)
     return items if grad.grad_presence is None else sequence_drop(items, index, P.bitwise_not(grad.grad_presence))
 

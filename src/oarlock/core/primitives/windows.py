@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock.core.primitive import in_single_precision, primitive
 from oarlock.core.shapes import expect_at_least
-from oarlock.core.tensor import Array
+from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, Kind, Shape, TensorType, sizes
 
 Steps = tuple[int, ...]
@@ -61,7 +61,7 @@ def _overlap_type(x: TensorType, *, spatial: Shape, strides: Steps, dilations: S
     return x.with_shape((x.shape[0], *spatial, x.shape[-1]))
 
 
-def _overlap_vjp(grad: Any, x_type: TensorType, strides: Steps, dilations: Steps) -> Any:
+def _overlap_vjp(grad: Tensor, x_type: TensorType, strides: Steps, dilations: Steps) -> Tensor:
     from oarlock.core.primitives.layout import strided_slice
 
     every = windows(grad, window=x_type.shape[1 + len(strides) : -1], strides=strides, dilations=dilations)

@@ -153,7 +153,7 @@ def psroi_pool(
 ) -> Tensor:
     """R-FCN's position-sensitive pooling: each bin of each box averages a channel of its own."""
     operands, grid = _operands(x, boxes, boxes_num), _grid(output_size, spatial_scale)
-    channels, bins = int(x.shape[1]), grid["pooled_height"] * grid["pooled_width"]
+    channels, bins = int(x.shape[1]), int(grid["pooled_height"] * grid["pooled_width"])
     expect_equal(channels % bins, 0, f"{channels} channels do not divide into {bins} bins")
     return astype(_psroi_pool(*operands, **grid, output_channels=channels // bins), x.dtype)
 

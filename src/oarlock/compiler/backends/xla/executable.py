@@ -18,6 +18,7 @@ from oarlock.compiler.backends.xla.segment import Computation
 from oarlock.compiler.backends.xla.tracing import Implemented, is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core.devices import DeviceArray, device_of, on_host
+from oarlock.core.tensor import Array
 from oarlock.ir import Block, Kind, Operation, TensorType, Value, dtypes
 from oarlock.ir.types import bindings
 
@@ -30,7 +31,7 @@ _is_shared = operator.attrgetter("is_shared")
 class _Program:
     """A block as segments, between which the host runs whatever XLA cannot."""
 
-    def __init__(self, block: Block, donations: Mapping[int, int], place: Any) -> None:
+    def __init__(self, block: Block, donations: Mapping[int, int], place: jax.sharding.Sharding) -> None:
         self.block, self.place = block, place
         self.steps: list[Computation | Operation] = []
         self.regions: dict[Block, _Program] = {}
@@ -161,7 +162,7 @@ class XlaExecutable:
         value.host_copy = data.copy() if is_checkable else None
         return value.data
 
-    def _scalar(self, position: int, scalar: Any) -> Any:
+    def _scalar(self, position: int, scalar: Array) -> Any:
         """A scalar travels with the call, until it is seen to repeat, as a learning rate does."""
         (last, buffer), contents = self._scalars.get(position, (None, None)), scalar.tobytes()
         if contents != last:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,10 @@ from oarlock.core.primitives.windows import window_count
 from oarlock.core.settings import settings
 from oarlock.ir import DType, OpDef, dtypes
 
+Lowering: TypeAlias = Callable[..., jax.Array]
 _MOST_SLICED_TAPS = 8
 
-LOWERINGS: dict[OpDef, Callable[..., Any]] = {
+LOWERINGS: dict[OpDef, Lowering] = {
     P.constant: lambda *, value: jnp.asarray(value),
     P.iota: lambda *, size: lax.iota(np.int64, size),
     P.size_value: lambda *, size: jnp.int64(size),
@@ -78,21 +79,21 @@ LOWERINGS: dict[OpDef, Callable[..., Any]] = {
 }
 
 
-def _lowers(definition: OpDef) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _lowers(definition: OpDef) -> Callable[[Lowering], Lowering]:
     return lambda lowering: LOWERINGS.setdefault(definition, lowering)
 
 
-def _dtype(x: Any) -> DType:
+def _dtype(x: jax.Array) -> DType:
     return dtypes.BY_NUMPY[x.dtype]
 
 
 @_lowers(P.floor_divide)
-def _floor_divide(x: Any, y: Any) -> Any:
+def _floor_divide(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where(y == 0, 0 if _dtype(x).is_integer else x / y, jnp.floor_divide(x, y))
 
 
 @_lowers(P.power)
-def _power(x: Any, y: Any) -> Any:
+def _power(x: jax.Array, y: jax.Array) -> jax.Array:
     if not _dtype(x).is_integer:
         return jnp.power(x, y)
     exponent, result = jnp.where(y < 0, y & 1, y), jnp.ones_like(x)
@@ -103,7 +104,7 @@ def _power(x: Any, y: Any) -> Any:
 
 
 @_lowers(P.scramble)
-def _scramble(x: Any) -> Any:
+def _scramble(x: jax.Array) -> jax.Array:
     bits = x.astype(np.uint64)
     for shift, factor in SCRAMBLE_ROUNDS:
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
@@ -111,7 +112,7 @@ def _scramble(x: Any) -> Any:
 
 
 @_lowers(P.cast)
-def _cast(x: Any, *, dtype: DType) -> Any:
+def _cast(x: jax.Array, *, dtype: DType) -> jax.Array:
     if dtype is dtypes.bool_:
         return x != 0
     if _dtype(x).is_complex and not dtype.is_complex:
@@ -126,24 +127,26 @@ def _cast(x: Any, *, dtype: DType) -> Any:
 
 
 @_lowers(P.make_complex)
-def _make_complex(re: Any, im: Any) -> Any:
+def _make_complex(re: jax.Array, im: jax.Array) -> jax.Array:
     return lax.complex(
         *[part if part.itemsize > 2 else part.astype(np.float32) for part in jnp.broadcast_arrays(re, im)]
     )
 
 
 @_lowers(P.reduce_max)
-def _reduce_max(x: Any, *, axes: tuple[int, ...]) -> Any:
+def _reduce_max(x: jax.Array, *, axes: tuple[int, ...]) -> jax.Array:
     return jnp.max(x, axes, keepdims=True, initial=None if x.size else dtypes.extreme(_dtype(x), highest=False))
 
 
 @_lowers(P.reduce_min)
-def _reduce_min(x: Any, *, axes: tuple[int, ...]) -> Any:
+def _reduce_min(x: jax.Array, *, axes: tuple[int, ...]) -> jax.Array:
     return jnp.min(x, axes, keepdims=True, initial=None if x.size else dtypes.extreme(_dtype(x), highest=True))
 
 
 @_lowers(P.strided_slice)
-def _strided_slice(x: Any, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+def _strided_slice(
+    x: jax.Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]
+) -> jax.Array:
     firsts = [min(start, start + (size - 1) * step) for start, size, step in zip(starts, shape, steps)]
     limits = [first + (size - 1) * abs(step) + 1 for first, size, step in zip(firsts, shape, steps)]
     part = lax.slice(x, firsts, limits, [abs(step) for step in steps])
@@ -151,7 +154,7 @@ def _strided_slice(x: Any, *, starts: tuple[int, ...], shape: tuple[int, ...], s
 
 
 @_lowers(P.update_slice)
-def _update_slice(x: Any, update: Any, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+def _update_slice(x: jax.Array, update: jax.Array, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> jax.Array:
     if not update.size:
         return x
     if set(steps) <= {1}:
@@ -159,7 +162,9 @@ def _update_slice(x: Any, update: Any, *, starts: tuple[int, ...], steps: tuple[
     return x.at[python_slices(starts, update.shape, steps)].set(update)
 
 
-def padded(fill: Any, update: Any, shape: tuple[int, ...], *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+def padded(
+    fill: Any, update: jax.Array, shape: tuple[int, ...], *, starts: tuple[int, ...], steps: tuple[int, ...]
+) -> jax.Array:
     """`update_slice` into a tensor full of one number, with positive steps. XLA fuses this, unlike an update."""
     widths = [
         (start, whole - start - (size - 1) * step - 1, step - 1)
@@ -169,14 +174,14 @@ def padded(fill: Any, update: Any, shape: tuple[int, ...], *, starts: tuple[int,
 
 
 @_lowers(P.gather)
-def _gather(x: Any, index: Any, *, axis: int) -> Any:
+def _gather(x: jax.Array, index: jax.Array, *, axis: int) -> jax.Array:
     if not x.shape[axis]:
         return jnp.zeros((*x.shape[:axis], len(index), *x.shape[axis + 1 :]), x.dtype)
     return jnp.take(x, index, axis, mode="clip")
 
 
 @_lowers(P.scatter)
-def _scatter(x: Any, index: Any, updates: Any, *, axis: int, accumulate: bool) -> Any:
+def _scatter(x: jax.Array, index: jax.Array, updates: jax.Array, *, axis: int, accumulate: bool) -> jax.Array:
     size, before = x.shape[axis], (slice(None),) * axis
     index = jnp.clip(index, 0, size - 1)
     if accumulate:
@@ -188,7 +193,7 @@ def _scatter(x: Any, index: Any, updates: Any, *, axis: int, accumulate: bool) -
     return x.at[(*before, jnp.where(is_last, index, size))].set(updates, mode="drop")
 
 
-def _windows_along(x: Any, axis: int, count: int, window: int, stride: int, dilation: int) -> Any:
+def _windows_along(x: jax.Array, axis: int, count: int, window: int, stride: int, dilation: int) -> jax.Array:
     """Splits one axis into positions and taps."""
     if stride == window and dilation == 1:
         tiled = lax.slice_in_dim(x, 0, count * window, axis=axis)
@@ -200,7 +205,9 @@ def _windows_along(x: Any, axis: int, count: int, window: int, stride: int, dila
     return jnp.stack(taps, axis + 1)
 
 
-def _some_windows(x: Any, counts: Any, window: Any, strides: Any, dilations: Any) -> Any:
+def _some_windows(
+    x: jax.Array, counts: Iterable[Any], window: tuple[int, ...], strides: tuple[int, ...], dilations: tuple[int, ...]
+) -> jax.Array:
     rank = len(window)
     for number, along in enumerate(zip(counts, window, strides, dilations)):
         x = _windows_along(x, 1 + 2 * number, *along)
@@ -208,18 +215,23 @@ def _some_windows(x: Any, counts: Any, window: Any, strides: Any, dilations: Any
 
 
 @_lowers(P.windows)
-def _windows(x: Any, *, window: Any, strides: Any, dilations: Any) -> Any:
+def _windows(
+    x: jax.Array, *, window: tuple[int, ...], strides: tuple[int, ...], dilations: tuple[int, ...]
+) -> jax.Array:
     counts = map(window_count, x.shape[1:-1], window, strides, dilations)
     return _some_windows(x, counts, window, strides, dilations)
 
 
-def _transposed(linear: Callable[[Any], Any], shape: tuple[int, ...], y: Any) -> Any:
+def _transposed(linear: Callable[[jax.Array], jax.Array], shape: tuple[int, ...], y: jax.Array) -> jax.Array:
     """Applies to `y` the transpose of a linear function that takes a tensor of this shape."""
-    return jax.linear_transpose(linear, jax.ShapeDtypeStruct(shape, y.dtype))(y)[0]
+    x: jax.Array = jax.linear_transpose(linear, jax.ShapeDtypeStruct(shape, y.dtype))(y)[0]
+    return x
 
 
 @_lowers(P.overlap_add)
-def _overlap_add(x: Any, *, spatial: Any, strides: Any, dilations: Any) -> Any:
+def _overlap_add(
+    x: jax.Array, *, spatial: tuple[int, ...], strides: tuple[int, ...], dilations: tuple[int, ...]
+) -> jax.Array:
     counts, window = x.shape[1 : 1 + len(spatial)], x.shape[1 + len(spatial) : -1]
     shape = (len(x), *spatial, x.shape[-1])
     return _transposed(lambda whole: _some_windows(whole, counts, window, strides, dilations), shape, x)
@@ -230,25 +242,25 @@ def _precision(flag: str) -> lax.Precision:
     return lax.Precision.DEFAULT if settings.flags[flag] else lax.Precision.HIGHEST
 
 
-def _sum_dtype(x: Any) -> Any:
+def _sum_dtype(x: jax.Array) -> jax.typing.DTypeLike:
     """Tensor cores multiply 16-bit floats and add them up in float32, which is what a product of them means."""
     return np.float32 if _dtype(x).is_half else x.dtype
 
 
 @_lowers(P.matmul)
-def _matmul(x: Any, y: Any) -> Any:
+def _matmul(x: jax.Array, y: jax.Array) -> jax.Array:
     precision = _precision("FLAGS_cublas_allow_tf32")
     return jnp.matmul(x, y, precision=precision, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
 
 
 @_lowers(P.contract)
-def _contract(x: Any, y: Any, *, x_axes: str, y_axes: str, out_axes: str) -> Any:
+def _contract(x: jax.Array, y: jax.Array, *, x_axes: str, y_axes: str, out_axes: str) -> jax.Array:
     equation, precision = f"{x_axes},{y_axes}->{out_axes}", _precision("FLAGS_cublas_allow_tf32")
     return jnp.einsum(equation, x, y, precision=precision, preferred_element_type=_sum_dtype(x)).astype(x.dtype)
 
 
 @_lowers(P.convolution)
-def _convolution(x: Any, weight: Any, **attrs: Any) -> Any:
+def _convolution(x: jax.Array, weight: jax.Array, **attrs: Any) -> jax.Array:
     geometry = Geometry(**attrs)
     spatial = "DHW"[-len(geometry.strides) :]
     return lax.conv_general_dilated(
@@ -264,7 +276,7 @@ def _convolution(x: Any, weight: Any, **attrs: Any) -> Any:
 
 
 @_lowers(P.convolution_transposed)
-def _convolution_transposed(y: Any, weight: Any, *, spatial: tuple[int, ...], **attrs: Any) -> Any:
+def _convolution_transposed(y: jax.Array, weight: jax.Array, *, spatial: tuple[int, ...], **attrs: Any) -> jax.Array:
     shape = (len(y), *spatial, weight.shape[-2] * attrs["groups"])
     if (2, 2) not in zip(weight.shape, attrs["strides"]):
         return _transposed(lambda x: _convolution(x, weight, **attrs), shape, y)
@@ -274,6 +286,6 @@ def _convolution_transposed(y: Any, weight: Any, *, spatial: tuple[int, ...], **
 
 
 @_lowers(P.convolution_weight)
-def _convolution_weight(x: Any, y: Any, *, window: tuple[int, ...], **attrs: Any) -> Any:
+def _convolution_weight(x: jax.Array, y: jax.Array, *, window: tuple[int, ...], **attrs: Any) -> jax.Array:
     shape = (*window, x.shape[-1] // attrs["groups"], y.shape[-1])
     return _transposed(lambda weight: _convolution(x, weight, **attrs), shape, y)

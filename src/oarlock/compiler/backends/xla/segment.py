@@ -30,7 +30,7 @@ _uploads: weakref.WeakValueDictionary[tuple[int, object], jax.Array] = weakref.W
 
 
 class _CompiledSegment(NamedTuple):
-    call: Any
+    call: jax.stages.Compiled
     tracer: BlockTracer
     needs: MemoryNeeds | None
 
@@ -39,7 +39,7 @@ def _is_large_constant(op: Operation) -> bool:
     return op.definition is P.constant and op.attrs["value"].size > _LARGEST_LITERAL
 
 
-def _uploaded(array: Array, place: Any) -> jax.Array:
+def _uploaded(array: Array, place: jax.sharding.Sharding) -> jax.Array:
     if (buffer := _uploads.get((id(array), place))) is None:
         with jax.enable_x64(True):
             buffer = _uploads[id(array), place] = jax.device_put(array, place, may_alias=False)
@@ -47,7 +47,9 @@ def _uploaded(array: Array, place: Any) -> jax.Array:
 
 
 class Computation:
-    def __init__(self, ops: list[Operation], wanted: set[Value], donations: Mapping[Value, Value], place: Any) -> None:
+    def __init__(
+        self, ops: list[Operation], wanted: set[Value], donations: Mapping[Value, Value], place: jax.sharding.Sharding
+    ) -> None:
         """`donations` maps values to those whose memory they may take."""
         self.constants = {op.result: _uploaded(op.attrs["value"], place) for op in ops if _is_large_constant(op)}
         made = {value: None for op in ops for value in op.results}

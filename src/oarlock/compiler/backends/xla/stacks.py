@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -24,24 +25,25 @@ class OutOfRoom(Exception):
 
 
 class Stack(NamedTuple):
-    items: Any
+    items: jax.Array
     """Zeros where nothing was written."""
-    is_written: Any
-    length: Any
+    is_written: jax.Array
+    length: jax.Array
 
-    def holds(self, index: Any) -> Any:
-        return (index >= 0) & (index < self.length) & lax.dynamic_index_in_dim(self.is_written, index, keepdims=False)
+    def holds(self, index: jax.Array) -> jax.Array:
+        is_inside: jax.Array = (index >= 0) & (index < self.length)
+        return is_inside & lax.dynamic_index_in_dim(self.is_written, index, keepdims=False)
 
-    def read(self, index: Any) -> Any:
+    def read(self, index: jax.Array) -> jax.Array:
         item = lax.dynamic_index_in_dim(self.items, index, keepdims=False)
         return jnp.where(self.holds(index), item, jnp.zeros_like(item))
 
-    def write(self, index: Any, item: Any) -> Stack:
+    def write(self, index: jax.Array, item: jax.Array) -> Stack:
         items = lax.dynamic_update_index_in_dim(self.items, item, index, 0)
         is_written = lax.dynamic_update_index_in_dim(self.is_written, np.True_, index, 0)
         return Stack(items, is_written, jnp.maximum(self.length, index + 1))
 
-    def drop(self, index: Any, drops: Any) -> Stack:
+    def drop(self, index: jax.Array, drops: jax.Array) -> Stack:
         is_dropped = drops & self.holds(index)
         item, was_written = (lax.dynamic_index_in_dim(part, index, keepdims=False) for part in self[:2])
         items = lax.dynamic_update_index_in_dim(self.items, jnp.where(is_dropped, jnp.zeros_like(item), item), index, 0)

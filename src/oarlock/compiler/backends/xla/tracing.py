@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,18 +21,20 @@ from oarlock.core.control.scan_op import grouped, scan_loop
 from oarlock.core.primitives.creation import size_holds
 from oarlock.core.primitives.known_values import splat_of
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
-from oarlock.ir import Block, Kind, OpDef, Operation, SequenceType, TensorType, Value
+from oarlock.ir import Attributes, Block, Kind, OpDef, Operation, SequenceType, TensorType, Type, Value
 from oarlock.ir.location import located
 from oarlock.ir.sizes import substitute
 
+Scalar: TypeAlias = jax.Array | np.integer[Any] | np.bool_ | int
+"""A number that is either traced or already known."""
 _DISCONTINUOUS = (P.floor, P.round_even, P.equal, P.reduce_max, P.reduce_min)
 
 
-def _types(values: Sequence[Value]) -> list[Any]:
+def _types(values: Sequence[Value]) -> list[Type]:
     return [value.type for value in values]
 
 
-def _is_array(type_: Any, with_stacks: bool) -> bool:
+def _is_array(type_: Type, with_stacks: bool) -> bool:
     return isinstance(type_, TensorType) or (with_stacks and stacks.can_hold(type_))
 
 
@@ -80,7 +82,7 @@ def _delicate_products(block: Block) -> set[Value]:
     return {value for value in feeding if value.produced_by(P.multiply) or value.produced_by(P.divide)}
 
 
-def _rounded(product: Any) -> Any:
+def _rounded(product: jax.Array) -> jax.Array:
     """The same numbers, behind a choice that keeps the next sum from absorbing the multiplication."""
     return jnp.where(jnp.isnan(product), np.nan, product)
 
@@ -88,10 +90,10 @@ def _rounded(product: Any) -> Any:
 class Failure(NamedTuple):
     """XLA cannot raise, so the first check that fails is carried to the end, for the host to raise."""
 
-    check: Any
+    check: Scalar
     """Its number, counted from 1. Zero while all is well."""
-    value: Any
-    length: Any
+    value: Scalar
+    length: Scalar
     """Of the sequence that lacks an item."""
 
 
@@ -146,7 +148,7 @@ class BlockTracer:
             data.update((value, self._unless_failed(value, data[value])) for value in op.results)
         return [data[value] for value in block.results]
 
-    def _as(self, type_: Any, data: Any) -> Any:
+    def _as(self, type_: Type, data: Any) -> Any:
         is_sequence = isinstance(type_, SequenceType)
         return stacks.conformed(data, substitute(type_, self.sizes), self.capacity) if is_sequence else data
 
@@ -155,7 +157,7 @@ class BlockTracer:
             return self._as(value.type, None)
         return jnp.zeros([max(size, 0) for size in substitute(value.type.shape, self.sizes)], value.type.dtype.numpy)
 
-    def _results(self, op: Operation, operands: list[Any], attrs: dict[str, Any]) -> Sequence[Any]:
+    def _results(self, op: Operation, operands: list[Any], attrs: Attributes) -> Sequence[Any]:
         if op.definition is scan_loop:
             return self._scan(op, operands)
         if op.regions:
@@ -177,7 +179,7 @@ class BlockTracer:
                 return [padded(fill, operands[1], shape, **attrs)]
         return [LOWERINGS[op.definition](*operands, **attrs)]
 
-    def _routine(self, op: Operation, operands: list[Any], attrs: dict[str, Any]) -> Sequence[Any]:
+    def _routine(self, op: Operation, operands: list[Any], attrs: Attributes) -> Sequence[Any]:
         if all(0 in substitute(value.tensor_type.shape, self.sizes) for value in op.results):
             return [self._zeros(value) for value in op.results]
         if not all(operand.size for operand in operands):  # then no element counts, as in the determinant of nothing
@@ -188,7 +190,7 @@ class BlockTracer:
             self._fail_if(results.pop(), op, np.int64(0))
         return [result.astype(value.type.dtype.numpy) for result, value in zip(results, op.results, strict=True)]
 
-    def _required(self, op: Operation, x: Any, holds: Any) -> Any:
+    def _required(self, op: Operation, x: jax.Array, holds: jax.Array) -> jax.Array:
         if x.size and op not in self.passed:
             self._fail_if(~holds.all(), op, x.ravel()[holds.argmin()].astype(np.int64))
         return x
@@ -206,19 +208,19 @@ class BlockTracer:
             self._fail_if(~stack.holds(others[0]), op, others[0], stack.length)
         return stacks.LOWERINGS[op.definition](stack, *others)
 
-    def _fail_if(self, fails: Any, op: Operation, value: Any, length: Any = 0) -> None:
+    def _fail_if(self, fails: jax.Array | np.bool_, op: Operation, value: Scalar, length: Scalar = 0) -> None:
         self.checks.append(op)
         is_first, found = fails & (self.failure.check == 0), Failure(np.int32(len(self.checks)), value, length)
         self.failure = Failure(*[jnp.where(is_first, new, old) for new, old in zip(found, self.failure)])
 
     def _region(
-        self, region: Block, failure: Failure, arguments: Sequence[Any], types: Sequence[Any]
+        self, region: Block, failure: Failure, arguments: Sequence[Any], types: Sequence[Type]
     ) -> tuple[Failure, list[Any]]:
         self.failure = failure
         results = self.run(region, arguments)
         return self.failure, list(map(self._as, types, results))
 
-    def _branch(self, op: Operation, condition: Any, *captured: Any) -> list[Any]:
+    def _branch(self, op: Operation, condition: jax.Array, *captured: Any) -> list[Any]:
         types = _types(op.results)
         arms = [lambda failure, region=region: self._region(region, failure, captured, types) for region in op.regions]
         self.failure, results = lax.cond(condition, arms[0], arms[1], self.failure)
