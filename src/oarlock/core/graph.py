@@ -18,7 +18,7 @@ from oarlock.core.recording import trace
 from oarlock.core.settings import settings
 from oarlock.core.state import captures, local, unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Block, Kind, Operation, Value, dtypes, sizes
+from oarlock.ir import Block, Operation, Value, dtypes, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 
@@ -290,11 +290,6 @@ class GraphNode(Node):
         ]
         self.is_unfolded, self.arguments, self.saved = True, [], []
         return self.edges[output] or (self, output)
-
-
-def _hides_absence(op: Operation) -> bool:
-    """A scan takes zeros for an absent seed in any case."""
-    return op.definition.kind is Kind.CONTROL and not op.definition.stacks_for_backward
 
 
 class _InlinedNode(Node):

@@ -18,7 +18,9 @@ class Declared(NamedTuple):
 
 def _magnitude(size: int) -> int:
     """A batch, a line or an image's side. One call says no more, and the next process should find this one's code."""
-    return 4 if size < 16 else 64 if size < 160 else 512
+    if size < 16:
+        return 4
+    return 64 if size < 160 else 512
 
 
 class SizeHistory:

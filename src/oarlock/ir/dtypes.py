@@ -101,7 +101,9 @@ def as_dtype(spec: DTypeLike) -> DType:
 
 def real_part_of(dtype: DType) -> DType:
     """The type of a complex type's components; any other type is its own."""
-    return float32 if dtype is complex64 else float64 if dtype is complex128 else dtype
+    if dtype is complex64:
+        return float32
+    return float64 if dtype is complex128 else dtype
 
 
 def extreme(dtype: DType, *, highest: builtins.bool) -> Any:

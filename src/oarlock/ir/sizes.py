@@ -233,11 +233,15 @@ def _atom_is_nonnegative(atom: Atom) -> bool:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
-    return a if is_nonnegative(b - a) else b if is_nonnegative(a - b) else _opaque("min", a, b)
+    if is_nonnegative(b - a):
+        return a
+    return b if is_nonnegative(a - b) else _opaque("min", a, b)
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
-    return b if is_nonnegative(b - a) else a if is_nonnegative(a - b) else _opaque("max", a, b)
+    if is_nonnegative(b - a):
+        return b
+    return a if is_nonnegative(a - b) else _opaque("max", a, b)
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:

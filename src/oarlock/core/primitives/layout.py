@@ -246,7 +246,9 @@ def joint_size(a: Dim, b: Dim) -> Dim:
     """What two sizes broadcast to. `fit_axis` checks that they do."""
     if a == 1 or b == 1 or sizes_equal(a, b):
         return b if a == 1 else a
-    return b if sizes_equal(a, 1) else a if sizes_equal(b, 1) else sizes.broadcast(a, b)
+    if sizes_equal(a, 1):
+        return b
+    return a if sizes_equal(b, 1) else sizes.broadcast(a, b)
 
 
 def aligned(operands: Sequence[Tensor], keep_last: int = 0) -> list[Tensor]:

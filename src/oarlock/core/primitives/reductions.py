@@ -52,15 +52,14 @@ def _is_many_short(x: Array, axes: Axes) -> bool:
 
 def _reduced(combine: np.ufunc, x: Array, axes: Axes, **options: Any) -> Array:
     """`combine.reduce`, or the same by combining one whole slice at a time."""
-    total: Array
     if not _is_many_short(x, axes):
-        total = combine.reduce(x, axes, keepdims=True, **options)
-        return total
+        reduced: Array = combine.reduce(x, axes, keepdims=True, **options)
+        return reduced
     choices = [
         [slice(n, n + 1) for n in range(size)] if axis in axes else [slice(None)] for axis, size in enumerate(x.shape)
     ]
     first, second, *rest = [x[index] for index in itertools.product(*choices)]
-    total = combine(first, second)
+    total: Array = combine(first, second)
     for term in rest:
         combine(total, term, out=total)
     return total

@@ -31,8 +31,8 @@ class Stack(NamedTuple):
     length: jax.Array
 
     def holds(self, index: jax.Array) -> jax.Array:
-        is_inside: jax.Array = (index >= 0) & (index < self.length)
-        return is_inside & lax.dynamic_index_in_dim(self.is_written, index, keepdims=False)
+        is_written = lax.dynamic_index_in_dim(self.is_written, index, keepdims=False)
+        return jnp.logical_and((index >= 0) & (index < self.length), is_written)
 
     def read(self, index: jax.Array) -> jax.Array:
         item = lax.dynamic_index_in_dim(self.items, index, keepdims=False)
