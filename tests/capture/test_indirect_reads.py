@@ -358,6 +358,41 @@ def constructor_of_an_exception(patch):
     return lambda x: x * ScaleError("too large").gain, box.change
 
 
+@guarded
+def special_method_that_is_replaced(patch):
+    box = Listing()
+    return lambda x: x * sum(list(box)), lambda: patch.setattr(Listing, "__iter__", lambda _: iter([3]))
+
+
+@guarded
+def items_of_a_generator_that_become_one(patch):
+    pair = [Box(), Box()]
+    return lambda x: x * len(frozenset(box for box in pair)), lambda: pair.__setitem__(1, pair[0])
+
+
+@retraced
+def items_of_a_generator_that_are_ordered(patch):
+    kind = dataclasses.make_dataclass("Ranked", ["rank"], order=True)
+    pair = [kind(1), kind(2)]
+    return lambda x: x * (min(item for item in pair) is pair[0]), lambda: setattr(pair[0], "rank", 3)
+
+
+@guarded
+def call_of_a_layer_in_a_sequential(patch):
+    class Scaled(nn.ReLU):
+        def __call__(self, x):
+            return super().__call__(x) * box.gain
+
+    box, layers = Box(), nn.Sequential(Scaled())
+    return lambda x: layers(x), box.change
+
+
+@guarded
+def function_with_a_precision_of_its_own(patch):
+    box = Box()
+    return paddle.amp.auto_cast(False)(lambda x: x * box.gain), box.change
+
+
 def answers(make, convert):
     paddle.seed(0)
     with pytest.MonkeyPatch.context() as patch, backend("reference"):

@@ -238,3 +238,23 @@ def test_an_int_that_a_tensor_decides_does_not_wrap_around():
     assert factorial(ints(20)) == 2432902008176640000
     with pytest.raises(OverflowError, match="64 bits"):
         factorial(ints(21))
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_try_replays_until_an_operation_fails(is_inside):
+    table, total = paddle.to_tensor([1.0, 2.0]), paddle.zeros([1])
+
+    @paddle.jit.to_static
+    def look_up(index):
+        total.add_(paddle.ones([1]))
+        row = None if is_inside else paddle.gather(table, index)
+        try:
+            return paddle.gather(table, index) if is_inside else row * 1
+        except IndexError:
+            return -paddle.ones([1])
+
+    assert [look_up(paddle.to_tensor([index])).item() for index in (0, 1, 0)] == [1, 2, 1]
+    assert paddle.jit.stats(look_up).replays == 2
+    with contextlib.nullcontext() if is_inside else pytest.raises(IndexError):
+        assert look_up(paddle.to_tensor([5])).item() == -1
+    assert total.item() == 4

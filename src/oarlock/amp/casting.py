@@ -39,6 +39,8 @@ class auto_cast(thread_setting, contextlib.ContextDecorator):
     norms. Everything else follows its widest operand.
     """
 
+    _reports_its_effects = True  # it never changes, so a decorated function can replay
+
     def __init__(
         self,
         enable: bool = True,

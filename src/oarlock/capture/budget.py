@@ -43,10 +43,14 @@ class Budget:
         """Whether even the replays that exist are not worth trying."""
         return self.declined > self._free_declines + self._stats.replays
 
+    @property
+    def has_declined_enough(self) -> bool:
+        return self.declined >= self._free_declines + self._stats.replays // _REPLAYS_FOR_A_DECLINE
+
     def _has_credit(self) -> bool:
         replays = self._stats.replays
         return (
             self.recordings < self._free + replays // _REPLAYS_FOR_A_RECORDING
             and self.recompilations < self._free + replays // _REPLAYS_FOR_A_COMPILATION
-            and self.declined < self._free_declines + replays // _REPLAYS_FOR_A_DECLINE
+            and not self.has_declined_enough
         )

@@ -126,9 +126,9 @@ class Converted:
             recent_reports.append(self.report)
         if self._budget.spend():
             return True
-        if self._budget.refusals == 1:
+        if self._budget.refusals == 1 and not self._budget.has_declined_enough:  # which gave its own reasons
             cause = f", last because {self._why_recorded}" if self._why_recorded else ""
-            reason = f"recording it again and again would cost more than that{cause}"
+            reason = f"it is recorded too often to gain from compiling{cause}"
             self.report.note(EventKind.EAGER, reason, self.location, "the layers that it calls are converted instead")
         oldest = max(0, self.report.stats.calls - _LONGEST_IDLE)
         self.replays = [replay for replay in self.replays if replay.last_used > oldest]

@@ -7,6 +7,7 @@ were read, so an equal object passes too. What has no path is pinned by identity
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import keyword
@@ -261,7 +262,7 @@ class Guards:
             self.require(same, f"{kind.__name__}.{name}")
 
     def watch_global(self, function: types.FunctionType, name: str) -> None:
-        namespace, fallback = function.__globals__, function.__builtins__
+        namespace, fallback = function.__globals__, vars(builtins)
         value = namespace.get(name, fallback.get(name, MISSING))
         self.note_read(value)
         if self.is_new("global", id(namespace), name):

@@ -114,10 +114,16 @@ class Capture(Runnable):
             tracer.settle_escaped()
 
     def assume(self, condition: Tensor, otherwise: str) -> bool:
+        if not self._falls_back_on_failure():
+            return False
+        P.require(condition, condition, error="RuntimeError", problem=otherwise)
+        return True
+
+    def _falls_back_on_failure(self) -> bool:
+        """Arrange that the call runs eagerly if its graph fails, or give False if that cannot be."""
         if not (self.tracer.is_optimistic and self.can_restart):
             return False
         self.tracer.has_put_off = self.has_assumed = True
-        P.require(condition, condition, error="RuntimeError", problem=otherwise)
         return True
 
     def differs_from_eager(self, reason: str) -> None:
@@ -274,7 +280,7 @@ class Capture(Runnable):
             return super().apply(op, operands, attrs)
         ops = self.frame.block.ops
         count, results = len(ops), super().apply(op, operands, attrs)
-        if not any(added.can_fail for added in ops[count:]):
+        if not any(added.can_fail for added in ops[count:]) or (self.may_break and self._falls_back_on_failure()):
             return results
         # The handler will need what came before, so that runs first, and then this operation on its own.
         del ops[count:], results
@@ -286,7 +292,7 @@ class Capture(Runnable):
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
-        if self._may_fail and self.may_break and not self.is_speculative:
+        if self._may_fail and self.may_break and not self.is_speculative and not self._falls_back_on_failure():
             self.interrupt(GraphBreak("enters a `try` or `with` after an operation that can fail"))
         self._catching += 1
         try:

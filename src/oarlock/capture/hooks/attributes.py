@@ -23,6 +23,16 @@ from oarlock.ir import Value
 
 
 class Attributes(Boundary):
+    def special_method(self, item: Any, *names: str) -> Any:
+        """The first of these methods that the item's class has, if it is the user's own."""
+        for name in names:
+            if is_users(method := class_attribute(type(item), name)):
+                self.guards.watch_attribute(type(item), name, getattr(type(item), name))
+                return method
+            if method is not MISSING:
+                break
+        return None
+
     def attribute(self, owner: Any, name: str) -> Any:
         kind = type(owner)
         if kind in INERT and kind is not Tensor:
@@ -32,10 +42,10 @@ class Attributes(Boundary):
         if kind is super:
             return self._inherited_attribute(owner, name)
         try:
-            custom = class_attribute(kind, "__getattribute__")
-            return self.call(custom, owner, name) if is_users(custom) else self.stored_attribute(owner, name)
+            custom = self.special_method(owner, "__getattribute__")
+            return self.call(custom, owner, name) if custom else self.stored_attribute(owner, name)
         except AttributeError:
-            if not is_users(fallback := class_attribute(kind, "__getattr__")):
+            if not (fallback := self.special_method(owner, "__getattr__")):
                 raise
         return self.call(fallback, owner, name)
 
@@ -94,7 +104,7 @@ class Attributes(Boundary):
         """Without a value, delete it."""
         hook, setter, given = ("__delattr__", "fdel", ()) if value is MISSING else ("__setattr__", "fset", (value,))
         member, custom = class_attribute(type(owner), name), class_attribute(type(owner), hook)
-        if is_users(custom):
+        if self.special_method(owner, hook):
             self.call(custom, owner, name, *given)
         elif isinstance(member, property) and getattr(member, setter) is not None:
             self.call(getattr(member, setter), owner, *given)

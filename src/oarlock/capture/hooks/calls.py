@@ -231,11 +231,21 @@ class Calls(Items):
             is_iterable = hasattr(type(argument), "__iter__")
             if callable(argument) and not isinstance(argument, type | int) and not is_iterable:
                 return self.callback(argument)
+            if looks_at_items and hasattr(type(argument), "__next__"):
+                return map(self._compared_key if _is_mapping_type(function) else self.compared, self.iterated(argument))
             if looks_at_items:
                 return self.compared(argument)
             return self.iterated(argument) if is_iterable or hasattr(type(argument), "__getitem__") else argument
 
         return function(*map(prepared, args), **{key: prepared(item) for key, item in kwargs.items()})
+
+    def _compared_key(self, pair: Any) -> Any:
+        self.compared(pair[0] if type(pair) in pytree.SEQUENCES and pair else pair)
+        return pair
+
+
+def _is_mapping_type(function: object) -> bool:
+    return isinstance(function, type) and issubclass(function, dict)
 
 
 def _is_library_state(owner: Any) -> bool:
@@ -264,5 +274,6 @@ def _is_plain_dataclass(kind: Any) -> bool:
     factories = {field.default_factory for field in dataclasses.fields(kind)}
     code = getattr(inspect.getattr_static(kind, "__init__"), "__code__", None)
     is_generated = code is not None and code.co_filename == "<string>"
-    has_own_store = is_users(kind.__setattr__) and not kind.__dataclass_params__.frozen
+    is_frozen = inspect.getattr_static(kind, "__dataclass_params__").frozen
+    has_own_store = is_users(kind.__setattr__) and not is_frozen
     return is_generated and not has_own_store and factories <= {dataclasses.MISSING, list, dict, set}

@@ -8,10 +8,6 @@ from typing import Any
 
 from oarlock.capture import purity
 from oarlock.capture.guards import MISSING
-from oarlock.capture.hooks.classes import (
-    class_attribute,
-    is_users,
-)
 from oarlock.capture.hooks.operands import Operands
 from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.joining import sequence_in
@@ -21,7 +17,7 @@ from oarlock.core.tensor import Tensor
 
 class Items(Operands):
     def item(self, owner: Any, key: Any) -> Any:
-        if is_users(method := class_attribute(type(owner), "__getitem__")):
+        if method := self.special_method(owner, "__getitem__"):
             return self.call(method, owner, key)
         self._looks_up(owner, key)
         if isinstance(owner, Tensor):
@@ -57,7 +53,7 @@ class Items(Operands):
     def set_item(self, owner: Any, key: Any, value: Any = MISSING) -> None:
         """Without a value, delete it."""
         hook, given = ("__delitem__", ()) if value is MISSING else ("__setitem__", (value,))
-        if is_users(method := class_attribute(type(owner), hook)):
+        if method := self.special_method(owner, hook):
             self.call(method, owner, key, *given)
             return
         self._looks_up(owner, key)

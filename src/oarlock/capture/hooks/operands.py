@@ -10,15 +10,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from oarlock.capture import purity
-from oarlock.capture.guards import MISSING, contents_of
+from oarlock.capture.guards import contents_of
 from oarlock.capture.hooks.attributes import Attributes
 from oarlock.capture.hooks.classes import (
     INERT,
     MUTABLE,
-    class_attribute,
     has_conversions,
     has_operators,
-    is_users,
 )
 from oarlock.capture.rewriting.expressions import Pattern
 from oarlock.core import primitives as P
@@ -34,11 +32,6 @@ _CONTAINERS: tuple[Any, ...] = (list, tuple, set, frozenset, deque, *map(type, (
 
 
 class Operands(Attributes):
-    def special_method(self, item: Any, *names: str) -> Any:
-        """The first of these methods that the item's class has, if it is the user's own."""
-        method = next((found for name in names if (found := class_attribute(type(item), name)) is not MISSING), None)
-        return method if is_users(method) else None
-
     def operand(self, item: Any) -> Any:
         kind: type = type(item)
         if kind is Number:

@@ -53,6 +53,8 @@ class Tracer(Calls, ControlFlow):
         is_library = purity.is_library(type(manager)) or (
             code is not None and code.co_filename.startswith(PACKAGE_FOLDER)
         )
+        if is_library:
+            self.guards.pin(manager)
         return manager if is_library else _Managed(self, manager)
 
 

@@ -14,9 +14,9 @@ from oarlock.core.views import root_of
 from oarlock.ir import Size, sizes
 
 
-def guard_tensors(capture: Capture) -> set[str]:
-    """Gives the symbols that the guards define."""
-    guards, symbols = capture.guards, set[str]()
+def guard_tensors(capture: Capture) -> dict[str, str]:
+    """Gives the symbols that the guards define, each as the user would name it."""
+    guards, symbols = capture.guards, dict[str, str]()
     imports = [found for found in capture.frame.imports.values() if not anchored_leaf(found)]
     for found in {id(found.tensor): found for found in imports}.values():
         _guard_tensor(capture, found.tensor, found.argument.type, symbols)
@@ -24,7 +24,8 @@ def guard_tensors(capture: Capture) -> set[str]:
         text = size.text
         for name, function in sizes.FUNCTIONS.items():
             text = text.replace(f"{name}(", f"{guards.constant(function)}(")
-        guards.require(f"({text} {relation} 0) is {outcome}", "a size that decides what Python does")
+        named = " and ".join(name for symbol, name in symbols.items() if symbol in size.symbols)
+        guards.require(f"({text} {relation} 0) is {outcome}", f"a decision on {named}")
     _guard_sharing(capture, imports)
     return symbols
 
@@ -47,7 +48,7 @@ def _guard_sharing(capture: Capture, imports: Sequence[Import]) -> None:
         guards.require(f"{guards.variable(*special.values())}.view_link is None", "which tensors share their data")
 
 
-def _guard_tensor(capture: Capture, tensor: Tensor, type_: Any, symbols: set[str]) -> None:
+def _guard_tensor(capture: Capture, tensor: Tensor, type_: Any, symbols: dict[str, str]) -> None:
     guards, state = capture.guards, entry_state(capture, tensor)
     name = guards.variable(tensor)
     path, edge = guards.paths[id(tensor)], state.get("grad_edge")
@@ -57,7 +58,7 @@ def _guard_tensor(capture: Capture, tensor: Tensor, type_: Any, symbols: set[str
         guards.require(f"t.ndim == {type_.ndim}", f"the shape of {path}")
         for axis, size in enumerate(type_.shape):
             if isinstance(size, Size) and size.text not in symbols:
-                symbols.add(size.text)
+                symbols[size.text] = f"{path}.shape[{axis}]"
                 guards.define(size.text, f"t.shape[{axis}]", path)
     guards.require(f"t.shape == {type_.shape}", f"the shape of {path}")
     guards.require(f"{name}.grad_edge is {'not None' if edge else 'None'}", f"stop_gradient of {path}")

@@ -43,7 +43,7 @@ def write_replay(capture: Capture, segment: Segment, result: Result, returned: o
     """From a segment that is compiled and has not run yet."""
     _guard_objects(capture)
     source, guards = Source(capture.guards), capture.guards
-    rebuilder = Rebuilder(source, segment, result, guard_tensors(capture))
+    rebuilder = Rebuilder(source, segment, result, set(guard_tensors(capture)))
     run = _Writer(capture, segment, source, rebuilder).function(result, returned)
     check = guards.compile(f"({source.parameters})")
     subjects = [what for _, what in guards.lines]

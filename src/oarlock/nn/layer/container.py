@@ -6,7 +6,7 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self, SupportsIndex
 
-from oarlock.core.state import observe
+from oarlock.core.state import call_user, observe
 from oarlock.framework.parameter import Parameter
 from oarlock.nn.layer.layers import Layer
 from oarlock.nn.layer.registry import Registry
@@ -167,7 +167,7 @@ class Sequential(_List):
 
     def forward(self, input: Any) -> Any:
         for layer in self:
-            input = layer(input)
+            input = call_user(layer, input)
         return input
 
 
