@@ -54,7 +54,8 @@ windows)
     conda_packages=(--platform win-64 "python=$version")
     wheels=(--platform win_amd64 --target "$folder/env/Lib/site-packages")
     # pip judges markers by the host, so it would miss colorama and bring an MPI.
-    extras="[vision,onnx,xla]" tools=(pytest pytest-xdist grimp mypy onnxruntime colorama)
+    extras="[vision,onnx,xla]" tools=(pytest pytest-xdist onnxruntime colorama)
+    tools+=("grimp<3.3" "mypy<1.20")  # later ones hold Rust code that needs bcryptprimitives.dll, which Wine 8 lacks
     launcher=env/emulated-python
     ;;
 aarch64)
