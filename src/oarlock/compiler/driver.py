@@ -10,11 +10,14 @@ from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
 from oarlock.compiler.cache import schedules
 from oarlock.compiler.checks.finite import with_finite_results
+from oarlock.compiler.lowering.builder import Order
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
+from oarlock.core.tensor import Array
 from oarlock.ir import Block, Pass, PassManager, verify
+from oarlock.ir.pass_manager import Observer
 from oarlock.ir.printer import print_stage
 
 if TYPE_CHECKING:
@@ -29,14 +32,14 @@ def compile_block(block: Block, donations: Mapping[int, int], title: str) -> Exe
     if (watch := settings.on_compiled_call) is None:
         return executable
 
-    def watched(arrays: Sequence[Any]) -> list[Any]:
+    def watched(arrays: Sequence[Array]) -> list[Array]:
         watch(block, donations, title, arrays)
         return executable(arrays)
 
     return watched
 
 
-def compile_ahead(block: Block, arrays: Sequence[Any], title: str) -> None:
+def compile_ahead(block: Block, arrays: Sequence[Array], title: str) -> None:
     """Fill the disk cache with the machine code that a call on arrays like these would need, and run nothing."""
     _native(block, {}, title).variant_for(arrays)
 
@@ -57,7 +60,7 @@ def _compile(block: Block, donations: Mapping[int, int], title: str) -> Executab
     return OnAnyDevice(block, donations.values(), compile_for)
 
 
-def _observers(title: str) -> list[Any]:
+def _observers(title: str) -> list[Observer]:
     return [functools.partial(print_stage, title)] if settings.flags["FLAGS_print_ir"] else []
 
 
@@ -84,14 +87,14 @@ def _native(block: Block, donations: Mapping[int, int], title: str) -> NativeExe
         functools.partial(_run, pipeline.block_passes(), block, observers, first_stage="capture")
     )
 
-    def plan(orders: Any) -> Any:
+    def plan(orders: Sequence[Order]) -> Any:
         with unrecorded():
             return _run(pipeline.schedule_passes(orders, donations, reuse=reuse), optimized(), observers)
 
     return NativeExecutable([value.tensor_type for value in block.arguments], plan, title, key)
 
 
-def _run(passes: list[Pass], program: Any, observers: Any, first_stage: str | None = None) -> Any:
+def _run(passes: list[Pass], program: Any, observers: Sequence[Observer], first_stage: str | None = None) -> Any:
     manager = PassManager(passes, verify_each=settings.verifies_ir)
     manager.observers += observers
     if first_stage is not None:

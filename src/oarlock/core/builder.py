@@ -51,7 +51,7 @@ class Frame:
         self.carries_gradient: dict[Value, bool] = {}
         """Has every value of the block. A use that must not pass a gradient on goes through `detach`."""
         self.imports: dict[Hashable, Import] = {}
-        self.undo: dict[int, tuple[Tensor, dict[str, Any]]] = {}
+        self.undo: dict[int, tuple[Tensor, dict[str, object]]] = {}
         """Each outside cell that was changed here, with its fields as they were."""
         self.shared: dict[Hashable, Any] = {}
         """Results that need not be recorded twice."""
@@ -70,7 +70,7 @@ class Frame:
             self.bumps.pop()[0] -= 1
 
 
-def restore(tensor: Tensor, fields: dict[str, Any]) -> None:
+def restore(tensor: Tensor, fields: dict[str, object]) -> None:
     """Give a cell these fields. It keeps its value if they have none, as when a graph may be overwriting that."""
     version = tensor._version  # the tape may have begun to watch it since
     tensor.__dict__ = dict(fields) if "raw_value" in fields else fields | {"raw_value": tensor.raw_value}

@@ -137,7 +137,7 @@ def promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     return astype(x, dtype), astype(y, dtype)
 
 
-def inexact(x: Any) -> Tensor:
+def inexact(x: object) -> Tensor:
     """A tensor that floating-point functions accept: integers and bools become the default dtype."""
     tensor = as_tensor(x)
     return tensor if tensor.dtype.is_inexact else astype(tensor, settings.default_dtype)

@@ -73,7 +73,7 @@ def _bound(item: Any, size: int, lowest: int) -> Any:
     return as_size(P.minimum(P.relu(tensor), limit)) + lowest
 
 
-def slice_bounds(part: slice, size: int) -> tuple[Any, Any, int]:
+def slice_bounds(part: slice, size: int) -> tuple[int, int, int]:
     """The start, the number of elements and the step of a slice of an axis."""
     start, stop = part.start, part.stop
     step = 1 if part.step is None else operator.index(part.step)
@@ -111,7 +111,7 @@ def _parse(x: Tensor, index: object) -> tuple[list[Step], list[_Pick]]:
         raise IndexError(f"too many indices, or more than one ellipsis, for a tensor of shape {own}")
     has_arrays = any(isinstance(item, Tensor) and (item.ndim or _is_mask(item)) for item in items)
     starts, counts, steps = [0] * len(own), list(own), [1] * len(own)
-    shape: list[Any] = []
+    shape: list[int] = []
     picks, axis = [], 0
     for item in items:
         if item is None:
@@ -199,7 +199,7 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
     return P.broadcast_to(P.reshape(value, shape=own), shape)
 
 
-def set_item(x: Tensor, index: object, value: Any, *, accumulate: bool = False) -> None:
+def set_item(x: Tensor, index: object, value: object, *, accumulate: bool = False) -> None:
     """`accumulate` adds to the elements instead, once for each time that array indices name them."""
     new = as_tensor(value, x.dtype)
     steps, picks = _parse(x, index)

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from oarlock.core.state import effect
-from oarlock.ir import dtypes
+from oarlock.ir import Pass, dtypes
 
 FLAG_DEFAULTS: dict[str, Any] = {
     "FLAGS_print_ir": False,
@@ -67,7 +67,7 @@ class Settings:
         """Whether any tensor may live elsewhere than on the CPU. Until then, nothing checks."""
         self.verifies_ir = _from_environment("OARLOCK_VERIFY_IR", False)
         self.verifies_results = _from_environment("OARLOCK_VERIFY", False)
-        self.added_passes: tuple[Any, ...] = ()
+        self.added_passes: tuple[Pass, ...] = ()
         self.on_compiled_call: Any = None
         """Is shown the block, the donations, the title and the inputs before each call of compiled code."""
         self._versions: dict[Hashable, int] = {}

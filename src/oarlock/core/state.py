@@ -84,7 +84,7 @@ class thread_setting:
 
     def __init__(self, name: str, value: object) -> None:
         self._name, self._value = name, value
-        self._earlier: list[tuple[ThreadState, str, Any]] = []
+        self._earlier: list[tuple[ThreadState, str, object]] = []
 
     def __enter__(self) -> None:
         state = local.state
@@ -151,7 +151,7 @@ def call_user(function: Callable[..., Result], /, *args: object, **kwargs: objec
     return function(*args, **kwargs) if recording is None else recording.call(function, *args, **kwargs)
 
 
-def call_forward(layer: Any, inputs: Sequence[object], kwargs: dict[str, Any]) -> Any:
+def call_forward(layer: Any, inputs: Sequence[object], kwargs: dict[str, object]) -> Any:
     """`call_user` for a layer's `forward`, which depends on the layer and may be converted by itself."""
     state = local.state
     if (recording := state.recording) is not None:
@@ -214,13 +214,13 @@ def repeatable(action: Callable[[], None], cell: Tensor) -> None:
         recording.repeatable(action, cell)
 
 
-def create_once(make: Callable[[], Any]) -> Any:
+def create_once(make: Callable[[], _Result]) -> _Result:
     """`make()`, a new parameter. In a static loop's body, each recording of the body gets the same one."""
     recording = local.state.recording
     return make() if recording is None else recording.create_once(make)
 
 
-def unless_testing(training: Callable[..., _Result], testing: Callable[..., _Result], *operands: Any) -> _Result:
+def unless_testing(training: Callable[..., _Result], testing: Callable[..., _Result], *operands: object) -> _Result:
     """`training(*operands)`, one tensor or a tuple. A program cloned for testing, or saved, has `testing` instead.
 
     Neither writes to a tensor, and whatever they pass a gradient to must be among the operands.

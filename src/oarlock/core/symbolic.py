@@ -104,10 +104,10 @@ class Placeholder:
     def __abs__(self) -> Any:
         return abs(self.value()) if self.is_decidable else Number(abs(self.as_tensor()))
 
-    def __divmod__(self, other: object) -> Any:
+    def __divmod__(self, other: object) -> tuple[float, float]:
         return combine("floordiv", self, other), combine("mod", self, other)
 
-    def __rdivmod__(self, other: object) -> Any:
+    def __rdivmod__(self, other: object) -> tuple[float, float]:
         return combine("floordiv", other, self), combine("mod", other, self)
 
     def __invert__(self) -> Any:
@@ -199,7 +199,7 @@ class Number(Placeholder):
     is_checked = False
     """The user's code computes with it, so the graph must fail where its arithmetic would not be Python's."""
 
-    def __init__(self, tensor: Tensor, from_sizes: Callable[[], Any] | None = None) -> None:
+    def __init__(self, tensor: Tensor, from_sizes: Callable[[], float] | None = None) -> None:
         self.tensor, self.from_sizes = tensor, from_sizes
         self.python_type = float if tensor.dtype.is_inexact else int if tensor.dtype.is_integer else bool
 

@@ -14,7 +14,7 @@ import numpy as np
 from oarlock.ir import dtypes, sizes
 from oarlock.ir.graph import Block, OpDef, OpenBlock, Operation, Value
 from oarlock.ir.location import Location
-from oarlock.ir.types import SequenceType, TensorType
+from oarlock.ir.types import SequenceType, TensorType, Type
 
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _NAMED_CONSTANTS = {"inf": math.inf, "nan": math.nan, **dtypes.BY_LABEL}
@@ -35,7 +35,7 @@ def parse(text: str) -> Block:
     raise ParseError("expected exactly one `def`")
 
 
-def _refuse(node: Any, reason: str) -> ParseError:
+def _refuse(node: ast.stmt | ast.expr, reason: str) -> ParseError:
     return ParseError(f"line {node.lineno}: {reason}: {ast.unparse(node)}")
 
 
@@ -46,7 +46,7 @@ class _Parser:
     def block(self, function: ast.FunctionDef) -> Block:
         block, returned = OpenBlock(), []
         values = {arg.arg: block.add_argument(self.attribute(arg.annotation)) for arg in function.args.args}
-        declared: dict[str, Any] = {}
+        declared: dict[str, Type] = {}
         regions: dict[str, Block] = {}
 
         def use(node: ast.expr) -> Value:

@@ -39,7 +39,7 @@ class SequenceType(NamedTuple):
     """
 
     dtype: DType
-    element: Any
+    element: Type | None
 
     def __repr__(self) -> str:
         return f"sequence[{self.dtype.label if self.element is None else self.element}]"

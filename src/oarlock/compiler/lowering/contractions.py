@@ -13,6 +13,7 @@ from oarlock.compiler.lowering.contraction_axes import FEW_ROWS, Axes, classify_
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import BufferView, coalesce
 from oarlock.core import primitives as P
+from oarlock.core.tensor import Array
 from oarlock.ir import DType, Operation, sizes
 
 _STREAMED_FROM = 1 << 13
@@ -122,7 +123,7 @@ def _transform(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Buffer
     return out
 
 
-def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Term]) -> Any:
+def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Term]) -> Array:
     """The product of a matrix and a vector of nodes, leaving out what zeros and ones would do."""
     dtype, sums = nodes[0].dtype, []
     for row in matrix:

@@ -57,7 +57,7 @@ class Places:
             result.add_copy(op, copies).location = Location(_LISTING, len(listing)) if op.operands else None
         return result.closed(copies[value] for value in block.results)
 
-    def sources(self) -> list[dict[str, Any]]:
+    def sources(self) -> Sequence[Mapping[str, object]]:
         """Only the lines near those that made operations, as a page gets passed on."""
         files = []
         for file in dict.fromkeys(file for file, _ in self.numbers):
@@ -73,7 +73,7 @@ class Places:
         return files
 
 
-def describe(subject: Subject, places: Places) -> dict[str, Any]:
+def describe(subject: Subject, places: Places) -> dict[str, object]:
     block, stages = subject.block, []
     schedules: list[S.Schedule] = []
 
@@ -145,10 +145,10 @@ def _steps(body: S.Body, depth: int = 0) -> Iterator[tuple[S.Step, int]]:
             yield from _steps(inner, depth + 1)
 
 
-def _stage(name: str, program: Block | S.Schedule, places: Places) -> dict[str, Any]:
+def _stage(name: str, program: Block | S.Schedule, places: Places) -> dict[str, object]:
     if isinstance(program, Block):
         text, unit = to_text(program, locations=True, brief=True), "ops"
-        items: list[Any] = list(_printed_ops(program))
+        items: list[Operation | S.Step] = list(_printed_ops(program))
     else:
         text, unit, items = str(program), "steps", [step for step, _ in _steps(program.body)]
     numbers = {str(item.location): places.number(item.location) for item in items if item.location}
@@ -171,8 +171,10 @@ def _printed_ops(block: Block) -> Iterator[Operation]:
             yield from _printed_ops(region)
 
 
-def _kernels(schedule: S.Schedule, times: Mapping[S.Step, profile.KernelTime], places: Places) -> list[dict[str, Any]]:
-    kernels: list[dict[str, Any]] = []
+def _kernels(
+    schedule: S.Schedule, times: Mapping[S.Step, profile.KernelTime], places: Places
+) -> list[dict[str, object]]:
+    kernels: list[dict[str, object]] = []
     writers: dict[Buffer, int] = {}
     for number, (step, depth) in enumerate(_steps(schedule.body)):
         kind, shape, ops = _makeup(step)
@@ -199,13 +201,14 @@ def _kernels(schedule: S.Schedule, times: Mapping[S.Step, profile.KernelTime], p
     return kernels
 
 
-def _makeup(step: S.Step) -> tuple[str, Sequence[Any], list[str]]:
+def _makeup(step: S.Step) -> tuple[str, Sequence[object], list[str]]:
     """A step's kind, its loops, and the operations that are fused in it."""
     if isinstance(step, S.Contraction):
         groups = step.batch, step.rows, step.depth, [step.column]
         extents = [sizes.product(axis.size for axis in axes) for axes in groups]
         fused = [name for name in summary(step.epilogue).split("+") if name != "copy"]
-        return "contraction", extents[extents[0] == 1 :], ["contraction", *fused]
+        shown = extents[1:] if extents[0] == 1 else extents  # a batch of one says nothing
+        return "contraction", shown, ["contraction", *fused]
     if isinstance(step, S.Map):
         kind = "reduction" if any(store.is_reduction for store in step.stores) else "map"
         is_fill = all(node.op == S.LITERAL for node in step.nodes()) and summary(step) == "copy"

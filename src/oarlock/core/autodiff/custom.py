@@ -126,7 +126,7 @@ def checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Cal
     if not symbols_of(tuple(value.type for value in block.results)) <= known:
         raise GraphBreak("gives a result whose size depends on data")
 
-    def backward(grads: Any) -> Gradients:
+    def backward(grads: Gradients) -> Gradients:
         given = dict(zip(tracked, grads))
         seeds, wanted = [given.get(number) for number in range(len(results))], [x.grad_edge is not None for x in inputs]
         return pull_back(lambda again: evaluate(block, [P.opaque(x) for x in again]), inputs, wanted, seeds)
@@ -160,7 +160,7 @@ def _attach_region(
     count, reached = len(results), op.attrs["reached"]
     types = [result.ir_type for result in results]
 
-    def backward(grads: Any) -> Gradients:
+    def backward(grads: Gradients) -> Gradients:
         given = [P.zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types)]
         saved = [wrap(value, edge if local.state.grad_enabled else None) for value, edge in captured]
         found = iter(evaluate(op.regions[0], given + saved, sizes))
@@ -179,7 +179,7 @@ def _attach_region(
 def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> bool:
     """Make a hook part of the graph. False if it has to stay Python, to be put on the tape as in eager."""
 
-    def backward(grads: Any) -> Gradients:
+    def backward(grads: Gradients) -> Gradients:
         changed = call_user(hook, grads[0])
         return [grads[0] if changed is None else changed]
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from oarlock.core import intrinsics
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
@@ -14,7 +14,10 @@ from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Attributes, Kind, Value
 
-Rules: TypeAlias = Mapping[str, Callable[..., Any]]
+if TYPE_CHECKING:
+    from oarlock.core.dispatch import Op
+
+Rules: TypeAlias = Mapping[str, Callable[..., "Tensor | Gradients | None"]]
 """The VJP of each differentiable operand, by the operand's name.
 
 A rule's parameters name what it reads, and only that is saved: `grad`, `out`, an operand, `<operand>_type`,
@@ -96,7 +99,7 @@ class Vjp:
         return lambda node, grads: node.attrs[name] if name in node.attrs else self.defaults[name]
 
 
-def _applied(rule: Callable[..., Any], getters: Sequence[Getter]) -> Getter:
+def _applied(rule: Callable[..., object], getters: Sequence[Getter]) -> Getter:
     match getters:  # the common cases, spelled out for speed
         case [first]:
             return lambda node, grads: rule(first(node, grads))
@@ -109,7 +112,7 @@ class NodeTemplate:
     """All that nodes share if they apply one operation to operands of the same types, tracked alike."""
 
     def __init__(
-        self, op: Any, selection: SelectedRules, operand_types: Sequence[Any], result_types: Sequence[Any]
+        self, op: Op, selection: SelectedRules, operand_types: Sequence[Any], result_types: Sequence[Any]
     ) -> None:
         self.op, self.operand_types, self.result_types = op, operand_types, result_types
         self.rules, self.unruled, self.read, self.reads_results = selection
@@ -117,7 +120,7 @@ class NodeTemplate:
         is_partial = op.overwrite is not None or op.add_vjp_to is not None
         numel = getattr(operand_types[0], "numel", 0) if is_partial else 0
         self.touches_a_part = type(numel) is int and numel >= _IN_PLACE_FROM
-        self.memo: dict[str, Any] = {}
+        self.memo: dict[str, object] = {}
         self.result_has_gradient = [self._has_gradient(number) for number in range(len(result_types))]
         has_kernel = op.kind is not Kind.HOST or getattr(op, "prefers_native", None) is not None
         self.is_recordable = op.is_built_in and has_kernel and not op.communicates
@@ -219,13 +222,13 @@ class RuleNode(Node):
                 results[position] = gradient
         return results
 
-    def incoming(self, grads: Gradients) -> Any:
+    def incoming(self, grads: Gradients) -> Tensor | Gradients | None:
         if self.template.has_one_gradient:
             return grads[0]
         zeros_of, types = intrinsics.primitives.zeros_of, self.template.result_types
         return tuple(zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types))
 
-    def outputs(self, grads: Gradients) -> Any:
+    def outputs(self, grads: Gradients) -> Tensor | Gradients | None:
         results = tuple([wrap(value, self.output_edge(number)) for number, value in enumerate(self.saved_results)])
         return results[0] if self.template.op.result_count == 1 else results
 

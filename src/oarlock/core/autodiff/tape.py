@@ -37,7 +37,7 @@ class Node:
     """Its `backward` works out for itself which gradients exist."""
     versions: Sequence[tuple[list[int], int]] = ()
     """The version counter of each tensor that `backward` reads, and what it said when that was saved."""
-    hooks: dict[int, dict[int, Callable[[Tensor], Any]]] | None = None
+    hooks: dict[int, dict[int, Callable[[Tensor], Tensor | None]]] | None = None
     retainers: dict[int, weakref.ref[Tensor]] | None = None
     """Tensors that keep their gradient although they are not leaves, by output."""
     saved_values: Sequence[Any] = ()

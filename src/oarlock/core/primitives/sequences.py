@@ -79,7 +79,7 @@ def _element_type(items: SequenceType, index: TensorType) -> Type:
         raise IndexError("the tensor array is read before anything was written to it")
     if isinstance(items.element, SequenceType):
         return items.element
-    return items.element.with_shape(fresh_symbol() if size is None else size for size in items.element.shape)  # type: ignore[no-any-return]
+    return items.element.with_shape(fresh_symbol() if size is None else size for size in items.element.shape)
 
 
 def _read_vjp(grad: Tensor, items_type: SequenceType, index: Tensor) -> Tensor:

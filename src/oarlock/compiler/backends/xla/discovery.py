@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import jax
 
 XLA_CPU = "xla:cpu"
 
@@ -25,19 +28,19 @@ def check_not_forked() -> None:
         )
 
 
-def _devices(platform: str) -> list[Any]:
+def _devices(platform: str) -> list[jax.Device]:
     check_not_forked()
     # A GPU's memory is taken as it is needed, so that several ranks or programs can share it.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     _started_in.append(os.getpid())
-    devices: list[Any] = jax.local_devices(backend=platform)
+    devices: list[jax.Device] = jax.local_devices(backend=platform)
     return devices
 
 
 @functools.cache
-def gpus() -> list[Any]:
+def gpus() -> list[jax.Device]:
     """JAX's GPUs. It is only started to ask if one of its plug-ins is installed."""
     if not is_installed() or importlib.util.find_spec("jax_plugins") is None:
         return []
@@ -48,12 +51,12 @@ def gpus() -> list[Any]:
 
 
 @functools.cache
-def jax_device(name: str) -> Any:
+def jax_device(name: str) -> jax.Device:
     """The device that "xla:cpu" or "gpu:N" stands for."""
     return _devices("cpu")[0] if name == XLA_CPU else gpus()[int(name.removeprefix("gpu:"))]
 
 
-def wait_for_device(device: Any) -> None:
+def wait_for_device(device: jax.Device) -> None:
     """Return when everything that was started on a device has been computed."""
     for array in device.client.live_arrays():
         array.block_until_ready()
