@@ -57,6 +57,8 @@ def chunks_of(step, threads):
     if isinstance(step, S.Map | S.Contraction):
         generator = map_kernel if isinstance(step, S.Map) else contraction_kernel
         return max(1, estimate(generator.describe(step, host_target(), threads)[2]))
+    if isinstance(step, S.Tiled):
+        return step.count
     return max(1, estimate(step.chunks)) if isinstance(step, S.LineCall) else 1
 
 

@@ -18,6 +18,8 @@ from oarlock.compiler.backends.cpu import linker
 from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
 from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS, SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, Module
+from oarlock.compiler.backends.cpu.codegen.fourier_kernel import FourierKernel
+from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
 from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, ConstantMemory, GrowingMemory
@@ -54,6 +56,13 @@ class Image:
         )
 
 
+def described(step):
+    if isinstance(step, S.LineCall):
+        kernel = SortingKernel if isinstance(step.method, S.Sorting) else FourierKernel
+        return kernel(step.method), step.arguments, step.chunks
+    return (map_kernel if isinstance(step, S.Map) else contraction_kernel).describe(step, TARGET, 2)
+
+
 def module_for(schedule, image):
     module = Module(TARGET)
     f = module.function("run", 1)
@@ -64,14 +73,11 @@ def module_for(schedule, image):
         return f.parameters[0] + image.position(item) if hasattr(item, "buffer") else f.integer(image.known(item))
 
     for number, step in enumerate(schedule.body.steps):
-        if isinstance(step, S.Call):
+        if type(step) is S.Call:
             assert step.routine == "copy_bytes"
             f.call(I64, "memmove", *map(word, step.arguments))
         elif not isinstance(step, S.Reserve):
-            is_map = isinstance(step, S.Map)
-            kernel, arguments, chunks = (
-                map_kernel.describe(step, TARGET, 2) if is_map else contraction_kernel.describe(step, TARGET, 2)
-            )
+            kernel, arguments, chunks = described(step)
             kernel.emit(module.function(f"kernel{number}", ROUTINE_PARAMETERS), TARGET)
             table = f.on_stack(8 * len(arguments))
             for position, argument in enumerate(arguments):
@@ -140,3 +146,21 @@ def test_dot_products_of_bytes(rows, words, columns, tmp_path, monkeypatch):
     )
     (result,) = emulated(block, [x.view("int32"), y.view("int32")], {}, {}, tmp_path)
     assert np.array_equal(result, x.astype("int64") @ y.T)
+
+
+def test_sorting_transforms_and_shared_scatters(tmp_path):
+    chance = np.random.default_rng(0)
+    x, index = chance.uniform(-1, 1, (1200, 60)).astype("float32"), chance.integers(0, 1200, 1200)
+    block = block_of("""
+def main(x: float32[1200, 60], i: int64[1200]):
+    order: int64[1200, 5] = sorted_positions(x, axis=1, count=5, descending=False)
+    spectrum: complex64[601, 60] = half_spectrum(x, axis=0)
+    angles: float32[1200, 60] = asin(x)
+    sums: float32[1200, 60] = scatter(x, i, angles, axis=0, accumulate=True)
+    return order, spectrum, sums
+""")
+    order, spectrum, sums = emulated(block, [x, index], {}, {}, tmp_path)
+    np.testing.assert_array_equal(order, x.argsort(1, kind="stable")[:, :5])
+    np.testing.assert_allclose(spectrum, np.fft.rfft(x.astype("float64"), axis=0), atol=5e-5)
+    np.add.at(x, index, np.arcsin(x))
+    np.testing.assert_allclose(sums, x, atol=1e-5)

@@ -26,6 +26,15 @@ def main(x: float32[1500, 300], w: float32[70, 300], i: int64[9]):
     narrow: float16[1500, 9] = cast(picked, dtype=float16)
     return deep, total, columns, narrow
 """
+LINES = """
+def main(x: float32[900, 60], i: int64[900]):
+    order: int64[900, 5] = sorted_positions(x, axis=1, count=5, descending=True)
+    z: complex64[900, 60] = make_complex(x, x)
+    spectrum: complex64[900, 60] = fourier(z, axes=(0,), inverse=False)
+    angles: float32[900, 60] = asin(x)
+    sums: float32[900, 60] = scatter(x, i, angles, axis=0, accumulate=True)
+    return order, spectrum, sums
+"""
 ELF, MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
 OTHER_SYSTEMS = [
     ("avx2", "x86_64-pc-windows-msvc-elf"),
@@ -57,6 +66,13 @@ def test_kernels_and_the_runtime_compile_for_every_target(name, triple):
     assert len(modules) > 3
     for module in [*modules, runtime.runtime_module(target)]:
         assert linker.object_code(module, target).startswith(MACH_O if target.is_macos else ELF)
+
+
+@pytest.mark.parametrize("name", NAMED_TARGETS)
+def test_sorting_transforms_and_shared_scatters_compile_for_every_cpu(name):
+    modules = modules_for(LINES, NAMED_TARGETS[name])
+    assert len(modules) > 3
+    assert all(linker.object_code(module, NAMED_TARGETS[name]).startswith(ELF) for module in modules)
 
 
 def test_a_neon_tile_has_24_sums_and_keeps_them_in_registers():

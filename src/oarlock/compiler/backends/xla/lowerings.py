@@ -48,6 +48,8 @@ LOWERINGS: dict[OpDef, Lowering] = {
     P.tanh: lax.tanh,
     P.sigmoid: lax.logistic,
     P.erf: lax.erf,
+    P.log2: jnp.log2,
+    P.log10: jnp.log10,
     P.asin: lax.asin,
     P.acos: lax.acos,
     P.sinh: lax.sinh,
