@@ -7,6 +7,7 @@ The first sample of a row is saved with its first sizes unknown. Results are com
 """
 
 import argparse
+import faulthandler
 import subprocess
 import sys
 import tempfile
@@ -43,7 +44,8 @@ def run_models(folder, engine):
         error = Path(f"{prefix}.error")
         if error.exists() or Path(f"{prefix}.out.npz").exists():
             continue
-        error.write_text("Paddle crashed")
+        error.write_text("Paddle crashed or hung")
+        faulthandler.dump_traceback_later(20, exit=True)
         try:
             np.savez(f"{prefix}.out.npz", *run_model(prefix, list(np.load(inputs).values()), engine == "predictor"))
             error.unlink()
