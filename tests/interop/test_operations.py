@@ -276,3 +276,9 @@ def test_a_saved_print_prints_when_the_model_runs(tmp_path, capsys):
     for _ in range(2):
         np.testing.assert_allclose(loaded(SQUARES), SQUARES.sum(0) * 2)
     assert capsys.readouterr().out.count("totals\n  - shape: [4]\n  - dtype: float32\n  - data: [16. 26. 40. 58.]") == 1
+
+
+def test_padding_and_nan_are_saved_in_the_forms_that_paddle_can_run(tmp_path):
+    loaded, names = saved(lambda x: F.pad(x, [0, 0, 1, 0], value=7.0) * paddle.full([], np.nan), [None, 4], tmp_path)
+    assert "pad" not in names and '"VD":"NAN"' in (tmp_path / "model.json").read_text(encoding="utf-8")
+    np.testing.assert_array_equal(loaded(X), np.full((4, 5), np.nan))

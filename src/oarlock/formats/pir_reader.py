@@ -30,7 +30,7 @@ from oarlock.formats.program import (
 from oarlock.ir import dtypes
 
 T = TypeVar("T")
-_NON_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan}
+_NON_FINITE = {"INF": math.inf, "-INF": -math.inf, "NaN": math.nan, "NAN": math.nan}
 _KIND_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
 
 

@@ -54,7 +54,8 @@ def _type(type_: StoredType) -> dict[str, Any]:
 def _attribute(value: Any) -> dict[str, Any]:
     if type(value) in _PLAIN_TAGS:
         if isinstance(value, float) and not math.isfinite(value):
-            return {"#": _PLAIN_TAGS[type(value)], "VD": "NaN" if math.isnan(value) else "INF" if value > 0 else "-INF"}
+            # Paddle writes "NaN", but only reads "NAN".
+            return {"#": _PLAIN_TAGS[type(value)], "VD": "NAN" if math.isnan(value) else "INF" if value > 0 else "-INF"}
         return {"#": _PLAIN_TAGS[type(value)], "D": value}
     if value is None or isinstance(value, DType):
         return {"#": "1.a_dtype", "D": tags.UNDEFINED_DTYPE if value is None else value.label}

@@ -15,7 +15,7 @@ from oarlock.ir import DType, dtypes
 _FLOATS = (dtypes.float32, dtypes.float64)
 _INDICES = (dtypes.int32, dtypes.int64)
 _INDEX_NAMES = ("index", "indices", "label")
-_TAKE_INTEGERS = """argmax argmin argsort flip gather gather_nd greater_equal greater_than index_select max min
+_TAKE_INTEGERS = """argmax argmin argsort flip gather gather_nd greater_equal greater_than index_select max min mode
     not_equal one_hot repeat_interleave roll stack take_along_axis tile topk tril triu"""
 _EXPANDED = {
     "Paddle's kernel takes fewer shapes": "allclose gammaincc isclose nll_loss",

@@ -85,6 +85,8 @@ class Exporter(ProgramBuilder):
     """The operation being written."""
     types: list[Any]
     """The types that its rule should give."""
+    pads_float32 = False
+    """Paddle's predictor gives such a `pad` to a oneDNN kernel that writes out of bounds."""
 
     def __init__(self, expands: Callable[[Operation], bool] | None = None, *, has_free_ranks: bool = False) -> None:
         """`expands` picks composites to write as their expansions although they have a rule.

@@ -158,7 +158,8 @@ def _update_slice(
         return x
     widths = [(start, size - start - count) for start, size, count in zip(starts, x.shape, update.shape)]
     is_padding = x.splat is not None and float(np.float32(x.splat)) == x.splat and set(steps) == {1}
-    if is_padding and is_literal(*widths) and x.ndim <= MOST_KERNEL_DIMENSIONS:
+    has_kernel = x.ndim <= MOST_KERNEL_DIMENSIONS and (x.dtype is not dtypes.float32 or out.pads_float32)
+    if is_padding and is_literal(*widths) and has_kernel:
         return out.write("pad", [update], out.type, paddings=list(itertools.chain(*widths)), pad_value=x.splat)
     return out.traced(_spliced, x, update, starts=starts, steps=steps)
 

@@ -60,6 +60,8 @@ def _is_expanded(op: Operation) -> bool:
 
 
 class OnnxExporter(Exporter):
+    pads_float32 = True
+
     def __init__(self) -> None:
         super().__init__(_is_expanded)
         self.levels: dict[str, StoredValue] = {}

@@ -122,5 +122,5 @@ def adamw_(
 
 def adam_(*arguments: Any) -> Updated:
     """`adamw_` without the three arguments that follow `epsilon`."""
-    through_epsilon, rest = arguments[:13], arguments[13:]
-    return adamw_(*through_epsilon, 1.0, 0.0, False, *rest) if rest else adamw_(*through_epsilon)
+    no_decay = (1.0, 0.0, False) if len(arguments) > 13 else ()
+    return adamw_(*(*arguments[:13], *no_decay, *arguments[13:]))
