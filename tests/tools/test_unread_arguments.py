@@ -15,7 +15,7 @@ INTERNAL = ("capture/", "cli/", "comm/", "compiler/", "core/", "formats/", "inte
 INTERNAL += ("compat/alias", "compat/layout", "optimizer/rules")
 PRIVATE_NAMES_ARE_USED = "compat/names/"
 CALLED_BY_US = ("_Export", "_Reparametrization", "_block", "BlockView", "OpenRecording", "count_parameters")
-CALLED_BY_US += ("training_choice", "_TorchFinder")
+CALLED_BY_US += ("training_choice", "_TorchFinder", "_Group", "_Nowhere", "rnn")
 """Like a callback's `on_...` methods, these get their arguments from the library, not from the user."""
 ONLY_SHOW = ("extra_repr", "__repr__", "__str__")
 

@@ -211,7 +211,8 @@ class Specializer:
             axes.update({axis: Declared(axis) for axis in unknown if axis < type_.ndim})
         family.varied_floats.update(name for name, _ in set(_floats(signature)) - set(_floats(family.first)))
         is_fixed = not any(varying) and not family.varied_floats
-        if is_fixed or family.exact_count < self._exact_shapes():
+        has_float_inputs = family.varied_floats and family.takes_float_inputs and not any(varying)
+        if is_fixed or (family.exact_count < self._exact_shapes() and not has_float_inputs):
             family.exact_count += 1
             return Use(signature, self._exact(signature))
         found = next((entry for entry in family.general if entry.serves(signature)), None)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -75,7 +74,7 @@ rule("bitwise_right_shift", "X Y | is_arithmetic")(T.bitwise_right_shift)
 rule("round", "X | decimals")(T.round)
 rule("legacy:round")(lambda x: T.trunc(x) + T.trunc(2 * (x - T.trunc(x))))  # halves go away from zero
 rule("where", "Condition X Y")(T.where)
-rule("add_n legacy:sum", "X*")(lambda terms: functools.reduce(operator.add, terms))
+rule("add_n legacy:sum", "X*")(lambda terms: T.add_n(terms))
 rule("pow", "X | y=FactorTensor/factor")(lambda x, y: astype(x ** number(y), x.dtype))
 
 

@@ -101,6 +101,7 @@ def rnn(x: Tensor, *others: Tensor, mode: str, is_bidirec: bool, num_layers: int
     """Stacked recurrent layers over `[time, batch, size]`. It gives the outputs, then the last states.
 
     A state is `[cells, batch, size]`. The two weights of each cell come in turn, and then the two biases of each.
+    The `sizes` follow from the weights, and are only there for a saved model.
     """
     directions = 2 if is_bidirec else 1
     cells = num_layers * directions
