@@ -189,6 +189,7 @@ class Converted:
     ) -> Any:
         capture.tracer.is_optimistic = is_optimistic
         capture.inputs.unknown_axes = self.declare(args, kwargs) if self.declare else {}
+        capture.lookout.meet_modules()
         self._guard_call(capture.guards, args, kwargs)
         captures[capture] = local.state
         with capture.active():
@@ -200,6 +201,7 @@ class Converted:
         try:
             try:
                 returned, has_returned = capture.call(self.function, *args, **kwargs), True
+                capture.check_unhooked_calls()
                 if modes != (state.grad_enabled, state.autocast):
                     capture.forbid_replay("leaves the gradient or precision mode changed")
                 return self._finish(capture, returned)
@@ -240,6 +242,7 @@ class Converted:
         guards.require(f"t.grad_enabled is {state.grad_enabled}", "the gradient mode")
         guards.require(f"t.autocast == {guards.constant(state.autocast)}", "the precision mode")
         guards.require(f"{guards.constant(settings)}.version == {settings.version}", "a global setting")
+        guards.watch_class(Tensor)
         guards.require(
             f"len(args) == {len(args)} and " + (f"list(kwargs) == {list(kwargs)}" if kwargs else "not kwargs"),
             "the list of arguments",

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from oarlock.capture import purity
+from oarlock.capture import patches, purity
 from oarlock.core.tensor import Tensor
 from oarlock.core.tensor_shape import ElementCount, TensorShape
 from oarlock.ir import DType
@@ -70,6 +70,9 @@ class Guards:
         """Each watched container and array, with what it held, by id."""
         self.stored_values: Callable[[], Iterable[object]] = tuple
         """What the function has put in outside objects. A guard would not find it there, as it runs first."""
+        self.on_class: Callable[[type], None] = lambda kind: None
+        """Is told of each class that the call uses."""
+        self._classes: dict[int, type] = {}
 
     def __contains__(self, item: Any) -> bool:
         """Whether this is a known outside object."""
@@ -98,6 +101,8 @@ class Guards:
         name = self._variables[id(item)] = f"v{len(self._variables)}"
         self.paths[id(item)] = path
         self._alive.append(item)
+        if not isinstance(item, types.ModuleType):
+            self.watch_class(item if isinstance(item, type) else type(item))
         self.define(name, expression, path)
         return name
 
@@ -255,11 +260,18 @@ class Guards:
             expression = f"getattr({variable}, {name!r}, MISSING)"
         self.watch(value, expression, f"{self.paths[id(owner)]}.{name}")
 
-    def watch_member(self, kind: type, name: str) -> None:
-        """Require that one of the library's classes keeps a method or a property."""
-        if self.is_new("member", kind, name):
-            same = f"getattr({self.constant(kind)}, {name!r}) == {self.constant(getattr(kind, name))}"
-            self.require(same, f"{kind.__name__}.{name}")
+    def watch_class(self, kind: type) -> None:
+        """Require that a class neither gains, loses nor replaces a method, an operator or a descriptor."""
+        if id(kind) not in self._classes and purity.can_change(kind):
+            self._classes[id(kind)] = kind
+            self.on_class(kind)
+
+    def _require_no_patches(self) -> None:
+        patches.watch_modules()
+        self.constant(patches.module_patches())  # so that their ids stay theirs
+        unchanged = f"{self.constant(patches.replaced)} == {self.constant(dict(patches.replaced))}"
+        self.require(unchanged, "an attribute of one of the library's modules")
+        self.require(f"{self.constant(patches.ClassGuard(self._classes.values()).holds)}()", "a member of a class")
 
     def watch_global(self, function: types.FunctionType, name: str) -> None:
         namespace, fallback = function.__globals__, vars(builtins)
@@ -309,6 +321,7 @@ class Guards:
 
     def compile(self, outputs: str) -> Callable[..., Any]:
         """The function of (args, kwargs). It returns `outputs`, or the number of the line that failed."""
+        self._require_no_patches()
         if len(self._identified) > 1:
             identities = ", ".join(f"id({name})" for name in self._identified)
             self.require(f"len({{{identities}}}) == {len(self._identified)}", "which objects are the same")

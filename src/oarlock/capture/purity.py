@@ -217,4 +217,30 @@ def is_standard(code: types.CodeType, namespace: Mapping[str, Any]) -> bool:
     return top in sys.stdlib_module_names and code.co_filename.startswith((_STANDARD_FOLDER, "<frozen"))
 
 
+def is_users_code(code: types.CodeType, namespace: Mapping[str, Any]) -> bool:
+    """Whether it is neither the library's, nor NumPy's, nor Python's own."""
+    if code.co_filename.startswith(PACKAGE_FOLDER) or is_standard(code, namespace):
+        return False
+    return not (namespace.get("__name__") or "").startswith(("oarlock.", "numpy.", "ml_dtypes.", "namedtuple_"))
+
+
+def runs_users_code(member: object) -> bool:
+    """Whether calling it, or reading it as a class's member, runs the user's Python."""
+    if isinstance(member, types.FunctionType):
+        return is_users_code(member.__code__, member.__globals__)
+    if isinstance(member, property):
+        return runs_users_code(member.fget)
+    if isinstance(member, functools.partial):
+        return runs_users_code(member.func)
+    if isinstance(member, types.MethodType | staticmethod | classmethod):
+        return runs_users_code(member.__func__)
+    methods = (getattr(type(member), name, None) for name in ("__get__", "__call__"))
+    return any(isinstance(method, types.FunctionType) and runs_users_code(method) for method in methods)
+
+
+def can_change(kind: type) -> bool:
+    """Whether Python lets a class's attributes be set."""
+    return not kind.__flags__ & _IMMUTABLE_TYPE
+
+
 _STANDARD_FOLDER = functools.__file__.removesuffix("functools.py")

@@ -14,6 +14,7 @@ from oarlock.capture.aliases import Aliases
 from oarlock.capture.guards import Guards
 from oarlock.capture.hooks.slots import AttributeRebound
 from oarlock.capture.hooks.tracer import Tracer
+from oarlock.capture.lookout import Lookout
 from oarlock.capture.report import EventKind
 from oarlock.capture.restarts import DIFFERS, NeedsEager, NeedsPython
 from oarlock.capture.rewriting.conversion import is_converted
@@ -51,6 +52,8 @@ class Capture(Runnable):
         super().__init__(owner.size_history, owner.compile)
         self.owner, self.may_break = owner, not owner.full_graph
         self.guards = Guards(self.forbid_replay)
+        self.lookout = Lookout()
+        self.guards.on_class = self.lookout.meet_class
         self.tracer = Tracer(self, self.guards)
         self.is_replayable = True
         self.walked = False
@@ -90,6 +93,7 @@ class Capture(Runnable):
 
     def observe(self, owner: Any) -> None:
         guards = self.guards
+        guards.watch_class(type(owner))
         guards.state_reads += self.tracer.is_outside(owner)
         if self.tracer.is_outside(owner) and guards.is_new("observe", id(owner)):
             variable = guards.variable(owner)
@@ -136,6 +140,7 @@ class Capture(Runnable):
     def forbid_replay(self, reason: str, hint: str | None = None) -> None:
         self.needs_python(reason, hint)
         self.is_replayable = False
+        self.lookout.stop()
         self.owner.report.note(EventKind.RETRACE, reason, self.where() or self.owner.location, hint)
 
     def effect(self, reason: str) -> None:
@@ -273,6 +278,12 @@ class Capture(Runnable):
         if not purity.is_standard(frame.f_code, frame.f_globals):
             self.forbid_replay(f"runs {frame.f_code.co_qualname} unconverted", "call it from your own code")
 
+    def check_unhooked_calls(self) -> None:
+        """After the function has returned. These did no tensor operation, but may have read anything."""
+        self.lookout.stop()
+        if self.is_replayable and self.lookout.finding:
+            self.forbid_replay(self.lookout.finding, "use a plain attribute, or call it from your own code")
+
     def apply(self, op: Op, operands: Sequence[Tensor], attrs: dict[str, Any]) -> Any:
         if self.is_replayable and not self.trusts_sizes:
             self._check_caller()
@@ -402,6 +413,7 @@ class Capture(Runnable):
         super().abandon()
 
     def close(self) -> None:
+        self.lookout.stop()
         self.aliases.forget()
         self.tracer.retire()
         # The recording refers to itself, and would hold the call's tensors until a collection.

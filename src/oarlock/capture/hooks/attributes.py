@@ -25,6 +25,7 @@ from oarlock.ir import Value
 class Attributes(Boundary):
     def special_method(self, item: Any, *names: str) -> Any:
         """The first of these methods that the item's class has, if it is the user's own."""
+        self.guards.watch_class(type(item))
         for name in names:
             if is_users(method := class_attribute(type(item), name)):
                 self.guards.watch_attribute(type(item), name, getattr(type(item), name))
@@ -52,7 +53,7 @@ class Attributes(Boundary):
     def _tensor_member(self, tensor: Tensor, name: str) -> Any:
         """The graph's own guards cover the type of a tensor, but not such things as its name."""
         guards, value = self.guards, getattr(tensor, name)
-        guards.watch_member(type(tensor), name)
+        guards.watch_class(type(tensor))
         is_as_given = tensor in guards and type(tensor.raw_value) is not Value
         if is_as_given and type(value) in (bool, int, str) and id(tensor) not in self.recording.frames[0].undo:
             guards.watch_attribute(tensor, name, value, is_state=False)

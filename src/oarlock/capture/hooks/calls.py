@@ -154,6 +154,7 @@ class Calls(Items):
         return function(*args, **kwargs)
 
     def _construct(self, kind: Any, args: Any, kwargs: Any) -> Any:
+        self.guards.watch_class(kind)
         if is_users(class_attribute(kind, "__del__")):
             self.unseen(f"makes a {kind.__name__}, which has a __del__")
         if purity.is_library(kind):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import enum
-import functools
 import types
 from collections import deque
 from typing import Any
 
 import numpy as np
 
-from oarlock.capture import purity
+from oarlock.capture import patches, purity
 from oarlock.capture.guards import BY_VALUE, MISSING, SINGLETONS
 from oarlock.core.symbolic import Number, SymbolicInt
 from oarlock.core.tensor import Tensor
@@ -55,7 +54,7 @@ _NOT_OPERATORS = frozenset(
 )
 
 
-@functools.lru_cache(maxsize=1024)
+@patches.per_class_version
 def has_operators(kind: type) -> bool:
     """Whether Python could run the user's code for an instance without a call that conversion sees."""
     members = [(name, member) for base in kind.__mro__ for name, member in vars(base).items() if name.startswith("__")]
@@ -64,7 +63,7 @@ def has_operators(kind: type) -> bool:
     return bool(special - _NOT_OPERATORS - generated)
 
 
-@functools.lru_cache(maxsize=1024)
+@patches.per_class_version
 def has_conversions(kind: type) -> bool:
     names = ("__array__", "__bool__", "__float__", "__getitem__", "__index__", "__int__", "__iter__", "__len__")
     is_data = not hasattr(kind, "_fingerprint") and not issubclass(kind, dict | enum.Enum)

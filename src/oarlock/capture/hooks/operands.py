@@ -38,6 +38,7 @@ class Operands(Attributes):
             item.is_checked = not self.recording.outlives_python
         elif kind not in INERT:
             self._as_real_list(item)
+            self.guards.watch_class(kind)
             if has_operators(kind):
                 self.unseen(f"applies an operator to a {kind.__name__}")
         return item

@@ -155,7 +155,10 @@ class Layer:
 
     def __setattr__(self, name: str, value: Any) -> None:
         fields = vars(self)
-        if hasattr(getattr(type(self), name, None), "__set__"):
+        if name == "__class__":
+            changes(self, "sets the class of a layer")
+            fields["_revision"] = self._revision + 1
+        if name == "__class__" or hasattr(getattr(type(self), name, None), "__set__"):
             object.__setattr__(self, name, value)
             return
         if name in _REGISTRIES and name in fields:
