@@ -58,12 +58,12 @@ EXACT = {
         lambda x: with_first_row(x, x[-1:] * 2),
         [(2, 3), (1, 3), (3, 1)],
     ),
-    "flattened squeeze": (lambda x: x.squeeze(0).flatten(), np.ravel, [(1, 3), (2, 3), (1, 1)]),
     "concat with an empty vector": (lambda x: paddle.concat([x[0, 9:], x]), lambda x: x, [(2, 3), (1, 1), (3, 2)]),
 }
 CHECKED = {
     "first axis of a squeeze": (lambda x: x.squeeze().sum(0), (2, 3), (1, 3)),
     "last axis of a squeeze": (lambda x: x.squeeze(1).sum(-1), (2, 1), (2, 3)),
+    "flattened squeeze": (lambda x: x.squeeze(0).flatten(), (1, 3), (2, 3)),
     "reshaped squeeze": (lambda x: x.reshape([-1, 3, 1]).squeeze().reshape([-1, 3]), (2, 3), (1, 3)),
     "squeeze by its size": (lambda x: (y := x.squeeze(1)) * y.shape[-1], (2, 1), (2, 3)),
     "cov": (paddle.linalg.cov, (2, 3), (1, 3)),

@@ -56,6 +56,8 @@ def with_late_squeezes(block: Block, free_results: int) -> LateSqueezes:
 
 def _is_elementwise(op: Operation) -> bool:
     if op.definition.kind is Kind.COMPOSITE:
+        if not op.regions[0].ops:  # as a `flatten` of one axis: at another rank, its axes or shape would mean more
+            return not any(type(item) in (int, tuple) for item in op.attrs.values())
         return all(_is_elementwise(inner) or _is_number(inner.results) for inner in op.regions[0].ops)
     return op.definition.kind is Kind.ELEMENTWISE or op.definition is P.detach
 
