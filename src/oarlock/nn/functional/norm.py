@@ -330,10 +330,20 @@ def rms_norm(
 def _group_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, groups: int, axis: int, epsilon: float
 ) -> Tensor:
-    shape = x.shape
-    grouped = P.reshape(x, shape=(*shape[:axis], groups, shape[axis] // groups, *shape[axis + 1 :]))
-    y = _moments(grouped, _all_but(grouped, axis)[1:], epsilon).standardized
-    return astype(_scaled(P.reshape(y, shape=tuple(shape)), weight, bias, axis), x.dtype)
+    shape, wide = x.shape, widened(x)
+    spatial = _all_but(x, axis)[1:]
+    count = math.prod(shape[other] for other in spatial) * (shape[axis] // groups)
+
+    def group_mean(y: Tensor) -> Tensor:
+        """One for each channel, so that no large loop is cut into groups, which may be narrower than a vector."""
+        sums = P.reduce_sum(y, axes=spatial) if spatial else y
+        grouped = P.reshape(sums, shape=(shape[0], groups, shape[axis] // groups))
+        means = P.reduce_sum(grouped, axes=(2,)) / count
+        return P.reshape(P.broadcast(means, shape=tuple(grouped.shape)), shape=tuple(sums.shape))
+
+    centered = wide - group_mean(wide)
+    y = centered * (1 / P.sqrt(group_mean(centered * centered) + epsilon))
+    return astype(_scaled(y, weight, bias, axis), x.dtype)
 
 
 @with_extra_keywords

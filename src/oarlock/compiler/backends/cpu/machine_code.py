@@ -21,7 +21,6 @@ _CHARACTERS_PER_PROCESS = 200_000
 """About a fifth of a second's work, beside which starting a process pays."""
 _MOST_PROCESSES = 8
 _X86_OPTIONS = [
-    "-enable-misched=false",
     *[f"-disable-{name}" for name in ("post-ra", "cgp", "machine-sink", "copyprop", "early-ifcvt")],
     *[f"-disable-{name}" for name in ("tail-duplicate", "early-taildup", "block-placement", "branch-fold")],
 ]

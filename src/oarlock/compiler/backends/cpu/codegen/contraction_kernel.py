@@ -8,9 +8,8 @@ on each finished tile while that is still in the nearest cache.
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen import contraction_description, operations
@@ -23,6 +22,7 @@ from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Targe
 from oarlock.compiler.schedule import steps as S
 from oarlock.ir import Dim
 
+_DEPTHS_PER_TURN, _TURNS_PER_PREFETCH = 4, 4
 _PACKING_LOOKAHEAD = 8
 """How many steps along the depth packing asks for memory before it needs it."""
 
@@ -65,7 +65,6 @@ class _ContractionEmitter(KernelBuilder):
         self.streams = self._streams() if self.form.prefetches else []
         self.prefetch_count = len(self.streams) * self.form.rows
         self.prefetches = f.on_stack(8 * self.prefetch_count)
-        self.strip = f.maximum(4, self.block // max(1, self.prefetch_count))
 
     def _extent(self, loops: Sequence[Loop]) -> Any:
         return math.prod(self.sizes([loop.size for loop in loops]))
@@ -286,21 +285,17 @@ class _ContractionEmitter(KernelBuilder):
         for line in range(0, row_bytes, CACHE_LINE_BYTES):
             self.f.prefetch(start + panel * row_bytes + line)
 
-    @contextlib.contextmanager
-    def _over_depth(self, length: Int, panel: Int) -> Iterator[Int]:
-        """The innermost loop, in strips that each make one prefetch."""
-        f = self.f
-        if not self.prefetch_count:
-            with f.count(0, length) as k:
-                yield k
-            return
-        strip = self.strip
-        with f.count(0, (length + strip - 1) // strip) as number:
-            self._prefetch_row(
-                f.word(self.prefetches, f.minimum(number, self.prefetch_count - 1)), panel, self.itemsize
-            )
-            with f.count(number * strip, f.minimum(number * strip + strip, length)) as k:
-                yield k
+    def _over_depth(self, length: Int, panel: Int, body: Callable[[Int], None]) -> None:
+        """The innermost loop. Each turn takes several depths and makes one prefetch."""
+        f, turns = self.f, length // _DEPTHS_PER_TURN
+        with f.count(0, turns) as turn:
+            if self.prefetch_count:
+                number = f.minimum(turn // _TURNS_PER_PREFETCH, self.prefetch_count - 1)
+                self._prefetch_row(f.word(self.prefetches, number), panel, self.itemsize)
+            for k in range(_DEPTHS_PER_TURN):
+                body(turn * _DEPTHS_PER_TURN + k)
+        with f.count(turns * _DEPTHS_PER_TURN, length) as k:
+            body(k)
 
     # The register tile
 
@@ -320,12 +315,15 @@ class _ContractionEmitter(KernelBuilder):
             ]
             totals = [f.variable(f.constant(0, self.vector)) for _ in homes]
             vectors_at = self._panel_reader(right, first, panel, vector_count)
-            with self._over_depth(length, panel) as k:
+
+            def multiply(k: Int) -> None:
                 vectors = vectors_at(k)
                 for row, address in enumerate(factors_at(k)):
                     factor = f.load(address, Type(self.vector.element)).splat(form.lanes)
                     for total, vector in zip(totals[row * vector_count :], vectors):
                         total.value = _multiply_add(factor, vector, total.value, self.kernel.packing)
+
+            self._over_depth(length, panel, multiply)
             if isinstance(is_first, Val):  # each block is summed from zero, or a long sum would stall
                 with f.when(~is_first):
                     for total, home in zip(totals, homes):
