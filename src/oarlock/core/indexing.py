@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +14,22 @@ from oarlock.core.builder import unwrap_size
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.mutation import modify
 from oarlock.core.primitives.known_values import contents_at_hand
-from oarlock.core.shapes import as_size, at_least, expect_at_least, expect_equal, size_max, size_min, sizes_equal
+from oarlock.core.shapes import (
+    are_known,
+    as_size,
+    at_least,
+    expect_at_least,
+    expect_equal,
+    size_max,
+    size_min,
+    sizes_equal,
+)
 from oarlock.core.symbolic import Number, SymbolicInt, number_tensor, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import Step, apply_steps, view_of
 from oarlock.ir import Shape, dtypes, sizes
+
+_PLAIN_BOUNDS = frozenset([int, type(None)])
 
 
 class _Pick(NamedTuple):
@@ -102,10 +115,9 @@ def _is_mask(item: object) -> bool:
     return isinstance(item, Tensor) and item.dtype is dtypes.bool_
 
 
-def _parse(x: Tensor, index: object) -> tuple[list[Step], list[_Pick]]:
-    """The view that an index's basic parts make, and the arrays that then pick from it."""
+def _parse(own: list[int], index: object) -> tuple[list[Step], list[_Pick]]:
+    """The view that an index's basic parts make of this shape, and the arrays that then pick from it."""
     items = [_as_item(item) for item in (index if type(index) is tuple else (index,))]
-    own = x.shape
     used = sum(item.ndim if _is_mask(item) else item is not None and item is not Ellipsis for item in items)
     if used > len(own) or sum(item is Ellipsis for item in items) > 1:
         raise IndexError(f"too many indices, or more than one ellipsis, for a tensor of shape {own}")
@@ -135,7 +147,7 @@ def _parse(x: Tensor, index: object) -> tuple[list[Step], list[_Pick]]:
     shape += own[axis:]
     sliced = {"starts": unwrap_size(tuple(starts)), "shape": unwrap_size(tuple(counts)), "steps": tuple(steps)}
     view: list[Step] = []
-    if sliced["shape"] != x.ir_type.shape or set(steps) - {1} or set(sliced["starts"]) - {0}:
+    if sliced["shape"] != unwrap_size(tuple(own)) or set(steps) - {1} or set(sliced["starts"]) - {0}:
         view.append((P.strided_slice, sliced))
     if unwrap_size(tuple(shape)) != sliced["shape"]:
         view.append((P.reshape, {"shape": unwrap_size(tuple(shape))}))
@@ -183,8 +195,31 @@ def _view_shape(x: Tensor, steps: list[Step]) -> Shape:
     return steps[-1][1]["shape"] if steps else x.ir_type.shape
 
 
+def _as_key(index: object) -> tuple[Hashable, ...] | None:
+    """An index of plain integers and slices, with a tuple for each slice. None for any other."""
+    key: list[Hashable] = []
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice:
+            item = item.start, item.stop, item.step
+            if not _PLAIN_BOUNDS.issuperset(map(type, item)):
+                return None
+        elif not (type(item) is int or item is None or item is Ellipsis):
+            return None
+        key.append(item)
+    return tuple(key)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain_steps(shape: tuple[int, ...], key: tuple[Hashable, ...]) -> list[Step]:
+    """Parsing takes several times as long as a small view, and loops ask for the same ones again."""
+    return _parse(list(shape), tuple([slice(*item) if type(item) is tuple else item for item in key]))[0]
+
+
 def get_item(x: Tensor, index: object) -> Tensor:
-    steps, picks = _parse(x, index)
+    shape = x.shape
+    if (key := _as_key(index)) is not None and are_known(shape):
+        return view_of(x, *_plain_steps(tuple(shape), key))
+    steps, picks = _parse(shape, index)
     if not picks:
         return view_of(x, *steps)
     flat = _flatten(_view_shape(x, steps), picks)
@@ -202,7 +237,7 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
 def set_item(x: Tensor, index: object, value: object, *, accumulate: bool = False) -> None:
     """`accumulate` adds to the elements instead, once for each time that array indices name them."""
     new = as_tensor(value, x.dtype)
-    steps, picks = _parse(x, index)
+    steps, picks = _parse(x.shape, index)
     shape = _view_shape(x, steps)
     if not picks:
         new = _fitted(new, shape)

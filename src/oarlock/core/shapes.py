@@ -14,12 +14,19 @@ from oarlock.core.symbolic import Number, SizeLike, SymbolicInt, wrap_size
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Dim, Size, sizes
 
+_INTEGERS = frozenset([int])
+
 
 def _decide(difference: Dim, relation: str) -> bool | None:
     if type(difference) is int:
         return difference == 0 if relation == "==" else difference >= 0
     recording = local.state.recording
     return recording.decide(difference, relation) if recording else None
+
+
+def are_known(shape: Iterable[object]) -> bool:
+    """Whether all the sizes are plain integers."""
+    return _INTEGERS.issuperset(map(type, shape))
 
 
 def sizes_equal(a: SizeLike, b: SizeLike) -> bool | None:

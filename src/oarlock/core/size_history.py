@@ -46,11 +46,16 @@ class Symbols:
         self._shared: dict[Hashable, Size] = {}
 
     def general(self, type_: TensorType, varying: Mapping[int, Hashable]) -> TensorType:
-        """The type with a symbol on each of these axes, whose first size is given, or None if nothing is known."""
+        """The type with a symbol on each of these axes, whose first size is given, or None if nothing is known.
+
+        A size of 1 stays literal unless it was declared unknown: it broadcasts, and makes a product a different kernel.
+        """
         shape = list(type_.shape)
         for axis, first in varying.items():
             size = shape[axis]
             assert isinstance(size, int)
+            if size == 1 and isinstance(first, int):
+                continue
             fresh = sizes.fresh_symbol(_magnitude(size) if isinstance(first, Declared) else size)
             symbol = self._shared.setdefault(object() if first is None else (first, size), fresh)
             self._hints[symbol.text], shape[axis] = size, symbol

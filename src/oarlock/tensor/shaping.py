@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.declaration import declared
 from oarlock.core.primitives.rules import broadcast_shape, replaced
 from oarlock.core.shapes import (
+    are_known,
     as_shape,
     as_size,
     expect_at_least,
@@ -130,15 +132,22 @@ def _inferred_from_changed_axes(sizes: Sequence[int], own: Sequence[int]) -> lis
 @spread(1)
 def reshape(x: Tensor, shape: ShapeLike, name: str | None = None) -> Tensor:
     """A view with another shape. One size may be -1, to be inferred; a 0 keeps the size of that axis."""
-    own, sizes = x.shape, as_shape(shape)
+    own, sizes = tuple(x.shape), as_shape(shape)
+    return reshaped(x, (_remembered_shape if are_known(own + sizes) else _resolved_shape)(own, sizes))
+
+
+def _resolved_shape(own: tuple[int, ...], sizes: tuple[int, ...]) -> list[int]:
     total = math.prod(own)
     is_implicit = any(is_literal(size, 0) or is_literal(size, -1) for size in sizes)
     if is_literal(total, 0) or (is_implicit and sizes_equal(total, 0)):
-        return reshaped(x, _shape_of_empty(_with_literal_zeros(sizes), _with_literal_zeros(own)))
+        return _shape_of_empty(_with_literal_zeros(sizes), _with_literal_zeros(own))
     if any(is_literal(size, 0) for size in sizes[len(own) :]):
-        raise ValueError(f"reshape: a 0 in {list(sizes)} keeps a size that shape {own} does not have")
+        raise ValueError(f"reshape: a 0 in {list(sizes)} keeps a size that shape {list(own)} does not have")
     kept = _with_kept_sizes(sizes, own)
-    return reshaped(x, _inferred(kept, total, own) if type(total) is int else _inferred_from_changed_axes(kept, own))
+    return _inferred(kept, total, own) if type(total) is int else _inferred_from_changed_axes(kept, own)
+
+
+_remembered_shape = functools.lru_cache(maxsize=1024)(_resolved_shape)
 
 
 @declared(reshapes=True)

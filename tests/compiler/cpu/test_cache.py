@@ -5,7 +5,6 @@ import itertools
 import os
 import shutil
 import signal
-import sys
 from unittest import mock
 
 import numpy as np
@@ -17,7 +16,6 @@ import oarlock
 from oarlock import extend
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends.cpu import linker, machine_code
-from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.cache import schedules, store
 from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
@@ -206,16 +204,3 @@ def test_a_small_symbolic_block_is_planned_once_whatever_its_symbols_are_called(
 
     assert planned_for_any_length() == ([9, 10, 11], True)
     assert planned_for_any_length() == ([9, 10, 11], False)
-
-
-@pytest.mark.parametrize("python", [sys.executable, "no such program"], ids=["elsewhere", "no process can start"])
-def test_much_code_is_shared_among_processes(python, monkeypatch):
-    texts = [f"define i64 @f{number}() {{ ret i64 {number} }}" for number in range(4)]
-    machine = tuple(host_target()[:3])
-    alone = [machine_code.compiled(text, machine) for text in texts]
-    monkeypatch.setattr(machine_code, "_CHARACTERS_PER_PROCESS", 1)
-    is_shared = python == sys.executable
-    monkeypatch.setattr(sys, "executable", python)
-    with mock.patch.object(machine_code, "compiled", wraps=machine_code.compiled) as here:
-        assert machine_code.all_compiled(texts, machine, cores=2) == alone
-    assert here.call_count == (2 if is_shared else 4)

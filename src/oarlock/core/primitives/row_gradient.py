@@ -23,7 +23,8 @@ AsGradients: TypeAlias = Callable[[Sequence[Array]], list[Tensor]]
 
 _SPARSE_FROM = 4
 """How many times more rows a table must have than are looked up."""
-_SMALLEST_TABLE = 1 << 16
+_SMALLEST_TABLE = 1 << 20
+"""A smaller dense gradient costs less than compiling a step for each number of rows."""
 
 
 def is_mostly_zero(table: TensorType, count: Dim) -> bool:

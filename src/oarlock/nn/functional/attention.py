@@ -7,7 +7,7 @@ from typing import Any
 
 from oarlock.amp.policy import autocast, without_autocast
 from oarlock.core import primitives as P
-from oarlock.core.composite import composite, when_large
+from oarlock.core.composite import composite
 from oarlock.core.conversion import astype, widened
 from oarlock.core.shapes import expect_equal, sizes_equal
 from oarlock.core.tensor import Tensor
@@ -21,6 +21,8 @@ from oarlock.tensor.gathering import put_along_axis
 from oarlock.tensor.sorting import searchsorted
 
 __all__ = ["scaled_dot_product_attention", "sparse_attention"]
+
+_FUSED_FROM = 1 << 11
 
 
 def _shared_heads(x: Tensor, heads: int) -> Tensor:
@@ -94,7 +96,12 @@ def _suits_blocks(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
     )
 
 
-@composite(fuses=when_large)
+def _has_many_keys(query: Tensor, key: Tensor, *others: Tensor, **attrs: object) -> bool:
+    """It is so many operations that one native call is quicker from a small size on."""
+    return bool(key.raw_value.size >= _FUSED_FROM)
+
+
+@composite(fuses=_has_many_keys)
 @without_autocast
 def _attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, *, causal: bool, scale: float | None

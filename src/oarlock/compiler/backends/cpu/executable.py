@@ -115,7 +115,7 @@ def _arranged(array: Any, order: tuple[int, ...]) -> Any:
 
 
 def _stored_shape(view: BufferView) -> tuple[Any, ...]:
-    return tuple(view.shape[axis] for axis in view.order())
+    return tuple([view.shape[axis] for axis in view.order()])
 
 
 def _at_address(address: int, view: BufferView, known: dict[str, int]) -> Any:
@@ -144,7 +144,8 @@ class Variant:
         self.call = runtime.program_runner()
         self.usually_copied: list[int] = []
         """The inputs that came as strided views in an earlier call, and so are likely to again."""
-        shapes = {view.buffer: _stored_shape(view) for view in reversed(schedule.results)}
+        self._layouts = [(view.order(), _stored_shape(view)) for view in schedule.results]
+        shapes = {view.buffer: shape for view, (_, shape) in zip(schedule.results[::-1], self._layouts[::-1])}
         self._allocations = [(shapes[buffer], buffer.dtype.numpy) for buffer in schedule.allocated]
         self._sized_inputs = [number for number, view in enumerate(self.inputs) if sizes.symbols_of(view.shape)]
         self._outputs_by_shapes: dict[tuple[tuple[int, ...], ...], _Outputs] = {}
@@ -170,8 +171,8 @@ class Variant:
 
         allocations = [(concrete(shape), dtype) for shape, dtype in self._allocations]
         views: list[tuple[int, tuple[int, ...], tuple[int, ...]] | int] = []
-        for result in self.results:
-            place, order = result.buffer.place, result.order()
+        for result, (order, stored_shape) in zip(self.results, self._layouts):
+            place = result.buffer.place
             if not isinstance(place, Argument) or not sizes.symbols_of(result.shape) <= known.keys():
                 return _Outputs(allocations, None)
             if place.number < len(self.inputs):
@@ -179,7 +180,7 @@ class Variant:
                     return _Outputs(allocations, None)
                 views.append(place.number)
                 continue
-            shape = concrete(_stored_shape(result))
+            shape = concrete(stored_shape)
             is_whole = shape == allocations[place.number - len(self.inputs)][0] and list(order) == sorted(order)
             views.append(place.number if is_whole else (place.number, shape, P.inverse_permutation(order)))
         return _Outputs(allocations, views)

@@ -12,7 +12,6 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from oarlock.compiler import progress
 from oarlock.compiler.backends.cpu import machine_code, teams
 from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS
 from oarlock.compiler.backends.cpu.codegen.emitter import Module
@@ -68,9 +67,10 @@ def cached_objects(builders: Mapping[str, Callable[[], Module]], title: str) -> 
     """The object code under each key, which is compiled from its builder's module if the disk cache lacks it."""
     found = {key: store.load(key) or b"" for key in builders}
     if missing := [key for key, code in found.items() if not code]:
-        texts, watched = [str(builders[key]()) for key in missing], functools.partial(progress.slow, title=title)
-        cores = teams.current_share().most_threads
-        for key, code in zip(missing, machine_code.all_compiled(texts, _machine(host_target()), cores, watched)):
+        from oarlock.compiler.backends.cpu.helper_processes import all_compiled  # a warm start does without it
+
+        texts, cores = [str(builders[key]()) for key in missing], teams.current_share().most_threads
+        for key, code in zip(missing, all_compiled(texts, _machine(host_target()), cores, title)):
             store.save(key, code)
             found[key] = code
     return list(found.values())

@@ -1,15 +1,15 @@
-"""LLVM's text to object code, on several cores if there is much of it.
+"""LLVM's text to object code.
 
-llvmlite lets only one thread into LLVM, so the other cores run this file as a script. It imports nothing of ours, which
-keeps their start short.
+As a script, it serves `helper_processes`. It imports nothing of ours, which keeps their start short.
 """
 
 from __future__ import annotations
 
 import functools
+import os
 import pickle
 import sys
-from collections.abc import Callable, Iterable, Sequence
+import threading
 from typing import TypeAlias, cast
 
 import llvmlite.binding as llvm
@@ -17,14 +17,12 @@ import llvmlite.binding as llvm
 Machine: TypeAlias = tuple[str, str, str]
 """A triple, a CPU's name and its features."""
 
-_CHARACTERS_PER_PROCESS = 200_000
-"""About a fifth of a second's work, beside which starting a process pays."""
-_MOST_PROCESSES = 8
+_IDLE_SECONDS = 5
 _X86_OPTIONS = [
     *[f"-disable-{name}" for name in ("post-ra", "cgp", "machine-sink", "copyprop", "early-ifcvt")],
     *[f"-disable-{name}" for name in ("tail-duplicate", "early-taildup", "block-placement", "branch-fold")],
 ]
-"""These passes take a third of the time, and do nothing for explicit vectors on a CPU that reorders instructions."""
+"""These passes take a fifth of the time, and gain nothing on our kernels."""
 
 
 @functools.cache
@@ -62,36 +60,20 @@ def compiled(text: str, machine: Machine) -> bytes:
     return cast(bytes, generator.emit_object(module))
 
 
-def all_compiled(
-    texts: Sequence[str], machine: Machine, cores: int, watched: Callable[[list[str]], Iterable[str]] = iter
-) -> list[bytes]:
-    """This process's share goes through `watched`, which may show progress."""
-    count = min(cores, _MOST_PROCESSES, 1 + sum(map(len, texts)) // _CHARACTERS_PER_PROCESS)
-    if count == 1 or getattr(sys, "frozen", False):  # a bundled application's executable is no Python
-        return [compiled(text, machine) for text in watched(list(texts))]
-    from concurrent.futures import ThreadPoolExecutor
-
-    longest_first = sorted(texts, key=len, reverse=True)
-    own, *others = (longest_first[number::count] for number in range(count))
-    with ThreadPoolExecutor(count - 1) as pool:
-        replies = [pool.submit(_compiled_elsewhere, share, machine) for share in others]
-        found = {text: compiled(text, machine) for text in watched(own)}
-    for share, reply in zip(others, replies):
-        found.update(zip(share, reply.result()))
-    return [found.get(text) or compiled(text, machine) for text in texts]
-
-
-def _compiled_elsewhere(texts: list[str], machine: Machine) -> list[bytes]:
-    """Nothing if no process can be had, which leaves the work to this one."""
-    import subprocess
-
-    command, request = [sys.executable, "-P", __file__], pickle.dumps((texts, machine))
-    try:
-        return list(pickle.loads(subprocess.run(command, input=request, capture_output=True, check=True).stdout))
-    except (OSError, EOFError, subprocess.CalledProcessError, pickle.UnpicklingError):
-        return []
+def _serve() -> None:
+    """Say that it is ready, then answer each request, until none comes for a while."""
+    _set_up()
+    answer = b""
+    while True:
+        pickle.dump(answer, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        leaving = threading.Timer(_IDLE_SECONDS, os._exit, [0])
+        leaving.daemon = True
+        leaving.start()
+        request = pickle.load(sys.stdin.buffer)
+        leaving.cancel()
+        answer = compiled(*request)
 
 
 if __name__ == "__main__":
-    given_texts, given_machine = pickle.load(sys.stdin.buffer)
-    pickle.dump([compiled(text, given_machine) for text in given_texts], sys.stdout.buffer)
+    _serve()

@@ -25,11 +25,15 @@ _FAR_STRIDE_BYTES = 512
 """Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
 _FEW_ROWS_PER_PACKING = 96
 _GATHERED_FROM_PANELS = 4
+_PREFETCHED_FROM = 1 << 18
+"""In multiply-adds."""
+_ODD_TILE_PENALTY = 1.06
+"""Another height is another kernel to compile, so it must save this much."""
 _UNCACHED_BYTES = 1 << 18
-"""A result this large is not expected in the second-level cache."""
+"""An operand this large is not expected in the second-level cache."""
 
 # Costs, in the time of one vector multiply-add.
-_COST_OF_A_LINE = 16
+_COST_OF_A_LINE = 32
 _COST_OF_A_CHUNK = 1 << 10
 _COST_OF_SHARING = 1 << 13
 _WORK_PER_BATCH_CHUNK = 1 << 15
@@ -60,7 +64,7 @@ class Blocking(NamedTuple):
     """The choices that a kernel takes as arguments."""
 
     tiles: int
-    """Of rows, in a chunk."""
+    """Of rows, in a chunk. If their number is symbolic, this is the most, and a run makes the chunks equal."""
     panels: int
     """Of columns, in a chunk."""
     depth: int
@@ -110,8 +114,9 @@ def _choose(
     depth = parts(whole_depth, splits)
     block, panel_bytes = _evenly(depth, DEEPEST_BLOCK), tile_vectors * lanes * itemsize
     is_one_block = depth == block and isinstance(extent(depth_axes), int)
-    packs_left = columns > lanes and _runs_across_depth(row_axes, depth_axes, lanes, itemsize)
     all_tiles, all_panels = parts(rows, tile_rows), parts(columns, tile_vectors * lanes)
+    can_gather = len(row_axes) == 1 and all_panels >= _GATHERED_FROM_PANELS
+    packs_left = columns > lanes and not can_gather and _runs_across_depth(row_axes, depth_axes, lanes, itemsize)
     batches = _evenly(batch, _WORK_PER_BATCH_CHUNK // (rows * parts(columns, lanes) * depth))
 
     def most_tiles(panels: int) -> int:
@@ -132,11 +137,16 @@ def _choose(
         for tiles in _part_sizes(all_tiles, most_tiles(panels), threads)
     ]
     tiles, panels = min(shapes, key=cost)
+    if not isinstance(extent(row_axes), int):  # somewhat more rows than expected should not cost another packing
+        tiles = min(tiles * 3 // 2, most_tiles(panels))
+    if not isinstance(extent(depth_axes), int):
+        block = min(block * 3 // 2, DEEPEST_BLOCK) if depth <= DEEPEST_BLOCK else DEEPEST_BLOCK
     is_dense = column.right == 1 and len(depth_axes) <= 1
     is_compact = all(isinstance(a.right, int) and 0 < a.right * itemsize <= panel_bytes for a in depth_axes)
     is_as_if_packed = is_compact and columns % lanes == 0 and tiles * tile_rows <= _FEW_ROWS_PER_PACKING
-    packs_right = not (is_dense and (rows <= FEW_ROWS or is_as_if_packed))
-    prefetches = block >= 4 * tile_rows and (not is_one_block or batch * rows * columns * itemsize >= _UNCACHED_BYTES)
+    is_read_seldom = all_tiles == 1 or (rows <= FEW_ROWS and depth * columns * itemsize <= _UNCACHED_BYTES)
+    packs_right = not (is_dense and (is_read_seldom or is_as_if_packed))
+    prefetches = block >= 4 * tile_rows and batch * rows * columns * whole_depth >= _PREFETCHED_FROM
     is_across = packs_left or (len(row_axes) == 1 and row_axes[0].left == 1 and bool(depth_axes))
     gathers_left = is_across and panels >= _GATHERED_FROM_PANELS
     tile = Tile(lanes, tile_rows, tile_vectors, packs_left, packs_right, gathers_left, prefetches)
@@ -149,7 +159,11 @@ def _register_tile(rows: int, vectors: int, registers: int) -> tuple[int, int]:
     most_rows = min(8, (registers - tile_vectors - 1) // tile_vectors)
     if rows <= most_rows:
         return rows, tile_vectors
-    return min(range(most_rows, most_rows // 2, -1), key=lambda n: parts(rows, n) * (n + 1)), tile_vectors
+
+    def cost(height: int) -> float:
+        return parts(rows, height) * (height + 1) * (1 if height == most_rows else _ODD_TILE_PENALTY)
+
+    return min(range(most_rows, most_rows // 2, -1), key=cost), tile_vectors
 
 
 def _runs_across_depth(rows: Sequence[S.Axis], depth: Sequence[S.Axis], lanes: int, itemsize: int) -> bool:

@@ -83,7 +83,9 @@ def describe(
     def loops(axes: Sequence[S.Axis]) -> tuple[Loop, ...]:
         return tuple(Loop(*map(arguments.size, (*axis[:3], axis.out // columns))) for axis in axes)
 
-    chunk = blocking.batches, blocking.tiles * tile.rows, blocking.panels * tile.width
+    tiles = _in_equal_parts(sizes.ceildiv(extent(step.rows), tile.rows), blocking.tiles)
+    block = _in_equal_parts(sizes.ceildiv(extent(step.depth), step.splits), blocking.depth)
+    chunk = blocking.batches, tiles * tile.rows, blocking.panels * tile.width
     grid = [step.splits, *map(sizes.ceildiv, (extent(step.batch), extent(step.rows), columns), chunk)]
     description = Description(
         dtype,
@@ -94,7 +96,7 @@ def describe(
         loops(step.depth),
         known_rest(columns, tile.width),
         tuple(given(*grid)),
-        Chunk(*given(*chunk, blocking.depth)),
+        Chunk(*given(*chunk, block)),
         tile,
         Scratch(*given(*_scratch_layout(tile, blocking, dtype.itemsize))),
         arguments.expression(step.epilogue),
@@ -102,6 +104,13 @@ def describe(
         step.packing,
     )
     return description, arguments, sizes.product(grid)
+
+
+def _in_equal_parts(total: Dim, largest: int) -> Dim:
+    """A part's size. For a known total, the blocking has worked it out."""
+    if isinstance(total, int):
+        return largest
+    return sizes.maximum(sizes.ceildiv(total, sizes.ceildiv(total, largest)), 1)
 
 
 def _result_rows(step: S.Contraction) -> Shape:

@@ -236,7 +236,9 @@ class _ContractionEmitter(KernelBuilder):
         column = Type(self.vector.element, 1 << (tile_rows - 1).bit_length())
         mask = f.first_lanes(f.minimum(tile_rows, self.row_count - tile * tile_rows), column.lanes)
         with f.count(0, length) as k:
-            f.store(self.gathered + k * tile_rows * self.itemsize, f.load(addresses(k)[0], column, mask))
+            source = addresses(k)[0]
+            f.prefetch(source + CACHE_LINE_BYTES)  # for the tiles that follow
+            f.store(self.gathered + k * tile_rows * self.itemsize, f.load(source, column, mask))
         return lambda k: [self.gathered + (k * tile_rows + row) * self.itemsize for row in range(tile_rows)]
 
     def _panel_reader(self, right: Int, first: Int, panel: Int, vectors: int) -> Callable[[Int], list[Val]]:
@@ -323,7 +325,11 @@ class _ContractionEmitter(KernelBuilder):
                     for total, vector in zip(totals[row * vector_count :], vectors):
                         total.value = _multiply_add(factor, vector, total.value, self.kernel.packing)
 
-            self._over_depth(length, panel, multiply)
+            if vector_count == form.vectors:
+                self._over_depth(length, panel, multiply)
+            else:  # one narrow panel is not worth the code
+                with f.count(0, length) as k:
+                    multiply(k)
             if isinstance(is_first, Val):  # each block is summed from zero, or a long sum would stall
                 with f.when(~is_first):
                     for total, home in zip(totals, homes):

@@ -14,6 +14,7 @@ from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, Pattern, strides_on
+from oarlock.core import primitives as P
 from oarlock.ir import Dim, DType, Shape, dtypes, sizes
 
 
@@ -32,8 +33,6 @@ class Given(NamedTuple):
 
 Extent: TypeAlias = int | Given
 _LARGEST_BUILT_IN_COUNT = 4
-_SMALL_STEP = 1 << 12
-"""Up to so many iterations, as for a layer's statistics, a float constant is not worth a kernel of its own."""
 
 
 class Address(NamedTuple):
@@ -129,6 +128,7 @@ class KernelArguments(list[Any]):
 
     def expression(self, step: S.Map) -> Expression:
         numbers = {node: number for number, node in enumerate(step.nodes())}
+        divisors = {node.inputs[1] for node in numbers if node.op == P.divide.name}  # a mean's differs in each layer
         terms = []
         for node in numbers:
             detail = node.detail
@@ -138,13 +138,10 @@ class KernelArguments(list[Any]):
                 detail = Address(self.add(detail[0]), self.strides(detail[1]))
             elif node in step.checks:
                 detail = self.add(detail)
-            elif node.op == S.LITERAL and node.dtype is dtypes.float32 and self._is_small(step):
+            elif node.op == S.LITERAL and node.dtype is dtypes.float32 and node in divisors and not self.is_exact:
                 detail = Given(self.add(int.from_bytes(detail, sys.byteorder)))
             terms.append(Term(node.op, node.dtype, tuple([numbers[source] for source in node.inputs]), detail))
         return Expression(tuple(terms), tuple([self._write(store, numbers[store.node]) for store in step.stores]))
-
-    def _is_small(self, step: S.Map) -> bool:
-        return not self.is_exact and isinstance(step.count, int) and step.count <= _SMALL_STEP
 
     def _write(self, store: S.Store, term: int) -> Write:
         chunk_stride = self.size(store.chunk_stride, role="chunk stride")
