@@ -9,7 +9,7 @@ import oarlock as paddle
 import oarlock.nn.functional as F
 from oarlock.core.primitives.row_gradient import RowGradient
 
-ROWS, WIDTH, RATE = 4096, 16, 0.5
+ROWS, WIDTH, RATE = 65536, 16, 0.5
 START = np.random.default_rng(0).standard_normal((ROWS, WIDTH)).astype("float32")
 IDS = np.array([7, 0, 7, ROWS - 1, 12])
 SCALES = np.arange(1, 6, dtype="float32")[:, None]

@@ -17,7 +17,7 @@ import numpy as np
 from oarlock.compiler import driver
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu import executable
-from oarlock.compiler.schedule import plan_memory
+from oarlock.compiler.schedule import plan_memory, tile_rows
 from oarlock.compiler.schedule.memory import ConstantMemory
 from oarlock.core.platform import libraries
 from oarlock.core.settings import settings
@@ -62,7 +62,14 @@ def guarded_buffers(known_sizes, at_end, *, temporaries):
     def take(allocator, buffer):
         return ConstantMemory(guarded([max(0, sizes.substitute(buffer.nbytes, known_sizes))], np.uint8, at_end))
 
+    def plan_tile(body):
+        """Each thread needs memory of its own for a tile."""
+        with mock.patch.multiple(plan_memory._Allocator, **unguarded):
+            return plan_memory.plan_closed_body(body)
+
+    unguarded = {name: getattr(plan_memory._Allocator, name) for name in ("take", "give_back")}
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.multiple(tile_rows, plan_closed_body=plan_tile))
         stack.enter_context(mock.patch.multiple(executable, new_array=lambda *form: guarded(*form, at_end)))
         if temporaries:
             stack.enter_context(mock.patch.multiple(plan_memory._Allocator, take=take, give_back=lambda *_: None))

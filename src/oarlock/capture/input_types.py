@@ -29,8 +29,7 @@ class InputTypes:
         if path and not getattr(tensor, "persistable", False):
             varying.update(self._history.note(path, actual))
         for axis in self.unknown_axes.get(id(tensor), ()):
-            if axis not in varying or actual.shape[axis] == 1:
-                varying[axis] = None if axis else "batch"
+            varying.setdefault(axis, None if axis else "batch")
         type_ = self._symbols.general(actual, varying)
         self.declare(tensor, type_)
         return type_

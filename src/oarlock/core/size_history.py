@@ -25,17 +25,21 @@ def _magnitude(size: int) -> int:
 
 class SizeHistory:
     def __init__(self) -> None:
-        self._inputs: dict[Hashable, tuple[TensorType, set[int]]] = {}
+        self._inputs: dict[Hashable, tuple[TensorType, TensorType, set[int]]] = {}
+        """Each input's first type, its last, and the axes that have varied."""
 
     def note(self, name: Hashable, type_: TensorType) -> dict[int, Dim]:
-        """The axes along which this input has had several sizes, each with the first that it had."""
-        first, axes = self._inputs.get(name, (type_, set()))
+        """The axes along which this input has had several sizes, each with the first that it had.
+
+        One that has settled at 1 is left out, as a decoder's tokens do after the prompt. It gets quicker products.
+        """
+        first, last, axes = self._inputs.get(name, (type_, type_, set()))
         if first.ndim != type_.ndim:
-            first, axes = type_, set()
+            first, last, axes = type_, type_, set()
         axes |= {axis for axis, (a, b) in enumerate(zip(first.shape, type_.shape)) if a != b}
         if len(self._inputs) < _MOST_INPUTS:
-            self._inputs[name] = first, axes
-        return {axis: first.shape[axis] for axis in sorted(axes)}
+            self._inputs[name] = first, type_, axes
+        return {axis: first.shape[axis] for axis in sorted(axes) if not type_.shape[axis] == last.shape[axis] == 1}
 
 
 class Symbols:
@@ -46,16 +50,11 @@ class Symbols:
         self._shared: dict[Hashable, Size] = {}
 
     def general(self, type_: TensorType, varying: Mapping[int, Hashable]) -> TensorType:
-        """The type with a symbol on each of these axes, whose first size is given, or None if nothing is known.
-
-        A size of 1 stays literal unless it was declared unknown: it broadcasts, and makes a product a different kernel.
-        """
+        """The type with a symbol on each of these axes, whose first size is given, or None if nothing is known."""
         shape = list(type_.shape)
         for axis, first in varying.items():
             size = shape[axis]
             assert isinstance(size, int)
-            if size == 1 and isinstance(first, int):
-                continue
             fresh = sizes.fresh_symbol(_magnitude(size) if isinstance(first, Declared) else size)
             symbol = self._shared.setdefault(object() if first is None else (first, size), fresh)
             self._hints[symbol.text], shape[axis] = size, symbol

@@ -257,7 +257,7 @@ class Specializer:
         def record(float_inputs: Iterable[str]) -> Specialization:
             recording = Recording()
             symbols = Symbols(recording.hints)
-            types = [symbols.general(t, axes) for t, axes in zip(signature.types, varying)]
+            types = [symbols.general(t, _without_ones(t, axes)) for t, axes in zip(signature.types, varying)]
             recording.is_trying = bool(float_inputs)
             return self._specialized(signature, recording, types, set(float_inputs))
 
@@ -310,6 +310,11 @@ class Specializer:
         numbers = {name: None if name in float_inputs else value for name, value in _floats(signature)}
         imported = [entry.tensor for entry in frame.imports.values()]
         return Specialization(graph, types, recording.decisions, numbers, imported, [*changed, *outside])
+
+
+def _without_ones(type_: TensorType, axes: Mapping[int, Hashable]) -> dict[int, Hashable]:
+    """A size of 1 stays literal unless declared unknown: it broadcasts, and makes a product a different kernel."""
+    return {axis: first for axis, first in axes.items() if type_.shape[axis] != 1 or isinstance(first, Declared)}
 
 
 def _key_of(tensors: Sequence[Tensor], attrs: AttributeItems) -> Hashable:

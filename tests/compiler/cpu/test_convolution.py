@@ -84,3 +84,20 @@ def test_an_input_gradient_does_not_multiply_wide_padding():
 )
 def test_plain_convolutions_with_ragged_tiles(x_shape, weight_shape, stride, padding):
     run(x_shape, weight_shape, stride, padding)
+
+
+@pytest.mark.parametrize(("width", "channels", "stride"), [(3, 8, 1), (11, 13, 1), (16, 24, 2)])
+def test_a_depthwise_window_slides_over_any_width(width, channels, stride):
+    rng = np.random.default_rng(width)
+    x, w = rng.standard_normal((2, 6, width, channels)), rng.standard_normal((channels, 1, 5, 5))
+    windows = sliding_window_view(np.pad(x, [(0, 0), (2, 2), (2, 2), (0, 0)]), (5, 5), (1, 2))
+    wanted = np.einsum("nhwcuv,cuv->nhwc", windows[:, ::stride, ::stride], w[:, 0])
+
+    @paddle.jit.to_static
+    def convolve(x, w):
+        y = F.conv2d(x, w, stride=stride, padding=2, groups=channels, data_format="NHWC")
+        return y, y.sum((1, 2))
+
+    y, sums = convolve(*[paddle.to_tensor(array, "float32") for array in (x, w)])
+    np.testing.assert_allclose(y.numpy(), wanted, rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(sums.numpy(), wanted.sum((1, 2)), rtol=1e-4, atol=1e-3)

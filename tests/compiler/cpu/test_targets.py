@@ -82,7 +82,7 @@ def test_a_neon_tile_has_24_sums_and_keeps_them_in_registers():
     with mock.patch.object(llvm.TargetMachine, "emit_object", llvm.TargetMachine.emit_assembly):
         pieces = re.split(r"\n\.LBB\w+:|\n\tb\.", linker.object_code(module, target))
     loop = max(pieces, key=lambda piece: piece.count("fmla"))
-    assert loop.count("fmla") == 24
+    assert loop.count("fmla") == 4 * 24  # for four depths
     assert not re.search(r"\[(sp|x29)", loop)
 
 

@@ -112,11 +112,12 @@ def _share_targets(step: S.Map, wanted: Dim, loops: Shape) -> None:
 
 def _take_loops(step: S.Map, available: Shape, wanted: Dim, loops: Shape) -> None:
     taken, rows = 1, available[0]
+    fewest_rows = 4 if len(step.loads()) > 8 else 16  # a window's kernel gains by having its last two loops whole
     usable = min(len(available), len(loops) - 1)  # the innermost loop is only divided if it is the only one
     while (
         taken < usable
         and (not isinstance(rows, int) or rows < 4 * estimate(wanted))
-        and (taken + 2 < len(loops) or estimate(rows) < 16)
+        and (taken + 2 < len(loops) or estimate(rows) < fewest_rows)
     ):
         taken, rows = taken + 1, rows * available[taken]
     chunks = sizes.minimum(wanted, rows)

@@ -145,6 +145,9 @@ class Map(Step):
         def visit(node: Term) -> None:
             if node not in ordered:
                 for source in node.inputs:
+                    if source.inputs:
+                        visit(source)
+                for source in node.inputs:  # loads last, so that each comes just before its use
                     visit(source)
                 ordered[node] = None
 

@@ -46,7 +46,7 @@ _LOOKAHEAD = 12
 
 # Costs, in times the cost of reading a byte from beyond the core's own caches.
 _COST_OF_WRITING = 2
-_COST_OF_PACKING_AGAIN = 1.5
+_COST_OF_PACKING_AGAIN = 4
 _COST_OF_A_PARTIAL_SUM = 3
 _COST_OF_A_CALL = 1 << 12
 

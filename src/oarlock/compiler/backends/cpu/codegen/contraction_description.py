@@ -72,6 +72,8 @@ def describe(
 ) -> tuple[Description, list[Any], Dim]:
     """The kernel's description, its arguments and its number of chunks."""
     tile, blocking = choose_blocking(step, target, threads)
+    if is_exact:  # in a loop, whose data is in a cache already
+        tile = tile._replace(prefetches=False)
     columns, dtype, result_rows = step.column.size, step.left.buffer.dtype, _result_rows(step)
     operands = [Pointer(view.buffer, view.offset) for view in (step.left, step.right)]
     arguments = KernelArguments((*result_rows, columns), operands, is_exact=is_exact)

@@ -44,7 +44,7 @@ def describe(
 
 class _ContractionEmitter(KernelBuilder):
     def __init__(self, kernel: Description, f: Function, target: Target) -> None:
-        super().__init__(f, kernel)
+        super().__init__(f, kernel, kernel.epilogue)
         self.kernel, self.form = kernel, kernel.tile
         self.itemsize, self.right_itemsize = kernel.dtype.itemsize, kernel.right_dtype.itemsize
         self.vector = Type(operations.stored_element(kernel.dtype), self.form.lanes)
@@ -372,7 +372,7 @@ class _ContractionEmitter(KernelBuilder):
                         return self.spread(start + column * stride, stride, lanes)
                     return self.read(start + column * stride * term.dtype.itemsize, stride, term.dtype, lanes, mask)
 
-                values = self.evaluate(terms, lanes, leaf)
+                values = self.evaluate(lanes, leaf)
                 for write in writes:
                     dtype, (start, stride) = terms[write.term].dtype, located[write.place]
                     self.write(start + column * stride * dtype.itemsize, stride, values[write.term], dtype, mask)

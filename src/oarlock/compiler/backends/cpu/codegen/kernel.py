@@ -7,7 +7,7 @@ share one kernel, whatever layer, model or batch they come from.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.compiler.backends.cpu.codegen import operations
@@ -47,6 +47,8 @@ class Address(NamedTuple):
     index_stride: Extent = 0
     index_limit: Extent = 0
     may_have_no_rows: bool = False
+    shift: int = 0
+    """By how many iterations of the last loop but one it is ahead. See `sliding`."""
 
 
 class Term(NamedTuple):
@@ -56,6 +58,9 @@ class Term(NamedTuple):
     dtype: DType
     inputs: tuple[int, ...]
     detail: Any
+
+
+Leaf: TypeAlias = Callable[[Term, list[Val]], Val]
 
 
 class Write(NamedTuple):
@@ -69,6 +74,9 @@ class Write(NamedTuple):
 class Expression(NamedTuple):
     terms: tuple[Term, ...]
     writes: tuple[Write, ...]
+
+
+_NO_EXPRESSION = Expression((), ())
 
 
 def known_rest(size: Dim, divisor: int) -> int | None:
@@ -110,13 +118,18 @@ class KernelArguments(list[Any]):
         assert strides is not None
         return tuple([self.size(stride, role=loop) for loop, stride in enumerate(strides)])
 
-    def place(self, access: S.Access) -> Address:
+    def place(self, access: S.Access, shift: int = 0) -> Address:
+        if shift:
+            behind = access.offset - shift * (strides_on(access.pattern, self.loops) or ())[-2]
+            return self.place(access._replace(offset=behind))._replace(shift=shift)
         key = access.buffer, access.pattern
         if key not in self._pointers:
             self._pointers[key] = self.add(Pointer(access.buffer, access.offset))
         number = self._pointers[key]
         distance = (access.offset - self[number].offset) * access.buffer.dtype.itemsize
-        place = Address(number, self.strides(access.pattern), self.size(distance, built_in_up_to=0, role="distance"))
+        place = Address(
+            number, self.strides(access.pattern), self.size(distance, built_in_up_to=0, role=("distance", number))
+        )
         if (lookup := access.lookup) is None:
             return place
         return place._replace(
@@ -126,14 +139,14 @@ class KernelArguments(list[Any]):
             may_have_no_rows=not sizes.is_nonnegative(lookup.limit - 1),
         )
 
-    def expression(self, step: S.Map) -> Expression:
+    def expression(self, step: S.Map, shifts: Mapping[S.Access, int] | None = None) -> Expression:
         numbers = {node: number for number, node in enumerate(step.nodes())}
         divisors = {node.inputs[1] for node in numbers if node.op == P.divide.name}  # a mean's differs in each layer
         terms = []
         for node in numbers:
             detail = node.detail
             if node.op == S.LOAD:
-                detail = self.place(detail)
+                detail = self.place(detail, shifts.get(detail, 0) if shifts else 0)
             elif node.op == S.INDEX:
                 detail = Address(self.add(detail[0]), self.strides(detail[1]))
             elif node in step.checks:
@@ -159,8 +172,8 @@ def _given_in(description: object) -> Iterator[Given]:
 class KernelBuilder:
     """A kernel's function under construction."""
 
-    def __init__(self, f: Function, description: object) -> None:
-        self.f = f
+    def __init__(self, f: Function, description: object, expression: Expression = _NO_EXPRESSION) -> None:
+        self.f, (self.terms, self.writes) = f, expression
         self._arguments, self.chunk, self.frame, self.scratch = f.parameters
         self._given = {given: self.argument(given.argument) for given in sorted(set(_given_in(description)))}
 
@@ -181,21 +194,23 @@ class KernelBuilder:
     def sizes(self, several: Sequence[Extent]) -> list[Int]:
         return [self.size(size) for size in several]
 
-    def evaluate(self, terms: Sequence[Term], lanes: int, leaf: Callable[[Term, list[Val]], Val]) -> list[Val]:
+    def evaluate(self, lanes: int, leaf: Leaf) -> list[Val]:
         """Every term's vector. `leaf` gives those that depend on the kernel: loads, indices, products, checks."""
         values: list[Val] = []
-        for term in terms:
-            operands = [values[number] for number in term.inputs]
-            if term.op == S.LITERAL and isinstance(term.detail, Given):
-                bits = self.size(term.detail).convert("trunc", "i32")
-                values.append(bits.convert("bitcast", "float").splat(lanes))
-            elif term.op == S.LITERAL:
-                values.append(operations.literal(self.f, term.detail, term.dtype, lanes))
-            elif operands and term.detail is None:
-                values.append(operations.apply(term.op, terms[term.inputs[-1]].dtype, term.dtype, *operands))
-            else:
-                values.append(leaf(term, operands))
+        for term in self.terms:
+            values.append(self.value_of(term, values, lanes, leaf))
         return values
+
+    def value_of(self, term: Term, earlier: Sequence[Val], lanes: int, leaf: Leaf) -> Val:
+        if term.op == S.LITERAL and isinstance(term.detail, Given):
+            bits: Val = self.size(term.detail).convert("trunc", "i32")
+            return bits.convert("bitcast", "float").splat(lanes)
+        if term.op == S.LITERAL:
+            return operations.literal(self.f, term.detail, term.dtype, lanes)
+        operands = [earlier[number] for number in term.inputs]
+        if operands and term.detail is None:
+            return operations.apply(term.op, self.terms[term.inputs[-1]].dtype, term.dtype, *operands)
+        return leaf(term, operands)
 
     def read(self, address: Int, stride: Int, dtype: DType, lanes: int, mask: Val | None) -> Val:
         """Elements that lie `stride` elements apart."""

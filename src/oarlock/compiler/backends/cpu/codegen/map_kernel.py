@@ -6,6 +6,7 @@ A reduction accumulates in registers over the loops that it finds innermost, and
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,14 +24,17 @@ from oarlock.compiler.backends.cpu.codegen.kernel import (
     Write,
     known_rest,
 )
+from oarlock.compiler.backends.cpu.codegen.sliding import shifts_of
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import strides_on
 from oarlock.ir import Dim, DType, Shape, dtypes, sizes
 from oarlock.ir.sizes import estimate
 
 _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
 _INTERLEAVED_FROM = 512
+_SLID_TOGETHER = 4
 _LISTED_ROWS = 256
 _ROWS_AHEAD, _PREFETCHED_BYTES = 6, 512
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
@@ -57,15 +61,18 @@ def describe(step: S.Map, target: Target, threads: int, *, is_exact: bool = Fals
     """The kernel, its arguments and its number of chunks."""
     *outer, innermost = loops = step.loops()
     arguments = KernelArguments(loops, is_exact=is_exact)
-    expression = arguments.expression(step)
+    shifts = {} if _sums_in_registers(step, loops) else shifts_of(step, loops)
+    expression = arguments.expression(step, shifts)
     lanes = 1 if step.is_serial else _lanes(loops, expression, target)
     extents = (*map(arguments.length, outer), arguments.size(innermost, built_in_up_to=lanes))
     parallel_loops = step.parallel_loops
-    if not (parallel_loops or is_exact or _reduced_loops(expression) or step.count == 1):
+    if not (
+        parallel_loops or is_exact or _reduced_loops(expression) or step.count == 1 or (shifts and len(loops) == 2)
+    ):
         parallel_loops = 1  # into one chunk, which lets a small step share the kernel of large ones
     count = sizes.minimum(step.chunks, threads) if step.shares_targets else step.chunks
     chunks = arguments.size(count, built_in_up_to=0) if parallel_loops else 1
-    register_loops = _register_loops(loops, expression, parallel_loops)
+    register_loops = () if shifts else _register_loops(loops, expression, parallel_loops)
     rest = known_rest(innermost, lanes)
     kernel = MapKernel(extents, expression, lanes, rest, parallel_loops, chunks, register_loops, step.shares_targets)
     return kernel, arguments, count
@@ -75,6 +82,17 @@ def _places(expression: Expression) -> list[Address]:
     places = [term.detail for term in expression.terms if isinstance(term.detail, Address)]
     places += [write.place for write in expression.writes]
     return places + [place.index_place for place in places if place.index_place]
+
+
+def _slides(expression: Expression) -> bool:
+    return any(place.shift for place in _places(expression))
+
+
+def _sums_in_registers(step: S.Map, loops: Shape) -> bool:
+    """Whether it reduces its innermost loop."""
+    return any(
+        store.is_reduction and (strides_on(store.access.pattern, loops) or (0,))[-1] == 0 for store in step.stores
+    )
 
 
 def _reduced_loops(expression: Expression) -> list[int]:
@@ -89,7 +107,7 @@ def _lanes(loops: Shape, expression: Expression, target: Target) -> int:
     if may_collide or max(itemsizes, default=1) > 8:
         return 1
     lanes = target.vector_bytes // max(4, min(itemsizes, default=4))
-    if _gains_by_interleaving(loops, _places(expression), lanes * target.interleaving):
+    if not _slides(expression) and _gains_by_interleaving(loops, _places(expression), lanes * target.interleaving):
         lanes *= target.interleaving
     return min(lanes, 1 << (loops[-1] - 1).bit_length()) if isinstance(loops[-1], int) else lanes
 
@@ -117,8 +135,8 @@ def _register_loops(loops: Shape, expression: Expression, parallel_loops: int) -
 
 class _MapEmitter(KernelBuilder):
     def __init__(self, kernel: MapKernel, f: Function) -> None:
-        super().__init__(f, kernel)
-        self.kernel, (self.terms, self.writes), self.lanes = kernel, kernel.expression, kernel.lanes
+        super().__init__(f, kernel, kernel.expression)
+        self.kernel, self.lanes = kernel, kernel.lanes
         self.extents, self.last = self.sizes(kernel.loops), len(kernel.loops) - 1
         self.indices: list[Any] = [0] * len(kernel.loops)
         places = _places(kernel.expression)
@@ -157,6 +175,8 @@ class _MapEmitter(KernelBuilder):
                 self._start_in_memory([axis for axis in (*rest, last) if axis not in self.reduced])
             if last in self.reduced:
                 self._nest(outer, lambda: self._fold_row(inner))
+            elif _slides(self.kernel.expression):
+                self._nest(outer[:-1], self._slide)
             else:
                 self._nest(outer, lambda: self._vectors(lambda mask: self._fold_taps(inner, mask)))
 
@@ -250,11 +270,48 @@ class _MapEmitter(KernelBuilder):
         for write, total in self.totals.items():
             self._put(write, total.value, mask, combine=self.in_memory)
 
+    # A sliding window
+
+    def _slide(self) -> None:
+        """The last two loops, several iterations of the outer one at a time."""
+        length = self.extents[self.last - 1]
+        whole = length - length % _SLID_TOGETHER
+        for start, stop, count in ((0, whole, _SLID_TOGETHER), (whole, length, 1)):
+            with self.f.count(start, stop, count) as first:
+                self._vectors(functools.partial(self._iterations_from, first, count))
+
+    def _iterations_from(self, first: Int, count: int, mask: Val | None) -> None:
+        loop, self.shared_addresses = self.last - 1, {}
+        self.indices[loop] = first
+        starts: dict[Address, Val] = {}
+        loaded: dict[tuple[Address, int], Val] = {}
+
+        def leaf(later: int, term: Term, operands: list[Val]) -> Val:
+            place, strides = term.detail._replace(shift=0), self.strides[term.detail]
+            ahead = 0 if place.strides[loop] == 0 else term.detail.shift + later
+            if place not in starts:
+                starts[place] = self._address(term.detail, term.dtype.itemsize, mask)
+            if (place, ahead) not in loaded:
+                address = starts[place] + strides[loop] * (ahead * term.dtype.itemsize)
+                loaded[place, ahead] = self.read(address, strides[-1], term.dtype, self.lanes, mask)
+            return loaded[place, ahead]
+
+        values: list[list[Val]] = [[] for _ in range(count)]
+        for term in self.terms:  # in step, so that a shared load is soon done with
+            for later, own in enumerate(values):
+                own.append(self.value_of(term, own, self.lanes, functools.partial(leaf, later)))
+        for later, own in enumerate(values):
+            self.indices[loop], self.shared_addresses = first + later, {}
+            self._store(own, mask)
+
     # One vector of iterations
 
     def _iteration(self, mask: Val | None) -> None:
         self.shared_addresses = {}
-        values = self.evaluate(self.terms, self.lanes, lambda term, operands: self._leaf(term, operands, mask))
+        values = self.evaluate(self.lanes, lambda term, operands: self._leaf(term, operands, mask))
+        self._store(values, mask)
+
+    def _store(self, values: Sequence[Val], mask: Val | None) -> None:
         for write in self.writes:
             value = values[write.term]
             if write in self.totals:
