@@ -115,7 +115,7 @@ class ScheduleBuilder:
         """The values that view a part of each buffer."""
         self.transposed_uses: Counter[BufferView] = Counter()
         self.transposed: dict[BufferView, BufferView] = {}
-        """Contiguous copies of the transposed operands that several products read."""
+        """Contiguous copies of the transposed operands that are read several times."""
         self.position = 0
         self.location: Location | None = None
 

@@ -26,6 +26,7 @@ from oarlock.core.primitives.reductions import LONGEST_CHAIN
 from oarlock.core.primitives.rules import replaced
 from oarlock.ir import Attributes, Dim, DType, Kind, Operation, Shape, dtypes, sizes
 
+_REREAD_FROM = 4
 _BORDERS_FROM = 1 << 14
 """For fewer elements, filling a whole buffer is quicker than calling a kernel for each border."""
 
@@ -87,11 +88,35 @@ def _windows(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferVi
 # Arithmetic
 
 
+def _dense_along(builder: ScheduleBuilder, view: BufferView, axis: int) -> BufferView:
+    """A small operand that is read again and again, such as a depthwise weight, is not worth gathering each time.
+
+    If the axis is the outermost of its buffer, the view moves to a transposed copy, which the other taps then share.
+    """
+    buffer, length, pitch = view.buffer, view.shape[axis], view.strides[axis]
+    others = [(size, stride) for other, (size, stride) in enumerate(zip(view.shape, view.strides)) if other != axis]
+    if not isinstance(pitch, int) or pitch <= 1 or length * pitch != buffer.size or buffer.place is COUNTING:
+        return view
+    reach = view.offset + sum((size - 1) * stride for size, stride in others)
+    is_forward = all(sizes.is_nonnegative(stride) for _, stride in others)
+    if not (is_forward and sizes.is_nonnegative(pitch - 1 - reach)):
+        return view
+    if sizes.estimate(view.numel) < _REREAD_FROM * sizes.estimate(buffer.size):
+        return view
+    whole = BufferView(buffer, 0, (pitch, length), (1, pitch))
+    if whole not in builder.transposed:
+        builder.transposed[whole] = builder.copy(whole)
+    strides = replaced([stride * length for stride in view.strides], axis, 1)
+    return BufferView(builder.transposed[whole].buffer, view.offset * length, view.shape, strides)
+
+
 @lays_out(Kind.ELEMENTWISE)
 def _elementwise(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> BufferView:
     shape, dtype = op.result.tensor_type.shape, op.result.type.dtype
     views = [view.broadcast(shape) for view in operands]
     order = _leading_order(views)
+    if long_axes := [axis for axis in order if shape[axis] != 1]:
+        views = [_dense_along(builder, view, long_axes[-1]) for view in views]
     node = S.Term(op.name, dtype, tuple(load(view, order) for view in views), op if op.can_fail else None)
     return builder.store(builder.new(dtype, shape, order), order, node, checks=[node] if op.can_fail else [])
 

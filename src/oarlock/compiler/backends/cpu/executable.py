@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
@@ -165,6 +166,7 @@ class Variant:
                 if isinstance(declared, Size) and declared.is_symbol:
                     known.setdefault(declared.text, size)
 
+        @functools.cache
         def concrete(shape: Shape) -> tuple[int, ...]:
             """A size is only negative if the program is about to refuse these inputs."""
             return tuple([max(size, 0) for size in sizes.substitute(shape, known)])

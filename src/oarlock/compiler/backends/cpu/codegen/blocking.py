@@ -25,6 +25,7 @@ _FAR_STRIDE_BYTES = 512
 """Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
 _FEW_ROWS_PER_PACKING = 96
 _GATHERED_FROM_PANELS = 4
+_PREFETCHING_DEPTH = 48
 _ODD_TILE_PENALTY = 1.06
 """Another height is another kernel to compile, so it must save this much."""
 _UNCACHED_BYTES = 1 << 18
@@ -144,7 +145,7 @@ def _choose(
     is_as_if_packed = is_compact and columns % lanes == 0 and tiles * tile_rows <= _FEW_ROWS_PER_PACKING
     is_read_seldom = all_tiles == 1 or (rows <= FEW_ROWS and depth * columns * itemsize <= _UNCACHED_BYTES)
     packs_right = not (is_dense and (is_read_seldom or is_as_if_packed))
-    prefetches = block >= 4 * tile_rows
+    prefetches = block >= _PREFETCHING_DEPTH
     is_across = packs_left or (len(row_axes) == 1 and row_axes[0].left == 1 and bool(depth_axes))
     gathers_left = is_across and panels >= _GATHERED_FROM_PANELS
     tile = Tile(lanes, tile_rows, tile_vectors, packs_left, packs_right, gathers_left, prefetches)
