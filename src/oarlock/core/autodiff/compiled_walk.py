@@ -12,6 +12,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -34,9 +35,11 @@ _FEWEST_NODES, _MOST_NODES = 4, 512
 FEWEST_REPEATS, MOST_REPEATS = 8, 64
 _ELEMENTS_BEFORE_COMPILING = 1 << 24
 """A stretch is compiled when its repeats have read this many, within those bounds."""
+_REPEATS_OF_A_HIGHER_ORDER = 2
 _FORGOTTEN_AFTER = 16
 """Walks without a stretch, after which its repeats no longer count. Among many shapes, none is ever compiled."""
 _MOST_KNOWN = 256
+_gradient_graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
 
 
 class _Stretch:
@@ -133,6 +136,7 @@ def _compiled(stretch: _Stretch) -> _CompiledWalk:
     )
     if stretch.create_graph:
         graph = Graph(block, "gradient", differentiable=differentiable, is_inlinable=True)
+        _gradient_graphs.add(graph)
         return _CompiledWalk(lambda inputs: graph(list(itertools.starmap(wrap, inputs))), exits, reached)
     block, as_gradients = with_rows_kept(block)
     graph = Graph(block, "backward")
@@ -162,6 +166,11 @@ class _Known:
     def __init__(self, stretch: _Stretch) -> None:
         elements = sum([array.size for array, _ in stretch.inputs])
         self.due: float = min(max(_ELEMENTS_BEFORE_COMPILING // max(elements, 1), FEWEST_REPEATS), MOST_REPEATS)
+        # Compiling one order changes the keys of the next. So they take their turns quickly, and none in vain.
+        if any(getattr(node, "graph", None) in _gradient_graphs for node in stretch.nodes):
+            self.due = _REPEATS_OF_A_HIGHER_ORDER
+        elif stretch.create_graph:
+            self.due = FEWEST_REPEATS
         self.repeats: dict[int | None, tuple[int, int]] = {}
         """By model: how often it came, and in which walk last."""
         self.compiled: _CompiledWalk | None = None
