@@ -110,7 +110,7 @@ def test_changing_shapes_compile_nothing():
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_a_narrow_table_that_several_slots_share_keeps_its_rows(repeats):
     def step():
-        table = paddle.zeros([40_000, 2]).requires_grad_()
+        table = paddle.zeros([600_000, 2]).requires_grad_()
         parts = [F.embedding(paddle.to_tensor([slot, 7]), table) * (slot + 1.0) for slot in range(3)]
         paddle.concat(parts, 1).sum().backward()
         assert type(table.grad_slot) is RowGradient

@@ -69,7 +69,8 @@ def remainder(x: TensorLike, y: TensorLike) -> Tensor:
 def power(x: TensorLike, y: Any) -> Tensor:
     base, exponent = promote(x, y)
     if type(y) in (int, float) and base.dtype is not dtypes.bool_:
-        if y in range(1, _UNROLLED_POWERS + 1) and not base.dtype.is_half:
+        most = 2 if base.dtype.is_half else _UNROLLED_POWERS  # a half would be rounded after each product
+        if y in range(1, most + 1):
             result = base.new_cell()
             for _ in range(int(y) - 1):
                 result = P.multiply(result, base)

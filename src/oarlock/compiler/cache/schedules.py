@@ -12,12 +12,13 @@ from oarlock.compiler.cache import plain_data
 from oarlock.ir import Block, sizes
 
 FEWEST_OPS = 16
-"""A smaller block is planned about as quickly as it is loaded, unless that takes arithmetic on symbols."""
+"""A smaller block is planned about as quickly as it is loaded, unless it has symbols or a convolution."""
 
 
 def key_of(block: Block, donations: Mapping[int, int]) -> str | None:
     """None if the block's schedules are not to be cached."""
     is_symbolic = sizes.symbols_of(tuple([value.type for value in block.arguments]))
-    if not is_symbolic and sum(1 for _ in block.walk()) < FEWEST_OPS:
+    has_lowering = any(getattr(op.definition, "lowering", None) for op in block.walk())
+    if not (is_symbolic or has_lowering) and sum(1 for _ in block.walk()) < FEWEST_OPS:
         return None
     return plain_data.key_of(plain_data.flattened(block, plain_data.Renaming()), dict(donations))

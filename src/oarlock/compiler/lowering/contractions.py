@@ -45,7 +45,8 @@ def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: Buff
 
 def _reads_each_element_once(op: Operation, batch: Axes, rows: Axes, column: S.Axis, depth: Axes) -> bool:
     """Whether it is a large product of a matrix and a vector, which memory limits and a register tile cannot help."""
-    if op.definition is not P.matmul or not op.result.type.dtype.is_inexact or (rows and column.size != 1) or not depth:
+    has_vector = not rows or (column.size == 1 and op.definition is P.matmul)  # a convolution's rows overlap
+    if not (has_vector and depth and op.result.type.dtype.is_inexact) or op.definition is P.packed_contract:
         return False
     return sizes.estimate(sizes.product(axis.size for axis in (*batch, *rows, column, *depth))) >= _STREAMED_FROM
 
@@ -57,6 +58,9 @@ def _streamed(
     out, dtype = builder.new(*op.result.type), op.result.type.dtype
     is_left_the_matrix = any(axis.right == 0 and axis.size != 1 for axis in axes)
     axes = sorted(axes, key=lambda axis: -abs(sizes.estimate(axis.left if is_left_the_matrix else axis.right)))
+    axes = [axis for axis in axes if axis.size != 1] or axes
+    if axes[-1].out == 0:  # each sum then stays in registers until it is complete
+        axes.sort(key=lambda axis: axis.out == 0)
     shape, order = tuple(axis.size for axis in axes), range(len(axes))
     x, y, total = (
         BufferView(view.buffer, view.offset, shape, tuple(axis[side] for axis in axes))

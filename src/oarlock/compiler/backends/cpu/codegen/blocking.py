@@ -25,7 +25,7 @@ _FAR_STRIDE_BYTES = 512
 """Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
 _FEW_ROWS_PER_PACKING = 96
 _GATHERED_FROM_PANELS = 4
-_PREFETCHING_DEPTH = 48
+_PREFETCHING_DEPTH = 64
 _ODD_TILE_PENALTY = 1.06
 """Another height is another kernel to compile, so it must save this much."""
 _UNCACHED_BYTES = 1 << 18

@@ -28,6 +28,7 @@ from oarlock.compiler.backends.cpu.codegen.sliding import shifts_of
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import strides_on
+from oarlock.core import primitives as P
 from oarlock.ir import Dim, DType, Shape, dtypes, sizes
 from oarlock.ir.sizes import estimate
 
@@ -35,6 +36,7 @@ _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
 _INTERLEAVED_FROM = 512
 _SLID_TOGETHER = 4
+_BYTES_AHEAD = 1024
 _LISTED_ROWS = 256
 _ROWS_AHEAD, _PREFETCHED_BYTES = 6, 512
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
@@ -244,6 +246,12 @@ class _MapEmitter(KernelBuilder):
     def _combined(self, write: Write, a: Val, b: Val) -> Val:
         return operations.apply(write.combine or "", self._dtype(write), self._dtype(write), a, b)
 
+    def _added_to(self, total: Val, write: Write, values: Sequence[Val]) -> Val:
+        term = self.terms[write.term]
+        if write.combine == S.ADD and term.op == P.multiply.name and term.dtype in (dtypes.float32, dtypes.float64):
+            return values[term.inputs[0]].intrinsic("fmuladd", values[term.inputs[1]], total)
+        return self._combined(write, total, values[write.term])
+
     def _start_in_memory(self, kept: Sequence[int]) -> None:
         def fill(mask: Val | None = None, lanes: int = self.lanes) -> None:
             for write in self.reductions:
@@ -316,7 +324,7 @@ class _MapEmitter(KernelBuilder):
             value = values[write.term]
             if write in self.totals:
                 old = self.totals[write].value
-                new = self._combined(write, old, value)
+                new = self._added_to(old, write, values)
                 self.totals[write].value = new if mask is None else mask.select(new, old)
             else:
                 self._put(
@@ -332,6 +340,9 @@ class _MapEmitter(KernelBuilder):
         if term.op != S.LOAD:
             return self._check(term, operands[0], operands[1], mask)
         address, stride = self._address(place, term.dtype.itemsize, mask), self.strides[place][-1]
+        is_streamed = self.reductions and place.strides[-1] == 1 and 0 not in place.strides and not place.index_place
+        if is_streamed and term.dtype.itemsize < 4:  # with so much work for each byte, the hardware asks too late
+            self.f.prefetch(address + _BYTES_AHEAD)
         if place.may_have_no_rows:
             has_rows = (self.f.integer(self.size(place.index_limit)) > 0).splat(self.lanes)
             mask = has_rows if mask is None else has_rows & mask
