@@ -44,15 +44,15 @@ def classify_axes(op: Operation, x: BufferView, y: BufferView) -> tuple[BufferVi
     column = outer.pop() if outer and outer[-1].left == 0 else Axis(1, 0, 0, 1)
     # The right operand is packed along its innermost axis, if that is a depth; otherwise the left sets the order.
     depth.sort(key=lambda axis: -abs(estimate(axis.right if column.right != 1 else axis.left)))
-    batch, rows = (_merged(axis for axis in outer if (axis.right != 0) is flag) for flag in (True, False))
-    return x, y, batch, rows, column, _merged(depth)
+    batch, rows = (merged_axes(axis for axis in outer if (axis.right != 0) is flag) for flag in (True, False))
+    return x, y, batch, rows, column, merged_axes(depth)
 
 
 def _strides(labels: str, view: BufferView) -> dict[str, Dim]:
     return {label: stride for label, size, stride in zip(labels, view.shape, view.strides) if size != 1}
 
 
-def _merged(axes: Iterable[Axis]) -> Axes:
+def merged_axes(axes: Iterable[Axis]) -> Axes:
     merged: list[Axis] = []
     for axis in axes:
         if merged and merged[-1][1:] == tuple(axis.size * stride for stride in axis[1:]):

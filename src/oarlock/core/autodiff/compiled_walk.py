@@ -20,7 +20,7 @@ from typing import NamedTuple
 from oarlock.core.autodiff.tape import Edge, Leaf, Node
 from oarlock.core.autodiff.walk import Walk, walk
 from oarlock.core.errors import GraphBreak
-from oarlock.core.graph import Graph
+from oarlock.core.graph import Graph, GraphNode
 from oarlock.core.instruments import are_instrumented
 from oarlock.core.locks import Lock
 from oarlock.core.primitives.row_gradient import with_rows_kept
@@ -35,11 +35,13 @@ _FEWEST_NODES, _MOST_NODES = 4, 512
 FEWEST_REPEATS, MOST_REPEATS = 8, 64
 _ELEMENTS_BEFORE_COMPILING = 1 << 24
 """A stretch is compiled when its repeats have read this many, within those bounds."""
-_REPEATS_OF_A_HIGHER_ORDER = 2
+_ELEMENTS_PER_NODE = 1 << 12
+"""What dispatching a node's rules costs."""
 _FORGOTTEN_AFTER = 16
 """Walks without a stretch, after which its repeats no longer count. Among many shapes, none is ever compiled."""
 _MOST_KNOWN = 256
-_gradient_graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
+_gradient_graphs: weakref.WeakKeyDictionary[Graph, int] = weakref.WeakKeyDictionary()
+"""The walk in which each was compiled."""
 
 
 class _Stretch:
@@ -114,7 +116,7 @@ class _CompiledWalk(NamedTuple):
     """The positions of the nodes that any gradient comes to."""
 
 
-def _compiled(stretch: _Stretch) -> _CompiledWalk:
+def _compiled(stretch: _Stretch, walk_number: int) -> _CompiledWalk:
     exits: list[tuple[int, int]] = []
     reached: list[int] = []
     differentiable: list[bool] = []
@@ -136,7 +138,7 @@ def _compiled(stretch: _Stretch) -> _CompiledWalk:
     )
     if stretch.create_graph:
         graph = Graph(block, "gradient", differentiable=differentiable, is_inlinable=True)
-        _gradient_graphs.add(graph)
+        _gradient_graphs[graph] = walk_number
         return _CompiledWalk(lambda inputs: graph(list(itertools.starmap(wrap, inputs))), exits, reached)
     block, as_gradients = with_rows_kept(block)
     graph = Graph(block, "backward")
@@ -160,17 +162,24 @@ def _stand_ins(stretch: _Stretch, inputs: Sequence[Tensor]) -> tuple[dict[Node, 
     return twins, ends
 
 
+def _compiled_in(node: Node) -> int | None:
+    return _gradient_graphs.get(node.graph) if isinstance(node, GraphNode) else None
+
+
+def _follows_a_new_graph(stretch: _Stretch, walk_number: int) -> bool:
+    """Whether its key is new only because a lower order has just been compiled. Then it need not prove itself again."""
+    walks = [number for number in map(_compiled_in, stretch.nodes) if number is not None]
+    return bool(walks) and walk_number - max(walks) <= _FORGOTTEN_AFTER
+
+
 class _Known:
     """What is known about stretches with one key."""
 
     def __init__(self, stretch: _Stretch) -> None:
-        elements = sum([array.size for array, _ in stretch.inputs])
+        elements = sum([array.size for array, _ in stretch.inputs]) + _ELEMENTS_PER_NODE * len(stretch.nodes)
         self.due: float = min(max(_ELEMENTS_BEFORE_COMPILING // max(elements, 1), FEWEST_REPEATS), MOST_REPEATS)
-        # Compiling one order changes the keys of the next. So they take their turns quickly, and none in vain.
-        if any(getattr(node, "graph", None) in _gradient_graphs for node in stretch.nodes):
-            self.due = _REPEATS_OF_A_HIGHER_ORDER
-        elif stretch.create_graph:
-            self.due = FEWEST_REPEATS
+        if stretch.create_graph or any(_compiled_in(node) is not None for node in stretch.nodes):
+            self.due = FEWEST_REPEATS  # all orders together, as compiling one changes the keys of the next
         self.repeats: dict[int | None, tuple[int, int]] = {}
         """By model: how often it came, and in which walk last."""
         self.compiled: _CompiledWalk | None = None
@@ -220,7 +229,10 @@ def _take_stretch(progress: Walk, walk_number: int) -> float:
 def _compiled_if_due(stretch: _Stretch, walk_number: int) -> _CompiledWalk | None:
     key = tuple(stretch.key)
     with _lock:
-        known = _known.get(key) or _known.setdefault(key, _Known(stretch))
+        if (known := _known.get(key)) is None:
+            known = _known[key] = _Known(stretch)
+            if _follows_a_new_graph(stretch, walk_number):
+                known.due = 0
         _known.move_to_end(key)
         if len(_known) > _MOST_KNOWN:
             _known.popitem(last=False)
@@ -228,7 +240,7 @@ def _compiled_if_due(stretch: _Stretch, walk_number: int) -> _CompiledWalk | Non
             return None
     if known.compiled is None:
         try:
-            known.compiled = _compiled(stretch)
+            known.compiled = _compiled(stretch, walk_number)
         except GraphBreak:  # a rule needs a tensor's data
             known.due = math.inf
     return known.compiled

@@ -9,6 +9,7 @@ from oarlock.compiler.backends.cpu.codegen.abi import KERNEL_SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.codegen.blocking import Blocking, Tile, choose_blocking, extent, parts
 from oarlock.compiler.backends.cpu.codegen.kernel import Expression, Extent, KernelArguments, Pointer, known_rest
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
+from oarlock.compiler.lowering.contraction_axes import merged_axes
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import loop_sizes
 from oarlock.ir import Dim, DType, Shape, sizes
@@ -52,6 +53,9 @@ class Description(NamedTuple):
     """It may be narrower, and is converted as it is packed."""
     batch: tuple[Loop, ...]
     rows: tuple[Loop, ...]
+    out_rows: tuple[Loop, ...]
+    right_depth: tuple[Loop, ...]
+    """The rows as the result has them, and the depth as the right operand does. A window's take more loops."""
     column: Loop
     depth: tuple[Loop, ...]
     last_columns: int | None
@@ -94,6 +98,8 @@ def describe(
         step.right.buffer.dtype,
         loops(step.batch),
         loops(step.rows),
+        loops(merged_axes(axis._replace(left=0) for axis in step.rows)),
+        loops(merged_axes(axis._replace(left=0) for axis in step.depth)),
         Loop(arguments.size(columns), 0, arguments.size(step.column.right), 0),
         loops(step.depth),
         known_rest(columns, tile.width),

@@ -8,6 +8,7 @@ on each finished tile while that is still in the nearest cache.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -108,14 +109,24 @@ class _ContractionEmitter(KernelBuilder):
         if self.form.packs_left:
             self._pack_left(left, first, length)
         elif len(depth) > 1:
-            with f.count(0, length) as k:
-                f.set_word(self.offsets, k, self._offset(first + k, depth, "left") * self.itemsize)
+            self._list_offsets(first, length)
         with f.count(0, (self.row_count + tile_rows - 1) // tile_rows) as tile:
             sums = self.sums + tile * self.tile_pitch
             self._list_prefetches(right, out, tile, first, is_last)
             self._multiply_tile(left, right, tile, sums, first, length, is_first)
             with f.when(is_last):
                 self._finish_tile(out, tile, sums)
+
+    def _list_offsets(self, first: Int, length: Int) -> None:
+        """In bytes, of each depth of a block in the left operand."""
+        f, loops = self.f, self.kernel.depth
+        extents, strides = self.sizes([loop.size for loop in loops]), self.sizes([loop.left for loop in loops])
+        counters = [f.variable(index) for index in unravel(first, [f.maximum(extent, 1) for extent in extents])]
+        with f.count(0, length) as k:
+            indices = [counter.value for counter in counters]
+            f.set_word(self.offsets, k, dot(indices, strides) * self.itemsize)
+            for counter, index in zip(counters, _counted_on(indices, extents, 1)):
+                counter.value = index
 
     # Packing
 
@@ -148,7 +159,7 @@ class _ContractionEmitter(KernelBuilder):
             return
         with f.count(0, length) as k:
             source, later = (
-                right + self._offset(first + k + ahead, kernel.depth, "right") * self.right_itemsize
+                right + self._offset(first + k + ahead, kernel.right_depth, "right") * self.right_itemsize
                 for ahead in (0, _PACKING_LOOKAHEAD)
             )
 
@@ -166,7 +177,7 @@ class _ContractionEmitter(KernelBuilder):
     def _pack_transposed(self, right: Int, stride: Int, first: Int, length: Int) -> None:
         """The operand runs along the depth, so squares of it are loaded that way and transposed in registers."""
         f, form, lanes = self.f, self.form, self.form.lanes
-        run = self.size(self.kernel.depth[-1].size)
+        run = self.size(self.kernel.right_depth[-1].size)
         padded = (self.column_count + form.width - 1) // form.width * form.width
         with f.count(0, padded, lanes) as column:
             columns = [column + lane for lane in range(lanes)]
@@ -178,7 +189,7 @@ class _ContractionEmitter(KernelBuilder):
                 k = done.value
                 stop_if(k >= length)
                 count = f.minimum(lanes, f.minimum(length - k, run - (first + k) % run))
-                source = right + self._offset(first + k, self.kernel.depth, "right") * self.right_itemsize
+                source = right + self._offset(first + k, self.kernel.right_depth, "right") * self.right_itemsize
                 mask = self._mask(count)
                 square = [self._read_right(source + at * stride * self.right_itemsize, 1, mask) for at in columns]
                 for number, row in enumerate(_transposed(square)):
@@ -217,7 +228,7 @@ class _ContractionEmitter(KernelBuilder):
         if form.packs_left:
             starts = [self.packed_left + row * self.itemsize for row in rows]
         else:
-            starts = [left + self._offset(self.first_row + row, kernel.rows, "left") * self.itemsize for row in rows]
+            starts = [left + offset * self.itemsize for offset in self._row_offsets(rows)]
 
         def addresses(k: Int) -> list[Int]:
             if form.packs_left:
@@ -229,6 +240,19 @@ class _ContractionEmitter(KernelBuilder):
             return [start + along for start in starts]
 
         return addresses
+
+    def _row_offsets(self, rows: Sequence[Int]) -> list[Int]:
+        """In the left operand, of rows that each follow or repeat the last."""
+        loops = self.kernel.rows
+        if len(loops) <= 1:
+            return [self._offset(self.first_row + row, loops, "left") for row in rows]
+        extents, strides = self.sizes([loop.size for loop in loops]), self.sizes([loop.left for loop in loops])
+        indices = list(map(self.f.integer, unravel(self.first_row + rows[0], extents)))
+        offsets = [dot(indices, strides)]
+        for earlier, row in itertools.pairwise(rows):
+            indices = _counted_on(indices, extents, row - earlier)
+            offsets.append(dot(indices, strides))
+        return offsets
 
     def _gathered(self, addresses: Callable[[Int], list[Int]], tile: Int, length: Int) -> Callable[[Int], list[Int]]:
         """Copies a tile whose rows lie side by side. In place, each depth would take a cache line for a few bytes."""
@@ -249,7 +273,7 @@ class _ContractionEmitter(KernelBuilder):
         if form.packs_right:
             start, step = self.packed + panel * self.panel_pitch, self.row_bytes
         else:
-            step = self._offset(1, self.kernel.depth, "right") * self.itemsize
+            step = self._offset(1, self.kernel.right_depth, "right") * self.itemsize
             start = right + (self.first_column + panel * form.width) * self.itemsize + first * step
             masks = [self._mask(self._valid_columns(panel * form.width + column)) for column in columns]
         return lambda k: [
@@ -279,7 +303,7 @@ class _ContractionEmitter(KernelBuilder):
         if isinstance(is_last, Val):
             with f.when(~is_last), f.count(0, self.prefetch_count) as number:
                 k = first + self.block + f.minimum(tile * self.prefetch_count + number, self.block)
-                row = right + (self._offset(k, kernel.depth, "right") + self.first_column) * self.right_itemsize
+                row = right + (self._offset(k, kernel.right_depth, "right") + self.first_column) * self.right_itemsize
                 f.set_word(self.prefetches, number, row if kernel.column.right == 1 else self.sums)
 
     def _prefetch_row(self, start: Int, panel: Int, itemsize: int) -> None:
@@ -381,7 +405,7 @@ class _ContractionEmitter(KernelBuilder):
 
     def _result_row(self, out: Int, row: Int) -> list[Int]:
         """The epilogue's indices at the first column of one of the chunk's rows."""
-        flat = out + self._offset(self.first_row + row, self.kernel.rows, "out")
+        flat = out + self._offset(self.first_row + row, self.kernel.out_rows, "out")
         return [*unravel(flat, self.sizes(self.kernel.result_rows)), self.first_column]
 
     def _row_of(self, place: Address, indices: Sequence[Int], unit: int) -> Val:
@@ -389,6 +413,16 @@ class _ContractionEmitter(KernelBuilder):
 
     def _along_row(self, place: Address) -> Int:
         return self.size(place.strides[-1]) if self.kernel.column.size != 1 else 1
+
+
+def _counted_on(indices: Sequence[Val], extents: Sequence[Int], carry: Int) -> list[Val]:
+    """The indices that come 0 or 1 iterations later, which is quicker than `unravel`'s divisions."""
+    inner = []
+    for index, extent in zip(indices[:0:-1], extents[:0:-1]):
+        wraps = (index + carry).equals(extent)
+        inner.append(wraps.select(0, index + carry))
+        carry = wraps.convert("zext", "i64")
+    return [indices[0] + carry, *reversed(inner)]
 
 
 def _multiply_add(a: Val, b: Val, total: Val, packing: int) -> Val:
