@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -12,7 +13,7 @@ from oarlock.capture.rewriting.conversion import is_block
 from oarlock.ir.location import PACKAGE_FOLDER
 
 _MACHINERY = tuple(
-    PACKAGE_FOLDER + part
+    os.path.normpath(PACKAGE_FOLDER + part)
     for part in ("capture", "compiler", "core/control", "core/recording", "core/graph", "core/state", "jit")
 )
 _DEEPEST_STACKLEVEL = 8
