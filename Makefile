@@ -34,11 +34,12 @@ test-windows:
 	$(EMULATED)/windows/python -m pytest -rfEs $(PYTEST_ARGS) $(WINDOWS_TESTS)
 
 # Emulation is slow, so of the op table and the programs this runs one test in AARCH64_SAMPLE.
-# qemu itself aborts when the fork of a program with threads starts one, so test_forks.py cannot run there.
+# qemu itself aborts when the fork of a program with threads starts one, so test_forks.py cannot run there,
+# and each program gets a new interpreter.
 test-aarch64:
 	PYTHON=$(PYTHON) tools/emulate.sh aarch64 $(EMULATED)/aarch64
 	$(EMULATED)/aarch64/python -m pytest -rfEs $(PYTEST_ARGS) tests/compiler/cpu --ignore tests/compiler/cpu/test_forks.py
-	$(EMULATED)/aarch64/python -m pytest -rfEs $(PYTEST_ARGS) --one-in $(AARCH64_SAMPLE) tests/ops/test_ops.py tests/programs
+	OARLOCK_TEST_NO_FORK=1 $(EMULATED)/aarch64/python -m pytest -rfEs $(PYTEST_ARGS) --one-in $(AARCH64_SAMPLE) tests/ops/test_ops.py tests/programs
 
 test-projects: develop $(PROJECTS)
 	$(BIN)/pytest -v tests/projects $(PROJECTS_ARGS)

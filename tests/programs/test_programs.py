@@ -7,6 +7,7 @@ import ast
 import contextlib
 import json
 import multiprocessing
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -55,7 +56,7 @@ def run_in_interpreter(script, mode, output):
 )
 def test_program(script, mode, tmp_path):
     output = tmp_path / "output"
-    can_fork = sys.platform == "linux" and paddle.get_device() == "cpu"
+    can_fork = sys.platform == "linux" and paddle.get_device() == "cpu" and "OARLOCK_TEST_NO_FORK" not in os.environ
     (run_in_fork if can_fork else run_in_interpreter)(script, mode, output)
     got = json.loads(output.read_text().splitlines()[-1])
     assert differences(got, json.loads(script.with_suffix(".json").read_text()), rtol=1e-3, atol=1e-5) == []
