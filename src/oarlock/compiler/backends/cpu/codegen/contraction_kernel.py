@@ -226,7 +226,7 @@ class _ContractionEmitter(KernelBuilder):
         if not isinstance(self.rows, int) or self.rows % form.rows:
             rows = [f.minimum(row, self.row_count - 1) for row in rows]  # rows beyond the end repeat the last
         if form.packs_left:
-            starts = [self.packed_left + row * self.itemsize for row in rows]
+            starts: list[Int] = [self.packed_left + row * self.itemsize for row in rows]
         else:
             starts = [left + offset * self.itemsize for offset in self._row_offsets(rows)]
 
