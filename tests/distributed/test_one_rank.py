@@ -112,6 +112,37 @@ def test_a_tracked_stream_is_apart_from_the_generator(compiled):
     assert not compiled or paddle.jit.stats(draw).replays
 
 
+def test_asking_for_the_topology_replays_and_notices_init():
+    @paddle.jit.to_static
+    def scaled(x):
+        try:
+            hcg = fleet.get_hybrid_communicate_group()
+        except AttributeError:
+            return -x
+        sizes = hcg.get_model_parallel_world_size(), hcg.get_data_parallel_group().nranks, fleet.worker_num()
+        return x * (sum(sizes) + hcg.topology().get_dim("data"))
+
+    x = paddle.ones([1])
+    assert [scaled(x).item() for _ in range(3)] == [-1] * 3
+    fleet.init(is_collective=True)
+    assert [scaled(x).item() for _ in range(3)] == [4] * 3
+    assert paddle.jit.stats(scaled).replays == 4
+
+
+def test_fleet_has_its_effects_on_each_converted_call(capsys):
+    fleet.init(is_collective=True)
+    x, group = paddle.ones([1]), dist.get_group()
+    optimizers = [paddle.optimizer.SGD(parameters=nn.Linear(1, 1).parameters()) for _ in range(2)]
+    measure = paddle.jit.to_static(lambda: fleet.fleet.allreduce_perf(1, x, group, 4, -1))
+    choose = paddle.jit.to_static(lambda: fleet.distributed_optimizer(optimizers[0]))
+    for _ in range(3):
+        measure()
+        fleet.distributed_optimizer(optimizers[1])
+        choose()
+        assert fleet.fleet.user_defined_optimizer is optimizers[0]
+    assert capsys.readouterr().out.count("allreduce of 4 bytes") == 3
+
+
 def test_recompute_repeats_draws_from_the_tracker_and_numpy():
     tracker = meta_parallel.get_rng_state_tracker()
     tracker.add("mine", 7)

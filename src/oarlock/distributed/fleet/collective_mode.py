@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from numpy.typing import ArrayLike
 
 from oarlock.comm import world
+from oarlock.core.state import effect, observe_attribute
 from oarlock.core.tensor import Array, Tensor
 from oarlock.distributed.environment import (
     ParallelEnv,
@@ -47,6 +48,8 @@ def _topology(strategy: DistributedStrategy) -> CommunicateTopology:
 class Fleet(CollectiveTiming):
     """The functions of `fleet` are the methods of one of these. As projects test for, it has `_hcg` after `init`."""
 
+    _reports_its_effects = True  # models ask for the topology in `forward`, and should still replay
+
     def __init__(self) -> None:
         self._role_maker: PaddleCloudRoleMaker | None = None
         self._optimizer: Optimizer | HybridParallelOptimizer | None = None
@@ -60,6 +63,7 @@ class Fleet(CollectiveTiming):
         log_level: int | str = "INFO",
     ) -> Fleet:
         """Join the other ranks, and lay them out by the degrees in `strategy.hybrid_configs`. Nothing is logged."""
+        effect("sets up fleet")
         role_maker, strategy = role_maker or PaddleCloudRoleMaker(is_collective), strategy or DistributedStrategy()
         role_maker._generate_role()
         init_parallel_env()
@@ -71,15 +75,18 @@ class Fleet(CollectiveTiming):
         return self
 
     def get_hybrid_communicate_group(self) -> HybridCommunicateGroup:
-        if not hasattr(self, "_hcg"):
-            raise AttributeError("fleet has no topology ('_hcg') before fleet.init() is called")
-        return self._hcg
+        try:
+            observe_attribute(self, "_hcg")
+            return self._hcg
+        except AttributeError:
+            raise AttributeError("fleet has no topology ('_hcg') before fleet.init() is called") from None
 
     def get_hybrid_parallel_topology(self) -> CommunicateTopology:
         return self.get_hybrid_communicate_group().topology()
 
     def distributed_model(self, model: Layer) -> Layer:
         """The model, wrapped for the topology. On one rank only a pipeline needs that."""
+        effect("wraps a model for the ranks")
         hcg, strategy = self.get_hybrid_communicate_group(), self._user_defined_strategy
         strategy._expect_supported()
         if hcg.nranks == 1:
@@ -95,6 +102,7 @@ class Fleet(CollectiveTiming):
         self, optimizer: Optimizer, strategy: DistributedStrategy | None = None
     ) -> Optimizer | HybridParallelOptimizer:
         """The optimizer, wrapped for the topology. On one rank it needs nothing."""
+        effect("gives fleet an optimizer")
         hcg, strategy = self.get_hybrid_communicate_group(), strategy or self._user_defined_strategy
         strategy._expect_supported()
         self.user_defined_optimizer = optimizer
@@ -109,6 +117,7 @@ class Fleet(CollectiveTiming):
         no_grad_set: Iterable[Tensor | str] | None = None,
     ) -> tuple[list[object], Pairs]:
         """That of the optimizer that `distributed_optimizer` gave last."""
+        observe_attribute(self, "_optimizer")
         if self._optimizer is None:
             raise RuntimeError("call fleet.distributed_optimizer() before fleet.minimize()")
         return self._optimizer.minimize(loss, startup_program, parameter_list, no_grad_set)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from oarlock.core.errors import warn
+from oarlock.core.state import effect
 from oarlock.core.tensor import Tensor
 from oarlock.distributed import collectives
 from oarlock.distributed.buckets import MEGABYTE
@@ -19,6 +20,7 @@ _USUAL_SIZES = dict.fromkeys([MEGABYTE << doublings for doublings in range(11)],
 
 
 def _measure(name: str, collective: Callable[[], object], iterations: int, nbytes: int, limit: float) -> None:
+    effect("times a collective")
     start = time.perf_counter()
     for _ in range(iterations):
         collective()

@@ -32,6 +32,8 @@ def _point_type(axes: list[str]) -> Any:
 class CommunicateTopology:
     """Numbers the points of a grid, with the last axis varying fastest."""
 
+    _reports_its_effects = True  # it never changes
+
     def __init__(
         self, hybrid_group_names: Sequence[str] = tuple(AXES.values()), dims: Sequence[int] = (1,) * len(AXES)
     ) -> None:
@@ -91,6 +93,8 @@ def _getters(*axes: str) -> tuple[Callable[..., Group], Callable[..., int], Call
 
 class HybridCommunicateGroup:
     """This rank's groups along the axes of a topology."""
+
+    _reports_its_effects = True  # it changes only by making a group, which `new_group` reports
 
     def __init__(self, topology: CommunicateTopology, hybrid_configs: Mapping[str, object] | None = None) -> None:
         global _HYBRID_PARALLEL_GROUP
