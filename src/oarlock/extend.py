@@ -43,10 +43,9 @@ _OLDER_NAMES = {
     "witness_of": "shape_carrier",
     "witness_type": "shape_carrier_type",
 }
+_NAMES = {name: name for name, item in vars(_primitives).items() if callable(item)} | _OLDER_NAMES
 primitives = types.ModuleType(f"{__name__}.primitives", _primitives.__doc__)
-vars(primitives).update({name: getattr(_primitives, name) for name in _primitives.__all__})
-vars(primitives).update({old: getattr(_primitives, new) for old, new in _OLDER_NAMES.items()})
-vars(primitives)["__all__"] = [*_primitives.__all__, *_OLDER_NAMES]
+vars(primitives).update({name: getattr(_primitives, own) for name, own in _NAMES.items()}, __all__=list(_NAMES))
 
 
 def primitive(

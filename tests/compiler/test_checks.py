@@ -95,7 +95,7 @@ def test_a_wrong_pass_is_named(verify):
 @pytest.mark.parametrize(
     "stage, expected",
     [
-        ("layout", r"Before any fusion, the first kernel that disagrees is 'exp', which computes tanh"),
+        ("lowering", r"Before any fusion, the first kernel that disagrees is 'exp', which computes tanh"),
         ("fuse", r"first pass that disagrees is 'fuse'. After it, the first kernel .* computes tanh"),
     ],
 )

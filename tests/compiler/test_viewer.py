@@ -41,7 +41,7 @@ def test_source_ir_and_kernels_are_linked(page):
     (program,) = data["programs"]
     places = {text.strip(): place for _, text, place in data["sources"][0]["lines"]}
     stages = {stage["name"]: stage["lines"] for stage in program["stages"]}
-    assert {"capture", "decompose", "simplify", "layout", "fuse", "plan memory"} <= stages.keys()
+    assert {"capture", "decompose", "simplify", "lowering", "fuse", "plan memory"} <= stages.keys()
     assert [place for text, place in stages["simplify"] if "tanh(" in text] == [
         places["return hidden.tanh().sum(axis=0)"]
     ]

@@ -15,7 +15,8 @@ rng = np.random.default_rng(0)
 
 @pytest.fixture
 def short_blocks(monkeypatch):
-    for name in ("_FEWEST_ROWS", "_PAYS_FROM", "_PAYS_IF_CAUSAL_FROM"):
+    monkeypatch.setattr("oarlock.core.score_matrices._FEWEST_ROWS", 5)
+    for name in ("_PAYS_FROM", "_PAYS_IF_CAUSAL_FROM"):
         monkeypatch.setattr(blocked_attention, name, 5)
 
 

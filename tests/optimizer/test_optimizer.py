@@ -9,7 +9,7 @@ import oarlock as paddle
 from oarlock import nn
 from oarlock.core import engine
 from oarlock.core.autodiff.gradients import set_gradient
-from oarlock.core.autodiff.walk import with_presence
+from oarlock.core.autodiff.presence import with_presence
 from oarlock.core.mutation import prefer_layout
 from oarlock.optimizer import LBFGS, SGD, Adam, AdamW, Momentum, Optimizer, lr
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradient_of, set_gradient
-from oarlock.core.autodiff.walk import only_if, with_presence
+from oarlock.core.autodiff.presence import only_if, with_presence
 from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.devices import unplaced
 from oarlock.core.fused_update import FusedUpdate

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 
-from oarlock.compiler.lowering import lay_out
+from oarlock.compiler.lowering import lower
 from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.passes.batch_in_lanes import keep_batch_in_lanes
 from oarlock.compiler.passes.block_scores import block_scores
@@ -64,7 +64,7 @@ def block_passes(first: Sequence[Pass] = CPU_PASSES) -> list[Pass]:
 def schedule_passes(orders: Sequence[Order], donations: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
     """A program needs the first and the last. Those between only make it faster or more exact."""
     return [
-        Pass("layout", lambda source: lay_out(source, orders, donations)),
+        Pass("lowering", lambda source: lower(source, orders, donations)),
         Pass("fuse", fuse),
         Pass("long sums", widen_long_sums),
         Pass("tile rows", tile_rows),

@@ -235,7 +235,7 @@ class BlockBuilder:
     def decide(self, size: Any, relation: str) -> bool | None:
         """Whether `size == 0` or `size >= 0`, going by the hints if need be. None if only a run can tell."""
         if type(size) is int:
-            return size == 0 if relation == "==" else size >= 0
+            return sizes.holds(size, relation)
         if sizes.is_nonnegative(-size - 1):
             return False
         if sizes.is_nonnegative(size - 1 if relation == "==" else size):

@@ -37,8 +37,9 @@ class Printer:
     def __call__(self, array: Array) -> None:
         if self.remaining:
             self.remaining -= 1
-            lines = [f"shape: {list(array.shape)}"] * self.shows_shape
-            lines += [f"dtype: {dtypes.BY_NUMPY[array.dtype].label}"] * self.shows_type
+            lines = [f"shape: {list(array.shape)}"] if self.shows_shape else []
+            if self.shows_type:
+                lines.append(f"dtype: {dtypes.BY_NUMPY[array.dtype].label}")
             lines.append(f"data: {array.ravel()[: None if self.summarize < 0 else self.summarize]}")
             print(*self.heading, *[f"  - {line}" for line in lines], sep="\n")
 

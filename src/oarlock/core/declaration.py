@@ -22,7 +22,7 @@ from oarlock.core.composite import Composite, Expansion
 from oarlock.core.locks import cached_property
 from oarlock.core.primitives.known_values import known_contents
 from oarlock.core.settings import settings
-from oarlock.core.signatures import Parameter, Signature, signature_of
+from oarlock.core.signatures import OpParameter, Signature, signature_of
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import view_of
@@ -160,7 +160,7 @@ class Declaration(Composite[Any]):
             raise _NotOneOperation
         return operands, attrs
 
-    def _attribute(self, parameter: Parameter, value: Any, first: Tensor) -> object:
+    def _attribute(self, parameter: OpParameter, value: Any, first: Tensor) -> object:
         if value is None and parameter.name in self.absent:
             return self.absent[parameter.name]
         if not parameter.is_list:
@@ -180,7 +180,7 @@ def _means_nothing(name: str, value: object, default: object) -> bool:
     return type(value) is type(default) and value == default
 
 
-def _operands(parameters: Sequence[Parameter], given: Mapping[str, Any]) -> list[Tensor]:
+def _operands(parameters: Sequence[OpParameter], given: Mapping[str, Any]) -> list[Tensor]:
     values = [given[parameter.name] for parameter in parameters]
     if parameters[0].is_list:
         values = list(values[0]) if type(values[0]) in (list, tuple) else []
@@ -196,7 +196,7 @@ def _operands(parameters: Sequence[Parameter], given: Mapping[str, Any]) -> list
     return values
 
 
-def _single(type_: str, value: Any, parameter: Parameter, first: Tensor) -> object:
+def _single(type_: str, value: Any, parameter: OpParameter, first: Tensor) -> object:
     if type_ == "dtype" and (value is None or not isinstance(value, bool)):
         return None if value is None else as_dtype(value)
     if (type_, type(value)) in (("bool", bool), ("str", str)):

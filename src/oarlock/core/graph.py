@@ -8,9 +8,10 @@ from typing import Any
 
 from oarlock.core import engine
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, pack, unpack, with_absent_seeds
+from oarlock.core.autodiff.linearize import Linearization, linearize, with_absent_seeds
+from oarlock.core.autodiff.presence import Presence, pack, unpack, with_presence
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
-from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back, with_presence
+from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back
 from oarlock.core.evaluate import evaluate
 from oarlock.core.mutation import is_sole_owner
 from oarlock.core.primitives.row_gradient import AsGradients, with_rows_kept

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
@@ -45,6 +45,13 @@ class Primitive(Op[Result]):
     """The reference gives the right answer on arrays of `ir.Size` objects."""
     combines_with: Primitive[Tensor] | None = None
     """For a reduction: the elementwise operation that it folds."""
+    keeps_rows: Callable[[int, Mapping[int, int], Attributes], bool] | None = None
+    """Whether each row of the result reads only that row of some operands, if its kind does not tell.
+
+    Takes the result's rank, the ranks of those operands by position, and the attributes. All have as many rows.
+    """
+    scaled_weight: Callable[..., Tensor] | None = None
+    """For a convolution: takes its weight, a factor for each channel of the result, and `groups`. Folds the two."""
 
     def __init__(self, reference: Runner, kind: Kind, infer: TypeRule, vjp: Rules | None) -> None:
         super().__init__(reference, kind, vjp)
@@ -135,13 +142,9 @@ def from_size(elements: int) -> Callable[..., bool]:
     def is_large(*types: TensorType, **attrs: object) -> bool:
         if any(type_.dtype.is_complex or type_.dtype.is_float8 for type_ in types):
             return False
-        return _largest_reaches(types, elements)
+        return max(sizes.estimate(type_.numel) for type_ in types) >= elements
 
     return is_large
-
-
-def _largest_reaches(types: Sequence[TensorType], elements: int) -> bool:
-    return max(sizes.estimate(type_.numel) for type_ in types) >= elements
 
 
 def primitive_of(op: Operation) -> Primitive:

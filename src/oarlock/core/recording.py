@@ -17,8 +17,6 @@ from oarlock.ir.location import user_location
 
 Result = TypeVar("Result")
 
-_Result = TypeVar("_Result")
-
 
 class Recording(BlockBuilder):
     """A builder, and its policy on all that is not an operation: Python's state, tensors' data and effects.
@@ -148,13 +146,13 @@ class Recording(BlockBuilder):
         """See `mutation.load`. False if the write should be recorded instead."""
         return False
 
-    def create_once(self, make: Callable[[], _Result]) -> _Result:
+    def create_once(self, make: Callable[[], Result]) -> Result:
         """See `state.create_once`."""
         return make()
 
     def unless_testing(
-        self, training: Callable[..., _Result], testing: Callable[..., _Result], operands: Sequence[object]
-    ) -> _Result:
+        self, training: Callable[..., Result], testing: Callable[..., Result], operands: Sequence[object]
+    ) -> Result:
         """See `state.unless_testing`."""
         return training(*operands)
 

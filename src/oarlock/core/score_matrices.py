@@ -10,14 +10,22 @@ from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 from oarlock.core import primitives as P
+from oarlock.core.primitive import Primitive
 from oarlock.ir import Kind, Operation, Value, sizes
 
 SHORTEST_SIDE, FEWEST_SCORES = 1024, 1 << 22
 """Smaller ones fit in a cache, and computing them twice costs more than it saves."""
 _LONGEST_DEPTH = 256
+_FEWEST_ROWS, _MOST_BLOCKS, _MOST_ROWS = 128, 16, 256
 
 Axes: TypeAlias = list[int | None]
 """An axis of each operand. None stands for the whole operand."""
+
+
+def row_blocks(length: int) -> list[range]:
+    """The rows that are computed together. Each block is written out, so a long matrix gets larger ones."""
+    step = _FEWEST_ROWS if length <= _FEWEST_ROWS * _MOST_BLOCKS else _MOST_ROWS
+    return [range(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def operand_axes(op: Operation, axis: int) -> Axes | None:
@@ -49,17 +57,15 @@ def result_axis(op: Operation, position: int, axis: int) -> int | None:
 
 def reduces_scores(op: Operation) -> bool:
     """Whether it is of a kind that can take score matrices in blocks, and gives something small."""
-    return op.definition is P.matmul or getattr(op.definition, "combines_with", None) is not None
+    return op.definition is P.matmul or (isinstance(op.definition, Primitive) and bool(op.definition.combines_with))
 
 
 def _makes_scores(op: Operation) -> bool:
     if op.definition is not P.matmul or sizes.symbols_of(op.result.type):
         return False
     shape, depth = op.result.tensor_type.shape, op.operands[0].tensor_type.shape[-1]
-    is_large = (
-        min(map(sizes.estimate, shape[-2:])) >= SHORTEST_SIDE
-        and sizes.estimate(op.result.tensor_type.numel) >= FEWEST_SCORES
-    )
+    side, count = min(map(sizes.estimate, shape[-2:])), sizes.estimate(sizes.product(shape))
+    is_large = side >= SHORTEST_SIDE and count >= FEWEST_SCORES
     return is_large and isinstance(depth, int) and depth <= _LONGEST_DEPTH
 
 

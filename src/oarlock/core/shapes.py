@@ -19,7 +19,7 @@ _INTEGERS = frozenset([int])
 
 def _decide(difference: Dim, relation: str) -> bool | None:
     if type(difference) is int:
-        return difference == 0 if relation == "==" else difference >= 0
+        return sizes.holds(difference, relation)
     recording = local.state.recording
     return recording.decide(difference, relation) if recording else None
 

@@ -23,7 +23,7 @@ REQUIRED = ...
 _TENSOR_TYPES = ("Tensor", "Optional", "Tensors", "OptionalTensors")
 
 
-class Parameter(NamedTuple):
+class OpParameter(NamedTuple):
     name: str
     type: str
     """Without `Operand`: `Tensor`, `int64`, `list[float]` and so on."""
@@ -39,7 +39,7 @@ class Parameter(NamedTuple):
         return self.type.endswith(("Tensors", "IntArray", "]"))
 
 
-class Result(NamedTuple):
+class OpResult(NamedTuple):
     name: str
     is_list: bool
     is_hidden: bool
@@ -47,21 +47,21 @@ class Result(NamedTuple):
 
 class Signature(NamedTuple):
     name: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[OpParameter, ...]
     """In the order in which `_C_ops` takes them."""
-    results: tuple[Result, ...]
+    results: tuple[OpResult, ...]
 
     @property
-    def operands(self) -> list[Parameter]:
+    def operands(self) -> list[OpParameter]:
         """In the order in which a program stores them."""
         return [parameter for parameter in self.parameters if parameter.is_operand]
 
     @property
-    def tensors(self) -> list[Parameter]:
+    def tensors(self) -> list[OpParameter]:
         return [parameter for parameter in self.parameters if parameter.is_tensor]
 
     @property
-    def attributes(self) -> list[Parameter]:
+    def attributes(self) -> list[OpParameter]:
         return [parameter for parameter in self.parameters if not parameter.is_tensor]
 
     @property
@@ -75,19 +75,19 @@ def _lines() -> dict[str, str]:
     return {line.partition("(")[0]: line for line in lines if not line.startswith("#")}
 
 
-def _parameter(argument: ast.arg, default: object) -> Parameter:
+def _parameter(argument: ast.arg, default: object) -> OpParameter:
     name = argument.arg.removesuffix("_")  # which keeps `in` and `lambda` from being keywords
     type_ = ast.unparse(argument.annotation) if argument.annotation else "Tensor"
     if type_ == "dtype" and isinstance(default, str):
         default = as_dtype(default)
     if type_.startswith("Operand["):
-        return Parameter(name, type_[len("Operand[") : -1], True, default)
-    return Parameter(name, type_, type_ in _TENSOR_TYPES, default)
+        return OpParameter(name, type_[len("Operand[") : -1], True, default)
+    return OpParameter(name, type_, type_ in _TENSOR_TYPES, default)
 
 
-def _result(node: ast.expr) -> Result:
+def _result(node: ast.expr) -> OpResult:
     text = ast.unparse(node)
-    return Result(text.strip("[]").removeprefix("_"), text.startswith("["), text.startswith("_"))
+    return OpResult(text.strip("[]").removeprefix("_"), text.startswith("["), text.startswith("_"))
 
 
 def _parsed(line: str) -> Signature:

@@ -1,4 +1,9 @@
-"""Which sizes of a function's inputs have varied, and so are symbolic in its next graph."""
+"""Which sizes of a function's inputs have varied, and so are symbolic in its next graph.
+
+A size of 1 is best kept literal: it broadcasts, and makes a product a quicker kernel. But a lone 1, such as a last
+batch, is not worth a graph of its own. So it takes two in a row to ask for a graph (`note`), and only one to shape a
+graph that the specializer has to make anyway (`without_ones`).
+"""
 
 from __future__ import annotations
 
@@ -31,7 +36,7 @@ class SizeHistory:
     def note(self, name: Hashable, type_: TensorType) -> dict[int, Dim]:
         """The axes along which this input has had several sizes, each with the first that it had.
 
-        One that has settled at 1 is left out, as a decoder's tokens do after the prompt. It gets quicker products.
+        One that has settled at 1 is left out, as a decoder's tokens do after the prompt.
         """
         first, last, axes = self._inputs.get(name, (type_, type_, set()))
         if first.ndim != type_.ndim:
@@ -40,6 +45,11 @@ class SizeHistory:
         if len(self._inputs) < _MOST_INPUTS:
             self._inputs[name] = first, type_, axes
         return {axis: first.shape[axis] for axis in sorted(axes) if not type_.shape[axis] == last.shape[axis] == 1}
+
+
+def without_ones(type_: TensorType, varying: Mapping[int, Hashable]) -> dict[int, Hashable]:
+    """The axes whose size is not 1, or was declared unknown."""
+    return {axis: first for axis, first in varying.items() if type_.shape[axis] != 1 or isinstance(first, Declared)}
 
 
 class Symbols:

@@ -27,7 +27,7 @@ from oarlock.core.locks import Lock
 from oarlock.core.mutation import store
 from oarlock.core.recording import Recording
 from oarlock.core.settings import settings
-from oarlock.core.size_history import Declared, SizeHistory, Symbols
+from oarlock.core.size_history import Declared, SizeHistory, Symbols, without_ones
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor, wrap
@@ -77,15 +77,15 @@ class Specialization(NamedTuple):
                     return False
         if any(self.numbers.get(name) not in (None, value) for name, value in signature.attrs):
             return False
-        found = ((sizes.substitute(size, known), relation, held) for (size, relation), held in self.decisions.items())
-        return all((size == 0 if relation == "==" else size >= 0) == held for size, relation, held in found)
+        decisions = self.decisions.items()
+        return all(sizes.holds(sizes.substitute(size, known), relation) == held for (size, relation), held in decisions)
 
 
 AroundRecording = Callable[[CallSignature, Sequence[TensorType], Callable[[], Specialization]], Specialization]
 """Takes a call's signature, the types to specialize for, and what records that."""
 
 
-class Use:
+class Serving:
     """One signature's graph, which is general until the signature has earned its own."""
 
     __slots__ = ("calls_left", "current", "numbers", "signature")
@@ -142,7 +142,7 @@ class Specializer:
         self.unknown_axes, self.around_recording = unknown_axes, around_recording
         self.graph_count = 0
         self._steady_calls_left = STEADY_CALLS if any(unknown_axes) else 0
-        self._uses: dict[Hashable, Use] = {}
+        self._uses: dict[Hashable, Serving] = {}
         self._exact_keys, self._general_keys = deque[Hashable](), deque[Hashable]()
         self._families: OrderedDict[Hashable, _Family] = OrderedDict()
         self._lock = Lock()
@@ -165,7 +165,7 @@ class Specializer:
                 store(cell, value)
         return results[:count]
 
-    def serving(self, use: Use) -> Specialization:
+    def serving(self, use: Serving) -> Specialization:
         """What to run for one more call."""
         if self._steady_calls_left > 0:
             self._steady_calls_left -= 1
@@ -176,7 +176,7 @@ class Specializer:
             use.current = self._exact(use.signature)
         return use.current
 
-    def _new_use(self, key: Hashable, tensors: Sequence[Tensor], attrs: AttributeItems) -> Use:
+    def _new_use(self, key: Hashable, tensors: Sequence[Tensor], attrs: AttributeItems) -> Serving:
         state = local.state
         tracked = tuple([state.grad_enabled and tensor.grad_edge is not None for tensor in tensors])
         signature = CallSignature(
@@ -185,12 +185,12 @@ class Specializer:
         persistent = {number: t for number, t in enumerate(tensors) if getattr(t, "persistable", False)}
         return self._kept(key, lambda: self._use_for(signature, persistent))
 
-    def use_for_arrays(self, types: Sequence[TensorType], attrs: AttributeItems) -> Use:
+    def use_for_arrays(self, types: Sequence[TensorType], attrs: AttributeItems) -> Serving:
         """For the dispatcher, which keeps the tape itself, and runs the graph on arrays."""
         signature = CallSignature(tuple(types), (False,) * len(types), attrs, (settings.version, None))
         return self._kept(signature, lambda: self._use_for(signature, {}))
 
-    def _kept(self, key: Hashable, make: Callable[[], Use]) -> Use:
+    def _kept(self, key: Hashable, make: Callable[[], Serving]) -> Serving:
         with self._lock:
             if key not in self._uses:
                 use = self._uses[key] = make()
@@ -201,7 +201,7 @@ class Specializer:
                     del self._uses[keys.popleft()]
             return self._uses[key]
 
-    def _use_for(self, signature: CallSignature, persistent: Mapping[int, Tensor]) -> Use:
+    def _use_for(self, signature: CallSignature, persistent: Mapping[int, Tensor]) -> Serving:
         """The graph for a signature that has none yet. `persistent` has the operands that are parameters or buffers."""
         family = self._family_of(signature, persistent)
         varying: list[dict[int, Hashable]] = [
@@ -214,12 +214,12 @@ class Specializer:
         has_float_inputs = family.varied_floats and family.takes_float_inputs and not any(varying)
         if is_fixed or (family.exact_count < self._exact_shapes() and not has_float_inputs):
             family.exact_count += 1
-            return Use(signature, self._exact(signature))
+            return Serving(signature, self._exact(signature))
         found = next((entry for entry in family.general if entry.serves(signature)), None)
         if found is None:
             found = self._general(signature, family, varying)
             family.general = [*family.general[1 - _MOST_GENERAL_GRAPHS :], found]
-        return Use(signature, found)
+        return Serving(signature, found)
 
     def _exact_shapes(self) -> int:
         """How many of a family's first shapes get exact code."""
@@ -257,7 +257,7 @@ class Specializer:
         def record(float_inputs: Iterable[str]) -> Specialization:
             recording = Recording()
             symbols = Symbols(recording.hints)
-            types = [symbols.general(t, _without_ones(t, axes)) for t, axes in zip(signature.types, varying)]
+            types = [symbols.general(t, without_ones(t, axes)) for t, axes in zip(signature.types, varying)]
             recording.is_trying = bool(float_inputs)
             return self._specialized(signature, recording, types, set(float_inputs))
 
@@ -310,11 +310,6 @@ class Specializer:
         numbers = {name: None if name in float_inputs else value for name, value in _floats(signature)}
         imported = [entry.tensor for entry in frame.imports.values()]
         return Specialization(graph, types, recording.decisions, numbers, imported, [*changed, *outside])
-
-
-def _without_ones(type_: TensorType, axes: Mapping[int, Hashable]) -> dict[int, Hashable]:
-    """A size of 1 stays literal unless declared unknown: it broadcasts, and makes a product a different kernel."""
-    return {axis: first for axis, first in axes.items() if type_.shape[axis] != 1 or isinstance(first, Declared)}
 
 
 def _key_of(tensors: Sequence[Tensor], attrs: AttributeItems) -> Hashable:

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from oarlock.core.recording import Recording
     from oarlock.core.tensor import Tensor
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 ForwardRunner = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 """Calls a layer's `forward` with these arguments and keywords."""
 
@@ -51,8 +51,6 @@ class _Local(threading.local):
     def __init__(self) -> None:
         self.state = ThreadState()
 
-
-Result = TypeVar("Result")
 
 local = _Local()
 captures: dict[Recording, ThreadState] = {}
@@ -161,11 +159,11 @@ def call_forward(layer: Any, inputs: Sequence[object], kwargs: dict[str, object]
     return layer.forward(*inputs, **kwargs) if runner is None else runner(layer, inputs, kwargs)
 
 
-def as_api_call(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def as_api_call(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Let a static program see the function's calls. `tensor.keywords.with_extra_keywords` does so too."""
 
     @functools.wraps(function)
-    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         recording = local.state.recording
         return function(*args, **kwargs) if recording is None else recording.api_call(function, function, args, kwargs)
 
@@ -214,13 +212,13 @@ def repeatable(action: Callable[[], None], cell: Tensor) -> None:
         recording.repeatable(action, cell)
 
 
-def create_once(make: Callable[[], _Result]) -> _Result:
+def create_once(make: Callable[[], Result]) -> Result:
     """`make()`, a new parameter. In a static loop's body, each recording of the body gets the same one."""
     recording = local.state.recording
     return make() if recording is None else recording.create_once(make)
 
 
-def unless_testing(training: Callable[..., _Result], testing: Callable[..., _Result], *operands: object) -> _Result:
+def unless_testing(training: Callable[..., Result], testing: Callable[..., Result], *operands: object) -> Result:
     """`training(*operands)`, one tensor or a tuple. A program cloned for testing, or saved, has `testing` instead.
 
     Neither writes to a tensor, and whatever they pass a gradient to must be among the operands.

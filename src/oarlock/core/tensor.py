@@ -18,7 +18,7 @@ from oarlock.core.autodiff.tape import Edge, Leaf
 from oarlock.core.devices import on_host
 from oarlock.core.state import captures, local
 from oarlock.core.tensor_shape import ElementCount, TensorShape
-from oarlock.ir import DType, SequenceType, TensorType, Type, Value, dtypes
+from oarlock.ir import Dim, DType, SequenceType, TensorType, Type, Value, dtypes
 from oarlock.ir.location import is_library_file
 
 if TYPE_CHECKING:
@@ -293,9 +293,7 @@ def committed(cell: Tensor) -> Tensor:
     return cell
 
 
-def _wrap_size(size: Any) -> Any:
-    if type(size) is int:
-        return size
+def _wrap_size(size: Dim) -> Any:
     from oarlock.core.symbolic import wrap_size
 
     return wrap_size(size)

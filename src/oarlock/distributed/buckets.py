@@ -11,7 +11,7 @@ from oarlock.comm import primitives as C
 from oarlock.comm.world import Ranks
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradient_of, set_gradient, stored_gradient
-from oarlock.core.autodiff.walk import with_presence
+from oarlock.core.autodiff.presence import with_presence
 from oarlock.core.primitives.known_values import contents_at_hand
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor

@@ -12,7 +12,7 @@ from oarlock.comm.partitioned import sum_terms
 from oarlock.comm.world import Ranks, all_ranks
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
-from oarlock.core.autodiff.walk import with_presence
+from oarlock.core.autodiff.presence import with_presence
 from oarlock.core.conversion import astype, widened
 from oarlock.core.mutation import store
 from oarlock.core.state import call_user, grad_mode, in_static_program, observe

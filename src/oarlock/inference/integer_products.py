@@ -16,7 +16,7 @@ import numpy as np
 from oarlock.compiler.passes.decompose import inline_lowering, inlining_all_but
 from oarlock.compiler.passes.winograd import suits_winograd
 from oarlock.core import primitives as P
-from oarlock.core.primitives.contractions import Geometry
+from oarlock.core.primitives.convolutions import Geometry
 from oarlock.core.primitives.packed import packed
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Block, Dim, Operation, Rewriter, Value, dtypes

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from oarlock.core.signatures import REQUIRED, Parameter, Signature, has_signature, signature_of
+from oarlock.core.signatures import REQUIRED, OpParameter, Signature, has_signature, signature_of
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.interop.translation import find_rule, overwritten_operand
@@ -71,7 +71,7 @@ def _bound(signature: Signature, args: Sequence[object], kwargs: Mapping[str, ob
     return {each.name: _checked(signature, each, given.get(each.name, each.default)) for each in signature.parameters}
 
 
-def _checked(signature: Signature, parameter: Parameter, value: Any) -> object:
+def _checked(signature: Signature, parameter: OpParameter, value: Any) -> object:
     if value is None or value is REQUIRED:  # an attribute is then left to the rule
         if parameter.type in ("Tensor", "Tensors"):
             raise TypeError(f"{signature.name} needs a tensor as its {parameter.name}")

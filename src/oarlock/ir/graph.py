@@ -63,6 +63,16 @@ class OpDef:
     """Arithmetic for which `f(a + b, c + d)` is `f(a, c) + f(b, d)`, in its inexact operands."""
     distributes_over_sums = False
     """In each operand, given the others: `f(a + b, c)` is `f(a, c) + f(b, c)`."""
+    scales = False
+    """It multiplies its first operand by a factor that its second one gives."""
+    shifts = False
+    """It adds its two operands, each with a fixed sign."""
+    is_involution = False
+    """It undoes itself."""
+    only_retypes = False
+    """It does nothing where its result has its operand's type."""
+    regroups_parts = False
+    """It takes complex numbers apart or puts them together, without looking at the parts."""
     accumulates = False
     """A movement that always adds up the elements that it moves."""
     repeats_elements = False
@@ -153,6 +163,14 @@ class Operation:
         if not self.regions:
             return self.definition.can_fail
         return self.definition.can_fail or any(op.can_fail for region in self.regions for op in region.ops)
+
+    @property
+    def does_arithmetic(self) -> bool:
+        """Whether it looks at its elements' values, rather than only moving them."""
+        kind = self.definition.kind
+        if kind is Kind.MOVEMENT:
+            return self.definition.accumulates or bool(self.attrs.get("accumulate"))
+        return kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
 
     def symbols(self) -> frozenset[str]:
         """Every symbol that it mentions, in its regions too."""

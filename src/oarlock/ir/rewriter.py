@@ -20,20 +20,33 @@ class RuleSet:
     """Rules indexed by the operation at their root."""
 
     def __init__(self) -> None:
-        self._by_root: dict[OpDef | None, list[Rule]] = defaultdict(list)
+        self._specific: list[tuple[Callable[[OpDef], bool], Rule]] = []
+        self._general: list[Rule] = []
+        self._by_root: dict[OpDef, list[Rule]] = {}
 
-    def rewrite(self, *roots: OpDef) -> Callable[[Rule], Rule]:
-        """Decorator that adds a rule for these operations, or for every operation if none is named."""
+    def rewrite(self, *roots: OpDef, having: Callable[[OpDef], bool] | None = None) -> Callable[[Rule], Rule]:
+        """Decorator that adds a rule for these operations, for those `having` a trait, or else for every one."""
+
+        def applies(definition: OpDef) -> bool:
+            return definition in roots or (having is not None and having(definition))
 
         def add(rule: Rule) -> Rule:
-            for root in roots or (None,):
-                self._by_root[root].append(rule)
+            if roots or having:
+                self._specific.append((applies, rule))
+            else:
+                self._general.append(rule)
+            self._by_root.clear()
             return rule
 
         return add
 
     def for_root(self, definition: OpDef) -> Iterable[Rule]:
-        return (*self._by_root.get(definition, ()), *self._by_root.get(None, ()))
+        """In the order in which they were added, but those for every operation last."""
+        if definition not in self._by_root:
+            self._by_root[definition] = [
+                rule for applies, rule in self._specific if applies(definition)
+            ] + self._general
+        return self._by_root[definition]
 
     def __call__(self, block: Block) -> Block:
         return Rewriter(self).run(block)

@@ -221,6 +221,11 @@ def _one_division(a: Size, b: int) -> Dim:
     return _opaque("floordiv", a, b)
 
 
+def holds(size: int, relation: str) -> bool:
+    """Whether a size is "==" or ">=" zero."""
+    return size == 0 if relation == "==" else size >= 0
+
+
 def is_nonnegative(size: Dim) -> bool:
     """Whether the size is known not to be negative."""
     if isinstance(size, int):

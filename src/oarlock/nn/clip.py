@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.walk import with_presence
+from oarlock.core.autodiff.presence import with_presence
 from oarlock.core.conversion import astype, widened
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
-from oarlock.core.autodiff.walk import only_if
+from oarlock.core.autodiff.presence import only_if
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import widened_dtype
 from oarlock.core.primitives.row_gradient import is_marked_as_sparse

@@ -10,7 +10,6 @@ from oarlock.core.composite import Composite
 from oarlock.core.conversion import astype, widened_dtype
 from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.primitives.row_gradient import RowGradient, recorded_rows, spread_rows
-from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Shape, TensorType
 from oarlock.nn.clip import ClipGradBase
@@ -67,10 +66,10 @@ class Update:
 
     def __call__(self, rate: Tensor, grads: Sequence[Tensor]) -> None:
         presence: list[Any] = [grads[number].grad_presence for number in self.gated]
-        is_recorded, parts, as_rows = local.state.recording is not None, list[Tensor](), []
+        parts, as_rows = list[Tensor](), []
         for number, grad in enumerate(grads):
             rows = grad.index_and_rows(padded=True) if type(grad) is RowGradient else None
-            if rows is None and is_recorded and self._may_skip_rows[number]:
+            if rows is None and self._may_skip_rows[number]:
                 rows = recorded_rows(grad)
             if rows is None:
                 parts.append(grad)

@@ -18,7 +18,7 @@ from oarlock.static.block_view import BlockView
 from oarlock.static.body import Point, ProgramBlock, outside_values, refusal
 from oarlock.static.control_views import IfOp, WhileOp
 from oarlock.static.copying import IrMapping
-from oarlock.static.editable import Role
+from oarlock.static.editable import OpRole
 from oarlock.static.edits import check_type, conformed
 from oarlock.static.groups import shown_operands
 from oarlock.static.open_recording import OpenRecording, open_recording
@@ -96,7 +96,7 @@ def get_op_role() -> int:
 
 def set_op_role(role: int) -> None:
     """Give new operations this `op_role`. -1 is the default, forward."""
-    open_recording("set_op_role").role = Role(max(role, 0))
+    open_recording("set_op_role").role = OpRole(max(role, 0))
 
 
 def get_chunk_id() -> int:

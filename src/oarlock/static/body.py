@@ -73,7 +73,7 @@ def refusal(problem: str) -> ValueError:
     return ValueError(located(problem, user_location()))
 
 
-class Body:
+class ProgramBody:
     """A tree of blocks, with the use list of each value and the place of each operation."""
 
     def __init__(self) -> None:

@@ -16,7 +16,7 @@ from oarlock.core.control.loop import while_loop
 from oarlock.ir import Block, Kind, OpenBlock, Operation, Value
 from oarlock.ir.location import located
 from oarlock.static import boundary
-from oarlock.static.body import Body, ProgramBlock, open_regions, outside_values
+from oarlock.static.body import ProgramBlock, ProgramBody, open_regions, outside_values
 from oarlock.static.groups import members_of
 
 
@@ -97,7 +97,7 @@ def _closed_region(owner: Operation, region: ProgramBlock, captured: Sequence[Va
     return block.closed([copies[value] for value in end.operands] if end and has_results else [])
 
 
-def snapshot(body: Body) -> Snapshot:
+def snapshot(body: ProgramBody) -> Snapshot:
     block, copies, originals = OpenBlock(), dict[Value, Value](), {}
     for op in body.root.ops:
         if op.definition in boundary.INPUTS:

@@ -1,4 +1,4 @@
-"""A recording whose operations go into a `Body`, where they can be found again and edited."""
+"""A recording whose operations go into a `ProgramBody`, where they can be found again and edited."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from oarlock.ir import Operation, Value
 from oarlock.ir.location import user_location
 from oarlock.ir.sizes import symbols_of
 from oarlock.static import boundary
-from oarlock.static.body import Body, Point, nested, open_regions, outside_values, values_defined_by
+from oarlock.static.body import Point, ProgramBody, nested, open_regions, outside_values, values_defined_by
 from oarlock.static.closing import open_copy
 from oarlock.static.retaping import tape_of
 
 
-class Role(enum.IntEnum):
+class OpRole(enum.IntEnum):
     """Which part of a training step an operation belongs to. The numbers are Paddle's."""
 
     FORWARD = 0
@@ -45,10 +45,10 @@ class EditableRecording(Recording):
 
     def __init__(self) -> None:
         super().__init__()
-        self.body = Body()
+        self.body = ProgramBody()
         self.frames[0].block = self.body.root
-        self.roles: dict[Operation, Role] = {}
-        self.role = Role.FORWARD
+        self.roles: dict[Operation, OpRole] = {}
+        self.role = OpRole.FORWARD
         """That of new operations."""
         self.chunk_id = -1
         """That of new operations, which only labels them."""

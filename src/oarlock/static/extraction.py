@@ -13,7 +13,7 @@ from oarlock.ir.sizes import symbols_of
 from oarlock.static import boundary
 from oarlock.static.body import outside_values
 from oarlock.static.closing import snapshot
-from oarlock.static.editable import Role
+from oarlock.static.editable import OpRole
 from oarlock.static.for_test import with_choices_made
 from oarlock.static.open_recording import OpenRecording, VariableWrite
 
@@ -102,7 +102,7 @@ def drop_training(recording: OpenRecording) -> None:
     if not recording.trains:
         return
     (whole, copies, originals), roles = snapshot(recording.body), recording.roles
-    backward = {op for op in whole.ops if roles[originals[op]] is not Role.FORWARD}
+    backward = {op for op in whole.ops if roles[originals[op]] is not OpRole.FORWARD}
     first = next((index for index, op in enumerate(whole.ops) if op in backward), len(whole.ops))
     updates = set(needed_ops(whole, [copies[write.value] for write in recording.writes()], keep_failures=False))
     lacking = dict.fromkeys(value for op in backward for value in op.results)
@@ -111,9 +111,9 @@ def drop_training(recording: OpenRecording) -> None:
     ops = [*whole.ops[:first], *needed_ops(Block(whole.arguments, later), roots)]
     present = {*whole.arguments, *[value for op in ops for value in op.results]}
     exits = [op for op in recording.body.root.ops if op.definition in (boundary.write_variable, boundary.fetch)]
-    exits = [op for op in exits if roles[op] is Role.FORWARD and copies[op.operands[0]] in present]
+    exits = [op for op in exits if roles[op] is OpRole.FORWARD and copies[op.operands[0]] in present]
     copying = [op for op in recording.body.root.ops if op.definition.is_group and not op.regions[0].ops]
-    copying = [op for op in copying if roles[op] is Role.FORWARD and copies[op.results[0]] in present]
+    copying = [op for op in copying if roles[op] is OpRole.FORWARD and copies[op.results[0]] in present]
     keep_only(recording, {*exits, *copying, *[originals[op] for op in ops]})
     recording.optimizers.clear()
     recording.trains = False

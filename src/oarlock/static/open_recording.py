@@ -26,7 +26,7 @@ from oarlock.ir import Location, Operation, TensorType, Type, Value, dtypes
 from oarlock.ir.location import located, user_location
 from oarlock.static import boundary
 from oarlock.static.body import Point
-from oarlock.static.editable import Role, foreign_value
+from oarlock.static.editable import OpRole, foreign_value
 from oarlock.static.for_test import in_both_modes
 from oarlock.static.grouping import GroupingRecording
 from oarlock.static.loop_parameters import LoopParameters
@@ -207,7 +207,7 @@ class OpenRecording(GroupingRecording):
 
     def _last_write(self, key: int, point: Point, *, trains: bool = True) -> Operation | None:
         done = [op for op in self._writes.get(key, ()) if self.body.dominates(op, point)]
-        kept = [op for op in done if trains or self.roles[op] is Role.FORWARD]
+        kept = [op for op in done if trains or self.roles[op] is OpRole.FORWARD]
         return max(kept, key=self.body.index_of, default=None)
 
     def add_write(self, variable: Tensor, value: Value) -> Operation:
@@ -216,7 +216,7 @@ class OpenRecording(GroupingRecording):
         self.wake(value, end)
         earlier = [op for op in (value.op, self._last_write(id(variable), end)) if op is not None and op in body]
         op = Operation(boundary.write_variable, [value], {"variable": variable}, [], (), user_location())
-        self.roles[op] = Role.OPTIMIZE if self.trains else Role.FORWARD
+        self.roles[op] = OpRole.OPTIMIZE if self.trains else OpRole.FORWARD
         return self.place(op, body.at(body.root, max(map(body.index_of, earlier), default=len(body.root.ops)) + 1))
 
     def value_of(self, tensor: Tensor, depth: int = -1) -> Value:
@@ -470,7 +470,7 @@ class OpenRecording(GroupingRecording):
         cells = list({id(cell): cell for cell in cells}.values())
         shared, role = dict(self.frame.shared), self.role
         totals: dict[Hashable, tuple[Tensor, Tensor]] = {}
-        self.role = Role.BACKWARD
+        self.role = OpRole.BACKWARD
         try:
             for cell, grad in zip(cells, self.gradients([loss], cells, None, no_grad_set, create_graph=False)):
                 if grad is not None:

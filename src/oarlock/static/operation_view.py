@@ -16,7 +16,7 @@ from oarlock.static import boundary
 from oarlock.static.body import Use, open_regions
 from oarlock.static.control_views import IfOp, WhileOp
 from oarlock.static.copying import CloneOptions, IrMapping, copy_operation
-from oarlock.static.editable import Role
+from oarlock.static.editable import OpRole
 from oarlock.static.edits import bypass_generator, is_only_drawing, replace_all_uses, replace_uses
 from oarlock.static.groups import shown_operands, shown_results
 from oarlock.static.naming import change_attributes, identity_in
@@ -245,7 +245,7 @@ class OperationView:
 
     @op_role.setter
     def op_role(self, role: int) -> None:
-        self.recording.roles[self.ir] = Role(role)
+        self.recording.roles[self.ir] = OpRole(role)
         self.recording.body.version += 1
 
     @property

@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from oarlock.core import primitives as P
+from oarlock.core.autodiff.presence import with_presence
 from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf
-from oarlock.core.autodiff.walk import pull_back, with_presence
+from oarlock.core.autodiff.walk import pull_back
 from oarlock.core.composite import Composite
 from oarlock.core.dispatch import Op
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Operation, TensorType, Value
 from oarlock.static import boundary
-from oarlock.static.body import Body, outside_values
+from oarlock.static.body import ProgramBody, outside_values
 from oarlock.static.closing import closed_copy
 
 
-def tape_of(body: Body, earlier: Mapping[Value, Edge]) -> dict[Value, Edge]:
+def tape_of(body: ProgramBody, earlier: Mapping[Value, Edge]) -> dict[Value, Edge]:
     """The edge of each value of the outermost block that needs a gradient. The leaves among `earlier` stay leaves."""
     edges = {value: edge for value, edge in earlier.items() if isinstance(edge[0], Leaf)}
     for op in body.root.ops:

@@ -6,7 +6,6 @@ import pytest
 import oarlock as paddle
 import oarlock.nn.functional as F
 from oarlock.compiler.backends.cpu.assembler import Assembly
-from oarlock.compiler.passes import block_scores
 from oarlock.core import score_matrices
 
 
@@ -56,7 +55,7 @@ def test_blocks_give_what_eager_code_does(attend, mode, monkeypatch):
     for module, name, value in [
         (score_matrices, "SHORTEST_SIDE", 16),
         (score_matrices, "FEWEST_SCORES", 16),
-        (block_scores, "_FEWEST_ROWS", 8),
+        (score_matrices, "_FEWEST_ROWS", 8),
     ]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr("oarlock.compiler.cache.schedules.key_of", lambda *_: None)

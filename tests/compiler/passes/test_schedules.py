@@ -134,6 +134,6 @@ def test_the_print_flag_shows_each_stage(set_flag, capsys):
     schedule_of(DENSE)
     printed = capsys.readouterr().out
     stages = re.findall(r"test: after (.+) =====", printed)
-    expected = ["capture", "decompose", "simplify", "dead code", "layout", "fuse", "parallelize", "plan memory"]
+    expected = ["capture", "decompose", "simplify", "dead code", "lowering", "fuse", "parallelize", "plan memory"]
     assert [stage for stage in stages if stage in expected] == expected
     assert "contraction 32x16x48 add+tanh" in printed

@@ -18,7 +18,7 @@ from oarlock.compiler.schedule.memory import Argument, dense_view
 from oarlock.ir import Block, sizes
 
 
-def lay_out(block: Block, orders: Sequence[Order], donations: Mapping[int, int]) -> S.Schedule:
+def lower(block: Block, orders: Sequence[Order], donations: Mapping[int, int]) -> S.Schedule:
     """`orders` gives each input's axes, outermost in memory first."""
     inputs = [
         dense_view(value.type.dtype, value.tensor_type.shape, order, Argument(number))

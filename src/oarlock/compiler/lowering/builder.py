@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.passes.decompose import does_arithmetic
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, coalesce, dense_view
-from oarlock.core import primitives as P
 from oarlock.core.primitive import primitive_of
 from oarlock.core.tensor import Array
 from oarlock.ir import (
@@ -42,7 +40,7 @@ COUNTING = object()
 _RULES: dict[OpDef | Kind, Rule] = {}
 
 
-def lays_out(*subjects: OpDef | Kind) -> Callable[[Rule], Rule]:
+def lowers(*subjects: OpDef | Kind) -> Callable[[Rule], Rule]:
     """Register the rule for some operations, or for those of a kind that have none of their own."""
 
     def register(rule: Rule) -> Rule:
@@ -59,7 +57,7 @@ def has_arithmetic(dtype: DType) -> bool:
 
 def _rule_for(op: Operation) -> Rule:
     kind = op.definition.kind
-    computes = does_arithmetic(op) and op.definition not in (P.real, P.imag, P.make_complex)
+    computes = op.does_arithmetic and not op.definition.regroups_parts
     if computes and not all(has_arithmetic(value.type.dtype) for value in (*op.operands, *op.results)):
         return _RULES[Kind.HOST]
     if op.definition in _RULES:
@@ -114,8 +112,7 @@ class ScheduleBuilder:
         self.slices: dict[Buffer, list[Value]] = {}
         """The values that view a part of each buffer."""
         self.transposed_uses: Counter[BufferView] = Counter()
-        self.transposed: dict[BufferView, BufferView] = {}
-        """Contiguous copies of the transposed operands that are read several times."""
+        self._copies: dict[BufferView, BufferView] = {}
         self.position = 0
         self.location: Location | None = None
 
@@ -146,7 +143,7 @@ class ScheduleBuilder:
         order: Order,
         node: S.Term,
         *,
-        lookup: Any = None,
+        lookup: S.Lookup | None = None,
         combine: str | None = None,
         **options: Any,
     ) -> BufferView:
@@ -163,6 +160,12 @@ class ScheduleBuilder:
     def copy(self, view: BufferView, order: Order | None = None, **options: Any) -> BufferView:
         order = range(len(view.shape)) if order is None else order
         return self.store(self.new(view.buffer.dtype, view.shape, order), order, load(view, order), **options)
+
+    def shared_copy(self, view: BufferView) -> BufferView:
+        """A contiguous copy that is made once for all who ask."""
+        if view not in self._copies:
+            self._copies[view] = self.copy(view)
+        return self._copies[view]
 
     def in_memory(self, view: BufferView) -> BufferView:
         return self.copy(view, view.order()) if view.buffer.place is COUNTING else view
@@ -191,14 +194,18 @@ class ScheduleBuilder:
         out = self.new(x.buffer.dtype, shape, order)
         if x.numel == 0:
             return self.store(out, order, S.Term(S.LITERAL, x.buffer.dtype, (), S.identity_of(combine, x.buffer.dtype)))
-        store = S.Store(access(out.broadcast(x.shape), order), load(x, order), combine, is_reduction=True)
-        self.steps.append(S.Map(x.numel, [store], location=self.location))
+        self.fold_into(out.broadcast(x.shape), order, load(x, order), combine)
         return out
+
+    def fold_into(self, total: BufferView, order: Order, term: S.Term, combine: str) -> None:
+        """A reduction. `total` has the loops' shape, with a stride of 0 along those that it folds."""
+        store = S.Store(access(total, order), term, combine, is_reduction=True)
+        self.steps.append(S.Map(total.numel, [store], location=self.location))
 
     def call(self, routine: str, *arguments: Any, **options: Any) -> None:
         self.steps.append(S.Call(routine, arguments, location=self.location, **options))
 
-    def unbound(self, declared: Sequence[Any], actual: Sequence[Any]) -> dict[str, Dim]:
+    def unbound(self, declared: Sequence[Type], actual: Sequence[Any]) -> dict[str, Dim]:
         """Values for the symbols in the declared types that have none yet."""
         pairs = [pair for type_, view in zip(declared, actual) for pair in bindings(type_, view)]
         return {name: size for name, size in reversed(pairs) if name not in self.symbols}

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.lowering.builder import ScheduleBuilder, access, constant_view, lays_out, load, recast
+from oarlock.compiler.lowering.builder import ScheduleBuilder, access, constant_view, load, lowers, recast
 from oarlock.compiler.lowering.contraction_axes import FEW_ROWS, Axes, classify_axes, depth_splits
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import BufferView, coalesce
@@ -19,7 +18,7 @@ from oarlock.ir import DType, Operation, sizes
 _STREAMED_FROM = 1 << 13
 
 
-@lays_out(P.matmul, P.contract, P.packed_contract)
+@lowers(P.matmul, P.contract, P.packed_contract)
 def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: BufferView) -> BufferView:
     dtype, shape = op.result.type.dtype, op.result.tensor_type.shape
     if _has_batch_innermost(op):
@@ -30,9 +29,7 @@ def _contraction(builder: ScheduleBuilder, op: Operation, x: BufferView, y: Buff
     if column.right not in (0, 1) and sizes.is_nonnegative(FEW_ROWS - sizes.product(axis.size for axis in rows)):
         builder.transposed_uses[y] += 1
         if op.definition is P.matmul and right == y and builder.transposed_uses[y] > 1:  # as in a recurrence
-            if y not in builder.transposed:
-                builder.transposed[y] = builder.copy(y)
-            left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.transposed[y])
+            left, right, batch, rows, column, depth = classify_axes(op, builder.in_memory(x), builder.shared_copy(y))
     splits = depth_splits(batch, rows, column, depth)
     if any(axis.size == 0 for axis in depth) or op.result.tensor_type.numel == 0:
         return constant_view(np.zeros((), dtype.numpy)).broadcast(shape)
@@ -67,8 +64,7 @@ def _streamed(
         for side, view in enumerate((left, right, out), 1)
     )
     product = S.Term(P.multiply.name, dtype, (load(x, order), load(y, order)))
-    store = S.Store(access(total, order), product, P.add.name, is_reduction=True)
-    builder.steps.append(S.Map(x.numel, [store], location=builder.location))
+    builder.fold_into(total, order, product, P.add.name)
     return out
 
 
@@ -98,19 +94,17 @@ def _lane_by_lane(builder: ScheduleBuilder, op: Operation, x: BufferView, y: Buf
     out, dtype = builder.new(*op.result.type), op.result.type.dtype
     strides = tuple(out.strides[out_axes.index(label)] if label in out_axes else 0 for label in loops)
     product = S.Term(P.multiply.name, dtype, (term(x, x_axes), term(y, y_axes)))
-    total = access(out._replace(shape=shape, strides=strides), order)
-    store = S.Store(total, product, P.add.name, is_reduction=True)
-    builder.steps.append(S.Map(sizes.product(shape), [store], location=builder.location))
+    builder.fold_into(out._replace(shape=shape, strides=strides), order, product, P.add.name)
     return out
 
 
-@lays_out(P.transform)
+@lowers(P.transform)
 def _transform(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     """One iteration loads a whole tile, multiplies it in registers, and stores it."""
     axes, out = op.attrs["axes"], builder.new(*op.result.type)
     others = [axis for axis in range(len(x.shape)) if axis not in axes]
 
-    def accesses(view: BufferView) -> Any:
+    def accesses(view: BufferView) -> Array:
         found = np.empty([view.shape[axis] for axis in axes], object)
         pattern = view.pattern(others)
         for index in np.ndindex(found.shape):
@@ -133,15 +127,12 @@ def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Term]) ->
     for row in matrix:
         total = None
         for factor, node in sorted(zip(row, nodes), key=lambda term: term[0] != 1):
-            if factor == 1 and total is None:
-                total = node
-            elif factor != 0:
-                pair = _literal(factor, dtype), node
-                total = (
-                    S.Term(P.multiply_add.name, dtype, (*pair, total))
-                    if total
-                    else S.Term(P.multiply.name, dtype, pair)
-                )
+            if factor == 0:
+                continue
+            if total is None:
+                total = node if factor == 1 else S.Term(P.multiply.name, dtype, (_literal(factor, dtype), node))
+            else:
+                total = S.Term(P.multiply_add.name, dtype, (_literal(factor, dtype), node, total))
         sums.append(total)
     return np.array(sums, object)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from oarlock.compiler.lowering.builder import ScheduleBuilder, counting_view, lays_out, load, stored_type
+from oarlock.compiler.lowering.builder import ScheduleBuilder, counting_view, load, lowers, stored_type
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
@@ -14,7 +14,7 @@ from oarlock.core.control.scan_op import grouped, scan_loop
 from oarlock.ir import Block, Dim, Kind, Operation, TensorType, dtypes, sizes
 
 
-def on_host(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
+def call_host(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
     dense = [builder.contiguous(view) for view in operands]
     builder.steps.append(S.HostCall(op, dense, op.symbols() - builder.symbols, builder.location))
     builder.symbols |= op.symbols()
@@ -23,10 +23,10 @@ def on_host(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> l
     return results
 
 
-lays_out(Kind.HOST)(on_host)
+lowers(Kind.HOST)(call_host)
 
 
-@lays_out(P.define_size)
+@lowers(P.define_size)
 def _define_size(builder: ScheduleBuilder, op: Operation, count: BufferView) -> BufferView:
     for name in builder.unbound([op.result.type], [op.result.type]):
         builder.call("load_size", builder.in_memory(count), S.Output(name), is_barrier=True)
@@ -34,7 +34,7 @@ def _define_size(builder: ScheduleBuilder, op: Operation, count: BufferView) -> 
     return builder.new(dtypes.bool_, op.result.tensor_type.shape)
 
 
-@lays_out(P.require_size)
+@lowers(P.require_size)
 def _require_size(builder: ScheduleBuilder, op: Operation) -> list[BufferView]:
     builder.call(
         "require_size", op.attrs["size"], int(op.attrs["relation"] == "=="), op, can_fail=True, is_barrier=True
@@ -49,7 +49,7 @@ def _body(
     return inner, inner.block(region, arguments)
 
 
-@lays_out(if_else)
+@lowers(if_else)
 def _branch(builder: ScheduleBuilder, op: Operation, condition: BufferView, *captured: BufferView) -> list[BufferView]:
     lowered = [_body(builder, region, captured, set()) for region in op.regions]
     types = [stored_type(value.type) for value in op.results]
@@ -63,7 +63,7 @@ def _branch(builder: ScheduleBuilder, op: Operation, condition: BufferView, *cap
     return targets
 
 
-@lays_out(while_loop)
+@lowers(while_loop)
 def _loop(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
     (region,), count = op.regions, 1 + len(op.results)
     types = [TensorType(dtypes.bool_, ()), *[stored_type(value.type) for value in region.arguments[: count - 1]]]
@@ -91,7 +91,7 @@ def _loop(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> lis
     return carries[1:]
 
 
-@lays_out(scan_loop)
+@lowers(scan_loop)
 def _scan(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> list[BufferView]:
     """A symbol counts the iterations, so a slice is a view, and what is stacked is stored straight into its row."""
     (region,), (starts, sliced, captured), length = op.regions, grouped(operands, op.attrs), op.attrs["length"]

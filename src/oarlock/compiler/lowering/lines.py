@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oarlock.compiler.lowering.builder import ScheduleBuilder, constant_view, has_arithmetic, lays_out
-from oarlock.compiler.lowering.control import on_host
+from oarlock.compiler.lowering.builder import ScheduleBuilder, constant_view, has_arithmetic, lowers
+from oarlock.compiler.lowering.control import call_host
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import BufferView, coalesce
 from oarlock.core import primitives as P
@@ -60,17 +60,17 @@ def _call(
     return lines.target
 
 
-@lays_out(P.sorted_positions)
+@lowers(P.sorted_positions)
 def _sort(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView | list[BufferView]:
     if x.buffer.dtype.is_half or not has_arithmetic(x.buffer.dtype):
-        return on_host(builder, op, x)
+        return call_host(builder, op, x)
     lines, kept = _lines_of(builder, op, x, op.attrs["axis"]), op.attrs["count"]
     room = sizes.minimum(lines.length, 2 * kept + _SPARE_CANDIDATES)
     method = S.Sorting(x.buffer.dtype, op.attrs["descending"])
     return _call(builder, method, lines, lines.total, 2 * (room + 1) * S.SORTED_PAIR_BYTES, (lines.length, kept, room))
 
 
-@lays_out(*TRANSFORMS)
+@lowers(*TRANSFORMS)
 def _fourier(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView | list[BufferView]:
     """NumPy takes a length that is unknown or has a large prime factor, and long lines too few to fill a vector."""
     (axis, *others), dtype = axes_of(op), dtypes.real_part_of(x.buffer.dtype)
@@ -78,7 +78,7 @@ def _fourier(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferVi
     radices = small_factors(length)
     has_few_lines = 2 * sizes.estimate(x.numel) < lanes * sizes.estimate(x.shape[axis])
     if others or radices is None or (has_few_lines and length > _SHORT_TRANSFORM):
-        return on_host(builder, op, x)
+        return call_host(builder, op, x)
     inverse = op.attrs.get("inverse", op.definition is P.real_signal)
     method = S.Fourier(dtype, radices, inverse, op.definition is P.half_spectrum, op.definition is P.real_signal)
     roots = roots_of_unity(np.arange(length) * (1 if inverse else -1), length)

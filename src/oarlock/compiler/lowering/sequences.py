@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.compiler.lowering.builder import HANDLE, ScheduleBuilder, constant_view, lays_out, stored_type
+from oarlock.compiler.lowering.builder import HANDLE, ScheduleBuilder, constant_view, lowers, stored_type
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import BufferView
 from oarlock.core import primitives as P
@@ -24,24 +24,24 @@ def _call(builder: ScheduleBuilder, routine: str, *arguments: Any, **options: An
     return out
 
 
-@lays_out(P.sequence_empty)
+@lowers(P.sequence_empty)
 def _empty(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return constant_view(np.zeros((), np.int64))
 
 
-@lays_out(P.sequence_length)
+@lowers(P.sequence_length)
 def _length(builder: ScheduleBuilder, op: Operation, items: BufferView) -> BufferView:
     return _call(builder, "sequence_length", items)
 
 
-@lays_out(P.sequence_holds)
+@lowers(P.sequence_holds)
 def _holds(builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView) -> BufferView:
     out = builder.new(dtypes.bool_, ())
     builder.call("item_exists", _call(builder, "sequence_find", items, index, 0, op), S.Output(out))
     return out
 
 
-@lays_out(P.sequence_write)
+@lowers(P.sequence_write)
 def _write(
     builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView, item: BufferView
 ) -> BufferView:
@@ -49,14 +49,14 @@ def _write(
     return _call(builder, "sequence_write", items, index, item, nbytes, len(item.shape), *item.shape, can_fail=True)
 
 
-@lays_out(P.sequence_drop)
+@lowers(P.sequence_drop)
 def _drop(
     builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView, drops: BufferView
 ) -> BufferView:
     return _call(builder, "sequence_drop", items, index, drops, can_fail=True)
 
 
-@lays_out(P.sequence_read, P.sequence_read_gradient)
+@lowers(P.sequence_read, P.sequence_read_gradient)
 def _read(builder: ScheduleBuilder, op: Operation, items: BufferView, index: BufferView) -> BufferView:
     type_ = stored_type(op.result.type)
     item = _call(builder, "sequence_find", items, index, int(op.can_fail), op, can_fail=op.can_fail)
@@ -69,7 +69,7 @@ def _read(builder: ScheduleBuilder, op: Operation, items: BufferView, index: Buf
     return out
 
 
-@lays_out(P.sequence_add)
+@lowers(P.sequence_add)
 def _add(builder: ScheduleBuilder, op: Operation, a: BufferView, b: BufferView) -> BufferView:
     assert isinstance(op.result.type, SequenceType)
     depth, element = 0, op.result.type.element

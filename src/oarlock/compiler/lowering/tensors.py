@@ -13,8 +13,8 @@ from oarlock.compiler.lowering.builder import (
     access,
     constant_view,
     counting_view,
-    lays_out,
     load,
+    lowers,
     recast,
 )
 from oarlock.compiler.schedule import steps as S
@@ -38,37 +38,37 @@ def _leading_order(views: Sequence[BufferView]) -> tuple[int, ...]:
 # Values that need no step
 
 
-@lays_out(P.constant)
+@lowers(P.constant)
 def _constant(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return constant_view(op.attrs["value"])
 
 
-@lays_out(P.iota)
+@lowers(P.iota)
 def _iota(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return counting_view(0, op.result.tensor_type.shape)
 
 
-@lays_out(P.size_value)
+@lowers(P.size_value)
 def _size_value(builder: ScheduleBuilder, op: Operation) -> BufferView:
     return counting_view(op.attrs["size"], ())
 
 
-@lays_out(P.broadcast)
+@lowers(P.broadcast)
 def _broadcast(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return x.broadcast(op.result.tensor_type.shape)
 
 
-@lays_out(P.transpose)
+@lowers(P.transpose)
 def _transpose(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return x.transposed(op.attrs["perm"])
 
 
-@lays_out(P.strided_slice)
+@lowers(P.strided_slice)
 def _strided_slice(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return x.sliced(**op.attrs)
 
 
-@lays_out(P.reshape)
+@lowers(P.reshape)
 def _reshape(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     shape = op.result.tensor_type.shape
     return x.reshaped(shape) or recast(builder.contiguous(x), shape)
@@ -80,7 +80,7 @@ def _windows_of(x: BufferView, shape: Shape, attrs: Attributes) -> BufferView:
     return BufferView(x.buffer, x.offset, shape, (first, *scaled, last))
 
 
-@lays_out(P.windows)
+@lowers(P.windows)
 def _windows(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     return _windows_of(x, op.result.tensor_type.shape, op.attrs)
 
@@ -103,14 +103,12 @@ def _dense_along(builder: ScheduleBuilder, view: BufferView, axis: int) -> Buffe
         return view
     if sizes.estimate(view.numel) < _REREAD_FROM * sizes.estimate(buffer.size):
         return view
-    whole = BufferView(buffer, 0, (pitch, length), (1, pitch))
-    if whole not in builder.transposed:
-        builder.transposed[whole] = builder.copy(whole)
+    transposed = builder.shared_copy(BufferView(buffer, 0, (pitch, length), (1, pitch)))
     strides = replaced([stride * length for stride in view.strides], axis, 1)
-    return BufferView(builder.transposed[whole].buffer, view.offset * length, view.shape, strides)
+    return BufferView(transposed.buffer, view.offset * length, view.shape, strides)
 
 
-@lays_out(Kind.ELEMENTWISE)
+@lowers(Kind.ELEMENTWISE)
 def _elementwise(builder: ScheduleBuilder, op: Operation, *operands: BufferView) -> BufferView:
     shape, dtype = op.result.tensor_type.shape, op.result.type.dtype
     views = [view.broadcast(shape) for view in operands]
@@ -121,14 +119,14 @@ def _elementwise(builder: ScheduleBuilder, op: Operation, *operands: BufferView)
     return builder.store(builder.new(dtype, shape, order), order, node, checks=[node] if op.can_fail else [])
 
 
-@lays_out(Kind.REDUCTION)
+@lowers(Kind.REDUCTION)
 def _reduction(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     combine = primitive_of(op).combines_with
     assert combine is not None
     return builder.reduce(x, op.result.tensor_type.shape, combine.name)
 
 
-@lays_out(P.cumulative_sum)
+@lowers(P.cumulative_sum)
 def _cumulative_sum(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     axis, order = op.attrs["axis"], x.order()
     if x.buffer.dtype is not dtypes.float32 or sizes.is_nonnegative(LONGEST_CHAIN - x.shape[axis]):
@@ -150,7 +148,7 @@ def _added_up(builder: ScheduleBuilder, out: BufferView, axis: int, order: Order
     return out
 
 
-@lays_out(P.overlap_add)
+@lowers(P.overlap_add)
 def _overlap_add(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     out = builder.copy(constant_view(np.zeros((), x.buffer.dtype.numpy)).broadcast(op.result.tensor_type.shape))
     builder.store(_windows_of(out, x.shape, op.attrs), x.order(), load(x, x.order()), combine=P.add.name)
@@ -160,7 +158,7 @@ def _overlap_add(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Buff
 # Movement
 
 
-@lays_out(P.concatenate)
+@lowers(P.concatenate)
 def _concatenate(builder: ScheduleBuilder, op: Operation, *parts: BufferView) -> BufferView:
     axis, order = op.attrs["axis"], _leading_order(parts)
     if all(part.shape[axis] == 1 for part in parts):  # stacking: keep each part in one piece if the shape does
@@ -174,7 +172,7 @@ def _concatenate(builder: ScheduleBuilder, op: Operation, *parts: BufferView) ->
     return out
 
 
-@lays_out(P.update_slice)
+@lowers(P.update_slice)
 def _update_slice(builder: ScheduleBuilder, op: Operation, base: BufferView, update: BufferView) -> BufferView:
     is_padding = base.spread <= 1 and set(op.attrs["steps"]) == {1}
     if is_padding and update.spread >= _BORDERS_FROM:
@@ -213,14 +211,14 @@ def _looked_up(
     return table._replace(shape=shape, strides=replaced(table.strides, axis, 0)), lookup
 
 
-@lays_out(P.gather)
+@lowers(P.gather)
 def _gather(builder: ScheduleBuilder, op: Operation, table: BufferView, index: BufferView) -> BufferView:
     shape, order, table = op.result.tensor_type.shape, table.order(), builder.in_memory(table)
     rest, lookup = _looked_up(builder, table, index, op.attrs["axis"], shape, order)
     return builder.store(builder.new(table.buffer.dtype, shape, order), order, load(rest, order, lookup))
 
 
-@lays_out(P.scatter)
+@lowers(P.scatter)
 def _scatter(
     builder: ScheduleBuilder, op: Operation, base: BufferView, index: BufferView, updates: BufferView
 ) -> BufferView:

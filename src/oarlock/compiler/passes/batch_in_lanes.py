@@ -32,11 +32,8 @@ def keep_batch_in_lanes(op: Operation, rewriter: Rewriter) -> Value | None:
     is_last = perm[len(perm) - count :] == tuple(range(count)) and len(perm) > count
     if not (is_last and y[:-2] == batch == result.tensor_type.shape[:count]):
         return None
-    if (
-        batch[-1:] == (1,)
-        or estimate(product(batch)) < _FEWEST_PRODUCTS
-        or min(map(estimate, (*x[-2:], y[-1]))) > _MOST_USES
-    ):
+    uses = min(map(estimate, (*x[-2:], y[-1])))
+    if batch[-1:] == (1,) or estimate(product(batch)) < _FEWEST_PRODUCTS or uses > _MOST_USES:
         return None
     labels = string.ascii_uppercase[:count]
     stored = rewriter.emit(

@@ -17,11 +17,10 @@ from typing import NamedTuple, cast
 from oarlock.core import primitives as P
 from oarlock.core.primitive import primitive_of
 from oarlock.core.primitives.rules import replaced
-from oarlock.core.score_matrices import Axes, operand_axes, reduces_scores, result_axis, score_matrices
-from oarlock.ir import Block, Kind, Location, OpDef, OpenBlock, Operation, Value, sizes
+from oarlock.core.score_matrices import Axes, operand_axes, reduces_scores, result_axis, row_blocks, score_matrices
+from oarlock.ir import Block, Kind, Location, OpDef, Operation, Rewriter, RuleSet, Value, sizes
 from oarlock.ir.liveness import pruned
 
-_FEWEST_ROWS, _MOST_BLOCKS, _MOST_ROWS = 128, 16, 256
 _LARGE = 1 << 20
 """Of a mask or a draw with so many elements, each block computes its own rows too."""
 
@@ -51,7 +50,8 @@ def _sink_of(op: Operation, scores: dict[Value, int]) -> _Sink | None:
 
 class _Blocking:
     def __init__(self, scores: dict[Value, int]) -> None:
-        self.scores, self.block = scores, OpenBlock()
+        self.scores, self.builder = scores, Rewriter(RuleSet())
+        self.block = self.builder.block
         self.copies: dict[Value, Value] = {}
         self.sinks: dict[Value, _Sink] = {}
         self.waiting: list[Operation] = []
@@ -98,23 +98,20 @@ class _Blocking:
 
     def _flush(self) -> None:
         sinks = list(self.sinks.values())
-        length = sinks[0].length if sinks else 0
-        step = _FEWEST_ROWS if length <= _FEWEST_ROWS * _MOST_BLOCKS else _MOST_ROWS
         found: list[list[Value]] = [[] for _ in sinks]
-        for start in range(0, length, step):
-            rows, self.parts = range(start, min(start + step, length)), {}
+        for rows in row_blocks(sinks[0].length if sinks else 0):
+            self.parts = {}
             for sink, parts in zip(sinks, found):
                 parts.append(self._on_parts(sink.op, sink.axes, sink.kept_axis, rows))
                 if sink.kept_axis is not None:
                     self.parts[sink.op.result, sink.kept_axis] = parts[-1]
                 elif len(parts) > 1:
                     combine = primitive_of(sink.op).combines_with or P.add
-                    parts[:] = [self._emit(combine, parts, {}, sink.op.location)]
+                    parts[:] = [self._emit(sink.op.location, combine, *parts)]
         for (op, _, _, axis), parts in zip(sinks, found):
-            is_whole = len(parts) == 1
-            self.copies[op.result] = (
-                parts[0] if is_whole else self._emit(P.concatenate, parts, {"axis": axis}, op.location)
-            )
+            if len(parts) > 1:
+                parts = [self._emit(op.location, P.concatenate, *parts, axis=axis)]
+            self.copies[op.result] = parts[0]
         for op in self.waiting:
             self.block.add_copy(op, self.copies)
         self.sinks, self.waiting = {}, []
@@ -124,7 +121,7 @@ class _Blocking:
         attrs = dict(op.attrs)
         if "shape" in attrs and axis is not None:
             attrs["shape"] = replaced(attrs["shape"], axis, len(rows))
-        return self._emit(op.definition, operands, attrs, op.location)
+        return self._emit(op.location, op.definition, *operands, **attrs)
 
     def _part(self, value: Value, axis: int | None, rows: range) -> Value:
         if axis is None:
@@ -134,14 +131,11 @@ class _Blocking:
                 part = self._on_parts(cast(Operation, value.op), axes, axis, rows)
             else:
                 shape, rank = replaced(value.tensor_type.shape, axis, len(rows)), value.tensor_type.ndim
-                bounds = {"starts": replaced((0,) * rank, axis, rows.start), "shape": shape, "steps": (1,) * rank}
-                part = self._emit(P.strided_slice, [self.copies[value]], {**bounds}, None)
+                starts, steps = replaced((0,) * rank, axis, rows.start), (1,) * rank
+                part = self._emit(None, P.strided_slice, self.copies[value], starts=starts, shape=shape, steps=steps)
             self.parts[value, axis] = part
         return self.parts[value, axis]
 
-    def _emit(
-        self, definition: OpDef, operands: list[Value], attrs: dict[str, object], location: Location | None
-    ) -> Value:
-        types = definition.result_types([value.type for value in operands], attrs, ())
-        self.block.ops.append(Operation(definition, operands, attrs, types, (), location))
-        return self.block.ops[-1].result
+    def _emit(self, location: Location | None, definition: OpDef, *operands: Value, **attrs: object) -> Value:
+        self.builder.location = location
+        return self.builder.emit(definition, *operands, **attrs)

@@ -7,10 +7,11 @@ from collections.abc import Container, Sequence
 
 from oarlock.core import primitives as P
 from oarlock.core.dispatch import TensorFunction
+from oarlock.core.primitive import Primitive
 from oarlock.core.recording import trace
 from oarlock.core.specialize import AttributeItems
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Kind, OpDef, Operation, Rewriter, RuleSet, Type, Value, dtypes
+from oarlock.ir import Attributes, Block, Kind, OpDef, Operation, Rewriter, RuleSet, Type, Value, dtypes
 from oarlock.ir.rewriter import Rule
 
 
@@ -26,17 +27,9 @@ def inline_composite(op: Operation, rewriter: Rewriter) -> Sequence[Value] | Non
     return rewriter.inline(op.regions[0], op.operands) if op.definition.kind is Kind.COMPOSITE else None
 
 
-def does_arithmetic(op: Operation) -> bool:
-    """Whether it looks at its elements' values, rather than only moving them."""
-    kind = op.definition.kind
-    if kind is Kind.MOVEMENT:
-        return op.definition.accumulates or bool(op.attrs.get("accumulate"))
-    return kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.CONTRACTION)
-
-
 def widen_halves(op: Operation, rewriter: Rewriter) -> Value | None:
     halves = [value.type.dtype.is_half for value in op.operands]
-    if True not in halves or not does_arithmetic(op) or op.definition is P.cast:
+    if True not in halves or not op.does_arithmetic or op.definition is P.cast:
         return None
     operands = [rewriter.emit(P.cast, v, dtype=dtypes.float32) if half else v for v, half in zip(op.operands, halves)]
     return rewriter.emit(P.cast, rewriter.emit(op.definition, *operands, **op.attrs), dtype=op.result.type.dtype)
@@ -44,8 +37,14 @@ def widen_halves(op: Operation, rewriter: Rewriter) -> Value | None:
 
 def inline_lowering(op: Operation, lowering: TensorFunction, rewriter: Rewriter) -> Sequence[Value]:
     """Emit what a function of tensors does, given the operation's operands and attributes."""
-    types = tuple(value.type for value in op.operands)
-    return rewriter.inline(_traced(lowering, types, tuple(op.attrs.items())), op.operands)
+    return inline_call(lowering, op.operands, op.attrs, rewriter)
+
+
+def inline_call(
+    function: TensorFunction, operands: Sequence[Value], attrs: Attributes, rewriter: Rewriter
+) -> list[Value]:
+    types = tuple(value.type for value in operands)
+    return rewriter.inline(_traced(function, types, tuple(attrs.items())), operands)
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,7 +68,7 @@ def decomposition_to(
         return None if op.definition.kind in takes_halves else widen_halves(op, rewriter)
 
     def lower_unimplemented(op: Operation, rewriter: Rewriter) -> Sequence[Value] | None:
-        lowering = getattr(op.definition, "lowering", None)
+        lowering = op.definition.lowering if isinstance(op.definition, Primitive) else None
         return None if lowering is None or op.definition in implemented else inline_lowering(op, lowering, rewriter)
 
     rules = RuleSet()

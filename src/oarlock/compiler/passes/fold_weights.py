@@ -18,16 +18,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oarlock.compiler.passes.decompose import inline_composites
+from oarlock.compiler.passes.decompose import inline_call, inline_composites
 from oarlock.compiler.passes.fold import FOLDED_KINDS
 from oarlock.core import primitives as P
+from oarlock.core.primitive import Primitive, primitive_of
 from oarlock.ir import Block, OpenBlock, Operation, Rewriter, RuleSet, Value, dtypes
 from oarlock.ir.liveness import pruned
 from oarlock.ir.sizes import estimate
 
 _LARGEST_GROWN_VALUE = 1 << 12
 """Beyond this, a value that is larger than its operands is cheaper to compute than to read."""
-_CONVOLUTIONS = (P.convolution, P.convolution_transposed)
 
 
 class Folding(NamedTuple):
@@ -105,7 +105,7 @@ def _with_folded_convolutions(block: Block, weights: Iterable[int]) -> Block:
 def _is_foldable(op: Operation, fixed: set[Value]) -> bool:
     if op.definition is P.cast:  # of integer sums, whose factors become one but stay after them
         return op.operands[0].produced_by(P.packed_contract) is not None
-    if op.definition not in _CONVOLUTIONS or op.operands[1] not in fixed:
+    if not (isinstance(op.definition, Primitive) and op.definition.scaled_weight and op.operands[1] in fixed):
         return False
     return op.result.type.dtype in (dtypes.float32, dtypes.float64)
 
@@ -126,9 +126,9 @@ def _chain_from(
 
 def _is_affine(op: Operation, x: Value, channel_axis: int, fixed: set[Value]) -> bool:
     """Whether it computes `x * factor + shift`, with one fixed factor and shift for each channel."""
-    if op.definition in (P.reshape, P.broadcast, P.cast):
+    if op.definition.only_retypes:
         return op.result.type == x.type
-    if op.definition not in (P.add, P.subtract, P.multiply, P.divide) or op.result.type != x.type:
+    if not (op.definition.scales or op.definition.shifts) or op.result.type != x.type:
         return False
     other = op.operands[1] if op.operands[0] is x else op.operands[0]
     if other not in fixed or (op.definition is P.divide and other is op.operands[0]):
@@ -141,8 +141,11 @@ def _folded(chain: _AffineChain, copies: Mapping[Value, Value], builder: Rewrite
     convolution = chain.ops[0]
     operands = [copies[value] for value in convolution.operands]
     factor, shift = _factor_and_shift(chain, copies, builder)
-    if factor is not None and convolution.definition in _CONVOLUTIONS:
-        operands[1], factor = _scaled_weight(convolution, operands[1], factor, builder), None
+    if factor is not None and (scaled_weight := primitive_of(convolution).scaled_weight):
+        (operands[1],) = inline_call(
+            scaled_weight, [operands[1], factor], {"groups": convolution.attrs["groups"]}, builder
+        )
+        factor = None
     (y,) = builder.add(convolution.definition, operands, convolution.attrs, [convolution.result.type])
     if factor is not None:
         y = builder.emit(P.multiply, y, factor)
@@ -170,7 +173,7 @@ def _factor_and_shift(
             continue
         is_left = op.operands[0] is before.result
         term = by_channel(copies[op.operands[1 if is_left else 0]])
-        if op.definition in (P.multiply, P.divide):
+        if op.definition.scales:
             factor = builder.emit(op.definition, factor or filled(1), term)
             shift = shift and builder.emit(op.definition, shift, term)
         elif op.definition is P.subtract and not is_left:
@@ -179,14 +182,3 @@ def _factor_and_shift(
         else:
             shift = builder.emit(op.definition, shift or filled(0), term)
     return factor, shift
-
-
-def _scaled_weight(convolution: Operation, weight: Value, factor: Value, builder: Rewriter) -> Value:
-    if convolution.definition is P.convolution:
-        return builder.emit(P.multiply, weight, factor)
-    # A transposed one's channels are spread over two axes: the group is the outer part of the last.
-    *window, channels, filters = shape = weight.tensor_type.shape
-    groups = convolution.attrs["groups"]
-    grouped = builder.emit(P.reshape, weight, shape=(*window, channels, groups, filters // groups))
-    spread = builder.emit(P.transpose, builder.emit(P.reshape, factor, shape=(groups, channels, 1)), perm=(1, 0, 2))
-    return builder.emit(P.reshape, builder.emit(P.multiply, grouped, spread), shape=shape)

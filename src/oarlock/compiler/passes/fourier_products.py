@@ -110,9 +110,9 @@ def _matrix(op: Operation, length: int, sources: Runs, targets: Runs) -> Array:
         weighted = roots * multiplicities(length)[rows, None]
         return np.vstack([weighted.real, -weighted.imag])
     from_real = np.hstack([roots.real, roots.imag])
-    return (
-        from_real if op.definition is P.half_spectrum else np.vstack([from_real, np.hstack([-roots.imag, roots.real])])
-    )
+    if op.definition is P.half_spectrum:
+        return from_real
+    return np.vstack([from_real, np.hstack([-roots.imag, roots.real])])
 
 
 def _multiplied(x: Tensor, axis: int, matrix: Array, order: Sequence[int], gives_complex: bool) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from oarlock.compiler.passes.simplify import added_to_slice
 from oarlock.core import primitives as P
 from oarlock.core.primitives.known_values import adds_rows_to_zeros, splat_of
 from oarlock.core.primitives.row_gradient import is_mostly_zero
@@ -40,23 +41,20 @@ def keep_gradient_compact(op: Operation, rewriter: Rewriter) -> Value | None:
 
 @gradient_patterns.rewrite(P.add)
 def add_into_slice(op: Operation, rewriter: Rewriter) -> Value | None:
-    """A small slice's gradient is mostly zeros. Adding just the slice keeps the gradient of many slices linear."""
+    """`simplify`'s `add_in_place`, for the sums that passes after it have made."""
     for total, term in (op.operands, op.operands[::-1]):
         padded = term.produced_by(P.update_slice)
         if padded is None or not rewriter.has_one_use(term) or total.type != term.type:
             continue
         base, part = padded.operands
         if splat_of(base) == 0 and _is_small_part(part, term):
-            old = rewriter.emit(P.strided_slice, total, shape=part.tensor_type.shape, **padded.attrs)
-            return rewriter.emit(P.update_slice, total, rewriter.emit(P.add, old, part), **padded.attrs)
+            return added_to_slice(total, padded, rewriter)
     return None
 
 
 def _is_small_part(part: Value, whole: Value) -> bool:
-    pairs = [
-        (a, b) for a, b in zip(part.tensor_type.shape, whole.tensor_type.shape) if type(a) is int and type(b) is int
-    ]
-    return any(a * _SMALL_PART <= b for a, b in pairs)
+    pairs = zip(part.tensor_type.shape, whole.tensor_type.shape)
+    return any(type(a) is int and type(b) is int and a * _SMALL_PART <= b for a, b in pairs)
 
 
 @gradient_patterns.rewrite(P.transpose)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from oarlock.core import primitives as P
 from oarlock.core.builder import attribute_key
@@ -113,11 +113,11 @@ def _with_stand_ins(source: Block, stand_ins: dict[Operation, StandIn]) -> Block
     block = OpenBlock()
     copies = {value: block.add_argument(value.type) for value in source.arguments}
 
-    def copy(op: Any) -> None:
+    def copy(op: Operation) -> None:
         if op.results and op.results[0] in copies:
             return
         for value in op.operands:
-            if value not in copies:  # a constant or an empty sequence, which moves up with the loop
+            if value not in copies and value.op:  # a constant or an empty sequence, which moves up with the loop
                 copy(value.op)
         block.add_copy(op, copies)
 

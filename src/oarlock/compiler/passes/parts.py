@@ -40,7 +40,7 @@ def runs_of(positions: int, size: Dim) -> Runs:
 
 def is_scaling(op: Operation) -> bool:
     """Whether it multiplies or divides its first operand by constants that leave zeros as they are."""
-    if op.definition not in (P.multiply, P.divide) or op.operands[0].type != op.result.type:
+    if not op.definition.scales or op.operands[0].type != op.result.type:
         return False
     factor = op.operands[1].produced_by(P.constant)
     return factor is not None and bool(np.all(np.isfinite(factor.attrs["value"]) & (factor.attrs["value"] != 0)))

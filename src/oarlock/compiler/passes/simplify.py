@@ -5,7 +5,6 @@ from __future__ import annotations
 from oarlock.compiler.passes.fold import fold_constant, merge_duplicate
 from oarlock.core import primitives as P
 from oarlock.core.primitives.known_values import splat_of
-from oarlock.core.primitives.rules import replaced
 from oarlock.ir import Kind, Operation, Rewriter, RuleSet, SequenceType, Value, dtypes
 
 simplify = RuleSet()
@@ -24,7 +23,7 @@ def _skippable_broadcast(value: Value) -> Operation | None:
     return None if any(new == 1 and old != 1 for old, new in pairs) else op
 
 
-@simplify.rewrite(P.reshape, P.broadcast, P.cast)
+@simplify.rewrite(having=lambda definition: definition.only_retypes)
 def drop_identity(op: Operation, rewriter: Rewriter) -> Value | None:
     return op.operands[0] if op.operands[0].type == op.result.type else None
 
@@ -41,11 +40,9 @@ def merge_transposes(op: Operation, rewriter: Rewriter) -> Value | None:
     perm, inner = op.attrs["perm"], op.operands[0].produced_by(P.transpose)
     if perm == tuple(sorted(perm)):
         return op.operands[0]
-    return (
-        None
-        if inner is None
-        else rewriter.emit(P.transpose, inner.operands[0], perm=tuple(inner.attrs["perm"][i] for i in perm))
-    )
+    if inner is None:
+        return None
+    return rewriter.emit(P.transpose, inner.operands[0], perm=tuple(inner.attrs["perm"][axis] for axis in perm))
 
 
 @simplify.rewrite(P.add)
@@ -57,15 +54,18 @@ def add_in_place(op: Operation, rewriter: Rewriter) -> Value | None:
             continue
         if source.definition is P.broadcast and splat_of(part) == 0:
             return total
-        if source.definition not in (P.update_slice, P.scatter) or splat_of(source.operands[0]) != 0:
-            continue
-        if source.definition is P.update_slice:
-            update = source.operands[1]
-            old = rewriter.emit(P.strided_slice, total, shape=update.tensor_type.shape, **source.attrs)
-            return rewriter.emit(P.update_slice, total, rewriter.emit(P.add, old, update), **source.attrs)
-        if source.attrs["accumulate"]:
+        if source.definition is P.update_slice and splat_of(source.operands[0]) == 0:
+            return added_to_slice(total, source, rewriter)
+        if source.definition is P.scatter and source.attrs["accumulate"] and splat_of(source.operands[0]) == 0:
             return rewriter.emit(P.scatter, total, *source.operands[1:], **source.attrs)
     return None
+
+
+def added_to_slice(total: Value, padding: Operation, rewriter: Rewriter) -> Value:
+    """`total` plus what an `update_slice` writes among zeros."""
+    update = padding.operands[1]
+    old = rewriter.emit(P.strided_slice, total, shape=update.tensor_type.shape, **padding.attrs)
+    return rewriter.emit(P.update_slice, total, rewriter.emit(P.add, old, update), **padding.attrs)
 
 
 @simplify.rewrite(P.sequence_add)
@@ -99,7 +99,7 @@ def _add_unless(is_absent: Value, total: Value, index: Value, item: Value, rewri
     return rewriter.emit(P.sequence_drop, written, index, rewriter.emit(P.bitwise_and, is_absent, was_gap))
 
 
-@simplify.rewrite(P.multiply, P.divide)
+@simplify.rewrite(having=lambda definition: definition.scales)
 def drop_unit_factor(op: Operation, rewriter: Rewriter) -> Value | None:
     x, y = op.operands
     if op.result.type.dtype.is_complex:
@@ -109,7 +109,7 @@ def drop_unit_factor(op: Operation, rewriter: Rewriter) -> Value | None:
     return _shaped_like(y, op.result, rewriter) if op.definition is P.multiply and splat_of(x) == 1 else None
 
 
-@simplify.rewrite(P.negative, P.bitwise_not)
+@simplify.rewrite(having=lambda definition: definition.is_involution)
 def cancel_involution(op: Operation, rewriter: Rewriter) -> Value | None:
     inner = op.operands[0].produced_by(op.definition)
     return None if inner is None else inner.operands[0]
@@ -122,7 +122,7 @@ def choose_known(op: Operation, rewriter: Rewriter) -> Value | None:
 
 
 @simplify.rewrite(P.bitwise_and, P.bitwise_or)
-def settle_logic(op: Operation, rewriter: Rewriter) -> Value | None:
+def decide_known_logic(op: Operation, rewriter: Rewriter) -> Value | None:
     if op.result.type.dtype is dtypes.bool_:
         for known, other in (op.operands, op.operands[::-1]):
             if (flag := splat_of(known)) is not None:
@@ -146,13 +146,12 @@ def interleave_tiles(op: Operation, rewriter: Rewriter) -> Value | None:
 def unroll_thin_product(op: Operation, rewriter: Rewriter) -> Value | None:
     """A product with a vector reuses nothing, so it does better as a loop that fuses. The sum's order changes."""
     x, y = op.operands
+    *batch, depth, columns = y.tensor_type.shape
     if x.tensor_type.shape[-1] == 1:  # the other depth may be a symbol that equals 1, which would not stretch
-        return rewriter.emit(
-            P.multiply, x, rewriter.emit(P.reshape, y, shape=replaced(y.tensor_type.shape, y.tensor_type.ndim - 2, 1))
-        )
-    if y.tensor_type.shape[-1] != 1:
+        return rewriter.emit(P.multiply, x, rewriter.emit(P.reshape, y, shape=(*batch, 1, columns)))
+    if columns != 1:
         return None
-    row = rewriter.emit(P.reshape, y, shape=(*y.tensor_type.shape[:-2], 1, y.tensor_type.shape[-2]))
+    row = rewriter.emit(P.reshape, y, shape=(*batch, 1, depth))
     return rewriter.emit(P.reduce_sum, rewriter.emit(P.multiply, x, row), axes=(x.tensor_type.ndim - 1,))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from oarlock.compiler.passes.decompose import does_arithmetic, inline_lowering
+from oarlock.compiler.passes.decompose import inline_lowering
 from oarlock.core import primitives as P
 from oarlock.core.tensor import Tensor
 from oarlock.ir import DType, Kind, OpDef, Operation, Rewriter, RuleSet, Value, dtypes
@@ -84,7 +84,7 @@ def treat_parts_alike(op: Operation, rewriter: Rewriter) -> Value | None:
     is_linear = op.definition.is_linear or op.definition.kind in (Kind.VIEW, Kind.MOVEMENT)
     if not is_linear or not op.result.type.dtype.is_complex:
         return None
-    if not does_arithmetic(op) and not any(value.produced_by(P.make_complex) for value in op.operands):
+    if not op.does_arithmetic and not any(value.produced_by(P.make_complex) for value in op.operands):
         return None  # whole numbers move faster than their parts
 
     def on(part: OpDef) -> Value:

@@ -15,9 +15,9 @@ import numpy as np
 
 from oarlock.compiler.passes.decompose import inline_lowering
 from oarlock.core import primitives as P
-from oarlock.core.primitives.contractions import COST_OF_AN_ELEMENT, Geometry
-from oarlock.core.tensor import Tensor
-from oarlock.ir import Dim, Operation, Rewriter, Shape, Value, dtypes, sizes
+from oarlock.core.primitives.convolutions import COST_OF_AN_ELEMENT, Geometry
+from oarlock.core.tensor import Array, Tensor
+from oarlock.ir import Dim, OpDef, Operation, Rewriter, Shape, Value, dtypes, sizes
 from oarlock.ir.sizes import estimate
 
 _POINTS = (0, 0.625, -0.625, 1.5, -1.5)
@@ -30,7 +30,7 @@ _LEAST_WORK = 1 << 24
 _TYPICAL_BATCH = 4
 
 
-def _evaluation(count: int) -> Any:
+def _evaluation(count: int) -> Array:
     """The matrix that takes a polynomial's `count` coefficients to its values at the points."""
     return np.array([*[[point**power for power in range(count)] for point in _POINTS], np.eye(count)[-1]])
 
@@ -38,9 +38,9 @@ def _evaluation(count: int) -> Any:
 class _Transforms(NamedTuple):
     """Along one axis: from a tile of inputs, the window, and a tile of outputs, to the values at the points."""
 
-    inputs: Any
-    window: Any
-    outputs: Any
+    inputs: Array
+    window: Array
+    outputs: Array
 
 
 @functools.cache
@@ -53,11 +53,13 @@ def _transforms(window: int, *, is_flipped: bool = False) -> _Transforms:
     return _Transforms(inputs[:, ::direction], _evaluation(window), outputs[:, ::direction])
 
 
-def _transformed(x: Tensor, axes: Sequence[int], matrices: Sequence[Any]) -> Any:
+def _transformed(x: Tensor, axes: Sequence[int], matrices: Sequence[Array]) -> Tensor:
     return P.transform(x, axes=tuple(axes), matrices=tuple(tuple(map(tuple, m.tolist())) for m in matrices))
 
 
-def _tiles_at_points(x: Tensor, befores: Shape, counts: Shape, steps: Sequence[int], matrices: Sequence[Any]) -> Any:
+def _tiles_at_points(
+    x: Tensor, befores: Shape, counts: Shape, steps: Sequence[int], matrices: Sequence[Array]
+) -> Tensor:
     """`[*points, tiles, channels]`, for tiles that start every `steps` positions of the padded `x`."""
     rank, tile = len(counts), tuple(matrix.shape[1] for matrix in matrices)
     afters = [
@@ -78,7 +80,7 @@ def _tiling(spatial: Shape, transforms: Sequence[_Transforms]) -> tuple[Shape, l
     return tuple(map(sizes.ceildiv, spatial, steps)), steps
 
 
-def _correlate(x: Tensor, weight: Tensor, befores: Shape, spatial: Shape, *, is_flipped: bool) -> Any:
+def _correlate(x: Tensor, weight: Tensor, befores: Shape, spatial: Shape, *, is_flipped: bool) -> Tensor:
     rank, batch = len(spatial), x.ir_type.shape[0]
     transforms = [_transforms(size, is_flipped=is_flipped) for size in weight.shape[:rank]]
     counts, steps = _tiling(spatial, transforms)
@@ -93,18 +95,18 @@ def _correlate(x: Tensor, weight: Tensor, befores: Shape, spatial: Shape, *, is_
     return P.strided_slice(out, starts=(0,) * out.ndim, shape=(batch, *spatial, channels), steps=(1,) * out.ndim)
 
 
-def _convolution(x: Tensor, weight: Tensor, **attrs: Any) -> Any:
+def _convolution(x: Tensor, weight: Tensor, **attrs: Any) -> Tensor:
     geometry = Geometry(**attrs)
     spatial = geometry.output_sizes(x.ir_type.shape[1:-1], weight.shape[:-2])
     return _correlate(x, weight, tuple(before for before, _ in geometry.padding), spatial, is_flipped=False)
 
 
-def _input_gradient(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any) -> Any:
+def _input_gradient(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any) -> Tensor:
     befores = tuple(size - 1 - before for size, (before, _) in zip(weight.shape, attrs["padding"]))
     return _correlate(y, weight, befores, spatial, is_flipped=True)
 
 
-def _weight_gradient(x: Tensor, y: Tensor, *, window: Shape, **attrs: Any) -> Any:
+def _weight_gradient(x: Tensor, y: Tensor, *, window: Shape, **attrs: Any) -> Tensor:
     transforms = list(map(_transforms, window))
     counts, steps = _tiling(y.ir_type.shape[1:-1], transforms)
     befores = tuple(before for before, _ in attrs["padding"])
@@ -149,7 +151,7 @@ def convolve_by_winograd(op: Operation, rewriter: Rewriter) -> Sequence[Value] |
     return inline_lowering(op, _ALGORITHMS[op.definition][0], rewriter) if suits_winograd(op) else None
 
 
-_ALGORITHMS: dict[Any, tuple[Callable[..., Tensor], int, int]] = {
+_ALGORITHMS: dict[OpDef, tuple[Callable[..., Tensor], int, int]] = {
     P.convolution: (_convolution, 1, 2),
     P.convolution_transposed: (_input_gradient, 1, 0),
     P.convolution_weight: (_weight_gradient, 2, 1),

@@ -162,24 +162,22 @@ def _stand_ins(stretch: _Stretch, inputs: Sequence[Tensor]) -> tuple[dict[Node, 
     return twins, ends
 
 
-def _compiled_in(node: Node) -> int | None:
-    return _gradient_graphs.get(node.graph) if isinstance(node, GraphNode) else None
-
-
-def _follows_a_new_graph(stretch: _Stretch, walk_number: int) -> bool:
-    """Whether its key is new only because a lower order has just been compiled. Then it need not prove itself again."""
-    walks = [number for number in map(_compiled_in, stretch.nodes) if number is not None]
-    return bool(walks) and walk_number - max(walks) <= _FORGOTTEN_AFTER
+def _repeats_before_compiling(stretch: _Stretch, walk_number: int) -> int:
+    graphs = [node.graph for node in stretch.nodes if isinstance(node, GraphNode)]
+    compiled_in = [_gradient_graphs[graph] for graph in graphs if graph in _gradient_graphs]
+    if compiled_in and walk_number - max(compiled_in) <= _FORGOTTEN_AFTER:
+        return 0  # its key is new only because a lower order has just been compiled
+    if compiled_in or stretch.create_graph:
+        return FEWEST_REPEATS  # all orders together, as compiling one changes the keys of the next
+    elements = sum([array.size for array, _ in stretch.inputs]) + _ELEMENTS_PER_NODE * len(stretch.nodes)
+    return min(max(_ELEMENTS_BEFORE_COMPILING // max(elements, 1), FEWEST_REPEATS), MOST_REPEATS)
 
 
 class _Known:
     """What is known about stretches with one key."""
 
-    def __init__(self, stretch: _Stretch) -> None:
-        elements = sum([array.size for array, _ in stretch.inputs]) + _ELEMENTS_PER_NODE * len(stretch.nodes)
-        self.due: float = min(max(_ELEMENTS_BEFORE_COMPILING // max(elements, 1), FEWEST_REPEATS), MOST_REPEATS)
-        if stretch.create_graph or any(_compiled_in(node) is not None for node in stretch.nodes):
-            self.due = FEWEST_REPEATS  # all orders together, as compiling one changes the keys of the next
+    def __init__(self, due: int) -> None:
+        self.due, self.needs_data = due, False
         self.repeats: dict[int | None, tuple[int, int]] = {}
         """By model: how often it came, and in which walk last."""
         self.compiled: _CompiledWalk | None = None
@@ -191,7 +189,7 @@ class _Known:
         self.repeats[model] = count + 1, walk_number
         if len(self.repeats) > _MOST_KNOWN:
             del self.repeats[next(iter(self.repeats))]
-        return count >= self.due
+        return count >= self.due and not self.needs_data
 
 
 _known: OrderedDict[Hashable, _Known] = OrderedDict()
@@ -230,9 +228,7 @@ def _compiled_if_due(stretch: _Stretch, walk_number: int) -> _CompiledWalk | Non
     key = tuple(stretch.key)
     with _lock:
         if (known := _known.get(key)) is None:
-            known = _known[key] = _Known(stretch)
-            if _follows_a_new_graph(stretch, walk_number):
-                known.due = 0
+            known = _known[key] = _Known(_repeats_before_compiling(stretch, walk_number))
         _known.move_to_end(key)
         if len(_known) > _MOST_KNOWN:
             _known.popitem(last=False)
@@ -242,5 +238,5 @@ def _compiled_if_due(stretch: _Stretch, walk_number: int) -> _CompiledWalk | Non
         try:
             known.compiled = _compiled(stretch, walk_number)
         except GraphBreak:  # a rule needs a tensor's data
-            known.due = math.inf
+            known.needs_data = True
     return known.compiled

@@ -10,10 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from oarlock.core import primitives as P
-from oarlock.core import pytree
 from oarlock.core.autodiff.tape import Gradients, Node, next_number
-from oarlock.core.autodiff.walk import pull_back
-from oarlock.core.control.arm import Arm, cell_value, close_over, set_cell
+from oarlock.core.control.arm import Arm, close_over
 from oarlock.core.dispatch import Op, Tensors
 from oarlock.core.errors import GraphBreak
 from oarlock.core.evaluate import evaluate
@@ -22,7 +20,6 @@ from oarlock.core.state import call_user, grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Attributes, Block, Dim, Kind, Operation, Type, Value
 from oarlock.ir.graph import Data, RegionRunner
-from oarlock.ir.sizes import symbols_of
 
 Backward: TypeAlias = Callable[[Gradients], Gradients]
 """From the outputs' gradients to the inputs'. It must run the user's code through `call_user`."""
@@ -62,7 +59,7 @@ def attach_backward(
         return
     if recording is not None:
         try:
-            _record(recording, inputs, outputs, backward, uses)
+            record_backward(recording, inputs, outputs, backward, uses)
             return
         except GraphBreak as cause:
             recording.interrupt_softly(cause)
@@ -72,13 +69,15 @@ def attach_backward(
         CustomNode(inputs, outputs, backward, is_recorded=False)
 
 
-def _record(
+def record_backward(
     recording: Recording,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     backward: Backward,
     uses: Sequence[Callable[..., object]] = (),
 ) -> None:
+    """`attach_backward`, as a region. Raises GraphBreak if `backward` has effects."""
+
     def path() -> Gradients:
         grads = [recording.frame.argument(type_, tracked=type_.dtype.is_inexact) for type_ in types]
         with grad_mode(True):
@@ -88,7 +87,7 @@ def _record(
     before = [slot.get() for slot in slots]
     with recording.custom_backward() as on_tape:
         arm = Arm(recording, slots, path)
-    if arm.written_cells() or not all(map(_is_unchanged, before, arm.values)):
+    if arm.written_cells() or not all(map(is_unchanged, before, arm.values)):
         raise GraphBreak("a custom backward changes state outside it")
     reached = tuple(grad is not None for grad in arm.result)
     arm.finish([grad for grad in arm.result if grad is not None])
@@ -106,52 +105,23 @@ def _record(
         output.hold_value(result.raw_value, result.grad_edge)
 
 
-def checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Callable[..., object]]) -> Any:
-    """Record `path()`, with a backward that computes it again from its inputs, so that nothing between is saved.
-
-    Raises GraphBreak, having changed nothing, if it has Python effects or a result of a size that data decides.
-    """
-    slots = recording.slots_of(*uses)
-    before = [slot.get() for slot in slots]
-    arm = Arm(recording, slots, path)
-    leaves, cells = list(pytree.leaves(arm.result)), list(arm.written_cells().values())
-    outputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-    if not all(map(_is_unchanged, before, arm.values)) or not all(map(_is_tensor_or_constant, leaves)):
-        raise GraphBreak("changes Python's state, or returns an object")
-    with arm.resumed():
-        written = [cell_value(*cell) for cell in cells]
-    arm.finish([*outputs, *written])
-    (block,), inputs = close_over([arm])
-    known = {*recording.hints, *symbols_of(tuple(value.type for value in block.arguments))}
-    if not symbols_of(tuple(value.type for value in block.results)) <= known:
-        raise GraphBreak("gives a result whose size depends on data")
-
-    def backward(grads: Gradients) -> Gradients:
-        given = dict(zip(tracked, grads))
-        seeds, wanted = [given.get(number) for number in range(len(results))], [x.grad_edge is not None for x in inputs]
-        return pull_back(lambda again: evaluate(block, [P.opaque(x) for x in again]), inputs, wanted, seeds)
-
-    results = evaluate(block, inputs)
-    tracked = [number for number, result in enumerate(results) if result.grad_edge is not None]
-    results = [P.detach(result) for result in results]
-    if tracked:
-        _record(recording, inputs, [results[number] for number in tracked], backward)
-    for (cell, keeps_gradient), value in zip(cells, results[len(outputs) :]):
-        set_cell(cell, keeps_gradient, value)
-    rest = iter(results)
-    return pytree.map_leaves(lambda leaf: next(rest) if isinstance(leaf, Tensor) else leaf, arm.result)
-
-
-def _is_tensor_or_constant(item: object) -> bool:
-    return isinstance(item, Tensor) or type(item) in (type(None), bool, int, float, str)
-
-
-def _is_unchanged(before: object, after: object) -> bool:
+def is_unchanged(before: object, after: object) -> bool:
     if isinstance(before, dict) and isinstance(after, dict):
         before, after = [*before, *before.values()], [*after, *after.values()]
     if isinstance(before, list) and isinstance(after, list):
         return len(before) == len(after) and all(a is b for a, b in zip(before, after))
     return before is after
+
+
+def _saved(op: Operation, operands: Sequence[Tensor], results: Sequence[Tensor]) -> list[Tensor]:
+    """What the region captures. An output counts as the result, so that a second derivative comes back through it."""
+    as_result, first = dict(zip(op.operands, results)), len(results) + len(op.attrs["reached"])
+    return [as_result.get(value, tensor) for value, tensor in zip(op.operands[first:], operands[first:])]
+
+
+def _region_gradients(op: Operation, arguments: Sequence[Tensor], sizes: Mapping[str, Dim]) -> Gradients:
+    found = iter(evaluate(op.regions[0], arguments, sizes))
+    return [next(found) if is_reached else None for is_reached in op.attrs["reached"]]
 
 
 def _attach_region(
@@ -163,14 +133,10 @@ def _attach_region(
     def backward(grads: Gradients) -> Gradients:
         given = [P.zeros_of(type_) if grad is None else grad for grad, type_ in zip(grads, types)]
         saved = [wrap(value, edge if local.state.grad_enabled else None) for value, edge in captured]
-        found = iter(evaluate(op.regions[0], given + saved, sizes))
-        return [next(found) if flag else None for flag in reached]
+        return _region_gradients(op, given + saved, sizes)
 
     node = CustomNode(operands[count : count + len(reached)], results, backward, is_recorded=True)
-    # A saved output counts as the operation's result, so that a second derivative comes back through it.
-    as_result = dict(zip(op.operands, results))
-    tensors = [as_result.get(value, tensor) for value, tensor in zip(op.operands, operands)]
-    captured = [(tensor.current_value(), tensor.grad_edge) for tensor in tensors[count + len(reached) :]]
+    captured = [(tensor.current_value(), tensor.grad_edge) for tensor in _saved(op, operands, results)]
     assert local.state.recording is not None
     local.state.recording.track(results)
     return node
@@ -193,7 +159,7 @@ def record_hook(recording: Recording, tensor: Tensor, hook: Callable[[Tensor], T
     if is_unused and not tensor.is_leaf:
         hooked = P.detach(tensor)
         try:
-            _record(recording, [tensor], [hooked], backward, [hook])
+            record_backward(recording, [tensor], [hooked], backward, [hook])
         except GraphBreak as impure:
             cause = impure
         else:
@@ -224,13 +190,9 @@ class _CustomGradient(Op[Tensors]):
             return results
 
         def backward(grads: Any) -> Gradients:
-            as_result = dict(zip(op.operands, results))
-            current = [as_result.get(value, tensor) for value, tensor in zip(op.operands, operands)]
-            saved = current[count + len(reached) :]
-            found = iter(evaluate(op.regions[0], [*grads, *saved], sizes))
-            return [next(found) if flag else None for flag in reached]
+            return _region_gradients(op, [*grads, *_saved(op, operands, results)], sizes)
 
-        _record(recording, inputs, results, backward)
+        record_backward(recording, inputs, results, backward)
         return results
 
 

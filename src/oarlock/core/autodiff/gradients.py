@@ -9,9 +9,11 @@ from typing import Any, Protocol
 
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.compiled_walk import shortcut_for_a_walk
+from oarlock.core.autodiff.custom import record_hook
 from oarlock.core.autodiff.forward_mode import ForwardMode, coordinates_of
+from oarlock.core.autodiff.presence import add_gradients, with_presence
 from oarlock.core.autodiff.tape import Carried, Edge, Leaf, reachable
-from oarlock.core.autodiff.walk import add_gradients, walk, with_presence
+from oarlock.core.autodiff.walk import walk
 from oarlock.core.errors import CaptureError, GraphBreak
 from oarlock.core.primitives.row_gradient import RowGradient, make_plain
 from oarlock.core.shapes import expect_equal
@@ -117,8 +119,11 @@ def gradients(
     if has_a_choice and recording and not recording.is_speculative and (coordinates := coordinates_of(inputs)):
         results = ForwardMode.of(recording).gradients(roots, seeds, coordinates)
     else:
-        options: dict[str, Any] = {"create_graph": create_graph, "retain_graph": retain, "blocked": stops}
-        found = iter(walk(roots, seeds, targets, **options, shortcut=shortcut))
+        found = iter(
+            walk(
+                roots, seeds, targets, create_graph=create_graph, retain_graph=retain, blocked=stops, shortcut=shortcut
+            )
+        )
         results = [next(found) if edge else None for edge in edges]
     return [None if grad is None else _own_cell(grad, create_graph) for grad in results]
 
@@ -230,11 +235,8 @@ def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Ho
     """Call `hook` with the tensor's gradient whenever that is computed. What it returns replaces the gradient."""
     if tensor.stop_gradient:
         raise RuntimeError("a hook cannot be registered on a tensor with stop_gradient=True")
-    if (recording := local.state.recording) is not None:
-        from oarlock.core.autodiff.custom import record_hook
-
-        if record_hook(recording, tensor, hook):
-            return HookHandle(None, 0)
+    if (recording := local.state.recording) is not None and record_hook(recording, tensor, hook):
+        return HookHandle(None, 0)
     edge, key = exposed_edge(tensor), next(_hook_numbers)
     if edge is None:
         return HookHandle({}, key)

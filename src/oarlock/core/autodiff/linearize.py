@@ -2,55 +2,23 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.walk import walk, with_presence
+from oarlock.core.autodiff.presence import FLAG, Presence, absent, pack, unpack
+from oarlock.core.autodiff.walk import roots_and_seeds, walk
 from oarlock.core.evaluate import evaluate
 from oarlock.core.primitive import primitive_of
 from oarlock.core.recording import Recording
 from oarlock.core.score_matrices import score_matrices
 from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Kind, Operation, RuleSet, SequenceType, TensorType, Value, dtypes, sizes
+from oarlock.ir import Block, Kind, Operation, RuleSet, SequenceType, Value, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.types import bindings
 
-FLAG = TensorType(dtypes.bool_, ())
 _copy = RuleSet()
-
-
-class Presence(enum.Enum):
-    ABSENT = enum.auto()
-    CERTAIN = enum.auto()
-    CONDITIONAL = enum.auto()
-    """The gradient is followed by a flag that says whether it exists."""
-
-    @staticmethod
-    def of(gradient: Tensor | None) -> Presence:
-        if gradient is None:
-            return Presence.ABSENT
-        return Presence.CERTAIN if gradient.grad_presence is None else Presence.CONDITIONAL
-
-    def join(self, other: Presence) -> Presence:
-        return self if self is other else Presence.CONDITIONAL
-
-
-def pack(gradients: Sequence[Tensor | None]) -> list[Tensor]:
-    """Gradients as a block takes and returns them."""
-    return [t for grad in gradients if grad is not None for t in (grad, grad.grad_presence) if t is not None]
-
-
-def unpack(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> list[Tensor | None]:
-    rest = iter(tensors)
-    return [
-        None
-        if kind is Presence.ABSENT
-        else with_presence(next(rest), next(rest) if kind is Presence.CONDITIONAL else None)
-        for kind in kinds
-    ]
 
 
 class Linearization(NamedTuple):
@@ -78,6 +46,11 @@ def linearize(
 ) -> Linearization:
     """Differentiate a block for its `tracked` arguments, given which of its results get a gradient.
 
+    Both are recorded as one joint block, which is then cut at the values that are worth saving:
+
+        def main(x, w):                 def forward(x, w):              def backward(x, y, grad):
+            return exp(x @ w)               return exp(x @ w)               return transpose(x) @ (grad * y)
+
     Unless `final`, forward and backward can be differentiated again. The arguments in `always` get a gradient even if
     nothing reaches them: zeros, flagged as absent.
     """
@@ -88,43 +61,49 @@ def linearize(
         arguments = [frame.argument(value.type, tracked=flag) for value, flag in zip(block.arguments, tracked)]
         results = evaluate(block, arguments)
         outputs = [recording.operand(result) for result in results]
-        forward_ops = needed_ops(frame.block, outputs)
+        forward = pruned(frame.block, outputs)
         kinds = [kind if result.grad_edge or not final else Presence.ABSENT for kind, result in zip(seeds, results)]
-        incoming = [
-            frame.argument(type_, tracked=not final and type_ is not FLAG)
-            for kind, output in zip(kinds, outputs)
-            for type_ in {Presence.ABSENT: [], Presence.CERTAIN: [output.type]}.get(kind, [output.type, FLAG])
-        ]
-        pairs = [
-            (r.grad_edge, grad) for r, grad in zip(results, unpack(incoming, kinds)) if r.grad_edge and grad is not None
-        ]
+        types = [type_ for kind, output in zip(kinds, outputs) for type_ in (output.type, FLAG)[: kind.value]]
+        incoming = [frame.argument(type_, tracked=not final and type_ is not FLAG) for type_ in types]
+        roots, grads = roots_and_seeds(results, unpack(incoming, kinds))
         targets = [argument.grad_edge for argument in arguments if argument.grad_edge]
-        roots, grads = [edge for edge, _ in pairs], [grad for _, grad in pairs]
         found = iter(walk(roots, grads, targets, create_graph=not final, retain_graph=True))
         gradients = [next(found) if argument.grad_edge else None for argument in arguments]
         for position in always:
             if gradients[position] is None:
-                zeros = P.zeros_of(arguments[position].ir_type)
-                gradients[position] = with_presence(zeros, P.scalar(False, dtypes.bool_))
+                gradients[position] = absent(arguments[position].ir_type)
         outgoing = [recording.operand(tensor) for tensor in pack(gradients)]
-        inputs, cotangents = frame.block.arguments[: len(arguments)], frame.block.arguments[len(arguments) :]
-        keep = _worth_saving(forward_ops, outputs, may_save_sequences=not final)
-        keep -= score_matrices(frame.block.ops, outputs + outgoing).keys()
-        keep |= _stacked_for_backward(frame.block, inputs, forward_ops)
-        saved, backward_ops = _cut(frame.block, outgoing, keep, set(inputs))
-        backward = Block(saved + cotangents, backward_ops, outgoing)
-        available = Block(inputs, forward_ops).symbol_sources().keys()
-        bound = {name for value in saved for name, _ in bindings(value.type, value.type)}
-        saved[:0] = [
-            P.shape_carrier(sizes.symbol(name)).raw_value for name in sorted((backward.symbols() & available) - bound)
-        ]
-    visible = {value: position for position, value in reversed(list(enumerate(inputs + outputs)))}
-    extra = [value for value in saved if value not in visible]
-    visible |= {value: len(inputs + outputs) + position for position, value in enumerate(extra)}
-    wanted = set(needed_ops(frame.block, outputs + extra, keep_failures=False)) | set(forward_ops)
-    forward = Block(inputs, [op for op in frame.block.ops if op in wanted], outputs + extra)
-    backward = _copy(Block(saved + cotangents, backward_ops, outgoing))
-    return Linearization(forward, backward, [visible[v] for v in saved], kinds, [Presence.of(g) for g in gradients])
+        backward, saved = _backward_of(frame.block, forward, outgoing, may_save_sequences=not final)
+    forward, positions = _also_returning(frame.block, forward, saved)
+    return Linearization(forward, backward, positions, kinds, [Presence.of(grad) for grad in gradients])
+
+
+def _backward_of(
+    joint: Block, forward: Block, gradients: Sequence[Value], *, may_save_sequences: bool
+) -> tuple[Block, list[Value]]:
+    """The backward block, and the values of the joint one that it takes before the seeds."""
+    seeds = joint.arguments[len(forward.arguments) :]
+    keep = _worth_saving(forward.ops, forward.results, may_save_sequences=may_save_sequences)
+    keep -= score_matrices(joint.ops, [*forward.results, *gradients]).keys()
+    keep |= _stacked_for_backward(joint, forward.arguments, forward.ops)
+    saved, ops = _cut(joint, gradients, keep, set(forward.arguments))
+    # A size that no saved value's type gives away needs a tensor of its own.
+    needed = Block([*saved, *seeds], ops).symbols() & forward.symbol_sources().keys()
+    bound = {name for value in saved for name, _ in bindings(value.type, value.type)}
+    saved[:0] = [P.shape_carrier(sizes.symbol(name)).raw_value for name in sorted(needed - bound)]
+    return _copy(Block([*saved, *seeds], ops, gradients)), saved
+
+
+def _also_returning(joint: Block, forward: Block, saved: Sequence[Value]) -> tuple[Block, list[int]]:
+    """The forward block with the saved values that it does not show yet as further results, and where each one is."""
+    visible = {*forward.arguments, *forward.results}
+    results = [*forward.results, *[value for value in saved if value not in visible]]
+    wanted = {*needed_ops(joint, results, keep_failures=False), *forward.ops}
+    positions: dict[Value, int] = {}
+    for position, value in enumerate([*forward.arguments, *results]):
+        positions.setdefault(value, position)
+    ops = [op for op in joint.ops if op in wanted]
+    return Block(forward.arguments, ops, results), [positions[value] for value in saved]
 
 
 def _worth_saving(forward: Sequence[Operation], outputs: Sequence[Value], *, may_save_sequences: bool) -> set[Value]:
@@ -141,9 +120,8 @@ def _worth_saving(forward: Sequence[Operation], outputs: Sequence[Value], *, may
         if kind in (Kind.VIEW, Kind.CREATION, Kind.ELEMENTWISE):
             large = [value for value in op.operands if getattr(value.type, "numel", 0) == op.result.tensor_type.numel]
             sources = frozenset().union(*[reads.get(value, {value}) for value in large])
-            if kind is not Kind.ELEMENTWISE or not (
-                primitive_of(op).is_costly or op.result in in_memory or len(sources) > 1
-            ):
+            is_free_to_save = op.result in in_memory
+            if kind is not Kind.ELEMENTWISE or not (is_free_to_save or primitive_of(op).is_costly or len(sources) > 1):
                 reads[op.result] = sources
                 continue
         if may_save_sequences or not any(isinstance(value.type, SequenceType) for value in op.results):
@@ -189,16 +167,16 @@ def with_absent_seeds(linearization: Linearization, given: Sequence[bool]) -> tu
             reached.update((value, any(flags)) for value in op.results if value.type.dtype.is_inexact)
     recording = Recording()
     recording.is_final = recording.trusts_sizes = True
-    absent = [value for value, flag in reached.items() if not flag]
+    unreached = [value for value, flag in reached.items() if not flag]
     kept = [value for value in block.arguments if seeds.get(value, True)]
     ops = [op for op in block.ops if not op.results or any(reached.get(value, True) for value in op.results)]
     with recording.active():
         arguments = [recording.frame.argument(value.type) for value in kept]
-        zeros = [P.zeros_of(value.type) for value in absent]
-        results = evaluate(Block(kept + absent, ops, block.results), arguments + zeros)
+        zeros = [P.zeros_of(value.type) for value in unreached]
+        results = evaluate(Block(kept + unreached, ops, block.results), arguments + zeros)
         rest, kinds, outgoing = iter(zip(block.results, results)), [], []
         for kind in linearization.gradients:
-            parts = [next(rest) for _ in range({Presence.ABSENT: 0, Presence.CERTAIN: 1}.get(kind, 2))]
+            parts = [next(rest) for _ in range(kind.value)]
             exists = bool(parts) and reached.get(parts[0][0], True)
             kinds.append(kind if exists else Presence.ABSENT)
             outgoing += [tensor.raw_value for _, tensor in parts if exists]

@@ -6,15 +6,20 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
+from oarlock.core import primitives as P
 from oarlock.core import pytree
-from oarlock.core.autodiff.custom import checkpoint
+from oarlock.core.autodiff.custom import is_unchanged, record_backward
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, Relay, next_number, reachable
-from oarlock.core.autodiff.walk import walk
+from oarlock.core.autodiff.walk import pull_back, roots_and_seeds, walk
+from oarlock.core.control.arm import Arm, cell_value, close_over, set_cell
 from oarlock.core.errors import GraphBreak, warn
+from oarlock.core.evaluate import evaluate
 from oarlock.core.mutation import store
 from oarlock.core.random import generator
+from oarlock.core.recording import Recording
 from oarlock.core.state import call_user, grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
+from oarlock.ir.sizes import symbols_of
 
 Result = TypeVar("Result")
 
@@ -75,10 +80,7 @@ class _Recomputation(Node):
         with _random_state(self.random_state):
             returned, relay = self.call()
         targets: list[Edge] = [*[(relay, n) for n in range(relay.output_count)], *self.outside]
-        seeded = [
-            (y.grad_edge, grad) for y, grad in zip(_tensors_in(returned), grads) if y.grad_edge and grad is not None
-        ]
-        roots, seeds = [edge for edge, _ in seeded], [grad for _, grad in seeded]
+        roots, seeds = roots_and_seeds(_tensors_in(returned), grads)
         chosen = [target for target, is_wanted in zip(targets, wanted) if is_wanted]
         found = iter(
             walk(roots, seeds, chosen, create_graph=create_graph, retain_graph=create_graph, floor=relay.number)
@@ -87,6 +89,46 @@ class _Recomputation(Node):
 
     def release(self) -> None:
         self.released, self.arguments = True, None
+
+
+def _checkpoint(recording: Recording, path: Callable[[], Any], uses: Sequence[Callable[..., object]]) -> Any:
+    """Record `path()`, with a backward that computes it again from its inputs, so that nothing between is saved.
+
+    Raises GraphBreak, having changed nothing, if it has Python effects or a result of a size that data decides.
+    """
+    slots = recording.slots_of(*uses)
+    before = [slot.get() for slot in slots]
+    arm = Arm(recording, slots, path)
+    leaves, cells = list(pytree.leaves(arm.result)), list(arm.written_cells().values())
+    outputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    if not all(map(is_unchanged, before, arm.values)) or not all(map(_is_tensor_or_constant, leaves)):
+        raise GraphBreak("changes Python's state, or returns an object")
+    with arm.resumed():
+        written = [cell_value(*cell) for cell in cells]
+    arm.finish([*outputs, *written])
+    (block,), inputs = close_over([arm])
+    known = {*recording.hints, *symbols_of(tuple(value.type for value in block.arguments))}
+    if not symbols_of(tuple(value.type for value in block.results)) <= known:
+        raise GraphBreak("gives a result whose size depends on data")
+
+    def backward(grads: Gradients) -> Gradients:
+        given = dict(zip(tracked, grads))
+        seeds, wanted = [given.get(number) for number in range(len(results))], [x.grad_edge is not None for x in inputs]
+        return pull_back(lambda again: evaluate(block, [P.opaque(x) for x in again]), inputs, wanted, seeds)
+
+    results = evaluate(block, inputs)
+    tracked = [number for number, result in enumerate(results) if result.grad_edge is not None]
+    results = [P.detach(result) for result in results]
+    if tracked:
+        record_backward(recording, inputs, [results[number] for number in tracked], backward)
+    for (cell, keeps_gradient), value in zip(cells, results[len(outputs) :]):
+        set_cell(cell, keeps_gradient, value)
+    rest = iter(results)
+    return pytree.map_leaves(lambda leaf: next(rest) if isinstance(leaf, Tensor) else leaf, arm.result)
+
+
+def _is_tensor_or_constant(item: object) -> bool:
+    return isinstance(item, Tensor) or type(item) in (type(None), bool, int, float, str)
 
 
 def recomputed(
@@ -104,7 +146,7 @@ def recomputed(
         return cast(Result, _Recomputation(function, (args, kwargs), preserves_random).forward())
     try:
         with recording.without_breaks():
-            return cast(Result, checkpoint(recording, call, [call]))
+            return cast(Result, _checkpoint(recording, call, [call]))
     except GraphBreak as cause:
         reason = cause.reason.removesuffix(" under a tensor condition")
     warn(f"recompute saves no memory in a graph here, as the function {reason}")

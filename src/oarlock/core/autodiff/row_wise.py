@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from oarlock.core import primitives as P
 from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Node, Relay, reachable
+from oarlock.core.primitive import Primitive
+from oarlock.core.primitives.rules import of_one_rank
 from oarlock.ir import Attributes, Block, Kind, OpDef, TensorType, Type
 
 
@@ -82,16 +83,11 @@ def _keeps_rows(
 ) -> bool:
     types = [*results, *[operands[position] for position in varying]]
     shapes = [type_.shape if isinstance(type_, TensorType) else () for type_ in types]
-    if () in shapes or len({shape[0] for shape in shapes}) > 1:
+    if not isinstance(definition, Primitive) or () in shapes or len({shape[0] for shape in shapes}) > 1:
         return False
-    if definition.kind is Kind.ELEMENTWISE or definition in (P.broadcast, P.detach):
-        return len(set(map(len, shapes))) == 1
-    if definition is P.matmul:
-        return len(shapes[0]) > 2 or 1 not in varying
-    if definition is P.transpose:
-        return bool(attrs["perm"][0] == 0)
-    if definition in (P.strided_slice, P.update_slice):
-        return bool(attrs["starts"][0] == 0 and attrs["steps"][0] == 1)
+    rule = of_one_rank if definition.kind is Kind.ELEMENTWISE else definition.keeps_rows
+    if rule is not None:
+        return rule(len(shapes[0]), dict(zip(varying, map(len, shapes[len(results) :]))), attrs)
     if definition.kind is Kind.REDUCTION:
         return 0 not in attrs.get("axes", (0,))
-    return definition is P.reshape or (definition.kind is Kind.MOVEMENT and attrs.get("axis", 0) != 0)
+    return definition.kind is Kind.MOVEMENT and attrs.get("axis", 0) != 0

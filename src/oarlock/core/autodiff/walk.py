@@ -8,16 +8,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from oarlock.core import primitives as P
 from oarlock.core.autodiff.in_place import InPlaceTotals
+from oarlock.core.autodiff.presence import add_gradients, either_present, masked, with_presence
 from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
-from oarlock.core.primitives.row_gradient import RowGradient
 from oarlock.core.recording import Recording
 from oarlock.core.settings import settings
 from oarlock.core.state import call_user, grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Kind, SequenceType
+from oarlock.ir import Kind
 from oarlock.ir.location import located
 
 Turn: TypeAlias = tuple[float, int, Node]
@@ -25,45 +24,6 @@ Turn: TypeAlias = tuple[float, int, Node]
 
 WALKED_TWICE = "backward() has already gone through this graph and freed it; pass retain_graph=True the first time"
 CHANGED_IN_PLACE = "a tensor that backward needs was changed in place after it was used; change a clone() of it instead"
-
-
-def with_presence(gradient: Tensor, present: Tensor | None) -> Tensor:
-    if gradient.grad_presence is not present:
-        gradient = gradient.new_cell()
-        gradient.grad_presence = present
-    return gradient
-
-
-def only_if(condition: Tensor, gradient: Tensor) -> Tensor:
-    """The gradient, which counts as absent unless a bool scalar holds."""
-    present = gradient.grad_presence
-    return with_presence(gradient, condition if present is None else P.bitwise_and(condition, present))
-
-
-def either_present(gradients: Sequence[Tensor]) -> Tensor | None:
-    """Whether any of the gradients exists. None if one certainly does."""
-    flags = [gradient.grad_presence for gradient in gradients]
-    result = flags[0]
-    for flag in flags[1:]:
-        if result is None or flag is None:
-            return None
-        result = result if flag is result else P.bitwise_or(result, flag)
-    return result
-
-
-def add_gradients(a: Tensor | None, b: Tensor | None) -> Tensor | None:
-    if a is None or b is None:
-        return b if a is None else a
-    if type(a) is RowGradient and type(b) is RowGradient:
-        return a.plus(b)
-    state = local.state
-    if state.recording is None:
-        total: Tensor = P.add.run(state, (a, b), {})
-    else:
-        total = P.sequence_add(a, b) if isinstance(a.ir_type, SequenceType) else P.add(a, b)
-    if a.grad_presence is not None and b.grad_presence is not None:
-        total.grad_presence = either_present([a, b])
-    return total
 
 
 class Walk:
@@ -227,15 +187,7 @@ def _recorded(recording: Recording, node: Node, grads: list[Tensor | None], want
         if isinstance(node, RuleNode) and node.template.op.kind in (Kind.VIEW, Kind.MOVEMENT):
             # There is no slope, so zeros stay zeros. A mask would turn the update of one row into a pass over all.
             return [r if r is None else with_presence(r, present) for r in results]
-        return [r if r is None or any(r is grad for grad in given) else _masked(r, present) for r in results]
-
-
-def _masked(gradient: Tensor, present: Tensor) -> Tensor:
-    if gradient.grad_presence is not None:
-        present = P.bitwise_and(present, gradient.grad_presence)
-    if not isinstance(gradient.ir_type, SequenceType):  # an absent gradient's zeros may have met an infinite slope
-        gradient = P.where(present, gradient, P.scalar(0, gradient.dtype))
-    return with_presence(gradient, present)
+        return [r if r is None or any(r is grad for grad in given) else masked(r, present) for r in results]
 
 
 def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
@@ -247,7 +199,7 @@ def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
                 result = given if changed is None else changed
                 if not isinstance(result, Tensor) or result.dtype is not grad.dtype or result.shape != grad.shape:
                     raise ValueError(f"a gradient hook must return None or a {grad.ir_type}")
-                grads[output] = result if grad.grad_presence is None else _masked(result, grad.grad_presence)
+                grads[output] = result if grad.grad_presence is None else masked(result, grad.grad_presence)
 
 
 def _deliver(node: Node, grads: Gradients, deliver: Callable[[Tensor, Tensor], None]) -> None:
@@ -256,6 +208,12 @@ def _deliver(node: Node, grads: Gradients, deliver: Callable[[Tensor, Tensor], N
         tensor, grad = owner(), grads[output]
         if tensor is not None and grad is not None and not tensor.stop_gradient:
             deliver(tensor, grad)
+
+
+def roots_and_seeds(results: Sequence[Tensor], grads: Gradients) -> tuple[list[Edge], list[Tensor]]:
+    """Where a walk starts, and with what: the results that are on the tape and have a gradient."""
+    pairs = [(result.grad_edge, grad) for result, grad in zip(results, grads) if result.grad_edge and grad is not None]
+    return [edge for edge, _ in pairs], [grad for _, grad in pairs]
 
 
 def pull_back(
@@ -273,9 +231,8 @@ def pull_back(
     ]
     with grad_mode(True):
         results = function([wrap(operand.current_value(), edge) for operand, edge in zip(operands, edges)])
-    seeded = [(result.grad_edge, grad) for result, grad in zip(results, grads) if result.grad_edge and grad is not None]
     targets = [(relay, position) for position, is_wanted in enumerate(wanted) if is_wanted]
-    roots, seeds = [edge for edge, _ in seeded], [grad for _, grad in seeded]
+    roots, seeds = roots_and_seeds(results, grads)
     found = iter(walk(roots, seeds, targets, create_graph=create_graph, retain_graph=True))
     return [next(found) if is_wanted else None for is_wanted in wanted]
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.linearize import FLAG
+from oarlock.core.autodiff.presence import FLAG, with_presence
 from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.tape import Gradients
-from oarlock.core.autodiff.walk import pull_back, with_presence
+from oarlock.core.autodiff.walk import pull_back
 from oarlock.core.control.arm import (
     Arm,
     Generalizer,

@@ -55,7 +55,7 @@ class Unjoinable(GraphBreak):
     first_is_unset = False
 
 
-class Form(enum.Enum):
+class PairKind(enum.Enum):
     TENSOR = enum.auto()
     NUMBER = enum.auto()
     LIST = enum.auto()
@@ -65,12 +65,12 @@ class Pair(NamedTuple):
     """Two values that become one result or carry of the region."""
 
     name: str
-    form: Form
+    kind: PairKind
     sides: tuple[Any, Any]
 
     def dressed(self, tensor: Tensor) -> Any:
-        if self.form is not Form.LIST:
-            return Number(tensor) if self.form is Form.NUMBER else tensor
+        if self.kind is not PairKind.LIST:
+            return Number(tensor) if self.kind is PairKind.NUMBER else tensor
         return holding(tensor)
 
 
@@ -154,13 +154,13 @@ class Join:
             if len(a) != len(b) or first is not None or second is not None:
                 if not all(isinstance(item, Tensor) for item in (*a, *b)):
                     raise self._refusal(name, a, b, "lists of different lengths that hold more than tensors")
-                return self._pair(name, Form.LIST, a, b)
+                return self._pair(name, PairKind.LIST, a, b)
         if _is_number(a) and _is_number(b):
             if number_category(a) is not number_category(b) and not self.widens_numbers:
                 raise self._refusal(name, a, b)
-            return self._pair(name, Form.NUMBER, a, b)
+            return self._pair(name, PairKind.NUMBER, a, b)
         if all(isinstance(side, Tensor) or (_is_number(side) and self.widens_numbers) for side in (a, b)):
-            return self._pair(name, Form.TENSOR, a, b)
+            return self._pair(name, PairKind.TENSOR, a, b)
         left, right = pytree.children(a), pytree.children(b)
         if left is None or right is None or not pytree.correspond(a, b):
             raise self._refusal(name, a, b)
@@ -174,9 +174,12 @@ class Join:
     def _one_sided(self, name: str, a: Any, b: Any) -> Builder:
         side = int(a is Absence.IRRELEVANT)
         value = (a, b)[side]
-        if isinstance(value, Tensor) or is_placeholder(value) or sequence_in(value) is not None:
-            form = Form.TENSOR if isinstance(value, Tensor) else Form.LIST if isinstance(value, list) else Form.NUMBER
-            return self._pair(name, form, a, b)
+        if isinstance(value, Tensor):
+            return self._pair(name, PairKind.TENSOR, a, b)
+        if is_placeholder(value):
+            return self._pair(name, PairKind.NUMBER, a, b)
+        if sequence_in(value) is not None:
+            return self._pair(name, PairKind.LIST, a, b)
         parts = None if id(value) in self.contents[side] else pytree.children(value)
         if parts is not None:
             nothing = Absence.IRRELEVANT
@@ -192,7 +195,7 @@ class Join:
         outline = pytree.outline(example)
         return lambda tensors: pytree.rebuild(outline, [part(tensors) for part in parts])
 
-    def _pair(self, name: str, form: Form, a: Any, b: Any) -> Builder:
+    def _pair(self, name: str, kind: PairKind, a: Any, b: Any) -> Builder:
         number = len(self.pairs)
         if any(_has_attributes(side) for side in (a, b)) and (recording := local.state.recording) is not None:
             refusal = self._refusal(name, a, b, "a tensor with attributes, which the joined one would lack")
@@ -202,7 +205,7 @@ class Join:
         if isinstance(a, Tensor) and isinstance(b, Tensor):  # two names for one tensor stay so
             number = self._numbers.setdefault((id(a), id(b)), number)
         if number == len(self.pairs):
-            self.pairs.append(Pair(name, form, (a, b)))
+            self.pairs.append(Pair(name, kind, (a, b)))
         pair = self.pairs[number]
         return lambda tensors: pair.dressed(tensors[number])
 
@@ -245,10 +248,10 @@ def own_tensor(pair: Pair, side: int) -> Tensor | None:
     value = pair.sides[side]
     if value is Absence.IRRELEVANT:
         return None
-    if pair.form is Form.NUMBER:
+    if pair.kind is PairKind.NUMBER:
         categories = [number_category(number) for number in pair.sides if number is not Absence.IRRELEVANT]
         return P.scalar(value, list(PYTHON_DTYPES.values())[max(category or 0 for category in categories)])
-    if pair.form is Form.LIST:
+    if pair.kind is PairKind.LIST:
         return as_sequence(value)
     return value.new_cell() if isinstance(value, Tensor) else None
 

@@ -6,6 +6,7 @@ and the captured values, and returns the next condition and the next carries.
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -28,8 +29,8 @@ from oarlock.core.control.branch import check_region_signatures
 from oarlock.core.control.joining import (
     Box,
     Builder,
-    Form,
     Join,
+    PairKind,
     Slot,
     Unjoinable,
     adapted_tensor,
@@ -63,37 +64,24 @@ def loop(test: Callable[[], Any], body: Callable[[], Any], slots: Callable[[], S
         body()
         return next_condition()
 
-    condition, may_peel = next_condition(), True
+    def region(recording: Recording, condition: Tensor) -> None:
+        try:
+            _Loop(recording, slots(), iteration).record(condition)
+        except Unjoinable as problem:
+            if recording.may_break or recording.is_trying or not (may_peel and problem.first_is_unset):
+                raise
+            unset.append(problem)
+
+    condition, may_peel, unset = next_condition(), True, list[Unjoinable]()
     while condition is not False:
         recording = local.state.recording
         if isinstance(condition, Tensor) and recording is not None:
-            unset: list[Unjoinable] = []
-
-            def region(
-                condition: Tensor = condition,
-                recording: Recording = recording,
-                unset: Any = unset,
-                may_peel: bool = may_peel,
-            ) -> None:
-                try:
-                    _Loop(recording, slots(), iteration).record(condition)
-                except Unjoinable as problem:
-                    if recording.may_break or recording.is_trying or not (may_peel and problem.first_is_unset):
-                        raise
-                    unset.append(problem)
-
-            if not recording.attempt(region):
+            if not recording.attempt(functools.partial(region, recording, condition)):
                 if not condition:
                     return
-            elif (
-                unset
-            ):  # the first iteration gives it a value, so one graph will do as long as there is a first iteration
-                P.require(
-                    condition,
-                    condition,
-                    error="RuntimeError",
-                    problem=f"the loop made no iteration, and {unset[0].reason}",
-                )
+            elif unset:  # the first iteration gives the variable a value, so one graph will do if there is one
+                problem = f"the loop made no iteration, and {unset.pop().reason}"
+                P.require(condition, condition, error="RuntimeError", problem=problem)
                 may_peel = False
             else:
                 return
@@ -118,7 +106,7 @@ def _unchanged(value: Any) -> Builder:
 
 class _Carry(NamedTuple):
     name: str
-    form: Form
+    kind: PairKind
     type: Type
     tracked: bool
     initial: Any
@@ -139,7 +127,7 @@ class _Loop:
     def record(self, condition: Tensor) -> None:
         for _ in range(_MOST_RECORDINGS):
             arguments: list[Tensor] = []
-            arm = Arm(self.recording, self.slots, lambda arguments=arguments: self._enter(arguments))  # type: ignore[misc]
+            arm = Arm(self.recording, self.slots, functools.partial(self._enter, arguments))
             before = self._signature()
             updates, sources = self._widen(arm, arguments)
             if self._signature() == before:
@@ -177,7 +165,7 @@ class _Loop:
             for name in sorted(sizes.symbols_of(carried.type)):
                 if sizes.is_newer(name, self.mark):
                     numbers.setdefault(name, sizes.symbol(f"n{len(numbers)}"))
-        carries = [(c.form, sizes.substitute(c.type, numbers), c.tracked) for c in self.carries]
+        carries = [(c.kind, sizes.substitute(c.type, numbers), c.tracked) for c in self.carries]
         return carries, [keeps for _, keeps in self.cells.values()]
 
     def _widen(self, arm: Arm, arguments: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
@@ -206,7 +194,7 @@ class _Loop:
         for number, pair in enumerate(join.pairs):
             old, new = known.get(id(tensor_in(pair.sides[0]))), updates[number]
             if old is not None:
-                first_type = old.type if old.form is pair.form and old.form is not Form.NUMBER else None
+                first_type = old.type if old.kind is pair.kind and old.kind is not PairKind.NUMBER else None
                 tracked, initial = old.tracked, old.initial
             else:
                 first = own_tensor(pair, 0)
@@ -219,7 +207,7 @@ class _Loop:
             type_ = generalizer.common(pair.name, first_type or new.ir_type, new.ir_type)
             with arm.resumed(), grad_mode(True):
                 updates[number] = in_dtype_of(new, type_)
-            self.carries.append(_Carry(pair.name, pair.form, type_, tracked or new.grad_edge is not None, initial))
+            self.carries.append(_Carry(pair.name, pair.kind, type_, tracked or new.grad_edge is not None, initial))
         return updates, [pair.sides[1] for pair in join.pairs]
 
     def _families(self, arguments: list[Tensor], sources: list[Any]) -> list[Family]:
@@ -254,8 +242,8 @@ class _Loop:
     def _check_numbers(self, condition: Tensor, sources: list[Any]) -> None:
         """Where Python could decide, a variable such as `total = 0` must not become a tensor unless eager's does."""
         for carried, source in zip(self.carries, sources) if self.recording.may_break else ():
-            is_widened = carried.form is Form.TENSOR and isinstance(carried.initial, int | float)
-            is_narrowed = carried.form is Form.TENSOR and isinstance(source, int | float)
+            is_widened = carried.kind is PairKind.TENSOR and isinstance(carried.initial, int | float)
+            is_narrowed = carried.kind is PairKind.TENSOR and isinstance(source, int | float)
             reason = f"{carried.name} is a tensor or a Python number, depending on how often a loop runs"
             if is_narrowed or (is_widened and not self.recording.assume(condition, reason)):
                 raise Unjoinable(reason, "start it as a tensor")

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, pack, unpack
+from oarlock.core.autodiff.linearize import Linearization, linearize
+from oarlock.core.autodiff.presence import Presence, absent, add_gradients, pack, unpack, with_presence
 from oarlock.core.autodiff.tape import Gradients
-from oarlock.core.autodiff.walk import add_gradients, with_presence
 from oarlock.core.control.loop import carry
 from oarlock.core.evaluate import evaluate
 from oarlock.core.state import local
@@ -104,5 +104,5 @@ def _as_kind(grad: Tensor | None, kind: Presence, like: Any) -> Tensor | None:
     if kind is not Presence.CONDITIONAL:
         return None if kind is Presence.ABSENT else grad
     if grad is None:
-        return with_presence(P.zeros_of(like.ir_type), P.scalar(False, dtypes.bool_))
+        return absent(like.ir_type)
     return with_presence(grad, P.scalar(True, dtypes.bool_)) if grad.grad_presence is None else grad

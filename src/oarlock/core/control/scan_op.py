@@ -17,7 +17,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.linearize import Linearization, Presence, linearize, unpack
+from oarlock.core.autodiff.linearize import Linearization, linearize
+from oarlock.core.autodiff.presence import Presence, unpack
 from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.tape import Gradients
 from oarlock.core.dispatch import Op, Tensors

@@ -17,8 +17,7 @@ from oarlock.core.shapes import at_least, expect_at_least, expect_equal, sizes_e
 from oarlock.core.state import local
 from oarlock.core.symbolic import is_placeholder, wrap_size
 from oarlock.core.tensor import Array, Tensor, wrap
-from oarlock.ir import Dim, DType, Kind, SequenceType, Shape, TensorType, Type, dtypes
-from oarlock.ir.sizes import fresh_symbol
+from oarlock.ir import Dim, DType, Kind, SequenceType, Shape, TensorType, Type, dtypes, sizes
 
 
 @primitive(Kind.CREATION, lambda *, value: TensorType(dtypes.BY_NUMPY[value.dtype], value.shape))
@@ -108,7 +107,9 @@ def _known_size(count: Tensor) -> Tensor | None:
     return None if known is None or at_least(known.item(), 0) is False else shape_carrier(known.item())
 
 
-@primitive(Kind.CONTROL, lambda count: shape_carrier_type(fresh_symbol()), defines_sizes=True, shortcut=_known_size)
+@primitive(
+    Kind.CONTROL, lambda count: shape_carrier_type(sizes.fresh_symbol()), defines_sizes=True, shortcut=_known_size
+)
 def define_size(count: Array) -> Array:
     """Gives a symbol the value of an int64 scalar that is not negative."""
     return np.empty((max(int(count), 0), 0), np.bool_)
@@ -129,10 +130,6 @@ def size_from(tensor: Tensor, for_minus_one: Dim | None = None) -> Any:
     return define_size(count).shape[0]
 
 
-def size_holds(size: int, relation: str) -> bool:
-    return size == 0 if relation == "==" else size >= 0
-
-
 def _settled_requirement(*, size: Dim, relation: str, error: str, problem: str) -> tuple[()] | None:
     holds = sizes_equal(size, 0) if relation == "==" else at_least(size, 0)
     return () if holds else None
@@ -141,6 +138,6 @@ def _settled_requirement(*, size: Dim, relation: str, error: str, problem: str) 
 @primitive(Kind.CONTROL, lambda **attrs: [], can_fail=True, result_count=0, shortcut=_settled_requirement)
 def require_size(*, size: int, relation: str, error: str, problem: str) -> tuple[()]:
     """Raises unless `size == 0` or `size >= 0`. Nothing after it runs before it."""
-    if not size_holds(size, relation):
+    if not sizes.holds(size, relation):
         raise getattr(builtins, error)(problem)
     return ()

@@ -29,6 +29,7 @@ from oarlock.core.primitives.rules import (
     Allowed,
     broadcast_shape,
     elementwise_type,
+    of_one_rank,
     real_type,
     same_type,
     shared_dtype,
@@ -56,16 +57,18 @@ def _kept(grad: Tensor, condition: Tensor) -> Tensor:
     return where(condition, grad, P.scalar(0, grad.dtype))
 
 
-def _no_slope(grad: Tensor) -> Tensor:
+def _zeros_like(grad: Tensor) -> Tensor:
     return P.zeros_of(grad.ir_type)
 
 
-@elementwise(ANY, {"x": lambda grad: grad, "y": lambda grad: grad}, works_on_sizes=True, is_linear=True)
+@elementwise(ANY, {"x": lambda grad: grad, "y": lambda grad: grad}, works_on_sizes=True, is_linear=True, shifts=True)
 def add(x: Array, y: Array) -> Array:
     return np.add(x, y)
 
 
-@elementwise(NUMERIC, {"x": lambda grad: grad, "y": lambda grad: -grad}, works_on_sizes=True, is_linear=True)
+@elementwise(
+    NUMERIC, {"x": lambda grad: grad, "y": lambda grad: -grad}, works_on_sizes=True, is_linear=True, shifts=True
+)
 def subtract(x: Array, y: Array) -> Array:
     return np.subtract(x, y)
 
@@ -75,6 +78,7 @@ def subtract(x: Array, y: Array) -> Array:
     {"x": lambda grad, y: multiply(grad, conjugate(y)), "y": lambda grad, x: multiply(grad, conjugate(x))},
     works_on_sizes=True,
     distributes_over_sums=True,
+    scales=True,
 )
 def multiply(x: Array, y: Array) -> Array:
     return np.multiply(x, y)
@@ -84,6 +88,7 @@ def multiply(x: Array, y: Array) -> Array:
     INEXACT,
     {"x": lambda grad, y: grad / conjugate(y), "y": lambda grad, x, y: -grad * conjugate(x / y / y)},
     is_costly=True,
+    scales=True,
 )
 def divide(x: Array, y: Array) -> Array:
     return np.divide(x, y)
@@ -164,7 +169,12 @@ def relu(x: Array) -> Any:
 
 
 @elementwise(
-    NUMERIC, {"x": lambda grad: negative(grad)}, works_on_sizes=True, is_linear=True, distributes_over_sums=True
+    NUMERIC,
+    {"x": lambda grad: negative(grad)},
+    works_on_sizes=True,
+    is_linear=True,
+    distributes_over_sums=True,
+    is_involution=True,
 )
 def negative(x: Array) -> Array:
     return np.negative(x)
@@ -175,17 +185,17 @@ def absolute(x: Array) -> Array:
     return np.abs(x)
 
 
-@elementwise(REAL, {"x": _no_slope})
+@elementwise(REAL, {"x": _zeros_like})
 def sign(x: Array) -> Array:
     return np.sign(x)
 
 
-@elementwise(FLOAT, {"x": _no_slope})
+@elementwise(FLOAT, {"x": _zeros_like})
 def floor(x: Array) -> Array:
     return np.floor(x)
 
 
-@elementwise(FLOAT, {"x": _no_slope})
+@elementwise(FLOAT, {"x": _zeros_like})
 def round_even(x: Array) -> Array:
     return np.rint(x)
 
@@ -288,7 +298,7 @@ def bitwise_xor(x: Array, y: Array) -> Array:
     return np.bitwise_xor(x, y)
 
 
-@elementwise(BITS)
+@elementwise(BITS, is_involution=True)
 def bitwise_not(x: Array) -> Array:
     return np.invert(x)
 
@@ -345,6 +355,7 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     {"x": lambda grad, x_type: cast(grad, dtype=x_type.dtype)},
     shortcut=lambda x, *, dtype: x if x.dtype is dtype else None,
     prefers_native=lambda x, *, dtype: x.dtype is not dtype and _CHEAP_NATIVE_FROM(x, x.with_dtype(dtype)),
+    only_retypes=True,
 )
 def cast(x: Array, *, dtype: DType) -> Array:
     """A float that no integer holds gives the lowest int64, or int32 for narrower types, as x86 does.
@@ -370,16 +381,12 @@ def integer_for_casts(dtype: DType) -> DType:
     return dtypes.int64 if dtype.itemsize == 8 or dtype is dtypes.uint32 else dtypes.int32
 
 
-def _zero_like(x: Tensor) -> Tensor:
-    return P.zeros_of(x.ir_type)
-
-
-@primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(grad, _zero_like(grad))})
+@primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(grad, _zeros_like(grad))}, regroups_parts=True)
 def real(x: Array) -> Array:
     return x.real.copy()
 
 
-@primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(_zero_like(grad), grad)})
+@primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(_zeros_like(grad), grad)}, regroups_parts=True)
 def imag(x: Array) -> Array:
     return x.imag.copy()
 
@@ -390,7 +397,11 @@ def _complex_type(re: TensorType, im: TensorType) -> TensorType:
 
 
 @primitive(
-    Kind.ELEMENTWISE, _complex_type, {"re": lambda grad: real(grad), "im": lambda grad: imag(grad)}, broadcasts=True
+    Kind.ELEMENTWISE,
+    _complex_type,
+    {"re": lambda grad: real(grad), "im": lambda grad: imag(grad)},
+    broadcasts=True,
+    regroups_parts=True,
 )
 def make_complex(re: Array, im: Array) -> Array:
     out = np.empty(np.broadcast_shapes(re.shape, im.shape), np.complex128 if re.itemsize == 8 else np.complex64)
@@ -427,7 +438,7 @@ def _unmarked(x: Tensor) -> Tensor | None:
     return wrap(recording.operand(wrap(x.current_value())))
 
 
-@primitive(Kind.VIEW, same_type, shortcut=_unmarked, works_on_sizes=True, marks_gradient=True)
+@primitive(Kind.VIEW, same_type, shortcut=_unmarked, works_on_sizes=True, marks_gradient=True, keeps_rows=of_one_rank)
 def detach(x: Array) -> Array:
     """The same data, with no gradient."""
     return x

@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.builder import unwrap_size
 from oarlock.core.primitive import primitive
-from oarlock.core.primitives.rules import replaced
+from oarlock.core.primitives.rules import from_first_row, of_one_rank, replaced
 from oarlock.core.recording import Recording
 from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal, wrong_assumption
 from oarlock.core.state import local
@@ -60,6 +60,8 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     then=lambda first, second: second,
     works_on_sizes=True,
     distributes_over_sums=True,
+    only_retypes=True,
+    keeps_rows=lambda rank, varying, attrs: True,
 )
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)
@@ -125,6 +127,7 @@ def _transpose_type(x: TensorType, *, perm: tuple[int, ...]) -> TensorType:
     then=lambda first, second: {"perm": tuple(first["perm"][axis] for axis in second["perm"])},
     works_on_sizes=True,
     distributes_over_sums=True,
+    keeps_rows=lambda rank, varying, attrs: attrs["perm"][0] == 0,
 )
 def transpose(x: Array, *, perm: tuple[int, ...]) -> Array:
     return x.transpose(perm)
@@ -154,6 +157,8 @@ def _broadcast_type(x: TensorType, *, shape: Shape) -> TensorType:
     shortcut=_unchanged,
     works_on_sizes=True,
     repeats_elements=True,
+    only_retypes=True,
+    keeps_rows=of_one_rank,
 )
 def broadcast(x: Array, *, shape: tuple[int, ...]) -> Array:
     """Adds leading axes and repeats along axes of literal size 1. `broadcast_to` also handles symbols."""
@@ -335,6 +340,7 @@ def _whole_slice(x: Tensor, *, starts: Shape, shape: Shape, steps: tuple[int, ..
     add_vjp_to=_add_to_slice,
     then=_slice_of_slice,
     works_on_sizes=True,
+    keeps_rows=from_first_row,
 )
 def strided_slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
     """Along each axis, `shape` elements from `starts`, `steps` apart. A step may be negative."""

@@ -13,7 +13,7 @@ from oarlock.core.primitive import from_size, primitive
 from oarlock.core.primitives.layout import check_slice, python_slices
 from oarlock.core.primitives.reductions import in_double_precision
 from oarlock.core.primitives.row_gradient import gradient_of_table
-from oarlock.core.primitives.rules import replaced, shared_dtype
+from oarlock.core.primitives.rules import from_first_row, replaced, shared_dtype
 from oarlock.core.shapes import expect_equal
 from oarlock.core.state import thread_setting
 from oarlock.core.tensor import Array, Tensor, wrap
@@ -109,6 +109,7 @@ def _write_slice(x: Array, update: Array, *, starts: tuple[int, ...], steps: tup
     },
     overwrite=_write_slice,
     works_on_sizes=True,
+    keeps_rows=from_first_row,
 )
 def update_slice(x: Array, update: Array, *, starts: tuple[int, ...], steps: tuple[int, ...]) -> Array:
     """`x` with a strided slice replaced."""

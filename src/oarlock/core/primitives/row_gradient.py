@@ -90,9 +90,9 @@ def with_rows_kept(block: Block) -> tuple[Block, AsGradients]:
 
 def recorded_rows(gradient: Tensor) -> list[Tensor] | None:
     """The index and the rows, if a recorded gradient is nothing but those of a large table."""
-    value = gradient.current_value()
-    if type(value) is not Value or in_static_program() or settings.uses_devices:
+    if local.state.recording is None or in_static_program() or settings.uses_devices:
         return None
+    value = gradient.current_value()
     lookups = _lookups_in(value)
     if not lookups or not _stays_as_rows(value.tensor_type, estimate(_row_count(lookups))):
         return None

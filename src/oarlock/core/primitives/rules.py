@@ -1,10 +1,10 @@
-"""Pieces of type rules that several primitives share."""
+"""Pieces of type rules and traits that several primitives share."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from oarlock.ir import Dim, DType, Shape, TensorType, dtypes
+from oarlock.ir import Attributes, Dim, DType, Shape, TensorType, dtypes
 from oarlock.ir.dtypes import Category
 
 Allowed = frozenset[Category]
@@ -55,6 +55,16 @@ def same_type(x: TensorType, *others: TensorType, **attrs: object) -> TensorType
 
 def real_type(x: TensorType) -> TensorType:
     return x.with_dtype(dtypes.real_part_of(x.dtype))
+
+
+def of_one_rank(rank: int, varying: Mapping[int, int], attrs: Attributes) -> bool:
+    """`keeps_rows` for what broadcasts, and so lines up axes from the back."""
+    return set(varying.values()) == {rank}
+
+
+def from_first_row(rank: int, varying: Mapping[int, int], attrs: Attributes) -> bool:
+    """`keeps_rows` for a strided slice."""
+    return bool(attrs["starts"][0] == 0 and attrs["steps"][0] == 1)
 
 
 def replaced(shape: Sequence[Dim], axis: int, size: Dim) -> Shape:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.primitive import in_single_precision, primitive
+from oarlock.core.primitives.layout import strided_slice
 from oarlock.core.shapes import expect_at_least
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Dim, Kind, Shape, TensorType, sizes
@@ -62,8 +63,6 @@ def _overlap_type(x: TensorType, *, spatial: Shape, strides: Steps, dilations: S
 
 
 def _overlap_vjp(grad: Tensor, x_type: TensorType, strides: Steps, dilations: Steps) -> Tensor:
-    from oarlock.core.primitives.layout import strided_slice
-
     every = windows(grad, window=x_type.shape[1 + len(strides) : -1], strides=strides, dilations=dilations)
     return strided_slice(every, starts=(0,) * x_type.ndim, shape=x_type.shape, steps=(1,) * x_type.ndim)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.core.signatures import Parameter, signature_of
+from oarlock.core.signatures import OpParameter, signature_of
 from oarlock.core.tensor import Array
 from oarlock.formats.program import (
     Float64,
@@ -165,7 +165,7 @@ class ProgramBuilder:
     def write(self, name: str, tensors: Sequence[Any], type_: Any, /, **attrs: Any) -> StoredValue:
         return self.write_many(name, tensors, [type_], **attrs)[0]
 
-    def _operand(self, parameter: Parameter, value: Any) -> StoredValue | None:
+    def _operand(self, parameter: OpParameter, value: Any) -> StoredValue | None:
         if parameter.is_tensor:
             return self.packed(value) if isinstance(value, list) else value
         if parameter.is_list:

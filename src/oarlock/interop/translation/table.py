@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from oarlock.core.declaration import DECLARATIONS, Declaration
-from oarlock.core.signatures import Parameter
+from oarlock.core.signatures import OpParameter
 from oarlock.formats.program import StoredOp
 from oarlock.interop.translation.arguments import dtype_of, number, numbers
 
@@ -95,7 +95,7 @@ def _legacy_name(name: str) -> str:
     return name.title().replace("_", "")
 
 
-def _as_argument(parameter: Parameter, value: Any) -> Any:
+def _as_argument(parameter: OpParameter, value: Any) -> Any:
     if parameter.type == "dtype":
         return dtype_of(value)
     if parameter.is_tensor or not parameter.is_operand:

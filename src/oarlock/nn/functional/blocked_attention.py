@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from oarlock.core import primitives as P
 from oarlock.core.composite import composite
+from oarlock.core.score_matrices import row_blocks
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Dim, dtypes
 from oarlock.nn.functional.shorthands import kept
 
-_FEWEST_ROWS, _MOST_BLOCKS, _MOST_ROWS = 128, 16, 256
 _PAYS_FROM, _PAYS_IF_CAUSAL_FROM = 1024, 384
 """In queries. Below that the scores fit in a cache, and computing them twice costs more than it saves."""
 
@@ -35,11 +35,9 @@ def pays_in_blocks(queries: Dim, keys: Dim, *, causal: bool) -> bool:
 
 
 def _blocks(q: Tensor, k: Tensor, causal: bool) -> Iterator[_QueryBlock]:
-    queries, keys = q.shape[2], k.shape[2]
-    rows = _FEWEST_ROWS if queries <= _FEWEST_ROWS * _MOST_BLOCKS else _MOST_ROWS
-    for start in range(0, queries, rows):
-        stop = min(start + rows, queries)
-        yield _QueryBlock(start, stop - start, min(stop, keys) if causal else keys)
+    keys = k.shape[2]
+    for rows in row_blocks(q.shape[2]):
+        yield _QueryBlock(rows.start, len(rows), min(rows.stop, keys) if causal else keys)
 
 
 def _queries_of(x: Tensor, block: _QueryBlock) -> Tensor:

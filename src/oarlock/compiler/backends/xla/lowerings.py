@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from oarlock.core import primitives as P
-from oarlock.core.primitives.contractions import Geometry
+from oarlock.core.primitives.convolutions import Geometry
 from oarlock.core.primitives.elementwise import SCRAMBLE_ROUNDS
 from oarlock.core.primitives.layout import python_slices
 from oarlock.core.primitives.windows import window_count

@@ -18,12 +18,11 @@ from oarlock.core import primitives as P
 from oarlock.core.control.branch import if_else
 from oarlock.core.control.loop import while_loop
 from oarlock.core.control.scan_op import grouped, scan_loop
-from oarlock.core.primitives.creation import size_holds
 from oarlock.core.primitives.known_values import splat_of
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
 from oarlock.ir import Attributes, Block, Kind, OpDef, Operation, SequenceType, TensorType, Type, Value
 from oarlock.ir.location import located
-from oarlock.ir.sizes import substitute
+from oarlock.ir.sizes import holds, substitute
 
 Scalar: TypeAlias = jax.Array | np.integer[Any] | np.bool_ | int
 """A number that is either traced or already known."""
@@ -139,7 +138,7 @@ class BlockTracer:
         delicate = _delicate_products(block)
         for number, op in enumerate(block.ops):
             attrs = {key: substitute(item, self.sizes) for key, item in op.attrs.items()}
-            if op.definition is P.require_size and not size_holds(attrs["size"], attrs["relation"]):
+            if op.definition is P.require_size and not holds(attrs["size"], attrs["relation"]):
                 self._fail_if(np.True_, op, np.int64(0))  # what follows need not even have valid shapes
                 unreached = {value for later in block.ops[number:] for value in later.results}
                 return [self._zeros(value) if value in unreached else data[value] for value in block.results]
