@@ -29,6 +29,15 @@ def test_what_a_rule_emits_is_rewritten_in_turn():
     assert_rewrites(rules, DIFFERENCE, DIFFERENCE.replace("subtract(x, n)", "add(x, y)"))
 
 
+def test_a_rule_for_a_trait_comes_before_those_for_every_operation():
+    seen, by_trait = [], RuleSet()
+    by_trait.rewrite()(lambda op, rewriter: seen.append(("every", op.name)))
+    by_trait(block_of(DIFFERENCE))
+    by_trait.rewrite(having=lambda root: root.is_involution)(lambda op, rewriter: seen.append(("trait", op.name)))
+    by_trait(block_of(DIFFERENCE))
+    assert seen[2:] == [("trait", "negative"), ("every", "negative"), ("every", "subtract")]
+
+
 def test_the_source_is_untouched_and_locations_carry_over():
     block = block_of(DIFFERENCE)
     before = to_text(block)

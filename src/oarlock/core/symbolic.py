@@ -265,9 +265,8 @@ def combine(name: str, a: Any, b: Any) -> Any:
         return function(_concrete(a), _concrete(b))
     if SymbolicInt in (type(a), type(b)):
         a, b = (int(x) if type(x) in (bool, ElementCount) else x for x in (a, b))
-    if {type(a), type(b)} <= {int, SymbolicInt} and (
-        found := _on_sizes(recording, name, unwrap_size(a), unwrap_size(b))
-    ) is not None:
+    are_sizes = {type(a), type(b)} <= {int, SymbolicInt}
+    if are_sizes and (found := _on_sizes(recording, name, unwrap_size(a), unwrap_size(b))) is not None:
         return found
     decidable = all(x.is_decidable for x in (a, b) if is_placeholder(x))
     kinds = {_python_type(a), _python_type(b)}

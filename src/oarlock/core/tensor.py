@@ -194,9 +194,8 @@ class Tensor(TensorMembers):
         if self.view_link is not None:
             self.view_link = self.view_link.with_own_gradient()
         is_trained = getattr(self, "persistable", False)  # an optimizer must not be given integer gradients
-        if self.wants_grad or not (
-            self.dtype.is_inexact or self.grad_edge or (self.dtype.is_integer and not is_trained)
-        ):
+        may_have_edge = self.dtype.is_inexact or self.grad_edge or (self.dtype.is_integer and not is_trained)
+        if self.wants_grad or not may_have_edge:
             self.wants_grad = not stop
         elif stop:
             self.grad_edge, self.parked_edge = None, self.grad_edge

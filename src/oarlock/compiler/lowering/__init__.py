@@ -19,7 +19,10 @@ from oarlock.ir import Block, sizes
 
 
 def lower(block: Block, orders: Sequence[Order], donations: Mapping[int, int]) -> S.Schedule:
-    """`orders` gives each input's axes, outermost in memory first."""
+    """`orders` gives each input's axes, outermost in memory first.
+
+    A result must fill a buffer. A donated one needs its own, in the order of the input that it will overwrite.
+    """
     inputs = [
         dense_view(value.type.dtype, value.tensor_type.shape, order, Argument(number))
         for number, (value, order) in enumerate(zip(block.arguments, orders, strict=True))

@@ -24,7 +24,11 @@ _WIDE_RESULT = 256
 
 
 def classify_axes(op: Operation, x: BufferView, y: BufferView) -> tuple[BufferView, BufferView, Axes, Axes, Axis, Axes]:
-    """The left and right operands, then the batch, row, column and depth axes. The result is contiguous."""
+    """The left and right operands, then the batch, row, column and depth axes. The result is contiguous.
+
+    In `bmk,bkn->bmn`, `b` moves both operands and is a batch, `m` moves only the left and is a row, `n` is the column,
+    and `k`, which the result lacks, is a depth. In `bmk,kn->bmn`, `b` is a row too, and merges with `m` if it can.
+    """
     shape = op.result.tensor_type.shape
     if op.definition is P.matmul:
         leading = "".join(chr(ord("A") + axis) for axis in range(len(shape) - 2))

@@ -161,8 +161,9 @@ def _overlap_add(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Buff
 @lowers(P.concatenate)
 def _concatenate(builder: ScheduleBuilder, op: Operation, *parts: BufferView) -> BufferView:
     axis, order = op.attrs["axis"], _leading_order(parts)
-    if all(part.shape[axis] == 1 for part in parts):  # stacking: keep each part in one piece if the shape does
-        order = tuple(range(len(order))) if list(order) == sorted(order) else (axis, *(a for a in order if a != axis))
+    is_stacking = all(part.shape[axis] == 1 for part in parts)
+    if is_stacking and list(order) != sorted(order):  # each part stays in one piece, unless all is row-major
+        order = (axis, *[other for other in order if other != axis])
     out = builder.new(op.result.type.dtype, op.result.tensor_type.shape, order)
     start: Dim = 0
     for part in parts:

@@ -33,9 +33,8 @@ class _Sweep:
     def __init__(self, source: Block, results: Sequence[Value]) -> None:
         self.source, self.results = source, results
         self.live = set(results)
-        self.definers = {
-            n: v for n, v in source.symbol_sources().items() if v.op is None or v.op.definition.defines_sizes
-        }
+        sources = source.symbol_sources().items()
+        self.definers = {name: value for name, value in sources if not value.op or value.op.definition.defines_sizes}
         self.kept: list[_Kept] = []
         for op in reversed(source.ops):
             wanted = [number for number, value in enumerate(op.results) if value in self.live]
@@ -43,6 +42,7 @@ class _Sweep:
                 self._keep(op, wanted)
 
     def _keep(self, op: Operation, wanted: list[int]) -> None:
+        """Keep it for the `wanted` results. One with regions loses its other results, and what only those read."""
         operands, regions, attrs = list(range(len(op.operands))), list(op.regions), op.attrs
         if op.definition is if_else:
             sweeps = [_Sweep(region, [region.results[number] for number in wanted]) for region in regions]

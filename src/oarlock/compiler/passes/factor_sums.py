@@ -44,6 +44,10 @@ def _can_be_factored(op: Operation, only_products: bool) -> bool:
 
 
 def _factor(changes: list[Operation], op: Operation, rewriter: Rewriter, *, only_products: bool) -> Value | None:
+    """Takes the factor out of the largest group of terms that differ in one operand, and occur equally often.
+
+    In `a @ b + c + a @ d`, the group is the two products and `position` is 1, which gives `c + a @ (b + d)`.
+    """
     if not op.result.type.dtype.is_floating_point:
         return None
     terms, alike = _terms_of(op, rewriter), defaultdict(list)

@@ -38,7 +38,7 @@ class Folding(NamedTuple):
 
 
 def fold_weights(block: Block, weights: Collection[int]) -> Folding:
-    """`weights` are positions among the block's arguments."""
+    """`weights` are positions among the block's arguments. What follows from constants alone goes into both blocks."""
     block = pruned(_with_folded_convolutions(inline_composites(block), weights))
     fixed = _fixed_values(block, weights)
     sources = [block.arguments[number] for number in sorted(weights)]

@@ -2,6 +2,9 @@
 
 A loop's backward starts by running the loop again, to save what it needs. In a program that has both, that second
 loop can give the first one's results too.
+
+    y = while_loop(go, x)
+    again, saved = while_loop(go, x, empty)     become     y, saved = while_loop(go, x, empty)
 """
 
 from __future__ import annotations
@@ -60,7 +63,7 @@ def _is_movable(op: Operation) -> bool:
     return not op.operands and not op.can_fail and not op.symbols()
 
 
-class LoopNumbering:
+class ValueNumbering:
     """Gives values the same number if they are computed alike from values that have the same numbers."""
 
     def __init__(self) -> None:
@@ -94,7 +97,7 @@ def _repeated_carries(first: Operation, later: Operation) -> list[int] | None:
 
     Carries that start alike are taken to be equal, until their next values tell them apart.
     """
-    numbering, loops = LoopNumbering(), (first, later)
+    numbering, loops = ValueNumbering(), (first, later)
     carries = [[numbering.of(start, end.type) for start, end in zip(op.operands[1:], op.results)] for op in loops]
     captured = [[numbering.of(value) for value in op.operands[1 + len(op.results) :]] for op in loops]
     while True:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from oarlock.compiler.passes.merge_loops import LoopNumbering
+from oarlock.compiler.passes.merge_loops import ValueNumbering
 from oarlock.core.builder import attribute_key
 from oarlock.core.control.scan_op import scan_loop
 from oarlock.ir import Block, OpenBlock, Operation, Value
@@ -30,7 +30,7 @@ def merge_scans(block: Block) -> Block:
 
 def _families(block: Block) -> tuple[dict[Operation, list[Operation]], dict[Value, int]]:
     """The scans that can be one, by the first of them, and a number for each value that equal ones share."""
-    numbering, families = LoopNumbering(), defaultdict(list)
+    numbering, families = ValueNumbering(), defaultdict(list)
     numbers = {value: numbering.of(value) for value in block.arguments}
     for op in block.ops:
         if any(inner.definition.communicates for inner in Block((), [op]).walk()):

@@ -150,7 +150,8 @@ class ForwardMode:
             return [given.get(edge) if edge else None for edge in node.edges]
         signature, relay = signature_of(node), Relay([None] * node.output_count)
         assert signature is not None
-        types = {n: type_ for n, type_ in enumerate(signature[2][: node.output_count]) if type_.dtype.is_inexact}
+        *_, result_types = signature
+        types = {n: type_ for n, type_ in enumerate(result_types[: node.output_count]) if type_.dtype.is_inexact}
         any_grads = [wrap(P.zeros_of(type_).raw_value, (relay, n)) for n, type_ in types.items()]
         roots, targets = [(node, n) for n in types], [(relay, n) for n in range(node.output_count)]
         pulled = walk(roots, any_grads, list(given), create_graph=True, retain_graph=True, floor=node.number - 0.5)

@@ -189,10 +189,10 @@ def _phases(size: Dim, window: int, stride: int, before: int, dilation: int) -> 
 
 
 def _lower_transposed(y: Tensor, weight: Tensor, *, spatial: Shape, **attrs: Any) -> Tensor:
+    """One plain convolution for each phase. With stride 2 and 3 taps, taps 0 and 2 are one, and tap 1 another."""
     geometry, shape, rank = Geometry(**attrs), weight.ir_type.shape, len(spatial)
-    if sizes.symbols_of((shape[:-2], geometry.padding)) or _overlap_is_cheaper(
-        y.ir_type.shape, shape, spatial, geometry
-    ):
+    has_symbolic_taps = sizes.symbols_of((shape[:-2], geometry.padding))
+    if has_symbolic_taps or _overlap_is_cheaper(y.ir_type.shape, shape, spatial, geometry):
         return _lower_transposed_by_overlap(y, weight, spatial, geometry)
     befores = [before for before, _ in geometry.padding]
     window = cast("tuple[int, ...]", shape[:-2])

@@ -302,11 +302,8 @@ def check_slice(whole: Shape, starts: Shape, shape: Shape, steps: tuple[int, ...
     _check_sizes(shape)
     for limit, start, size, step in zip(whole, starts, shape, steps):
         last = start + (size - 1) * step
-        if (
-            type(size) is int
-            and size
-            and any(map(sizes.is_nonnegative, (-start - 1, -last - 1, start - limit, last - limit)))
-        ):
+        overshoots = -start - 1, -last - 1, start - limit, last - limit
+        if type(size) is int and size and any(map(sizes.is_nonnegative, overshoots)):
             raise IndexError(f"{size} elements from {start} in steps of {step} do not fit in {limit}")
 
 

@@ -54,13 +54,8 @@ def spread_rows(table: TensorType, index: Tensor, rows: Tensor, axis: int = 0) -
 
 def gradient_of_table(table: TensorType, index: Tensor, rows: Tensor, axis: int) -> Tensor:
     """What a table gets from the gradients of the rows that were looked up along an axis."""
-    state = local.state
-    if (
-        axis == 0
-        and state.recording is None
-        and not state.grad_enabled
-        and _stays_as_rows(table, index.ir_type.shape[0])
-    ):
+    is_on_arrays = local.state.recording is None and not local.state.grad_enabled
+    if axis == 0 and is_on_arrays and _stays_as_rows(table, index.ir_type.shape[0]):
         return RowGradient(table, [(index.current_value(), rows.current_value())])
     return spread_rows(table, index, rows, axis)
 
