@@ -142,9 +142,13 @@ def from_size(elements: int) -> Callable[..., bool]:
     def is_large(*types: TensorType, **attrs: object) -> bool:
         if any(type_.dtype.is_complex or type_.dtype.is_float8 for type_ in types):
             return False
-        return max(sizes.estimate(type_.numel) for type_ in types) >= elements
+        return _largest_reaches(types, elements)
 
     return is_large
+
+
+def _largest_reaches(types: Sequence[TensorType], elements: int) -> bool:
+    return max(sizes.estimate(type_.numel) for type_ in types) >= elements
 
 
 def primitive_of(op: Operation) -> Primitive:
