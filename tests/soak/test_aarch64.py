@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.blocks import block_of
+from support.blocks import block_of, object_code
 from support.random_blocks import sample
 
 from oarlock.compiler import driver
 from oarlock.compiler.backends import reference
-from oarlock.compiler.backends.cpu import linker
 from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
 from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS, SCRATCH_BYTES
-from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, Module
+from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, POINTER, Module, Val
 from oarlock.compiler.backends.cpu.codegen.fourier_kernel import FourierKernel
 from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
+from oarlock.compiler.backends.cpu.codegen.subroutine import EntryPoint
 from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, ConstantMemory, GrowingMemory
@@ -69,6 +69,10 @@ def module_for(schedule, image):
     scratch = f.call(I64, "malloc", SCRATCH_BYTES)
 
     def word(item):
+        if isinstance(item, EntryPoint):
+            name = f"subroutine{len(module.functions)}"
+            item.subroutine.emit(module.function(name, ROUTINE_PARAMETERS), TARGET)
+            return Val(f, POINTER, f"@{name}").convert("ptrtoint", "i64")
         item = item.target if isinstance(item, S.Output) else item
         return f.parameters[0] + image.position(item) if hasattr(item, "buffer") else f.integer(image.known(item))
 
@@ -108,7 +112,7 @@ def emulated(block, inputs, overwrites, known_sizes, folder):
     for view, array in zip(schedule.inputs, inputs):
         image.array(view)[...] = array
     add_entry_point(module, len(image.data))
-    (folder / "kernels.o").write_bytes(linker.object_code(module, TARGET))
+    (folder / "kernels.o").write_bytes(object_code(module, TARGET))
     (folder / "image").write_bytes(image.data)
     libraries = ["-dynamic-linker", "/lib/ld-linux-aarch64.so.1", "-rpath-link", ROOT / "lib"]
     libraries += [ROOT / "lib" / name for name in ("libc.so.6", "libm.so.6")]

@@ -4,6 +4,7 @@ import textwrap
 
 import oarlock  # noqa: F401  (defines the operations)
 from oarlock.compiler import driver
+from oarlock.compiler.backends.cpu import machine_code
 from oarlock.ir import parse, to_text, verify
 
 
@@ -32,3 +33,7 @@ def schedule_of(text, donations=None):
     block = block_of(text)
     orders = [tuple(range(value.type.ndim)) for value in block.arguments]
     return driver.compile_block(block, donations or {}, "test").schedule(orders)
+
+
+def object_code(module, target):
+    return machine_code.compiled(str(module), (target.triple, target.cpu, target.features))

@@ -5,11 +5,14 @@ from unittest import mock
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from support.blocks import compiled, schedule_of
+from support.blocks import compiled, object_code, schedule_of
 from support.processes import run_alone
 
 from oarlock.compiler.backends.cpu import assembler, linker, runtime
+from oarlock.compiler.backends.cpu.codegen.contraction_kernel import ContractionKernel
 from oarlock.compiler.backends.cpu.codegen.dot_products import packing_for
+from oarlock.compiler.backends.cpu.codegen.panel_packer import PanelPacker
+from oarlock.compiler.backends.cpu.codegen.register_tile import RegisterTile
 from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
 
 MIXED = """
@@ -44,11 +47,15 @@ OTHER_SYSTEMS = [
 ]
 
 
-def modules_for(text, target):
+def modules_for(text, target, kind=tuple):
     modules = []
 
     def describe_only(descriptions, title):
-        modules.extend(linker.kernel_module(description, "kernel", target) for description in descriptions)
+        modules.extend(
+            linker.kernel_module(description, "kernel", target)
+            for description in descriptions
+            if isinstance(description, kind)
+        )
         return dict.fromkeys(descriptions, linker.Code(0, None))
 
     with (
@@ -65,22 +72,34 @@ def test_kernels_and_the_runtime_compile_for_every_target(name, triple):
     modules = modules_for(MIXED, target)
     assert len(modules) > 3
     for module in [*modules, runtime.runtime_module(target)]:
-        assert linker.object_code(module, target).startswith(MACH_O if target.is_macos else ELF)
+        assert object_code(module, target).startswith(MACH_O if target.is_macos else ELF)
 
 
 @pytest.mark.parametrize("name", NAMED_TARGETS)
 def test_sorting_transforms_and_shared_scatters_compile_for_every_cpu(name):
     modules = modules_for(LINES, NAMED_TARGETS[name])
     assert len(modules) > 3
-    assert all(linker.object_code(module, NAMED_TARGETS[name]).startswith(ELF) for module in modules)
+    assert all(object_code(module, NAMED_TARGETS[name]).startswith(ELF) for module in modules)
+
+
+def test_products_of_different_forms_share_their_register_tile_and_their_packer():
+    text = """
+def main(x: float32[600, 256], w: float32[256, 192], v: float32[192, 64]):
+    y: float32[600, 192] = matmul(x, w)
+    z: float32[600, 64] = matmul(y, v)
+    a: float32[600, 64] = tanh(z)
+    return y, a
+"""
+    kinds = ContractionKernel, RegisterTile, PanelPacker
+    assert [len(modules_for(text, NAMED_TARGETS["avx2"], kind)) for kind in kinds] == [2, 1, 1]
 
 
 def test_a_neon_tile_has_24_sums_and_keeps_them_in_registers():
     target = NAMED_TARGETS["aarch64"]
     product = "def main(x: float32[840, 256], w: float32[256, 192]): y: float32[840, 192] = matmul(x, w); return y"
-    (module,) = modules_for(product, target)
+    (module,) = modules_for(product, target, RegisterTile)
     with mock.patch.object(llvm.TargetMachine, "emit_object", llvm.TargetMachine.emit_assembly):
-        pieces = re.split(r"\n\.LBB\w+:|\n\tb\.", linker.object_code(module, target))
+        pieces = re.split(r"\n\.LBB\w+:|\n\tb\.", object_code(module, target))
     loop = max(pieces, key=lambda piece: piece.count("fmla"))
     assert loop.count("fmla") == 4 * 24  # for four depths
     assert not re.search(r"\[(sp|x29)", loop)
@@ -101,9 +120,9 @@ def test_a_packed_product_uses_the_dot_product_instruction_of_its_cpu(name, chan
     target = NAMED_TARGETS[name]._replace(**change)
     labels = f"x_axes='mk', y_axes='kn', out_axes='mn', packing={packing_for(target)}"
     text = f"def main(x: int32[60, 64], w: int32[64, 64]): y: int32[60, 64] = packed_contract(x, w, {labels}); return y"
-    (module,) = modules_for(text, target)
+    (module,) = modules_for(text, target, RegisterTile)
     with mock.patch.object(llvm.TargetMachine, "emit_object", llvm.TargetMachine.emit_assembly):
-        assert f"\t{instruction}\t" in linker.object_code(module, target)
+        assert f"\t{instruction}\t" in object_code(module, target)
 
 
 def print_digest():

@@ -16,6 +16,7 @@ from oarlock.compiler.backends.cpu.codegen.abi import TILE_FRAME_BYTES, Register
 from oarlock.compiler.backends.cpu.codegen.fourier_kernel import FourierKernel
 from oarlock.compiler.backends.cpu.codegen.kernel import Pointer
 from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
+from oarlock.compiler.backends.cpu.codegen.subroutine import EntryPoint, Subroutine
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.workspace import Needs
 from oarlock.compiler.cache.plain_data import Deferred
@@ -27,7 +28,7 @@ from oarlock.ir import Dim, Operation, Size, sizes
 class Operand(NamedTuple):
     register: int
     constant: int = 0
-    memory: ConstantMemory | None = None
+    linked: ConstantMemory | Subroutine | None = None
     """If given, linking adds its address to the constant."""
 
 
@@ -94,7 +95,7 @@ class Assembly:
     def _arithmetic(self, name: str, a: Any, b: Any) -> Operand:
         a, b = self._operand(a), self._operand(b)
         if name == "add" and Register.ZERO in (a.register, b.register):
-            return Operand(a.register + b.register, a.constant + b.constant, a.memory or b.memory)
+            return Operand(a.register + b.register, a.constant + b.constant, a.linked or b.linked)
         result = self._new_register()
         self._emit(f"size_{name}", self._writable(result), a, b)
         return Operand(result)
@@ -113,6 +114,8 @@ class Assembly:
             return self._computed[item]
         if isinstance(item, S.Output):
             return self._symbol_to_set(item.target) if isinstance(item.target, str) else self._operand(item.target)
+        if isinstance(item, EntryPoint):
+            return Operand(Register.ZERO, 0, item.subroutine)
         if isinstance(item, Operation):
             return self._error_site(item)
         assert isinstance(item, Pointer | BufferView)
@@ -144,10 +147,10 @@ class Assembly:
         position = len(self._words)
         self._relocations.setdefault(routine, []).append(position)
         self._words += 0, len(arguments)
-        for register, constant, memory in operands:
+        for register, constant, linked in operands:
             self._words += register, constant
-            if memory is not None:
-                self._relocations.setdefault(memory, []).append(len(self._words) - 1)
+            if linked is not None:
+                self._relocations.setdefault(linked, []).append(len(self._words) - 1)
         self._most_arguments = max(self._most_arguments, len(arguments))
         self.is_parallel |= chunks != 1
         if step is not None:

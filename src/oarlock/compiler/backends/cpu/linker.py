@@ -48,10 +48,6 @@ def immortal(item: Any) -> Any:
     return item
 
 
-def object_code(module: Module, target: Target) -> bytes:
-    return machine_code.compiled(str(module), _machine(target))
-
-
 def kernel_module(description: Any, name: str, target: Target) -> Module:
     module = Module(target)
     description.emit(module.function(name, ROUTINE_PARAMETERS), target)

@@ -5,11 +5,13 @@ As a script, it serves `helper_processes`. It imports nothing of ours, which kee
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import pickle
 import sys
 import threading
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias, cast
 
 import llvmlite.binding as llvm
@@ -18,10 +20,13 @@ Machine: TypeAlias = tuple[str, str, str]
 """A triple, a CPU's name and its features."""
 
 _IDLE_SECONDS = 5
-_X86_OPTIONS = [
-    *[f"-disable-{name}" for name in ("post-ra", "cgp", "machine-sink", "copyprop", "early-ifcvt")],
-    *[f"-disable-{name}" for name in ("tail-duplicate", "early-taildup", "block-placement", "branch-fold")],
-]
+_SKIPPED = ("lsr",)
+"""Strength reduction takes a quarter of the time, and gives each of a tile's addresses a register of its own."""
+_SKIPPED_ON_X86 = (
+    *_SKIPPED,
+    *("cgp", "post-ra", "machine-sink", "copyprop", "early-ifcvt"),
+    *("tail-duplicate", "early-taildup", "block-placement", "branch-fold"),
+)
 """These passes take a fifth of the time, and gain nothing on our kernels."""
 
 
@@ -33,10 +38,8 @@ def _set_up() -> llvm.ModulePassManager:
     """
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    host = llvm.get_process_triple()
-    for option in _X86_OPTIONS if host.startswith("x86") else ():
-        llvm.set_option("oarlock", option)
-    if "-windows" in host:  # its stack probe takes r11, which may be in use where LLVM would move a prologue to
+    # The stack probe of Windows takes r11, which may be in use where LLVM would move a prologue to.
+    if "-windows" in llvm.get_process_triple():
         llvm.set_option("oarlock", "-enable-shrink-wrap=false")
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -57,7 +60,20 @@ def compiled(text: str, machine: Machine) -> bytes:
     generator, module = target_machine(machine), llvm.parse_assembly(text)
     module.triple, module.data_layout = machine[0], str(generator.target_data)
     _set_up().run(module, llvm.create_pass_builder(generator, llvm.create_pipeline_tuning_options(speed_level=1)))
-    return cast(bytes, generator.emit_object(module))
+    with _without(_SKIPPED_ON_X86 if machine[0].startswith("x86") else _SKIPPED):
+        return cast(bytes, generator.emit_object(module))
+
+
+@contextlib.contextmanager
+def _without(passes: Sequence[str]) -> Iterator[None]:
+    """LLVM's options are the whole process's, so they are put back for its other users, such as Numba."""
+    try:
+        for name in passes:
+            llvm.set_option("oarlock", f"-disable-{name}=true")
+        yield
+    finally:
+        for name in passes:
+            llvm.set_option("oarlock", f"-disable-{name}=false")
 
 
 def _serve() -> None:

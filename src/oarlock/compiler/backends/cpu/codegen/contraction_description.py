@@ -5,9 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.abi import KERNEL_SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.codegen.blocking import Blocking, Tile, choose_blocking, extent, parts
-from oarlock.compiler.backends.cpu.codegen.kernel import Expression, Extent, KernelArguments, Pointer, known_rest
+from oarlock.compiler.backends.cpu.codegen.emitter import Type
+from oarlock.compiler.backends.cpu.codegen.kernel import (
+    Address,
+    Expression,
+    Extent,
+    KernelArguments,
+    Pointer,
+    known_rest,
+)
+from oarlock.compiler.backends.cpu.codegen.panel_packer import PanelPacker
+from oarlock.compiler.backends.cpu.codegen.register_tile import RegisterTile
+from oarlock.compiler.backends.cpu.codegen.subroutine import Callee, callee
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.lowering.contraction_axes import merged_axes
 from oarlock.compiler.schedule import steps as S
@@ -68,7 +80,10 @@ class Description(NamedTuple):
     epilogue: Expression
     result_rows: tuple[Extent, ...]
     """The epilogue's loops, but for the column."""
-    packing: int
+    packer: Callee | None
+    register_tile: Callee
+    narrow_tile: Callee | None
+    """For a last panel that is known to have fewer vectors."""
 
 
 def describe(
@@ -93,13 +108,17 @@ def describe(
     block = _in_equal_parts(sizes.ceildiv(extent(step.depth), step.splits), blocking.depth)
     chunk = blocking.batches, tiles * tile.rows, blocking.panels * tile.width
     grid = [step.splits, *map(sizes.ceildiv, (extent(step.batch), extent(step.rows), columns), chunk)]
+    right_depth = merged_axes(axis._replace(left=0) for axis in step.depth)
+    epilogue = arguments.expression(step.epilogue)
+    tile = tile._replace(prefetches=tile.prefetches and bool(streams_of(epilogue, dtype)))
+    whole_tile, narrow_tile = _register_tiles(step, tile)
     description = Description(
         dtype,
         step.right.buffer.dtype,
         loops(step.batch),
         loops(step.rows),
         loops(merged_axes(axis._replace(left=0) for axis in step.rows)),
-        loops(merged_axes(axis._replace(left=0) for axis in step.depth)),
+        loops(right_depth),
         Loop(arguments.size(columns), 0, arguments.size(step.column.right), 0),
         loops(step.depth),
         known_rest(columns, tile.width),
@@ -107,11 +126,51 @@ def describe(
         Chunk(*given(*chunk, block)),
         tile,
         Scratch(*given(*_scratch_layout(tile, blocking, dtype.itemsize))),
-        arguments.expression(step.epilogue),
+        epilogue,
         tuple(map(arguments.size, result_rows)),
-        step.packing,
+        callee(_packer(step, tile), arguments) if tile.packs_right else None,
+        callee(whole_tile, arguments),
+        narrow_tile and callee(narrow_tile, arguments),
     )
     return description, arguments, sizes.product(grid)
+
+
+def streams_of(epilogue: Expression, dtype: DType) -> list[Address]:
+    """The epilogue's places that have an element of their own for each of the result's, in rows."""
+    terms, writes = epilogue
+    places = [(term.detail, term.dtype) for term in terms if term.op == S.LOAD]
+    places += [(write.place, terms[write.term].dtype) for write in writes]
+    of_dtype = dict.fromkeys(place for place, own in places if own is dtype)
+    return [place for place in of_dtype if place.strides[-1] == 1 and 0 not in place.strides]
+
+
+def _packer(step: S.Contraction, tile: Tile) -> PanelPacker:
+    stride = next((known for known in (0, 1) if step.column.right == known), None)
+    transposes = stride is None and bool(step.depth) and step.depth[-1].right == 1
+    has_rest = known_rest(step.column.size, tile.width) != 0
+    stored, dtype = step.right.buffer.dtype, step.left.buffer.dtype
+    return PanelPacker(stored, dtype, tile.lanes, tile.width, stride, transposes, has_rest)
+
+
+def _register_tiles(step: S.Contraction, tile: Tile) -> tuple[RegisterTile, RegisterTile | None]:
+    """For the whole panels, and for a narrower last one."""
+    dtype, columns = step.left.buffer.dtype, step.column.size
+    whole = RegisterTile(
+        Type(operations.stored_element(dtype), tile.lanes),
+        tile.rows,
+        tile.vectors,
+        step.packing,
+        lists_depths=len(step.depth) > 1 and not (tile.packs_left or tile.gathers_left),
+        left_step=tile.rows * dtype.itemsize if tile.gathers_left else None,
+        right_step=tile.width * dtype.itemsize if tile.packs_right else None,
+        is_masked=not tile.packs_right and known_rest(columns, tile.width) != 0,
+        prefetches=tile.prefetches,
+    )
+    last_vectors = parts(known_rest(columns, tile.width) or 0, tile.lanes)
+    if last_vectors in (0, tile.vectors):
+        return whole, None
+    is_masked = whole.is_masked and columns % tile.lanes != 0
+    return whole._replace(is_masked=False), whole._replace(vectors=last_vectors, is_masked=is_masked, prefetches=False)
 
 
 def _in_equal_parts(total: Dim, largest: int) -> Dim:

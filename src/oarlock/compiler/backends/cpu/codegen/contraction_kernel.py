@@ -1,7 +1,7 @@
 """The kernel of a `Contraction`, which serves matrix products and all three convolutions.
 
 Each chunk computes a block of rows by columns. For each block of the depth it packs the right operand into
-panels, then runs a register tile over them, broadcasting the left operand's elements from where they lie.
+panels (`panel_packer`), then runs a `register_tile` over them, which reads the left operand where it lies.
 Rows and depths may each span several axes, which is all that a convolution's windows need. The epilogue runs
 on each finished tile while that is still in the nearest cache.
 """
@@ -14,18 +14,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen import contraction_description, operations
-from oarlock.compiler.backends.cpu.codegen.blocking import DEEPEST_BLOCK, parts
-from oarlock.compiler.backends.cpu.codegen.contraction_description import Description, Loop
-from oarlock.compiler.backends.cpu.codegen.dot_products import add_dot_products
+from oarlock.compiler.backends.cpu.codegen.blocking import DEEPEST_BLOCK
+from oarlock.compiler.backends.cpu.codegen.contraction_description import Description, Loop, streams_of
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val, dot, unravel
-from oarlock.compiler.backends.cpu.codegen.kernel import Address, KernelBuilder, Term
+from oarlock.compiler.backends.cpu.codegen.kernel import Address, KernelBuilder, Term, read, spread, write_to
+from oarlock.compiler.backends.cpu.codegen.panel_packer import PACKING_LOOKAHEAD
+from oarlock.compiler.backends.cpu.codegen.register_tile import Operands
+from oarlock.compiler.backends.cpu.codegen.subroutine import Callee
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.ir import Dim
-
-_DEPTHS_PER_TURN, _TURNS_PER_PREFETCH = 4, 4
-_PACKING_LOOKAHEAD = 8
-"""How many steps along the depth packing asks for memory before it needs it."""
 
 
 class ContractionKernel(NamedTuple):
@@ -57,13 +55,11 @@ class _ContractionEmitter(KernelBuilder):
         self.panel_pitch, self.sums_pitch, self.tile_pitch, self.left_pitch = self.sizes(
             [layout.panel_pitch, layout.sums_pitch, layout.tile_pitch, layout.left_pitch]
         )
-        # If LLVM sees that two buffers share a base, it gives each address in a loop a counter of its own.
         self.packed, self.sums, self.packed_left, self.gathered = (
-            f.opaque(self.scratch + start)
-            for start in self.sizes([0, layout.sums, layout.packed_left, layout.gathered])
+            self.scratch + start for start in self.sizes([0, layout.sums, layout.packed_left, layout.gathered])
         )
         self.offsets = f.on_stack(8 * DEEPEST_BLOCK)
-        self.streams = self._streams() if self.form.prefetches else []
+        self.streams = streams_of(kernel.epilogue, kernel.dtype) if self.form.prefetches else []
         self.prefetch_count = len(self.streams) * self.form.rows
         self.prefetches = f.on_stack(8 * self.prefetch_count)
 
@@ -74,6 +70,10 @@ class _ContractionEmitter(KernelBuilder):
         """Of a flat index over several loops: in elements of the left or right operand, or in rows of the result."""
         indices = unravel(index, self.sizes([loop.size for loop in loops]))
         return dot(indices, self.sizes([getattr(loop, side) for loop in loops]))
+
+    def _offset_of_next(self, loops: Sequence[Loop], side: str) -> Int:
+        """Along the last of the loops."""
+        return self.size(getattr(loops[-1], side)) if loops else 0
 
     def _part(self, number: Int, length: Int, total: Int) -> tuple[Int, Int]:
         """The first index and the length of a part."""
@@ -103,17 +103,21 @@ class _ContractionEmitter(KernelBuilder):
         self, left: Int, right: Int, out: Int, first: Int, length: Int, is_first: Val | bool, is_last: Val | bool
     ) -> None:
         """One block of the depth, for all the chunk's tiles."""
-        f, depth, tile_rows = self.f, self.kernel.depth, self.form.rows
-        if self.form.packs_right:
-            self._pack_right(right, first, length)
-        if self.form.packs_left:
+        f, form = self.f, self.form
+        if self.kernel.packer is not None:
+            self._pack_right(self.kernel.packer, right, first, length)
+        if form.packs_left:
             self._pack_left(left, first, length)
-        elif len(depth) > 1:
+        elif len(self.kernel.depth) > 1:
             self._list_offsets(first, length)
-        with f.count(0, (self.row_count + tile_rows - 1) // tile_rows) as tile:
+        else:
+            left += self._offset(first, self.kernel.depth, "left") * self.itemsize
+        multiply = self._multiplier(self._tile_operands(right, first, length, is_first))
+        with f.count(0, (self.row_count + form.rows - 1) // form.rows) as tile:
             sums = self.sums + tile * self.tile_pitch
             self._list_prefetches(right, out, tile, first, is_last)
-            self._multiply_tile(left, right, tile, sums, first, length, is_first)
+            rows = self._left_rows(left, tile)
+            multiply(sums, self._gathered(rows[0], tile, length) if form.gathers_left else rows)
             with f.when(is_last):
                 self._finish_tile(out, tile, sums)
 
@@ -130,71 +134,26 @@ class _ContractionEmitter(KernelBuilder):
 
     # Packing
 
-    def _over_panels(self, body: Callable[[Int], None]) -> None:
-        with self.f.count(0, (self.column_count + self.form.width - 1) // self.form.width) as panel:
-            body(panel)
+    def _pack_right(self, packer: Callee, right: Int, first: Int, length: Int) -> None:
+        """One run of the depth's last loop at a time."""
+        f, loops = self.f, self.kernel.right_depth
+        stride = self.size(self.kernel.column.right)
+        pack = packer.bound(f, [self.column_count, stride, self._offset_of_next(loops, "right"), self.panel_pitch])
 
-    def _valid_columns(self, column: Int) -> Any:
-        """How many of the vector that starts at this column of the chunk exist."""
-        lanes = self.form.lanes
-        if self.kernel.last_columns == 0:
-            return lanes
-        return self.f.maximum(0, self.f.minimum(lanes, self.column_count - column))
+        def pack_run(k: Int, count: Int) -> None:
+            offset = self.first_column * stride + self._offset(first + k, loops, "right")
+            pack(right + offset * self.right_itemsize, self.packed + k * self.row_bytes, count)
 
-    def _mask(self, count: Int) -> Val | None:
-        lanes = self.form.lanes
-        return None if isinstance(count, int) and count == lanes else self.f.first_lanes(count, lanes)
-
-    def _read_right(self, address: Int, stride: Int, mask: Val | None) -> Val:
-        stored, dtype = self.kernel.right_dtype, self.kernel.dtype
-        vector = self.read(address, stride, stored, self.form.lanes, mask)
-        return vector if stored is dtype else operations.cast(vector, stored, dtype)
-
-    def _pack_right(self, right: Int, first: Int, length: Int) -> None:
-        f, kernel, lanes = self.f, self.kernel, self.form.lanes
-        stride = self.size(kernel.column.right)
-        right = right + self.first_column * stride * self.right_itemsize
-        if kernel.column.right not in (0, 1) and kernel.depth and kernel.depth[-1].right == 1:
-            self._pack_transposed(right, stride, first, length)
+        if len(loops) <= 1:
+            pack_run(0, length)
             return
-        with f.count(0, length) as k:
-            source, later = (
-                right + self._offset(first + k + ahead, kernel.right_depth, "right") * self.right_itemsize
-                for ahead in (0, _PACKING_LOOKAHEAD)
-            )
-
-            def copy_row(panel: Int) -> None:
-                if kernel.column.right == 1:
-                    self._prefetch_row(later, panel, self.right_itemsize)
-                for column in range(0, self.form.width, lanes):
-                    at = panel * self.form.width + column
-                    mask = self._mask(self._valid_columns(at))
-                    row = self._read_right(source + at * stride * self.right_itemsize, stride, mask)
-                    f.store(self.packed + panel * self.panel_pitch + k * self.row_bytes + column * self.itemsize, row)
-
-            self._over_panels(copy_row)
-
-    def _pack_transposed(self, right: Int, stride: Int, first: Int, length: Int) -> None:
-        """The operand runs along the depth, so squares of it are loaded that way and transposed in registers."""
-        f, form, lanes = self.f, self.form, self.form.lanes
-        run = self.size(self.kernel.right_depth[-1].size)
-        padded = (self.column_count + form.width - 1) // form.width * form.width
-        with f.count(0, padded, lanes) as column:
-            columns = [column + lane for lane in range(lanes)]
-            if self.kernel.last_columns != 0:
-                columns = [f.minimum(at, self.column_count - 1) for at in columns]
-            target = self.packed + column // form.width * self.panel_pitch + column % form.width * self.itemsize
-            done = f.variable(0)
-            with f.repeat() as stop_if:
-                k = done.value
-                stop_if(k >= length)
-                count = f.minimum(lanes, f.minimum(length - k, run - (first + k) % run))
-                source = right + self._offset(first + k, self.kernel.right_depth, "right") * self.right_itemsize
-                mask = self._mask(count)
-                square = [self._read_right(source + at * stride * self.right_itemsize, 1, mask) for at in columns]
-                for number, row in enumerate(_transposed(square)):
-                    f.store(target + (k + number) * self.row_bytes, row)
-                done.value = k + count
+        run, done = self.size(loops[-1].size), f.variable(0)
+        with f.repeat() as stop_if:
+            k = done.value
+            stop_if(k >= length)
+            count = f.minimum(length - k, run - (first + k) % run)
+            pack_run(k, count)
+            done.value = k + count
 
     def _pack_left(self, left: Int, first: Int, length: Int) -> None:
         """Copies the chunk's rows at each depth, one contiguous run of them at a time."""
@@ -207,7 +166,7 @@ class _ContractionEmitter(KernelBuilder):
             with f.count(0, length) as k:
                 source, later = (
                     start + self._offset(first + k + ahead, kernel.depth, "left") * self.itemsize
-                    for ahead in (0, _PACKING_LOOKAHEAD)
+                    for ahead in (0, PACKING_LOOKAHEAD)
                 )
                 target = self.packed_left + k * self.left_pitch + done.value * self.itemsize
 
@@ -219,27 +178,15 @@ class _ContractionEmitter(KernelBuilder):
             done.value += count
             stop_if(done.value >= self.row_count)
 
-    def _left_reader(self, left: Int, first: Int, tile: Int) -> Callable[[Int], list[Int]]:
-        """A function that gives the addresses of a tile's elements of the left operand at one depth."""
-        f, kernel, form = self.f, self.kernel, self.form
-        rows = [tile * form.rows + number for number in range(form.rows)]
+    def _left_rows(self, left: Int, tile: Int) -> list[Int]:
+        """The address of each of a tile's rows in the left operand."""
+        f, form = self.f, self.form
+        rows = [tile * form.rows + number for number in range(1 if form.gathers_left else form.rows)]
         if not isinstance(self.rows, int) or self.rows % form.rows:
-            rows = [f.minimum(row, self.row_count - 1) for row in rows]  # rows beyond the end repeat the last
+            rows[1:] = [f.minimum(row, self.row_count - 1) for row in rows[1:]]  # rows beyond the end repeat the last
         if form.packs_left:
-            starts: list[Int] = [self.packed_left + row * self.itemsize for row in rows]
-        else:
-            starts = [left + offset * self.itemsize for offset in self._row_offsets(rows)]
-
-        def addresses(k: Int) -> list[Int]:
-            if form.packs_left:
-                along = k * self.left_pitch
-            elif len(kernel.depth) > 1:
-                along = f.word(self.offsets, k)
-            else:
-                along = self._offset(first + k, kernel.depth, "left") * self.itemsize
-            return [start + along for start in starts]
-
-        return addresses
+            return [self.packed_left + row * self.itemsize for row in rows]
+        return [left + offset * self.itemsize for offset in self._row_offsets(rows)]
 
     def _row_offsets(self, rows: Sequence[Int]) -> list[Int]:
         """In the left operand, of rows that each follow or repeat the last."""
@@ -254,42 +201,25 @@ class _ContractionEmitter(KernelBuilder):
             offsets.append(dot(indices, strides))
         return offsets
 
-    def _gathered(self, addresses: Callable[[Int], list[Int]], tile: Int, length: Int) -> Callable[[Int], list[Int]]:
+    def _left_step(self) -> Int:
+        """From one depth to the next, unless they are listed."""
+        if self.form.packs_left:
+            return self.left_pitch
+        return self._offset_of_next(self.kernel.depth, "left") * self.itemsize
+
+    def _gathered(self, start: Int, tile: Int, length: Int) -> list[Int]:
         """Copies a tile whose rows lie side by side. In place, each depth would take a cache line for a few bytes."""
         f, tile_rows = self.f, self.form.rows
+        is_listed = len(self.kernel.depth) > 1 and not self.form.packs_left
         column = Type(self.vector.element, 1 << (tile_rows - 1).bit_length())
         mask = f.first_lanes(f.minimum(tile_rows, self.row_count - tile * tile_rows), column.lanes)
         with f.count(0, length) as k:
-            source = addresses(k)[0]
+            source = start + (f.word(self.offsets, k) if is_listed else k * self._left_step())
             f.prefetch(source + CACHE_LINE_BYTES)  # for the tiles that follow
-            f.store(self.gathered + k * tile_rows * self.itemsize, f.load(source, column, mask))
-        return lambda k: [self.gathered + (k * tile_rows + row) * self.itemsize for row in range(tile_rows)]
-
-    def _panel_reader(self, right: Int, first: Int, panel: Int, vectors: int) -> Callable[[Int], list[Val]]:
-        """A function that loads the right operand's vectors at one depth of a panel."""
-        form = self.form
-        columns = range(0, vectors * form.lanes, form.lanes)
-        masks: list[Val | None] = [None] * len(columns)
-        if form.packs_right:
-            start, step = self.packed + panel * self.panel_pitch, self.row_bytes
-        else:
-            step = self._offset(1, self.kernel.right_depth, "right") * self.itemsize
-            start = right + (self.first_column + panel * form.width) * self.itemsize + first * step
-            masks = [self._mask(self._valid_columns(panel * form.width + column)) for column in columns]
-        return lambda k: [
-            self.f.load(start + k * step + column * self.itemsize, self.vector, mask)
-            for column, mask in zip(columns, masks)
-        ]
+            f.store(self.gathered + k * (tile_rows * self.itemsize), f.load(source, column, mask))
+        return [self.gathered + row * self.itemsize for row in range(tile_rows)]
 
     # Prefetching: the tile keeps the arithmetic units busy and memory idle, so it fetches what the copying loops need
-
-    def _streams(self) -> list[Address]:
-        """The epilogue's places that have an element of their own for each of the result's, in rows."""
-        terms, writes = self.kernel.epilogue
-        places = [(term.detail, term.dtype) for term in terms if term.op == S.LOAD]
-        places += [(write.place, terms[write.term].dtype) for write in writes]
-        of_dtype = dict.fromkeys(place for place, dtype in places if dtype is self.kernel.dtype)
-        return [place for place in of_dtype if place.strides[-1] == 1 and 0 not in place.strides]
 
     def _list_prefetches(self, right: Int, out: Int, tile: Int, first: Int, is_last: Val | bool) -> None:
         """List rows for a tile to prefetch: its epilogue's, or else its share of the right operand's next block."""
@@ -306,70 +236,47 @@ class _ContractionEmitter(KernelBuilder):
                 row = right + (self._offset(k, kernel.right_depth, "right") + self.first_column) * self.right_itemsize
                 f.set_word(self.prefetches, number, row if kernel.column.right == 1 else self.sums)
 
-    def _prefetch_row(self, start: Int, panel: Int, itemsize: int) -> None:
-        row_bytes = self.form.width * itemsize
-        for line in range(0, row_bytes, CACHE_LINE_BYTES):
-            self.f.prefetch(start + panel * row_bytes + line)
-
-    def _over_depth(self, length: Int, panel: Int, body: Callable[[Int], None]) -> None:
-        """The innermost loop. Each turn takes several depths and makes one prefetch."""
-        f, turns = self.f, length // _DEPTHS_PER_TURN
-        with f.count(0, turns) as turn:
-            if self.prefetch_count:
-                number = f.minimum(turn // _TURNS_PER_PREFETCH, self.prefetch_count - 1)
-                self._prefetch_row(f.word(self.prefetches, number), panel, self.itemsize)
-            for k in range(_DEPTHS_PER_TURN):
-                body(turn * _DEPTHS_PER_TURN + k)
-        with f.count(turns * _DEPTHS_PER_TURN, length) as k:
-            body(k)
-
     # The register tile
 
-    def _multiply_tile(
-        self, left: Int, right: Int, tile: Int, sums: Int, first: Int, length: Int, is_first: Val | bool
-    ) -> None:
-        f, form = self.f, self.form
-        factors_at = self._left_reader(left, first, tile)
-        if form.gathers_left:
-            factors_at = self._gathered(factors_at, tile, length)
+    def _tile_operands(self, right: Int, first: Int, length: Int, is_first: Val | bool) -> Operands:
+        if self.form.packs_right:
+            right, right_step, panel_pitch = self.packed, self.row_bytes, self.panel_pitch
+        else:
+            right_step = self._offset_of_next(self.kernel.right_depth, "right") * self.itemsize
+            right, panel_pitch = right + self.first_column * self.itemsize + first * right_step, self.row_bytes
+        is_listed = len(self.kernel.depth) > 1 and not self.form.packs_left
+        return Operands(
+            length,
+            self.offsets if is_listed else self._left_step(),
+            right,
+            right_step,
+            panel_pitch,
+            self.column_count,
+            self.sums_pitch,
+            (~is_first).convert("zext", "i64") if isinstance(is_first, Val) else 0,
+            self.prefetches,
+            self.prefetch_count - 1,
+        )
 
-        def multiply_panel(panel: Int, vector_count: int) -> None:
-            homes = [
-                sums + panel * self.row_bytes + row * self.sums_pitch + column * self.itemsize
-                for row in range(form.rows)
-                for column in range(0, vector_count * form.lanes, form.lanes)
-            ]
-            totals = [f.variable(f.constant(0, self.vector)) for _ in homes]
-            vectors_at = self._panel_reader(right, first, panel, vector_count)
+    def _multiplier(self, operands: Operands) -> Callable[[Int, Sequence[Int]], None]:
+        """A function that multiplies a tile by all the chunk's panels, given its sums and its rows."""
+        f, kernel = self.f, self.kernel
+        if kernel.narrow_tile is None:
+            multiply = kernel.register_tile.bound(f, operands)
+            return lambda sums, rows: multiply(sums, *rows)
+        panels, rest = self.column_count // self.form.width, self.column_count % self.form.width
+        multiply_whole = kernel.register_tile.bound(f, operands._replace(columns=self.column_count - rest))
+        multiply_rest = kernel.narrow_tile.bound(
+            f, operands._replace(right=operands.right + panels * operands.panel_pitch, columns=rest)
+        )
 
-            def multiply(k: Int) -> None:
-                vectors = vectors_at(k)
-                for row, address in enumerate(factors_at(k)):
-                    factor = f.load(address, Type(self.vector.element)).splat(form.lanes)
-                    for total, vector in zip(totals[row * vector_count :], vectors):
-                        total.value = _multiply_add(factor, vector, total.value, self.kernel.packing)
+        def multiply_both(sums: Int, rows: Sequence[Int]) -> None:
+            with f.when(panels > 0):
+                multiply_whole(sums, *rows)
+            with f.when(rest > 0):
+                multiply_rest(sums + panels * self.row_bytes, *rows)
 
-            if vector_count == form.vectors:
-                self._over_depth(length, panel, multiply)
-            else:  # one narrow panel is not worth the code
-                with f.count(0, length) as k:
-                    multiply(k)
-            if isinstance(is_first, Val):  # each block is summed from zero, or a long sum would stall
-                with f.when(~is_first):
-                    for total, home in zip(totals, homes):
-                        total.value += f.load(home, self.vector)
-            for total, home in zip(totals, homes):
-                f.store(home, total.value)
-
-        last_vectors = parts(self.kernel.last_columns or 0, form.lanes)
-        if last_vectors in (0, form.vectors):
-            self._over_panels(lambda panel: multiply_panel(panel, form.vectors))
-            return
-        whole_panels = self.column_count // form.width
-        with f.count(0, whole_panels) as panel:
-            multiply_panel(panel, form.vectors)
-        with f.when(self.column_count > whole_panels * form.width):
-            multiply_panel(whole_panels, last_vectors)
+        return multiply_both
 
     # The epilogue
 
@@ -393,13 +300,17 @@ class _ContractionEmitter(KernelBuilder):
                         return f.load(row_of_sums + column * self.itemsize, self.vector._replace(lanes=lanes))
                     start, stride = located[term.detail]
                     if term.op == S.INDEX:
-                        return self.spread(start + column * stride, stride, lanes)
-                    return self.read(start + column * stride * term.dtype.itemsize, stride, term.dtype, lanes, mask)
+                        return spread(self.f, start + column * stride, stride, lanes)
+                    return read(
+                        self.f, start + column * (stride * term.dtype.itemsize), stride, term.dtype, lanes, mask
+                    )
 
                 values = self.evaluate(lanes, leaf)
                 for write in writes:
                     dtype, (start, stride) = terms[write.term].dtype, located[write.place]
-                    self.write(start + column * stride * dtype.itemsize, stride, values[write.term], dtype, mask)
+                    write_to(
+                        self.f, start + column * (stride * dtype.itemsize), stride, values[write.term], dtype, mask
+                    )
 
             self.over_lanes(0, self.column_count, lanes, finish, None if last is None else last % lanes)
 
@@ -423,20 +334,3 @@ def _counted_on(indices: Sequence[Val], extents: Sequence[Int], carry: Int) -> l
         inner.append(wraps.select(0, index + carry))
         carry = wraps.convert("zext", "i64")
     return [indices[0] + carry, *reversed(inner)]
-
-
-def _multiply_add(a: Val, b: Val, total: Val, packing: int) -> Val:
-    if packing > 1:
-        return add_dot_products(a, b, total, packing)
-    return a.intrinsic("fmuladd", b, total) if a.type.is_float else a * b + total
-
-
-def _transposed(rows: list[Val]) -> list[Val]:
-    """A square of vectors, by interleaving its two halves once for each bit of its size."""
-    lanes, half = len(rows), len(rows) // 2
-    low = [lane // 2 + lanes * (lane % 2) for lane in range(lanes)]
-    for _ in range(int(math.log2(lanes))):
-        rows = [
-            rows[n // 2].shuffle(rows[n // 2 + half], [lane + half * (n % 2) for lane in low]) for n in range(lanes)
-        ]
-    return rows

@@ -212,31 +212,6 @@ class KernelBuilder:
             return operations.apply(term.op, self.terms[term.inputs[-1]].dtype, term.dtype, *operands)
         return leaf(term, operands)
 
-    def read(self, address: Int, stride: Int, dtype: DType, lanes: int, mask: Val | None) -> Val:
-        """Elements that lie `stride` elements apart."""
-        f, vector = self.f, Type(operations.stored_element(dtype), lanes)
-        if isinstance(address, Val) and address.type.lanes:
-            loaded = f.gather(address, vector, mask)
-        elif isinstance(stride, int) and (stride == 0 or (lanes == 1 and mask is None)):
-            loaded = f.load(address, Type(vector.element)).splat(lanes)
-        elif isinstance(stride, int) and stride == 1:
-            loaded = f.load(address, vector, mask)
-        else:
-            loaded = f.gather(self.spread(address, stride * dtype.itemsize, lanes), vector, mask)
-        return operations.from_memory(loaded, dtype)
-
-    def write(self, address: Int, stride: Int, value: Val, dtype: DType, mask: Val | None) -> None:
-        stored = operations.to_memory(value, dtype)
-        if value.type.lanes == 1 or (isinstance(stride, int) and stride == 1):
-            self.f.store(address, stored, mask)
-        else:
-            self.f.scatter(self.spread(address, stride * dtype.itemsize, value.type.lanes), stored, mask)
-
-    def spread(self, first: Int, step: Int, lanes: int) -> Val:
-        """The vector of `first`, `first + step`, ..."""
-        f = self.f
-        return f.integer(first).splat(lanes) + f.lane_numbers(lanes) * f.integer(step).splat(lanes)  # type: ignore[no-any-return]
-
     def over_lanes(
         self, start: Int, stop: Int, lanes: int, body: Callable[[Int, Val | None], None], last_rest: int | None
     ) -> None:
@@ -252,3 +227,30 @@ class KernelBuilder:
         if not isinstance(rest, int) or rest:
             with f.when(rest > 0):
                 body(stop - rest, f.first_lanes(last_rest or rest, lanes))
+
+
+def read(f: Function, address: Int, stride: Int, dtype: DType, lanes: int, mask: Val | None) -> Val:
+    """Elements that lie `stride` elements apart."""
+    vector = Type(operations.stored_element(dtype), lanes)
+    if isinstance(address, Val) and address.type.lanes:
+        loaded = f.gather(address, vector, mask)
+    elif isinstance(stride, int) and (stride == 0 or (lanes == 1 and mask is None)):
+        loaded = f.load(address, Type(vector.element)).splat(lanes)
+    elif isinstance(stride, int) and stride == 1:
+        loaded = f.load(address, vector, mask)
+    else:
+        loaded = f.gather(spread(f, address, stride * dtype.itemsize, lanes), vector, mask)
+    return operations.from_memory(loaded, dtype)
+
+
+def write_to(f: Function, address: Int, stride: Int, value: Val, dtype: DType, mask: Val | None) -> None:
+    stored = operations.to_memory(value, dtype)
+    if value.type.lanes == 1 or (isinstance(stride, int) and stride == 1):
+        f.store(address, stored, mask)
+    else:
+        f.scatter(spread(f, address, stride * dtype.itemsize, value.type.lanes), stored, mask)
+
+
+def spread(f: Function, first: Int, step: Int, lanes: int) -> Val:
+    """The vector of `first`, `first + step`, ..."""
+    return f.integer(first).splat(lanes) + f.lane_numbers(lanes) * f.integer(step).splat(lanes)  # type: ignore[no-any-return]

@@ -23,6 +23,9 @@ from oarlock.compiler.backends.cpu.codegen.kernel import (
     Term,
     Write,
     known_rest,
+    read,
+    spread,
+    write_to,
 )
 from oarlock.compiler.backends.cpu.codegen.sliding import shifts_of
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
@@ -151,6 +154,8 @@ class _MapEmitter(KernelBuilder):
             self.starts[write.place] += self.chunk * self.size(write.chunk_stride) * self._dtype(write).itemsize
         self.reduced = _reduced_loops(kernel.expression)
         self.totals: dict[Write, Local] = {}
+        taps = () if self.last in self.reduced else kernel.register_loops
+        self.nesting = sorted(range(len(kernel.loops)), key=lambda loop: loop in taps)
 
     def _dtype(self, write: Write) -> DType:
         return self.terms[write.term].dtype
@@ -301,7 +306,7 @@ class _MapEmitter(KernelBuilder):
                 starts[place] = self._address(term.detail, term.dtype.itemsize, mask)
             if (place, ahead) not in loaded:
                 address = starts[place] + strides[loop] * (ahead * term.dtype.itemsize)
-                loaded[place, ahead] = self.read(address, strides[-1], term.dtype, self.lanes, mask)
+                loaded[place, ahead] = read(self.f, address, strides[-1], term.dtype, self.lanes, mask)
             return loaded[place, ahead]
 
         values: list[list[Val]] = [[] for _ in range(count)]
@@ -334,8 +339,8 @@ class _MapEmitter(KernelBuilder):
     def _leaf(self, term: Term, operands: list[Val], mask: Val | None) -> Val:
         place = term.detail
         if term.op == S.INDEX:
-            return self.spread(
-                self.starts[place] + dot(self.indices, self.strides[place]), self.strides[place][-1], self.lanes
+            return spread(
+                self.f, self.starts[place] + dot(self.indices, self.strides[place]), self.strides[place][-1], self.lanes
             )
         if term.op != S.LOAD:
             return self._check(term, operands[0], operands[1], mask)
@@ -348,14 +353,16 @@ class _MapEmitter(KernelBuilder):
             mask = has_rows if mask is None else has_rows & mask
             if place.strides[-1] == 0 and not address.type.lanes:  # such a read would ignore the mask
                 address = address.splat(self.lanes)
-        return self.read(address, stride, term.dtype, self.lanes, mask)
+        return read(self.f, address, stride, term.dtype, self.lanes, mask)
 
     def _address(self, place: Address, itemsize: int, mask: Val | None) -> Val:
         """The first lane's address, or a vector of addresses if the lanes look up different indices."""
         f, strides = self.f, self.strides[place]
         key = self.starts[place], place.strides
         if key not in self.shared_addresses:
-            self.shared_addresses[key] = self.starts[place] + dot(self.indices, strides) * itemsize
+            # Outer loops first, so that LLVM can move their part of the sum out of the inner ones.
+            parts = [self.indices[loop] * (strides[loop] * itemsize) for loop in self.nesting]
+            self.shared_addresses[key] = sum(parts, self.starts[place])
         address = self.shared_addresses[key] + self.displacement_of(place)
         if place.index_place is None:
             return address
@@ -363,9 +370,9 @@ class _MapEmitter(KernelBuilder):
         where = self._address(place.index_place, 8, mask)
         if self.lanes == 1 or not _looks_up_each_lane(place):
             return address + f.load(where).intrinsic("umin", highest) * step  # type: ignore[no-any-return]
-        index = self.read(where, self.strides[place.index_place][-1], dtypes.int64, self.lanes, mask)
+        index = read(self.f, where, self.strides[place.index_place][-1], dtypes.int64, self.lanes, mask)
         offsets = index.intrinsic("umin", f.integer(highest).splat(self.lanes)) * f.integer(step).splat(self.lanes)
-        return self.spread(address, strides[-1] * itemsize, self.lanes) + offsets  # type: ignore[no-any-return]
+        return spread(self.f, address, strides[-1] * itemsize, self.lanes) + offsets  # type: ignore[no-any-return]
 
     def _put(self, write: Write, value: Val, mask: Val | None, *, combine: bool) -> None:
         dtype, stride, place = self._dtype(write), self.strides[write.place][-1], write.place
@@ -374,8 +381,8 @@ class _MapEmitter(KernelBuilder):
         address = self._address(place, dtype.itemsize, mask)
         with self.f.when(self.size(place.index_limit) > 0) if place.may_have_no_rows else contextlib.nullcontext():
             if combine:
-                value = self._combined(write, self.read(address, stride, dtype, value.type.lanes, mask), value)
-            self.write(address, stride, value, dtype, mask)
+                value = self._combined(write, read(self.f, address, stride, dtype, value.type.lanes, mask), value)
+            write_to(self.f, address, stride, value, dtype, mask)
 
     def _check(self, term: Term, x: Val, holds: Val, mask: Val | None) -> Val:
         f, fails = self.f, ~holds if mask is None else ~holds & mask

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Local, Type, Val
+from oarlock.compiler.backends.cpu.codegen.kernel import read
 from oarlock.compiler.backends.cpu.codegen.line_kernel import LineKernelBuilder
 from oarlock.compiler.backends.cpu.codegen.operations import cast
 from oarlock.compiler.backends.cpu.codegen.target import Target
@@ -40,7 +41,9 @@ class _SortingEmitter(LineKernelBuilder):
             source = self.source + self.first_element(line, self.length) * dtype.itemsize
             filled, limit, is_open = f.variable(0), f.variable(0), f.variable(line >= 0)
             with f.count(0, self.length) as position:
-                key = self._key(self.read(source + position * self.pitch * dtype.itemsize, 0, dtype, 1, None).lane(0))
+                key = self._key(
+                    read(self.f, source + position * self.pitch * dtype.itemsize, 0, dtype, 1, None).lane(0)
+                )
                 with f.when(is_open.value | (key < limit.value)):
                     f.set_word(self.pairs.value, 2 * filled.value, key)
                     f.set_word(self.pairs.value, 2 * filled.value + 1, position)
