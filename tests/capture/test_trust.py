@@ -14,7 +14,7 @@ import pytest
 
 import oarlock as paddle
 from oarlock import nn
-from oarlock.autograd.recompute import recompute
+from oarlock.distributed.fleet.utils import recompute
 from oarlock.jit import stats, to_static
 
 

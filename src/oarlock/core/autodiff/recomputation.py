@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from oarlock.core import primitives as P
 from oarlock.core import pytree
@@ -24,18 +24,25 @@ from oarlock.ir.sizes import symbols_of
 Result = TypeVar("Result")
 
 
-@contextlib.contextmanager
-def _random_state(state: Tensor | None) -> Iterator[None]:
-    if state is None:
-        yield
-        return
-    with generator.lock:
-        now = generator.state.new_cell()
-        store(generator.state, state)
-        try:
-            yield
-        finally:
-            store(generator.state, now)
+class Snapshot(Protocol):
+    """Of some source of random numbers, as it was when this was made."""
+
+    def restored(self) -> contextlib.AbstractContextManager[None]: ...
+
+
+class GeneratorSnapshot:
+    def __init__(self) -> None:
+        self.state = generator.state.new_cell()
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        with generator.lock:
+            now = generator.state.new_cell()
+            store(generator.state, self.state)
+            try:
+                yield
+            finally:
+                store(generator.state, now)
 
 
 def _tensors_in(tree: object) -> list[Tensor]:
@@ -47,13 +54,12 @@ class _Recomputation(Node):
 
     runs_user_code = True
 
-    def __init__(self, function: Callable[..., Any], arguments: Any, preserves_random: bool) -> None:
+    def __init__(self, function: Callable[..., Any], arguments: Any, snapshots: Sequence[Snapshot]) -> None:
         self.function = function
         self.arguments = pytree.map_leaves(
             lambda leaf: leaf.new_cell() if isinstance(leaf, Tensor) else leaf, arguments
         )
-        self.random_state = generator.state.new_cell() if preserves_random else None
-        self.autocast = local.state.autocast
+        self.snapshots, self.autocast = snapshots, local.state.autocast
 
     def call(self) -> tuple[Any, Relay]:
         """Run the function on the tape. Its arguments' gradients pass through the relay."""
@@ -77,7 +83,9 @@ class _Recomputation(Node):
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
         create_graph = local.state.grad_enabled
-        with _random_state(self.random_state):
+        with contextlib.ExitStack() as stack:
+            for snapshot in self.snapshots:
+                stack.enter_context(snapshot.restored())
             returned, relay = self.call()
         targets: list[Edge] = [*[(relay, n) for n in range(relay.output_count)], *self.outside]
         roots, seeds = roots_and_seeds(_tensors_in(returned), grads)
@@ -132,9 +140,15 @@ def _is_tensor_or_constant(item: object) -> bool:
 
 
 def recomputed(
-    function: Callable[..., Result], args: Sequence[object], kwargs: Mapping[str, object], preserves_random: bool
+    function: Callable[..., Result],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    repeats: Sequence[Callable[[], Snapshot]],
 ) -> Result:
-    """`function(*args, **kwargs)`, which saves nothing for backward where that can be arranged."""
+    """`function(*args, **kwargs)`, which saves nothing for backward where that can be arranged.
+
+    `repeats` takes the snapshots from which eager code draws again. A graph has its draws' states as values.
+    """
 
     def call() -> Result:
         return call_user(function, *args, **kwargs)
@@ -143,7 +157,7 @@ def recomputed(
     if not local.state.grad_enabled or (recording is not None and recording.outlives_python):
         return call()
     if recording is None:
-        return cast(Result, _Recomputation(function, (args, kwargs), preserves_random).forward())
+        return cast(Result, _Recomputation(function, (args, kwargs), [take() for take in repeats]).forward())
     try:
         with recording.without_breaks():
             return cast(Result, _checkpoint(recording, call, [call]))

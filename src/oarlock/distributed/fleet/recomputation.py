@@ -5,19 +5,16 @@ from __future__ import annotations
 import contextlib
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.autograd.recompute import recompute as recompute_on_tape
-from oarlock.core.state import call_user
+from oarlock.core.autodiff.recomputation import GeneratorSnapshot, Result, recomputed
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.fleet.rng import get_rng_state_tracker
 from oarlock.nn import Sequential
 
 __all__ = ["recompute", "recompute_sequential"]
-
-Result = TypeVar("Result")
 
 
 class RandomStates(NamedTuple):
@@ -55,23 +52,9 @@ def recompute(
 ) -> Result:
     """`function(*args, **kwargs)`, which backward calls again, with the same random numbers, instead of saving values.
 
-    In a graph it is an ordinary call, as the compiler chooses what to save.
+    `use_reentrant` picks between two implementations in Paddle; the one here has the abilities of both.
     """
-    first: RandomStates | None = None
-
-    def repeatable(*args: object, **kwargs: object) -> Result:
-        nonlocal first
-        if first is None:
-            first = RandomStates.current()
-            return call_user(function, *args, **kwargs)
-        with first.restored():
-            return call_user(function, *args, **kwargs)
-
-    called = repeatable if preserve_rng_state else function
-    result: Result = recompute_on_tape(
-        called, *args, preserve_rng_state=preserve_rng_state, use_reentrant=use_reentrant, **kwargs
-    )
-    return result
+    return recomputed(function, args, kwargs, [GeneratorSnapshot, RandomStates.current] if preserve_rng_state else [])
 
 
 def recompute_sequential(ctx: Mapping[str, Any], functions: Iterable[Callable[..., Any]], x: Tensor) -> Tensor:
