@@ -132,6 +132,8 @@ def as_shape(shape: Any, for_minus_ones: Sequence[Dim] = ()) -> tuple[Any, ...]:
 
     `for_minus_ones` goes with its last entries, for `as_size`.
     """
+    if type(shape) in (list, tuple) and not for_minus_ones and are_known(shape):
+        return tuple(shape)
     if isinstance(shape, Tensor) and shape.ndim:
         shape = [shape[position] for position in range(len(shape))]
     elif not isinstance(shape, Iterable) or getattr(shape, "ndim", 1) == 0:
@@ -154,6 +156,8 @@ def normalize_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     """The sorted axes of a reduction. None and an empty list both mean all of them."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int and ndim:
+        return (normalize_axis(axes, ndim),)
     if isinstance(axes, Tensor):
         axes = axes.tolist()
     listed = list(axes) if isinstance(axes, Iterable) else [axes]

@@ -60,15 +60,12 @@ def tensor_list(tensors: object, function: str) -> list[Tensor]:
 
 def with_common_dtype(tensors: Sequence[Tensor], function: str) -> list[Tensor]:
     """Tensors of one dtype. Only floating-point and complex ones are promoted."""
-    dtype = tensors[0].dtype
-    for tensor in tensors:
-        if tensor.dtype is not dtype:
-            if not (dtype.is_inexact and tensor.dtype.is_inexact):
-                raise TypeError(
-                    f"{function}: the tensors must have one dtype, not {dtype.label} and {tensor.dtype.label}"
-                )
-            dtype = wider_dtype(dtype, tensor.dtype)
-    return [astype(tensor, dtype) for tensor in tensors]
+    dtype, *others = dict.fromkeys([tensor.dtype for tensor in tensors])
+    for other in others:
+        if not (dtype.is_inexact and other.is_inexact):
+            raise TypeError(f"{function}: the tensors must have one dtype, not {dtype.label} and {other.label}")
+        dtype = wider_dtype(dtype, other)
+    return [astype(tensor, dtype) for tensor in tensors] if others else list(tensors)
 
 
 def index_dtype(dtype: DTypeLike) -> DType:

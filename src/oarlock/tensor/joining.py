@@ -58,11 +58,13 @@ def concat(x: Sequence[Tensor], axis: IntLike = 0, name: str | None = None) -> T
     if (sequence := sequence_in(x)) is not None:
         return arrays.joined(sequence, cast(int, axis), stack=False)
     parts = with_common_dtype(tensor_list(x, "concat"), "concat")
-    rank = max(part.ndim for part in parts)
-    parts = [part for part in parts if not _is_placeholder(part, rank)] or parts
-    if not parts[0].ndim:
+    ranks = [part.ndim for part in parts]
+    if 1 in ranks:
+        rank = max(ranks)
+        parts = [part for part in parts if not _is_placeholder(part, rank)] or parts
+    if not (rank := parts[0].ndim):
         raise ValueError("concat: 0-d tensors have no axis to join along; use stack")
-    return P.concatenate(*parts, axis=normalize_axis(axis, parts[0].ndim))
+    return P.concatenate(*parts, axis=normalize_axis(axis, rank))
 
 
 cat = concatenate = concat

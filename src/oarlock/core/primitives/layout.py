@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Sequence
@@ -286,7 +287,8 @@ def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     return broadcast(x, shape=target)
 
 
-def python_slices(starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]) -> tuple[Any, ...]:
+@functools.lru_cache(maxsize=1024)
+def python_slices(starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> tuple[Any, ...]:
     stops = [start + size * step for start, size, step in zip(starts, shape, steps)]
     parts = [
         slice(start, stop if stop >= 0 else None, step) if size else slice(0, 0)
