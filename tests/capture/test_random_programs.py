@@ -177,7 +177,8 @@ def check(seed):
 
 def _compare(found, wanted, where):
     for name, value in wanted.items():
-        if value is None:  # a region may keep the overwritten value, and so give the gradient that eager refuses
+        if value is None:
+            assert found[name] is None, f"{name} not refused in {where}"
             continue
         assert found[name] is not None, f"{name} refused in {where}"
         assert np.shape(found[name]) == np.shape(value), f"the shape of {name} differs in {where}"

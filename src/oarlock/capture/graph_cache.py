@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from oarlock.capture.late_writes import Cells, LateWrites
 from oarlock.core import primitives as P
 from oarlock.core.builder import attribute_key
 from oarlock.core.graph import Graph
@@ -26,6 +27,8 @@ class TapeFacts(NamedTuple):
     differentiable: tuple[bool, ...]
     watched: tuple[int, ...]
     entangled: tuple[int, ...]
+    cells: Cells | None
+    """For its `path_check`."""
 
 
 class _Family:
@@ -61,15 +64,16 @@ class GraphCache:
             lifted = [op for number, op in enumerate(constants) if number not in same]
             is_new = family.graph is None or len(same) < len(family.built_in)
             if is_new:
-                count = len(block.arguments)
+                count, block = len(block.arguments), _with_inputs(block, lifted)
                 family.built_in = same
                 family.graph = Graph(
-                    _with_inputs(block, lifted),
+                    block,
                     self.title,
                     donations=donations,
                     differentiable=tape.differentiable,
                     entangled=tape.entangled,
                     watched=[*tape.watched[:count], *[False] * len(lifted), *tape.watched[count:]],
+                    path_check=tape.cells and LateWrites(block, tape.cells),
                     on_compile=self.on_compile,
                 )
             assert family.graph is not None

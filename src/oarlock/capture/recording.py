@@ -15,11 +15,12 @@ from oarlock.capture.guards import Guards
 from oarlock.capture.hooks.slots import AttributeRebound
 from oarlock.capture.hooks.tracer import Tracer
 from oarlock.capture.lookout import Lookout
+from oarlock.capture.overwrites import is_saved
 from oarlock.capture.report import EventKind
 from oarlock.capture.restarts import DIFFERS, NeedsEager, NeedsPython
 from oarlock.capture.rewriting.conversion import is_converted
 from oarlock.capture.runnable import Runnable
-from oarlock.capture.segment import with_sizes
+from oarlock.capture.segment import Segment, with_sizes
 from oarlock.capture.sharing import PossibleSharing
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Leaf, Node
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 
 _FAILURES_BEFORE_GIVING_UP = 2
 """A loop may only need its first iteration run by Python."""
+_MAY_BE_OVERWRITTEN = "a tensor condition decides whether backward needs a value that is changed in place"
 _MAY_BE_WRITTEN = (
     "a tensor that this condition may leave unchanged, or put in a list, may later be written in place",
     "clone() it there, and keep effects out of the function",
@@ -64,6 +66,8 @@ class Capture(Runnable):
         self.aliases = Aliases()
         self._failures: dict[Any, int] = {}
         self._early_reads: list[weakref.ref[Node]] = []
+        self._saved_outside: dict[int, bool] = {}
+        """By the id of an input's version counter: whether an earlier tape watches it."""
         self._catching = self._muted = 0
         self._caller = user_frame()
 
@@ -158,6 +162,8 @@ class Capture(Runnable):
     def _commit(self) -> None:
         """Something is about to happen that must not happen twice, so this is the last chance to restart."""
         self.check_custom_gradients()
+        if self.can_restart and self.overwrites.passages:
+            self._check_overwrites(self.living_tensors())
         if self.can_restart and self._fears_ambiguous_writes():
             origins = self.aliases.origins()
             if origins - self.owner.forced_breaks:
@@ -244,6 +250,40 @@ class Capture(Runnable):
             self.owner.keeps_gradients_in_python = True
             raise Restart(None)
 
+    def before_walk(self, tensors: Sequence[Tensor]) -> None:
+        self._check_overwrites(tensors)
+
+    def segment(self, tensors: Sequence[Tensor], *, learns_sizes: bool) -> Segment:
+        segment = super().segment(tensors, learns_sizes=learns_sizes)
+        self._check_overwrites(segment.tensors)
+        return segment
+
+    def _check_overwrites(self, tensors: Sequence[Tensor]) -> None:
+        if self.overwrites.depend_on_a_condition([tensor.grad_edge for tensor in tensors], self.started):
+            self.differs_from_eager(_MAY_BE_OVERWRITTEN)
+
+    def wrote(self, tensor: Tensor) -> None:
+        """A graph does not tell an earlier tape whether a region has run, so none may be watching what that writes."""
+        super().wrote(tensor)
+        root = root_of(tensor)
+        if not self.is_speculative or self.depth_of(root) >= 0:
+            return
+        if self._was_saved_outside(root):
+            self.differs_from_eager(_MAY_BE_OVERWRITTEN)
+        elif self.guards.is_new("unsaved", id(root)):
+            condition = f"not {self.guards.constant(is_saved)}({self.guards.variable(root)})"
+            self.guards.require(condition, f"whether a backward needs {self.guards.name_of(root)}")
+
+    def _was_saved_outside(self, tensor: Tensor) -> bool:
+        """The first answer stays, since this recording's own tape may watch it from then on."""
+        is_watched = is_saved(tensor)
+        return self._saved_outside.setdefault(id(tensor.version_counter()), is_watched)
+
+    def before_write(self, tensor: Tensor) -> None:
+        if type(tensor.raw_value) is not Value:
+            self._was_saved_outside(tensor)
+        super().before_write(tensor)
+
     def walks(self, node: Node) -> None:
         self.walked = True
         if node.number < self.started:
@@ -252,6 +292,7 @@ class Capture(Runnable):
     def input_type(self, tensor: Tensor) -> Type:
         if type(tensor.raw_value) is Value:
             self._wait_for_holder(tensor)
+        self._was_saved_outside(tensor)
         type_: Any = super().input_type(tensor)
         return self.inputs.general(tensor, type_, self.guards.paths.get(id(tensor)))
 

@@ -8,15 +8,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from oarlock.capture.input_types import InputTypes
+from oarlock.capture.overwrites import Overwrites
 from oarlock.capture.segment import Segment, relink, resolve_presence
-from oarlock.core.autodiff.tape import next_number
+from oarlock.core.autodiff.tape import Node, next_number
 from oarlock.core.builder import Frame, restore
 from oarlock.core.control import arrays
 from oarlock.core.control.joining import sequence_in
-from oarlock.core.recording import Recording
+from oarlock.core.recording import Recording, RegionOutput
 from oarlock.core.size_history import SizeHistory
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Tensor
+from oarlock.core.views import root_of
 from oarlock.ir import Operation, TensorType, Value, sizes
 
 
@@ -29,6 +31,7 @@ class Runnable(Recording):
         """Each written cell's count of in-place operations before the call."""
         self.inputs = InputTypes(history, self.hints)
         self.started = next_number()
+        self.overwrites = Overwrites()
         self._tensors: list[weakref.ref[Tensor]] = []
         self._lists: dict[int, list[Any]] = {}
         self._may_fail = False
@@ -45,6 +48,26 @@ class Runnable(Recording):
             self.versions.setdefault(id(tensor), tensor.version_counter()[0])
         super().before_write(tensor)
 
+    def saves(self, operation: Operation, operands_and_results: Sequence[Tensor]) -> None:
+        self.overwrites.cells[operation] = [tensor.version_counter() for tensor in operands_and_results]
+
+    def wrote(self, tensor: Tensor) -> None:
+        super().wrote(tensor)
+        self.overwrites.note_write(tensor.version_counter(), self.depth_of(root_of(tensor)))
+
+    def depth_of(self, cell: Tensor) -> int:
+        """Inside how many regions a cell was made, or -1 if it is from outside the segment."""
+        value = cell.raw_value
+        for depth, frame in reversed(list(enumerate(self.frames))):
+            if id(cell) in frame.undo:
+                value = frame.undo[id(cell)][1].get("raw_value")
+            elif type(value) is Value and value in frame.carries_gradient:
+                return depth
+        return -1
+
+    def joined(self, op: Operation, node: Node, outputs: Sequence[RegionOutput], started: int | None = None) -> None:
+        self.overwrites.note_region(op, node, outputs, started, len(self.frames) - 1)
+
     def append(self, operation: Operation) -> Operation:
         if not self.is_speculative and operation.can_fail:
             self._may_fail = True
@@ -54,6 +77,9 @@ class Runnable(Recording):
         """Those that hold a value of the outermost block."""
         own = self.frames[0].carries_gradient
         return [t for t in tensors if t is not None and type(t.raw_value) is Value and t.raw_value in own]
+
+    def living_tensors(self) -> list[Tensor]:
+        return self.recorded([*(reference() for reference in self._tensors), *self.written_cells()])
 
     def written_cells(self) -> list[Tensor]:
         return [tensor for tensor, _ in self.frames[0].undo.values()]
@@ -65,7 +91,7 @@ class Runnable(Recording):
         self._lists.clear()
         tensors = [
             t
-            for t in self.recorded([*(reference() for reference in self._tensors), *self.written_cells()])
+            for t in self.living_tensors()
             if isinstance(t.raw_value.type, TensorType)
         ]
         self.run(
@@ -81,7 +107,7 @@ class Runnable(Recording):
             if tensor.view_link is not None and tensor.view_link.owns_gradient:
                 tensor.current_value()
         outputs = [tensor for tensor in tensors if tensor.view_link is None or tensor.view_link.owns_gradient]
-        return Segment(self.frames[0], self.hints, self.started, outputs, learns_sizes=learns_sizes)
+        return Segment(self.frames[0], self.hints, self.started, outputs, self.overwrites, learns_sizes=learns_sizes)
 
     def run(self, segment: Segment, views: Sequence[Tensor]) -> None:
         types = [
@@ -99,6 +125,7 @@ class Runnable(Recording):
             raise
         finally:
             self.frames[0], self._tensors, self._may_fail, self.started = Frame(), [], False, next_number()
+            self.overwrites = Overwrites()
         self.can_restart = False
         for tensor, type_ in types:
             if sizes.symbols_of(type_):

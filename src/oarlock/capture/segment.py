@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from oarlock.capture.graph_cache import GraphCache, TapeFacts
+from oarlock.capture.late_writes import Cells, cells_of
+from oarlock.capture.overwrites import Overwrites
 from oarlock.core import primitives as P
-from oarlock.core.autodiff.region_node import RegionNode
 from oarlock.core.autodiff.tape import Edge, Leaf, Node, Refusal, Relay, reachable
 from oarlock.core.autodiff.walk import CHANGED_IN_PLACE, WALKED_TWICE
 from oarlock.core.builder import Frame, Import, restore
@@ -52,13 +53,13 @@ def shape_carrier_array(size: int) -> Any:
 
 class Segment:
     def __init__(
-        self, frame: Frame, hints: dict[str, int], started: int, tensors: Iterable[Tensor], *, learns_sizes: bool
+        self, frame: Frame, hints: dict[str, int], started: int, tensors: Iterable[Tensor], overwrites: Overwrites, *, learns_sizes: bool
     ) -> None:
         """`tensors` are those that must get their data. Nodes numbered from `started` on are the segment's own.
 
         With `learns_sizes`, the value of each symbol that an operation defines is added to the hints.
         """
-        self.frame, self.hints, self.started = frame, hints, started
+        self.frame, self.hints, self.started, self._overwrites = frame, hints, started, overwrites
         self.tensors = list({id(tensor): tensor for tensor in tensors}.values())
         self.outputs: dict[int, SegmentOutput] = {}
         """By the id of each tensor."""
@@ -103,8 +104,7 @@ class Segment:
     def _find_refusals(self) -> dict[Node, str]:
         """Eager code raises on reaching a freed node, or one whose saved tensor has changed. So must we.
 
-        A tensor condition decides whether what lies behind a region is reached. The graph has the old values, so it
-        gives that gradient rather than an error that eager code might not have raised.
+        A tensor condition decides whether a changed tensor behind a region is reached. `Overwrites` finds those.
         """
         refusals: dict[Node, str] = {}
         for node in self._nodes:
@@ -113,7 +113,7 @@ class Segment:
                 refusals[node] = WALKED_TWICE
             elif node.is_stale:
                 refusals[node] = located(CHANGED_IN_PLACE, node.location)
-            elif inherited and (not isinstance(node, RegionNode) or WALKED_TWICE in inherited):
+            elif inherited and (node not in self._overwrites.inner_edges or WALKED_TWICE in inherited):
                 refusals[node] = WALKED_TWICE if WALKED_TWICE in inherited else inherited[0]
         return refusals
 
@@ -124,7 +124,7 @@ class Segment:
             if (output := self.outputs[id(tensor)]).flow is Flow.GRAPH and tensor.grad_edge:
                 reaching[tensor.grad_edge[0]] |= 1 << output.number
         for node in reversed(self._nodes):
-            if through_regions or not isinstance(node, RegionNode):
+            if through_regions or node not in self._overwrites.inner_edges:
                 for edge in filter(None, node.edges):
                     reaching[edge[0]] |= reaching[node]
         return reaching
@@ -156,13 +156,25 @@ class Segment:
         readers, undo = self._find_readers(), self.frame.undo
 
         def readers_of(tensor: Tensor) -> int:
-            is_written = id(tensor) in undo and id(tensor) in self.outputs
-            return readers.get(id(tensor.version_counter()), 0) if readers and not is_written else 0
+            return readers.get(id(tensor.version_counter()), 0) if readers else 0
 
         results = [0] * len(self.block.results)
         for tensor in self.tensors:
-            results[self.outputs[id(tensor)].number] |= readers_of(tensor)
+            results[self.outputs[id(tensor)].number] |= 0 if id(tensor) in undo else readers_of(tensor)
         return [readers_of(found.tensor) for found in self.imports] + [0] * len(self.carried_sizes) + results
+
+    def _cells(self) -> Cells | None:
+        """What `LateWrites` needs, if a tensor condition decides whether an argument or a result is saved."""
+        overwrites, count = self._overwrites, len(self.block.results)
+        if not overwrites.passages:
+            return None
+        certain, doubtful = overwrites.nodes_from([tensor.grad_edge for tensor in self.tensors], self.started)
+        saved = overwrites.reached(counter for node in certain | doubtful for counter, _ in node.versions)
+        tensors = [(position, found.tensor) for position, found in enumerate(self.imports)]
+        tensors += [(self.outputs[id(tensor)].number - count, tensor) for tensor in self.tensors if id(tensor) not in self.frame.undo]
+        counters = [(position, tensor.version_counter()) for position, tensor in tensors]
+        watched = [(position, counter) for position, counter in counters if overwrites.reached([counter]) & saved]
+        return cells_of(self.block, overwrites, watched) if watched else None
 
     def compile(self, cache: GraphCache) -> bool:
         """Find the graph, and say whether it is a new one."""
@@ -178,13 +190,13 @@ class Segment:
                 )
                 if is_same and fields.get("view_link") is None:
                     donations[number] = position
-        tape = TapeFacts(tuple(self.differentiable), tuple(self._watched()), tuple(self._entangled()))
+        tape = TapeFacts(tuple(self.differentiable), tuple(self._watched()), tuple(self._entangled()), self._cells())
         self.graph, self.constants, is_new = cache.graph_for(self.block, donations, tape)
         return is_new
 
     def run(self) -> None:
         """If this fails, the outside cells are left as they were before the segment."""
-        undo, self._nodes = self.frame.undo, []
+        undo, self._nodes, self._overwrites = self.frame.undo, [], Overwrites()
         finals = [(tensor, dict(vars(tensor))) for tensor, _ in undo.values()]
         for tensor, fields in undo.values():
             restore(tensor, fields)

@@ -141,7 +141,12 @@ class BlockBuilder:
             if node is not None:
                 node.location = operation.location
                 self.track(results)
+                if node.versions:
+                    self.saves(operation, [*operands, *results])
         return results[0] if op.result_count == 1 else tuple(results)
+
+    def saves(self, operation: Operation, operands_and_results: Sequence[Tensor]) -> None:
+        """The tape has saved some of these tensors for an operation's gradient."""
 
     def emit(
         self,

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from oarlock.core.state import grad_mode, local
 from oarlock.core.tensor import Tensor
-from oarlock.ir import Block, Dim, Value
+from oarlock.ir import Block, Dim, Operation, Value
 from oarlock.ir.types import bindings
+
+
+def replay_operation(op: Operation, operands: Sequence[Tensor], sizes: Mapping[str, Dim]) -> Sequence[Tensor]:
+    return op.definition.replay(op, operands, sizes)  # type: ignore[attr-defined, no-any-return]
 
 
 def evaluate(
@@ -15,6 +19,7 @@ def evaluate(
     operands: Sequence[Tensor],
     sizes: Mapping[str, Dim] | None = None,
     replacements: Mapping[Value, Tensor] | None = None,
+    replay: Callable[[Operation, Sequence[Tensor], Mapping[str, Dim]], Sequence[Tensor]] = replay_operation,
 ) -> list[Tensor]:
     """The block's results, in the active recording. `sizes` gives symbols of enclosing blocks new values.
 
@@ -37,6 +42,6 @@ def evaluate(
         outer = recording.location
         for op in block.ops:
             recording.location = outer if op.location is None else op.location
-            results = op.definition.replay(op, [tensors[value] for value in op.operands], known)  # type: ignore[attr-defined]
+            results = replay(op, [tensors[value] for value in op.operands], known)
             bind(op.results, results, defines_sizes=op.definition.defines_sizes)
     return [tensors[value].new_cell() for value in block.results]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, Protocol
 
 from oarlock.core import engine
 from oarlock.core import primitives as P
@@ -24,6 +24,23 @@ from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
 
 
+class PathCheck(Protocol):
+    """For the tensors that backward reads only on some paths through a graph's branches and loops."""
+
+    positions: list[int]
+    """Theirs, among the arguments followed by the results."""
+
+    def check(
+        self,
+        arrays: Sequence[Array],
+        changed: Collection[int],
+        tracked: Sequence[bool],
+        wanted: Sequence[bool],
+        seeded: Sequence[bool],
+    ) -> None:
+        """Raise if, after a call on `arrays`, a gradient from the `seeded` results reads a `changed` position."""
+
+
 class Graph:
     """Gradients flow from each result to each argument whose tensor needs one, unless the block detaches it."""
 
@@ -36,6 +53,7 @@ class Graph:
         differentiable: Sequence[bool] | None = None,
         watched: Sequence[int] = (),
         entangled: Sequence[int] = (),
+        path_check: PathCheck | None = None,
         is_inlinable: bool = False,
         on_compile: Callable[[], None] | None = None,
     ) -> None:
@@ -47,7 +65,7 @@ class Graph:
         `entangled` has, for each result, a bit for each whose tape its backward would free. By default that is all.
         If it `is_inlinable`, a compiled backward may take in its node, as it does an operation's.
         """
-        self.block, self.title, self.on_compile = block, title, on_compile
+        self.block, self.title, self.path_check, self.on_compile = block, title, path_check, on_compile
         self.donations = dict(donations or {})
         numeric = [value.type.dtype is not dtypes.bool_ for value in block.results]
         self.differentiable = numeric if differentiable is None else list(differentiable)
@@ -180,6 +198,8 @@ class Graph:
 
 class GraphNode(Node):
     handles_presence = True
+    _versions_on_paths: Sequence[tuple[list[int], int]] = ()
+    """Like `versions`, for the positions of the graph's `path_check`."""
 
     def __init__(
         self,
@@ -210,6 +230,15 @@ class GraphNode(Node):
     def watch(self, arguments_and_results: Sequence[Tensor]) -> None:
         tensors = [arguments_and_results[position] for position in self.graph.watched]
         self.versions = [(counter := tensor.version_counter(), counter[0]) for tensor in tensors]
+        if self.graph.path_check is not None:
+            tensors = [arguments_and_results[position] for position in self.graph.path_check.positions]
+            self._versions_on_paths = [(counter := tensor.version_counter(), counter[0]) for tensor in tensors]
+
+    def _check_path(self, path_check: PathCheck, grads: Gradients, wanted: Sequence[bool]) -> None:
+        watched = zip(path_check.positions, self._versions_on_paths)
+        if changed := {position for position, (counter, version) in watched if counter[0] != version}:
+            wanted = self.tracked if self.is_unfolded else wanted
+            path_check.check(self.arguments, changed, self.tracked, wanted, [grad is not None for grad in grads])
 
     def is_stale_for(self, grads: Gradients) -> bool:
         given = _bits_of(grads)
@@ -226,6 +255,7 @@ class GraphNode(Node):
             self.spent >> number & 1 or kind is Presence.ABSENT for number, kind in enumerate(self.linearization.seeds)
         ):
             self.released, self.arguments, self.saved = True, [], []
+            self.versions = self._versions_on_paths = ()
 
     def discard(self) -> None:
         self.last_reached = -1
@@ -246,6 +276,8 @@ class GraphNode(Node):
         return [wrap(array, edge) for array, edge in zip(self.arguments, self.edges)]
 
     def backward(self, grads: Gradients, wanted: Sequence[bool]) -> Gradients:
+        if self.graph.path_check is not None:
+            self._check_path(self.graph.path_check, grads, wanted)
         if self.is_unfolded:
             return grads
         state, graph, self.last_reached = local.state, self.graph, _bits_of(grads)
@@ -289,7 +321,9 @@ class GraphNode(Node):
         self.edges = [
             middle.grad_edge if number == output else result.grad_edge for number, result in enumerate(results)
         ]
-        self.is_unfolded, self.arguments, self.saved = True, [], []
+        self.is_unfolded, self.saved = True, []
+        if self.graph.path_check is None:
+            self.arguments = []
         return self.edges[output] or (self, output)
 
 

@@ -118,8 +118,8 @@ def modify(target: Tensor, steps: Sequence[Step], change: Callable[[Tensor], Ten
     _modify(target, tuple(steps), change)
     counter = target.version_counter()
     counter[0] += 1
-    if (recording := local.state.recording) is not None and recording.is_speculative:
-        recording.frame.bumps.append(counter)
+    if (recording := local.state.recording) is not None:
+        recording.wrote(target)
 
 
 def _modify(cell: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Tensor]) -> None:

@@ -4,18 +4,32 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from oarlock.core import intrinsics
-from oarlock.core.autodiff.tape import Node
+from oarlock.core.autodiff.tape import Edge, Node
 from oarlock.core.builder import BlockBuilder
 from oarlock.core.errors import CaptureError, GraphBreak
 from oarlock.core.state import initialize, local, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import Block, Location, Type
+from oarlock.ir import Block, Location, Operation, Type
 from oarlock.ir.location import user_location
 
 Result = TypeVar("Result")
+
+
+class RegionOutput(NamedTuple):
+    """A result of a branch or a loop."""
+
+    result: Tensor
+    sources: Sequence[object]
+    """What it is in eager code: after each arm of a branch, or before a loop and after an iteration."""
+    are_local: list[bool]
+    """For each source, whether a region made it."""
+    edges: list[Edge | None]
+    """Where its gradient goes inside the regions."""
+    carry: Tensor | None = None
+    """What a loop's body knows it as."""
 
 
 class Recording(BlockBuilder):
@@ -78,6 +92,14 @@ class Recording(BlockBuilder):
 
     def walks(self, node: Node) -> None:
         """The reverse walk is about to go through a node."""
+
+    def wrote(self, tensor: Tensor) -> None:
+        """An in-place operation has advanced a tensor's version counter."""
+        if self.is_speculative:
+            self.frame.bumps.append(tensor.version_counter())
+
+    def joined(self, op: Operation, node: Node, outputs: Sequence[RegionOutput], started: int | None = None) -> None:
+        """A branch is on the tape, or a loop, which tells the node number at which it `started`."""
 
     def ambiguous_write(self, origin: Location | None) -> None:
         """A tensor is about to be written that a tensor condition at `origin` may have made an alias of another."""

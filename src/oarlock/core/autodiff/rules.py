@@ -190,7 +190,7 @@ class RuleNode(Node):
         return (self, number) if self.template.result_has_gradient[number] else None
 
     def release(self) -> None:
-        self.released, self.saved, self.sources, self.saved_results = True, None, (), ()
+        self.released, self.saved, self.sources, self.saved_results, self.versions = True, None, (), (), ()
 
     def form(self) -> NodeTemplate | None:
         return self.template if self.template.is_recordable else None

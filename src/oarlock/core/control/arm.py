@@ -111,6 +111,9 @@ class Arm:
             if type(cell.raw_value) is not Value or cell.raw_value not in self.frame.carries_gradient
         ]
 
+    def has_made(self, value: object) -> bool:
+        return isinstance(value, Tensor) and not self.outside_cells({0: weakref.ref(root_of(value))})
+
     def passed_on(self, value: Any) -> Tensor | None:
         """The value, if it is a tensor from before the region that is no view."""
         is_own_root = isinstance(value, Tensor) and value.view_link is None

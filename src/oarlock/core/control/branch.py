@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from oarlock.core import primitives as P
@@ -24,7 +25,7 @@ from oarlock.core.control.arm import (
 from oarlock.core.control.joining import Box, Join, Pair, Slot, adapted_tensor, in_dtype_of, own_tensor
 from oarlock.core.dispatch import Op, Tensors
 from oarlock.core.evaluate import evaluate
-from oarlock.core.recording import Recording
+from oarlock.core.recording import Recording, RegionOutput
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor
@@ -79,8 +80,10 @@ def _record(recording: Recording, condition: Tensor, paths: Sequence[Callable[[]
     regions, captured = close_over(arms)
     with grad_mode(True):
         op, results = recording.emit(if_else, [condition, *captured], {}, types, regions)
-    RegionNode(op, [condition, *captured], results, [bool(a.grad_edge or b.grad_edge) for a, b in zip(*sides)], _derive)
+    tracked = [bool(a.grad_edge or b.grad_edge) for a, b in zip(*sides)]
+    node = RegionNode(op, [condition, *captured], results, tracked, _derive)
     recording.track(results)
+    recording.joined(op, node, _outputs(arms, [pair.sides for pair in join.pairs], sides, results))
     for (cell, keeps_gradient), result in zip(cells, results[len(join.pairs) :]):
         set_cell(cell, keeps_gradient, result)
     for slot, build in zip(slots, builders):
@@ -88,6 +91,16 @@ def _record(recording: Recording, condition: Tensor, paths: Sequence[Callable[[]
     if recording.checks_writes and not recording.trusts_sizes:
         _note_aliases(condition, arms, join.pairs, results)
     return build_result(results)
+
+
+def _outputs(
+    arms: Sequence[Arm], sources: Sequence[Sequence[object]], sides: Sequence[Sequence[Tensor]], results: list[Tensor]
+) -> list[RegionOutput]:
+    """The written cells come last. They have no sources, since they stay the tensors that they were."""
+    return [
+        RegionOutput(result, pair, list(map(Arm.has_made, arms, pair)), [a.grad_edge, b.grad_edge])
+        for result, pair, a, b in zip(results, chain(sources, repeat((None, None))), *sides)
+    ]
 
 
 def _note_aliases(condition: Tensor, arms: Sequence[Arm], pairs: Sequence[Pair], results: Sequence[Tensor]) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.core import primitives as P
@@ -41,7 +41,7 @@ from oarlock.core.control.joining import (
 from oarlock.core.dispatch import Op, Tensors
 from oarlock.core.errors import GraphBreak
 from oarlock.core.evaluate import evaluate
-from oarlock.core.recording import Recording
+from oarlock.core.recording import Recording, RegionOutput
 from oarlock.core.state import grad_mode, local
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import root_of
@@ -133,7 +133,8 @@ class _Loop:
             if self._signature() == before:
                 self._check_numbers(condition, sources)
                 families = self._families(arguments, sources) if self.guards_aliases else []
-                results = self._emit(condition, arm, updates, families)
+                node, results = self._emit(condition, arm, updates, families)
+                self._report(node, arm, zip(self.carries, arguments, sources, updates, results))
                 if self.guards_aliases:
                     self._note_passed_on(condition, arm, results, sources)
                 return
@@ -220,7 +221,7 @@ class _Loop:
                         family.update(passed_on)
         return families
 
-    def _emit(self, condition: Tensor, arm: Arm, updates: list[Tensor], families: list[Family]) -> list[Tensor]:
+    def _emit(self, condition: Tensor, arm: Arm, updates: list[Tensor], families: list[Family]) -> tuple[RegionNode, list[Tensor]]:
         recording, partners = self.recording, [arm.outside_cells(family) for family in families]
         if any(id(cell) in self.cells for cells in partners for cell in cells):
             raise GraphBreak("a loop writes in place to a tensor that one of its variables may share", "clone() it")
@@ -231,13 +232,22 @@ class _Loop:
         tracked = [carried.tracked for carried in self.carries]
         with grad_mode(True):
             op, results = recording.emit(while_loop, operands, {}, [c.type for c in self.carries], regions)
-        RegionNode(op, operands, results, tracked, lambda *arguments: _derive(tracked, *arguments))
+        node = RegionNode(op, operands, results, tracked, lambda *arguments: _derive(tracked, *arguments))
         recording.track(results)
         self._install(results)
         for number, family in enumerate(families):
             partners[number] += [result for result, other in zip(results, families[:number]) if other.keys() & family]
         note_possible_aliases(results, partners)
-        return results
+        return node, results
+
+    def _report(
+        self, node: RegionNode, arm: Arm, variables: Iterable[tuple[_Carry, Tensor, object, Tensor, Tensor]]
+    ) -> None:
+        outputs = [
+            RegionOutput(result, (carried.initial, source), [False, arm.has_made(source)], [update.grad_edge], argument)
+            for carried, argument, source, update, result in variables
+        ]
+        self.recording.joined(node.op, node, outputs, self.started)
 
     def _check_numbers(self, condition: Tensor, sources: list[Any]) -> None:
         """Where Python could decide, a variable such as `total = 0` must not become a tensor unless eager's does."""

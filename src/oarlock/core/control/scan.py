@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.autodiff.walk import watched_by_backward
 from oarlock.core.control.arm import Arm, close_over
 from oarlock.core.control.loop import carry
 from oarlock.core.control.scan_op import Groups, emit_scan, scan_loop, slice_type, stack_type
@@ -68,7 +69,16 @@ def _as_scan(
     arm.finish(arm.result)
     (body,), captured = close_over([arm], len(types))
     results = emit_scan(body, Groups(list(carries), list(xs), captured), xs[0].ir_type.shape[0], reverse)
+    _watch_saved(arm, results)
     return results[: len(carries)], results[len(carries) :]
+
+
+def _watch_saved(arm: Arm, results: Sequence[Tensor]) -> None:
+    """Let a scan's node refuse a changed tensor from outside, as the nodes of its steps would."""
+    outside = [found.tensor for found in arm.frame.imports.values()]
+    saved = [tensor for tensor, is_read in zip(outside, watched_by_backward(arm.result, outside)) if is_read]
+    for node in {result.grad_edge[0] for result in results if result.grad_edge}:
+        node.versions = [(counter := tensor.version_counter(), counter[0]) for tensor in saved]
 
 
 def _is_same(a: TensorType, b: TensorType) -> bool:
