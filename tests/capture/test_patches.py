@@ -1,8 +1,10 @@
 """Overriding or patching the library, or changing a class, never leaves a stale replay."""
 
+import inspect
 import pickle
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
+from unittest import mock
 
 import pytest
 from support.modes import as_hot_layer, backend
@@ -135,3 +137,55 @@ def test_a_base_class_that_gains_an_operator(name, is_made_inside, convert):
     assert settled(function) == -4
     state.answer = not state.answer
     assert settled(function) == -3
+
+
+def test_a_write_into_the_dictionary_of_an_api_module(convert):
+    layer = nn.Linear(1, 1)
+    layer.weight.set_value(paddle.to_tensor([[0.5]]))
+    function = convert(lambda x: layer(x) * 2 + 1)
+    assert settled(function) == -3
+    names = vars(nn.functional.common)
+    original = names["linear"]
+    assert settled(function) == -3
+    try:
+        names["linear"] = lambda x, *args, **kwargs: x
+        assert settled(function) == -7
+    finally:
+        names["linear"] = original
+    assert settled(function) == -3
+    del names
+    assert settled(function) == -3
+    with mock.patch.dict(nn.functional.common.__dict__, linear=lambda x, *args, **kwargs: -x):
+        assert settled(function) == 9
+    assert settled(function) == -3
+
+
+def test_other_defaults_and_code_for_an_api_function(convert, monkeypatch):
+    function = convert(lambda x: nn.functional.leaky_relu(x) * 100 + 1)
+    assert settled(function) == pytest.approx(-3)
+    leaky_relu = inspect.unwrap(nn.functional.leaky_relu)
+    monkeypatch.setattr(leaky_relu, "__defaults__", (0.5, *leaky_relu.__defaults__[1:]))
+    assert settled(function) == -199
+    monkeypatch.setattr(leaky_relu, "__code__", (lambda x, negative_slope, name: x).__code__)
+    assert settled(function) == -399
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        (lambda module: setattr(module.scaled, "__code__", (lambda x, by, *, shift: x - by).__code__), -11),
+        (lambda module: setattr(module.scaled, "__defaults__", (3,)), -21),
+        (lambda module: module.scaled.__kwdefaults__.update(shift=2), -11),
+        (lambda module: vars(module).update(scaled=abs), 9),
+    ],
+)
+def test_edits_of_the_users_own_function_and_module(edit, expected, convert):
+    def scaled(x, by=2, *, shift=1):
+        return x * by + shift
+
+    module = ModuleType("helpers")
+    module.scaled = scaled
+    function = convert(lambda x: module.scaled(x) * 2 + 1)
+    assert settled(function) == -13
+    edit(module)
+    assert settled(function) == expected

@@ -107,6 +107,8 @@ class Guards:
         return name
 
     def _reference(self, item: Any) -> str:
+        if _is_permanent(item):
+            return self.constant(item)
         try:
             self.pinned.append(weakref.ref(item))
         except TypeError:
@@ -228,7 +230,8 @@ class Guards:
                 self.identify(key)
         for position, (key, value) in enumerate(zip(keys, values)):
             label = f"{path}[{key!r}]" if type(key) in BY_VALUE else path
-            self.watch(value, f"dict.__getitem__({name}, {found}[{position}])", label)
+            read = f"{name}[{key!r}]" if type(item) is dict and type(key) is str else None
+            self.watch(value, read or f"dict.__getitem__({name}, {found}[{position}])", label)
 
     def identify(self, item: Any) -> None:
         """It may be hashed by identity, so it must stay apart from the others that are."""
@@ -269,9 +272,32 @@ class Guards:
     def _require_no_patches(self) -> None:
         patches.watch_modules()
         self.constant(patches.module_patches())  # so that their ids stay theirs
-        unchanged = f"{self.constant(patches.replaced)} == {self.constant(dict(patches.replaced))}"
+        unchanged = f"{self.constant(patches.replacements)}() == {self.constant(dict(patches.replacements()))}"
         self.require(unchanged, "an attribute of one of the library's modules")
         self.require(f"{self.constant(patches.ClassGuard(self._classes.values()).holds)}()", "a member of a class")
+
+    def watch_code(self, function: types.FunctionType) -> None:
+        """Require that a function keeps its code and its defaults."""
+        if self.is_new("code", id(function)):
+            variable, name, code = self.variable(function), function.__name__, function.__code__
+            self.require(f"{variable}.__code__ is {self.constant(code)}", name)
+            for field, count in (("__defaults__", code.co_argcount), ("__kwdefaults__", code.co_kwonlyargcount)):
+                if count:
+                    self.watch(getattr(function, field), f"{variable}.{field}", f"a default of {name}")
+
+    def watch_library_code(self, function: object) -> None:
+        """Like `watch_code`, through decorators. The library's own defaults are constants."""
+        while isinstance(function, types.FunctionType):
+            is_lasting = function in self or _is_permanent(function)  # a closure may have been made by this call
+            if is_lasting and self.is_new("library code", id(function)):
+                name = self._reference(function)
+                checks = [f"{name}.__code__ is {self.constant(function.__code__)}"]
+                if function.__defaults__:
+                    checks.append(f"{name}.__defaults__ is {self.constant(function.__defaults__)}")
+                if function.__kwdefaults__:
+                    checks.append(f"{name}.__kwdefaults__ == {self.constant(dict(function.__kwdefaults__))}")
+                self.require(" and ".join(checks), f"the code or a default of {function.__qualname__}")
+            function = getattr(function, "__wrapped__", None)
 
     def watch_global(self, function: types.FunctionType, name: str) -> None:
         namespace, fallback = function.__globals__, vars(builtins)
@@ -329,6 +355,17 @@ class Guards:
         namespace = dict(self.constants)
         exec(compile(f"def guards(args, kwargs):\n{body}\n    return {outputs}", "<guards>", "exec"), namespace)
         return namespace.pop("guards")  # type: ignore[no-any-return]
+
+
+def _is_permanent(item: object) -> bool:
+    """Whether holding it keeps nothing of the user's alive."""
+    if isinstance(item, type):
+        return not purity.can_change(item) or item is Tensor
+    return isinstance(item, types.FunctionType) and purity.is_library(item) and not _is_local(item)
+
+
+def _is_local(function: types.FunctionType) -> bool:
+    return "<locals>" in function.__code__.co_qualname
 
 
 def _read_or_missing(read: Reader, owner: object, name: str) -> object:

@@ -9,6 +9,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
+from typing import NamedTuple
 
 from oarlock.capture import purity
 
@@ -75,10 +76,20 @@ class ClassGuard:
 
 _MACHINERY = ("capture", "comm", "compiler", "core", "ir")
 """No part of the API. Python reads the attributes of a plain module faster, so these stay plain."""
+
+
+class _Loan(NamedTuple):
+    contents: dict[str, object]
+    holders: int
+    """The dictionary's reference count before it was lent."""
+
+
 _originals: dict[tuple[int, str], object] = {}
 _replacements: dict[tuple[int, str], object] = {}
-replaced: dict[tuple[int, str], int] = {}
-"""The id of each module attribute that is not the original. Undoing a patch makes earlier replays valid again."""
+_replaced: dict[tuple[int, str], int] = {}
+_lent: dict[ModuleType, _Loan] = {}
+"""The modules whose `__dict__` someone has asked for, and may write into."""
+_dict_of: Callable[[ModuleType], dict[str, object]] = vars(ModuleType)["__dict__"].__get__
 _watched: set[str] = set()
 _found_at_first: list[object] = []
 
@@ -88,24 +99,57 @@ def is_api_module(name: str) -> bool:
     return top == "oarlock" and rest.partition(".")[0] not in _MACHINERY
 
 
-def _note(module: ModuleType, name: str, value: object) -> None:
-    key, old = (id(module), name), vars(module).get(name, _ABSENT)
+def _note(module: ModuleType, name: str, old: object, value: object) -> None:
+    key = id(module), name
     if old is _ABSENT and isinstance(value, ModuleType) and key not in _originals:  # an import
         return
     if value is _originals.setdefault(key, old):
-        replaced.pop(key, None)
+        _replaced.pop(key, None)
         _replacements.pop(key, None)
     else:
-        replaced[key], _replacements[key] = id(value), value
+        _replaced[key], _replacements[key] = id(value), value
+
+
+def _holders(module: ModuleType) -> int:
+    return sys.getrefcount(_dict_of(module))
+
+
+def _note_writes(module: ModuleType, loan: _Loan) -> None:
+    """Compare a lent dictionary with what it held, and do so again only if someone may still have it."""
+    is_returned, now, before = _holders(module) <= loan.holders, _dict_of(module).copy(), loan.contents
+    if len(now) != len(before) or not all(map(operator.is_, now.values(), before.values())):
+        for name in now.keys() | before.keys():
+            if (old := before.get(name, _ABSENT)) is not (value := now.get(name, _ABSENT)):
+                _note(module, name, old, value)
+    if is_returned:
+        _lent.pop(module, None)
+    else:
+        _lent[module] = loan._replace(contents=now)
+
+
+def replacements() -> dict[tuple[int, str], int]:
+    """The id of each module attribute that is not the original. Undoing a patch makes earlier replays valid again."""
+    if _lent:
+        for module, loan in list(_lent.items()):
+            _note_writes(module, loan)
+    return _replaced
 
 
 class _WatchedModule(ModuleType):
+    @property
+    def __dict__(self) -> dict[str, object]:  # type: ignore[override]
+        if self not in _lent:
+            _lent[self] = _Loan(_dict_of(self).copy(), _holders(self))
+        return _dict_of(self)
+
     def __setattr__(self, name: str, value: object) -> None:
-        _note(self, name, value)
+        replacements()
+        _note(self, name, _dict_of(self).get(name, _ABSENT), value)
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        _note(self, name, _ABSENT)
+        replacements()
+        _note(self, name, _dict_of(self).get(name, _ABSENT), _ABSENT)
         super().__delattr__(name)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -131,4 +175,5 @@ def watch_modules() -> None:
 
 def module_patches() -> Sequence[object]:
     """What the user has put in the API's modules."""
+    replacements()
     return [*_found_at_first, *_replacements.values()]

@@ -39,9 +39,10 @@ class SegmentOutput(NamedTuple):
     flow: Flow
     refusal: str = ""
 
-    def edge_for(self, result: Tensor, kept: Edge | None) -> Edge | None:
+    def edge_for(self, on_tape: Edge | None, kept: Edge | None) -> Edge | None:
+        """`on_tape` is that of the graph's result."""
         if self.flow is Flow.GRAPH:  # if only leaves that are gone needed the gradient, it ends here
-            return result.grad_edge or (Relay([None]), 0)
+            return on_tape or (Relay([None]), 0)
         if self.flow is Flow.REFUSED:
             return Refusal(self.refusal), 0
         return kept if self.flow is Flow.KEPT else None
@@ -225,7 +226,7 @@ class Segment:
         for tensor in self.tensors:
             output = self.outputs[id(tensor)]
             result = results[output.number]
-            tensor.raw_value, tensor.grad_edge = result.raw_value, output.edge_for(result, tensor.grad_edge)
+            tensor.raw_value, tensor.grad_edge = result.raw_value, output.edge_for(result.grad_edge, tensor.grad_edge)
             if tensor.parked_edge and self._is_own(tensor.parked_edge[0]):
                 tensor.parked_edge = None
             if result._version is not None:  # the tape watches the result's counter

@@ -78,29 +78,26 @@ class Graph:
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         if local.state.recording is not None:
             return evaluate(self.block, tensors)
-        if captures:
-            tensors = [
-                wrap(tensor.current_value(), tensor.grad_edge) if _is_held(tensor) else tensor for tensor in tensors
-            ]
-        for tensor in tensors:
-            if tensor.view_link is not None:
-                tensor.view_link.refresh(tensor)
+        tensors = _up_to_date(tensors)
         if True in self.differentiable:
             tracked = tuple([tensor.grad_edge is not None for tensor in tensors])
             if True in tracked:
                 return self._call_on_tape(tensors, tracked)
-        arrays = [tensor.raw_value for tensor in tensors] if not self.donations else self._donated(tensors)
-        return [wrap(array) for array in self.run(arrays)]
+        return list(map(wrap, self._run_donating(tensors)))
+
+    def untaped(self, tensors: Sequence[Tensor]) -> list[Array]:
+        """Only the results' data. Not for use in a recording."""
+        return self._run_donating(_up_to_date(tensors))
+
+    def _run_donating(self, tensors: Sequence[Tensor]) -> list[Array]:
+        for position in self.donations.values():
+            if not is_sole_owner(tensors[position]):
+                tensors[position].raw_value = tensors[position].raw_value.copy(order="K")
+        return self.run([tensor.raw_value for tensor in tensors])
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         executable = self._executables.get(settings.version) or self._compiled(None, self.block, self.donations)
         return executable(arrays)
-
-    def _donated(self, tensors: Sequence[Tensor]) -> list[Array]:
-        for position in self.donations.values():
-            if not is_sole_owner(tensors[position]):
-                tensors[position].raw_value = tensors[position].raw_value.copy(order="K")
-        return [tensor.raw_value for tensor in tensors]
 
     def _compiled(self, key: Hashable, block: Block, donations: Mapping[int, int], part: str = "") -> engine.Executable:
         key = settings.version if key is None else (settings.version, key)
@@ -348,8 +345,14 @@ def _bits_of(grads: Gradients) -> int:
     return sum(1 << number for number, grad in enumerate(grads) if grad is not None)
 
 
-def _is_held(tensor: Tensor) -> bool:
-    return type(tensor.raw_value) is Value
+def _up_to_date(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Tensors whose `raw_value` is their data. Another thread's recording may be holding some."""
+    if captures:
+        tensors = [wrap(t.current_value(), t.grad_edge) if type(t.raw_value) is Value else t for t in tensors]
+    for tensor in tensors:
+        if tensor.view_link is not None:
+            tensor.view_link.refresh(tensor)
+    return tensors
 
 
 def _existing(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> Gradients:

@@ -161,21 +161,23 @@ def _changed(whole: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], 
     return result
 
 
-def _holders(cell: Any) -> tuple[int, int]:
+def _holders(cell: Tensor) -> tuple[int, int]:
     return sys.getrefcount(cell.raw_value), sys.getrefcount(cell.raw_value.base)
 
 
-_SOLE_HOLDERS = _holders(wrap(np.zeros(2)[1:]))
+_SOLE_HOLDERS, _SOLE_HOLDERS_OF_BASE = _holders(wrap(np.zeros(2)[1:]))
 
 
 def is_sole_owner(cell: Tensor) -> bool:
     """Whether a cell's array may be overwritten: no other tensor, view or saved value can see it."""
-    if not (
-        cell.raw_value.flags.writeable if type(cell.raw_value) is np.ndarray else type(cell.raw_value) is DeviceArray
-    ):
+    if sys.getrefcount(cell.raw_value) > _SOLE_HOLDERS:  # counted as `_holders` does, with no variable to hold it
         return False
-    own, of_base = _holders(cell)
-    return own <= _SOLE_HOLDERS[0] and (type(cell.raw_value.base) is not np.ndarray or of_base <= _SOLE_HOLDERS[1])
+    array = cell.raw_value
+    if type(array) is DeviceArray:
+        return True
+    if type(array) is not np.ndarray or not array.flags.writeable:
+        return False
+    return type(array.base) is not np.ndarray or sys.getrefcount(array.base) <= _SOLE_HOLDERS_OF_BASE
 
 
 def _check_same_type(target: Tensor, value: Tensor) -> None:

@@ -174,7 +174,7 @@ class Optimizer:
                 (
                     id(param),
                     getattr(param, "optimize_attr", _NO_ATTRIBUTES).get("learning_rate"),
-                    _snapshot(getattr(param, "regularizer", None)),
+                    (regularizer := getattr(param, "regularizer", None)) and _snapshot(regularizer),
                     getattr(param, "need_clip", True),
                 )
                 for param in self._all_parameters()

@@ -118,9 +118,8 @@ class Calls(Items):
         for name, cell in cells_of(function).items():
             guards.note_read(VariableSlot(name, cell).get())
         if guards.is_new("function", id(function)):
-            variable, path = guards.variable(function), function.__name__
-            guards.require(f"{variable}.__code__ is {guards.constant(function.__code__)}", path)
-            self._watch_defaults(function)
+            variable = guards.variable(function)
+            guards.watch_code(function)
             for number, (name, cell) in enumerate(cells_of(function).items()):
                 guards.watch(cell, f"{variable}.__closure__[{number}]", name)
                 if (value := VariableSlot(name, cell).get()) is not Absence.UNDEFINED and guards.is_new(
@@ -128,13 +127,8 @@ class Calls(Items):
                 ):
                     guards.watch(value, f"{guards.variable(cell)}.cell_contents", name)
 
-    def _watch_defaults(self, function: types.FunctionType) -> None:
-        code, variable = function.__code__, self.guards.variable(function)
-        for field, count in (("__defaults__", code.co_argcount), ("__kwdefaults__", code.co_kwonlyargcount)):
-            if count:
-                self.guards.watch(getattr(function, field), f"{variable}.{field}", f"a default of {function.__name__}")
-
     def _call_library(self, function: Any, args: Any, kwargs: Any) -> Any:
+        self.guards.watch_library_code(function)
         is_method = bool(args) and "." in function.__qualname__ and not isinstance(args[0], Tensor | type)
         if not purity.is_pure_library(function):
             self.unseen(f"calls {function.__qualname__}")
@@ -161,7 +155,7 @@ class Calls(Items):
             made = self._call_library(kind, args, kwargs)
         elif _only_stores_arguments(kind):
             if pytree.is_named_tuple_type(kind) or dataclasses.is_dataclass(kind):
-                self._watch_defaults(kind.__new__ if issubclass(kind, tuple) else kind.__init__)
+                self.guards.watch_code(kind.__new__ if issubclass(kind, tuple) else kind.__init__)
             made = kind(*args, **kwargs)
         elif _is_made_by_init(kind):
             made = kind.__new__(kind, *args) if issubclass(kind, BaseException) else kind.__new__(kind)

@@ -40,12 +40,19 @@ class Rebuilder:
         """The graph's results whose cells are handed out as they are."""
         source.uses(wrap, pytree.rebuild, _instance, _view)
 
+    @property
+    def is_taped(self) -> bool:
+        """Whether the graph's `results` are tensors. Otherwise arrays will do, which is quicker."""
+        return True in self.segment.differentiable
+
+    def data(self, output: SegmentOutput) -> str:
+        return f"results[{output.number}].raw_value" if self.is_taped else f"results[{output.number}]"
+
     def edge(self, output: SegmentOutput) -> str:
-        return (
-            "None"
-            if output.flow is Flow.NOWHERE
-            else f"{self.source.constant(output)}.edge_for(results[{output.number}], None)"
-        )
+        if output.flow is Flow.NOWHERE:
+            return "None"
+        on_tape = f"results[{output.number}].grad_edge" if self.is_taped else "None"
+        return f"{self.source.constant(output)}.edge_for({on_tape}, None)"
 
     def build(self, item: Any) -> str:
         """An expression for a new copy of something that the first call made."""
@@ -119,12 +126,12 @@ class Rebuilder:
                 ]
                 if not sources:
                     raise Unreplayable("returns a tensor that it made a leaf")
-                own = f"wrap({own}.raw_value, {self.source.outside(sources[0])}.grad_edge)"
+                own = f"wrap({self.data(output)}, {self.source.outside(sources[0])}.grad_edge)"
             elif output.flow is Flow.GRAPH and output.number not in self.taken:
                 self.taken.add(output.number)
                 self.source.after.append(f"if {own}.grad_edge is None: {own}.grad_edge = {self.edge(output)}")
             else:
-                own = f"wrap({own}.raw_value, {self.edge(output)})"
+                own = f"wrap({self.data(output)}, {self.edge(output)})"
         if view is None or view.parent is None:
             return own
         steps = with_sizes(view.steps, {})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from oarlock.core.builder import Import
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import root_of
 from oarlock.ir import Size, sizes
+
+_view_link_of = operator.attrgetter("view_link")
 
 
 def guard_tensors(capture: Capture) -> dict[str, str]:
@@ -53,7 +56,8 @@ def _guard_tensor(capture: Capture, tensor: Tensor, type_: Any, symbols: dict[st
     name = guards.variable(tensor)
     path, edge = guards.paths[id(tensor)], state.get("grad_edge")
     guards.define("t", f"{name}.raw_value", path)
-    guards.require(f"t.dtype == {guards.constant(type_.dtype.numpy)}", f"the dtype of {path}")
+    dtype = guards.constant(type_.dtype.numpy)
+    guards.require(f"t.dtype is {dtype} or t.dtype == {dtype}", f"the dtype of {path}")
     if sizes.symbols_of(type_):
         guards.require(f"t.ndim == {type_.ndim}", f"the shape of {path}")
         for axis, size in enumerate(type_.shape):
@@ -91,8 +95,10 @@ def anchored_leaf(found: Import) -> Leaf | None:
 def _are_separate(special: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
     """Whether no tensor of the first kind shares its data with another of either."""
     ids = set(map(id, special))
-    if len(ids) < len(special) or any(
-        [tensor.view_link is not None and root_of(tensor) is not tensor for tensor in special]
-    ):
+    if len(ids) < len(special):
+        return False
+    if not any(map(_view_link_of, special)) and not any(map(_view_link_of, others)):
+        return ids.isdisjoint(map(id, others))
+    if any(root_of(tensor) is not tensor for tensor in special):
         return False
     return ids.isdisjoint([id(tensor if tensor.view_link is None else root_of(tensor)) for tensor in others])

@@ -22,7 +22,7 @@ from oarlock.capture.segment import (
 )
 from oarlock.capture.sharing import share
 from oarlock.core.builder import Import
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Tensor, next_stamp, wrap
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -66,6 +66,7 @@ class _Writer:
     def __init__(self, capture: Capture, segment: Segment, source: Source, rebuilder: Rebuilder) -> None:
         self.capture, self.segment, self.source, self.rebuilder = capture, segment, source, rebuilder
         source.uses(wrap, shape_carrier_array, resolve_presence, refill, _bump, share, warn_of_copy, NeedsEager)
+        self._next_stamp = source.constant(next_stamp)
 
     def function(self, result: Result, returned: object) -> Callable[..., Any]:
         for action, is_late in self.capture.repeated:
@@ -85,7 +86,9 @@ class _Writer:
     def _call_graph(self, operands: list[str]) -> list[str]:
         if not self.segment.graph:
             return []
-        capture, call = self.capture, f"results = {self.source.constant(self.segment.graph)}([{', '.join(operands)}])"
+        capture, graph = self.capture, self.segment.graph
+        run = self.source.constant(graph if self.rebuilder.is_taped else graph.untaped)
+        call = f"results = {run}([{', '.join(operands)}])"
         if capture.can_restart and (capture.tracer.has_put_off or capture.owner.is_optional):
             return [f"try: {call}", "except Exception as error: raise NeedsEager.after(error)"]
         return [call]
@@ -123,7 +126,7 @@ class _Writer:
         For `w.scale_(0.5)` and then `w.stop_gradient = True`, where the guards call `w` by the name `v3`:
 
             _bump(v3, 1)                           # before the graph, so that older backwards see the write
-            v3.hold_value(results[0].raw_value, v3.grad_edge)  # after it
+            v3.raw_value = results[0]; v3.write_stamp = k0()  # after it
             v3.stop_gradient = True
         """
         stores = []
@@ -140,8 +143,7 @@ class _Writer:
                 is_kept = output.flow is Flow.KEPT or (output.flow is Flow.NOWHERE and is_flag_change)
                 if output.flow is Flow.KEPT and cell.grad_edge != fields.get("grad_edge") and not was_stopped:
                     raise Unreplayable("gives a tensor from outside the gradient of another")
-                edge = f"{name}.grad_edge" if is_kept else self.rebuilder.edge(output)
-                stores.append(f"{name}.hold_value(results[{output.number}].raw_value, {edge})")
+                stores.append(self._store(name, output, keeps_edge=is_kept))
             if is_flag_change and was_stopped != is_stopped:
                 (stores if is_stopped else self.source.before).append(f"{name}.stop_gradient = {is_stopped}")
             if cell.grad_slot is not fields.get("grad_slot"):
@@ -151,6 +153,11 @@ class _Writer:
             if isinstance(cell.grad_slot, Tensor) and cell.grad_slot.grad_presence is not None:
                 stores.append(f"resolve_presence([{name}])")
         self.source.after += stores
+
+    def _store(self, name: str, output: SegmentOutput, *, keeps_edge: bool) -> str:
+        """`Tensor.hold_value`, spelled out: a step makes one such store for each weight and slot."""
+        edge = "" if keeps_edge else f"{name}.grad_edge = {self.rebuilder.edge(output)}; "
+        return f"{name}.raw_value = {self.rebuilder.data(output)}; {edge}{name}.write_stamp = {self._next_stamp}()"
 
 
 def _bump(cell: Tensor, count: int) -> None:

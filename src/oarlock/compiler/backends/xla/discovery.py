@@ -7,13 +7,22 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING
 
+from oarlock.core.locks import in_forked_child
+
 if TYPE_CHECKING:
     import jax
 
 XLA_CPU = "xla:cpu"
 
-_started_in: list[int] = []
-"""The process that started XLA's threads, which a fork leaves behind."""
+_has_started = False
+_is_forked = False
+"""XLA's threads were started in a process of which this one is a fork, and so are missing here."""
+
+
+@in_forked_child
+def _note_fork() -> None:
+    global _is_forked
+    _is_forked = _has_started
 
 
 def is_installed() -> bool:
@@ -21,7 +30,7 @@ def is_installed() -> bool:
 
 
 def check_not_forked() -> None:
-    if _started_in and _started_in[0] != os.getpid():
+    if _is_forked:
         raise RuntimeError(
             "XLA cannot run in a forked process, such as a DataLoader's worker;"
             " keep the dataset in NumPy arrays or in tensors on the CPU"
@@ -29,12 +38,13 @@ def check_not_forked() -> None:
 
 
 def _devices(platform: str) -> list[jax.Device]:
+    global _has_started
     check_not_forked()
     # A GPU's memory is taken as it is needed, so that several ranks or programs can share it.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
-    _started_in.append(os.getpid())
+    _has_started = True
     devices: list[jax.Device] = jax.local_devices(backend=platform)
     return devices
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.backends.xla.discovery import check_not_forked, jax_device
 from oarlock.compiler.backends.xla.input_checks import MOST_KEPT_ON_HOST, InputChecks
-from oarlock.compiler.backends.xla.segment import Computation
+from oarlock.compiler.backends.xla.segment import Computation, upload
 from oarlock.compiler.backends.xla.tracing import Implemented, is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
 from oarlock.core.devices import DeviceArray, device_of, on_host
@@ -25,7 +24,6 @@ from oarlock.ir.types import bindings
 decompose = decomposition_to(Implemented(), takes_halves=[Kind.CONTRACTION])
 """Leaves convolutions whole, and products in their own precision, for XLA's kernels."""
 
-_is_shared = operator.attrgetter("is_shared")
 
 
 class _Program:
@@ -99,6 +97,38 @@ def _donations(block: Block, donations: Mapping[int, int]) -> dict[Value, Value]
     return {new: old for new, old in pairs if old not in returned}
 
 
+class _DirectCall:
+    """Runs a block that is one computation of known sizes, with all that `_Program` looks up worked out beforehand."""
+
+    def __init__(self, block: Block, computation: Computation, device: str) -> None:
+        self.computation, self.device = computation, device
+        given = {value: position for position, value in enumerate([*block.arguments, *computation.constants])}
+        made = {value: position for position, value in enumerate(computation.block.results)}
+        self._constants = list(computation.constants.values())
+        self._inputs = [given[value] for value in computation.block.arguments]
+        self._donated = self._inputs[: len(computation.donated)]
+        self._results = [made[value] for value in block.results]
+
+    def run(self, values: Sequence[Any], buffers: list[Any], passed: frozenset[Operation]) -> list[Any] | None:
+        """None, before doing anything, if the host would have to wait for a check."""
+        call, tracer, needs = self.computation.specialized(passed, self.computation.capacity)
+        if tracer.checks:
+            return None
+        if needs is not None:
+            needs.require()
+        operands = map((buffers + self._constants).__getitem__, self._inputs)
+        if np.ndarray in map(type, buffers):
+            with jax.enable_x64(True):  # which only matters to arrays from the host, and takes microseconds
+                results, _ = call(*operands)
+        else:
+            results, _ = call(*operands)
+        arrays = list(map(values.__getitem__, self._donated))
+        for owner, data in zip(arrays, results):
+            owner.data, owner.host_copy, owner.is_placed = data, None, True
+        arrays += [DeviceArray(data, self.device) for data in results[len(arrays) :]]
+        return list(map(arrays.__getitem__, self._results))
+
+
 class XlaExecutable:
     def __init__(self, block: Block, donations: Mapping[int, int], device: str) -> None:
         self.device, self.place = device, jax.sharding.SingleDeviceSharding(jax_device(device))
@@ -110,35 +140,52 @@ class XlaExecutable:
         returned = set(block.results if self._is_one_call else block.arguments)
         self._returnable = [position for position, value in enumerate(block.arguments) if value in returned]
         """The arguments whose own buffers may be among the results."""
+        self._direct: _DirectCall | None = None
+        if isinstance(last, Computation) and self._is_one_call and not self.program.is_symbolic:
+            self._direct = _DirectCall(block, last, device) if set(block.results) <= set(last.block.results) else None
         self._input_checks = InputChecks(block, donated)
         self._scalars: dict[int, tuple[bytes, Any]] = {}
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         check_not_forked()
-        passed = self._input_checks.make(values)
+        passed, buffers = self._input_checks.make(values), self._buffers(values)
+        if self._direct is not None and self._are_ready(values, buffers):
+            results = self._direct.run(values, buffers, passed)
+            if results is not None:
+                return results
+        with jax.enable_x64(True):
+            return self._run_program(values, buffers, passed)
+
+    def _are_ready(self, values: Sequence[Any], buffers: list[Any]) -> bool:
+        """Whether all that is to be donated can be, as in every step of training but the first."""
+        for position in self.donated:
+            if type(buffers[position]) is np.ndarray or values[position].is_shared:
+                return False
+        return not self.donated or len(set(map(id, buffers))) == len(buffers)
+
+    def _run_program(self, values: Sequence[Any], buffers: list[Any], passed: frozenset[Operation]) -> list[Any]:
         arguments, device = self.program.block.arguments, self.device
         # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
         held: dict[int, DeviceArray] = {}
-        with jax.enable_x64(True):
-            buffers = self._buffers(values)
-            owners = self._claim(values, buffers)
-            data = dict(zip(arguments, buffers, strict=True))
-            try:
-                results = self.program.run(data, {}, passed)
-            finally:  # as on the CPU, a donated array is updated in place, so that an error cannot take it away
-                for position in owners:
-                    owner = values[position]
-                    owner.data, owner.host_copy, owner.is_placed = data[arguments[position]], None, True
-                    held[id(owner.data)] = owner
+        owners = self.donated if self._are_ready(values, buffers) else self._claim(values, buffers)
+        data = dict(zip(arguments, buffers, strict=True))
+        try:
+            results = self.program.run(data, {}, passed)
+        finally:  # as on the CPU, a donated array is updated in place, so that an error cannot take it away
+            for position in owners:
+                owner = values[position]
+                owner.data, owner.host_copy, owner.is_placed = data[arguments[position]], None, True
+                held[id(owner.data)] = owner
         for value in map(values.__getitem__, self._returnable):
             if type(value) is DeviceArray and value.device == device:
                 held[id(value.data)] = value
         return [held[key] if (key := id(r)) in held else held.setdefault(key, DeviceArray(r, device)) for r in results]
 
     def _buffers(self, values: Sequence[Any]) -> list[Any]:
+        device, on_the_host = self.device, np.ndarray
         return [
-            value.data
-            if type(value) is DeviceArray and value.device == self.device and type(value.data) is not np.ndarray
+            data
+            if type(value) is DeviceArray and value.device == device and type(data := value.data) is not on_the_host
             else self._from_host(position, value)
             for position, value in enumerate(values)
         ]
@@ -157,7 +204,7 @@ class XlaExecutable:
         if is_small and is_read_once and value.host_copy is None:
             value.host_copy = data.copy()  # XLA reads it later, and the array may be one that NumPy code shares
             return value.host_copy
-        value.data = jax.device_put(data, self.place, may_alias=False)
+        value.data = upload(data, self.place)
         is_checkable = is_small and not dtypes.BY_NUMPY[data.dtype].is_inexact
         value.host_copy = data.copy() if is_checkable else None
         return value.data
@@ -165,25 +212,21 @@ class XlaExecutable:
     def _scalar(self, position: int, scalar: Array) -> Any:
         """A scalar travels with the call, until it is seen to repeat, as a learning rate does."""
         (last, buffer), contents = self._scalars.get(position, (None, None)), scalar.tobytes()
-        if contents != last:
-            buffer = None
-        elif buffer is None:
-            buffer = jax.device_put(scalar, self.place, may_alias=False)
+        if contents == last and buffer is not None:
+            return buffer
+        buffer = upload(scalar, self.place) if contents == last else None
         self._scalars[position] = contents, buffer
         return scalar if buffer is None else buffer
 
     def _claim(self, values: Sequence[Any], buffers: list[Any]) -> list[int]:
         """Copy the buffers that are to be donated but cannot be. Returns the positions of the others."""
-        has_repeats = bool(self.donated) and len(set(map(id, buffers))) < len(buffers)
-        are_uploaded = np.ndarray not in map(type, map(buffers.__getitem__, self.donated))
-        if are_uploaded and not has_repeats and not any(map(_is_shared, map(values.__getitem__, self.donated))):
-            return self.donated  # as in every step of training, whose weights this spares a loop in Python
+        has_repeats = len(set(map(id, buffers))) < len(buffers)
         owners = []
         for position in self.donated:
             buffer = buffers[position]
             is_repeated = has_repeats and sum(other is buffer for other in buffers) > 1
             if type(buffer) is np.ndarray or values[position].is_shared or is_repeated:
-                buffers[position] = jax.device_put(buffer, self.place, may_alias=False)
+                buffers[position] = upload(buffer, self.place)
             else:
                 owners.append(position)
         return owners

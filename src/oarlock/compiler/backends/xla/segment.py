@@ -39,10 +39,15 @@ def _is_large_constant(op: Operation) -> bool:
     return op.definition is P.constant and op.attrs["value"].size > _LARGEST_LITERAL
 
 
+def upload(array: Array, place: jax.sharding.Sharding) -> jax.Array:
+    with jax.enable_x64(True):
+        buffer: jax.Array = jax.device_put(array, place, may_alias=False)
+    return buffer
+
+
 def _uploaded(array: Array, place: jax.sharding.Sharding) -> jax.Array:
     if (buffer := _uploads.get((id(array), place))) is None:
-        with jax.enable_x64(True):
-            buffer = _uploads[id(array), place] = jax.device_put(array, place, may_alias=False)
+        buffer = _uploads[id(array), place] = upload(array, place)
     return buffer
 
 
@@ -66,7 +71,7 @@ class Computation:
         self.scalars = [
             n for n, value in enumerate(self.block.results) if not value.tensor_type.shape and n >= len(self.donated)
         ]
-        self._specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
+        self.specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
 
     def _specialize(self, passed: frozenset[Operation], capacity: int, *sizes: int) -> _CompiledSegment:
         known = dict(zip(self.symbols, sizes))
@@ -79,7 +84,8 @@ class Computation:
         donated = tuple(range(len(self.donated)))
         function = jax.jit(computation, in_shardings=self.place, out_shardings=self.place, donate_argnums=donated)
         types = [substitute(value.type, known) for value in self.block.arguments]
-        lowered = function.lower(*[jax.ShapeDtypeStruct(type_.shape, type_.dtype.numpy) for type_ in types])
+        with jax.enable_x64(True):
+            lowered = function.lower(*[jax.ShapeDtypeStruct(type_.shape, type_.dtype.numpy) for type_ in types])
         flags = settings.flags
         is_deterministic = bool(flags["FLAGS_cudnn_deterministic"] or flags["FLAGS_embedding_deterministic"])
         # With excess precision, XLA would drop a cast to 16 bits that another undoes.
@@ -95,7 +101,7 @@ class Computation:
                 self.capacity = _GROWTH * shortage.args[0]
 
     def _attempt(self, data: dict[Value, Any], sizes: Mapping[str, int], passed: frozenset[Operation]) -> None:
-        call, tracer, needs = self._specialized(passed, self.capacity, *[sizes[name] for name in self.symbols])
+        call, tracer, needs = self.specialized(passed, self.capacity, *[sizes[name] for name in self.symbols])
         if needs is not None:
             needs.require()
         results, failure = call(*map(data.__getitem__, self.block.arguments))
