@@ -318,7 +318,9 @@ def _key_of(tensors: Sequence[Tensor], attrs: AttributeItems) -> Hashable:
     is_taping = state.grad_enabled
     key: list[Hashable] = [attrs, settings.version, state.autocast]
     for tensor in tensors:
-        value = tensor.current_value()
+        value = tensor.raw_value
+        if type(value) is not np.ndarray or tensor.view_link is not None or state.recording is not None:
+            value = tensor.current_value()
         key += value.shape, value.dtype, is_taping and tensor.grad_edge is not None
     return tuple(key)
 

@@ -183,7 +183,8 @@ class Tensor(TensorMembers):
 
     @property
     def stop_gradient(self) -> bool:
-        self.current_value()  # so that a capture guards on the answer
+        if self.view_link is not None or local.state.recording is not None:
+            self.current_value()  # so that a view is refreshed, and a capture guards on the answer
         return self.grad_edge is None and not self.wants_grad
 
     @stop_gradient.setter

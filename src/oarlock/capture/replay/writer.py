@@ -17,6 +17,7 @@ from oarlock.capture.restarts import NeedsEager, Unreplayable
 from oarlock.capture.segment import (
     Flow,
     Segment,
+    SegmentOutput,
     resolve_presence,
     shape_carrier_array,
 )

@@ -207,7 +207,7 @@ def shortcut_for_a_walk() -> Callable[[Walk], float] | None:
 
 def _take_stretch(progress: Walk, walk_number: int) -> float:
     first = progress.queue[0]
-    if isinstance(first[2], Leaf):
+    if isinstance(first[2], Leaf) or first[2].form() is None:
         return -first[0]
     stretch = _Stretch(progress)
     compiled = _compiled_if_due(stretch, walk_number) if len(stretch.nodes) >= _FEWEST_NODES else None
