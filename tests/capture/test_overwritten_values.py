@@ -186,7 +186,9 @@ def test_a_write_in_the_call(function, refused):
     check(step, paddle.jit.to_static(step), refused)
 
 
-@pytest.mark.parametrize("function", [written_before_it_is_saved, overwriting(result_that_no_iteration_saves, "result")])
+@pytest.mark.parametrize(
+    "function", [written_before_it_is_saved, overwriting(result_that_no_iteration_saves, "result")]
+)
 def test_a_harmless_write_stays_in_the_graph(function, convert):
     converted = convert(function)
     check(with_backward(function), with_backward(converted), set())

@@ -64,7 +64,9 @@ class Overwrites:
     def note_write(self, counter: Counter, depth: int) -> None:
         self._writes.append(_Write(next_number(), counter, depth))
 
-    def note_region(self, op: Operation, node: Node, outputs: Sequence[RegionOutput], started: int | None, depth: int) -> None:
+    def note_region(
+        self, op: Operation, node: Node, outputs: Sequence[RegionOutput], started: int | None, depth: int
+    ) -> None:
         """See `Recording.joined`. The operation is inside `depth` regions."""
         self.inner_edges[node] = [edge for output in outputs for edge in output.edges]
         self.passages[op] = passages = list(map(_passage, outputs))

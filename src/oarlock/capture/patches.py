@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from oarlock.capture import purity
+from oarlock.core.modules import namespace_of
 
 _ABSENT = object()
 _VERSION_OFFSET = object.__basicsize__ + 46 * ctypes.sizeof(ctypes.c_void_p)
@@ -89,7 +90,6 @@ _replacements: dict[tuple[int, str], object] = {}
 _replaced: dict[tuple[int, str], int] = {}
 _lent: dict[ModuleType, _Loan] = {}
 """The modules whose `__dict__` someone has asked for, and may write into."""
-_dict_of: Callable[[ModuleType], dict[str, object]] = vars(ModuleType)["__dict__"].__get__
 _watched: set[str] = set()
 _found_at_first: list[object] = []
 
@@ -111,12 +111,12 @@ def _note(module: ModuleType, name: str, old: object, value: object) -> None:
 
 
 def _holders(module: ModuleType) -> int:
-    return sys.getrefcount(_dict_of(module))
+    return sys.getrefcount(namespace_of(module))
 
 
 def _note_writes(module: ModuleType, loan: _Loan) -> None:
     """Compare a lent dictionary with what it held, and do so again only if someone may still have it."""
-    is_returned, now, before = _holders(module) <= loan.holders, _dict_of(module).copy(), loan.contents
+    is_returned, now, before = _holders(module) <= loan.holders, namespace_of(module).copy(), loan.contents
     if len(now) != len(before) or not all(map(operator.is_, now.values(), before.values())):
         for name in now.keys() | before.keys():
             if (old := before.get(name, _ABSENT)) is not (value := now.get(name, _ABSENT)):
@@ -139,17 +139,17 @@ class _WatchedModule(ModuleType):
     @property
     def __dict__(self) -> dict[str, object]:  # type: ignore[override]
         if self not in _lent:
-            _lent[self] = _Loan(_dict_of(self).copy(), _holders(self))
-        return _dict_of(self)
+            _lent[self] = _Loan(namespace_of(self).copy(), _holders(self))
+        return namespace_of(self)
 
     def __setattr__(self, name: str, value: object) -> None:
         replacements()
-        _note(self, name, _dict_of(self).get(name, _ABSENT), value)
+        _note(self, name, namespace_of(self).get(name, _ABSENT), value)
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         replacements()
-        _note(self, name, _dict_of(self).get(name, _ABSENT), _ABSENT)
+        _note(self, name, namespace_of(self).get(name, _ABSENT), _ABSENT)
         super().__delattr__(name)
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -89,11 +89,7 @@ class Runnable(Recording):
         held = [items for items in _still_referenced(self._lists) if self.recorded([sequence_in(items)])]
         lists = [(items, arrays.flattened(items[0])) for items in held]
         self._lists.clear()
-        tensors = [
-            t
-            for t in self.living_tensors()
-            if isinstance(t.raw_value.type, TensorType)
-        ]
+        tensors = [t for t in self.living_tensors() if isinstance(t.raw_value.type, TensorType)]
         self.run(
             self.segment(tensors, learns_sizes=True), [tensor for tensor in tensors if tensor.view_link is not None]
         )

@@ -54,7 +54,14 @@ def shape_carrier_array(size: int) -> Any:
 
 class Segment:
     def __init__(
-        self, frame: Frame, hints: dict[str, int], started: int, tensors: Iterable[Tensor], overwrites: Overwrites, *, learns_sizes: bool
+        self,
+        frame: Frame,
+        hints: dict[str, int],
+        started: int,
+        tensors: Iterable[Tensor],
+        overwrites: Overwrites,
+        *,
+        learns_sizes: bool,
     ) -> None:
         """`tensors` are those that must get their data. Nodes numbered from `started` on are the segment's own.
 
@@ -172,7 +179,11 @@ class Segment:
         certain, doubtful = overwrites.nodes_from([tensor.grad_edge for tensor in self.tensors], self.started)
         saved = overwrites.reached(counter for node in certain | doubtful for counter, _ in node.versions)
         tensors = [(position, found.tensor) for position, found in enumerate(self.imports)]
-        tensors += [(self.outputs[id(tensor)].number - count, tensor) for tensor in self.tensors if id(tensor) not in self.frame.undo]
+        tensors += [
+            (self.outputs[id(tensor)].number - count, tensor)
+            for tensor in self.tensors
+            if id(tensor) not in self.frame.undo
+        ]
         counters = [(position, tensor.version_counter()) for position, tensor in tensors]
         watched = [(position, counter) for position, counter in counters if overwrites.reached([counter]) & saved]
         return cells_of(self.block, overwrites, watched) if watched else None

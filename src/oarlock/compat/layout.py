@@ -15,6 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from oarlock.core.modules import namespace_of
 from oarlock.ir.location import PACKAGE_FOLDER
 from oarlock.support.missing import missing_name
 
@@ -93,9 +94,9 @@ def _view(name: str) -> ModuleType:
 
 def _own_attribute(module: ModuleType, name: str) -> object:
     """A module's attribute, leaving out what the table adds, so that rows may name each other."""
-    if name in vars(module):
-        return vars(module)[name]
-    getter = _own_getattr.get(module.__name__, vars(module).get("__getattr__"))
+    if name in namespace_of(module):
+        return namespace_of(module)[name]
+    getter = _own_getattr.get(module.__name__, namespace_of(module).get("__getattr__"))
     if getter is None:
         raise missing_name(module.__name__, name)
     return getter(name)

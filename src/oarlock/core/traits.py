@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import TypeVar
 
+from oarlock.core.modules import namespace_of
+
 Function = TypeVar("Function", bound=Callable[..., object])
 
 
@@ -27,7 +29,7 @@ def reports_its_effects(module_name: str) -> bool:
     A module says so with `_reports_its_effects`, or else has the word of the nearest package that does.
     """
     while module_name in sys.modules:
-        declared = vars(sys.modules[module_name]).get("_reports_its_effects")
+        declared = namespace_of(sys.modules[module_name]).get("_reports_its_effects")
         if declared is not None:
             return bool(declared)
         module_name = module_name.rpartition(".")[0]

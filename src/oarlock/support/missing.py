@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from oarlock.core.modules import namespace_of
+
 _COMMON_HOMES = ("oarlock", "oarlock.nn", "oarlock.nn.functional", "oarlock.linalg", "oarlock.static")
 
 _NEAR = 0.8
@@ -57,8 +59,8 @@ def module_getattr(module_name: str, lazy: Mapping[str, str] | None = None) -> C
         module = sys.modules[module_name]
         if lazy and name in lazy:
             setattr(module, name, getattr(importlib.import_module(lazy[name]), name))
-            return vars(module)[name]
-        may_be_submodule = "__path__" in vars(module) and name.isidentifier() and not name.startswith("_")
+            return namespace_of(module)[name]
+        may_be_submodule = "__path__" in namespace_of(module) and name.isidentifier() and not name.startswith("_")
         if may_be_submodule and importlib.util.find_spec(f"{module_name}.{name}"):
             return importlib.import_module(f"{module_name}.{name}")
         raise missing_name(module_name, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Container
+from types import ModuleType
 from typing import Any
 
 from oarlock.capture import purity
@@ -18,6 +19,7 @@ from oarlock.capture.hooks.classes import (
 )
 from oarlock.capture.hooks.slots import Attribute, AttributeRebound
 from oarlock.capture.hooks.writes import Setter
+from oarlock.core.modules import namespace_of
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Value
 
@@ -149,6 +151,8 @@ class Attributes(Boundary):
 
 
 def _fields_of(owner: object, read: Reader) -> Container[str]:
+    if isinstance(owner, ModuleType):
+        return namespace_of(owner)
     try:
         fields: Container[str] = read(owner, "__dict__")
         return fields

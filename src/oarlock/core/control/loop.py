@@ -221,7 +221,9 @@ class _Loop:
                         family.update(passed_on)
         return families
 
-    def _emit(self, condition: Tensor, arm: Arm, updates: list[Tensor], families: list[Family]) -> tuple[RegionNode, list[Tensor]]:
+    def _emit(
+        self, condition: Tensor, arm: Arm, updates: list[Tensor], families: list[Family]
+    ) -> tuple[RegionNode, list[Tensor]]:
         recording, partners = self.recording, [arm.outside_cells(family) for family in families]
         if any(id(cell) in self.cells for cells in partners for cell in cells):
             raise GraphBreak("a loop writes in place to a tensor that one of its variables may share", "clone() it")

@@ -25,7 +25,6 @@ decompose = decomposition_to(Implemented(), takes_halves=[Kind.CONTRACTION])
 """Leaves convolutions whole, and products in their own precision, for XLA's kernels."""
 
 
-
 class _Program:
     """A block as segments, between which the host runs whatever XLA cannot."""
 
