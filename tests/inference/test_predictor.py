@@ -5,7 +5,7 @@ import pytest
 from support.modes import backend
 from support.paddle_files import FOLDER, MODELS, SUFFIXES, assert_agree, copied, example, program_path
 
-from oarlock import inference
+from oarlock import inference, static
 from oarlock.cli import main
 
 CNN = program_path("pir", "cnn_bn")
@@ -28,6 +28,18 @@ def test_agrees_with_paddle(kind, name):
     path = program_path(kind, name)
     inputs, expected = example(path)
     assert_agree(through_handles(predictor_of(str(path), str(path.with_suffix(".pdiparams"))), inputs), expected)
+
+
+@pytest.mark.parametrize("kind", SUFFIXES)
+def test_static_mode_makes_no_difference_and_its_program_stays_empty(kind):
+    path, program = program_path(kind, "cnn_bn"), static.Program()
+    inputs, expected = example(path)
+    with static.program_guard(program, static.Program()):
+        predictor = predictor_of(path)
+        by_handles, by_list = through_handles(predictor, inputs), predictor.clone().run(inputs)
+    assert_agree(by_handles, expected)
+    assert_agree(by_list, expected)
+    assert not program.global_block().ops
 
 
 def test_new_image_sizes_share_one_graph():

@@ -62,10 +62,11 @@ class InferenceModel:
         self.program, self.weights = program, weights
         contents = program.body, program.types, program.inputs, program.outputs, program.weights, program.is_legacy
         self._digest = store.digest(pickle.dumps((contents, program.version)))
-        # A program that cannot be translated is refused now, unless an earlier process has found that it can.
-        plain_data.cached(plain_data.key_of(self._digest), lambda: self._translator is not None)
         self._is_quantized = any("quantize" in op.name for op in program.body.walk())
-        self._start(is_general)
+        with unrecorded():  # deployment scripts often call `enable_static` first
+            # A program that cannot be translated is refused now, unless an earlier process has found that it can.
+            plain_data.cached(plain_data.key_of(self._digest), lambda: self._translator is not None)
+            self._start(is_general)
 
     @cached_property
     def _translator(self) -> Translator:
