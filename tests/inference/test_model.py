@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from support.modes import backend
 from support.paddle_files import SUFFIXES, assert_agree, example, program_path
+from support.work import kernels_of
 
 import oarlock as paddle
 from oarlock import inference, nn
@@ -49,21 +50,24 @@ def pointwise_unit(x, weight, bias, scale, shift, mean, variance):
     return ((y - mean) / np.sqrt(variance + 1e-5) * scale + shift).transpose(0, 3, 1, 2)
 
 
-def kernels_of(call):
+def code_and_kernels_of(call):
+    """The code that a call loads, with its subroutines, and the kernels that it runs."""
     with mock.patch.object(linker, "load_kernels", wraps=linker.load_kernels) as load:
-        call()
-    return [kernel for arguments in load.call_args_list for kernel in arguments.args[0]]
+        kernels = kernels_of(call)
+    return [part for arguments in load.call_args_list for part in arguments.args[0]], [k.name for k in kernels]
 
 
 def test_a_convolution_and_batch_norm_are_the_same_one_kernel_both_ways(tmp_path):
     unit = randomized(nn.Sequential(nn.Conv2D(3, 16, 1), nn.BatchNorm2D(16)))
     path, x = saved(unit, tmp_path, [None, 3, 6, 6]), np.random.default_rng(1).random((2, 3, 6, 6), "float32")
     results = []
-    by_predictor = kernels_of(lambda: results.extend(predictor_of(path).run([x])))
+    by_predictor = code_and_kernels_of(lambda: results.extend(predictor_of(path).run([x])))
     with paddle.no_grad():
-        by_layer = kernels_of(lambda: results.append(paddle.jit.load(path)(x)))
+        by_layer = code_and_kernels_of(lambda: results.append(paddle.jit.load(path)(x)))
     assert by_predictor == by_layer
-    assert len(by_layer) == 1
+    code, kernels = by_layer
+    assert code
+    assert len(kernels) == 1
     assert_agree(results, [pointwise_unit(x, *[p.numpy() for p in unit.parameters()])] * 2)
 
 
