@@ -1,9 +1,11 @@
 """A replay repeats the writes that real models make to Python objects, and the numbers that they only report."""
 
+import abc
 import collections
 import contextlib
 import json
 import types
+import typing
 
 import numpy as np
 import pytest
@@ -49,6 +51,26 @@ def test_state_is_carried_in_an_attribute(convert):
     step = convert(step)
     for x in batches():
         yield step(x) is state.hidden, state.hidden
+
+
+@replays
+def test_a_cache_whose_bases_have_empty_slots_is_updated_and_made(convert):
+    class Cache(abc.ABC, typing.Generic[typing.AnyStr]):
+        def __init__(self, keys):
+            self.keys = keys
+
+        @abc.abstractmethod
+        def update(self, x): ...
+
+    class Window(Cache):
+        def update(self, x):
+            self.keys = paddle.concat([self.keys[1:], x[:1]])
+            return self.keys
+
+    step, cache = convert(lambda x, cache: Window(cache.update(x) * 2)), Window(paddle.zeros([3, 3]))
+    for x in batches():
+        made = step(x, cache)
+        yield cache.keys, made.keys, type(made) is Window
 
 
 @replays

@@ -179,7 +179,7 @@ def is_plain_mapping(item: Any) -> bool:
 
 def _adds_only_attributes(item: Any, bases: tuple[type, ...]) -> bool:
     kinds = [kind for kind in type(item).__mro__ if kind not in bases]
-    is_python = all(kind.__flags__ & _HEAP_TYPE and "__slots__" not in vars(kind) for kind in kinds)
+    is_python = all(kind.__flags__ & _HEAP_TYPE and not vars(kind).get("__slots__") for kind in kinds)
     return hasattr(item, "__dict__") and is_python and not any(map(is_library, kinds))
 
 
