@@ -52,6 +52,19 @@ def test_errors_name_their_category_once():
         paddle.ones(paddle.ones([2]))
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: paddle.flatten([1, 2]), "flatten: expected a Tensor, not list"),
+        (lambda: paddle.reshape(x=None, shape=[1]), "reshape: expected a Tensor, not NoneType"),
+        (lambda: paddle.argmax(np.ones([2, 3])), "argmax: expected a Tensor, not ndarray"),
+    ],
+)
+def test_something_else_in_place_of_a_tensor_is_named(call, message):
+    with pytest.raises(TypeError, match=message):
+        call()
+
+
 @pytest.mark.parametrize("mode", MODES, ids=str)
 @pytest.mark.parametrize(
     ("act", "activate"),

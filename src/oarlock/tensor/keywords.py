@@ -84,6 +84,12 @@ def _name_category(error: Exception) -> None:
         error.args = (f"{category} {error}",)
 
 
+def _is_about_a_non_tensor(error: AttributeError, arguments: list[object]) -> bool:
+    """Whether one of the arguments was asked for a member of `Tensor`. Checking them first would slow every call."""
+    is_argument = any(argument is error.obj for argument in arguments)
+    return is_argument and not isinstance(error.obj, Tensor) and error.name in dir(Tensor)
+
+
 def parameter_names(function: Callable[..., object]) -> tuple[str, ...]:
     """In order, but for `**kwargs`. On hundreds of functions, `inspect.signature` would slow the import."""
     names, star, _ = inspect.getargs(code := inspect.unwrap(function).__code__)
@@ -147,6 +153,11 @@ def with_extra_keywords(function: Callable[..., Result]) -> Callable[..., Result
         except (TypeError, ValueError) as error:
             _name_category(error)
             raise
+        except AttributeError as error:
+            if not _is_about_a_non_tensor(error, [*args, *kwargs.values()]):
+                raise
+            given = type(error.obj).__name__
+            raise TypeError(f"{_CATEGORIES[TypeError]} {function.__name__}: expected a Tensor, not {given}") from None
 
     return call
 
