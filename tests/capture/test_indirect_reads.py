@@ -334,7 +334,7 @@ def object_that_is_a_fields_default(patch):
     return lambda x: x * Settings().box.gain, Settings.box.change
 
 
-@retraced
+@guarded
 def dataclass_with_its_own_setattr(patch):
     @dataclasses.dataclass
     class Settings:

@@ -3,6 +3,7 @@
 import abc
 import collections
 import contextlib
+import dataclasses
 import json
 import types
 import typing
@@ -94,6 +95,59 @@ def test_a_derivative_memo_is_filled_and_emptied(convert):
         loss, log = residual(x.requires_grad_())
         loss.backward()
         yield log, net[0].weight.grad, len(memo.known), list(earlier.values()), [key[1] is x for key in earlier]
+
+
+@replays
+def test_a_dataclass_that_mirrors_its_fields_as_items(convert):
+    settings = types.SimpleNamespace(gain=2)
+
+    @dataclasses.dataclass
+    class Output(collections.OrderedDict):
+        logits: object
+        shift: dataclasses.InitVar[int] = 0
+        loss: object = None
+        notes: list = dataclasses.field(default_factory=list)
+
+        def __post_init__(self, shift):
+            self.logits = self.logits * settings.gain + shift
+            for field in dataclasses.fields(self):
+                if getattr(self, field.name) is not None:
+                    self[field.name] = getattr(self, field.name)
+
+        def __setitem__(self, key, value):
+            super().__setitem__(key, value)
+            super().__setattr__(key, value)
+
+    f = convert(lambda x: Output(x, shift=1))
+    for settings.gain, x in zip([2, 2, 3, 3], batches()):
+        output = f(x)
+        output.notes.append(1)
+        yield dict(output), output.logits, output.loss
+
+
+@one_graph
+def test_the_effects_of_making_a_dataclass_happen_each_time(convert):
+    log = []
+
+    @dataclasses.dataclass
+    class Logged:
+        x: object
+
+        def __post_init__(self):
+            log.append("made")
+
+    @dataclasses.dataclass
+    class Numbered:
+        x: object
+        number: int = dataclasses.field(default_factory=lambda: len(log))
+
+    def f(x):
+        numbered = Numbered(Logged(x).x)
+        return numbered.x * numbered.number
+
+    f = convert(f)
+    for x in batches():
+        yield f(x), len(log)
 
 
 @replays

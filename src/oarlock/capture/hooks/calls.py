@@ -9,12 +9,13 @@ import inspect
 import os
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from oarlock.capture import purity
+from oarlock.capture.hooks import dataclass_init
 from oarlock.capture.hooks.classes import class_attribute, is_users
 from oarlock.capture.hooks.escapes import without_placeholders
 from oarlock.capture.hooks.frames import call_as_user
@@ -83,11 +84,25 @@ class Calls(Items):
             if function.__name__ == "__setattr__" and len(args) == 3 and self._repeats_attribute(function, *args):
                 return None
             return self._call_library(function, args, kwargs)
+        if function is dataclasses.fields and len(args) == 1 and dataclasses.is_dataclass(args[0]):
+            self.attribute(args[0] if isinstance(args[0], type) else type(args[0]), "__dataclass_fields__")
+            return function(*args, **kwargs)
+        if function.__name__ == "__init__" and args and dataclass_init.can_relay(function, args[0]):
+            return self._call_dataclass_init(function, args[0], args[1:], kwargs)
         if is_block(function.__code__):
             return function(*args, **kwargs)
         if getattr(function, NOT_CONVERTED, False) and not self.recording.outlives_python:
             return self._call_excluded(function, args, kwargs)
         return self._call_converted(function, args, kwargs)
+
+    def _call_dataclass_init(
+        self, init: types.FunctionType, made: object, args: Sequence[object], kwargs: dict[str, object]
+    ) -> None:
+        def post_init(*init_only: object) -> None:
+            self.call(self.attribute(made, "__post_init__"), *init_only)
+
+        self.guards.watch_code(init)
+        dataclass_init.run_relayed(init, args, kwargs, functools.partial(self.set_attribute, made), post_init)
 
     def _call_excluded(self, function: types.FunctionType, args: Any, kwargs: Any) -> Any:
         """One marked `not_to_static` keeps its control flow in Python. If that needs no tensor, it can be guarded."""
@@ -253,22 +268,12 @@ def _only_stores_arguments(kind: Any) -> bool:
         return True
     if issubclass(kind, BaseException):
         return not is_users(kind.__init__) and not is_users(kind.__new__)
-    return _is_plain_dataclass(kind) or (kind.__init__ is object.__init__ and kind.__new__ is object.__new__)
+    return dataclass_init.is_plain_dataclass(kind) or (
+        kind.__init__ is object.__init__ and kind.__new__ is object.__new__
+    )
 
 
 def _is_made_by_init(kind: Any) -> bool:
     """Whether `__init__` is the only Python code that making an instance runs."""
     has_own_steps = type(kind).__call__ is not type.__call__ or isinstance(kind.__new__, types.FunctionType)
     return isinstance(kind.__init__, types.FunctionType) and not has_own_steps
-
-
-def _is_plain_dataclass(kind: Any) -> bool:
-    """Whether its generated `__init__` does no more than store its arguments."""
-    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__"):
-        return False
-    factories = {field.default_factory for field in dataclasses.fields(kind)}
-    code = getattr(inspect.getattr_static(kind, "__init__"), "__code__", None)
-    is_generated = code is not None and code.co_filename == "<string>"
-    is_frozen = inspect.getattr_static(kind, "__dataclass_params__").frozen
-    has_own_store = is_users(kind.__setattr__) and not is_frozen
-    return is_generated and not has_own_store and factories <= {dataclasses.MISSING, list, dict, set}
