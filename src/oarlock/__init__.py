@@ -177,7 +177,7 @@ def __dir__() -> list[str]:
 globals().update(tensor.FUNCTIONS)
 __all__ = [name for name in __dir__() if not name.startswith("_") and name not in (*_SUBPACKAGES, *_INTERNAL)]
 
-_engine.install(_driver.compile_block)
+_engine.install(_driver.compile_block, _driver.anticipate)
 if _os.environ.get("OARLOCK_COMPILE") == "1":
     _importlib.import_module(f"{__name__}.capture.hot_layers").convert_in_every_thread()
 if _os.environ.get("OARLOCK_EXPLAIN") == "1":

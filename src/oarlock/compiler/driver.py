@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oarlock.compiler import pipeline
@@ -42,6 +42,16 @@ def compile_block(block: Block, donations: Mapping[int, int], title: str) -> Exe
 def compile_ahead(block: Block, arrays: Sequence[Array], title: str) -> None:
     """Fill the disk cache with the machine code that a call on arrays like these would need, and run nothing."""
     _native(block, {}, title).variant_for(arrays)
+
+
+def anticipate(call: Callable[[], tuple[Block, Sequence[Array]]], title: str) -> None:
+    """An `engine.Anticipator`. It only has work while kernels are being compiled, and there are cores to spare."""
+    if settings.backend == "cpu" and not settings.uses_devices:
+        from oarlock.compiler.backends.cpu import helper_processes
+
+        if helper_processes.are_at_work():
+            block, arrays = call()
+            _native(block, {}, title).anticipate(arrays)
 
 
 def _compile(block: Block, donations: Mapping[int, int], title: str) -> Executable:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from oarlock.ir import Block
 
 Executable: TypeAlias = Callable[[Sequence[Any]], list[Any]]
@@ -13,9 +16,13 @@ Executable: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 Compiler: TypeAlias = Callable[[Block, Mapping[int, int], str], Executable]
 """Takes a block, the arguments that may be overwritten (result number -> argument number), and a title."""
 
+Anticipator: TypeAlias = Callable[[Callable[[], tuple[Block, Sequence[NDArray[np.generic]]]], str], None]
+"""Hears of a call that is likely to come, as a function that gives its block and like arrays. It only saves time."""
+
 compile_block: Compiler
+anticipate: Anticipator
 
 
-def install(compiler: Compiler) -> None:
-    global compile_block
-    compile_block = compiler
+def install(compiler: Compiler, anticipator: Anticipator) -> None:
+    global compile_block, anticipate
+    compile_block, anticipate = compiler, anticipator

@@ -54,7 +54,7 @@ class Graph:
         watched: Sequence[int] = (),
         entangled: Sequence[int] = (),
         path_check: PathCheck | None = None,
-        is_inlinable: bool = False,
+        is_operation: bool = False,
         on_compile: Callable[[], None] | None = None,
     ) -> None:
         """
@@ -63,7 +63,7 @@ class Graph:
         `watched` marks the arguments, then results, that must not change in place before backward: with True,
         or with a bit for each result whose gradient reads it.
         `entangled` has, for each result, a bit for each whose tape its backward would free. By default that is all.
-        If it `is_inlinable`, a compiled backward may take in its node, as it does an operation's.
+        If it `is_operation`, a compiled backward may take in its node, as it does a primitive's.
         """
         self.block, self.title, self.path_check, self.on_compile = block, title, path_check, on_compile
         self.donations = dict(donations or {})
@@ -71,7 +71,8 @@ class Graph:
         self.differentiable = numeric if differentiable is None else list(differentiable)
         self.watched = {position: -1 if bits is True else bits for position, bits in enumerate(watched) if bits}
         self.entangled = list(entangled) or [-1] * len(block.results)
-        self.is_inlinable = is_inlinable and not any(map(_has_control_flow, block.walk()))
+        self.is_operation = is_operation
+        self.is_inlinable = is_operation and not any(map(_has_control_flow, block.walk()))
         self._executables: dict[Hashable, engine.Executable] = {}
         self._derived: dict[Hashable, Any] = {}
 
@@ -123,9 +124,8 @@ class Graph:
         return linearize(self.block, tracked, seeds, final=True)
 
     def _call_on_tape(self, tensors: Sequence[Tensor], tracked: tuple[bool, ...]) -> list[Tensor]:
-        linearization: Linearization = self._derived.get(tracked) or self._memo(
-            tracked, lambda: self._linearized(tracked)
-        )
+        known: Linearization | None = self._derived.get(tracked)
+        linearization: Linearization = known or self._memo(tracked, lambda: self._linearized(tracked))
         arrays = [tensor.raw_value for tensor in tensors]
         outputs = self._compiled(tracked, linearization.forward, {}, "forward")(arrays)
         every = arrays + outputs
@@ -136,6 +136,9 @@ class Graph:
             for number, (array, kind) in enumerate(zip(outputs, linearization.seeds))
         ]
         node.watch([*tensors, *results])
+        if known is None and self.is_operation and Presence.CERTAIN in linearization.seeds:
+            with unrecorded():
+                engine.anticipate(lambda: node.likely_backward(outputs), f"{self.title} backward")
         if (hooks := local.state.saving_hooks) is not None:
             hooks.pack_node(node)
         return results
@@ -290,14 +293,23 @@ class GraphNode(Node):
             return _existing(
                 derived(operands if state.grad_enabled else [wrap(t.current_value()) for t in operands]), kinds
             )
-        key = self.tracked, given
-        block, as_gradients, kinds = graph._memo((key, settings.version), lambda: self._final_backward(given))
+        block, as_gradients, kinds = self._final_backward(given)
         seeds = [grad.current_value() for grad in grads if grad is not None]
-        return _existing(as_gradients(graph._compiled(key, block, {}, "backward")(self.saved + seeds)), kinds)
+        return _existing(
+            as_gradients(graph._compiled((self.tracked, given), block, {}, "backward")(self.saved + seeds)), kinds
+        )
 
     def _final_backward(self, given: tuple[bool, ...]) -> tuple[Block, AsGradients, list[Presence]]:
-        block, kinds = with_absent_seeds(self.linearization, given)
-        return *with_rows_kept(block), kinds
+        def make() -> tuple[Block, AsGradients, list[Presence]]:
+            block, kinds = with_absent_seeds(self.linearization, given)
+            return *with_rows_kept(block), kinds
+
+        return self.graph._memo((self.tracked, given, settings.version), make)  # type: ignore[no-any-return]
+
+    def likely_backward(self, outputs: Sequence[Array]) -> tuple[Block, list[Array]]:
+        """Most often only the first result gets a gradient, which is laid out as the result is."""
+        first, *others = [y for y, kind in zip(outputs, self.linearization.seeds) if kind is Presence.CERTAIN]
+        return self._final_backward((True, *[False] * len(others)))[0], [*self.saved, first]
 
     def exposed(self, output: int) -> Edge:
         if self.is_unfolded:

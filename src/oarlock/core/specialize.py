@@ -305,7 +305,7 @@ class Specializer:
             donations=donations,
             differentiable=differentiable,
             watched=watched,
-            is_inlinable=self.is_operation,
+            is_operation=self.is_operation,
         )
         numbers = {name: None if name in float_inputs else value for name, value in _floats(signature)}
         imported = [entry.tensor for entry in frame.imports.values()]

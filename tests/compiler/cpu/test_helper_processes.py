@@ -4,8 +4,10 @@ import sys
 from unittest import mock
 
 import pytest
+from support.processes import run_alone
 
-from oarlock.compiler.backends.cpu import helper_processes, machine_code
+import oarlock as paddle
+from oarlock.compiler.backends.cpu import helper_processes, linker, machine_code
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 
 TEXTS = [f"define i64 @f{number}() {{ ret i64 {number} }}" for number in range(200)]
@@ -24,7 +26,9 @@ def compiled_here(texts):
     machine = tuple(host_target()[:3])
     expected = [machine_code.compiled(text, machine) for text in texts]
     with mock.patch.object(machine_code, "compiled", wraps=machine_code.compiled) as here:
-        assert helper_processes.all_compiled(texts, machine, 2, "test") == expected
+        for text in texts:
+            helper_processes.start(text, text.__str__, machine, 2)
+        assert helper_processes.finish(texts, "test") == expected
     return here.call_count
 
 
@@ -51,3 +55,30 @@ def test_the_work_of_a_helper_that_dies_is_done_here():
 def test_no_process_need_be_able_to_start(monkeypatch):
     monkeypatch.setattr(sys, "executable", "no such program")
     assert compiled_here(TEXTS[:4]) == 4
+
+
+def first_backward():
+    """Prints how many kernels a backward has to queue, and whether its gradient is right."""
+    helper_processes._WORTH_A_PROCESS = 10
+    x, w = paddle.ones([2, 8, 12, 12]), paddle.ones([16, 8, 3, 3]).requires_grad_()
+    y = paddle.nn.functional.conv2d(x, w, stride=2)
+    with mock.patch.object(linker, "kernel_text", wraps=linker.kernel_text) as written:
+        (grad,) = paddle.grad(y, w, y.detach())
+    print(written.call_count, bool((grad == 2 * 5 * 5 * 72).all()))
+
+
+def test_a_backward_is_compiled_while_forward_goes_on(tmp_path):
+    def run(threads):
+        return run_alone(first_backward, OMP_NUM_THREADS=threads, OARLOCK_CACHE_DIR=tmp_path / threads).split()
+
+    alone, helped = run("1"), run("2")
+    assert int(alone[0]) > 0 and helped[0] == "0" and alone[1] == helped[1] == "True"
+
+
+def test_jobs_that_nobody_asks_for_are_dropped(monkeypatch):
+    monkeypatch.setattr(helper_processes, "_MOST_UNCLAIMED", 3)
+    for text in TEXTS[:10]:
+        helper_processes.start(text, text.__str__, tuple(host_target()[:3]), 1)
+    helper_processes.leave_to_helpers()
+    assert [job.text for job in helper_processes._waiting] == list(helper_processes._jobs) == TEXTS[7:10]
+    assert compiled_here(TEXTS[:10]) > 0 and not helper_processes._jobs

@@ -52,7 +52,7 @@ def modules_for(text, target, kind=tuple):
 
     def describe_only(descriptions, title):
         modules.extend(
-            linker.kernel_module(description, "kernel", target)
+            linker.kernel_text(description, "kernel", target)
             for description in descriptions
             if isinstance(description, kind)
         )
@@ -62,7 +62,7 @@ def modules_for(text, target, kind=tuple):
         mock.patch.object(assembler, "host_target", lambda: target),
         mock.patch.object(linker, "load_kernels", describe_only),
     ):
-        assembler.Assembly(schedule_of(text)).link("test")
+        assembler.Assembly(schedule_of(text), 2).linked("test")
     return modules
 
 
@@ -71,7 +71,7 @@ def test_kernels_and_the_runtime_compile_for_every_target(name, triple):
     target = NAMED_TARGETS[name]._replace(triple=triple)
     modules = modules_for(MIXED, target)
     assert len(modules) > 3
-    for module in [*modules, runtime.runtime_module(target)]:
+    for module in [*modules, runtime.runtime_text(target), runtime.sequences_text(target)]:
         assert object_code(module, target).startswith(MACH_O if target.is_macos else ELF)
 
 

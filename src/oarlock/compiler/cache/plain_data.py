@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import pickle
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -25,17 +24,6 @@ class _NotPlain(Exception):
     """Its meaning belongs to this process: a Python callback, a user's primitive."""
 
 
-class Deferred(Generic[T]):
-    """A large part of an entry that is seldom read, and so is not unpickled before it is."""
-
-    def __init__(self, get: Callable[[], T]) -> None:
-        self.get = get
-
-
-def _deferred(content: bytes) -> Deferred[object]:
-    return Deferred(functools.cache(lambda: pickle.loads(content)))
-
-
 def _named(name: str) -> OpDef:
     return OpDef.registry[name]
 
@@ -44,10 +32,6 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
         if self.fast and type(item) is Size:  # for a key, which is never read back
             return Size, (item.text,)
-        if isinstance(item, Deferred):
-            if (content := _pickled(item.get(), keeps_identity=True)) is None:
-                raise _NotPlain
-            return _deferred, (content,)
         if isinstance(item, OpDef):
             if not item.is_built_in:
                 raise _NotPlain

@@ -160,7 +160,9 @@ class Map(Step):
 
     def reads(self) -> Iterator[Buffer]:
         for access in self.loads():
-            yield from (part.buffer for part in access.with_indices())
+            yield access.buffer
+            if access.lookup:
+                yield access.lookup.source.buffer
         yield from (store.access.lookup.source.buffer for store in self.stores if store.access.lookup)
 
     def writes(self) -> Iterator[Buffer]:

@@ -137,7 +137,7 @@ def _compiled(stretch: _Stretch, walk_number: int) -> _CompiledWalk:
         trace(backward, types, tracked, is_final=not stretch.create_graph, is_trying=True, keeps_locations=False)
     )
     if stretch.create_graph:
-        graph = Graph(block, "gradient", differentiable=differentiable, is_inlinable=True)
+        graph = Graph(block, "gradient", differentiable=differentiable, is_operation=True)
         _gradient_graphs[graph] = walk_number
         return _CompiledWalk(lambda inputs: graph(list(itertools.starmap(wrap, inputs))), exits, reached)
     block, as_gradients = with_rows_kept(block)

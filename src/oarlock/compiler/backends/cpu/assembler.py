@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
 from oarlock.compiler.backends.cpu.codegen.subroutine import EntryPoint, Subroutine
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.workspace import Needs
-from oarlock.compiler.cache.plain_data import Deferred
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, Argument, BufferView, ConstantMemory, GrowingMemory
 from oarlock.ir import Dim, Operation, Size, sizes
@@ -35,14 +34,13 @@ class Operand(NamedTuple):
 class Assembly:
     """Until it is linked it holds no addresses, so that it can be cached on disk."""
 
-    def __init__(self, schedule: S.Schedule) -> None:
+    def __init__(self, schedule: S.Schedule, threads: int) -> None:
         self.schedule = dataclasses.replace(schedule, body=S.Body([]))
         """Without its steps, which running does not need."""
         self.error_sites: list[Any] = []
         """The operations and host steps that instructions name by number."""
-        self._steps: dict[int, S.Step] = {}
-        self.steps = Deferred(self._steps.copy)
-        """By their instructions' positions, for the profiler."""
+        self.steps: dict[int, S.Step] = {}
+        """By position, for the profiler. They would slow the disk cache, which leaves them out."""
         self.symbols: dict[str, int] = {}
         """Each symbol's register."""
         self.is_parallel = False
@@ -52,7 +50,7 @@ class Assembly:
         self._registers, self._most_arguments = int(Register.FIRST_FREE), 0
         self._bases: dict[Any, int] = {}
         self._computed: dict[Dim, Operand] = {}
-        self._open_loops, self._threads = 0, runtime.threads()
+        self._open_loops, self._threads = 0, threads
         self._bind(schedule)
         self._body(schedule.body)
         self._emit(
@@ -63,17 +61,26 @@ class Assembly:
         )
         self.words = np.array(self._words, np.int64)
         self.needs = Needs(self._registers, self._most_arguments + 8, schedule.arena_bytes, schedule.slot_count)
-        del self._words, self._steps, self._bases, self._computed
+        del self._words, self._bases, self._computed
 
-    def link(self, title: str) -> None:
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "steps": {}}
+
+    def kernels(self) -> list[Hashable]:
+        """Their descriptions."""
+        return [target for target in self._relocations if isinstance(target, tuple)]
+
+    def linked(self, title: str) -> Assembly:
         """Load or compile the kernels, and fill in the addresses."""
-        kernels = linker.load_kernels([target for target in self._relocations if isinstance(target, tuple)], title)
-        code = {**runtime.routines(), **kernels}
+        routines = {name: runtime.routine(name) for name in self._relocations if isinstance(name, str)}
+        kernels = linker.load_kernels(self.kernels(), title)
+        code = {**routines, **kernels}
         for target, positions in self._relocations.items():
             is_constant = isinstance(target, ConstantMemory)
             self.words[positions] += target.array.ctypes.data if is_constant else code[target].address
         self.title, self._loaded_kernels = title, list(kernels.values())
         self.address: int = self.words.ctypes.data
+        return self
 
     # Operands
 
@@ -154,7 +161,7 @@ class Assembly:
         self._most_arguments = max(self._most_arguments, len(arguments))
         self.is_parallel |= chunks != 1
         if step is not None:
-            self._steps[position] = step
+            self.steps[position] = step
         return position + 5
 
     # Steps
@@ -232,7 +239,7 @@ class Assembly:
         to_end, first = self._emit("jump", 0), len(self._words)
         inner = copy.copy(self)  # it appends to the same instructions
         inner._registers, inner._most_arguments, inner._threads = int(Register.FIRST_FREE), 0, 1
-        inner._bases, inner._computed, inner._steps = {}, {}, {}
+        inner._bases, inner._computed, inner.steps = {}, {}, {}
         inner.symbols = {S.TILE.text: inner._new_register()}
         for number in range(len(step.operands)):
             inner._base(Argument(number))

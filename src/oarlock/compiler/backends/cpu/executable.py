@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from oarlock.compiler.backends.cpu import profile, runtime
+from oarlock.compiler.backends.cpu import linker, profile, runtime
 from oarlock.compiler.backends.cpu.arrays import new_array
 from oarlock.compiler.backends.cpu.assembler import Assembly
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
@@ -86,11 +87,27 @@ class NativeExecutable:
                 return self.current
             orders = tuple(map(_order_of, arrays))
             with collector_paused():
-                key = self.key and store.key_of(self.key, orders, host_target(), runtime.threads())
-                program = plain_data.cached(key, lambda: Assembly(self.schedule(orders)))
-                program.link(self.title)
-                self.variants[orders] = Variant(program, orders)
+                self.variants[orders] = self._new_variant(orders)
             return self.variants[orders]
+
+    def anticipate(self, arrays: Sequence[NDArray[np.generic]]) -> None:
+        """Plan for a call on arrays like these, into the disk cache, and have the other cores compile its kernels."""
+        if self.key is not None:
+            with collector_paused():
+                linker.anticipate_kernels(self._program(tuple(map(_order_of, arrays))).kernels())
+
+    def _program(self, orders: Orders) -> Assembly:
+        threads = runtime.threads()
+        key = self.key and store.key_of(self.key, orders, host_target(), threads)
+        return plain_data.cached(key, lambda: Assembly(self.schedule(orders), threads))
+
+    def _new_variant(self, orders: Orders) -> Variant:
+        schedule, title, variant = self.schedule, self.title, Variant(self._program(orders).linked(self.title), orders)
+        if not variant.program.steps:
+            variant.for_profiler = functools.cache(
+                lambda: Variant(Assembly(schedule(orders), runtime.threads()).linked(title), orders)
+            )
+        return variant
 
 
 def _order_of(array: Any) -> tuple[int, ...]:
@@ -145,6 +162,8 @@ class Variant:
         self.call = runtime.program_runner()
         self.usually_copied: list[int] = []
         """The inputs that came as strided views in an earlier call, and so are likely to again."""
+        self.for_profiler: Callable[[], Variant] | None = None
+        """Plans the program again, if it came without its steps."""
         self._layouts = [(view.order(), _stored_shape(view)) for view in schedule.results]
         shapes = {view.buffer: shape for view, (_, shape) in zip(schedule.results[::-1], self._layouts[::-1])}
         self._allocations = [(shapes[buffer], buffer.dtype.numpy) for buffer in schedule.allocated]
@@ -188,6 +207,8 @@ class Variant:
         return _Outputs(allocations, views)
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
+        if profile.active and self.for_profiler is not None:
+            return self.for_profiler().run(inputs)
         program, remembered = self.program, self._outputs_by_shapes
         shapes = tuple([inputs[number].shape for number in self._sized_inputs]) if self._sized_inputs else ()
         if (outputs := remembered.get(shapes)) is None:

@@ -13,16 +13,24 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from oarlock.compiler import progress
 from oarlock.compiler.backends.cpu import machine_code
 from oarlock.compiler.backends.cpu.machine_code import Machine
 from oarlock.core.locks import in_forked_child
 
-_WORTH_A_PROCESS = 150_000
-"""Characters of LLVM's text, which take about twice as long as starting one."""
+_WORTH_A_PROCESS = 30_000
+"""Characters of LLVM's text, which take about half as long as starting one. More tends to follow."""
 _MOST_HELPERS = 7
+_MOST_UNCLAIMED = 512
+
+
+class _Job:
+    def __init__(self, text: str, machine: Machine) -> None:
+        self.text, self.machine, self.code = text, machine, b""
+        self.is_over = threading.Event()
+        """Set by the helper that took it, whether or not it gave any code."""
 
 
 class _Helper:
@@ -33,18 +41,25 @@ class _Helper:
         )
         self.is_ready = threading.Event()
         """It is clear while the process starts or works, and for good once it has failed."""
-        threading.Thread(target=self.work, args=(None, deque(), {}), daemon=True).start()
+        self.wake(is_starting=True)
 
-    def work(self, machine: Machine | None, waiting: deque[str], done: dict[str, bytes]) -> None:
-        """Take texts until none is left. Without a machine, only wait for the process's greeting."""
+    def wake(self, *, is_starting: bool = False) -> None:
+        self.is_ready.clear()
+        threading.Thread(target=self._work, args=(is_starting,), daemon=True).start()
+
+    def _work(self, is_starting: bool) -> None:
+        """Take jobs until none is left."""
         assert self.process.stdin and self.process.stdout
         with contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
-            if machine is None:
+            if is_starting:
                 pickle.load(self.process.stdout)
-            while (text := _next(waiting)) is not None:
-                pickle.dump((text, machine), self.process.stdin)
-                self.process.stdin.flush()
-                done[text] = pickle.load(self.process.stdout)
+            while (job := _next()) is not None:
+                try:
+                    pickle.dump((job.text, job.machine), self.process.stdin)
+                    self.process.stdin.flush()
+                    job.code = pickle.load(self.process.stdout)
+                finally:
+                    job.is_over.set()
             self.is_ready.set()
 
     def end(self) -> None:
@@ -54,35 +69,69 @@ class _Helper:
 
 
 _helpers: list[_Helper] = []
+_jobs: dict[str, _Job] = {}
+"""By key, from `start` until they are asked for."""
+_waiting: deque[_Job] = deque()
 _unshared_characters = 0
 
 
-def all_compiled(texts: Sequence[str], machine: Machine, cores: int, title: str) -> list[bytes]:
-    """The object code of each text. One thread calls this at a time."""
-    waiting, done, threads = deque(sorted(texts, key=len, reverse=True)), dict[str, bytes](), []
-    _hire(sum(map(len, texts)), min(cores - 1, _MOST_HELPERS))
-    try:
-        for _ in progress.slow(texts, title):
-            if (text := _next(waiting)) is None:
-                break
-            for helper in _helpers:
-                if waiting and helper.is_ready.is_set():
-                    helper.is_ready.clear()
-                    threads.append(threading.Thread(target=helper.work, args=(machine, waiting, done), daemon=True))
-                    threads[-1].start()
-            done[text] = machine_code.compiled(text, machine)
-    finally:
-        waiting.clear()
-    for thread in threads:
-        thread.join()
-    return [done.get(text) or machine_code.compiled(text, machine) for text in texts]
+def are_at_work() -> bool:
+    return any(helper.process.poll() is None for helper in _helpers)
 
 
-def _next(waiting: deque[str]) -> str | None:
+def start(key: str, write: Callable[[], str], machine: Machine, cores: int) -> None:
+    """Queue the text that `write` gives, unless that has been done. One thread at a time calls this or `finish`."""
+    if key in _jobs:
+        return
+    _wake_helpers()
+    job = _Job(write(), machine)
+    _waiting.append(job)
+    _jobs[key] = job
+    _hire(len(job.text), min(cores - 1, _MOST_HELPERS))
+
+
+def leave_to_helpers() -> None:
+    """Let the queue be worked off while this process does something else."""
+    for key in list(_jobs)[:-_MOST_UNCLAIMED]:
+        _take(_jobs.pop(key))
+    _wake_helpers()
+
+
+def finish(keys: Sequence[str], title: str) -> list[bytes]:
+    """The object code of jobs that were started."""
+    jobs = [_jobs.pop(key) for key in keys]
+    untaken = sorted([job for job in jobs if _take(job)], key=lambda job: len(job.text), reverse=True)
+    _waiting.extendleft(reversed(untaken))  # ahead of what is not needed yet
+    for job in progress.slow(untaken, title):
+        if _take(job):
+            _wake_helpers()
+            job.code = machine_code.compiled(job.text, job.machine)
+            job.is_over.set()
+    for job in jobs:
+        job.is_over.wait()
+    return [job.code or machine_code.compiled(job.text, job.machine) for job in jobs]
+
+
+def _wake_helpers() -> None:
+    for helper in _helpers:
+        if _waiting and helper.is_ready.is_set():
+            helper.wake()
+
+
+def _next() -> _Job | None:
     try:
-        return waiting.popleft()
+        return _waiting.popleft()
     except IndexError:
         return None
+
+
+def _take(job: _Job) -> bool:
+    """Whether it was still waiting."""
+    try:
+        _waiting.remove(job)
+    except ValueError:
+        return False
+    return True
 
 
 def _hire(characters: int, most: int) -> None:
@@ -90,14 +139,13 @@ def _hire(characters: int, most: int) -> None:
     for helper in [helper for helper in _helpers if helper.process.poll() is not None]:
         _helpers.remove(helper)
         helper.end()
-    _unshared_characters += characters
-    if getattr(sys, "frozen", False):  # a bundled application's executable is no Python
+    if len(_helpers) >= most or getattr(sys, "frozen", False):  # a bundled application's executable is no Python
         return
-    while len(_helpers) < most and _unshared_characters >= _WORTH_A_PROCESS:
-        _unshared_characters -= _WORTH_A_PROCESS
+    _unshared_characters += characters
+    if _unshared_characters >= _WORTH_A_PROCESS * (len(_helpers) + 1):
+        _unshared_characters = 0
         with contextlib.suppress(OSError, RuntimeError):
             _helpers.append(_Helper())
-    _unshared_characters %= _WORTH_A_PROCESS
 
 
 @atexit.register
@@ -109,7 +157,8 @@ def dismiss() -> None:
 @in_forked_child
 def _leave_to_parent() -> None:
     _inherited.extend(_helpers)
-    _helpers.clear()
+    for shared in (_helpers, _jobs, _waiting):
+        shared.clear()
 
 
 _inherited: list[_Helper] = []

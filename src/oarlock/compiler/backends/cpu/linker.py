@@ -12,7 +12,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from oarlock.compiler.backends.cpu import machine_code, teams
+from oarlock.compiler.backends.cpu import helper_processes, machine_code, teams
 from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS
 from oarlock.compiler.backends.cpu.codegen.emitter import Module
 from oarlock.compiler.backends.cpu.codegen.target import Target, host_target
@@ -48,10 +48,10 @@ def immortal(item: Any) -> Any:
     return item
 
 
-def kernel_module(description: Any, name: str, target: Target) -> Module:
+def kernel_text(description: Any, name: str, target: Target) -> str:
     module = Module(target)
     description.emit(module.function(name, ROUTINE_PARAMETERS), target)
-    return module
+    return str(module)
 
 
 def key_of(description: Any) -> str:
@@ -59,16 +59,21 @@ def key_of(description: Any) -> str:
     return store.key_of(*sources, llvmlite.__version__, host_target(), description)
 
 
-def cached_objects(builders: Mapping[str, Callable[[], Module]], title: str) -> list[bytes]:
-    """The object code under each key, which is compiled from its builder's module if the disk cache lacks it."""
-    found = {key: store.load(key) or b"" for key in builders}
-    if missing := [key for key, code in found.items() if not code]:
-        from oarlock.compiler.backends.cpu.helper_processes import all_compiled  # a warm start does without it
+def _started(writers: Mapping[str, Callable[[], str]]) -> dict[str, bytes]:
+    """What the disk cache has under each key. For what it lacks, the writer's text is queued to be compiled."""
+    found = {key: store.load(key) or b"" for key in writers}
+    for key in [key for key, code in found.items() if not code]:
+        helper_processes.start(key, writers[key], _machine(host_target()), teams.current_share().most_threads)
+    return found
 
-        texts, cores = [str(builders[key]()) for key in missing], teams.current_share().most_threads
-        for key, code in zip(missing, all_compiled(texts, _machine(host_target()), cores, title)):
-            store.save(key, code)
-            found[key] = code
+
+def cached_objects(writers: Mapping[str, Callable[[], str]], title: str) -> list[bytes]:
+    """The object code under each key."""
+    found = _started(writers)
+    missing = [key for key, code in found.items() if not code]
+    for key, code in zip(missing, helper_processes.finish(missing, title)):
+        store.save(key, code)
+        found[key] = code
     return list(found.values())
 
 
@@ -89,15 +94,25 @@ def link(objects: Iterable[bytes], names: Iterable[str]) -> dict[str, Code]:
     return {name: Code(library[name], library) for name in names}
 
 
+def _writers(descriptions: Iterable[Any]) -> dict[str, Callable[[], str]]:
+    return {(key := key_of(d)): functools.partial(kernel_text, d, f"k{key}", host_target()) for d in descriptions}
+
+
+def anticipate_kernels(descriptions: Iterable[Any]) -> None:
+    """Have the other cores compile these, if they can before `load_kernels` is asked for them."""
+    with lock:
+        _started(_writers([description for description in descriptions if description not in _loaded]))
+        helper_processes.leave_to_helpers()
+
+
 def load_kernels(descriptions: Iterable[Any], title: str) -> dict[Any, Code]:
     """The code of each kernel. Equal kernels are compiled once, whatever programs they are in."""
-    target = host_target()
     with lock:
         found = {description: _loaded.get(description) for description in descriptions}
-        missing = {f"k{key_of(d)}": d for d, code in found.items() if code is None}
-        builders = {name[1:]: functools.partial(kernel_module, d, name, target) for name, d in missing.items()}
-        objects = cached_objects(builders, f"compiling {title}")
-        for name, code in link(objects, missing).items() if missing else ():
-            found[missing[name]] = _loaded[missing[name]] = code
-            _recent.append(code)
+        if missing := [description for description, code in found.items() if code is None]:
+            writers = _writers(missing)
+            linked = link(cached_objects(writers, f"compiling {title}"), [f"k{key}" for key in writers])
+            for description, code in zip(missing, linked.values(), strict=True):
+                found[description] = _loaded[description] = code
+                _recent.append(code)
     return found  # type: ignore[return-value]

@@ -70,7 +70,7 @@ def timing(program: Any, workspace: Any) -> Iterator[None]:
     length = time.perf_counter_ns() - start
     known = {name: workspace.frame[register] for name, register in program.symbols.items()}
     kernels = []
-    for at, step in program.steps.get().items():
+    for at, step in program.steps.items():
         if runs := int(times[at + 1]):
             name, work = _describe(step)
             flops, nbytes = sizes.substitute(work, known)

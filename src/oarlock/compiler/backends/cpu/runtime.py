@@ -9,10 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from oarlock.compiler.backends.cpu import linker, teams
+from oarlock.compiler.backends.cpu.codegen import routines as basic
 from oarlock.compiler.backends.cpu.codegen import sequences
 from oarlock.compiler.backends.cpu.codegen.abi import SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.codegen.emitter import Module
-from oarlock.compiler.backends.cpu.codegen.routines import ROUTINES, add_routines
 from oarlock.compiler.backends.cpu.codegen.target import Target, host_target
 from oarlock.compiler.backends.cpu.codegen.thread_pool import CACHE_LINE_WORDS, Pool, Worker, add_thread_pool
 from oarlock.core.platform.cores import usable_cores
@@ -20,25 +20,36 @@ from oarlock.core.platform.memory import fresh_pages
 from oarlock.core.platform.threads import prepare_for_sleep, start_thread
 
 
-def runtime_module(target: Target) -> Module:
+def runtime_text(target: Target) -> str:
     module = Module(target)
     add_thread_pool(module)
-    sequences.add_sequence_helpers(module)
-    add_routines(module)
-    return module
+    basic.add_routines(module)
+    return str(module)
+
+
+def sequences_text(target: Target) -> str:
+    module = Module(target)
+    sequences.add_routines(module)
+    return str(module)
 
 
 @functools.cache
-def routines() -> dict[str, linker.Code]:
-    target = host_target()
+def _library(write: Callable[[Target], str], *names: str) -> dict[str, linker.Code]:
     with linker.lock:
-        objects = linker.cached_objects({linker.key_of("runtime"): lambda: runtime_module(target)}, "the runtime")
-        return linker.immortal(linker.link(objects, [*ROUTINES, "run_program", "worker"]))  # type: ignore[no-any-return]
+        writers = {linker.key_of(write.__name__): lambda: write(host_target())}
+        return linker.immortal(linker.link(linker.cached_objects(writers, "the runtime"), names))  # type: ignore[no-any-return]
+
+
+def routine(name: str) -> linker.Code:
+    """Those of sequences are half of the runtime, and are only compiled for a program that needs one."""
+    if name in sequences.routine:
+        return _library(sequences_text, *sequences.routine)[name]
+    return _library(runtime_text, *basic.routine, "run_program", "worker")[name]
 
 
 def program_runner() -> Callable[[int, int], int]:
     """Calls `run_program(program, frame)`, letting other Python threads run meanwhile."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(routines()["run_program"].address)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(routine("run_program").address)
 
 
 def threads() -> int:
@@ -71,4 +82,4 @@ def _start_worker(pool: int, number: int) -> bool:
     except MemoryError:
         return False
     scratch[Worker.POOL], scratch[Worker.NUMBER] = pool, number
-    return start_thread(routines()["worker"].address, scratch.ctypes.data)
+    return start_thread(routine("worker").address, scratch.ctypes.data)

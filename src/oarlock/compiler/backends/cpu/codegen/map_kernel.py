@@ -79,6 +79,8 @@ def describe(step: S.Map, target: Target, threads: int, *, is_exact: bool = Fals
     chunks = arguments.size(count, built_in_up_to=0) if parallel_loops else 1
     register_loops = () if shifts else _register_loops(loops, expression, parallel_loops)
     rest = known_rest(innermost, lanes)
+    if rest and not outer and not is_exact and innermost != extents[-1]:
+        rest = None  # it comes only once, so it is not worth another kernel
     kernel = MapKernel(extents, expression, lanes, rest, parallel_loops, chunks, register_loops, step.shares_targets)
     return kernel, arguments, count
 

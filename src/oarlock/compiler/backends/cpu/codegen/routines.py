@@ -50,20 +50,28 @@ class Routine:
 
 
 Definition = Callable[..., None]
-ROUTINES: dict[str, Definition] = {}
 
 
-def routine(definition: Definition) -> Definition:
-    """Define an instruction. The parameters after the first receive its arguments."""
-    ROUTINES[definition.__name__] = definition
-    return definition
+class Routines(dict[str, Definition]):
+    """Instructions that are compiled together, by name."""
+
+    def __call__(self, definition: Definition) -> Definition:
+        """Define one. The parameters after the first receive its arguments."""
+        self[definition.__name__] = definition
+        return definition
+
+    def add_to(self, module: Module) -> None:
+        for name, definition in self.items():
+            r = Routine(module.function(name, ROUTINE_PARAMETERS))
+            definition(r, *[r.f.word(r.arguments, number) for number in range(definition.__code__.co_argcount - 1)])
+
+
+routine = Routines()
 
 
 def add_routines(module: Module) -> None:
     _run_program(module.function("run_program", 2))
-    for name, definition in ROUTINES.items():
-        r = Routine(module.function(name, ROUTINE_PARAMETERS))
-        definition(r, *[r.f.word(r.arguments, number) for number in range(definition.__code__.co_argcount - 1)])
+    routine.add_to(module)
 
 
 def _run_program(f: Function) -> None:

@@ -15,7 +15,7 @@ import enum
 from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
 from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, Function, Module, Type, Val
-from oarlock.compiler.backends.cpu.codegen.routines import Routine, routine
+from oarlock.compiler.backends.cpu.codegen.routines import Routine, Routines
 from oarlock.compiler.schedule.steps import SUMMABLE
 from oarlock.ir import dtypes
 
@@ -52,12 +52,16 @@ class Item(enum.IntEnum):
     WORDS = 2
 
 
-def add_sequence_helpers(module: Module) -> None:
-    """Each takes the frame first. Those that allocate return zero, with a status set, if they cannot."""
+routine = Routines()
+
+
+def add_routines(module: Module) -> None:
+    """The helpers take the frame first. Those that allocate return zero, with a status set, if they cannot."""
     _allocate(module.function("allocate", 2))
     _item_at(module.function("item_at", 2))
     _with_item(module.function("with_item", 4))
     _summed(module.function("summed", 5))
+    routine.add_to(module)
 
 
 def _new(f: Function, frame: Val, nbytes: Val | int) -> Val:
