@@ -34,7 +34,8 @@ _SKIPPED_ON_X86 = (
 def _set_up() -> llvm.ModulePassManager:
     """Gives the passes, which are made once because llvmlite never frees them.
 
-    Explicit vectors need none of LLVM's middle end but its promotion of variables to registers.
+    Explicit vectors need none of LLVM's middle end but its promotion of variables to registers, and a block
+    before each loop into which the back end can move what does not change.
     """
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -44,6 +45,7 @@ def _set_up() -> llvm.ModulePassManager:
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
+    passes.add_loop_simplify_pass()
     return passes
 
 

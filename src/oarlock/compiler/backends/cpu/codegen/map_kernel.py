@@ -39,7 +39,9 @@ _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
 _INTERLEAVED_FROM = 512
 _SLID_TOGETHER = 4
-_BYTES_AHEAD = 1024
+_STREAMS = 8
+"""Rows that are read side by side. More would evict each other where they lie a power of two apart."""
+_BYTES_AHEAD = 2048
 _LISTED_ROWS = 256
 _ROWS_AHEAD, _PREFETCHED_BYTES = 6, 512
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
@@ -116,6 +118,9 @@ def _lanes(loops: Shape, expression: Expression, target: Target) -> int:
     lanes = target.vector_bytes // max(4, min(itemsizes, default=4))
     if not _slides(expression) and _gains_by_interleaving(loops, _places(expression), lanes * target.interleaving):
         lanes *= target.interleaving
+        is_narrow_sum = len(loops) - 1 in _reduced_loops(expression) and min(itemsizes, default=4) < 4
+        if is_narrow_sum and estimate(loops[-1]) >= 4 * lanes:  # with few bytes to load, latency would limit it
+            lanes *= 2
     return min(lanes, 1 << (loops[-1] - 1).bit_length()) if isinstance(loops[-1], int) else lanes
 
 
@@ -140,6 +145,23 @@ def _register_loops(loops: Shape, expression: Expression, parallel_loops: int) -
     return () if has_partials or math.prod(estimate(loops[loop]) for loop in taps) > _MOST_TAPS else taps
 
 
+def _is_streamed(place: Address) -> bool:
+    """Whether each iteration has an element of its own, in rows."""
+    return place.strides[-1] == 1 and 0 not in place.strides and not place.index_place
+
+
+def _block_rows(kernel: MapKernel) -> int:
+    """How many rows to add up in registers before they go to totals in memory. Zero if there are none."""
+    expression, last = kernel.expression, len(kernel.loops) - 1
+    reduced = _reduced_loops(expression)
+    if last - 1 not in reduced or last in reduced or kernel.register_loops or kernel.lanes == 1 or _slides(expression):
+        return 0
+    has_checks = any(term.inputs and term.detail is not None for term in expression.terms)
+    if has_checks or any(place.index_place for place in _places(expression)):  # the order of iterations matters
+        return 0
+    return _STREAMS if sum(map(_is_streamed, _places(expression))) <= 1 else _STREAMS // 2
+
+
 class _MapEmitter(KernelBuilder):
     def __init__(self, kernel: MapKernel, f: Function) -> None:
         super().__init__(f, kernel, kernel.expression)
@@ -156,7 +178,8 @@ class _MapEmitter(KernelBuilder):
             self.starts[write.place] += self.chunk * self.size(write.chunk_stride) * self._dtype(write).itemsize
         self.reduced = _reduced_loops(kernel.expression)
         self.totals: dict[Write, Local] = {}
-        taps = () if self.last in self.reduced else kernel.register_loops
+        self.block_rows = _block_rows(kernel)
+        taps = (self.last - 1,) if self.block_rows else () if self.last in self.reduced else kernel.register_loops
         self.nesting = sorted(range(len(kernel.loops)), key=lambda loop: loop in taps)
 
     def _dtype(self, write: Write) -> DType:
@@ -172,6 +195,9 @@ class _MapEmitter(KernelBuilder):
         self.in_memory = has_partials or any(axis in self.reduced for axis in outer)
         if has_partials:
             self._start_in_memory([axis for axis in range(last + 1) if axis not in self.reduced])
+        if self.block_rows and shared == [last - 1]:
+            self._fold_blocks(*self._share(self.extents[0]))
+            return
         with contextlib.ExitStack() as stack:
             if shared:
                 extents = [self.extents[axis] for axis in shared]
@@ -186,6 +212,8 @@ class _MapEmitter(KernelBuilder):
                 self._nest(outer, lambda: self._fold_row(inner))
             elif _slides(self.kernel.expression):
                 self._nest(outer[:-1], self._slide)
+            elif self.block_rows and outer:
+                self._nest(outer[:-1], lambda: self._fold_blocks(0, self.extents[last - 1]))
             else:
                 self._nest(outer, lambda: self._vectors(lambda mask: self._fold_taps(inner, mask)))
 
@@ -285,6 +313,21 @@ class _MapEmitter(KernelBuilder):
         for write, total in self.totals.items():
             self._put(write, total.value, mask, combine=self.in_memory)
 
+    def _fold_blocks(self, start: Int, stop: Int) -> None:
+        """The last two loops. A few rows are summed in registers first, which is both faster and more accurate."""
+        f = self.f
+
+        def fold(first: Int, mask: Val | None) -> None:
+            self.totals = {write: f.variable(self._identity(write, self.lanes)) for write in self.reductions}
+            with f.count(first, f.minimum(first + self.block_rows, stop)) as row:
+                self.indices[self.last - 1] = row
+                self._iteration(mask)
+            for write, total in self.totals.items():
+                self._put(write, total.value, mask, combine=True)
+
+        with f.count(start, stop, self.block_rows) as first:
+            self._vectors(functools.partial(fold, first))
+
     # A sliding window
 
     def _slide(self) -> None:
@@ -347,9 +390,10 @@ class _MapEmitter(KernelBuilder):
         if term.op != S.LOAD:
             return self._check(term, operands[0], operands[1], mask)
         address, stride = self._address(place, term.dtype.itemsize, mask), self.strides[place][-1]
-        is_streamed = self.reductions and place.strides[-1] == 1 and 0 not in place.strides and not place.index_place
-        if is_streamed and term.dtype.itemsize < 4:  # with so much work for each byte, the hardware asks too late
-            self.f.prefetch(address + _BYTES_AHEAD)
+        if self.reductions and _is_streamed(place) and term.dtype.itemsize < 4:
+            # With so much work for each byte, the hardware asks too late.
+            next_block = self.block_rows and self.strides[place][-2] * (self.block_rows * term.dtype.itemsize)
+            self.f.prefetch(address + (next_block if self.block_rows else _BYTES_AHEAD))
         if place.may_have_no_rows:
             has_rows = (self.f.integer(self.size(place.index_limit)) > 0).splat(self.lanes)
             mask = has_rows if mask is None else has_rows & mask
