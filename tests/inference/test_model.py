@@ -1,6 +1,7 @@
 """What the predictor and `jit.load` share: folded weights, one compilation, and a warm start."""
 
 import copy
+import re
 import subprocess
 import sys
 import textwrap
@@ -54,7 +55,9 @@ def code_and_kernels_of(call):
     """The code that a call loads, with its subroutines, and the kernels that it runs."""
     with mock.patch.object(linker, "load_kernels", wraps=linker.load_kernels) as load:
         kernels = kernels_of(call)
-    return [part for arguments in load.call_args_list for part in arguments.args[0]], [k.name for k in kernels]
+    return {part for arguments in load.call_args_list for part in arguments.args[0]}, [
+        re.sub(r"[ns]\d+_", "", k.name) for k in kernels
+    ]
 
 
 def test_a_convolution_and_batch_norm_are_the_same_one_kernel_both_ways(tmp_path):

@@ -86,7 +86,7 @@ def test_plain_convolutions_with_ragged_tiles(x_shape, weight_shape, stride, pad
     run(x_shape, weight_shape, stride, padding)
 
 
-@pytest.mark.parametrize(("width", "channels", "stride"), [(3, 8, 1), (11, 13, 1), (16, 24, 2)])
+@pytest.mark.parametrize(("width", "channels", "stride"), [(3, 8, 1), (7, 8, 1), (11, 13, 1), (18, 24, 2)])
 def test_a_depthwise_window_slides_over_any_width(width, channels, stride):
     rng = np.random.default_rng(width)
     x, w = rng.standard_normal((2, 6, width, channels)), rng.standard_normal((channels, 1, 5, 5))
@@ -101,3 +101,35 @@ def test_a_depthwise_window_slides_over_any_width(width, channels, stride):
     y, sums = convolve(*[paddle.to_tensor(array, "float32") for array in (x, w)])
     np.testing.assert_allclose(y.numpy(), wanted, rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(sums.numpy(), wanted.sum((1, 2)), rtol=1e-4, atol=1e-3)
+
+
+def test_a_depthwise_window_slides_over_an_unknown_width():
+    w = np.random.default_rng(0).standard_normal((8, 1, 5, 5)).astype("float32")
+    weight = paddle.to_tensor(w)
+
+    @paddle.jit.to_static(input_spec=[paddle.static.InputSpec([1, 4, None, 8])])
+    def convolve(x):
+        y = F.conv2d(x, weight, padding=2, groups=8, data_format="NHWC")
+        return y, y.sum((1, 2))
+
+    for width in (20, 2, 5, 6, 13):
+        x = np.random.default_rng(width).standard_normal((1, 4, width, 8)).astype("float32")
+        windows = sliding_window_view(np.pad(x, [(0, 0), (2, 2), (2, 2), (0, 0)]), (5, 5), (1, 2))
+        wanted, (y, sums) = np.einsum("nhwcuv,cuv->nhwc", windows, w[:, 0]), convolve(paddle.to_tensor(x))
+        np.testing.assert_allclose(y.numpy(), wanted, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(sums.numpy(), wanted.sum((1, 2)), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("height", "stride", "padding", "taps"), [(1, 1, 2, 5), (2, 1, 2, 10), (3, 1, 2, 15), (3, 2, 2, 15), (4, 1, 2, 25)]
+)
+def test_a_depthwise_window_that_is_higher_than_its_input_skips_the_padding(height, stride, padding, taps):
+    rng = np.random.default_rng(height)
+    x, w = rng.standard_normal((2, height, 12, 16)), rng.standard_normal((16, 1, 5, 5))
+    windows = sliding_window_view(np.pad(x, [(0, 0), (padding, padding), (2, 2), (0, 0)]), (5, 5), (1, 2))
+    wanted = np.einsum("nhwcuv,cuv->nhwc", windows[:, ::stride], w[:, 0])
+    with profile.collecting(calls := []):
+        tensors = [paddle.to_tensor(array, "float32") for array in (x, w)]
+        y = F.conv2d(*tensors, stride=(stride, 1), padding=(padding, 2), groups=16, data_format="NHWC")
+    np.testing.assert_allclose(y.numpy(), wanted, rtol=1e-4, atol=1e-4)
+    assert sum(kernel.flops for call in calls for kernel in call.kernels) == taps * wanted.size

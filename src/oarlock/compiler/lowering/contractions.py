@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -122,19 +124,51 @@ def _transform(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Buffer
 
 
 def _combinations(matrix: Sequence[Sequence[float]], nodes: Sequence[S.Term]) -> Array:
-    """The product of a matrix and a vector of nodes, leaving out what zeros and ones would do."""
-    dtype, sums = nodes[0].dtype, []
-    for row in matrix:
-        total = None
-        for factor, node in sorted(zip(row, nodes), key=lambda term: term[0] != 1):
-            if factor == 0:
-                continue
-            if total is None:
-                total = node if factor == 1 else S.Term(P.multiply.name, dtype, (_literal(factor, dtype), node))
-            else:
-                total = S.Term(P.multiply_add.name, dtype, (_literal(factor, dtype), node, total))
-        sums.append(total)
+    """The product of a matrix and a vector of nodes. Rows or columns that differ only in their signs share their work.
+
+    The rows `[0, 2, 1]` and `[0, -2, 1]` become `z + 2 * y` and `z - 2 * y`.
+    Two such columns start as `x + y` and `x - y`.
+    """
+    rows, inputs = [list(row) for row in matrix], list(nodes)
+    for first, second in _mirrored(tuple(zip(*matrix))):
+        x, y = inputs[first], inputs[second]
+        inputs[first], inputs[second] = _sum([(1, x), (1, y)]), _sum([(1, x), (-1, y)])
+        for row in rows:
+            row[first], row[second] = (row[first] + row[second]) / 2, (row[first] - row[second]) / 2
+    sums = [_sum(list(zip(row, inputs))) for row in rows]
+    for first, second in _mirrored(tuple(map(tuple, rows))):
+        pairs = list(zip(rows[first], rows[second], inputs))
+        alike = _sum([(a, node) for a, b, node in pairs if a == b])
+        opposed = [(a, node) for a, b, node in pairs if a != b]
+        scale = opposed[-1][0]
+        part = _sum([(a / scale, node) for a, node in opposed])
+        sums[first], sums[second] = _sum([(1, alike), (scale, part)]), _sum([(1, alike), (-scale, part)])
     return np.array(sums, object)
+
+
+@functools.lru_cache(maxsize=256)
+def _mirrored(lines: Sequence[Sequence[float]]) -> list[tuple[int, int]]:
+    """Separate pairs of lines whose entries are equal in some places, and opposite in the others."""
+    found: list[tuple[int, int]] = []
+    for first, second in itertools.combinations(range(len(lines)), 2):
+        ratios = {b / a if a else math.inf for a, b in zip(lines[first], lines[second]) if a or b}
+        if ratios == {1, -1} and not any(first in pair or second in pair for pair in found):
+            found.append((first, second))
+    return found
+
+
+def _sum(terms: Sequence[tuple[float, S.Term]]) -> S.Term:
+    """Of multiples of nodes, leaving out what zeros and ones would do."""
+    (factor, total), *rest = sorted([term for term in terms if term[0] != 0], key=lambda term: term[0] != 1)
+    dtype = total.dtype
+    if factor != 1:
+        total = S.Term(P.multiply.name, dtype, (_literal(factor, dtype), total))
+    for factor, node in rest:
+        if abs(factor) == 1:
+            total = S.Term((P.add if factor == 1 else P.subtract).name, dtype, (total, node))
+        else:
+            total = S.Term(P.multiply_add.name, dtype, (_literal(factor, dtype), node, total))
+    return total
 
 
 @functools.lru_cache(maxsize=256)

@@ -48,9 +48,12 @@ def _transforms(window: int, *, is_flipped: bool = False) -> _Transforms:
     """A flipped window is the same as flipped inputs and outputs, so the gradient can share the window's values."""
     if window == 1:
         return _Transforms(*[np.ones((1, 1))] * 3)
-    inputs, outputs = np.linalg.inv(_evaluation(_TILE)).T.round(12), _evaluation(_TILE + 1 - window)
+    inputs, outputs = np.linalg.inv(_evaluation(_TILE)).T, _evaluation(_TILE + 1 - window)
+    # Each row's last factor moves to the window, which leaves short exact numbers and many ones.
+    scales = np.array([[row[row.round(12).nonzero()][-1]] for row in inputs])
+    inputs = (inputs / scales).round(12)
     direction = -1 if is_flipped else 1
-    return _Transforms(inputs[:, ::direction], _evaluation(window), outputs[:, ::direction])
+    return _Transforms(inputs[:, ::direction], scales * _evaluation(window), outputs[:, ::direction])
 
 
 def _transformed(x: Tensor, axes: Sequence[int], matrices: Sequence[Array]) -> Tensor:

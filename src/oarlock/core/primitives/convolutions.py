@@ -110,8 +110,36 @@ def _merge_groups(x: Tensor) -> Tensor:
 
 def _lower_convolution(x: Tensor, weight: Tensor, **attrs: Any) -> Tensor:
     geometry, shape = Geometry(**attrs), weight.ir_type.shape
+    is_depthwise = geometry.groups > 1 and shape[-2:] == (1, geometry.groups)
+    if is_depthwise and _covers_first_axis(geometry, x.ir_type.shape[1], shape[0]):
+        return _lower_over_short_axis(x, weight, geometry)
     grouped = P.reshape(weight, shape=geometry.grouped(shape))
     return _merge_groups(_contracted(geometry.windows_of(x, shape[:-2]), grouped, *geometry.labels()))
+
+
+def _covers_first_axis(geometry: Geometry, size: Dim, window: Dim) -> bool:
+    """Whether the window is longer than the axis, and has all of it in view wherever it stands."""
+    (before, after), stride = geometry.padding[0], geometry.strides[0]
+    if sizes.symbols_of((size, window, before, after)) or geometry.dilations[0] != 1:
+        return False
+    size, window = sizes.estimate(size), sizes.estimate(window)
+    last_start = (before + size + after - window) // stride * stride
+    return bool(0 < size < window and last_start <= before <= window - size)
+
+
+def _lower_over_short_axis(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+    """The input slides along the weight instead, so that no tap is spent on that axis's padding."""
+    (_, size, *_), (window, *others) = x.ir_type.shape, weight.ir_type.shape
+    (before, after), stride = geometry.padding[0], geometry.strides[0]
+    count = window_count(before + size + after, window, stride, 1)
+    seen = geometry._replace(padding=((0, 0), *geometry.padding[1:])).windows_of(x, (size, *others[:-2]))
+    seen = P.broadcast(seen, shape=(seen.ir_type.shape[0], count, *seen.ir_type.shape[2:]))
+    reach = (count - 1) * stride
+    rows = P.reshape(P.narrow(weight, 0, before - reach, reach + size), shape=(1, reach + size, sizes.product(others)))
+    taps = P.flip(windows(rows, window=(size,), strides=(stride,), dilations=(1,)), (1,))
+    taps = P.reshape(taps, shape=geometry.grouped((count, size, *others)))
+    seen_axes, weight_axes, out_axes = geometry.labels()
+    return _merge_groups(_contracted(seen, taps, seen_axes, "p" + weight_axes, out_axes))
 
 
 def _attrs(strides: Any, padding: Any, dilations: Any, groups: int) -> dict[str, Any]:

@@ -20,14 +20,14 @@ Machine: TypeAlias = tuple[str, str, str]
 """A triple, a CPU's name and its features."""
 
 _IDLE_SECONDS = 5
-_SKIPPED = ("lsr",)
-"""Strength reduction takes a quarter of the time, and gives each of a tile's addresses a register of its own."""
+_SKIPPED = ("lsr", "machine-sink")
+"""One gives each of a tile's addresses a register of its own, and the other pulls interleaved sums apart."""
 _SKIPPED_ON_X86 = (
     *_SKIPPED,
-    *("cgp", "post-ra", "machine-sink", "copyprop", "early-ifcvt"),
+    *("cgp", "post-ra", "copyprop", "early-ifcvt"),
     *("tail-duplicate", "early-taildup", "block-placement", "branch-fold"),
 )
-"""These passes take a fifth of the time, and gain nothing on our kernels."""
+"""Together they take two fifths of the time, and gain nothing on our kernels."""
 
 
 @functools.cache

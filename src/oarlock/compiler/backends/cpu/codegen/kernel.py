@@ -33,6 +33,7 @@ class Given(NamedTuple):
 
 Extent: TypeAlias = int | Given
 _LARGEST_BUILT_IN_COUNT = 4
+_MANY_STORES = 8
 
 
 class Address(NamedTuple):
@@ -69,6 +70,8 @@ class Write(NamedTuple):
     combine: str | None
     is_reduction: bool
     chunk_stride: Extent
+    is_early: bool
+    """It is done as soon as its value is there, which frees a register. Others wait, as they may overwrite a load."""
 
 
 class Expression(NamedTuple):
@@ -154,11 +157,20 @@ class KernelArguments(list[Any]):
             elif node.op == S.LITERAL and node.dtype is dtypes.float32 and node in divisors and not self.is_exact:
                 detail = Given(self.add(int.from_bytes(detail, sys.byteorder)))
             terms.append(Term(node.op, node.dtype, tuple([numbers[source] for source in node.inputs]), detail))
-        return Expression(tuple(terms), tuple([self._write(store, numbers[store.node]) for store in step.stores]))
+        early = _early_stores(step)
+        writes = [self._write(store, numbers[store.node], is_early=store in early) for store in step.stores]
+        return Expression(tuple(terms), tuple(writes))
 
-    def _write(self, store: S.Store, term: int) -> Write:
+    def _write(self, store: S.Store, term: int, *, is_early: bool) -> Write:
         chunk_stride = self.size(store.chunk_stride, role="chunk stride")
-        return Write(self.place(store.access), term, store.combine, store.is_reduction, chunk_stride)
+        return Write(self.place(store.access), term, store.combine, store.is_reduction, chunk_stride, is_early)
+
+
+def _early_stores(step: S.Map) -> set[S.Store]:
+    if len(step.stores) < _MANY_STORES or step.checks:
+        return set()
+    read = set(step.reads())
+    return {s for s in step.stores if s.is_piece and not step.is_plain(s) and s.access.buffer not in read}
 
 
 def _given_in(description: object) -> Iterator[Given]:

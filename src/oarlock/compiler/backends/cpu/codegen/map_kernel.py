@@ -27,7 +27,7 @@ from oarlock.compiler.backends.cpu.codegen.kernel import (
     spread,
     write_to,
 )
-from oarlock.compiler.backends.cpu.codegen.sliding import shifts_of
+from oarlock.compiler.backends.cpu.codegen.sliding import Sliding, shifts_of, sliding_along
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import strides_on
@@ -38,7 +38,6 @@ from oarlock.ir.sizes import estimate
 _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
 _INTERLEAVED_FROM = 512
-_SLID_TOGETHER = 4
 _STREAMS = 8
 """Rows that are read side by side. More would evict each other where they lie a power of two apart."""
 _BYTES_AHEAD = 2048
@@ -59,6 +58,7 @@ class MapKernel(NamedTuple):
     register_loops: tuple[int, ...]
     """The outer loops over which a reduction's totals stay in registers."""
     shares_targets: bool
+    sliding: Sliding | None
 
     def emit(self, f: Function, target: Target) -> None:
         _MapEmitter(self, f).run()
@@ -83,7 +83,10 @@ def describe(step: S.Map, target: Target, threads: int, *, is_exact: bool = Fals
     rest = known_rest(innermost, lanes)
     if rest and not outer and not is_exact and innermost != extents[-1]:
         rest = None  # it comes only once, so it is not worth another kernel
-    kernel = MapKernel(extents, expression, lanes, rest, parallel_loops, chunks, register_loops, step.shares_targets)
+    sliding = sliding_along(loops[-2], shifts) if shifts else None
+    kernel = MapKernel(
+        extents, expression, lanes, rest, parallel_loops, chunks, register_loops, step.shares_targets, sliding
+    )
     return kernel, arguments, count
 
 
@@ -154,7 +157,7 @@ def _block_rows(kernel: MapKernel) -> int:
     """How many rows to add up in registers before they go to totals in memory. Zero if there are none."""
     expression, last = kernel.expression, len(kernel.loops) - 1
     reduced = _reduced_loops(expression)
-    if last - 1 not in reduced or last in reduced or kernel.register_loops or kernel.lanes == 1 or _slides(expression):
+    if last - 1 not in reduced or last in reduced or kernel.register_loops or kernel.lanes == 1 or kernel.sliding:
         return 0
     has_checks = any(term.inputs and term.detail is not None for term in expression.terms)
     if has_checks or any(place.index_place for place in _places(expression)):  # the order of iterations matters
@@ -178,6 +181,10 @@ class _MapEmitter(KernelBuilder):
             self.starts[write.place] += self.chunk * self.size(write.chunk_stride) * self._dtype(write).itemsize
         self.reduced = _reduced_loops(kernel.expression)
         self.totals: dict[Write, Local] = {}
+        self.early_writes: dict[int, list[Write]] = {}
+        for write in self.writes:
+            if write.is_early:
+                self.early_writes.setdefault(write.term, []).append(write)
         self.block_rows = _block_rows(kernel)
         taps = (self.last - 1,) if self.block_rows else () if self.last in self.reduced else kernel.register_loops
         self.nesting = sorted(range(len(kernel.loops)), key=lambda loop: loop in taps)
@@ -210,8 +217,8 @@ class _MapEmitter(KernelBuilder):
                 self._start_in_memory([axis for axis in (*rest, last) if axis not in self.reduced])
             if last in self.reduced:
                 self._nest(outer, lambda: self._fold_row(inner))
-            elif _slides(self.kernel.expression):
-                self._nest(outer[:-1], self._slide)
+            elif self.kernel.sliding is not None:
+                self._nest(outer[:-1], functools.partial(self._slide, *self.kernel.sliding))
             elif self.block_rows and outer:
                 self._nest(outer[:-1], lambda: self._fold_blocks(0, self.extents[last - 1]))
             else:
@@ -330,15 +337,17 @@ class _MapEmitter(KernelBuilder):
 
     # A sliding window
 
-    def _slide(self) -> None:
-        """The last two loops, several iterations of the outer one at a time."""
-        length = self.extents[self.last - 1]
-        whole = length - length % _SLID_TOGETHER
-        for start, stop, count in ((0, whole, _SLID_TOGETHER), (whole, length, 1)):
-            with self.f.count(start, stop, count) as first:
-                self._vectors(functools.partial(self._iterations_from, first, count))
+    def _slide(self, together: int, may_be_short: bool) -> None:
+        """The last two loops, several iterations of the outer one at a time. The last group overlaps the one before."""
+        f, length = self.f, self.extents[self.last - 1]
+        with f.when(length >= together), f.count(0, length, together) as wanted:
+            first = f.minimum(wanted, length - together)
+            self._vectors(functools.partial(self._iterations_from, first, together, wanted - first))
+        if may_be_short:
+            with f.when(length < together), f.count(0, length) as first:
+                self._vectors(functools.partial(self._iterations_from, first, 1, 0))
 
-    def _iterations_from(self, first: Int, count: int, mask: Val | None) -> None:
+    def _iterations_from(self, first: Int, count: int, done: Int, mask: Val | None) -> None:
         loop, self.shared_addresses = self.last - 1, {}
         self.indices[loop] = first
         starts: dict[Address, Val] = {}
@@ -360,17 +369,21 @@ class _MapEmitter(KernelBuilder):
                 own.append(self.value_of(term, own, self.lanes, functools.partial(leaf, later)))
         for later, own in enumerate(values):
             self.indices[loop], self.shared_addresses = first + later, {}
-            self._store(own, mask)
+            with self.f.when(later == count - 1 or done <= later):
+                self._store(self.writes, own, mask)
 
     # One vector of iterations
 
     def _iteration(self, mask: Val | None) -> None:
         self.shared_addresses = {}
-        values = self.evaluate(self.lanes, lambda term, operands: self._leaf(term, operands, mask))
-        self._store(values, mask)
+        values: list[Val] = []
+        for term in self.terms:
+            values.append(self.value_of(term, values, self.lanes, functools.partial(self._leaf, mask=mask)))
+            self._store(self.early_writes.get(len(values) - 1, ()), values, mask)
+        self._store([write for write in self.writes if not write.is_early], values, mask)
 
-    def _store(self, values: Sequence[Val], mask: Val | None) -> None:
-        for write in self.writes:
+    def _store(self, writes: Sequence[Write], values: Sequence[Val], mask: Val | None) -> None:
+        for write in writes:
             value = values[write.term]
             if write in self.totals:
                 old = self.totals[write].value

@@ -7,13 +7,31 @@ those once, and has independent sums to overlap.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, Pattern, strides_on
-from oarlock.ir import Shape
+from oarlock.ir import Dim, Shape
+from oarlock.ir.sizes import estimate
 
 _WIDEST_WINDOW = 8
 _FEWEST_SHIFTED, _MOST_STORES = 4, 4
+_FEW_TOGETHER, _MANY_TOGETHER = 4, 6
+"""Six sums, six loads and a weight fit in 16 registers."""
+
+
+class Sliding(NamedTuple):
+    together: int
+    """How many iterations are done at once."""
+    may_be_short: bool
+    """Whether the loop may have fewer."""
+
+
+def sliding_along(length: Dim, shifts: Mapping[S.Access, int]) -> Sliding:
+    is_wide = max(shifts.values()) >= _FEW_TOGETHER
+    together = _MANY_TOGETHER if is_wide and estimate(length) > 2 * _FEW_TOGETHER else _FEW_TOGETHER
+    return Sliding(together, not isinstance(length, int))
 
 
 def shifts_of(step: S.Map, loops: Shape) -> dict[S.Access, int]:
@@ -23,6 +41,8 @@ def shifts_of(step: S.Map, loops: Shape) -> dict[S.Access, int]:
     """
     loads = step.loads()
     if len(loops) < step.parallel_loops + 2 or len(loads) <= _FEWEST_SHIFTED or len(step.stores) > _MOST_STORES:
+        return {}
+    if isinstance(loops[-2], int) and loops[-2] < _FEW_TOGETHER:
         return {}
     has_lookups = any(access.lookup for access in (*loads, *[store.access for store in step.stores]))
     if has_lookups or step.is_serial or step.checks or any(term.op == S.INDEX for term in step.nodes()):
