@@ -18,7 +18,7 @@ from oarlock.compiler.lowering.builder import (
     recast,
 )
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import BufferView
+from oarlock.compiler.schedule.memory import BufferView, dense_view
 from oarlock.core import primitives as P
 from oarlock.core.primitive import primitive_of
 from oarlock.core.primitives.movement import LONGEST_SCATTER
@@ -71,7 +71,12 @@ def _strided_slice(builder: ScheduleBuilder, op: Operation, x: BufferView) -> Bu
 @lowers(P.reshape)
 def _reshape(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView:
     shape = op.result.tensor_type.shape
-    return x.reshaped(shape) or recast(builder.contiguous(x), shape)
+    if (view := x.reshaped(shape)) is not None:
+        return view
+    is_repeated = x.spread < sizes.estimate(x.numel)
+    if is_repeated and dense_view(x.buffer.dtype, x.shape, x.order()).reshaped(shape):  # as an upsampling is
+        view = builder.copy(x, x.order()).reshaped(shape)
+    return view or recast(builder.contiguous(x), shape)
 
 
 def _windows_of(x: BufferView, shape: Shape, attrs: Attributes) -> BufferView:

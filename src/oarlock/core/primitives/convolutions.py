@@ -255,6 +255,8 @@ def _overlap_is_cheaper(y: Shape, weight: Shape, spatial: Shape, geometry: Geome
     *window, channels, filters = map(sizes.estimate, weight)
     if geometry.groups != 1:
         return False
+    if tuple(window) == geometry.strides and set(geometry.dilations) == {1}:  # nothing overlaps, so nothing is added
+        return True
 
     def in_vectors(count: int) -> int:
         return -(-count // _TYPICAL_LANES) * _TYPICAL_LANES

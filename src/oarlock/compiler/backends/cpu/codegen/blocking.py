@@ -155,6 +155,8 @@ def _choose(
 def _register_tile(rows: int, vectors: int, registers: int) -> tuple[int, int]:
     """Each row needs an address register, and each row and vector an accumulator."""
     tile_vectors = _evenly(vectors, registers // 8)
+    if tile_vectors == 2 and vectors % 6 == 3:  # it saves a last panel of one vector, which is slow
+        tile_vectors = 3
     most_rows = min(8, (registers - tile_vectors - 1) // tile_vectors)
     if rows <= most_rows:
         return rows, tile_vectors

@@ -8,9 +8,10 @@ on each finished tile while that is still in the nearest cache.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen import contraction_description, operations
@@ -226,8 +227,7 @@ class _ContractionEmitter(KernelBuilder):
         f, kernel, form = self.f, self.kernel, self.form
         if not self.prefetch_count:
             return
-        with f.when(is_last), f.count(0, form.rows) as number:
-            row = self._result_row(out, tile * form.rows + number)
+        with f.when(is_last), self._result_rows(out, tile, form.rows) as (number, row):
             for slot, place in enumerate(self.streams):
                 f.set_word(self.prefetches, number * len(self.streams) + slot, self._row_of(place, row, self.itemsize))
         if isinstance(is_last, Val):
@@ -289,8 +289,7 @@ class _ContractionEmitter(KernelBuilder):
             if isinstance(term.detail, Address)
         ]
         places += [(write.place, terms[write.term].dtype.itemsize) for write in writes]
-        with f.count(0, f.minimum(form.rows, self.row_count - tile * form.rows)) as number:
-            row = self._result_row(out, tile * form.rows + number)
+        with self._result_rows(out, tile, f.minimum(form.rows, self.row_count - tile * form.rows)) as (number, row):
             located = {place: (self._row_of(place, row, unit), self._along_row(place)) for place, unit in places}
 
             def finish(column: Int, mask: Val | None) -> None:
@@ -313,6 +312,24 @@ class _ContractionEmitter(KernelBuilder):
                     )
 
             self.over_lanes(0, self.column_count, lanes, finish, None if last is None else last % lanes)
+
+    @contextlib.contextmanager
+    def _result_rows(self, out: Int, tile: Int, count: Int) -> Iterator[tuple[Int, list[Int]]]:
+        """A loop over a tile's first rows, with each one's number and `_result_row`. A run shares its divisions."""
+        f, kernel, first = self.f, self.kernel, tile * self.form.rows
+        if len(kernel.result_rows) <= 1 or [loop.out for loop in kernel.out_rows] != [1]:
+            with f.count(0, count) as number:
+                yield number, self._result_row(out, first + number)
+            return
+        done = f.variable(0)
+        with f.repeat() as stop_if:
+            start = done.value
+            *outer, inner, column = self._result_row(out, first + start)
+            run = f.minimum(count - start, self.size(kernel.result_rows[-1]) - inner)
+            with f.count(0, run) as number:
+                yield start + number, [*outer, inner + number, column]
+            done.value = start + run
+            stop_if(start + run >= count)
 
     def _result_row(self, out: Int, row: Int) -> list[Int]:
         """The epilogue's indices at the first column of one of the chunk's rows."""
