@@ -15,14 +15,16 @@ from oarlock.compiler.schedule import steps as S
 from oarlock.ir import Dim, sizes
 from oarlock.ir.sizes import estimate
 
-_PACKED_BYTES = 1 << 17
+_PACKED_BYTES = 3 << 16
 """A packed block of an operand, which should stay in the second-level cache."""
-_PARTIAL_BYTES = 1 << 18
+_PARTIAL_BYTES = 3 << 17
 """A chunk's unfinished sums, between two blocks of the depth."""
 DEEPEST_BLOCK = 256
 _MOST_TILES = 128
 _FAR_STRIDE_BYTES = 512
 """Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
+_CROWDING_BYTES = 4096
+"""Lines a multiple of this apart are gone even from the second-level cache when the next tile wants them."""
 _FEW_ROWS_PER_PACKING = 96
 _GATHERED_FROM_PANELS = 4
 _PREFETCHING_DEPTH = 64
@@ -114,7 +116,8 @@ def _choose(
     block, panel_bytes = _evenly(depth, DEEPEST_BLOCK), tile_vectors * lanes * itemsize
     is_one_block = depth == block and isinstance(extent(depth_axes), int)
     all_tiles, all_panels = parts(rows, tile_rows), parts(columns, tile_vectors * lanes)
-    can_gather = len(row_axes) == 1 and all_panels >= _GATHERED_FROM_PANELS
+    is_crowded = bool(depth_axes) and estimate(depth_axes[-1].left) * itemsize % _CROWDING_BYTES == 0
+    can_gather = len(row_axes) == 1 and all_panels >= _GATHERED_FROM_PANELS and not is_crowded
     packs_left = columns > lanes and not can_gather and _runs_across_depth(row_axes, depth_axes, lanes, itemsize)
     batches = _evenly(batch, _WORK_PER_BATCH_CHUNK // (rows * parts(columns, lanes) * depth))
 
