@@ -239,11 +239,11 @@ def cuts_with_stride(step: Kernel, count: int, buffer: Buffer, stride: int) -> I
         yield from (MapCut(step, count, run) for run in runs)
         return
     for axis in (*step.batch, *step.rows, *step.depth):
-        wishes = [(axis.out, run) for run in runs]
-        wishes += [
+        required = [(axis.out, run) for run in runs]
+        required += [
             (own, stride) for view, own in ((step.left, axis.left), (step.right, axis.right)) if view.buffer is buffer
         ]
-        for own, wanted in wishes:
+        for own, wanted in required:
             yield from (
                 ContractionCut(step, count, axis, run) for run in _runs_with_stride(((axis.size, own),), wanted)
             )

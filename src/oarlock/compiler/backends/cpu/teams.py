@@ -24,30 +24,30 @@ class Team:
         """Zero until a program has something to share out, which starts the workers."""
 
 
-class Share(NamedTuple):
+class CoreShare(NamedTuple):
     team: Team
     most_threads: int
     """What the call would have if it ran alone. Its kernels are cut into chunks for so many."""
 
 
 _lock = Lock()
-_running: dict[int, Share] = {}
+_running: dict[int, CoreShare] = {}
 """By the calling thread."""
 _idle: dict[int, list[Team]] = collections.defaultdict(list)
 """By size."""
 _cores = functools.cache(usable_cores)
-_common: list[Share] = []
+_common: list[CoreShare] = []
 
 
-def _common_share() -> Share:
+def _common_share() -> CoreShare:
     if not _common:
         with _lock:
             size = thread_count()
-            _common[:] = _common or [Share(Team(size), size)]
+            _common[:] = _common or [CoreShare(Team(size), size)]
     return _common[0]
 
 
-def current_share() -> Share:
+def current_share() -> CoreShare:
     return _running.get(threading.get_ident()) or _common_share()
 
 
@@ -67,7 +67,7 @@ def fair_share(most_threads: int | None) -> Iterator[None]:
                 team = common
             else:
                 team = _idle[size].pop() if _idle[size] else Team(size)
-            _running[caller] = Share(team, alone)
+            _running[caller] = CoreShare(team, alone)
         yield
     finally:
         with _lock:

@@ -27,7 +27,7 @@ from oarlock.compiler.schedule.memory import loop_sizes
 from oarlock.ir import Dim, DType, Shape, sizes
 
 
-class Loop(NamedTuple):
+class KernelAxis(NamedTuple):
     """An `S.Axis`, whose stride in the result counts rows."""
 
     size: Extent
@@ -59,17 +59,17 @@ class Scratch(NamedTuple):
     gathered: Extent
 
 
-class Description(NamedTuple):
+class ContractionDescription(NamedTuple):
     dtype: DType
     right_dtype: DType
     """It may be narrower, and is converted as it is packed."""
-    batch: tuple[Loop, ...]
-    rows: tuple[Loop, ...]
-    out_rows: tuple[Loop, ...]
-    right_depth: tuple[Loop, ...]
+    batch: tuple[KernelAxis, ...]
+    rows: tuple[KernelAxis, ...]
+    out_rows: tuple[KernelAxis, ...]
+    right_depth: tuple[KernelAxis, ...]
     """The rows as the result has them, and the depth as the right operand does. A window's take more loops."""
-    column: Loop
-    depth: tuple[Loop, ...]
+    column: KernelAxis
+    depth: tuple[KernelAxis, ...]
     last_columns: int | None
     """What whole panels leave of the columns, if that is known."""
     grid: tuple[Extent, ...]
@@ -88,7 +88,7 @@ class Description(NamedTuple):
 
 def describe(
     step: S.Contraction, target: Target, threads: int, *, is_exact: bool
-) -> tuple[Description, list[Any], Dim]:
+) -> tuple[ContractionDescription, list[Any], Dim]:
     """The kernel's description, its arguments and its number of chunks."""
     tile, blocking = choose_blocking(step, target, threads)
     if is_exact:  # in a loop, whose data is in a cache already
@@ -101,8 +101,8 @@ def describe(
         """Sizes whose values say nothing about the kernel's form, even if they are 0 or 1."""
         return [arguments.size(size, built_in_up_to=-1) for size in several]
 
-    def loops(axes: Sequence[S.Axis]) -> tuple[Loop, ...]:
-        return tuple(Loop(*map(arguments.size, (*axis[:3], axis.out // columns))) for axis in axes)
+    def loops(axes: Sequence[S.Axis]) -> tuple[KernelAxis, ...]:
+        return tuple(KernelAxis(*map(arguments.size, (*axis[:3], axis.out // columns))) for axis in axes)
 
     tiles = _in_equal_parts(sizes.ceildiv(extent(step.rows), tile.rows), blocking.tiles)
     block = _in_equal_parts(sizes.ceildiv(extent(step.depth), step.splits), blocking.depth)
@@ -112,14 +112,14 @@ def describe(
     epilogue = arguments.expression(step.epilogue)
     tile = tile._replace(prefetches=tile.prefetches and bool(streams_of(epilogue, dtype)))
     whole_tile, narrow_tile = _register_tiles(step, tile)
-    description = Description(
+    description = ContractionDescription(
         dtype,
         step.right.buffer.dtype,
         loops(step.batch),
         loops(step.rows),
         loops(merged_axes(axis._replace(left=0) for axis in step.rows)),
         loops(right_depth),
-        Loop(arguments.size(columns), 0, arguments.size(step.column.right), 0),
+        KernelAxis(arguments.size(columns), 0, arguments.size(step.column.right), 0),
         loops(step.depth),
         known_rest(columns, tile.width),
         tuple(given(*grid)),

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen import contraction_description, operations
 from oarlock.compiler.backends.cpu.codegen.blocking import DEEPEST_BLOCK
-from oarlock.compiler.backends.cpu.codegen.contraction_description import Description, Loop, streams_of
+from oarlock.compiler.backends.cpu.codegen.contraction_description import ContractionDescription, KernelAxis, streams_of
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val, dot, unravel
-from oarlock.compiler.backends.cpu.codegen.kernel import Address, KernelBuilder, Term, read, spread, write_to
+from oarlock.compiler.backends.cpu.codegen.kernel import Address, KernelBuilder, KernelTerm, read, spread, write_to
 from oarlock.compiler.backends.cpu.codegen.panel_packer import PACKING_LOOKAHEAD
-from oarlock.compiler.backends.cpu.codegen.register_tile import Operands
+from oarlock.compiler.backends.cpu.codegen.register_tile import TileOperands
 from oarlock.compiler.backends.cpu.codegen.subroutine import Callee
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
@@ -28,7 +28,7 @@ from oarlock.ir import Dim
 
 
 class ContractionKernel(NamedTuple):
-    description: Description
+    description: ContractionDescription
 
     def emit(self, f: Function, target: Target) -> None:
         _ContractionEmitter(self.description, f, target).run()
@@ -43,7 +43,7 @@ def describe(
 
 
 class _ContractionEmitter(KernelBuilder):
-    def __init__(self, kernel: Description, f: Function, target: Target) -> None:
+    def __init__(self, kernel: ContractionDescription, f: Function, target: Target) -> None:
         super().__init__(f, kernel, kernel.epilogue)
         self.kernel, self.form = kernel, kernel.tile
         self.itemsize, self.right_itemsize = kernel.dtype.itemsize, kernel.right_dtype.itemsize
@@ -64,15 +64,15 @@ class _ContractionEmitter(KernelBuilder):
         self.prefetch_count = len(self.streams) * self.form.rows
         self.prefetches = f.on_stack(8 * self.prefetch_count)
 
-    def _extent(self, loops: Sequence[Loop]) -> Any:
+    def _extent(self, loops: Sequence[KernelAxis]) -> Any:
         return math.prod(self.sizes([loop.size for loop in loops]))
 
-    def _offset(self, index: Int, loops: Sequence[Loop], side: str) -> Any:
+    def _offset(self, index: Int, loops: Sequence[KernelAxis], side: str) -> Any:
         """Of a flat index over several loops: in elements of the left or right operand, or in rows of the result."""
         indices = unravel(index, self.sizes([loop.size for loop in loops]))
         return dot(indices, self.sizes([getattr(loop, side) for loop in loops]))
 
-    def _offset_of_next(self, loops: Sequence[Loop], side: str) -> Int:
+    def _offset_of_next(self, loops: Sequence[KernelAxis], side: str) -> Int:
         """Along the last of the loops."""
         return self.size(getattr(loops[-1], side)) if loops else 0
 
@@ -238,14 +238,14 @@ class _ContractionEmitter(KernelBuilder):
 
     # The register tile
 
-    def _tile_operands(self, right: Int, first: Int, length: Int, is_first: Val | bool) -> Operands:
+    def _tile_operands(self, right: Int, first: Int, length: Int, is_first: Val | bool) -> TileOperands:
         if self.form.packs_right:
             right, right_step, panel_pitch = self.packed, self.row_bytes, self.panel_pitch
         else:
             right_step = self._offset_of_next(self.kernel.right_depth, "right") * self.itemsize
             right, panel_pitch = right + self.first_column * self.itemsize + first * right_step, self.row_bytes
         is_listed = len(self.kernel.depth) > 1 and not self.form.packs_left
-        return Operands(
+        return TileOperands(
             length,
             self.offsets if is_listed else self._left_step(),
             right,
@@ -258,7 +258,7 @@ class _ContractionEmitter(KernelBuilder):
             self.prefetch_count - 1,
         )
 
-    def _multiplier(self, operands: Operands) -> Callable[[Int, Sequence[Int]], None]:
+    def _multiplier(self, operands: TileOperands) -> Callable[[Int, Sequence[Int]], None]:
         """A function that multiplies a tile by all the chunk's panels, given its sums and its rows."""
         f, kernel = self.f, self.kernel
         if kernel.narrow_tile is None:
@@ -293,7 +293,7 @@ class _ContractionEmitter(KernelBuilder):
             located = {place: (self._row_of(place, row, unit), self._along_row(place)) for place, unit in places}
 
             def finish(column: Int, mask: Val | None) -> None:
-                def leaf(term: Term, operands: list[Val]) -> Val:
+                def leaf(term: KernelTerm, operands: list[Val]) -> Val:
                     if term.op == S.PRODUCT:
                         row_of_sums = sums + number * self.sums_pitch
                         return f.load(row_of_sums + column * self.itemsize, self.vector._replace(lanes=lanes))

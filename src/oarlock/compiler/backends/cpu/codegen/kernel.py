@@ -52,8 +52,8 @@ class Address(NamedTuple):
     """By how many iterations of the last loop but one it is ahead. See `sliding`."""
 
 
-class Term(NamedTuple):
-    """A `Term`, whose inputs are positions among the terms."""
+class KernelTerm(NamedTuple):
+    """An `S.Term`, whose inputs are positions among the terms."""
 
     op: str
     dtype: DType
@@ -61,7 +61,7 @@ class Term(NamedTuple):
     detail: Any
 
 
-Leaf: TypeAlias = Callable[[Term, list[Val]], Val]
+Leaf: TypeAlias = Callable[[KernelTerm, list[Val]], Val]
 
 
 class Write(NamedTuple):
@@ -75,7 +75,7 @@ class Write(NamedTuple):
 
 
 class Expression(NamedTuple):
-    terms: tuple[Term, ...]
+    terms: tuple[KernelTerm, ...]
     writes: tuple[Write, ...]
 
 
@@ -156,7 +156,7 @@ class KernelArguments(list[Any]):
                 detail = self.add(detail)
             elif node.op == S.LITERAL and node.dtype is dtypes.float32 and node in divisors and not self.is_exact:
                 detail = Given(self.add(int.from_bytes(detail, sys.byteorder)))
-            terms.append(Term(node.op, node.dtype, tuple([numbers[source] for source in node.inputs]), detail))
+            terms.append(KernelTerm(node.op, node.dtype, tuple([numbers[source] for source in node.inputs]), detail))
         early = _early_stores(step)
         writes = [self._write(store, numbers[store.node], is_early=store in early) for store in step.stores]
         return Expression(tuple(terms), tuple(writes))
@@ -213,7 +213,7 @@ class KernelBuilder:
             values.append(self.value_of(term, values, lanes, leaf))
         return values
 
-    def value_of(self, term: Term, earlier: Sequence[Val], lanes: int, leaf: Leaf) -> Val:
+    def value_of(self, term: KernelTerm, earlier: Sequence[Val], lanes: int, leaf: Leaf) -> Val:
         if term.op == S.LITERAL and isinstance(term.detail, Given):
             bits: Val = self.size(term.detail).convert("trunc", "i32")
             return bits.convert("bitcast", "float").splat(lanes)

@@ -11,35 +11,32 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from oarlock.compiler.backends.cpu.codegen import operations
+from oarlock.compiler.backends.cpu.codegen import map_description, operations
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Local, Val, dot, unravel
 from oarlock.compiler.backends.cpu.codegen.kernel import (
     Address,
-    Expression,
-    Extent,
     KernelArguments,
     KernelBuilder,
-    Term,
+    KernelTerm,
     Write,
-    known_rest,
     read,
     spread,
     write_to,
 )
-from oarlock.compiler.backends.cpu.codegen.sliding import Sliding, shifts_of, sliding_along
+from oarlock.compiler.backends.cpu.codegen.map_description import (
+    MapDescription,
+    block_rows_of,
+    is_streamed,
+    looks_up_each_lane,
+    places_of,
+    reduced_loops,
+)
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import strides_on
 from oarlock.core import primitives as P
-from oarlock.ir import Dim, DType, Shape, dtypes, sizes
-from oarlock.ir.sizes import estimate
+from oarlock.ir import Dim, DType, dtypes
 
-_MOST_TAPS = 128
-"""Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
-_INTERLEAVED_FROM = 512
-_STREAMS = 8
-"""Rows that are read side by side. More would evict each other where they lie a power of two apart."""
 _BYTES_AHEAD = 2048
 _LISTED_ROWS = 256
 _ROWS_AHEAD, _PREFETCHED_BYTES = 6, 512
@@ -48,130 +45,27 @@ _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
 class MapKernel(NamedTuple):
-    loops: tuple[Extent, ...]
-    expression: Expression
-    lanes: int
-    last_rest: int | None
-    """What whole vectors leave of the innermost loop, if that is known."""
-    parallel_loops: int
-    chunks: Extent
-    register_loops: tuple[int, ...]
-    """The outer loops over which a reduction's totals stay in registers."""
-    shares_targets: bool
-    sliding: Sliding | None
+    description: MapDescription
 
     def emit(self, f: Function, target: Target) -> None:
-        _MapEmitter(self, f).run()
+        _MapEmitter(self.description, f).run()
 
 
-def describe(step: S.Map, target: Target, threads: int, *, is_exact: bool = False) -> tuple[MapKernel, list[Any], Dim]:
+def describe(
+    step: S.Map, target: Target, threads: int, *, is_exact: bool = False
+) -> tuple[MapKernel, KernelArguments, Dim]:
     """The kernel, its arguments and its number of chunks."""
-    *outer, innermost = loops = step.loops()
-    arguments = KernelArguments(loops, is_exact=is_exact)
-    shifts = {} if _sums_in_registers(step, loops) else shifts_of(step, loops)
-    expression = arguments.expression(step, shifts)
-    lanes = 1 if step.is_serial else _lanes(loops, expression, target)
-    extents = (*map(arguments.length, outer), arguments.size(innermost, built_in_up_to=lanes))
-    parallel_loops = step.parallel_loops
-    if not (
-        parallel_loops or is_exact or _reduced_loops(expression) or step.count == 1 or (shifts and len(loops) == 2)
-    ):
-        parallel_loops = 1  # into one chunk, which lets a small step share the kernel of large ones
-    count = sizes.minimum(step.chunks, threads) if step.shares_targets else step.chunks
-    chunks = arguments.size(count, built_in_up_to=0) if parallel_loops else 1
-    register_loops = () if shifts else _register_loops(loops, expression, parallel_loops)
-    rest = known_rest(innermost, lanes)
-    if rest and not outer and not is_exact and innermost != extents[-1]:
-        rest = None  # it comes only once, so it is not worth another kernel
-    sliding = sliding_along(loops[-2], shifts) if shifts else None
-    kernel = MapKernel(
-        extents, expression, lanes, rest, parallel_loops, chunks, register_loops, step.shares_targets, sliding
-    )
-    return kernel, arguments, count
-
-
-def _places(expression: Expression) -> list[Address]:
-    places = [term.detail for term in expression.terms if isinstance(term.detail, Address)]
-    places += [write.place for write in expression.writes]
-    return places + [place.index_place for place in places if place.index_place]
-
-
-def _slides(expression: Expression) -> bool:
-    return any(place.shift for place in _places(expression))
-
-
-def _sums_in_registers(step: S.Map, loops: Shape) -> bool:
-    """Whether it reduces its innermost loop."""
-    return any(
-        store.is_reduction and (strides_on(store.access.pattern, loops) or (0,))[-1] == 0 for store in step.stores
-    )
-
-
-def _reduced_loops(expression: Expression) -> list[int]:
-    strides = next((write.place.strides for write in expression.writes if write.is_reduction), ())
-    return [loop for loop, stride in enumerate(strides) if stride == 0]
-
-
-def _lanes(loops: Shape, expression: Expression, target: Target) -> int:
-    itemsizes = {term.dtype.itemsize for term in expression.terms if term.dtype is not dtypes.bool_}
-    stores = [write.place for write in expression.writes if not write.is_reduction]
-    may_collide = any(place.strides[-1] == 0 or _looks_up_each_lane(place) for place in stores)
-    if may_collide or max(itemsizes, default=1) > 8:
-        return 1
-    lanes = target.vector_bytes // max(4, min(itemsizes, default=4))
-    if not _slides(expression) and _gains_by_interleaving(loops, _places(expression), lanes * target.interleaving):
-        lanes *= target.interleaving
-        is_narrow_sum = len(loops) - 1 in _reduced_loops(expression) and min(itemsizes, default=4) < 4
-        if is_narrow_sum and estimate(loops[-1]) >= 4 * lanes:  # with few bytes to load, latency would limit it
-            lanes *= 2
-    return min(lanes, 1 << (loops[-1] - 1).bit_length()) if isinstance(loops[-1], int) else lanes
-
-
-def _looks_up_each_lane(place: Address) -> bool:
-    return place.index_place is not None and place.index_place.strides[-1] != 0
-
-
-def _gains_by_interleaving(loops: Shape, places: Sequence[Address], lanes: int) -> bool:
-    """It doubles the code, so the loop must be long, and made of whole vectors rather than of single lanes."""
-    if estimate(loops[-1]) < lanes or math.prod(map(estimate, loops)) < _INTERLEAVED_FROM:
-        return False
-    return all(place.strides[-1] in (0, 1) and not _looks_up_each_lane(place) for place in places)
-
-
-def _register_loops(loops: Shape, expression: Expression, parallel_loops: int) -> tuple[int, ...]:
-    reduced, last = _reduced_loops(expression), len(loops) - 1
-    unshared = range(parallel_loops, last)
-    if last in reduced:
-        return tuple(loop for loop in unshared if set(range(loop, last)) <= set(reduced))
-    taps = tuple(loop for loop in unshared if loop in reduced)
-    has_partials = any(write.chunk_stride != 0 for write in expression.writes)
-    return () if has_partials or math.prod(estimate(loops[loop]) for loop in taps) > _MOST_TAPS else taps
-
-
-def _is_streamed(place: Address) -> bool:
-    """Whether each iteration has an element of its own, in rows."""
-    return place.strides[-1] == 1 and 0 not in place.strides and not place.index_place
-
-
-def _block_rows(kernel: MapKernel) -> int:
-    """How many rows to add up in registers before they go to totals in memory. Zero if there are none."""
-    expression, last = kernel.expression, len(kernel.loops) - 1
-    reduced = _reduced_loops(expression)
-    if last - 1 not in reduced or last in reduced or kernel.register_loops or kernel.lanes == 1 or kernel.sliding:
-        return 0
-    has_checks = any(term.inputs and term.detail is not None for term in expression.terms)
-    if has_checks or any(place.index_place for place in _places(expression)):  # the order of iterations matters
-        return 0
-    return _STREAMS if sum(map(_is_streamed, _places(expression))) <= 1 else _STREAMS // 2
+    description, arguments, chunks = map_description.describe(step, target, threads, is_exact=is_exact)
+    return MapKernel(description), arguments, chunks
 
 
 class _MapEmitter(KernelBuilder):
-    def __init__(self, kernel: MapKernel, f: Function) -> None:
+    def __init__(self, kernel: MapDescription, f: Function) -> None:
         super().__init__(f, kernel, kernel.expression)
         self.kernel, self.lanes = kernel, kernel.lanes
         self.extents, self.last = self.sizes(kernel.loops), len(kernel.loops) - 1
         self.indices: list[Any] = [0] * len(kernel.loops)
-        places = _places(kernel.expression)
+        places = places_of(kernel.expression)
         arguments = {number: self.argument(number) for number in sorted({place.argument for place in places})}
         self.starts = {place: arguments[place.argument] for place in places}
         self.shared_addresses: dict[Any, Val] = {}
@@ -179,13 +73,13 @@ class _MapEmitter(KernelBuilder):
         self.reductions = [write for write in self.writes if write.is_reduction]
         for write in self.reductions:
             self.starts[write.place] += self.chunk * self.size(write.chunk_stride) * self._dtype(write).itemsize
-        self.reduced = _reduced_loops(kernel.expression)
+        self.reduced = reduced_loops(kernel.expression)
         self.totals: dict[Write, Local] = {}
         self.early_writes: dict[int, list[Write]] = {}
         for write in self.writes:
             if write.is_early:
                 self.early_writes.setdefault(write.term, []).append(write)
-        self.block_rows = _block_rows(kernel)
+        self.block_rows = block_rows_of(kernel)
         taps = (self.last - 1,) if self.block_rows else () if self.last in self.reduced else kernel.register_loops
         self.nesting = sorted(range(len(kernel.loops)), key=lambda loop: loop in taps)
 
@@ -254,7 +148,7 @@ class _MapEmitter(KernelBuilder):
         self.indices[: len(indices)], self.shared_addresses = indices, {}
         places = [(term.detail, term.dtype) for term in self.terms if term.op == S.LOAD]
         for place, dtype in dict.fromkeys([*places, *[(write.place, self._dtype(write)) for write in self.writes]]):
-            if place.index_place and place.strides[-1] == 1 and not _looks_up_each_lane(place):
+            if place.index_place and place.strides[-1] == 1 and not looks_up_each_lane(place):
                 start, length = self._address(place, dtype.itemsize, None), self.extents[-1] * dtype.itemsize
                 with self.f.count(0, self.f.minimum(length, _PREFETCHED_BYTES), CACHE_LINE_BYTES) as offset:
                     self.f.prefetch(start + offset)
@@ -353,7 +247,7 @@ class _MapEmitter(KernelBuilder):
         starts: dict[Address, Val] = {}
         loaded: dict[tuple[Address, int], Val] = {}
 
-        def leaf(later: int, term: Term, operands: list[Val]) -> Val:
+        def leaf(later: int, term: KernelTerm, operands: list[Val]) -> Val:
             place, strides = term.detail._replace(shift=0), self.strides[term.detail]
             ahead = 0 if place.strides[loop] == 0 else term.detail.shift + later
             if place not in starts:
@@ -394,7 +288,7 @@ class _MapEmitter(KernelBuilder):
                     write, value, mask, combine=write.combine is not None and (self.in_memory or not write.is_reduction)
                 )
 
-    def _leaf(self, term: Term, operands: list[Val], mask: Val | None) -> Val:
+    def _leaf(self, term: KernelTerm, operands: list[Val], mask: Val | None) -> Val:
         place = term.detail
         if term.op == S.INDEX:
             return spread(
@@ -403,7 +297,7 @@ class _MapEmitter(KernelBuilder):
         if term.op != S.LOAD:
             return self._check(term, operands[0], operands[1], mask)
         address, stride = self._address(place, term.dtype.itemsize, mask), self.strides[place][-1]
-        if self.reductions and _is_streamed(place) and term.dtype.itemsize < 4:
+        if self.reductions and is_streamed(place) and term.dtype.itemsize < 4:
             # With so much work for each byte, the hardware asks too late.
             next_block = self.block_rows and self.strides[place][-2] * (self.block_rows * term.dtype.itemsize)
             self.f.prefetch(address + (next_block if self.block_rows else _BYTES_AHEAD))
@@ -427,7 +321,7 @@ class _MapEmitter(KernelBuilder):
             return address
         highest, step = f.maximum(self.size(place.index_limit) - 1, 0), self.size(place.index_stride) * itemsize
         where = self._address(place.index_place, 8, mask)
-        if self.lanes == 1 or not _looks_up_each_lane(place):
+        if self.lanes == 1 or not looks_up_each_lane(place):
             return address + f.load(where).intrinsic("umin", highest) * step  # type: ignore[no-any-return]
         index = read(self.f, where, self.strides[place.index_place][-1], dtypes.int64, self.lanes, mask)
         offsets = index.intrinsic("umin", f.integer(highest).splat(self.lanes)) * f.integer(step).splat(self.lanes)
@@ -443,7 +337,7 @@ class _MapEmitter(KernelBuilder):
                 value = self._combined(write, read(self.f, address, stride, dtype, value.type.lanes, mask), value)
             write_to(self.f, address, stride, value, dtype, mask)
 
-    def _check(self, term: Term, x: Val, holds: Val, mask: Val | None) -> Val:
+    def _check(self, term: KernelTerm, x: Val, holds: Val, mask: Val | None) -> Val:
         f, fails = self.f, ~holds if mask is None else ~holds & mask
         with f.when(fails.any()), f.count(0, self.lanes) as lane:
             is_first = fails.lane(lane) & f.word(self.frame, Register.STATUS).equals(Status.RUNNING)

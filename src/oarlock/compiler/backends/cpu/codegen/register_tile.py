@@ -13,7 +13,7 @@ from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Targe
 _DEPTHS_PER_TURN, _TURNS_PER_PREFETCH = 4, 4
 
 
-class Operands(NamedTuple):
+class TileOperands(NamedTuple):
     """What is the same for all the tiles of a block. Distances are in bytes."""
 
     length: Int
@@ -34,7 +34,7 @@ class Operands(NamedTuple):
 class RegisterTile(NamedTuple):
     """A `Subroutine` that multiplies a tile's rows by one panel after another.
 
-    It takes the `Operands`, then the address of its sums, then that of each row of the left operand.
+    It takes the `TileOperands`, then the address of its sums, then that of each row of the left operand.
     """
 
     vector: Type
@@ -51,14 +51,14 @@ class RegisterTile(NamedTuple):
 
     @property
     def word_count(self) -> int:
-        return len(Operands._fields) + 1 + self.rows
+        return len(TileOperands._fields) + 1 + self.rows
 
     def emit(self, f: Function, target: Target) -> None:
         emit_apart(self, f)
 
     def inline(self, f: Function, *words: Int) -> None:
-        count = len(Operands._fields)
-        given, (sums, *rows) = Operands(*words[:count]), words[count:]
+        count = len(TileOperands._fields)
+        given, (sums, *rows) = TileOperands(*words[:count]), words[count:]
         given = given._replace(
             left_step=self.left_step or given.left_step, right_step=self.right_step or given.right_step
         )
@@ -68,7 +68,7 @@ class RegisterTile(NamedTuple):
 
 
 class _Panel:
-    def __init__(self, form: RegisterTile, f: Function, given: Operands, rows: Sequence[Int], number: Int) -> None:
+    def __init__(self, form: RegisterTile, f: Function, given: TileOperands, rows: Sequence[Int], number: Int) -> None:
         self.form, self.f, self.given, self.rows = form, f, given, rows
         lanes, self.vector_bytes = form.vector.lanes, form.vector.lanes * form.vector.bits // 8
         self.row_bytes = form.vectors * self.vector_bytes
