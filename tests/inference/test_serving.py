@@ -31,7 +31,7 @@ CNN = program_path("pir", "cnn_bn")
 def cores(monkeypatch):
     def pretend(count):
         monkeypatch.setattr(teams, "_cores", lambda: count)
-        monkeypatch.setattr(teams, "_common", [teams.Share(teams.Team(count), count)])
+        monkeypatch.setattr(teams, "_common", [teams.CoreShare(teams.Team(count), count)])
 
     return pretend
 

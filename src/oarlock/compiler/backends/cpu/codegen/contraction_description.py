@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.abi import KERNEL_SCRATCH_BYTES
@@ -88,7 +88,7 @@ class ContractionDescription(NamedTuple):
 
 def describe(
     step: S.Contraction, target: Target, threads: int, *, is_exact: bool
-) -> tuple[ContractionDescription, list[Any], Dim]:
+) -> tuple[ContractionDescription, KernelArguments, Dim]:
     """The kernel's description, its arguments and its number of chunks."""
     tile, blocking = choose_blocking(step, target, threads)
     if is_exact:  # in a loop, whose data is in a cache already

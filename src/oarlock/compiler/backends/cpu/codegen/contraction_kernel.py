@@ -18,7 +18,15 @@ from oarlock.compiler.backends.cpu.codegen import contraction_description, opera
 from oarlock.compiler.backends.cpu.codegen.blocking import DEEPEST_BLOCK
 from oarlock.compiler.backends.cpu.codegen.contraction_description import ContractionDescription, KernelAxis, streams_of
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val, dot, unravel
-from oarlock.compiler.backends.cpu.codegen.kernel import Address, KernelBuilder, KernelTerm, read, spread, write_to
+from oarlock.compiler.backends.cpu.codegen.kernel import (
+    Address,
+    KernelArguments,
+    KernelBuilder,
+    KernelTerm,
+    read,
+    spread,
+    write_to,
+)
 from oarlock.compiler.backends.cpu.codegen.panel_packer import PACKING_LOOKAHEAD
 from oarlock.compiler.backends.cpu.codegen.register_tile import TileOperands
 from oarlock.compiler.backends.cpu.codegen.subroutine import Callee
@@ -36,7 +44,7 @@ class ContractionKernel(NamedTuple):
 
 def describe(
     step: S.Contraction, target: Target, threads: int, *, is_exact: bool = False
-) -> tuple[ContractionKernel, list[Any], Dim]:
+) -> tuple[ContractionKernel, KernelArguments, Dim]:
     """The kernel, its arguments and its number of chunks."""
     description, arguments, chunks = contraction_description.describe(step, target, threads, is_exact=is_exact)
     return ContractionKernel(description), arguments, chunks
