@@ -1,6 +1,7 @@
 """Other processes take a share of LLVM's work, and nothing depends on them."""
 
 import sys
+import threading
 from unittest import mock
 
 import pytest
@@ -55,6 +56,25 @@ def test_the_work_of_a_helper_that_dies_is_done_here():
 def test_no_process_need_be_able_to_start(monkeypatch):
     monkeypatch.setattr(sys, "executable", "no such program")
     assert compiled_here(TEXTS[:4]) == 4
+
+
+def test_no_thread_need_be_able_to_start():
+    ready_helper()
+    with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start new thread")):
+        assert compiled_here(TEXTS[:4]) == 4
+
+
+def test_a_helper_that_has_left_is_not_written_to():
+    """That would end a program which has given SIGPIPE its default action."""
+    helper = ready_helper()
+    with mock.patch.object(helper, "wake") as wake:
+        for text in TEXTS[:3]:
+            helper_processes.start(text, text.__str__, tuple(host_target()[:3]), 2)
+        helper.process.kill()
+        helper.process.wait()
+        wake.reset_mock()
+        assert compiled_here(TEXTS[:3]) == 3
+    wake.assert_not_called()
 
 
 def first_backward():

@@ -47,7 +47,7 @@ OTHER_SYSTEMS = [
 ]
 
 
-def modules_for(text, target, kind=tuple):
+def modules_for(text, target, kind=tuple, threads=2):
     modules = []
 
     def describe_only(descriptions, title):
@@ -62,7 +62,7 @@ def modules_for(text, target, kind=tuple):
         mock.patch.object(assembler, "host_target", lambda: target),
         mock.patch.object(linker, "load_kernels", describe_only),
     ):
-        assembler.Assembly(schedule_of(text), 2).linked("test")
+        assembler.Assembly(schedule_of(text), threads).linked("test")
     return modules
 
 
@@ -135,3 +135,14 @@ def print_digest():
 
 def test_results_do_not_depend_on_the_thread_count():
     assert run_alone(print_digest, OMP_NUM_THREADS=1) == run_alone(print_digest, OMP_NUM_THREADS=5)
+
+
+@pytest.mark.parametrize("name", NAMED_TARGETS)
+def test_a_wide_product_of_little_depth_fits_in_scratch_memory(name):
+    labels = "x_axes='mk', y_axes='kn', out_axes='mn'"
+    text = f"""
+def main(x: float32[300, 1], w: float32[1, 49000]):
+    y: float32[300, 49000] = contract(x, w, {labels})
+    return y
+"""
+    assert len(modules_for(text, NAMED_TARGETS[name], ContractionKernel, threads=1)) == 1

@@ -45,7 +45,8 @@ class _Helper:
 
     def wake(self, *, is_starting: bool = False) -> None:
         self.is_ready.clear()
-        threading.Thread(target=self._work, args=(is_starting,), daemon=True).start()
+        with contextlib.suppress(RuntimeError):  # the process may start no more threads, or is exiting
+            threading.Thread(target=self._work, args=(is_starting,), daemon=True).start()
 
     def _work(self, is_starting: bool) -> None:
         """Take jobs until none is left."""
@@ -114,7 +115,7 @@ def finish(keys: Sequence[str], title: str) -> list[bytes]:
 
 def _wake_helpers() -> None:
     for helper in _helpers:
-        if _waiting and helper.is_ready.is_set():
+        if _waiting and helper.is_ready.is_set() and helper.process.poll() is None:
             helper.wake()
 
 
@@ -144,7 +145,7 @@ def _hire(characters: int, most: int) -> None:
     _unshared_characters += characters
     if _unshared_characters >= _WORTH_A_PROCESS * (len(_helpers) + 1):
         _unshared_characters = 0
-        with contextlib.suppress(OSError, RuntimeError):
+        with contextlib.suppress(OSError):
             _helpers.append(_Helper())
 
 

@@ -20,6 +20,8 @@ _PACKED_BYTES = 3 << 16
 _PARTIAL_BYTES = 3 << 17
 """A chunk's unfinished sums, between two blocks of the depth."""
 DEEPEST_BLOCK = 256
+_SHALLOWEST_BLOCK = 16
+"""One with less depth gets no more panels, or the sums of a single tile would outgrow their room."""
 _MOST_TILES = 128
 _FAR_STRIDE_BYTES = 512
 """Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
@@ -135,7 +137,7 @@ def _choose(
 
     shapes = [
         (tiles, panels)
-        for panels in _part_sizes(all_panels, _PACKED_BYTES // (block * panel_bytes), threads)
+        for panels in _part_sizes(all_panels, _PACKED_BYTES // (max(block, _SHALLOWEST_BLOCK) * panel_bytes), threads)
         for tiles in _part_sizes(all_tiles, most_tiles(panels), threads)
     ]
     tiles, panels = min(shapes, key=cost)
