@@ -74,6 +74,38 @@ def convolved(draft, x, rank):
     )
 
 
+def depthwise(draft, x, rank):
+    """Channels come last, so that windows slide. An input of few rows is lower than its window."""
+    if rank != 4:
+        raise Unsuitable
+    channels, height, width = draft.size(x, 1), draft.pick([3, 5]), draft.pick([3, 5, 5])
+    rows, stride = draft.pick([":", ":", ":1", ":2", ":3"]), [draft.pick([1, 1, 2]) for _ in "hw"]
+    w = draft.weight(channels, 1, height, width, fan_in=height * width)
+    geometry = f"stride={stride}, padding={[height // 2, draft.pick([0, width // 2])]}, groups={channels}"
+    return f"F.conv2d({x}[:, :, {rows}], {w}, {geometry})"
+
+
+def rescaled(draft, x, rank):
+    """Windows that do not overlap, perhaps followed by an upsampling, which then has the convolution's layout."""
+    if rank != 4:
+        raise Unsuitable
+    channels, filters, window = draft.size(x, 1), draft.pick(CHANNELS[:7]), [draft.pick([1, 2, 3]) for _ in "hw"]
+    if draft.chance(0.5):
+        w = draft.weight(channels, filters, *window, fan_in=channels)
+        return f"F.conv2d_transpose({x}, {w}, stride={window}, padding={draft.pick([0, 0, 1])})"
+    w = draft.weight(filters, channels, *window, fan_in=channels * math.prod(window))
+    return f"F.interpolate(F.conv2d({x}, {w}, stride={window}), scale_factor={draft.pick([2, 3])})"
+
+
+def narrow_product(draft, x, rank):
+    """The weight holds whole numbers, and is joined from two so that it is stored in its narrow type."""
+    depth, dtype = draft.size(x, -1), draft.pick(["int8", "float16", "bfloat16"])
+    parts = [draft.leaf("x", [[depth, draft.pick(SIDES)]] * 3, limits=[15] * 3) for _ in "ab"]
+    narrow = ", ".join(f"({part} - 7).astype('{dtype}')" for part in parts)
+    rows = draft.pick([x, x, f"{x}.reshape([-1, {depth}])[:1]"])
+    return f"{rows} @ paddle.concat([{narrow}], 1).astype({x}.dtype) * {0.25 * depth**-0.5:.2}"
+
+
 def pooled(draft, x, rank):
     if not 3 <= rank <= 5:
         raise Unsuitable

@@ -20,9 +20,9 @@ FREQUENCIES = {
     tensors.transposed: 2, tensors.joined: 1, tensors.indexed: 1, tensors.scanned: 1, tensors.controlled: 1,
     tensors.resized_by_its_sizes: 4, tensors.aliased: 3, exact.integers: 2, exact.halves: 2, networks.convolved: 3,
     networks.product: 3, networks.normalized: 2, networks.pooled: 1, networks.resized: 1, networks.attended: 1,
-    tensors.recurred: 2, tensors.filtered: 2,
+    tensors.recurred: 2, tensors.filtered: 2, networks.narrow_product: 2, networks.depthwise: 1, networks.rescaled: 1,
 }  # fmt: skip
-FOR_IMAGES = FREQUENCIES | {networks.convolved: 13}
+FOR_IMAGES = FREQUENCIES | {networks.convolved: 13, networks.depthwise: 5, networks.rescaled: 3}
 
 
 @contextlib.contextmanager
