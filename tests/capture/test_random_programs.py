@@ -70,6 +70,7 @@ class World:
         self.add_objects(self.state, self.globals["config"])
         exec(_compiled(source_of(seed)), self.globals)
         self.rows, self.count, self.wants_gradients = 2, 2, self.random.random() < 0.7
+        self.batch = {"gain": 0.625, "epoch": 0}
         paddle.seed(seed)
 
     def add_objects(self, state, config):
@@ -111,13 +112,19 @@ class World:
             lambda: setattr(self.state.holder, "hidden", self.tensor(3)),
             lambda: None,
         ]
-        for group in (changes, object_changes):
+        batch_changes = [
+            lambda: self.batch.update(epoch=self.batch["epoch"] + 1),
+            lambda: self.batch.update(gain=-self.batch["gain"]),
+            lambda: None,
+        ]
+        for group in (changes, object_changes, batch_changes):
             group[self.random.integers(len(group))]()
 
     def observe_call(self, function):
         x, y = (self.tensor(*shape, stop_gradient=not self.wants_gradients) for shape in ((self.rows, 3), (3,)))
         z, state = self.tensor(self.rows, 3), self.state
-        results = function(x, y, z, self.count)
+        batch = dict(self.batch)
+        results = function(x, y, z, self.count, batch)
         seen = {f"result {number}": result.numpy() for number, result in enumerate(results)}
         seen["gradients"] = _gradients(results, [x, y, state.weight])
         for result in results[:2]:
@@ -128,7 +135,7 @@ class World:
         seen["sizes"] = json.loads(json.dumps([getattr(results[2], "level", -1), *[s.rows for s in state.sized]]))
         stored = [state.table["latest"], state.twin["latest"], *state.kept, state.holder.hidden, *state.memo.values()]
         seen["stored"] = [tensor.numpy() for tensor in stored]
-        seen["reported"] = json.loads(json.dumps([state.reported, state.holder.rows]))
+        seen["reported"] = json.loads(json.dumps([state.reported, state.holder.rows, *batch.values()]))
         return seen
 
 

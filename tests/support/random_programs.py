@@ -8,7 +8,7 @@ Conditions compare with odd thresholds, so that rounding does not decide them.
 import random
 
 HEAD = """\
-def program(x, y, z, count):
+def program(x, y, z, count, batch):
     a, b, c = x * 1.5, x - y, z
     u, v, s = y + 0.25, y * state.scale, y.sum()
     k, rows = count, [y * 0.5]
@@ -24,6 +24,10 @@ def remembered(t):
     if t not in state.memo:
         state.memo[t] = paddle.sin(t).detach()
     return state.memo[t]
+
+
+def gain_of(batch):
+    return batch["gain"]
 
 
 class Sized:
@@ -75,6 +79,8 @@ NUMBERS = [
     *["0.5", "-1.25", "2", "state.scale", "OFFSET", "config['gain']", "k", "len(rows)"] * 3,
     *["sum(state.gains)", "state.readonly['gain']", "(state.level * 0.5)", "state.settings.gain", "state.slotted.gain"],
     *["(x.shape[0] >> 1)", "(~x.size(0) * 0.25)", "(x.shape.numel() % 4)", "divmod(5, x.shape[0])[1]", "Sized(x).rows"],
+    *["batch['gain']", "batch.get('epoch', 0)", "gain_of(batch)", "gain_of({**batch})", "len(batch)"],
+    *["('gain' in batch)", "max(batch.values())", "[batch][0]['epoch']", "(batch if s > 0.0731 else {**batch, 'gain': 0.5})['gain']"],
 ]
 OPAQUE = ["{r} = {R} * state.raw[0]", "{r} = {R} * float(state.vectorized(2.0))"]
 CONDITIONS = [
@@ -140,6 +146,8 @@ REPEATED_EFFECTS = [
     "state.holder.rows = {m}.shape[0]",
     "state.table['latest'] = {R}.detach() * 0.5",
     "state.kept[0] = {R}.detach() * 0.5",
+    "state.holder.batch = batch; s = s * state.holder.batch['gain']",
+    "batch['gain'] = 0.375",
     "state.kept.append({R}); {r} = state.kept.pop() * 1.0",
     "state.reported = {S}.item() * 2 + 1",
     "{r} = remembered({r}) + remembered(u); state.memo = {{}}",

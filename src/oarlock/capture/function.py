@@ -248,7 +248,7 @@ class Converted:
             "the list of arguments",
         )
         for named in self._named(args, kwargs):
-            guards.watch(*named)
+            guards.watch_argument(*named)
         guards.watch(self.function, f"{guards.constant(weakref.ref(self))}().function", "self")
 
     def _finish(self, capture: Capture, returned: Any) -> Any:

@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from oarlock.capture import patches, purity
+from oarlock.capture.unread_entries import UnreadEntries
 from oarlock.core.tensor import Tensor
 from oarlock.core.tensor_shape import ElementCount, TensorShape
 from oarlock.ir import DType
@@ -73,6 +74,7 @@ class Guards:
         self.on_class: Callable[[type], None] = lambda kind: None
         """Is told of each class that the call uses."""
         self._classes: dict[int, type] = {}
+        self.unread = UnreadEntries()
 
     def __contains__(self, item: Any) -> bool:
         """Whether this is a known outside object."""
@@ -145,10 +147,25 @@ class Guards:
             )
         elif item in self:
             self.require(f"{expression} is {self.variable(item)}", path)
+            if item in self.unread:  # whoever has it by this path may read it unseen
+                self.unread.expose(item)
         elif any(item is stored for stored in self.stored_values()):
             self.give_up(f"stores a value, and reads it back as {path}")
         else:
             self._watch_object(item, self._bind(item, expression, path), path)
+
+    def watch_argument(self, item: Any, expression: str, path: str) -> None:
+        """Like `watch`, but a dict's entries are guarded only once they are read."""
+        is_record = type(item) is dict and len(item) <= _MOST_ITEMS // 2 and all(type(key) is str for key in item)
+        if not is_record or item in self:
+            self.watch(item, expression, path)
+            return
+        name = self._bind(item, expression, path)
+        self.snapshots[id(item)] = item, contents_of(item)
+        self.require(f"type({name}) is dict", path)
+        self.require(f"[*{name}] == {self.constant(list(item))}", f"the keys of {path}")
+        for key, value in item.items():
+            self.unread.put_off(item, key, functools.partial(self.watch, value, f"{name}[{key!r}]", f"{path}[{key!r}]"))
 
     def _watch_object(self, item: Any, name: str, path: str) -> None:
         is_builtin = isinstance(item, types.BuiltinFunctionType) and isinstance(item.__self__, types.ModuleType | None)

@@ -144,6 +144,7 @@ class Capture(Runnable):
     def forbid_replay(self, reason: str, hint: str | None = None) -> None:
         self.needs_python(reason, hint)
         self.is_replayable = False
+        self.guards.unread.expose_all()  # what they hold is still to be known as outside the call
         self.lookout.stop()
         self.owner.report.note(EventKind.RETRACE, reason, self.where() or self.owner.location, hint)
 
@@ -374,6 +375,7 @@ class Capture(Runnable):
 
     def attempt(self, region: Callable[[], None]) -> bool:
         self._leave_to_python()
+        self.guards.unread.expose_all()  # a region joins the dicts in its variables entry by entry
         site = self.where()
         if self.is_speculative and self._may_be_written(site):
             raise GraphBreak(*_MAY_BE_WRITTEN)
@@ -456,6 +458,7 @@ class Capture(Runnable):
     def close(self) -> None:
         self.lookout.stop()
         self.aliases.forget()
+        self.guards.unread.forget()
         self.tracer.retire()
         # The recording refers to itself, and would hold the call's tensors until a collection.
         self.__dict__ = {"frames": [Frame()]}  # which another thread may be about to look at

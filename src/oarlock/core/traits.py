@@ -22,6 +22,16 @@ def accepts_sequences(function: object) -> bool:
     return getattr(function, "_takes_sequences", False)
 
 
+def passes_arguments_on(function: Function) -> Function:
+    """Declare that it never looks into its arguments, and gives them only to what it calls through `core.state`."""
+    vars(function)["_passes_arguments_on"] = True
+    return function
+
+
+def only_passes_arguments_on(function: object) -> bool:
+    return getattr(function, "_passes_arguments_on", False)
+
+
 @functools.cache
 def reports_its_effects(module_name: str) -> bool:
     """Whether a module's code tells a recording of all that it reads and changes, through `core.state`.

@@ -129,6 +129,8 @@ class Attributes(Boundary):
             return False
         if hasattr(type(owner), "_fingerprint"):
             self.recording.observe(owner)
+        if getattr(type(owner), "_library_reads_attributes", False):
+            self.guards.unread.expose(value)
         with self.recording.reported():
             self.writes.set_attribute(setter, owner, name, value)
         return True

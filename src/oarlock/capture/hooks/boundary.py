@@ -107,6 +107,8 @@ class Boundary(abc.ABC):
             raise GraphBreak(f"{reason} under a tensor condition", "move it out of the branch or loop")
 
     def _writes(self, owner: Any, what: str) -> None:
+        if owner in self.guards.unread:  # a replay stores all that it holds
+            self.guards.unread.expose(owner)
         if self.writes.can_repeat_edit(owner) and self.may_put_off():
             self.writes.containers[id(owner)] = owner
         elif self.is_outside(owner):

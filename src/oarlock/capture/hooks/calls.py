@@ -28,7 +28,7 @@ from oarlock.core import pytree
 from oarlock.core.control import arrays, list_edits
 from oarlock.core.control.joining import Absence, sequence_in
 from oarlock.core.tensor import Tensor
-from oarlock.core.traits import accepts_sequences
+from oarlock.core.traits import accepts_sequences, only_passes_arguments_on
 from oarlock.ir import Value
 
 NOT_CONVERTED = "_oarlock_not_to_static"
@@ -126,6 +126,7 @@ class Calls(Items):
         result = conversion.bound_to(function, self)(*args, **kwargs)
         if function.__code__.co_flags & inspect.CO_GENERATOR:
             self.generators.add(result)
+        self.guards.unread.expose(result)  # the caller may be the library, or a built-in function
         return result
 
     def _watch_function(self, function: types.FunctionType) -> None:
@@ -144,6 +145,8 @@ class Calls(Items):
 
     def _call_library(self, function: Any, args: Any, kwargs: Any) -> Any:
         self.guards.watch_library_code(function)
+        if not only_passes_arguments_on(function):
+            self.guards.unread.expose(*args, *kwargs.values())
         is_method = bool(args) and "." in function.__qualname__ and not isinstance(args[0], Tensor | type)
         if not purity.is_pure_library(function):
             self.unseen(f"calls {function.__qualname__}")
@@ -171,6 +174,7 @@ class Calls(Items):
         elif _only_stores_arguments(kind):
             if pytree.is_named_tuple_type(kind) or dataclasses.is_dataclass(kind):
                 self.guards.watch_code(kind.__new__ if issubclass(kind, tuple) else kind.__init__)
+            self.guards.unread.expose(*args, *kwargs.values())
             made = kind(*args, **kwargs)
         elif _is_made_by_init(kind):
             made = kind.__new__(kind, *args) if issubclass(kind, BaseException) else kind.__new__(kind)
@@ -183,6 +187,10 @@ class Calls(Items):
 
     def _call_builtin_method(self, method: Any, args: Any, kwargs: Any) -> Any:
         owner, name = method.__self__, method.__name__
+        if name == "get" and args and owner in self.guards.unread:
+            self.guards.unread.read(owner, args[0])
+        else:
+            self.guards.unread.expose(owner, *args, *kwargs.values())
         if sequence_in(owner) is not None and name in ("append", "extend") and len(args) == 1:
             return arrays.extend(owner, args if name == "append" else self.iterated(args[0]))
         if name in list_edits.METHODS and self._edits_sequence(owner) and not kwargs:
@@ -210,6 +218,7 @@ class Calls(Items):
         return self._call_pure(method, args, kwargs, looks_at_items=name not in ("extend", "update"))
 
     def _call_unconverted(self, function: Any, args: Any, kwargs: Any) -> Any:
+        self.guards.unread.expose(function, *args, *kwargs.values())
         is_listed = isinstance(function, types.BuiltinFunctionType | types.FunctionType | type)
         if is_listed and (function in purity.SEE_ONLY_TYPES):
             return function(*args, **kwargs)

@@ -93,6 +93,7 @@ class ControlFlow(Operands):
         condition = as_condition(test)
         if isinstance(condition, Tensor):
             text = "an assertion on a tensor failed"
+            self.guards.unread.expose(message)
             with contextlib.suppress(GraphBreak), self.recording.without_breaks():
                 text = text if message is None else str(message())
             P.require(condition, condition, error="AssertionError", problem=text)

@@ -20,6 +20,7 @@ class Items(Operands):
         if method := self.special_method(owner, "__getitem__"):
             return self.call(method, owner, key)
         self._looks_up(owner, key)
+        self.guards.unread.read(owner, key)
         if isinstance(owner, Tensor):
             return owner[key]
         if self._graph_must_index(owner, key):
@@ -38,6 +39,7 @@ class Items(Operands):
         return owner[key]
 
     def _looks_up(self, owner: Any, key: Any) -> None:
+        self.guards.unread.expose(key)
         (self.compared if isinstance(owner, dict) else self.converted_by_library)(key)
 
     def _graph_must_index(self, items: Any, key: Any) -> bool:

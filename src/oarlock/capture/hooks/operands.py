@@ -37,6 +37,7 @@ class Operands(Attributes):
         if kind is Number:
             item.is_checked = not self.recording.outlives_python
         elif kind not in INERT:
+            self.guards.unread.expose(item)
             self._as_real_list(item)
             self.guards.watch_class(kind)
             if has_operators(kind):
@@ -75,6 +76,10 @@ class Operands(Attributes):
             if isinstance(item, types.SimpleNamespace) and self.guards.is_new("fields", id(item)):
                 self.compared(self.attribute(item, "__dict__"))
         return item
+
+    def searched(self, items: Any) -> Any:
+        """The right side of `in`, which looks only at a dict's keys."""
+        return items if items in self.guards.unread else self.compared(items)
 
     def _identify(self, tensor: Tensor) -> None:
         if getattr(tensor, "persistable", False) and self.is_outside(tensor):  # it may have come from `parameters()`

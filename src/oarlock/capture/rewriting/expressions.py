@@ -147,7 +147,8 @@ class Expressions(ast.NodeTransformer):
             same = hook("is_same", self.visit(node.left), self.visit(node.comparators[0]), at=node)
             return same if isinstance(node.ops[0], ast.Is) else ast.copy_location(ast.UnaryOp(ast.Not(), same), node)
         node.left = self.used(node.left, "compared")
-        node.comparators = [self.used(side, "compared") for side in node.comparators]
+        is_search = len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn)
+        node.comparators = [self.used(side, "searched" if is_search else "compared") for side in node.comparators]
         return node
 
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:

@@ -12,7 +12,7 @@ from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
 from oarlock.core.state import call_forward, call_user, changes, created, observe, observe_attribute, unrecorded
 from oarlock.core.tensor import Tensor
-from oarlock.core.traits import takes_sequences
+from oarlock.core.traits import passes_arguments_on, takes_sequences
 from oarlock.device.placement import move_in_place
 from oarlock.device.places import DeviceLike, as_place
 from oarlock.framework.param_attr import InitializerLike, ParamAttrLike
@@ -98,6 +98,7 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
     @takes_sequences
+    @passes_arguments_on
     def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
         if not (self._forward_pre_hooks or self._forward_post_hooks):
             return call_forward(self, inputs, kwargs)
