@@ -109,7 +109,7 @@ READS = {
     "partial": lambda batch: functools.partial(batch.get, "epoch")(),
     "proxy": lambda batch: types.MappingProxyType(batch)["epoch"],
     "generator": lambda batch: next(map(dict, generated(batch)))["epoch"],
-    "callback": lambda batch: next(map(dict, map(lambda _: batch, [0])))["epoch"],  # noqa: C417
+    "callback": lambda batch: next(map(dict, map(lambda _: batch, [0])))["epoch"],
     "pop": lambda batch: batch.pop("epoch"),
     "edit": edited,
     "tensor condition": joined,

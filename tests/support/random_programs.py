@@ -80,7 +80,12 @@ NUMBERS = [
     *["sum(state.gains)", "state.readonly['gain']", "(state.level * 0.5)", "state.settings.gain", "state.slotted.gain"],
     *["(x.shape[0] >> 1)", "(~x.size(0) * 0.25)", "(x.shape.numel() % 4)", "divmod(5, x.shape[0])[1]", "Sized(x).rows"],
     *["batch['gain']", "batch.get('epoch', 0)", "gain_of(batch)", "gain_of({**batch})", "len(batch)"],
-    *["('gain' in batch)", "max(batch.values())", "[batch][0]['epoch']", "(batch if s > 0.0731 else {**batch, 'gain': 0.5})['gain']"],
+    *[
+        "('gain' in batch)",
+        "max(batch.values())",
+        "[batch][0]['epoch']",
+        "(batch if s > 0.0731 else {**batch, 'gain': 0.5})['gain']",
+    ],
 ]
 OPAQUE = ["{r} = {R} * state.raw[0]", "{r} = {R} * float(state.vectorized(2.0))"]
 CONDITIONS = [

@@ -58,6 +58,7 @@ class Guards:
         self.lines: list[tuple[str, str]] = []
         """Each statement, with what to say if it fails."""
         self.constants: dict[str, Any] = {"MISSING": MISSING}
+        self._constant_names: dict[int, str] = {}
         self.pinned: list[weakref.ref[Any]] = []
         self.paths: dict[int, str] = {}
         """How the user would name each object."""
@@ -84,7 +85,9 @@ class Guards:
         return self.paths.get(id(item), f"a {type(item).__name__}")
 
     def constant(self, value: Any) -> str:
-        name = f"c{len(self.constants)}"
+        if value is None or type(value) is bool:
+            return repr(value)
+        name = self._constant_names.setdefault(id(value), f"c{len(self.constants)}")
         self.constants[name] = value
         return name
 

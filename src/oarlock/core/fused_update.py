@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 
 from oarlock.core.mutation import store
 from oarlock.core.specialize import EVERY_OPERAND, Specializer
-from oarlock.core.state import grad_mode, local
+from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
+
+_view_link_of = operator.attrgetter("view_link")
 
 
 class FusedUpdate:
@@ -22,11 +25,16 @@ class FusedUpdate:
         self._compiled = Specializer(self._update, function.__name__, weights=EVERY_OPERAND)
 
     def __call__(self, cells: Sequence[Tensor], others: Sequence[Tensor], **attrs: object) -> None:
-        with grad_mode(False):
-            if local.state.recording is not None or any(cell.view_link is not None for cell in cells):
+        state = local.state
+        was_enabled = state.grad_enabled
+        try:  # `grad_mode` would take a tenth of a small step
+            state.grad_enabled = False
+            if state.recording is not None or any(map(_view_link_of, cells)):
                 self._update(*cells, *others, cell_count=len(cells), **attrs)
             else:
-                self._compiled([*cells, *others], (("cell_count", len(cells)), *attrs.items()))
+                self._compiled.update([*cells, *others], (("cell_count", len(cells)), *attrs.items()))
+        finally:
+            state.grad_enabled = was_enabled
 
 
 def _update(

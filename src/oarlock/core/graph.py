@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from oarlock.core import engine
@@ -73,7 +73,7 @@ class Graph:
         self.entangled = list(entangled) or [-1] * len(block.results)
         self.is_operation = is_operation
         self.is_inlinable = is_operation and not any(map(_has_control_flow, block.walk()))
-        self._executables: dict[Hashable, engine.Executable] = {}
+        self._executables: dict[int, engine.Executable] = {}
         self._derived: dict[Hashable, Any] = {}
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -97,37 +97,41 @@ class Graph:
         return self.run([tensor.raw_value for tensor in tensors])
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        executable = self._executables.get(settings.version) or self._compiled(None, self.block, self.donations)
+        executable = self._executables.get(settings.version) or self._compiled()
         return executable(arrays)
 
-    def _compiled(self, key: Hashable, block: Block, donations: Mapping[int, int], part: str = "") -> engine.Executable:
-        key = settings.version if key is None else (settings.version, key)
-        if key not in self._executables:
-            with unrecorded():
-                executable = engine.compile_block(block, donations, f"{self.title} {part}".strip())
-            # Threads that get here together share one, which compiles once.
-            self._executables.setdefault(key, executable)
-            if self.on_compile is not None:
-                self.on_compile()
-        return self._executables[key]
+    def _compiled(self) -> engine.Executable:
+        version = settings.version
+        with unrecorded():
+            executable = engine.compile_block(self.block, self.donations, self.title)
+        # Threads that get here together share one, which compiles once.
+        executable = self._executables.setdefault(version, executable)
+        if self.on_compile is not None:
+            self.on_compile()
+        return executable
 
     def _memo(self, key: Hashable, make: Callable[[], Any]) -> Any:
         if key not in self._derived:
             with unrecorded():
-                self._derived[key] = make()
+                self._derived.setdefault(key, make())
         return self._derived[key]
 
-    def _linearized(self, tracked: tuple[bool, ...]) -> Linearization:
+    def _linearized(self, tracked: tuple[bool, ...]) -> tuple[Linearization, Graph]:
+        """With the graph of its forward part."""
         if settings.flags["FLAGS_print_ir"]:
             print_stage(self.title, "capture, before autodiff", self.block)
         seeds = [Presence.CERTAIN if flag else Presence.ABSENT for flag in self.differentiable]
-        return linearize(self.block, tracked, seeds, final=True)
+        linearization = linearize(self.block, tracked, seeds, final=True)
+        return linearization, self._part(linearization.forward, "forward")
+
+    def _part(self, block: Block, name: str) -> Graph:
+        return Graph(block, f"{self.title} {name}", on_compile=self.on_compile)
 
     def _call_on_tape(self, tensors: Sequence[Tensor], tracked: tuple[bool, ...]) -> list[Tensor]:
-        known: Linearization | None = self._derived.get(tracked)
-        linearization: Linearization = known or self._memo(tracked, lambda: self._linearized(tracked))
+        known = self._derived.get(tracked)
+        linearization, forward = known or self._memo(tracked, lambda: self._linearized(tracked))
         arrays = [tensor.raw_value for tensor in tensors]
-        outputs = self._compiled(tracked, linearization.forward, {}, "forward")(arrays)
+        outputs = forward.run(arrays)
         every = arrays + outputs
         node = GraphNode(self, tracked, linearization, arrays, [every[position] for position in linearization.saved])
         node.edges = [tensor.grad_edge for tensor in tensors]
@@ -228,11 +232,9 @@ class GraphNode(Node):
         self.arguments, self.saved = list(values[:count]), list(values[count:])
 
     def watch(self, arguments_and_results: Sequence[Tensor]) -> None:
-        tensors = [arguments_and_results[position] for position in self.graph.watched]
-        self.versions = [(counter := tensor.version_counter(), counter[0]) for tensor in tensors]
+        self.versions = _versions_at(self.graph.watched, arguments_and_results)
         if self.graph.path_check is not None:
-            tensors = [arguments_and_results[position] for position in self.graph.path_check.positions]
-            self._versions_on_paths = [(counter := tensor.version_counter(), counter[0]) for tensor in tensors]
+            self._versions_on_paths = _versions_at(self.graph.path_check.positions, arguments_and_results)
 
     def _check_path(self, path_check: PathCheck, grads: Gradients, wanted: Sequence[bool]) -> None:
         watched = zip(path_check.positions, self._versions_on_paths)
@@ -251,11 +253,11 @@ class GraphNode(Node):
             return
         for number, others in enumerate(self.graph.entangled):
             self.spent |= others if self.last_reached >> number & 1 else 0
-        if all(
-            self.spent >> number & 1 or kind is Presence.ABSENT for number, kind in enumerate(self.linearization.seeds)
-        ):
-            self.released, self.arguments, self.saved = True, [], []
-            self.versions = self._versions_on_paths = ()
+        for number, kind in enumerate(self.linearization.seeds):
+            if kind is not Presence.ABSENT and not self.spent >> number & 1:
+                return
+        self.released, self.arguments, self.saved = True, [], []
+        self.versions = self._versions_on_paths = ()
 
     def discard(self) -> None:
         self.last_reached = -1
@@ -293,23 +295,23 @@ class GraphNode(Node):
             return _existing(
                 derived(operands if state.grad_enabled else [wrap(t.current_value()) for t in operands]), kinds
             )
-        block, as_gradients, kinds = self._final_backward(given)
+        backward, as_gradients, kinds = self._final_backward(given)
         seeds = [grad.current_value() for grad in grads if grad is not None]
-        return _existing(
-            as_gradients(graph._compiled((self.tracked, given), block, {}, "backward")(self.saved + seeds)), kinds
-        )
+        return _existing(as_gradients(backward.run(self.saved + seeds)), kinds)
 
-    def _final_backward(self, given: tuple[bool, ...]) -> tuple[Block, AsGradients, list[Presence]]:
-        def make() -> tuple[Block, AsGradients, list[Presence]]:
-            block, kinds = with_absent_seeds(self.linearization, given)
-            return *with_rows_kept(block), kinds
-
-        return self.graph._memo((self.tracked, given, settings.version), make)  # type: ignore[no-any-return]
+    def _final_backward(self, given: tuple[bool, ...]) -> tuple[Graph, AsGradients, list[Presence]]:
+        graph, key = self.graph, (self.tracked, given, settings.version)
+        if key not in graph._derived:
+            with unrecorded():
+                block, kinds = with_absent_seeds(self.linearization, given)
+                block, as_gradients = with_rows_kept(block)
+            graph._derived.setdefault(key, (graph._part(block, "backward"), as_gradients, kinds))
+        return graph._derived[key]  # type: ignore[no-any-return]
 
     def likely_backward(self, outputs: Sequence[Array]) -> tuple[Block, list[Array]]:
         """Most often only the first result gets a gradient, which is laid out as the result is."""
         first, *others = [y for y, kind in zip(outputs, self.linearization.seeds) if kind is Presence.CERTAIN]
-        return self._final_backward((True, *[False] * len(others)))[0], [*self.saved, first]
+        return self._final_backward((True, *[False] * len(others)))[0].block, [*self.saved, first]
 
     def exposed(self, output: int) -> Edge:
         if self.is_unfolded:
@@ -353,8 +355,15 @@ def _has_control_flow(op: Operation) -> bool:
     return bool(op.regions) and not op.definition.regions_are_implied
 
 
+def _versions_at(positions: Iterable[int], tensors: Sequence[Tensor]) -> list[tuple[list[int], int]]:
+    return [(counter := tensors[position].version_counter(), counter[0]) for position in positions]
+
+
 def _bits_of(grads: Gradients) -> int:
-    return sum(1 << number for number, grad in enumerate(grads) if grad is not None)
+    bits = 0
+    for number, grad in enumerate(grads):
+        bits |= (grad is not None) << number
+    return bits
 
 
 def _up_to_date(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -369,8 +378,9 @@ def _up_to_date(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 def _existing(tensors: Sequence[Tensor], kinds: Sequence[Presence]) -> Gradients:
     """The gradients that compiled code gave, with None for those whose presence bit is off."""
-    gradients = unpack(tensors, kinds)
     if Presence.CONDITIONAL not in kinds:
-        return gradients
+        rest, absent = iter(tensors), Presence.ABSENT
+        return [None if kind is absent else next(rest) for kind in kinds]
+    gradients = unpack(tensors, kinds)
     exist = [grad is not None and (grad.grad_presence is None or bool(grad.grad_presence)) for grad in gradients]
     return [with_presence(grad, None) if grad is not None and flag else None for grad, flag in zip(gradients, exist)]

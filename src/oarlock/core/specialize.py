@@ -30,7 +30,7 @@ from oarlock.core.settings import settings
 from oarlock.core.size_history import Declared, SizeHistory, Symbols, without_ones
 from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.symbolic import Number
-from oarlock.core.tensor import Tensor, wrap
+from oarlock.core.tensor import Tensor, next_stamp, wrap
 from oarlock.ir import Size, TensorType, dtypes, sizes
 from oarlock.ir.liveness import pruned
 
@@ -148,11 +148,7 @@ class Specializer:
         self._lock = Lock()
 
     def __call__(self, tensors: Sequence[Tensor], attrs: AttributeItems = ()) -> list[Tensor]:
-        key = _key_of(tensors, attrs)
-        use = self._uses.get(key) or self._new_use(key, tensors, attrs)
-        entry = self.serving(use)
-        if entry.imported or use.numbers:
-            tensors = [*tensors, *(use.numbers if None in entry.numbers.values() else ()), *entry.imported]
+        entry, tensors = self._entry_and_inputs(tensors, attrs)
         results = entry.graph(tensors)
         if not entry.written:
             return results
@@ -164,6 +160,23 @@ class Specializer:
             else:
                 store(cell, value)
         return results[:count]
+
+    def update(self, tensors: Sequence[Tensor], attrs: AttributeItems) -> None:
+        """A call outside any recording, of a function that gives nothing and stores only in cells that are no views."""
+        entry, tensors = self._entry_and_inputs(tensors, attrs)
+        for target, array in zip(entry.written, entry.graph.untaped(tensors)):
+            cell = tensors[target] if isinstance(target, int) else target
+            cell.raw_value, cell.write_stamp = array, next_stamp()
+
+    def _entry_and_inputs(
+        self, tensors: Sequence[Tensor], attrs: AttributeItems
+    ) -> tuple[Specialization, Sequence[Tensor]]:
+        key = _key_of(tensors, attrs)
+        use = self._uses.get(key) or self._new_use(key, tensors, attrs)
+        entry = self.serving(use)
+        if entry.imported or use.numbers:
+            tensors = [*tensors, *(use.numbers if None in entry.numbers.values() else ()), *entry.imported]
+        return entry, tensors
 
     def serving(self, use: Serving) -> Specialization:
         """What to run for one more call."""

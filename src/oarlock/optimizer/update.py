@@ -10,6 +10,7 @@ from oarlock.core.composite import Composite
 from oarlock.core.conversion import astype, widened_dtype
 from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.primitives.row_gradient import RowGradient, recorded_rows, spread_rows
+from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Shape, TensorType
 from oarlock.nn.clip import ClipGradBase
@@ -66,6 +67,12 @@ class Update:
 
     def __call__(self, rate: Tensor, grads: Sequence[Tensor]) -> None:
         presence: list[Any] = [grads[number].grad_presence for number in self.gated]
+        may_have_rows = RowGradient in map(type, grads) or local.state.recording is not None
+        parts, as_rows = self._split_into_rows(grads) if may_have_rows else (grads, ())
+        self._fused(self.cells, [rate, *parts, *self.tensor_options, *presence], as_rows=as_rows)
+
+    def _split_into_rows(self, grads: Sequence[Tensor]) -> tuple[Sequence[Tensor], tuple[int, ...]]:
+        """The gradients with an index and rows in place of some, and the numbers of those."""
         parts, as_rows = list[Tensor](), []
         for number, grad in enumerate(grads):
             rows = grad.index_and_rows(padded=True) if type(grad) is RowGradient else None
@@ -76,7 +83,7 @@ class Update:
             else:
                 parts += rows
                 as_rows.append(number)
-        self._fused(self.cells, [rate, *parts, *self.tensor_options, *presence], as_rows=tuple(as_rows))
+        return parts, tuple(as_rows)
 
     def optimizer_step(self, cells: Sequence[Tensor], others: Sequence[Tensor], as_rows: Sequence[int]) -> list[Tensor]:
         operands, olds = iter(others), iter(cells)

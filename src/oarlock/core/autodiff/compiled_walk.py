@@ -9,6 +9,7 @@ next order's stretch.
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import math
@@ -201,11 +202,10 @@ def shortcut_for_a_walk() -> Callable[[Walk], float] | None:
     """What `walk` takes as its `shortcut`, or None where each operation has to be dispatched."""
     if local.state.recording is not None or settings.uses_devices or are_instrumented():
         return None
-    walk_number = next(_walk_numbers)
-    return lambda progress: _take_stretch(progress, walk_number)
+    return functools.partial(_take_stretch, next(_walk_numbers))
 
 
-def _take_stretch(progress: Walk, walk_number: int) -> float:
+def _take_stretch(walk_number: int, progress: Walk) -> float:
     first = progress.queue[0]
     if isinstance(first[2], Leaf) or first[2].form() is None:
         return -first[0]

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.compiled_walk import shortcut_for_a_walk
 from oarlock.core.autodiff.custom import record_hook
@@ -20,6 +22,7 @@ from oarlock.core.shapes import expect_equal
 from oarlock.core.state import captures, in_static_program, local
 from oarlock.core.tensor import CLEARED, Tensor, committed
 from oarlock.core.views import without_gradient
+from oarlock.ir import TensorType
 from oarlock.ir.location import user_location
 
 _hook_numbers = itertools.count()
@@ -46,8 +49,12 @@ def _seeded(outputs: Sequence[Tensor], grads: Sequence[Tensor | None] | None) ->
                 for a, b in [(grad.ndim, type_.ndim), *zip(grad.ir_type.shape, type_.shape)]:
                     expect_equal(a, b, f"a {type_} was given a gradient of shape {grad.shape}")
             roots.append(output.grad_edge)
-            seeds.append(P.filled(type_.shape, 1, type_.dtype) if grad is None else P.cast(grad, dtype=type_.dtype))
+            seeds.append(_ones_of(type_) if grad is None else P.cast(grad, dtype=type_.dtype))
     return roots, seeds
+
+
+def _ones_of(type_: TensorType) -> Tensor:
+    return P.filled(type_.shape, 1, type_.dtype) if type_.shape else P.from_array(np.array(1, type_.dtype.numpy))
 
 
 def _must_retain(roots: Sequence[Edge], targets: Sequence[Edge] | None) -> bool:
@@ -76,6 +83,16 @@ def backward(
         recording.before_walk(outputs)
     roots, seeds = _seeded(outputs, grads)
     retain = _must_retain(roots, None) or retain_graph or create_graph
+    if backward_watchers:
+        _watched_backward(roots, seeds, create_graph=create_graph, retain_graph=retain)
+    else:
+        shortcut = shortcut_for_a_walk()
+        walk(roots, seeds, None, create_graph=create_graph, retain_graph=retain, deliver=_accumulate, shortcut=shortcut)
+
+
+def _watched_backward(
+    roots: Sequence[Edge], seeds: Sequence[Tensor], *, create_graph: bool, retain_graph: bool
+) -> None:
     watchers: dict[BackwardWatcher, None] = {}
 
     def deliver(tensor: Tensor, grad: Tensor) -> None:
@@ -89,9 +106,9 @@ def backward(
         seeds,
         None,
         create_graph=create_graph,
-        retain_graph=retain,
-        deliver=deliver if backward_watchers else _accumulate,
-        is_urgent=(lambda leaf: id(leaf.tensor()) in backward_watchers) if backward_watchers else None,
+        retain_graph=retain_graph,
+        deliver=deliver,
+        is_urgent=lambda leaf: id(leaf.tensor()) in backward_watchers,
         shortcut=shortcut_for_a_walk(),
     )
     for watcher in watchers:
@@ -173,7 +190,9 @@ def gradient_of(tensor: Tensor) -> Tensor | None:
 
 
 def set_gradient(tensor: Tensor, grad: Any) -> None:
-    if grad is not stored_gradient(tensor):
+    if local.state.recording is None:
+        tensor.grad_slot = grad
+    elif grad is not stored_gradient(tensor):
         tensor.before_change()
         tensor.grad_slot = grad
 

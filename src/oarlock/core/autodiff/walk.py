@@ -14,7 +14,7 @@ from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
 from oarlock.core.recording import Recording
 from oarlock.core.settings import settings
-from oarlock.core.state import call_user, grad_mode, local, thread_setting
+from oarlock.core.state import call_user, grad_mode, local
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Kind
 from oarlock.ir.location import located
@@ -89,8 +89,12 @@ class Walk:
             _run_hooks(node, grads)
         if node in self.goal_nodes:
             self.found.update(((node, output), grad) for output, grad in enumerate(grads))
-        if self.deliver is not None and (isinstance(node, Leaf) or node.retainers):
-            _deliver(node, grads, self.deliver)
+        if isinstance(node, Leaf):
+            self._deliver(node.tensor(), grads[0])
+            return
+        if node.retainers:
+            for output, retainer in node.retainers.items():
+                self._deliver(retainer(), grads[output])
         if not self.goes_through(node):
             return
         wanted, in_place = self.wanted(node), self._in_place
@@ -100,6 +104,10 @@ class Walk:
                 self.send(edge, gradient)
         if not self.retain_graph:
             node.release()
+
+    def _deliver(self, tensor: Tensor | None, grad: Tensor | None) -> None:
+        if self.deliver is not None and tensor is not None and grad is not None and not tensor.stop_gradient:
+            self.deliver(tensor, grad)
 
 
 def walk(
@@ -122,7 +130,10 @@ def walk(
     Leaves come last, but one that `is_urgent` comes as soon as its gradient is complete.
     A `shortcut` may take the next few nodes itself. It returns the number below which it is to be asked again.
     """
-    with grad_mode(create_graph), thread_setting("autocast", None):  # rules compute in the dtypes that forward had
+    state = local.state
+    modes = state.grad_enabled, state.autocast
+    try:
+        state.grad_enabled, state.autocast = create_graph, None  # rules compute in the dtypes that forward had
         progress = Walk(
             roots,
             targets,
@@ -140,6 +151,8 @@ def walk(
                 asks_below = shortcut(progress)
             else:
                 progress.step()
+    finally:
+        state.grad_enabled, state.autocast = modes
     return [progress.found.get(target) for target in targets or ()]
 
 
@@ -200,14 +213,6 @@ def _run_hooks(node: Node, grads: list[Tensor | None]) -> None:
                 if not isinstance(result, Tensor) or result.dtype is not grad.dtype or result.shape != grad.shape:
                     raise ValueError(f"a gradient hook must return None or a {grad.ir_type}")
                 grads[output] = result if grad.grad_presence is None else masked(result, grad.grad_presence)
-
-
-def _deliver(node: Node, grads: Gradients, deliver: Callable[[Tensor, Tensor], None]) -> None:
-    owners = {0: node.tensor} if isinstance(node, Leaf) else node.retainers or {}
-    for output, owner in owners.items():
-        tensor, grad = owner(), grads[output]
-        if tensor is not None and grad is not None and not tensor.stop_gradient:
-            deliver(tensor, grad)
 
 
 def roots_and_seeds(results: Sequence[Tensor], grads: Gradients) -> tuple[list[Edge], list[Tensor]]:
