@@ -81,3 +81,10 @@ def test_means_and_norms_down_the_columns(dtype):
     x = oarlock.to_tensor(np.full((COUNT, 2), 0.1, dtype))
     np.testing.assert_allclose(x.mean(0).numpy(), 0.1, rtol=1e-5)
     np.testing.assert_allclose(oarlock.linalg.norm(x.abs(), axis=0).numpy(), 0.1 * COUNT**0.5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("length", [30_001, None])
+def test_a_sum_of_like_terms_does_not_drift(length):
+    x = np.full([2, 30_001], np.exp(-1), "float32")
+    total = oarlock.jit.to_static(lambda x: x.sum(1), input_spec=[oarlock.static.InputSpec([2, length])])
+    np.testing.assert_allclose(total(oarlock.to_tensor(x)).numpy(), x.sum(1, "float64"), rtol=2e-6)

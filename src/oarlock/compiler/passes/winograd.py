@@ -21,7 +21,7 @@ from oarlock.ir import Dim, OpDef, Operation, Rewriter, Shape, Value, dtypes, si
 from oarlock.ir.sizes import estimate
 
 _POINTS = (0, 0.625, -0.625, 1.5, -1.5)
-"""And infinity. With these the rounding error is twice that of the plain sum; with small integers, five times."""
+"""And infinity. With small integers instead, the rounding error would be over twice as large."""
 _TILE = len(_POINTS) + 1
 _WINDOWS = (1, 3)
 """With others, one of the three convolutions has to interpolate five values, which loses another digit."""

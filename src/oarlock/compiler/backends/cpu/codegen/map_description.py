@@ -16,6 +16,7 @@ from oarlock.compiler.backends.cpu.codegen.kernel import (
 from oarlock.compiler.backends.cpu.codegen.sliding import Sliding, shifts_of, sliding_along
 from oarlock.compiler.backends.cpu.codegen.target import Target
 from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.long_sums import is_single_sum
 from oarlock.compiler.schedule.memory import strides_on
 from oarlock.ir import Dim, Shape, dtypes, sizes
 from oarlock.ir.sizes import estimate
@@ -23,6 +24,8 @@ from oarlock.ir.sizes import estimate
 _MOST_TAPS = 128
 """Reduced loops up to this long move inside the vector loop, as a pooling window's do."""
 _INTERLEAVED_FROM = 512
+RUN_LENGTH = 64
+"""The rounding error of a sum grows with the longest chain of additions, in proportion if its terms are alike."""
 _STREAMS = 8
 """Rows that are read side by side. More would evict each other where they lie a power of two apart."""
 
@@ -39,6 +42,8 @@ class MapDescription(NamedTuple):
     """The outer loops over which a reduction's totals stay in registers."""
     shares_targets: bool
     sliding: Sliding | None
+    sums_in_runs: bool
+    """Whether the innermost loop is added up `RUN_LENGTH` vectors at a time, each run from zero."""
 
 
 def describe(
@@ -62,7 +67,16 @@ def describe(
         rest = None  # it comes only once, so it is not worth another kernel
     sliding = sliding_along(loops[-2], shifts) if shifts else None
     kernel = MapDescription(
-        extents, expression, lanes, rest, parallel_loops, chunks, register_loops, step.shares_targets, sliding
+        extents,
+        expression,
+        lanes,
+        rest,
+        parallel_loops,
+        chunks,
+        register_loops,
+        step.shares_targets,
+        sliding,
+        _has_long_chains(step, loops, register_loops, lanes),
     )
     return kernel, arguments, count
 
@@ -75,6 +89,13 @@ def places_of(expression: Expression) -> list[Address]:
 
 def _slides(expression: Expression) -> bool:
     return any(place.shift for place in places_of(expression))
+
+
+def _has_long_chains(step: S.Map, loops: Shape, register_loops: Sequence[int], lanes: int) -> bool:
+    if not (_sums_in_registers(step, loops) and any(map(is_single_sum, step.stores))):
+        return False
+    terms = sizes.product(loops[loop] for loop in (*register_loops, -1))
+    return not sizes.is_nonnegative(2 * RUN_LENGTH * lanes - terms)
 
 
 def _sums_in_registers(step: S.Map, loops: Shape) -> bool:

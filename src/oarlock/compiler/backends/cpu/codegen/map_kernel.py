@@ -25,6 +25,7 @@ from oarlock.compiler.backends.cpu.codegen.kernel import (
     write_to,
 )
 from oarlock.compiler.backends.cpu.codegen.map_description import (
+    RUN_LENGTH,
     MapDescription,
     block_rows_of,
     is_streamed,
@@ -160,17 +161,22 @@ class _MapEmitter(KernelBuilder):
             body()
 
     def _vectors(self, body: Callable[[Val | None], None], *, every_chunk: bool = False) -> None:
-        """The innermost loop, or this chunk's part of it if it is the only one."""
+        self._vectors_in(*self._innermost_range(every_chunk=every_chunk), body)
 
+    def _vectors_in(self, start: Int, stop: Int, body: Callable[[Val | None], None]) -> None:
         def at(index: Int, mask: Val | None) -> None:
             self.indices[self.last] = index
             body(mask)
 
+        self.over_lanes(start, stop, self.lanes, at, self.kernel.last_rest)
+
+    def _innermost_range(self, *, every_chunk: bool = False) -> tuple[Int, Int]:
+        """The whole loop, or this chunk's part of it if it is the only one."""
         start, stop, lanes = 0, self.extents[self.last], self.lanes
         if self.kernel.parallel_loops > self.last and not every_chunk:
             first, end = self._share((stop + lanes - 1) // lanes)
             start, stop = first * lanes, self.f.minimum(end * lanes, stop)
-        self.over_lanes(start, stop, lanes, at, self.kernel.last_rest)
+        return start, stop
 
     # Reductions
 
@@ -178,6 +184,9 @@ class _MapEmitter(KernelBuilder):
         return operations.literal(
             self.f, S.identity_of(write.combine or "", self._dtype(write)), self._dtype(write), lanes
         )
+
+    def _new_totals(self) -> dict[Write, Local]:
+        return {write: self.f.variable(self._identity(write, self.lanes)) for write in self.reductions}
 
     def _combined(self, write: Write, a: Val, b: Val) -> Val:
         return operations.apply(write.combine or "", self._dtype(write), self._dtype(write), a, b)
@@ -198,8 +207,8 @@ class _MapEmitter(KernelBuilder):
 
     def _fold_row(self, inner: Sequence[int]) -> None:
         """The vector loop is reduced, so its lanes are folded at the end."""
-        self.totals = {write: self.f.variable(self._identity(write, self.lanes)) for write in self.reductions}
-        self._nest(inner, lambda: self._vectors(self._iteration))
+        self.totals = self._new_totals()
+        self._nest(inner, self._fold_runs if self.kernel.sums_in_runs else lambda: self._vectors(self._iteration))
         for write, total in self.totals.items():
             value = total.value
             while (half := value.type.lanes // 2) > 0:
@@ -208,8 +217,18 @@ class _MapEmitter(KernelBuilder):
                 )
             self._put(write, value, None, combine=self.in_memory)
 
+    def _fold_runs(self) -> None:
+        f, totals, length = self.f, self.totals, RUN_LENGTH * self.lanes
+        start, stop = self._innermost_range()
+        with f.count(start, stop, length) as first:
+            self.totals = self._new_totals()
+            self._vectors_in(first, f.minimum(first + length, stop), self._iteration)
+            for write, total in totals.items():
+                total.value = self._combined(write, total.value, self.totals[write].value)
+        self.totals = totals
+
     def _fold_taps(self, inner: Sequence[int], mask: Val | None) -> None:
-        self.totals = {write: self.f.variable(self._identity(write, self.lanes)) for write in self.reductions if inner}
+        self.totals = self._new_totals() if inner else {}
         self._nest(inner, lambda: self._iteration(mask))
         for write, total in self.totals.items():
             self._put(write, total.value, mask, combine=self.in_memory)
@@ -219,7 +238,7 @@ class _MapEmitter(KernelBuilder):
         f = self.f
 
         def fold(first: Int, mask: Val | None) -> None:
-            self.totals = {write: f.variable(self._identity(write, self.lanes)) for write in self.reductions}
+            self.totals = self._new_totals()
             with f.count(first, f.minimum(first + self.block_rows, stop)) as row:
                 self.indices[self.last - 1] = row
                 self._iteration(mask)
