@@ -88,3 +88,9 @@ def test_a_sum_of_like_terms_does_not_drift(length):
     x = np.full([2, 30_001], np.exp(-1), "float32")
     total = oarlock.jit.to_static(lambda x: x.sum(1), input_spec=[oarlock.static.InputSpec([2, length])])
     np.testing.assert_allclose(total(oarlock.to_tensor(x)).numpy(), x.sum(1, "float64"), rtol=2e-6)
+
+
+def test_nor_does_one_over_many_short_rows():
+    x = np.full([9000, 4], np.exp(-1), "float32")
+    total = oarlock.jit.to_static(lambda x: x[:, :3].sum())
+    np.testing.assert_allclose(total(oarlock.to_tensor(x)).item(), x[:, :3].sum(dtype="float64"), rtol=2e-6)

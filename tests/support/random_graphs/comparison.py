@@ -30,7 +30,12 @@ def difference(program, draw, folder):
             continue
         with reference_backend():
             rounded = rounded or results(program, "float32", draw, folder, is_compiled=False)
-        if np.isfinite(expected).all() and not error <= slack * abs(rounded.get(name, expected) - expected).max():
+        is_representable = scale <= np.finfo(program.dtype).max  # training may diverge
+        if (
+            is_representable
+            and np.isfinite(expected).all()
+            and not error <= slack * abs(rounded.get(name, expected) - expected).max()
+        ):
             return f"{name} is off by {error:.3g}, among values up to {scale:.3g}"
     return None
 

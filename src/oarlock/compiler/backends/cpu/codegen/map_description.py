@@ -43,7 +43,7 @@ class MapDescription(NamedTuple):
     shares_targets: bool
     sliding: Sliding | None
     sums_in_runs: bool
-    """Whether the innermost loop is added up `RUN_LENGTH` vectors at a time, each run from zero."""
+    """Whether a sum in registers is added up `RUN_LENGTH` vectors at a time, each run from zero."""
 
 
 def describe(
@@ -94,8 +94,8 @@ def _slides(expression: Expression) -> bool:
 def _has_long_chains(step: S.Map, loops: Shape, register_loops: Sequence[int], lanes: int) -> bool:
     if not (_sums_in_registers(step, loops) and any(map(is_single_sum, step.stores))):
         return False
-    terms = sizes.product(loops[loop] for loop in (*register_loops, -1))
-    return not sizes.is_nonnegative(2 * RUN_LENGTH * lanes - terms)
+    chain = sizes.product(loops[loop] for loop in register_loops) * sizes.ceildiv(loops[-1], lanes)
+    return not sizes.is_nonnegative(2 * RUN_LENGTH - chain)
 
 
 def _sums_in_registers(step: S.Map, loops: Shape) -> bool:

@@ -208,7 +208,10 @@ class _MapEmitter(KernelBuilder):
     def _fold_row(self, inner: Sequence[int]) -> None:
         """The vector loop is reduced, so its lanes are folded at the end."""
         self.totals = self._new_totals()
-        self._nest(inner, self._fold_runs if self.kernel.sums_in_runs else lambda: self._vectors(self._iteration))
+        if self.kernel.sums_in_runs:
+            self._fold_runs(inner)
+        else:
+            self._nest(inner, lambda: self._vectors(self._iteration))
         for write, total in self.totals.items():
             value = total.value
             while (half := value.type.lanes // 2) > 0:
@@ -217,14 +220,28 @@ class _MapEmitter(KernelBuilder):
                 )
             self._put(write, value, None, combine=self.in_memory)
 
-    def _fold_runs(self) -> None:
+    def _fold_runs(self, inner: Sequence[int]) -> None:
+        """A run is a part of a long row, or several short rows."""
         f, totals, length = self.f, self.totals, RUN_LENGTH * self.lanes
-        start, stop = self._innermost_range()
-        with f.count(start, stop, length) as first:
-            self.totals = self._new_totals()
-            self._vectors_in(first, f.minimum(first + length, stop), self._iteration)
-            for write, total in totals.items():
-                total.value = self._combined(write, total.value, self.totals[write].value)
+        self.totals, added = self._new_totals(), f.variable(0)
+
+        def end_run() -> None:
+            for write, run in self.totals.items():
+                totals[write].value = self._combined(write, totals[write].value, run.value)
+                run.value = self._identity(write, self.lanes)
+            added.value = 0
+
+        def fold_row() -> None:
+            start, stop = self._innermost_range()
+            with f.count(start, stop, length) as first:
+                end = f.minimum(first + length, stop)
+                self._vectors_in(first, end, self._iteration)
+                added.value += (end - first + self.lanes - 1) // self.lanes
+                with f.when(added.value >= RUN_LENGTH):
+                    end_run()
+
+        self._nest(inner, fold_row)
+        end_run()
         self.totals = totals
 
     def _fold_taps(self, inner: Sequence[int], mask: Val | None) -> None:
