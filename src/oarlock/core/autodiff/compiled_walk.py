@@ -30,6 +30,7 @@ from oarlock.core.settings import settings
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir.liveness import pruned
+from oarlock.ir.pass_manager import collector_paused
 
 _FEWEST_NODES, _MOST_NODES = 4, 512
 """A long walk is cut into several stretches, so that most of them repeat even if a recurrence's length varies."""
@@ -51,7 +52,7 @@ class _Stretch:
         self.key: list[Hashable] = [settings.version, self.create_graph]
         self.nodes: list[Node] = []
         self.wanted: list[Sequence[bool]] = []
-        self.operand_numbers: list[list[int]] = []
+        self.operand_numbers: list[Sequence[int]] = []
         """For each node, where its operands are among the inputs."""
         self.seeds: list[tuple[Edge, int]] = []
         """The gradients that have reached the nodes already, by their place among the inputs."""
@@ -70,18 +71,24 @@ class _Stretch:
                 break
             if progress.is_observed(node) or node.released or node.saving_hooks or node.is_stale:
                 break  # the ordinary walk does what is special about it, or raises
-            wanted = progress.wanted(node)
-            operands = [self._input(operand) for operand in node.operands(create_graph=self.create_graph)]
+            wanted, saved = progress.wanted(node), node.operands(create_graph=self.create_graph)
+            operands = list(map(self._input, saved)) if saved else ()
             key += form, places.setdefault(node, len(places)), *operands
             for edge, is_wanted in zip(node.edges, wanted):
-                if edge is None or not is_wanted:
+                if edge is None:
                     key.append(None)
-                else:
-                    if edge[0] not in places and edge[0] not in pending:
-                        heapq.heappush(queue, progress.turn_of(edge[0]))
-                    key += places.setdefault(edge[0], len(places)), edge[1]
-                if edge and type(edge[0]) is Leaf and (not self.oldest_leaf or edge[0].born < self.oldest_leaf.born):
-                    self.oldest_leaf = edge[0]
+                    continue
+                source, output = edge
+                if type(source) is Leaf and (self.oldest_leaf is None or source.born < self.oldest_leaf.born):
+                    self.oldest_leaf = source
+                if not is_wanted:
+                    key.append(None)
+                    continue
+                if (place := places.get(source)) is None:
+                    place = places[source] = len(places)
+                    if source not in pending:
+                        heapq.heappush(queue, progress.turn_of(source))
+                key += place, output
             if node in pending:
                 self._take_seeds(node, pending[node])
             self.nodes.append(node)
@@ -209,7 +216,12 @@ def _take_stretch(walk_number: int, progress: Walk) -> float:
     first = progress.queue[0]
     if isinstance(first[2], Leaf) or first[2].form() is None:
         return -first[0]
-    stretch = _Stretch(progress)
+    with collector_paused():  # it would go over the tape just before that is freed
+        return _take_recordable(walk_number, progress)
+
+
+def _take_recordable(walk_number: int, progress: Walk) -> float:
+    first, stretch = progress.queue[0], _Stretch(progress)
     compiled = _compiled_if_due(stretch, walk_number) if len(stretch.nodes) >= _FEWEST_NODES else None
     if compiled is None:
         return stretch.nodes[-1].number if stretch.nodes else -first[0]

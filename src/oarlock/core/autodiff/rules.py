@@ -199,7 +199,7 @@ class RuleNode(Node):
         if self.saved is None:
             return ()
         if not create_graph:
-            return [(array, None) for array in self.saved_values]
+            return [(array, None) for array in (*self.saved.values(), *self.saved_results)]
         results = [(array, self.output_edge(number)) for number, array in enumerate(self.saved_results)]
         return [*[(array, self.sources[position]) for position, array in self.saved.items()], *results]
 
