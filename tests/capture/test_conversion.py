@@ -3,11 +3,14 @@
 import math
 
 import numpy as np
+import pytest
 from support.capture_kit import floats, ints, value_and_grads, wave
+from support.modes import backend
 from support.scenarios import error_of, may_break, one_graph, replays
 
 import oarlock as paddle
 from oarlock import nn
+from oarlock.core.errors import CaptureError
 from oarlock.static import InputSpec
 
 INPUTS = [[0.5, 1.5, 2.5], [-1.0, -2.0, 0.25], [3.0, -0.5, 4.0], [0.1, 0.2, -0.1]]
@@ -308,6 +311,105 @@ def test_a_tensor_in_a_grown_list_is_written(convert):
 
     for f in (written_then_appended, written_through_the_list):
         yield from on_inputs(convert(f))
+
+
+def listed_on_the_other_path(x):
+    u, rows = x * 2, [x * 3]
+    if x.sum() > 0:
+        u = u + 1
+    else:
+        rows.append(u)
+    u[0] = 7
+    return paddle.stack(rows)
+
+
+def made_and_listed_on_one_path(x):
+    rows = [x * 3]
+    if x.sum() > 0:
+        u = x + 1
+        rows.append(u)
+    else:
+        u = x + 2
+    u[0] = 7
+    return paddle.stack(rows)
+
+
+def read_from_the_list_on_one_path(x):
+    rows = [x * 3]
+    if x[0] > 0:
+        rows.append(x * 2)
+    u = rows[-1][:1] if x.sum() > 0 else x[:1] + 1
+    u[0] = 7
+    return paddle.stack(rows)
+
+
+def listed_before_a_loop(x):
+    u, rows = x * 2, [x * 3]
+    if x.sum() < 100:
+        rows.append(u)
+    for _ in range((x > 0).sum()):
+        u = u + 1
+    u[0] = 7
+    return paddle.stack(rows)
+
+
+def listed_by_the_last_iteration(x):
+    u, rows = x * 2, [x * 3]
+    for _ in range((x > 0).sum()):
+        u = u + 1
+        rows.append(u)
+    u[0] = 7
+    return paddle.stack(rows)
+
+
+def listed_by_the_next_iteration(x):
+    u, v, rows = x * 2, x * 4, [x * 3]
+    for _ in range((x > 0).sum() + 1):
+        rows.append(v)
+        v = u
+    v = None
+    u[0] = 7
+    return paddle.stack(rows)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        listed_on_the_other_path,
+        made_and_listed_on_one_path,
+        read_from_the_list_on_one_path,
+        listed_before_a_loop,
+        listed_by_the_last_iteration,
+        listed_by_the_next_iteration,
+    ],
+)
+@pytest.mark.parametrize("full_graph", [False, True], ids=["default", "full_graph"])
+def test_a_write_to_an_item_that_a_region_passed_on(function, full_graph):
+    converted = paddle.jit.to_static(function, full_graph=full_graph)
+    with backend("reference"):
+        if full_graph:
+            with pytest.raises(CaptureError, match="changed in place"):
+                converted(floats([1, 2]))
+        else:
+            for values in ([1, 2], [-1, -2], [3, -1]):
+                assert converted(floats(values)).tolist() == function(floats(values)).tolist()
+
+
+@replays
+def test_a_write_beside_a_grown_list_stays_in_the_graph(convert):
+    def f(x):
+        u, rows = x * 2, [x * 3]
+        if x.sum() > 0:
+            u = u + 1
+        else:
+            rows.append(u.clone())
+        for _ in range((x > 0).sum()):
+            u = u * 2
+            rows.append(u.clone())
+        u[0] = 7
+        return u + paddle.stack(rows)
+
+    yield from on_inputs(convert(f))
 
 
 @replays

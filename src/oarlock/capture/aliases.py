@@ -35,6 +35,13 @@ class Aliases:
         self.lists_share_items |= is_older or len(family) > 1 or not family.keys().isdisjoint(self.listed)
         self.listed.update((key, (reference, origin)) for key, reference in family.items())
 
+    def inherit_listing(self, heirs: Iterable[weakref.ref[Tensor]], sources: Iterable[weakref.ref[Tensor]]) -> None:
+        """An alias is forgotten when its tensor dies, but the list still has that item. So the heirs take its place."""
+        found = next((self.listed[key] for key in map(id, sources) if key in self.listed), None)
+        if found is not None:
+            for heir in heirs:
+                self.listed.setdefault(id(heir), (heir, found[1]))
+
     def listed_tensors(self) -> list[Tensor]:
         return _living(reference for reference, _ in self.listed.values())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -87,6 +87,9 @@ class Capture(Runnable):
     def passes_on(self, result: Tensor, condition: Tensor, outcome: bool, source: Tensor | None) -> None:
         if not self.is_speculative:
             self.possible_sharing.note(result, condition, outcome, source)
+
+    def inherit_listing(self, heirs: Iterable[weakref.ref[Tensor]], sources: Iterable[weakref.ref[Tensor]]) -> None:
+        self.aliases.inherit_listing(heirs, sources)
 
     def check_unlisted(self, root: Tensor) -> None:
         if found := self.aliases.listed.get(id(weakref.ref(root))):

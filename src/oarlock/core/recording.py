@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from oarlock.core import intrinsics
@@ -202,6 +203,9 @@ class Recording(BlockBuilder):
 
     def listed(self, tensor: Tensor) -> None:
         """A tensor is an item of a list that holds a sequence, which would not see a write to it."""
+
+    def inherit_listing(self, heirs: Iterable[weakref.ref[Tensor]], sources: Iterable[weakref.ref[Tensor]]) -> None:
+        """A region may have made each heir the same tensor as a source. If a source is `listed`, so are the heirs."""
 
     def check_unlisted(self, root: Tensor) -> None:
         """A cell is about to be written in place."""

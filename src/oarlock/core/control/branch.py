@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any
@@ -108,6 +109,7 @@ def _note_aliases(condition: Tensor, arms: Sequence[Arm], pairs: Sequence[Pair],
     for side, arm in enumerate(arms):
         families = [family_of(pair.sides[side]) for pair in pairs]
         for number, family in enumerate(families):
+            arm.recording.inherit_listing([weakref.ref(results[number])], family.values())
             siblings = [result for result, other in zip(results, families[:number]) if other.keys() & family]
             if found := arm.outside_cells(family) + siblings:
                 partners[number] += found

@@ -136,6 +136,7 @@ class _Loop:
                 node, results = self._emit(condition, arm, updates, families)
                 self._report(node, arm, zip(self.carries, arguments, sources, updates, results))
                 if self.guards_aliases:
+                    self._note_listed(arguments, results, families)
                     self._note_passed_on(condition, arm, results, sources)
                 return
         raise GraphBreak("the types of a loop's variables never settle")
@@ -259,6 +260,13 @@ class _Loop:
             reason = f"{carried.name} is a tensor or a Python number, depending on how often a loop runs"
             if is_narrowed or (is_widened and not self.recording.assume(condition, reason)):
                 raise Unjoinable(reason, "start it as a tensor")
+
+    def _note_listed(self, arguments: list[Tensor], results: list[Tensor], families: list[Family]) -> None:
+        """What one iteration leaves in a variable, the next may put in a list, and the last leaves in the result."""
+        for argument, family in zip(arguments, families):
+            self.recording.inherit_listing(family.values(), [weakref.ref(argument)])
+        for result, family in zip(results, families):
+            self.recording.inherit_listing([weakref.ref(result)], family.values())
 
     def _note_passed_on(self, condition: Tensor, arm: Arm, results: list[Tensor], sources: list[Any]) -> None:
         families = [family_of(source) for source in sources]
