@@ -84,6 +84,27 @@ def test_an_input_is_written_under_a_tensor_condition(convert):
         yield x, leaf.grad, w.grad
 
 
+@may_break
+def test_an_unused_item_of_a_list_that_leaves_a_graph_gives_no_gradient(convert):
+    def f(x, w, count):
+        items = [x * x]
+        if count > 0:
+            items.append(w * w)
+        items.append(w * 3)
+        items.pop()  # a break
+        return items
+
+    f = convert(f)
+    for count, used, scale in ((1, 0, 1.0), (1, -1, 1.0), (0, 0, 1.0), (1, 1, 0.0)):
+        x, w = wave(2, grad=True), wave(2, phase=1, grad=True)
+        loss = (f(x, w, ints(count))[used] ** 2).sum() * scale
+        slopes = paddle.grad(loss, [x, w], create_graph=True, allow_unused=True)
+        loss.backward(retain_graph=True)
+        yield slopes, x.grad, w.grad
+        sum(slope.sum() for slope in slopes if slope is not None).backward()
+        yield x.grad, w.grad
+
+
 @one_graph
 def test_an_input_is_reshaped_in_place(convert):
     f = convert(lambda x: x.unsqueeze_(0) * 2)

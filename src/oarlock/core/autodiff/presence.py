@@ -33,7 +33,8 @@ def absent(type_: Type) -> Tensor:
 def only_if(condition: Tensor, gradient: Tensor) -> Tensor:
     """The gradient, which counts as absent unless a bool scalar holds."""
     present = gradient.grad_presence
-    return with_presence(gradient, condition if present is None else P.bitwise_and(condition, present))
+    both = condition if present is None or present is condition else P.bitwise_and(condition, present)
+    return with_presence(gradient, both)
 
 
 def either_present(gradients: Sequence[Tensor]) -> Tensor | None:

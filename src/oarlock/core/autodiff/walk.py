@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from oarlock.core.autodiff.in_place import InPlaceTotals
-from oarlock.core.autodiff.presence import add_gradients, either_present, masked, with_presence
+from oarlock.core.autodiff.presence import add_gradients, either_present, masked, only_if
 from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
 from oarlock.core.recording import Recording
@@ -199,7 +199,7 @@ def _recorded(recording: Recording, node: Node, grads: list[Tensor | None], want
             return results
         if isinstance(node, RuleNode) and node.template.op.kind in (Kind.VIEW, Kind.MOVEMENT):
             # There is no slope, so zeros stay zeros. A mask would turn the update of one row into a pass over all.
-            return [r if r is None else with_presence(r, present) for r in results]
+            return [r if r is None else only_if(present, r) for r in results]
         return [r if r is None or any(r is grad for grad in given) else masked(r, present) for r in results]
 
 

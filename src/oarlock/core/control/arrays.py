@@ -6,10 +6,13 @@ items. Every function here takes either kind.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.autodiff.custom import CustomNode
+from oarlock.core.autodiff.tape import Gradients
 from oarlock.core.control.joining import as_sequence, sequence_in
 from oarlock.core.control.loop import carry
 from oarlock.core.conversion import as_tensor
@@ -19,7 +22,7 @@ from oarlock.core.shapes import expect_equal, normalize_axis
 from oarlock.core.state import grad_mode, in_static_program, local
 from oarlock.core.symbolic import Number
 from oarlock.core.tensor import Tensor, element_of
-from oarlock.ir import DType, SequenceType, TensorType, dtypes, sizes
+from oarlock.ir import Dim, DType, SequenceType, TensorType, dtypes, sizes
 
 
 def as_recorded(items: list[Any], dtype: DType) -> Tensor:
@@ -191,7 +194,10 @@ def joined(sequence: Tensor, axis: int, *, stack: bool) -> Tensor:
 
 
 def flattened(sequence: Tensor) -> tuple[Tensor, Tensor]:
-    """Two tensors that can leave a graph in a sequence's place: all elements in a row, and each item's shape."""
+    """Two tensors that can leave a graph in a sequence's place: all elements in a row, and each item's shape.
+
+    A mark follows each item's elements. Its gradient says whether the item has one, which zeros could not.
+    """
     element = element_of(sequence)
     if element is None:
         return P.filled((0,), 0, sequence.dtype), P.filled((0, 0), 0, dtypes.int64)
@@ -202,13 +208,31 @@ def flattened(sequence: Tensor) -> tuple[Tensor, Tensor]:
         return P.concatenate(P.filled((1, 0), 0, dtypes.int64), *parts, axis=1)
 
     with grad_mode(True):
-        elements = _rows_of(sequence, lambda item: P.reshape(item, shape=(item.ir_type.numel,)), ())
+        elements = _rows_of(sequence, lambda item: P.append_mark(P.reshape(item, shape=(item.ir_type.numel,))), ())
     return elements, _rows_of(sequence, shape_row, (element.ndim,), dtypes.int64)
 
 
 def unflattened(elements: Tensor, shapes: Tensor) -> list[Tensor]:
     """The list that `flattened` described, once both tensors have their data."""
     listed = [tuple(shape) for shape in shapes.tolist()]
-    with grad_mode(True):
-        parts = P.split_by_lengths(elements, axis=0, lengths=tuple(map(sizes.product, listed))) if listed else ()
-        return [P.reshape(part, shape=shape) for part, shape in zip(parts, listed)]
+    if not listed:
+        return []
+    lengths = tuple([length for shape in listed for length in (sizes.product(shape), 1)])
+    with grad_mode(False):
+        parts = P.split_by_lengths(elements, axis=0, lengths=lengths)[::2]
+        items = [P.reshape(part, shape=shape) for part, shape in zip(parts, listed)]
+    if elements.grad_edge is not None:
+        backward = functools.partial(_flat_gradient, lengths[::2], elements.dtype)
+        CustomNode([elements], items, backward, is_recorded=True)
+    return items
+
+
+def _flat_gradient(lengths: Sequence[Dim], dtype: DType, grads: Gradients) -> Gradients:
+    parts: list[Tensor] = []
+    for length, grad in zip(lengths, grads):
+        if grad is None:
+            parts.append(P.filled((length + 1,), 0, dtype))
+        else:
+            mark = P.scalar(1, dtype) if grad.grad_presence is None else P.cast(grad.grad_presence, dtype=dtype)
+            parts += [P.reshape(grad, shape=(length,)), P.reshape(mark, shape=(1,))]
+    return [P.concatenate(*parts, axis=0)]

@@ -111,6 +111,7 @@ from oarlock.core.primitives.reductions import (
     reduce_sum,
 )
 from oarlock.core.primitives.sequences import (
+    append_mark,
     sequence_add,
     sequence_drop,
     sequence_empty,

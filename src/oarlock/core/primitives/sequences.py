@@ -102,6 +102,24 @@ def sequence_read_gradient(items: Items, index: Array, *, type: Any) -> Any:
     return () if isinstance(type, SequenceType) else np.zeros(type.shape, type.dtype.numpy)
 
 
+def _marked_vjp(grad: Tensor, x_type: TensorType) -> Tensor:
+    (size,) = x_type.shape
+    found: Tensor = P.narrow(grad, 0, 0, size).new_cell()
+    found.grad_presence = P.cast(P.reshape(P.narrow(grad, 0, size, 1), shape=()), dtype=dtypes.bool_)
+    return found
+
+
+@primitive(
+    Kind.MOVEMENT,
+    lambda x: x.with_shape((x.shape[0] + 1,)),
+    {"x": _marked_vjp},
+    lowering=lambda x: P.concatenate(x, P.filled((1,), 0, x.dtype), axis=0),
+)
+def append_mark(x: Array) -> Array:
+    """A vector, then a zero. The vector's gradient is absent where that of this mark is zero."""
+    return np.concatenate([x, np.zeros(1, x.dtype)])
+
+
 def _sum_of_items(a: Any, b: Any) -> Any:
     if a is None or b is None:
         return b if a is None else a
