@@ -81,6 +81,114 @@ def test_what_can_be_neither_known_nor_taken_back_is_a_warning(capsys):
         f(floats([-1, -2]))
 
 
+def part_before_its_whole(x):
+    part, whole = x[0] * 1, x * 1
+    for _ in range((x > 0).sum()):
+        whole = whole * 2
+        part = whole[1]
+    return whole, part
+
+
+def part_and_whole_from_two_branches(x):
+    y = x + 1
+    part = y[1] if x.sum() > 0 else x.sum()
+    return y if x.max() > 0 else x * 2, part
+
+
+def crossing_parts(x):
+    if x.sum() > 0:
+        table = x[:, None] * 10 + x
+        return table[1], table[:, 1]
+    return x * 2, x * 3
+
+
+def parts_of_what_an_inner_branch_made(x):
+    first, second = x[:2] * 2, x[:2] * 3
+    if x.max() > 0:
+        y = x * 4
+        first, second = (y[:2], y[1:]) if x.sum() > 0 else (first * 2, second * 2)
+    return first, second
+
+
+def whole_detached_afterwards(x):
+    y = x + 1
+    part = y[1] if x.sum() > 0 else x.sum()
+    return y.detach(), part
+
+
+def whole_detached_before(x):
+    y = x + 1
+    return y.detach(), y[1] if x.sum() > 0 else x.sum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        whole_detached_afterwards,
+        whole_detached_before,
+        part_before_its_whole,
+        part_and_whole_from_two_branches,
+        crossing_parts,
+        parts_of_what_an_inner_branch_made,
+    ],
+)
+def test_results_that_overlap_see_a_write(f):
+    def observed(function):
+        calls = after_a_write(function, [1, 2, 4], [-1, -2, -4], [3, 1, 2], [1, -5, -2])
+        return [[result.tolist() for result in results] for _, results in calls]
+
+    assert observed(jit.to_static(f)) == observed(f)
+
+
+def test_two_names_stay_related_once_their_source_is_gone():
+    @jit.to_static
+    def f(x):
+        y = x + 1
+        first = y if x.sum() > 0 else x * 2
+        second = y if x.max() > 0 else x * 3
+        del y
+        first[0] = 7
+        return second * 1
+
+    assert f(floats([1, 2])).tolist() == [7, 3]
+
+
+def test_a_view_of_a_result_from_before_a_break_is_a_warning():
+    @jit.to_static
+    def f(x):
+        whole = x * 2
+        part = whole[1] if x.sum() > 0 else x.sum()
+        part.numpy()
+        return whole, part
+
+    with warnings.catch_warnings(action="error"):
+        f(floats([-1, -2]))
+    with pytest.warns(RuntimeWarning, match="gets a copy"):
+        f(floats([1, 2]))
+
+
+def test_a_view_of_what_the_caller_cannot_reach_is_no_warning():
+    @jit.to_static
+    def f(x):
+        whole = x * 2
+        whole.numpy()
+        return whole[1] if x.sum() > 0 else x.sum()
+
+    with warnings.catch_warnings(action="error"):
+        assert f(floats([1, 2])).item() == 4
+
+
+@replays
+def test_a_loop_returns_its_last_two_states(convert):
+    def f(x):
+        last, state = x * 0, x * 1
+        while state.sum() < 10:
+            last, state = state, (state * 2).reshape([-1])
+        return last, state
+
+    yield from after_a_write(convert(f), [1, 2], [2, 1], [3, 1])
+
+
 @one_graph
 def test_a_returned_list_holds_the_input(convert):
     def f(x):

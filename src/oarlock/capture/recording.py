@@ -91,12 +91,17 @@ class Capture(Runnable):
     def inherit_listing(self, heirs: Iterable[weakref.ref[Tensor]], sources: Iterable[weakref.ref[Tensor]]) -> None:
         self.aliases.inherit_listing(heirs, sources)
 
+    def comes_from(self, result: Tensor, sources: Sequence[object]) -> None:
+        self.possible_sharing.note_origins(result, sources)
+
     def check_unlisted(self, root: Tensor) -> None:
         if found := self.aliases.listed.get(id(weakref.ref(root))):
             self.ambiguous_write(found[1])
 
     def has_possible_aliases(self, *tensors: Tensor) -> None:
         self.aliases.note_aliased(tensors)
+        if not self.is_speculative:
+            self.aliases.keep_if_detached(tensors)
 
     def observe(self, owner: Any) -> None:
         guards = self.guards

@@ -36,10 +36,16 @@ class Share(NamedTuple):
     applies: Tensor
 
 
+class Doubt(NamedTuple):
+    """A result may share its data with `other` in a way that no `Share` covers."""
+
+    other: weakref.ref[Tensor]
+    applies: Tensor
+
+
 class Sharing(NamedTuple):
     shares: list[Share]
-    doubt: Tensor | None
-    """Whether a result may share its data in a way that `shares` does not cover."""
+    doubts: list[Doubt]
 
 
 class PossibleSharing:
@@ -47,6 +53,12 @@ class PossibleSharing:
 
     def __init__(self) -> None:
         self._results: dict[int, tuple[weakref.ref[Tensor], list[_Case]]] = {}
+        self._parts: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        """The results, of inner regions too, that may be only a part of another tensor in eager code."""
+
+    def note_origins(self, result: Tensor, sources: Sequence[object]) -> None:
+        if any(isinstance(s, Tensor) and (_is_partial(s) or id(root_of(s)) in self._parts) for s in sources):
+            self._parts[id(result)] = result
 
     def note(self, result: Tensor, condition: Tensor, outcome: bool, source: Tensor | None) -> None:
         path = ((wrap(condition.current_value()), outcome),)
@@ -66,14 +78,16 @@ class PossibleSharing:
         """Those that are still referenced, oldest first."""
         return [result for reference, _ in self._results.values() if (result := reference()) is not None]
 
+    def living(self) -> list[Tensor]:
+        """The results that are still referenced, and whatever they may share their data with."""
+        return [tensor for result in self.results() for tensor in (result, *_aliases_of(result).values())]
+
     def among(self, tensors: Sequence[Tensor], is_outside: Callable[[Tensor], bool]) -> Sharing:
         """Record the tests that tell what these tensors, which the caller gets, share with each other or outside."""
         roots, given = {id(root_of(tensor)) for tensor in tensors}, set(map(id, tensors))
         shares, doubts = [], []
         for result in [result for result in self.results() if id(result) in roots]:
-            aliases = {
-                id(other): other for reference, _ in result.possible_aliases if (other := reference()) is not None
-            }
+            aliases = _aliases_of(result)
             partners = {key: other for key, other in aliases.items() if key in roots or is_outside(other)}
             exact, others = [], []
             for case in self._cases_of(result) if partners else ():
@@ -89,8 +103,26 @@ class PossibleSharing:
             if others and suspects:
                 is_other_path = _any(_holds(case.path) for case in others)
                 is_open = functools.reduce(operator.and_, [~share.applies for share in exact], is_other_path)
-                doubts.append(is_open & _any(_may_be_part_of(result, other) for other in suspects))
-        return Sharing(shares, _any(doubts) if doubts else None)
+                doubts += [Doubt(weakref.ref(other), is_open & self._may_overlap(result, other)) for other in suspects]
+        return Sharing(shares, doubts)
+
+    def _may_overlap(self, a: Tensor, b: Tensor) -> Tensor:
+        """Two parts of a third tensor may have any one element in common, which their values cannot rule out."""
+        if a.dtype is not b.dtype or (id(a) in self._parts and id(b) in self._parts):
+            return P.scalar(True, dtypes.bool_)
+        return _may_be_part_of(b, a) if id(b) in self._parts else _may_be_part_of(a, b)
+
+
+def _is_partial(tensor: Tensor) -> bool:
+    """Whether it is a view that may leave out some of its root's elements."""
+    view = tensor.view_link
+    if view is None or view.parent is None:
+        return False
+    return any(step not in (P.reshape, P.transpose) for step, _ in view.steps) or _is_partial(view.parent)
+
+
+def _aliases_of(tensor: Tensor) -> dict[int, Tensor]:
+    return {id(other): other for reference, _ in tensor.possible_aliases if (other := reference()) is not None}
 
 
 def _holds(path: Path) -> Tensor:
@@ -103,8 +135,6 @@ def _any(flags: Iterable[Tensor]) -> Tensor:
 
 def _may_be_part_of(part: Tensor, whole: Tensor) -> Tensor:
     """False if the first or the last element of one is not in the other, which rules out any view of it."""
-    if part.dtype is not whole.dtype:
-        return P.scalar(True, dtypes.bool_)
     ours, theirs = (without_gradient(tensor).reshape([-1, 1]) for tensor in (part, whole))
     first, last = (((theirs == end.t()) | (end != end).t()).any() for end in (ours[:1], ours[-1:]))
     return first & last

@@ -213,6 +213,9 @@ class Recording(BlockBuilder):
     def passes_on(self, result: Tensor, condition: Tensor, outcome: bool, source: Tensor | None) -> None:
         """If a region's condition has this outcome, its result is `source`. With None, it may share another's data."""
 
+    def comes_from(self, result: Tensor, sources: Sequence[object]) -> None:
+        """A region's result may be any of these values."""
+
     def assume(self, condition: Tensor, otherwise: str) -> bool:
         """Arrange that the call runs eagerly if a condition does not hold, or give False if that cannot be."""
         return False

@@ -41,6 +41,11 @@ def _estate_of(cell: Tensor) -> _Estate | None:
     return None
 
 
+def is_weakly_linked(cell: Tensor) -> bool:
+    estate = _estate_of(cell)
+    return estate is not None and estate.links > 0
+
+
 def fields_were_replaced(cell: Tensor) -> None:
     """To be called after assigning a cell's `__dict__`."""
     if cell.view_arrangement is not None and (estate := _estate_of(cell)) is not None:
@@ -55,6 +60,8 @@ class WeakLink:
     def __init__(self, cell: Tensor) -> None:
         self._estate = _estate_of(cell) or _Estate(cell, _Estate.settle)
         self._estate.links += 1
+        if cell.possible_aliases and local.state.recording is not None:
+            local.state.recording.has_possible_aliases(cell)
 
     def __del__(self) -> None:
         self._estate.links -= 1

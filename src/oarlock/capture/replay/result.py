@@ -39,9 +39,11 @@ class Result:
         for item in (*capture.written_cells(), *capture.tracer.writes.values()):
             self._visit(item)
         self._check_lists()
-        self.shares, self.doubt = self._find_sharing()
-        for flag in (*[found.applies for found in self.shares], self.doubt):
-            self._visit(flag)
+        self.shares, self.doubts = self._find_sharing()
+        for found in self.shares:
+            self._visit(found.applies)
+        for doubt in self.doubts:
+            self._visit(doubt.applies)
         self._cut_private_views()
 
     def _check_lists(self) -> None:
@@ -57,20 +59,20 @@ class Result:
     def _find_sharing(self) -> Sharing:
         capture, possible = self.capture, self.capture.possible_sharing
         is_all_known = capture.is_replayable and self.is_transparent
-        tensors = [*self.tensors.values(), *(() if is_all_known else possible.results())]
+        tensors = [*self.tensors.values(), *(() if is_all_known else possible.living())]
         sharing = possible.among(
             tensors, lambda tensor: tensor in capture.guards or getattr(tensor, "persistable", False)
         )
-        if sharing.doubt is not None and is_all_known and capture.assume(~sharing.doubt, _MAY_BE_A_COPY):
-            return sharing._replace(doubt=None)
+        if is_all_known and all(capture.assume(~doubt.applies, _MAY_BE_A_COPY) for doubt in sharing.doubts):
+            return sharing._replace(doubts=[])
         return sharing
 
     def settle(self) -> None:
         """Finish what the graph left, once the tensors have their data."""
         for found in self.shares:
             share(*found)
-        if self.doubt is not None:
-            warn_of_copy(self.doubt)
+        # Until the graph had run, the recording kept its inputs alive, though the caller may not reach them.
+        warn_of_copy(*[doubt.applies for doubt in self.doubts if doubt.other() is not None])
 
     def _visit(self, item: Any) -> None:
         if id(item) in self._seen or is_constant(item):
@@ -108,8 +110,8 @@ class Result:
                 tensor = self.tensors.setdefault(id(parent), parent)
 
 
-def warn_of_copy(applies: Tensor) -> None:
-    if applies.raw_value:
+def warn_of_copy(*flags: Tensor) -> None:
+    if any(flag.raw_value for flag in flags):
         warn(f"{DIFFERS}: {_MAY_BE_A_COPY}, and the caller gets a copy", RuntimeWarning)
 
 

@@ -80,8 +80,9 @@ class _Writer:
         final = self.rebuilder.build(returned)
         for found in result.shares:
             self.source.after.append(f"share({self.rebuilder.listed(found)})")
-        if result.doubt is not None:
-            self.source.after.append(f"warn_of_copy({self.rebuilder.build(result.doubt)})")
+        if result.doubts:
+            flags = self.rebuilder.listed([doubt.applies for doubt in result.doubts])
+            self.source.after.append(f"warn_of_copy({flags})")
         return self.source.compile(self._call_graph(operands), final)
 
     def _call_graph(self, operands: list[str]) -> list[str]:

@@ -152,16 +152,20 @@ def note_possible_aliases(tensors: Sequence[Tensor], others: Sequence[Sequence[T
     assert local.state.recording is not None
     origin = local.state.recording.where()
     for tensor, partners in zip(tensors, others):
+        entries = [*tensor.possible_aliases]
         for other in partners:
             if other is not tensor:
-                entries = (*tensor.possible_aliases, (weakref.ref(other), origin), *other.possible_aliases)
-                distinct = {
-                    (id(reference), at): (reference, at) for reference, at in entries if reference() is not tensor
-                }
-                tensor.possible_aliases = tuple(distinct.values())
-                living = [entry for entry in other.possible_aliases if entry[0]() is not None]
-                other.possible_aliases = (*living, (weakref.ref(tensor), origin))
-                local.state.recording.has_possible_aliases(tensor, other)
+                entries += [(weakref.ref(other), origin), *other.possible_aliases]
+        distinct = {(id(reference), at): (reference, at) for reference, at in entries if reference() is not tensor}
+        if distinct:
+            tensor.possible_aliases = tuple(distinct.values())
+        # Each must know the other, since the tensor through which they are related may die.
+        for other in {
+            id(cell): cell for reference, _ in distinct.values() if (cell := reference()) is not None
+        }.values():
+            living = [entry for entry in other.possible_aliases if entry[0]() is not None]
+            other.possible_aliases = (*living, (weakref.ref(tensor), origin))
+            local.state.recording.has_possible_aliases(tensor, other)
 
 
 class Generalizer:

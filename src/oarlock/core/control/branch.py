@@ -114,6 +114,8 @@ def _note_aliases(condition: Tensor, arms: Sequence[Arm], pairs: Sequence[Pair],
             if found := arm.outside_cells(family) + siblings:
                 partners[number] += found
                 arm.recording.passes_on(results[number], condition, side == 0, arm.passed_on(pairs[number].sides[side]))
+    for result, pair in zip(results, pairs):
+        arms[0].recording.comes_from(result, pair.sides)
     note_possible_aliases(results, partners)
 
 

@@ -138,6 +138,7 @@ class _Loop:
                 if self.guards_aliases:
                     self._note_listed(arguments, results, families)
                     self._note_passed_on(condition, arm, results, sources)
+                    self._note_origins(arguments, sources, families, results)
                 return
         raise GraphBreak("the types of a loop's variables never settle")
 
@@ -267,6 +268,15 @@ class _Loop:
             self.recording.inherit_listing(family.values(), [weakref.ref(argument)])
         for result, family in zip(results, families):
             self.recording.inherit_listing([weakref.ref(result)], family.values())
+
+    def _note_origins(
+        self, arguments: list[Tensor], sources: list[Any], families: list[Family], results: list[Tensor]
+    ) -> None:
+        """A carry may end as anything that it, or a carry that is passed on to it, has been."""
+        for result, family in zip(results, families):
+            for carried, argument, source, other in zip(self.carries, arguments, sources, results):
+                if other is result or id(weakref.ref(argument)) in family:
+                    self.recording.comes_from(result, (carried.initial, source))
 
     def _note_passed_on(self, condition: Tensor, arm: Arm, results: list[Tensor], sources: list[Any]) -> None:
         families = [family_of(source) for source in sources]
