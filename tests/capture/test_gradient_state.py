@@ -90,7 +90,7 @@ def test_an_unused_item_of_a_list_that_leaves_a_graph_gives_no_gradient(convert)
         items = [x * x]
         if count > 0:
             items.append(w * w)
-        items.append(w * 3)
+        items.append(x * w)
         items.pop()  # a break
         return items
 
@@ -103,6 +103,38 @@ def test_an_unused_item_of_a_list_that_leaves_a_graph_gives_no_gradient(convert)
         yield slopes, x.grad, w.grad
         sum(slope.sum() for slope in slopes if slope is not None).backward()
         yield x.grad, w.grad
+
+
+@one_graph
+def test_a_second_gradient_is_absent_where_a_condition_cut_off_the_first(convert):
+    def f(x, w, count):
+        both, y = x * w, x * x
+        if count > 0:
+            y = y + both
+        return y
+
+    f = convert(f)
+    for count in (0, 1):
+        x, w = wave(2, grad=True), wave(2, phase=1, grad=True)
+        (slope,) = paddle.grad((f(x, w, ints(count)) ** 2).sum(), [x], create_graph=True)
+        slope.sum().backward()
+        yield slope, x.grad, w.grad
+
+
+@replays
+def test_a_list_of_new_tensors_that_a_loop_extends_is_returned(convert):
+    def f(x, w, count):
+        items = []
+        for step in range(count):
+            items.append(x * x if step == 0 else w * w)
+        return items
+
+    f = convert(f)
+    for count, used in ((2, 0), (2, 1), (1, 0)):
+        x, w = wave(2, grad=True), wave(2, phase=1, grad=True)
+        items = f(x, w, ints(count))
+        items[used].sum().backward()
+        yield items, x.grad, w.grad
 
 
 @one_graph

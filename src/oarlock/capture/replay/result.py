@@ -50,7 +50,8 @@ class Result:
         """A list that holds a sequence leaves the graph as copies of its items."""
         capture = self.capture
         if self.lists:
-            roots = {id(root_of(tensor)) for tensor in self.tensors.values()}
+            copies = {id(tensor) for _, flat in self.lists.values() for tensor in flat}
+            roots = {id(root_of(tensor)) for key, tensor in self.tensors.items() if key not in copies}
             is_seen = any(id(t) in roots or capture.tracer.is_outside(t) for t in capture.aliases.listed_tensors())
             is_beside_carry = any(id(result) in roots for result in capture.possible_sharing.results())
             if capture.aliases.lists_share_items or is_seen or is_beside_carry:

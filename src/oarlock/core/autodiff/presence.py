@@ -67,7 +67,10 @@ def masked(gradient: Tensor, present: Tensor) -> Tensor:
     if gradient.grad_presence is not None:
         present = P.bitwise_and(present, gradient.grad_presence)
     if not isinstance(gradient.ir_type, SequenceType):  # an absent gradient's zeros may have met an infinite slope
-        gradient = P.where(present, gradient, P.scalar(0, gradient.dtype))
+        if local.state.grad_enabled and gradient.grad_edge is not None:  # a higher order will pass through it
+            gradient = P.if_present(present, gradient)
+        else:
+            gradient = P.where(present, gradient, P.scalar(0, gradient.dtype))
     return with_presence(gradient, present)
 
 

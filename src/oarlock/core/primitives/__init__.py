@@ -40,6 +40,7 @@ from oarlock.core.primitives.elementwise import (
     expm1,
     floor,
     floor_divide,
+    if_present,
     imag,
     less,
     less_equal,

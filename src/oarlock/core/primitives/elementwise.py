@@ -349,6 +349,24 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 
 
+def _present_vjp(grad: Tensor, present: Tensor) -> Tensor:
+    found = if_present(present, grad)
+    found.grad_presence = present
+    return found
+
+
+@primitive(
+    Kind.ELEMENTWISE,
+    lambda present, x: x,
+    {"x": _present_vjp},
+    lowering=lambda present, x: _kept(x, present),
+    is_linear=True,
+)
+def if_present(present: Array, x: Array) -> Array:
+    """`x` if a bool scalar holds. Otherwise zeros, and the gradient of `x` is absent."""
+    return np.where(present, x, np.zeros((), x.dtype))
+
+
 @primitive(
     Kind.ELEMENTWISE,
     lambda x, *, dtype: x.with_dtype(dtype),
