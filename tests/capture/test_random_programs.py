@@ -199,6 +199,12 @@ def test_a_random_program_acts_as_in_eager(seed):
     assert "agreed" in check(seed)
 
 
+def test_a_tensor_of_a_closed_branch_is_not_compared_with_the_results():
+    seed = 16921
+    assert "return c, u, s" in source_of(seed), "the generator has changed, so find another seed"
+    assert "agreed" in check(seed)
+
+
 def main():
     gc.freeze()
     gc.set_threshold(100_000)  # collections would take a tenth of the time

@@ -215,6 +215,11 @@ class BlockBuilder:
             frame.carries_gradient[found.argument] = tensor.grad_edge is not None
         return found.argument
 
+    def can_use(self, tensor: Tensor) -> bool:
+        """False for one that was made in a block which is closed by now."""
+        value = tensor.raw_value
+        return type(value) is not Value or any(value in frame.carries_gradient for frame in self.frames)
+
     def input_type(self, tensor: Tensor) -> Type:
         """The type with which something from outside the whole recording enters it."""
         value = tensor.raw_value

@@ -62,7 +62,8 @@ class Result:
         is_all_known = capture.is_replayable and self.is_transparent
         tensors = [*self.tensors.values(), *(() if is_all_known else possible.living())]
         sharing = possible.among(
-            tensors, lambda tensor: tensor in capture.guards or getattr(tensor, "persistable", False)
+            list(filter(capture.can_use, tensors)),
+            lambda tensor: tensor in capture.guards or getattr(tensor, "persistable", False),
         )
         if is_all_known and all(capture.assume(~doubt.applies, _MAY_BE_A_COPY) for doubt in sharing.doubts):
             return sharing._replace(doubts=[])
