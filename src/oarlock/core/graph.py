@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, cast
 
 from oarlock.core import engine
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.linearize import Linearization, linearize, with_absent_seeds
 from oarlock.core.autodiff.presence import Presence, pack, unpack, with_presence
-from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number
+from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number, versions_of
 from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back
 from oarlock.core.evaluate import evaluate
 from oarlock.core.mutation import is_sole_owner
@@ -22,6 +22,8 @@ from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Block, Operation, Value, dtypes, sizes
 from oarlock.ir.liveness import needed_ops, pruned
 from oarlock.ir.printer import print_stage
+
+Derived = TypeVar("Derived")
 
 
 class PathCheck(Protocol):
@@ -110,11 +112,11 @@ class Graph:
             self.on_compile()
         return executable
 
-    def _memo(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def _memo(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
         if key not in self._derived:
             with unrecorded():
                 self._derived.setdefault(key, make())
-        return self._derived[key]
+        return cast(Derived, self._derived[key])
 
     def _linearized(self, tracked: tuple[bool, ...]) -> tuple[Linearization, Graph]:
         """With the graph of its forward part."""
@@ -176,7 +178,7 @@ class Graph:
             block = trace(gradient, [value.type for value in self.block.arguments] + given, trusts_sizes=True)
             return Graph(pruned(block), f"{self.title} gradient", on_compile=self.on_compile), kinds
 
-        return self._memo(("gradient", wanted, seeds), make)  # type: ignore[no-any-return]
+        return self._memo(("gradient", wanted, seeds), make)
 
     def split_at(self, output: int) -> tuple[Graph, Graph] | None:
         """A graph for one result alone, and one for all results given that one. None if no other needs it."""
@@ -197,7 +199,7 @@ class Graph:
             )
             return Graph(pruned(self.block, [value]), self.title), second
 
-        return self._memo(("split", output), make)  # type: ignore[no-any-return]
+        return self._memo(("split", output), make)
 
 
 class GraphNode(Node):
@@ -232,9 +234,10 @@ class GraphNode(Node):
         self.arguments, self.saved = list(values[:count]), list(values[count:])
 
     def watch(self, arguments_and_results: Sequence[Tensor]) -> None:
-        self.versions = _versions_at(self.graph.watched, arguments_and_results)
+        self.versions = versions_of([arguments_and_results[position] for position in self.graph.watched])
         if self.graph.path_check is not None:
-            self._versions_on_paths = _versions_at(self.graph.path_check.positions, arguments_and_results)
+            positions = self.graph.path_check.positions
+            self._versions_on_paths = versions_of([arguments_and_results[position] for position in positions])
 
     def _check_path(self, path_check: PathCheck, grads: Gradients, wanted: Sequence[bool]) -> None:
         watched = zip(path_check.positions, self._versions_on_paths)
@@ -300,13 +303,12 @@ class GraphNode(Node):
         return _existing(as_gradients(backward.run(self.saved + seeds)), kinds)
 
     def _final_backward(self, given: tuple[bool, ...]) -> tuple[Graph, AsGradients, list[Presence]]:
-        graph, key = self.graph, (self.tracked, given, settings.version)
-        if key not in graph._derived:
-            with unrecorded():
-                block, kinds = with_absent_seeds(self.linearization, given)
-                block, as_gradients = with_rows_kept(block)
-            graph._derived.setdefault(key, (graph._part(block, "backward"), as_gradients, kinds))
-        return graph._derived[key]  # type: ignore[no-any-return]
+        def make() -> tuple[Graph, AsGradients, list[Presence]]:
+            block, kinds = with_absent_seeds(self.linearization, given)
+            block, as_gradients = with_rows_kept(block)
+            return self.graph._part(block, "backward"), as_gradients, kinds
+
+        return self.graph._memo((self.tracked, given, settings.version), make)
 
     def likely_backward(self, outputs: Sequence[Array]) -> tuple[Block, list[Array]]:
         """Most often only the first result gets a gradient, which is laid out as the result is."""
@@ -353,10 +355,6 @@ class _InlinedNode(Node):
 
 def _has_control_flow(op: Operation) -> bool:
     return bool(op.regions) and not op.definition.regions_are_implied
-
-
-def _versions_at(positions: Iterable[int], tensors: Sequence[Tensor]) -> list[tuple[list[int], int]]:
-    return [(counter := tensors[position].version_counter(), counter[0]) for position in positions]
 
 
 def _bits_of(grads: Gradients) -> int:

@@ -51,39 +51,30 @@ class _Stretch:
         self.create_graph = local.state.grad_enabled
         self.key: list[Hashable] = [settings.version, self.create_graph]
         self.nodes: list[Node] = []
-        self.wanted: list[Sequence[bool]] = []
-        self.operand_numbers: list[Sequence[int]] = []
-        """For each node, where its operands are among the inputs."""
         self.seeds: list[tuple[Edge, int]] = []
         """The gradients that have reached the nodes already, by their place among the inputs."""
         self.inputs: list[tuple[Array, Edge | None]] = []
         self.places: dict[Node, int] = {}
         """Numbers its nodes and those that they lead to, as it meets them."""
-        self.oldest_leaf: Leaf | None = None
-        self._input_numbers: dict[tuple[int, Edge | None], int] = {}
+        self._input_numbers: dict[int | tuple[int, Edge], int] = {}
+        self.progress = progress
         self._scan(progress)
 
     def _scan(self, progress: Walk) -> None:
         queue, places, key, pending = list(progress.queue), self.places, self.key, progress.pending
         while queue and len(self.nodes) < _MOST_NODES:
             node = heapq.heappop(queue)[2]
-            if not progress.goes_through(node) or (form := node.form()) is None:
+            if (form := node.form()) is None or not progress.is_routine(node):
                 break
-            if progress.is_observed(node) or node.released or node.saving_hooks or node.is_stale:
-                break  # the ordinary walk does what is special about it, or raises
-            wanted, saved = progress.wanted(node), node.operands(create_graph=self.create_graph)
-            operands = list(map(self._input, saved)) if saved else ()
-            key += form, places.setdefault(node, len(places)), *operands
-            for edge, is_wanted in zip(node.edges, wanted):
+            self.nodes.append(node)
+            key += form, places.setdefault(node, len(places))
+            for operand in node.operands(create_graph=self.create_graph):
+                key.append(self._input(operand))
+            for edge in progress.wanted_edges(node):
                 if edge is None:
                     key.append(None)
                     continue
                 source, output = edge
-                if type(source) is Leaf and (self.oldest_leaf is None or source.born < self.oldest_leaf.born):
-                    self.oldest_leaf = source
-                if not is_wanted:
-                    key.append(None)
-                    continue
                 if (place := places.get(source)) is None:
                     place = places[source] = len(places)
                     if source not in pending:
@@ -91,13 +82,16 @@ class _Stretch:
                 key += place, output
             if node in pending:
                 self._take_seeds(node, pending[node])
-            self.nodes.append(node)
-            self.wanted.append(wanted)
-            self.operand_numbers.append(operands)
+
+    def inputs_of(self, node: Node) -> list[int]:
+        """Where a node's operands are among the inputs."""
+        return [self._input(operand) for operand in node.operands(create_graph=self.create_graph)]
 
     def _input(self, operand: tuple[Array, Edge | None]) -> int:
-        number = self._input_numbers.setdefault((id(operand[0]), operand[1]), len(self.inputs))
-        if number == len(self.inputs):
+        array, edge = operand
+        identity = id(array) if edge is None else (id(array), edge)
+        if (number := self._input_numbers.get(identity)) is None:
+            number = self._input_numbers[identity] = len(self.inputs)
             self.inputs.append(operand)
         return number
 
@@ -112,7 +106,8 @@ class _Stretch:
     @property
     def model(self) -> int | None:
         """Tells apart models of one structure, so that a second run in a process does just what the first did."""
-        leaf = self.oldest_leaf
+        leaves = {edge[0] for node in self.nodes for edge in node.edges if edge and type(edge[0]) is Leaf}
+        leaf = min(leaves, key=lambda leaf: leaf.born, default=None)
         return leaf.born if leaf is not None and getattr(leaf.tensor(), "persistable", False) else None
 
 
@@ -155,18 +150,15 @@ def _compiled(stretch: _Stretch, walk_number: int) -> _CompiledWalk:
 
 def _stand_ins(stretch: _Stretch, inputs: Sequence[Tensor]) -> tuple[dict[Node, Node], dict[Edge, Edge]]:
     """A tape like the stretch, on recorded inputs, and a leaf for each edge that leaves it."""
-    twins = {
-        node: node.stand_in([inputs[number] for number in numbers])
-        for node, numbers in zip(stretch.nodes, stretch.operand_numbers)
-    }
+    twins = {node: node.stand_in([inputs[number] for number in stretch.inputs_of(node)]) for node in stretch.nodes}
     ends: dict[Edge, Edge] = {}
 
     def twin_of(edge: Edge) -> Edge:
         return (twins[edge[0]], edge[1]) if edge[0] in twins else ends.setdefault(edge, (Leaf(), 0))
 
-    for (node, twin), wanted in zip(twins.items(), stretch.wanted):
+    for node, twin in twins.items():
         twin.number = node.number
-        twin.edges = [twin_of(edge) if edge and is_wanted else None for edge, is_wanted in zip(node.edges, wanted)]
+        twin.edges = [edge and twin_of(edge) for edge in stretch.progress.wanted_edges(node)]
     return twins, ends
 
 

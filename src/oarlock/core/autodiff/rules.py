@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from oarlock.core import intrinsics
@@ -137,16 +137,21 @@ class NodeTemplate:
     def attach(
         self, operands: Sequence[Tensor], values: Sequence[Any], attrs: Attributes, results: Sequence[Tensor]
     ) -> RuleNode:
-        node, edges = RuleNode(), list(map(_edge_of, operands))
-        node.template, node.attrs, node.edges, node.number = self, attrs, edges, next_number()
+        node, edges = RuleNode(), []
+        for operand in operands:  # quicker than a comprehension, for so few
+            edges.append(operand.grad_edge)
+        node.template, node.edges, node.number = self, edges, next_number()
+        if attrs:
+            node.attrs = attrs
         if self.read or self.reads_results:
             saved, versions = {}, []
             for position in self.read:
                 saved[position] = values[position]
                 versions.append((counter := operands[position].version_counter(), counter[0]))
             if self.reads_results:
-                node.saved_results = list(map(_value_of, results))
+                node.saved_results = saved_results = []
                 for result in results:
+                    saved_results.append(result.raw_value)
                     versions.append((counter := result.version_counter(), counter[0]))
             node.saved, node.sources, node.versions = saved, edges, versions
             if (hooks := local.state.saving_hooks) is not None and local.state.recording is None:
@@ -164,14 +169,11 @@ class NodeTemplate:
         return node
 
 
-_edge_of, _value_of = operator.attrgetter("grad_edge"), operator.attrgetter("raw_value")
-
-
 class RuleNode(Node):
     """One application of an operation that has VJP rules."""
 
     template: NodeTemplate
-    attrs: Attributes
+    attrs: Attributes = MappingProxyType({})
     saved: Any = None
     """The value of each operand that a rule reads, by position."""
     sources: Sequence[Edge | None] = ()
@@ -191,6 +193,8 @@ class RuleNode(Node):
 
     def release(self) -> None:
         self.released, self.saved, self.sources, self.saved_results, self.versions = True, None, (), (), ()
+
+    discard = release
 
     def form(self) -> NodeTemplate | None:
         return self.template if self.template.is_recordable else None

@@ -123,6 +123,11 @@ class Refusal(Node):
         self.problem, self.number = problem, next_number()
 
 
+def versions_of(tensors: Sequence[Tensor]) -> list[tuple[list[int], int]]:
+    """A node's `versions`, if its backward reads these tensors as they are now."""
+    return [(counter := tensor.version_counter(), counter[0]) for tensor in tensors]
+
+
 def reachable(roots: Sequence[Edge | None], stop: Callable[[Node], bool] = lambda node: False) -> list[Node]:
     """The nodes that `roots` lead to, inputs first, without looking behind those for which `stop` holds."""
     seen = {edge[0] for edge in roots if edge}

@@ -67,19 +67,20 @@ class Walk:
     def goes_through(self, node: Node) -> bool:
         return not isinstance(node, Leaf) and node.number > self.floor and (self.useful is None or node in self.useful)
 
-    def is_observed(self, node: Node) -> bool:
-        """Whether anything but its own rules reads a node's gradients."""
-        return bool(node.hooks or node.retainers or node in self.goal_nodes)
+    def is_routine(self, node: Node) -> bool:
+        """Whether taking a node is no more than running its rules: nothing else reads its gradients, and none fails."""
+        if node.hooks or node.retainers or node.released or node.saving_hooks or node in self.goal_nodes:
+            return False
+        return self.goes_through(node) and not (node.versions and node.is_stale)
 
-    def wanted(self, node: Node) -> list[bool]:
-        """Along which of a node's edges a gradient has to be sent."""
-        useful, blocked = self.useful, self.blocked
-        if useful is None and not blocked:
-            return list(map(bool, node.edges))
-        return [
-            edge is not None and edge not in blocked and (useful is None or edge in self.goals or edge[0] in useful)
-            for edge in node.edges
-        ]
+    def wanted_edges(self, node: Node) -> Sequence[Edge | None]:
+        """A node's edges, with None for each along which no gradient has to be sent."""
+        if self.useful is None and not self.blocked:
+            return node.edges
+        return [edge if edge and self._is_wanted(edge) else None for edge in node.edges]
+
+    def _is_wanted(self, edge: Edge) -> bool:
+        return edge not in self.blocked and (self.useful is None or edge in self.goals or edge[0] in self.useful)
 
     def step(self) -> None:
         """Take the next node."""
@@ -97,10 +98,10 @@ class Walk:
                 self._deliver(retainer(), grads[output])
         if not self.goes_through(node):
             return
-        wanted, in_place = self.wanted(node), self._in_place
+        edges, in_place = self.wanted_edges(node), self._in_place
         through = in_place.step if node.touches_a_part and in_place and not node.saving_hooks else _through
-        for edge, is_wanted, gradient in zip(node.edges, wanted, through(node, grads, wanted)):  # type: ignore[arg-type]
-            if is_wanted and edge is not None and gradient is not None:
+        for edge, gradient in zip(edges, through(node, grads, list(map(bool, edges)))):  # type: ignore[arg-type]
+            if edge is not None and gradient is not None:
                 self.send(edge, gradient)
         if not self.retain_graph:
             node.release()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.autodiff.tape import versions_of
 from oarlock.core.autodiff.walk import watched_by_backward
 from oarlock.core.control.arm import Arm, close_over
 from oarlock.core.control.loop import carry
@@ -78,7 +79,7 @@ def _watch_saved(arm: Arm, results: Sequence[Tensor]) -> None:
     outside = [found.tensor for found in arm.frame.imports.values()]
     saved = [tensor for tensor, is_read in zip(outside, watched_by_backward(arm.result, outside)) if is_read]
     for node in {result.grad_edge[0] for result in results if result.grad_edge}:
-        node.versions = [(counter := tensor.version_counter(), counter[0]) for tensor in saved]
+        node.versions = versions_of(saved)
 
 
 def _is_same(a: TensorType, b: TensorType) -> bool:

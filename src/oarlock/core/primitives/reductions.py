@@ -44,7 +44,7 @@ def _nothing_to_reduce(x: Tensor, *, axes: Axes) -> Tensor | None:
 
 def _is_many_short(x: Array, axes: Axes) -> bool:
     """Whether there are many results of few terms each, as in pooling. NumPy would start a loop for each result."""
-    if x.size < 2 * _FEWEST_RESULTS:
+    if x.size < 2 * _FEWEST_RESULTS or len(axes) == x.ndim:
         return False
     terms = math.prod([x.shape[axis] for axis in axes])
     return 1 < terms <= _MOST_TERMS and x.size >= terms * _FEWEST_RESULTS
