@@ -14,11 +14,10 @@ from support.random_blocks import sample
 
 from oarlock.compiler import driver
 from oarlock.compiler.backends import reference
+from oarlock.compiler.backends.cpu.assembler import line_kernel_for
 from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
 from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS, SCRATCH_BYTES
 from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, POINTER, Module, Val
-from oarlock.compiler.backends.cpu.codegen.fourier_kernel import FourierKernel
-from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
 from oarlock.compiler.backends.cpu.codegen.subroutine import EntryPoint
 from oarlock.compiler.backends.cpu.codegen.target import NAMED_TARGETS
 from oarlock.compiler.schedule import steps as S
@@ -58,8 +57,7 @@ class Image:
 
 def described(step):
     if isinstance(step, S.LineCall):
-        kernel = SortingKernel if isinstance(step.method, S.Sorting) else FourierKernel
-        return kernel(step.method), step.arguments, step.chunks
+        return line_kernel_for(step.method), step.arguments, step.chunks
     return (map_kernel if isinstance(step, S.Map) else contraction_kernel).describe(step, TARGET, 2)
 
 
@@ -157,7 +155,7 @@ def test_sorting_transforms_and_shared_scatters(tmp_path):
     x, index = chance.uniform(-1, 1, (1200, 60)).astype("float32"), chance.integers(0, 1200, 1200)
     block = block_of("""
 def main(x: float32[1200, 60], i: int64[1200]):
-    order: int64[1200, 5] = sorted_positions(x, axis=1, count=5, descending=False)
+    order: int64[1200, 5] = sorted_positions(x, axis=1, count=5, descending=False, stable=False)
     spectrum: complex64[601, 60] = half_spectrum(x, axis=0)
     angles: float32[1200, 60] = asin(x)
     sums: float32[1200, 60] = scatter(x, i, angles, axis=0, accumulate=True)

@@ -18,6 +18,7 @@ from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
 from oarlock.core.primitives.ordering import order_type
 from oarlock.core.primitives.rules import ORDERED, shared_dtype
+from oarlock.core.primitives.selection import HEAP_RATIO
 from oarlock.core.shapes import as_size, expect_at_least, expect_equal, normalize_axis
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
@@ -108,9 +109,11 @@ def topk(
     count, keys = _checked_count(x, k, axis, 0, "topk"), _keys(x)
     if not x.ndim:
         return _only_element(x)
-    if largest and is_literal(count, 1):  # accuracy asks for this on every step, so it stays off the host
+    size = x.ir_type.shape[axis]
+    if largest and is_literal(count, 1) and type(size) is int and size > HEAP_RATIO:  # the same, with vectors
         return _selection(x, first_extreme(keys, axis=axis, largest=True), axis, True)
-    return _selection(x, P.sorted_positions(keys, axis=axis, count=count, descending=bool(largest)), axis, True)
+    order = P.sorted_positions(keys, axis=axis, count=count, descending=bool(largest), stable=False)
+    return _selection(x, order, axis, True)
 
 
 @declared(absent={"axis": -1}, packs=Selection)
@@ -118,7 +121,10 @@ def kthvalue(x: Tensor, k: int, axis: int | None = None, keepdim: bool = False, 
     """The `k`-th smallest element along an axis, counted from 1, and its position."""
     axis = normalize_axis(-1 if axis is None else axis, x.ndim)
     count = _checked_count(x, k, axis, 1, "kthvalue")
-    return _selection(x, P.narrow(argsort(x, axis), axis, count - 1, 1), axis, keepdim) if x.ndim else _only_element(x)
+    if not x.ndim:
+        return _only_element(x)
+    order = P.sorted_positions(_keys(x), axis=axis, count=count, descending=False, stable=False)
+    return _selection(x, P.narrow(order, axis, count - 1, 1), axis, keepdim)
 
 
 @primitive(Kind.HOST, lambda x, *, axis: order_type(x, axis=axis, count=1, descending=False))

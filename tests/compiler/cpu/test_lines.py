@@ -27,21 +27,43 @@ def stable_order(line, descending):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "int8", "uint8"])
 @pytest.mark.parametrize("mode", [modes.native, modes.symbolic, modes.eager], ids=str)
-def test_sorting_and_selection_keep_the_order_of_ties(dtype, mode):
+def test_sorting_keeps_the_order_of_ties_and_selection_finds_the_same_values(dtype, mode):
     x = chance.integers(-100, 100, (700, 3, 11)).astype(dtype)
     if x.dtype.kind == "f":
         x.flat[chance.integers(0, x.size, 400)] = [np.nan, -0.0, np.inf, -np.inf] * 100
 
     def orders(x):
-        selections = [x.topk(k, 0, largest)[1] for largest in (False, True) for k in (2, 90)]
-        return [x.argsort(0), x.argsort(0, True), *selections, x.transpose([2, 0, 1])[:, ::2].argsort(0)]
+        selections = [x.topk(k, 0, largest)[0] for largest in (False, True) for k in (2, 90)]
+        return [x.argsort(0), x.argsort(0, True), x.transpose([2, 0, 1])[:, ::2].argsort(0), *selections]
 
     found, kernels = natively(orders, x, mode=mode)
     rising, falling = (np.apply_along_axis(stable_order, 0, x, descending) for descending in (False, True))
     strided = np.apply_along_axis(stable_order, 0, x.transpose(2, 0, 1)[:, ::2], False)
-    for ours, expected in zip(found, [rising, falling, rising[:2], rising[:90], falling[:2], falling[:90], strided]):
+    selections = [np.take_along_axis(x, order[:k], 0) for order in (rising, falling) for k in (2, 90)]
+    for ours, expected in zip(found, [rising, falling, strided, *selections], strict=True):
         np.testing.assert_array_equal(ours, expected)
     assert not returns_to_python(kernels)
+
+
+@pytest.mark.parametrize("mode", [modes.native, modes.symbolic, modes.eager], ids=str)
+@pytest.mark.parametrize(
+    ("length", "largest", "smallest", "kth"),
+    [  # as Paddle 3.3.1 gives them
+        (7, [6], [0], 0),
+        (40, [6, 27, 28, 16, 5, 38], [24, 9, 11, 13, 31, 22], 22),
+        (
+            60,
+            [27, 16, 17, 39, 38, 49, 50, 6, 5, 28, 56, 58, 59, 54, 43, 51, 52, 40, 37, 36, 34, 32, 29, 47],
+            [13, 53, 9, 57, 55, 2, 11, 46, 44, 20, 42, 22, 24, 35, 0, 31, 33, 37, 58, 34, 40, 59, 56, 36],
+            36,
+        ),
+        (700, [27, 17, 39, 28, 5, 38, 49, 16, 6], [13, 11, 24, 20, 0, 22, 31, 9, 2], 2),
+    ],
+)
+def test_selection_breaks_ties_as_paddle_does(length, largest, smallest, kth, mode):
+    x, k = np.tile(np.arange(length) ** 2 % 11 % 4, (2, 1)).astype("float32"), len(largest)
+    found, _ = natively(lambda x: [x.topk(k)[1], x.topk(k, largest=False)[1], x.kthvalue(k)[1]], x, mode=mode)
+    assert [order.tolist() for order in found] == [[largest] * 2, [smallest] * 2, [kth] * 2]
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (1, 1)])

@@ -31,7 +31,7 @@ def main(x: float32[1500, 300], w: float32[70, 300], i: int64[9]):
 """
 LINES = """
 def main(x: float32[900, 60], i: int64[900]):
-    order: int64[900, 5] = sorted_positions(x, axis=1, count=5, descending=True)
+    order: int64[900, 5] = sorted_positions(x, axis=1, count=5, descending=True, stable=False)
     z: complex64[900, 60] = make_complex(x, x)
     spectrum: complex64[900, 60] = fourier(z, axes=(0,), inverse=False)
     angles: float32[900, 60] = asin(x)

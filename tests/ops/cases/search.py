@@ -113,7 +113,7 @@ CASES = [
             Call(floats(4, 3), 1, 0),
             Call(floats(2, 100), 5),
             Call(floats(100, 2), 5, 0, False),
-            Call(WITH_NAN, 3),
+            Call(WITH_NAN[1:], 3),
             Call(ints(6), np.array(2), 0, False),
         ],
         rejects=[(Call(floats(3), 4), ValueError, "k must be between")],

@@ -13,12 +13,11 @@ from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import BufferView, coalesce
 from oarlock.core import primitives as P
 from oarlock.core.primitives.fourier import TRANSFORMS, axes_of, roots_of_unity, small_factors
+from oarlock.core.primitives.selection import HEAP_RATIO
 from oarlock.ir import Dim, Operation, dtypes, sizes
 
 _ELEMENTS_PER_CHUNK = 1 << 13
 _MOST_CHUNKS = 64
-_SPARE_CANDIDATES = 64
-"""A selection sorts what it has collected when it has twice as much as it needs, and this many more."""
 _SHORT_TRANSFORM = 1024
 """Up to this length, a vector with idle lanes costs less than a return to Python."""
 
@@ -65,9 +64,9 @@ def _sort(builder: ScheduleBuilder, op: Operation, x: BufferView) -> BufferView 
     if x.buffer.dtype.is_half or not has_arithmetic(x.buffer.dtype):
         return call_host(builder, op, x)
     lines, kept = _lines_of(builder, op, x, op.attrs["axis"]), op.attrs["count"]
-    room = sizes.minimum(lines.length, 2 * kept + _SPARE_CANDIDATES)
-    method = S.Sorting(x.buffer.dtype, op.attrs["descending"])
-    return _call(builder, method, lines, lines.total, 2 * (room + 1) * S.SORTED_PAIR_BYTES, (lines.length, kept, room))
+    method = S.Sorting(x.buffer.dtype, op.attrs["descending"], op.attrs.get("stable", True))
+    room = lines.length if method.stable else sizes.minimum(lines.length, HEAP_RATIO * kept)
+    return _call(builder, method, lines, lines.total, 2 * (room + 1) * S.SORTED_PAIR_BYTES, (lines.length, kept))
 
 
 @lowers(*TRANSFORMS)

@@ -261,10 +261,11 @@ class Call(Step):
 
 
 class Sorting(NamedTuple):
-    """Its further arguments are a line's length, how many positions to give, and for how many pairs there is room."""
+    """Its further arguments are a line's length, and how many positions to give."""
 
     dtype: DType
     descending: bool
+    stable: bool
 
 
 class Fourier(NamedTuple):

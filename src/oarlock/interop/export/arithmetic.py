@@ -16,7 +16,7 @@ from oarlock.interop.export.builder import MOST_KERNEL_DIMENSIONS, StoredValue, 
 from oarlock.interop.export.exporter import Exporter, export_rule
 from oarlock.interop.export.networks import pooled_windows
 from oarlock.interop.identity import identity
-from oarlock.ir import DType, dtypes, sizes
+from oarlock.ir import Dim, DType, dtypes, sizes
 
 _DIRECT = """absolute acos acosh add asin asinh atanh cos cosh determinant divide erf exp expm1 floor floor_divide imag
     log log10 log1p log2 log_gamma make_complex maximum minimum multiply next_float real remainder sigmoid
@@ -164,7 +164,13 @@ def _contract(out: Exporter, x: StoredValue, y: StoredValue, **labels: str) -> S
 
 
 @export_rule("sorted_positions")
-def _sorted_positions(out: Exporter, x: StoredValue, *, axis: int, count: Any, descending: bool) -> StoredValue:
+def _sorted_positions(
+    out: Exporter, x: StoredValue, *, axis: int, count: Dim, descending: bool, stable: bool = True
+) -> StoredValue:
+    if not stable and count != 0:
+        k = out.traced(functools.partial(P.size_value, size=count))
+        types = [out.type.with_dtype(x.type.dtype), out.type]
+        return out.emit_many("topk", [x, k], types, axis=axis, largest=descending, sorted=True)[1]
     types = [x.type, x.type.with_dtype(dtypes.int64)]
     order = out.emit_many("argsort", [x], types, axis=axis, descending=descending, stable=True)[1]
     return out.traced(functools.partial(P.narrow, axis=axis, start=0, size=count), order)

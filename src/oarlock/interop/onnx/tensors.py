@@ -42,7 +42,9 @@ def _first_extreme(out: OnnxExporter, x: StoredValue, *, axis: int, largest: boo
 
 
 @onnx_rule("sorted_positions")
-def _sorted_positions(out: OnnxExporter, x: StoredValue, *, axis: int, count: Dim, descending: bool) -> StoredValue:
+def _sorted_positions(
+    out: OnnxExporter, x: StoredValue, *, axis: int, count: Dim, descending: bool, stable: bool = True
+) -> StoredValue:
     keys = _comparable(out, x)
     types = [out.type.with_dtype(keys.dtype), out.type]
     return out.node_results("TopK", [keys, out.size(count)], types, axis=axis, largest=descending)[1]

@@ -15,6 +15,7 @@ from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
 from oarlock.compiler.backends.cpu.codegen.abi import TILE_FRAME_BYTES, Register, Status
 from oarlock.compiler.backends.cpu.codegen.fourier_kernel import FourierKernel
 from oarlock.compiler.backends.cpu.codegen.kernel import Pointer
+from oarlock.compiler.backends.cpu.codegen.selection_kernel import SelectionKernel
 from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
 from oarlock.compiler.backends.cpu.codegen.subroutine import EntryPoint, Subroutine
 from oarlock.compiler.backends.cpu.codegen.target import host_target
@@ -201,7 +202,7 @@ class Assembly:
             case S.Map() | S.Contraction():
                 self._kernel(step)
             case S.LineCall(method=method):
-                kernel = SortingKernel(method) if isinstance(method, S.Sorting) else FourierKernel(method)
+                kernel = line_kernel_for(method)
                 self._emit(kernel, *step.arguments, chunks=step.chunks, step=step)
             case S.Tiled():
                 self._tiled(step)
@@ -263,3 +264,9 @@ class Assembly:
 
     def _host(self, step: S.Step, views: Sequence[BufferView]) -> None:
         self._emit("stop", Status.HOST, self._error_site(step), *views, step=step)
+
+
+def line_kernel_for(method: S.Sorting | S.Fourier) -> SortingKernel | SelectionKernel | FourierKernel:
+    if isinstance(method, S.Fourier):
+        return FourierKernel(method)
+    return SortingKernel(method) if method.stable else SelectionKernel(method)

@@ -41,7 +41,8 @@ def routine(problem: str = "") -> Callable[[Lowering], Lowering]:
 
 
 @routine()
-def sorted_positions(x: Array, *, axis: int, count: int, descending: bool) -> Array:
+def sorted_positions(x: Array, *, axis: int, count: int, descending: bool, stable: bool = True) -> Array:
+    """Ties always keep their order, as a selection's steps cannot run side by side."""
     if descending and count < x.shape[axis] and x.dtype == np.float32:
         keys = jnp.where(jnp.isnan(x), np.nan, jnp.where(x == 0, 0, x))  # top_k would order their signs too
         return jnp.moveaxis(lax.top_k(jnp.moveaxis(keys, axis, -1), count)[1], -1, axis)

@@ -1,15 +1,10 @@
-"""The kernel that finds where the first elements of each line in sorted order are.
-
-It collects (key, position) pairs, and merge-sorts them when it runs out of room and at the end. After each sort it
-keeps only as many as are wanted, and collects no element that is not below the last of those. So a selection of few
-elements is hardly more than one pass, and equal elements always keep their order.
-"""
+"""The kernel that puts each line's positions in order: a stable merge sort of (key, position) pairs."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from oarlock.compiler.backends.cpu.codegen.emitter import Function, Local, Type, Val
+from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Local, Type, Val
 from oarlock.compiler.backends.cpu.codegen.kernel import read
 from oarlock.compiler.backends.cpu.codegen.line_kernel import LineKernelBuilder
 from oarlock.compiler.backends.cpu.codegen.operations import cast
@@ -25,36 +20,43 @@ class SortingKernel(NamedTuple):
     method: S.Sorting
 
     def emit(self, f: Function, target: Target) -> None:
-        _SortingEmitter(f, self.method).run()
+        SortingEmitter(f, self.method).run()
 
 
-class _SortingEmitter(LineKernelBuilder):
+class SortingEmitter(LineKernelBuilder):
     def __init__(self, f: Function, method: S.Sorting) -> None:
         super().__init__(f)
         self.method = method
-        self.length, self.kept, self.room = self.further_arguments(3)
+        self.length, self.kept = self.further_arguments(2)
         self.pairs, self.spare = f.variable(self.work), f.variable(self.work + self.work_bytes // 2)
 
     def run(self) -> None:
-        f, dtype = self.f, self.method.dtype
+        f = self.f
         with f.count(*self.share(self.lines)) as line:
-            source = self.source + self.first_element(line, self.length) * dtype.itemsize
-            filled, limit, is_open = f.variable(0), f.variable(0), f.variable(line >= 0)
-            with f.count(0, self.length) as position:
-                key = self._key(
-                    read(self.f, source + position * self.pitch * dtype.itemsize, 0, dtype, 1, None).lane(0)
-                )
-                with f.when(is_open.value | (key < limit.value)):
-                    f.set_word(self.pairs.value, 2 * filled.value, key)
-                    f.set_word(self.pairs.value, 2 * filled.value + 1, position)
-                    filled.value += 1
-                with f.when(filled.value.equals(self.room) | position.equals(self.length - 1)):
-                    self._sort(filled.value)
-                    filled.value, is_open.value = self.kept, False
-                    limit.value = f.word(self.pairs.value, 2 * self.kept - 2)
+            self._put_in_order(self.source + self.first_element(line, self.length) * self.method.dtype.itemsize)
             target = self.target + self.first_element(line, self.kept) * 8
             with f.count(0, self.kept) as rank:
-                f.set_word(target, rank * self.pitch, f.word(self.pairs.value, 2 * rank + 1))
+                f.set_word(target, rank * self.pitch, self._pair_at(rank)[1])
+
+    def _put_in_order(self, source: Val) -> None:
+        """Leave at least the first `kept` pairs of the line at `source`."""
+        self._read_pairs(source, self.length)
+        self._sort(self.length)
+
+    def _read_pairs(self, source: Val, count: Val) -> None:
+        with self.f.count(0, count) as position:
+            self._set_pair(position, self._key_at(source, position), position)
+
+    def _pair_at(self, number: Int) -> tuple[Val, Val]:
+        return self.f.word(self.pairs.value, 2 * number), self.f.word(self.pairs.value, 2 * number + 1)
+
+    def _set_pair(self, number: Int, key: Val, position: Val) -> None:
+        self.f.set_word(self.pairs.value, 2 * number, key)
+        self.f.set_word(self.pairs.value, 2 * number + 1, position)
+
+    def _key_at(self, source: Val, position: Val) -> Val:
+        dtype = self.method.dtype
+        return self._key(read(self.f, source + position * self.pitch * dtype.itemsize, 0, dtype, 1, None).lane(0))
 
     def _key(self, x: Val) -> Val:
         """An integer that is lower for what comes first. NaN is the largest number, and the two zeros are equal."""
