@@ -44,14 +44,16 @@ def compile_ahead(block: Block, arrays: Sequence[Array], title: str) -> None:
     _native(block, {}, title).variant_for(arrays)
 
 
-def anticipate(call: Callable[[], tuple[Block, Sequence[Array]]], title: str) -> None:
+def anticipate(call: Callable[[], tuple[Executable, Sequence[Array]]]) -> None:
     """An `engine.Anticipator`. It only has work while kernels are being compiled, and there are cores to spare."""
     if settings.backend == "cpu" and not settings.uses_devices:
         from oarlock.compiler.backends.cpu import helper_processes
+        from oarlock.compiler.backends.cpu.executable import NativeExecutable
 
         if helper_processes.are_at_work():
-            block, arrays = call()
-            _native(block, {}, title).anticipate(arrays)
+            executable, arrays = call()
+            if isinstance(executable, NativeExecutable):
+                executable.anticipate(arrays)
 
 
 def _compile(block: Block, donations: Mapping[int, int], title: str) -> Executable:

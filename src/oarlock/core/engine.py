@@ -16,8 +16,8 @@ Executable: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 Compiler: TypeAlias = Callable[[Block, Mapping[int, int], str], Executable]
 """Takes a block, the arguments that may be overwritten (result number -> argument number), and a title."""
 
-Anticipator: TypeAlias = Callable[[Callable[[], tuple[Block, Sequence[NDArray[np.generic]]]], str], None]
-"""Hears of a call that is likely to come, as a function that gives its block and like arrays. It only saves time."""
+Anticipator: TypeAlias = Callable[[Callable[[], tuple[Executable, Sequence[NDArray[np.generic]]]]], None]
+"""Hears of a call that is likely to come, as a function that gives its callee and like arrays. It only saves time."""
 
 compile_block: Compiler
 anticipate: Anticipator

@@ -99,8 +99,10 @@ class Graph:
         return self.run([tensor.raw_value for tensor in tensors])
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
-        executable = self._executables.get(settings.version) or self._compiled()
-        return executable(arrays)
+        return self.executable()(arrays)
+
+    def executable(self) -> engine.Executable:
+        return self._executables.get(settings.version) or self._compiled()
 
     def _compiled(self) -> engine.Executable:
         version = settings.version
@@ -144,7 +146,7 @@ class Graph:
         node.watch([*tensors, *results])
         if known is None and self.is_operation and Presence.CERTAIN in linearization.seeds:
             with unrecorded():
-                engine.anticipate(lambda: node.likely_backward(outputs), f"{self.title} backward")
+                engine.anticipate(lambda: node.likely_backward(outputs))
         if (hooks := local.state.saving_hooks) is not None:
             hooks.pack_node(node)
         return results
@@ -310,10 +312,10 @@ class GraphNode(Node):
 
         return self.graph._memo((self.tracked, given, settings.version), make)
 
-    def likely_backward(self, outputs: Sequence[Array]) -> tuple[Block, list[Array]]:
+    def likely_backward(self, outputs: Sequence[Array]) -> tuple[engine.Executable, list[Array]]:
         """Most often only the first result gets a gradient, which is laid out as the result is."""
         first, *others = [y for y, kind in zip(outputs, self.linearization.seeds) if kind is Presence.CERTAIN]
-        return self._final_backward((True, *[False] * len(others)))[0].block, [*self.saved, first]
+        return self._final_backward((True, *[False] * len(others)))[0].executable(), [*self.saved, first]
 
     def exposed(self, output: int) -> Edge:
         if self.is_unfolded:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 from collections.abc import Callable, Hashable
@@ -24,12 +25,19 @@ class _NotPlain(Exception):
     """Its meaning belongs to this process: a Python callback, a user's primitive."""
 
 
+@functools.cache
+def _is_data_module(name: str) -> bool:
+    return name.partition(".")[0] in _DATA_MODULES
+
+
 def _named(name: str) -> OpDef:
     return OpDef.registry[name]
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, tuple) and _is_data_module(type(item).__module__):  # most items
+            return NotImplemented
         if self.fast and type(item) is Size:  # for a key, which is never read back
             return Size, (item.text,)
         if isinstance(item, OpDef):
@@ -42,7 +50,7 @@ class _Pickler(pickle.Pickler):
             return Operation, (item.definition, operands, dict(item.attrs), types, (), item.location)
         owner = item if callable(item) else type(item)
         is_large = isinstance(item, np.ndarray) and item.nbytes > _LARGEST_CONSTANT_BYTES
-        if is_large or str(owner.__module__).partition(".")[0] not in _DATA_MODULES:
+        if is_large or not _is_data_module(str(owner.__module__)):
             raise _NotPlain
         return NotImplemented
 

@@ -42,7 +42,7 @@ def source_version(folder: str = "") -> bytes:
 
 
 def digest(data: bytes) -> bytes:
-    return hashlib.blake2b(data, digest_size=_DIGEST_BYTES).digest()
+    return hashlib.sha256(data).digest()[:_DIGEST_BYTES]
 
 
 def key_of(*parts: object) -> str:

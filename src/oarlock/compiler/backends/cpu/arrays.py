@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.core.locks import Lock
-from oarlock.core.platform.memory import aligned_bytes
+from oarlock.core.platform.huge_pages import BlockCutter
 
 POOLED_FROM = 1 << 15
 _FEWEST_KEPT_BYTES = 32 << 20
@@ -61,6 +61,7 @@ class _Pool:
 
     def __init__(self) -> None:
         self.lock = Lock(repair=self._forget_free_blocks)
+        self.cutter = BlockCutter()
         self.lent_bytes = self.peak_bytes = 0
         self.recent, self.unused = _Shelf(), _Shelf()
         """The blocks that came back in this period, and before it."""
@@ -91,7 +92,7 @@ class _Pool:
         for shelf in (self.unused, self.recent):
             while shelf.blocks and self.held_bytes() + nbytes > most:
                 shelf.drop_oldest()
-        memory = aligned_bytes(nbytes)
+        memory = self.cutter.new_block(nbytes)
         self.peak_bytes = max(self.peak_bytes, self.lent_bytes + nbytes)
         return _Block(memory, memory.ctypes.data, nbytes)
 
@@ -107,6 +108,7 @@ class _Pool:
     def release_unused(self) -> None:
         with self.lock:
             self.unused = _Shelf()
+            self.cutter.release()
             self.peak_bytes = min(self.peak_bytes, self.held_bytes())
 
     def start_period(self) -> None:

@@ -55,6 +55,7 @@ class NativeExecutable:
         self.variants: dict[Orders, Variant] = {}
         self.current: Variant | None = None
         self.lock = Lock()
+        self._anticipated: dict[Orders, Assembly] = {}
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         variant = self.current
@@ -91,10 +92,12 @@ class NativeExecutable:
             return self.variants[orders]
 
     def anticipate(self, arrays: Sequence[NDArray[np.generic]]) -> None:
-        """Plan for a call on arrays like these, into the disk cache, and have the other cores compile its kernels."""
-        if self.key is not None:
-            with collector_paused():
-                linker.anticipate_kernels(self._program(tuple(map(_order_of, arrays))).kernels())
+        """Plan for a call on arrays like these, and have the other cores compile its kernels."""
+        with self.lock, collector_paused():
+            if not self.variants:
+                orders = tuple(map(_order_of, arrays))
+                self._anticipated = {orders: self._program(orders)}
+                linker.anticipate_kernels(self._anticipated[orders].kernels())
 
     def _program(self, orders: Orders) -> Assembly:
         threads = runtime.threads()
@@ -102,7 +105,8 @@ class NativeExecutable:
         return plain_data.cached(key, lambda: Assembly(self.schedule(orders), threads))
 
     def _new_variant(self, orders: Orders) -> Variant:
-        schedule, title, variant = self.schedule, self.title, Variant(self._program(orders).linked(self.title), orders)
+        program, self._anticipated = self._anticipated.get(orders) or self._program(orders), {}
+        schedule, title, variant = self.schedule, self.title, Variant(program.linked(self.title), orders)
         if not variant.program.steps:
             variant.for_profiler = functools.cache(
                 lambda: Variant(Assembly(schedule(orders), runtime.threads()).linked(title), orders)

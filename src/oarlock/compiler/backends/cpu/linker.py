@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import ctypes
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -22,6 +23,8 @@ from oarlock.core.platform.memory import ALLOCATOR
 
 _RECENT_KERNELS = 512
 """Kept although unused, since the next program is likely to want some of them."""
+_LIBRARIES_PER_JIT = 16
+"""A JIT is slow to make, but keeps a record of every library that it ever had. It goes with its last one."""
 _CODE_GENERATOR_IMPORTS = ("ir", "core", "compiler")
 """By the order of the layers, no other source can decide what code a description becomes."""
 
@@ -35,6 +38,7 @@ class Code:
 
 lock = delaying_forks(Lock())
 _loaded: weakref.WeakValueDictionary[Any, Code] = weakref.WeakValueDictionary()
+_library_numbers = itertools.count()
 _recent: collections.deque[Code] = collections.deque(maxlen=_RECENT_KERNELS)
 
 
@@ -85,13 +89,17 @@ def link(objects: Iterable[bytes], names: Iterable[str]) -> dict[str, Code]:
         builder.import_symbol(name, address)
     for name in names:
         builder.export_symbol(name)
-    # A JIT keeps a record of every library that it ever had, so each library gets its own, and both go together.
+    number = next(_library_numbers)
+    library = builder.link(_jit(number // _LIBRARIES_PER_JIT), f"oarlock{number}")
+    return {name: Code(library[name], library) for name in names}
+
+
+@functools.lru_cache(maxsize=1)
+def _jit(generation: int) -> llvm.LLJIT:
     # JITLink maps an object in one piece, but llvmlite has only the older linker on Windows.
     target = host_target()
     machine = machine_code.target_machine(_machine(target))
-    jit = llvm.create_lljit_compiler(machine, use_jit_link=not target.is_windows, suppress_errors=True)
-    library = builder.link(jit, "oarlock")
-    return {name: Code(library[name], library) for name in names}
+    return llvm.create_lljit_compiler(machine, use_jit_link=not target.is_windows, suppress_errors=True)
 
 
 def _writers(descriptions: Iterable[Any]) -> dict[str, Callable[[], str]]:
