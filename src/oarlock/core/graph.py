@@ -293,8 +293,7 @@ class GraphNode(Node):
         if state.recording is not None:
             return pull_back(lambda inputs: evaluate(graph.block, inputs), self._arguments(), wanted, grads)
         given = self.linearization.given_among(grads)
-        # A region that was derived for every seed cannot tell which gradients only the absent ones reach.
-        if state.grad_enabled or (False in given and any(map(_has_control_flow, self.linearization.backward.ops))):
+        if state.grad_enabled or (False in given and self._hides_absence()):
             derived, kinds = graph.gradient_graph(tuple(wanted), tuple(map(Presence.of, grads)))
             operands = [*self._arguments(), *pack(grads)]
             return _existing(
@@ -303,6 +302,13 @@ class GraphNode(Node):
         backward, as_gradients, kinds = self._final_backward(given)
         seeds = [grad.current_value() for grad in grads if grad is not None]
         return _existing(as_gradients(backward.run(self.saved + seeds)), kinds)
+
+    def _hides_absence(self) -> bool:
+        """A region that was derived for every seed cannot tell which gradients only the absent ones reach.
+
+        In one operation, such as a recurrent layer, each seed reaches them all.
+        """
+        return not self.graph.is_operation and any(map(_has_control_flow, self.linearization.backward.ops))
 
     def _final_backward(self, given: tuple[bool, ...]) -> tuple[Graph, AsGradients, list[Presence]]:
         def make() -> tuple[Graph, AsGradients, list[Presence]]:
