@@ -213,7 +213,8 @@ class Block:
         for op in self.ops:
             for operand in op.operands:
                 uses[operand].append(op)
-            uses.update((result, []) for result in op.results)
+            for result in op.results:
+                uses[result] = []
         for result in self.results:
             uses[result].append(None)
         return uses

@@ -81,9 +81,12 @@ class Rewriter:
             self._use_counts[new] += len(uses[old])
         for op in source.ops:
             self.location = outer or op.location
-            regions = op.regions if op.definition.regions_are_implied else [self._region(r) for r in op.regions]
-            attrs = {key: self._resized(item) for key, item in op.attrs.items()} if self.sizes else op.attrs
-            types = [self._resized(value.type) for value in op.results]
+            regions, attrs, types = op.regions, op.attrs, [value.type for value in op.results]
+            if regions and not op.definition.regions_are_implied:
+                regions = tuple(map(self._region, regions))
+            if self.sizes:
+                attrs = {key: self._resized(item) for key, item in attrs.items()}
+                types = list(map(self._resized, types))
             operands = [copies[value] for value in op.operands]
             for old, new in zip(op.results, self.add(op.definition, operands, attrs, types, regions)):
                 copies[old] = new

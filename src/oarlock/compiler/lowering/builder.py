@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, coalesce, dense_view
+from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, dense_view, sequential
 from oarlock.core.primitive import primitive_of
 from oarlock.core.tensor import Array
 from oarlock.ir import (
@@ -171,7 +171,7 @@ class ScheduleBuilder:
         return self.copy(view, view.order()) if view.buffer.place is COUNTING else view
 
     def contiguous(self, view: BufferView) -> BufferView:
-        is_dense = view.pattern(range(len(view.shape))) == coalesce([(view.numel, 1)])
+        is_dense = view.pattern(range(len(view.shape))) == sequential(view.numel)
         return self.in_memory(view) if is_dense else self.copy(view)
 
     def owned(self, view: BufferView, order: Order, unless: Sequence[Buffer] = ()) -> BufferView:

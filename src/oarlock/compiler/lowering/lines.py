@@ -10,7 +10,7 @@ import numpy as np
 from oarlock.compiler.lowering.builder import ScheduleBuilder, constant_view, has_arithmetic, lowers
 from oarlock.compiler.lowering.control import call_host
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import BufferView, coalesce
+from oarlock.compiler.schedule.memory import BufferView, sequential
 from oarlock.core import primitives as P
 from oarlock.core.primitives.fourier import TRANSFORMS, axes_of, roots_of_unity, small_factors
 from oarlock.core.primitives.selection import HEAP_RATIO
@@ -34,7 +34,7 @@ class _Lines(NamedTuple):
 
 def _lines_of(builder: ScheduleBuilder, op: Operation, x: BufferView, axis: int) -> _Lines:
     order = x.order()
-    source = builder.in_memory(x) if x.pattern(order) == coalesce([(x.numel, 1)]) else builder.copy(x, order)
+    source = builder.in_memory(x) if x.pattern(order) == sequential(x.numel) else builder.copy(x, order)
     count = sizes.product(x.shape[other] for other in order if other != axis)
     pitch = sizes.product(x.shape[other] for other in order[order.index(axis) + 1 :])
     return _Lines(source, builder.new(*op.result.tensor_type, order), x.shape[axis], count, pitch)

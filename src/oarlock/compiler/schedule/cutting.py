@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, coalesce
+from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, coalesce, sequential
 from oarlock.ir import sizes
 
 Kernel: TypeAlias = S.Map | S.Contraction
@@ -187,7 +187,7 @@ class ContractionCut(NamedTuple):
 
         if self.axis.out == 0:
             count, (store,) = step.epilogue.count // step.splits, step.epilogue.stores
-            access = S.Access(place(self._partial_product()).buffer, 0, coalesce([(count, 1)]))
+            access = S.Access(place(self._partial_product()).buffer, 0, sequential(count))
             epilogue = S.Map(count, [store._replace(access=access)])
         else:
             epilogue = self._epilogue().tile(place)

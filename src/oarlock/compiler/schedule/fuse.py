@@ -85,9 +85,8 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
         return None
     written = set(first.writes())
     passed = {store.access.buffer: store.node for store in first.stores if first.is_plain(store)}
-    indices = [
-        access.lookup.source.buffer for access in (*second.loads(), *(s.access for s in second.stores)) if access.lookup
-    ]
+    accesses = [*second.loads(), *[store.access for store in second.stores]]
+    indices = [access.lookup.source.buffer for access in accesses if access.lookup]
     if not written.isdisjoint([*indices, *second.ordered_writes()]):
         return None
     known = {_key(node, node.inputs): node for node in first.nodes()}
@@ -98,7 +97,7 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
                 return None
             copies[node] = passed[node.detail.buffer]
         else:
-            inputs = tuple([copies[source] for source in node.inputs])
+            inputs = tuple(map(copies.__getitem__, node.inputs))
             copies[node] = known.setdefault(_key(node, inputs), S.Term(node.op, node.dtype, inputs, node.detail))
     stores = (first.stores if keep_stores else []) + [
         store._replace(node=copies[store.node]) for store in second.stores

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, coalesce, strides_on
+from oarlock.compiler.schedule.memory import Buffer, sequential, strides_on
 from oarlock.core import primitives as P
 from oarlock.core.primitives.reductions import LONGEST_CHAIN
 from oarlock.ir import Dim, Size, dtypes, sizes
@@ -30,7 +30,7 @@ def widened(step: S.Map, is_chosen: Callable[[S.Store], bool]) -> list[S.Map]:
             stores.append(store)
             continue
         count = store.access.buffer.size
-        wide, in_order = Buffer(dtypes.float64, count), coalesce([(count, 1)])
+        wide, in_order = Buffer(dtypes.float64, count), sequential(count)
         stores.append(store._replace(access=store.access._replace(buffer=wide), node=store.node.cast(wide.dtype)))
         total = S.Term(S.LOAD, wide.dtype, (), S.Access(wide, 0, in_order))
         roundings.append(S.Store(S.Access(store.access.buffer, 0, in_order), total.cast(dtypes.float32)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -11,6 +12,8 @@ from oarlock.ir.sizes import estimate
 
 Pattern: TypeAlias = tuple[tuple[Dim, Dim], ...]
 """(size, stride) pairs, outermost first, with neighbours merged where they can be."""
+_REMEMBERED = 1024
+"""Most steps of a program share their shapes and patterns with others, so what follows from those is kept."""
 
 
 class Buffer:
@@ -66,29 +69,14 @@ class BufferView(NamedTuple):
 
     def order(self) -> tuple[int, ...]:
         """Its axes from outermost in memory to innermost. An axis without a stride follows the one before it."""
-        moving = [axis for axis, stride in enumerate(self.strides) if stride != 0 and self.shape[axis] != 1]
-        ranks = self._dense_ranks(moving) or {axis: abs(estimate(self.strides[axis])) for axis in moving}
-        keys, key = [], float("inf")
-        for axis in range(len(self.shape)):
-            key = ranks.get(axis, key)
-            keys.append(key)
-        return tuple(sorted(range(len(keys)), key=lambda axis: -keys[axis]))
-
-    def _dense_ranks(self, axes: Sequence[int]) -> dict[int, int] | None:
-        """Numbers the axes from the innermost, if they leave no gaps. An estimated size of 0 or 1 misorders them."""
-        by_stride = {self.strides[axis]: axis for axis in axes}
-        ranks: dict[int, int] = {}
-        stride: Dim = 1
-        while (axis := by_stride.pop(stride, None)) is not None:
-            ranks[axis], stride = len(ranks), stride * self.shape[axis]
-        return ranks if len(ranks) == len(axes) else None
+        return _memory_order(self.shape, self.strides)
 
     def pattern(self, order: Iterable[int]) -> Pattern:
-        return coalesce((self.shape[axis], self.strides[axis]) for axis in order)
+        return _pattern(self.shape, self.strides, tuple(order))
 
     def fills_buffer(self, order: Iterable[int]) -> bool:
         """Whether walking its axes in this order visits the whole buffer from start to end."""
-        return self.offset == 0 and self.pattern(order) == coalesce([(self.buffer.size, 1)])
+        return self.offset == 0 and self.pattern(order) == sequential(self.buffer.size)
 
     def broadcast(self, shape: Shape) -> BufferView:
         own = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
@@ -109,6 +97,27 @@ class BufferView(NamedTuple):
         return None if strides is None else BufferView(self.buffer, self.offset, shape, strides)
 
 
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _memory_order(shape: Shape, strides: Shape) -> tuple[int, ...]:
+    moving = [axis for axis, stride in enumerate(strides) if stride != 0 and shape[axis] != 1]
+    ranks = _dense_ranks(shape, strides, moving) or {axis: abs(estimate(strides[axis])) for axis in moving}
+    keys, key = [], float("inf")
+    for axis in range(len(shape)):
+        key = ranks.get(axis, key)
+        keys.append(key)
+    return tuple(sorted(range(len(keys)), key=lambda axis: -keys[axis]))
+
+
+def _dense_ranks(shape: Shape, strides: Shape, axes: Sequence[int]) -> dict[int, int] | None:
+    """Numbers the axes from the innermost, if they leave no gaps. An estimated size of 0 or 1 misorders them."""
+    by_stride = {strides[axis]: axis for axis in axes}
+    ranks: dict[int, int] = {}
+    stride: Dim = 1
+    while (axis := by_stride.pop(stride, None)) is not None:
+        ranks[axis], stride = len(ranks), stride * shape[axis]
+    return ranks if len(ranks) == len(axes) else None
+
+
 def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
     strides: list[Dim] = [0] * len(shape)
     stride: Dim = 1
@@ -123,6 +132,15 @@ def dense_view(dtype: DType, shape: Shape, order: Sequence[int] | None = None, p
     return BufferView(Buffer(dtype, sizes.product(shape), place), 0, shape, strides)
 
 
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _pattern(shape: Shape, strides: Shape, order: tuple[int, ...]) -> Pattern:
+    return coalesce((shape[axis], strides[axis]) for axis in order)
+
+
+def sequential(count: Dim) -> Pattern:
+    return () if count == 1 else ((count, 1),)
+
+
 def coalesce(axes: Iterable[tuple[Dim, Dim]]) -> Pattern:
     merged: list[tuple[Dim, Dim]] = []
     for size, stride in axes:
@@ -135,7 +153,8 @@ def coalesce(axes: Iterable[tuple[Dim, Dim]]) -> Pattern:
     return tuple(merged)
 
 
-def strides_on(pattern: Pattern, shape: Sequence[Dim]) -> Shape | None:
+@functools.lru_cache(maxsize=_REMEMBERED)
+def strides_on(pattern: Pattern, shape: Shape) -> Shape | None:
     """The pattern's strides along axes that subdivide it, or None if these do not."""
     rest = list(pattern)
     strides: list[Dim] = []
@@ -155,14 +174,17 @@ def strides_on(pattern: Pattern, shape: Sequence[Dim]) -> Shape | None:
     return None if rest else tuple(reversed(strides))
 
 
-def boundaries(pattern: Pattern) -> set[Dim]:
+@functools.lru_cache(maxsize=_REMEMBERED)
+def boundaries(pattern: Pattern) -> frozenset[Dim]:
     """How many iterations pass between the steps of each axis but the innermost."""
-    return set(itertools.accumulate([size for size, _ in pattern[:0:-1]], lambda inner, size: inner * size))
+    return frozenset(itertools.accumulate([size for size, _ in pattern[:0:-1]], lambda inner, size: inner * size))
 
 
 def loop_sizes(cuts: Iterable[Dim], total: Dim) -> Shape | None:
     """The loops, outermost first, that have all these boundaries. None if they do not nest."""
     inner: Any = {*cuts} - {total, 1}
+    if not inner:
+        return (total,)
     depth = {cut: sum(sizes.exact_quotient(cut, other) is not None for other in inner) for cut in inner}
     chain = [1, *sorted(inner, key=depth.__getitem__), total]
     found: Any = [sizes.exact_quotient(outer, inner) for inner, outer in itertools.pairwise(chain)]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from oarlock.compiler.schedule import long_sums
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, coalesce, strides_on
+from oarlock.compiler.schedule.memory import Buffer, coalesce, sequential, strides_on
 from oarlock.ir import Dim, OpDef, Shape, sizes
 from oarlock.ir.sizes import estimate
 
@@ -84,7 +84,7 @@ def _divide(step: S.Map) -> list[S.Map]:
         step.stores[step.stores.index(store)] = store._replace(
             access=store.access._replace(buffer=partials), chunk_stride=results
         )
-        node = S.Term(S.LOAD, store.node.dtype, (), S.Access(partials, 0, coalesce([(partials.size, 1)])))
+        node = S.Term(S.LOAD, store.node.dtype, (), S.Access(partials, 0, sequential(partials.size)))
         totals.append(
             store._replace(access=store.access._replace(pattern=coalesce([(step.chunks, 0), (results, 1)])), node=node)
         )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, boundaries, coalesce, loop_sizes
+from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, boundaries, loop_sizes, sequential
 from oarlock.core import primitives as P
 from oarlock.ir import Dim, DType, Location, Operation, Shape, dtypes, sizes
 
@@ -24,10 +24,7 @@ class Access(NamedTuple):
     def is_sequential(self, count: Dim) -> bool:
         """Whether iteration `i` touches element `i` of a buffer that has exactly one for each."""
         is_whole = self.offset == 0 and self.lookup is None and self.buffer.size == count
-        return is_whole and self.pattern == coalesce([(count, 1)])
-
-    def with_indices(self) -> tuple[Access, ...]:
-        return (self,) if self.lookup is None else (self, self.lookup.source)
+        return is_whole and self.pattern == sequential(count)
 
 
 class Lookup(NamedTuple):
@@ -148,7 +145,7 @@ class Map(Step):
                     if source.inputs:
                         visit(source)
                 for source in node.inputs:  # loads last, so that each comes just before its use
-                    visit(source)
+                    ordered[source] = None
                 ordered[node] = None
 
         for root in (*self.checks, *[store.node for store in self.stores]):
@@ -170,8 +167,9 @@ class Map(Step):
 
     def boundaries(self) -> set[Dim]:
         accesses = [*self.loads(), *[store.access for store in self.stores]]
-        patterns = [part.pattern for access in accesses for part in access.with_indices()]
-        patterns += [node.detail[1] for node in self.nodes() if node.op == INDEX]
+        patterns = {access.pattern for access in accesses}
+        patterns.update([access.lookup.source.pattern for access in accesses if access.lookup])
+        patterns.update([node.detail[1] for node in self.nodes() if node.op == INDEX])
         return set().union(*map(boundaries, patterns))
 
     def loops(self) -> Shape:

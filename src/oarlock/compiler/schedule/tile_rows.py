@@ -28,7 +28,7 @@ from oarlock.compiler.schedule.cutting import (
     cuts_with_stride,
     has_known_sizes,
 )
-from oarlock.compiler.schedule.memory import Argument, Buffer, coalesce
+from oarlock.compiler.schedule.memory import Argument, Buffer, coalesce, sequential
 from oarlock.compiler.schedule.plan_memory import plan_closed_body
 from oarlock.ir import sizes
 
@@ -263,7 +263,7 @@ class _Tiling:
         slots = writer.splits if isinstance(writer, S.Contraction) else 1  # a later step adds these up
         each = cast(int, total.size) // slots
         partials = Buffer(total.dtype, self.tiles * each)
-        term = S.Term(S.LOAD, total.dtype, (), S.Access(partials, 0, coalesce([(partials.size, 1)])))
+        term = S.Term(S.LOAD, total.dtype, (), S.Access(partials, 0, sequential(partials.size)))
         access = S.Access(total, 0, coalesce([(self.tiles // slots, 0), (total.size, 1)]))
         self.totals.append(S.Map(partials.size, [S.Store(access, term, touch.store.combine, is_reduction=True)]))
         return self._passed(partials, each, is_written=True)

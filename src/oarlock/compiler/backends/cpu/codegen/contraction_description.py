@@ -70,6 +70,8 @@ class ContractionDescription(NamedTuple):
     """The rows as the result has them, and the depth as the right operand does. A window's take more loops."""
     column: KernelAxis
     depth: tuple[KernelAxis, ...]
+    lists_depths: bool
+    """Whether the left operand is read through a list of each depth's offset, as no one stride gives them."""
     last_columns: int | None
     """What whole panels leave of the columns, if that is known."""
     grid: tuple[Extent, ...]
@@ -78,6 +80,8 @@ class ContractionDescription(NamedTuple):
     tile: Tile
     scratch: Scratch
     epilogue: Expression
+    streams: tuple[Address, ...]
+    """The epilogue's places that a tile prefetches."""
     result_rows: tuple[Extent, ...]
     """The epilogue's loops, but for the column."""
     packer: Callee | None
@@ -110,8 +114,9 @@ def describe(
     grid = [step.splits, *map(sizes.ceildiv, (extent(step.batch), extent(step.rows), columns), chunk)]
     right_depth = merged_axes(axis._replace(left=0) for axis in step.depth)
     epilogue = arguments.expression(step.epilogue)
-    tile = tile._replace(prefetches=tile.prefetches and bool(streams_of(epilogue, dtype)))
-    whole_tile, narrow_tile = _register_tiles(step, tile)
+    streams = _streams_of(epilogue, dtype) if tile.prefetches else ()
+    tile, lists_depths = tile._replace(prefetches=bool(streams)), len(step.depth) > 1 and not tile.packs_left
+    whole_tile, narrow_tile = _register_tiles(step, tile, lists_depths=lists_depths)
     description = ContractionDescription(
         dtype,
         step.right.buffer.dtype,
@@ -121,12 +126,14 @@ def describe(
         loops(right_depth),
         KernelAxis(arguments.size(columns), 0, arguments.size(step.column.right), 0),
         loops(step.depth),
+        lists_depths,
         known_rest(columns, tile.width),
         tuple(given(*grid)),
         Chunk(*given(*chunk, block)),
         tile,
         Scratch(*given(*_scratch_layout(tile, blocking, dtype.itemsize))),
         epilogue,
+        streams,
         tuple(map(arguments.size, result_rows)),
         callee(_packer(step, tile), arguments) if tile.packs_right else None,
         callee(whole_tile, arguments),
@@ -135,13 +142,11 @@ def describe(
     return description, arguments, sizes.product(grid)
 
 
-def streams_of(epilogue: Expression, dtype: DType) -> list[Address]:
-    """The epilogue's places that have an element of their own for each of the result's, in rows."""
+def _streams_of(epilogue: Expression, dtype: DType) -> tuple[Address, ...]:
     terms, writes = epilogue
     places = [(term.detail, term.dtype) for term in terms if term.op == S.LOAD]
     places += [(write.place, terms[write.term].dtype) for write in writes]
-    of_dtype = dict.fromkeys(place for place, own in places if own is dtype)
-    return [place for place in of_dtype if place.strides[-1] == 1 and 0 not in place.strides]
+    return tuple(dict.fromkeys(place for place, own in places if own is dtype and place.is_streamed))
 
 
 def _packer(step: S.Contraction, tile: Tile) -> PanelPacker:
@@ -152,7 +157,7 @@ def _packer(step: S.Contraction, tile: Tile) -> PanelPacker:
     return PanelPacker(stored, dtype, tile.lanes, tile.width, stride, transposes, has_rest)
 
 
-def _register_tiles(step: S.Contraction, tile: Tile) -> tuple[RegisterTile, RegisterTile | None]:
+def _register_tiles(step: S.Contraction, tile: Tile, *, lists_depths: bool) -> tuple[RegisterTile, RegisterTile | None]:
     """For the whole panels, and for a narrower last one."""
     dtype, columns = step.left.buffer.dtype, step.column.size
     whole = RegisterTile(
@@ -160,7 +165,7 @@ def _register_tiles(step: S.Contraction, tile: Tile) -> tuple[RegisterTile, Regi
         tile.rows,
         tile.vectors,
         step.packing,
-        lists_depths=len(step.depth) > 1 and not (tile.packs_left or tile.gathers_left),
+        lists_depths=lists_depths and not tile.gathers_left,
         left_step=tile.rows * dtype.itemsize if tile.gathers_left else None,
         right_step=tile.width * dtype.itemsize if tile.packs_right else None,
         is_masked=not tile.packs_right and known_rest(columns, tile.width) != 0,

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen import contraction_description, operations
 from oarlock.compiler.backends.cpu.codegen.blocking import DEEPEST_BLOCK
-from oarlock.compiler.backends.cpu.codegen.contraction_description import ContractionDescription, KernelAxis, streams_of
+from oarlock.compiler.backends.cpu.codegen.contraction_description import ContractionDescription, KernelAxis
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val, dot, unravel
 from oarlock.compiler.backends.cpu.codegen.kernel import (
     Address,
@@ -68,7 +68,7 @@ class _ContractionEmitter(KernelBuilder):
             self.scratch + start for start in self.sizes([0, layout.sums, layout.packed_left, layout.gathered])
         )
         self.offsets = f.on_stack(8 * DEEPEST_BLOCK)
-        self.streams = streams_of(kernel.epilogue, kernel.dtype) if self.form.prefetches else []
+        self.streams = kernel.streams
         self.prefetch_count = len(self.streams) * self.form.rows
         self.prefetches = f.on_stack(8 * self.prefetch_count)
 
@@ -117,7 +117,7 @@ class _ContractionEmitter(KernelBuilder):
             self._pack_right(self.kernel.packer, right, first, length)
         if form.packs_left:
             self._pack_left(left, first, length)
-        elif len(self.kernel.depth) > 1:
+        elif self.kernel.lists_depths:
             self._list_offsets(first, length)
         else:
             left += self._offset(first, self.kernel.depth, "left") * self.itemsize
@@ -218,8 +218,7 @@ class _ContractionEmitter(KernelBuilder):
 
     def _gathered(self, start: Int, tile: Int, length: Int) -> list[Int]:
         """Copies a tile whose rows lie side by side. In place, each depth would take a cache line for a few bytes."""
-        f, tile_rows = self.f, self.form.rows
-        is_listed = len(self.kernel.depth) > 1 and not self.form.packs_left
+        f, tile_rows, is_listed = self.f, self.form.rows, self.kernel.lists_depths
         column = Type(self.vector.element, 1 << (tile_rows - 1).bit_length())
         mask = f.first_lanes(f.minimum(tile_rows, self.row_count - tile * tile_rows), column.lanes)
         with f.count(0, length) as k:
@@ -252,10 +251,9 @@ class _ContractionEmitter(KernelBuilder):
         else:
             right_step = self._offset_of_next(self.kernel.right_depth, "right") * self.itemsize
             right, panel_pitch = right + self.first_column * self.itemsize + first * right_step, self.row_bytes
-        is_listed = len(self.kernel.depth) > 1 and not self.form.packs_left
         return TileOperands(
             length,
-            self.offsets if is_listed else self._left_step(),
+            self.offsets if self.kernel.lists_depths else self._left_step(),
             right,
             right_step,
             panel_pitch,

@@ -51,6 +51,11 @@ class Address(NamedTuple):
     shift: int = 0
     """By how many iterations of the last loop but one it is ahead. See `sliding`."""
 
+    @property
+    def is_streamed(self) -> bool:
+        """Whether each iteration has an element of its own, in rows."""
+        return self.strides[-1] == 1 and 0 not in self.strides and not self.index_place
+
 
 class KernelTerm(NamedTuple):
     """An `S.Term`, whose inputs are positions among the terms."""

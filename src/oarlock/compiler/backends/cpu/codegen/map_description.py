@@ -146,11 +146,6 @@ def _register_loops(loops: Shape, expression: Expression, parallel_loops: int) -
     return () if has_partials or math.prod(estimate(loops[loop]) for loop in taps) > _MOST_TAPS else taps
 
 
-def is_streamed(place: Address) -> bool:
-    """Whether each iteration has an element of its own, in rows."""
-    return place.strides[-1] == 1 and 0 not in place.strides and not place.index_place
-
-
 def block_rows_of(kernel: MapDescription) -> int:
     """How many rows to add up in registers before they go to totals in memory. Zero if there are none."""
     expression, last = kernel.expression, len(kernel.loops) - 1
@@ -160,4 +155,4 @@ def block_rows_of(kernel: MapDescription) -> int:
     has_checks = any(term.inputs and term.detail is not None for term in expression.terms)
     if has_checks or any(place.index_place for place in places_of(expression)):  # the order of iterations matters
         return 0
-    return _STREAMS if sum(map(is_streamed, places_of(expression))) <= 1 else _STREAMS // 2
+    return _STREAMS if sum(place.is_streamed for place in places_of(expression)) <= 1 else _STREAMS // 2

@@ -28,7 +28,6 @@ from oarlock.compiler.backends.cpu.codegen.map_description import (
     RUN_LENGTH,
     MapDescription,
     block_rows_of,
-    is_streamed,
     looks_up_each_lane,
     places_of,
     reduced_loops,
@@ -333,7 +332,7 @@ class _MapEmitter(KernelBuilder):
         if term.op != S.LOAD:
             return self._check(term, operands[0], operands[1], mask)
         address, stride = self._address(place, term.dtype.itemsize, mask), self.strides[place][-1]
-        if self.reductions and is_streamed(place) and term.dtype.itemsize < 4:
+        if self.reductions and place.is_streamed and term.dtype.itemsize < 4:
             # With so much work for each byte, the hardware asks too late.
             next_block = self.block_rows and self.strides[place][-2] * (self.block_rows * term.dtype.itemsize)
             self.f.prefetch(address + (next_block if self.block_rows else _BYTES_AHEAD))
