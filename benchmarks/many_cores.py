@@ -22,6 +22,7 @@ from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
 from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.schedule import parallelize
 from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.tile_rows import goes_tile_by_tile
 from oarlock.ir.sizes import estimate
 
 CORES = [16, 64]
@@ -58,7 +59,9 @@ def chunks_of(step, threads):
         generator = map_kernel if isinstance(step, S.Map) else contraction_kernel
         return max(1, estimate(generator.describe(step, host_target(), threads)[2]))
     if isinstance(step, S.Tiled):
-        return step.count
+        if not goes_tile_by_tile(step, threads):
+            return step.count
+        return round(statistics.harmonic_mean([chunks_of(inner, threads) for inner in step.body.steps]))
     return max(1, estimate(step.chunks)) if isinstance(step, S.LineCall) else 1
 
 

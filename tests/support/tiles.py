@@ -8,7 +8,9 @@ from oarlock.compiler.schedule import tile_rows
 
 _EAGER_TO_TILE = {
     "_TILED_FROM_BYTES": 1,
-    "_FEWEST_TILES": 2,
+    "_FEWEST_TILES": 3,
+    "_FEWEST_STEPS_FOR_SAMPLES": 0,
+    "_CROWDING_RUNS": 2,
     "_USUAL_TILES": 4,
     "_SHORTEST_RUN": 1,
     "_FEWEST_ROWS": 1,

@@ -1,12 +1,17 @@
 """Chains of kernels that run a tile of rows at a time."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from support.blocks import block_of, compiled, schedule_of
 from support.tiles import small_tiles
 
 from oarlock.compiler.backends import reference
+from oarlock.compiler.backends.cpu import runtime
+from oarlock.compiler.cache import schedules
 from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule import tile_rows
 
 ATTENTION = """
 def main(q: float32[16, 128, 32], k: float32[16, 32, 128], v: float32[16, 128, 32]):
@@ -84,3 +89,25 @@ def test_large_weights_are_not_packed_again_for_each_tile():
         y: float32[512, 768] = matmul(h, u)
         return y
     """)
+
+
+SEPARABLE = """
+def main(x: float32[3, 24, 40, 16], w: float32[1, 1, 16, 48], d: float32[3, 3, 1, 48]):
+    h: float32[3, 24, 40, 48] = convolution(x, w, strides=(1, 1), padding=((0, 0), (0, 0)), dilations=(1, 1), groups=1)
+    y: float32[3, 24, 40, 48] = convolution(h, d, strides=(1, 1), padding=((1, 1), (1, 1)), dilations=(1, 1), groups=48)
+    top: float32[3, 1, 1, 48] = reduce_max(y, axes=(1, 2))
+    return top
+"""
+
+
+@pytest.mark.parametrize(("threads", "shares_kernels"), [(1, False), (3, False), (2, True), (16, True)])
+def test_whole_samples_pass_through_convolutions(threads, shares_kernels):
+    with (
+        mock.patch.object(tile_rows, "_FEWEST_STEPS_FOR_SAMPLES", 0),
+        mock.patch.object(schedules, "key_of", return_value=None),
+        mock.patch.object(runtime, "threads", return_value=threads),
+    ):
+        (tiled,) = tiled_steps(SEPARABLE)
+        assert tiled.count == 3 and schedule_of(SEPARABLE).arena_bytes < 24 * 40 * 48 * 4
+        assert tile_rows.goes_tile_by_tile(tiled, threads) == shares_kernels
+        assert_agrees_with_the_reference(SEPARABLE)

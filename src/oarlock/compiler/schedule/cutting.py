@@ -208,8 +208,12 @@ class ContractionCut(NamedTuple):
 Cut: TypeAlias = MapCut | ContractionCut
 
 
+def loops_of(step: Kernel) -> S.Map:
+    return step if isinstance(step, S.Map) else step.epilogue
+
+
 def has_known_sizes(step: Kernel) -> bool:
-    loops = step if isinstance(step, S.Map) else step.epilogue
+    loops = loops_of(step)
     parts: list[object] = [(access.offset, access.pattern, access.buffer.size) for access, _ in _accesses(loops)]
     parts += [access.lookup[1:] for access, _ in _accesses(loops) if access.lookup]
     parts += [term.detail for term in loops.nodes() if term.op == S.INDEX]
@@ -232,8 +236,7 @@ def cuts_along_loops(step: Kernel, counts: Callable[[int], Sequence[int]]) -> It
 
 def cuts_with_stride(step: Kernel, count: int, buffer: Buffer, stride: int) -> Iterator[Cut]:
     """Those whose tiles may lie `stride` elements apart in the buffer."""
-    loops = step if isinstance(step, S.Map) else step.epilogue
-    patterns = dict.fromkeys(access.pattern for access, _ in _accesses(loops) if access.buffer is buffer)
+    patterns = dict.fromkeys(access.pattern for access, _ in _accesses(loops_of(step)) if access.buffer is buffer)
     runs = [run for pattern in patterns for run in _runs_with_stride(pattern, stride)]
     if isinstance(step, S.Map):
         yield from (MapCut(step, count, run) for run in runs)

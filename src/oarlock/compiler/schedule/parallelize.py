@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from oarlock.compiler.schedule import long_sums
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, coalesce, sequential, strides_on
+from oarlock.compiler.schedule.memory import Buffer, coalesce, dense_strides, sequential, strides_on
 from oarlock.ir import Dim, OpDef, Shape, sizes
 from oarlock.ir.sizes import estimate
 
@@ -26,11 +26,11 @@ _SHORTEST_SHARED_ROW = 32
 
 
 def parallelize(schedule: S.Schedule) -> S.Schedule:
-    schedule.body.expand_maps(_in_chunks)
+    schedule.body.expand_maps(in_chunks)
     return schedule
 
 
-def _in_chunks(step: S.Map) -> list[S.Map]:
+def in_chunks(step: S.Map) -> list[S.Map]:
     fills = _identities_if_empty(step)
     totals = [] if step.is_serial else _divide(step)
     return [*fills, step, *totals]
@@ -69,7 +69,7 @@ def _divide(step: S.Map) -> list[S.Map]:
         return []
     strides = strides_on(reductions[0].access.pattern, loops) or ()
     reduced = next((axis for axis, stride in enumerate(strides) if stride != 0), len(loops))
-    results = reductions[0].access.buffer.size
+    results = sizes.product(size for size, stride in zip(loops, strides) if stride != 0)
     terms = step.count // results
     limit = _MOST_CHUNKS if results == 1 else sizes.maximum(long_sums.USUAL_PARTIAL_SUMS, terms // _LONG_PARTIAL_SUM)
     wanted = sizes.minimum(wanted, sizes.minimum(terms // (64 if estimate(results) >= _MANY_RESULTS else 16), limit))
@@ -78,18 +78,25 @@ def _divide(step: S.Map) -> list[S.Map]:
     if isinstance(wanted, int) and wanted < 2:
         return []
     _take_loops(step, loops[:reduced], wanted, loops)
-    totals = []
-    for store in reductions:
-        partials = Buffer(store.node.dtype, step.chunks * results)
-        step.stores[step.stores.index(store)] = store._replace(
-            access=store.access._replace(buffer=partials), chunk_stride=results
-        )
-        node = S.Term(S.LOAD, store.node.dtype, (), S.Access(partials, 0, sequential(partials.size)))
-        totals.append(
-            store._replace(access=store.access._replace(pattern=coalesce([(step.chunks, 0), (results, 1)])), node=node)
-        )
-    total = S.Map(step.chunks * results, totals, location=step.location)
+    total = _with_partial_sums(step, loops, strides)
     return long_sums.widened(total, long_sums.is_single_sum) if may_be_long else [total]
+
+
+def _with_partial_sums(step: S.Map, loops: Shape, strides: Shape) -> S.Map:
+    """Give each chunk of a reduction results of its own, and return the step that combines them."""
+    kept = [(size, stride) for size, stride in zip(loops, strides) if stride != 0]
+    shape = tuple(1 if stride == 0 else size for size, stride in zip(loops, strides))
+    results, totals = sizes.product(shape), []
+    dense = dense_strides(shape, range(len(shape)))
+    pattern = coalesce((size, 0 if stride == 0 else own) for size, stride, own in zip(loops, strides, dense))
+    for number, store in enumerate(step.stores):
+        if store.is_reduction:
+            partials = Buffer(store.node.dtype, step.chunks * results)
+            step.stores[number] = store._replace(access=S.Access(partials, 0, pattern), chunk_stride=results)
+            node = S.Term(S.LOAD, store.node.dtype, (), S.Access(partials, 0, sequential(partials.size)))
+            place = store.access._replace(pattern=coalesce([(step.chunks, 0), *kept]))
+            totals.append(store._replace(access=place, node=node))
+    return S.Map(step.chunks * results, totals, location=step.location)
 
 
 def _share_targets(step: S.Map, wanted: Dim, loops: Shape) -> None:

@@ -7,12 +7,17 @@
 
 A sum over the rows, such as a weight's gradient, gets a partial result for each tile. The tiles follow from the
 problem's size alone, so results do not depend on how many threads there are.
+
+A window reads its neighbours' rows, so only whole samples can pass through a chain of convolutions. A batch may
+therefore give fewer tiles than there are threads. They then share each kernel of one tile after another.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import statistics
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import cast
@@ -27,15 +32,24 @@ from oarlock.compiler.schedule.cutting import (
     cuts_along_loops,
     cuts_with_stride,
     has_known_sizes,
+    loops_of,
 )
 from oarlock.compiler.schedule.memory import Argument, Buffer, coalesce, sequential
-from oarlock.compiler.schedule.plan_memory import plan_closed_body
+from oarlock.compiler.schedule.parallelize import in_chunks
+from oarlock.compiler.schedule.plan_memory import ALIGNMENT, plan_closed_body
 from oarlock.ir import sizes
 
 _TILED_FROM_BYTES = 1 << 17
 _BYTES_PER_TILE = 1 << 17
 """Of the first step's result."""
 _FEWEST_TILES, _USUAL_TILES = 8, 16
+_FEWEST_STEPS_FOR_SAMPLES = 32
+_MOST_SAMPLE_BYTES = 5 << 18
+"""Of a step's result, where a tile is a whole sample."""
+_ELEMENTS_PER_THREAD, _COST_OF_SHARING = 1 << 12, 1.15
+"""What a kernel needs to keep a thread busy, and how much longer all threads together then take."""
+_CROWDING_RUNS = 8
+"""As many as a cache has ways."""
 _SHORTEST_RUN = 32
 """Of elements that lie together in a tile's part of a buffer."""
 _FEWEST_ROWS = 24
@@ -59,10 +73,10 @@ def tile_rows(schedule: S.Schedule) -> S.Schedule:
     uses.update(view.buffer for view in schedule.results)
     # A result that overwrites an input can only do so in a step of its own.
     able = {step for step in steps if _can_be_tiled(step) and schedule.overwritten.keys().isdisjoint(step.writes())}
-    rest, done = steps[::-1], []
+    rest, done, samples = steps[::-1], [], _few_samples([step for step in steps if step in able])
     while rest:
         step = rest.pop()
-        starts = _first_cuts(step) if step in able else []
+        starts = _first_cuts(step, samples) if step in able else []
         chains = [_Chain(cut, touches, reversed(rest), able, uses) for cut, touches in starts]
         best = max(chains, key=_Chain.gain, default=None)
         if best is None or best.gain() <= 0 or (tiled := _Tiling(best).steps()) is None:
@@ -72,6 +86,15 @@ def tile_rows(schedule: S.Schedule) -> S.Schedule:
             rest += [*best.before, *tiled, *best.after][::-1]
     schedule.body.steps = done
     return schedule
+
+
+def goes_tile_by_tile(step: S.Tiled, threads: int) -> bool:
+    """Whether the threads had better share each of its kernels, because too many of them would get no tile."""
+    if step.count >= _FEWEST_TILES:
+        return False
+    elements = statistics.fmean(sizes.estimate(loops_of(cast(Kernel, inner)).count) for inner in step.body.steps)
+    busy_threads = min(threads, max(elements / _ELEMENTS_PER_THREAD, 1))
+    return step.count * _COST_OF_SHARING / busy_threads < math.ceil(step.count / threads)
 
 
 def _can_be_tiled(step: S.Step) -> bool:
@@ -88,14 +111,25 @@ def _total_bytes(buffers: Collection[Buffer]) -> int:
     return sum(sizes.estimate(buffer.nbytes) for buffer in buffers)
 
 
-def _first_cuts(step: S.Step) -> list[tuple[Cut, list[Touch]]]:
+def _few_samples(steps: Collection[S.Step]) -> int | None:
+    """The size of the batch, if it is too small for the usual tiles, and there are enough steps for a long chain."""
+    if len(steps) < _FEWEST_STEPS_FOR_SAMPLES:
+        return None
+    outermost = Counter(step.loops()[0] for step in steps if isinstance(step, S.Map))
+    return next((size for size, _ in outermost.most_common(1) if size in range(2, _FEWEST_TILES)), None)
+
+
+def _first_cuts(step: S.Step, samples: int | None) -> list[tuple[Cut, list[Touch]]]:
     """The ways in which a step could start a chain."""
     assert isinstance(step, Kernel)
     largest = max(map(_nbytes, step.writes()), default=0)
     if largest < _TILED_FROM_BYTES:
         return []
     wanted = max(_USUAL_TILES, largest // _BYTES_PER_TILE)
-    cuts = [(cut, cut.touches()) for cut in cuts_along_loops(step, functools.partial(_divisors_near, wanted))]
+    found = list(cuts_along_loops(step, functools.partial(_divisors_near, wanted)))
+    if samples and largest <= samples * _MOST_SAMPLE_BYTES:
+        found += itertools.islice(cuts_along_loops(step, lambda length: [] if length % samples else [samples]), 1)
+    cuts = [(cut, cut.touches()) for cut in found]
     return [(cut, touches) for cut, touches in cuts if touches and all(_is_apart(t, cut.tiles) for t in touches)]
 
 
@@ -165,6 +199,8 @@ class _Chain:
             return False
         if guide not in self.written and 2 * _nbytes(guide) < _total_bytes({*step.writes()}):
             return False
+        if self.tiles < _FEWEST_TILES and _total_bytes({*step.writes()}) > self.tiles * _MOST_SAMPLE_BYTES:
+            return False
         for cut in cuts_with_stride(step, self.tiles, guide, stride):
             touches = cut.touches()
             if touches and all(map(self._admits, touches)) and self._most_saved(touches) > _overhead(cut, touches):
@@ -200,6 +236,8 @@ class _Chain:
 
     def gain(self) -> float:
         divided = [buffer for buffer, touches in self.touches.items() if touches[0].stride]
+        if self.tiles < _FEWEST_TILES:  # a whole sample outgrows the nearer caches, so only reused memory counts
+            divided = list(filter(self.is_private, divided))
         saved = [self.inner_uses[buffer] - 1 + _COST_OF_WRITING * self.is_private(buffer) for buffer in divided]
         return sum(times * _nbytes(buffer) for times, buffer in zip(saved, divided)) - self.overhead
 
@@ -227,6 +265,8 @@ class _Tiling:
     def steps(self) -> list[S.Step] | None:
         """The tiled step, and those that add up its partial sums. None if a tile needs too much memory."""
         body = S.Body([cut.tile(self._home_of) for cut in self.chain.cuts])
+        if self.tiles < _FEWEST_TILES:  # where there are many threads, they share each of its steps instead
+            body.expand_maps(in_chunks)
         if plan_closed_body(body) > S.MOST_TILE_BYTES:
             return None
         return [S.Tiled(self.tiles, self.operands, body, body.steps[-1].location), *self.totals]
@@ -248,13 +288,16 @@ class _Tiling:
         return Home(inner, int)
 
     def _private(self, touch: Touch) -> Home:
-        period = touch.stride * self.tiles
+        period, line = touch.stride * self.tiles, ALIGNMENT // touch.buffer.dtype.itemsize
+        runs = cast(int, touch.buffer.size) // period
+        # An odd number of lines spreads the runs over all the sets of a cache.
+        pitch = (-(-touch.stride // line) | 1) * line if runs >= _CROWDING_RUNS else touch.stride
 
         def without_other_tiles(distance: int) -> int:
             turns, rest = divmod(abs(distance), period)
-            return (turns * touch.stride + rest) * (-1 if distance < 0 else 1)
+            return (turns * pitch + rest) * (-1 if distance < 0 else 1)
 
-        return Home(Buffer(touch.buffer.dtype, touch.buffer.size // self.tiles), without_other_tiles)
+        return Home(Buffer(touch.buffer.dtype, runs * pitch), without_other_tiles)
 
     def _partial_sums(self, touch: Touch) -> Home:
         assert touch.store is not None

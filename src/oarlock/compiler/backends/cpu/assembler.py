@@ -22,6 +22,7 @@ from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.workspace import Needs
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, Argument, BufferView, ConstantMemory, GrowingMemory
+from oarlock.compiler.schedule.tile_rows import goes_tile_by_tile
 from oarlock.ir import Dim, Operation, Size, sizes
 
 
@@ -236,10 +237,12 @@ class Assembly:
                 self._words[to_end] = len(self._words)
 
     def _tiled(self, step: S.Tiled) -> None:
-        """The body comes first and is jumped over. It has registers of its own, as `run_tile` lays them out."""
+        """The body comes first and is jumped over. It has registers of its own, as `run_tiles` lays them out."""
         to_end, first = self._emit("jump", 0), len(self._words)
         inner = copy.copy(self)  # it appends to the same instructions
-        inner._registers, inner._most_arguments, inner._threads = int(Register.FIRST_FREE), 0, 1
+        chunks = 1 if goes_tile_by_tile(step, self._threads) else step.count
+        inner._registers, inner._most_arguments = int(Register.FIRST_FREE), 0
+        inner._threads = self._threads if chunks == 1 else 1
         inner._bases, inner._computed, inner.steps = {}, {}, {}
         inner.symbols = {S.TILE.text: inner._new_register()}
         for number in range(len(step.operands)):
@@ -249,7 +252,9 @@ class Assembly:
         assert 8 * (inner._registers + inner._most_arguments) <= TILE_FRAME_BYTES
         self._words[to_end] = len(self._words)
         places = [item for b, stride, _ in step.operands for item in (Pointer(b, 0), stride * b.dtype.itemsize)]
-        self._emit("run_tile", first, inner._registers, len(step.operands), *places, chunks=step.count, step=step)
+        arguments = first, inner._registers, len(step.operands), step.count // chunks, *places
+        self._emit("run_tiles", *arguments, chunks=chunks, step=step)
+        self.is_parallel = True
 
     def _kernel(self, step: S.Map | S.Contraction) -> None:
         is_exact = self._open_loops > 0  # such steps are often tiny, so that reading their sizes would show

@@ -141,11 +141,11 @@ def jump_back(r: Routine, target: Val) -> None:
 
 
 @routine
-def run_tile(r: Routine, first: Val, registers: Val, count: Val) -> None:
-    """Run the instructions from `first` in a frame of the thread's own.
+def run_tiles(r: Routine, first: Val, registers: Val, count: Val, tiles: Val) -> None:
+    """Run the instructions from `first` for each of this chunk's `tiles`, in a frame of the thread's own.
 
     Its free registers start with the tile's number and `count` addresses. Each of those follows as two arguments: the
-    first tile's address, and the distance to the next.
+    first tile's address, and the distance to the next. If a chunk has several tiles, their kernels get the pool.
     """
     f, frame = r.f, r.scratch + KERNEL_SCRATCH_BYTES
     known: dict[int, Int] = {
@@ -154,17 +154,17 @@ def run_tile(r: Routine, first: Val, registers: Val, count: Val) -> None:
         Register.NEXT: first,
         Register.ARENA: frame + TILE_FRAME_BYTES,
         Register.ARGUMENTS: frame + registers * _WORD,
-        Register.POOL: 0,
+        Register.POOL: (tiles > 1).select(r.get(Register.POOL), 0),
         Register.TIMES: 0,
         Register.SCRATCH: r.scratch,
-        Register.FIRST_FREE: r.chunk,
     }
-    for register, value in known.items():
-        f.set_word(frame, register, value)
-    with f.count(0, count) as number:
-        start, distance = (f.word(r.arguments, 2 * number + place) for place in (3, 4))
-        f.set_word(frame, number + Register.FIRST_FREE + 1, start + r.chunk * distance)
-    f.call(I64, "run_program", r.get(Register.PROGRAM), frame)
+    with f.count(r.chunk * tiles, (r.chunk + 1) * tiles) as tile:
+        for register, value in {**known, Register.FIRST_FREE: tile}.items():
+            f.set_word(frame, register, value)
+        with f.count(0, count) as number:
+            start, distance = (f.word(r.arguments, 2 * number + place) for place in (4, 5))
+            f.set_word(frame, number + Register.FIRST_FREE + 1, start + tile * distance)
+        f.call(I64, "run_program", r.get(Register.PROGRAM), frame)
 
 
 # Sizes
