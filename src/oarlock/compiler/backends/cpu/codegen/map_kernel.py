@@ -296,10 +296,24 @@ class _MapEmitter(KernelBuilder):
         for term in self.terms:  # in step, so that a shared load is soon done with
             for later, own in enumerate(values):
                 own.append(self.value_of(term, own, self.lanes, functools.partial(leaf, later)))
-        for later, own in enumerate(values):
-            self.indices[loop], self.shared_addresses = first + later, {}
-            with self.f.when(later == count - 1 or done <= later):
-                self._store(self.writes, own, mask)
+        for write in self.writes:
+            self._store_each(write, [own[write.term] for own in values], done, mask)
+
+    def _store_each(self, write: Write, values: Sequence[Val], done: Int, mask: Val | None) -> None:
+        """The results of neighbouring iterations. The first `done` were stored before, and must not be added twice."""
+        dtype, (*_, pitch, stride) = self._dtype(write), self.strides[write.place]
+        address = self._address(write.place, dtype.itemsize, mask)
+        if write.combine is None:
+            for value in values:
+                write_to(self.f, address, stride, value, dtype, mask)
+                address += pitch * dtype.itemsize
+            return
+        adds = self.in_memory or not write.is_reduction
+        for later, value in enumerate(values):
+            with self.f.when(later == len(values) - 1 or done <= later):
+                old = read(self.f, address, stride, dtype, self.lanes, mask)
+                write_to(self.f, address, stride, self._combined(write, old, value) if adds else value, dtype, mask)
+            address += pitch * dtype.itemsize
 
     # One vector of iterations
 
