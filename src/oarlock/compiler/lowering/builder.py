@@ -109,6 +109,7 @@ class ScheduleBuilder:
         self.temporaries: set[Buffer] = set()
         self.views: dict[Value, BufferView] = {}
         self.last_use: dict[Value, int] = {}
+        self.use_counts: Counter[Value] = Counter()
         self.slices: dict[Buffer, list[Value]] = {}
         """The values that view a part of each buffer."""
         self.transposed_uses: Counter[BufferView] = Counter()
@@ -120,6 +121,7 @@ class ScheduleBuilder:
         self.views.update(zip(block.arguments, arguments, strict=True))
         self.last_use = {value: position for position, op in enumerate(block.ops) for value in op.operands}
         self.last_use.update(dict.fromkeys(block.results, len(block.ops)))
+        self.use_counts = Counter([*[value for op in block.ops for value in op.operands], *block.results])
         for self.position, op in enumerate(block.ops):
             self.location = op.location
             operands = [self.views[value] for value in op.operands]

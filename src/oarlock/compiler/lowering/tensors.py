@@ -24,7 +24,7 @@ from oarlock.core.primitive import primitive_of
 from oarlock.core.primitives.movement import LONGEST_SCATTER
 from oarlock.core.primitives.reductions import LONGEST_CHAIN
 from oarlock.core.primitives.rules import replaced
-from oarlock.ir import Attributes, Dim, DType, Kind, Operation, Shape, dtypes, sizes
+from oarlock.ir import Attributes, Dim, DType, Kind, Operation, Shape, Value, dtypes, sizes
 
 _REREAD_FROM = 4
 _BORDERS_FROM = 1 << 14
@@ -170,19 +170,27 @@ def _concatenate(builder: ScheduleBuilder, op: Operation, *parts: BufferView) ->
     if is_stacking and list(order) != sorted(order):  # each part stays in one piece, unless all is row-major
         order = (axis, *[other for other in order if other != axis])
     out = builder.new(op.result.type.dtype, op.result.tensor_type.shape, order)
+    _place_parts(builder, out, order, parts, axis)
+    return out
+
+
+def _place_parts(
+    builder: ScheduleBuilder, out: BufferView, order: Order, parts: Sequence[BufferView], axis: int
+) -> None:
     start: Dim = 0
     for part in parts:
         place = out.sliced(replaced((0,) * len(order), axis, start), part.shape, (1,) * len(order))
         builder.piece(place, order, part)
         start += part.shape[axis]
-    return out
 
 
 @lowers(P.update_slice)
 def _update_slice(builder: ScheduleBuilder, op: Operation, base: BufferView, update: BufferView) -> BufferView:
     is_padding = base.spread <= 1 and set(op.attrs["steps"]) == {1}
     if is_padding and update.spread >= _BORDERS_FROM:
-        return _padded(builder, update, op.attrs["starts"], base)
+        out, inside = _with_borders(builder, update, op.attrs["starts"], base)
+        _move(builder, op.operands[1], inside)
+        return out
     if update.buffer is base.buffer:
         update = builder.copy(update, update.order())
     out = builder.updatable(base, update)
@@ -192,8 +200,10 @@ def _update_slice(builder: ScheduleBuilder, op: Operation, base: BufferView, upd
     return out
 
 
-def _padded(builder: ScheduleBuilder, inside: BufferView, starts: Shape, fill: BufferView) -> BufferView:
-    """Fills only the borders, so that whatever computes the inside can write it straight into place."""
+def _with_borders(
+    builder: ScheduleBuilder, inside: BufferView, starts: Shape, fill: BufferView
+) -> tuple[BufferView, BufferView]:
+    """A padded tensor, and its inside: left empty, so that whatever computes it can write straight into place."""
     order, ones = inside.order(), (1,) * len(starts)
     out = rest = builder.new(fill.buffer.dtype, fill.shape, order)
     for axis in order:
@@ -204,8 +214,20 @@ def _padded(builder: ScheduleBuilder, inside: BufferView, starts: Shape, fill: B
         ]
         for border in borders:
             builder.piece(border, order, fill._replace(shape=border.shape))
-    builder.piece(rest, order, inside)
-    return out
+    return out, rest
+
+
+def _move(builder: ScheduleBuilder, value: Value, place: BufferView) -> None:
+    """Store a value as a piece. If nothing else reads a concatenation, its parts go there instead."""
+    view, source = builder.views[value], value.op if builder.use_counts[value] == 1 else None
+    if source is not None and source.definition is P.transpose:
+        _move(builder, source.operands[0], place.transposed(P.inverse_permutation(source.attrs["perm"])))
+    elif source is not None and source.definition is P.concatenate:
+        builder.steps = [step for step in builder.steps if view.buffer not in step.writes()]
+        parts = [builder.views[part] for part in source.operands]
+        _place_parts(builder, place, place.order(), parts, source.attrs["axis"])
+    else:
+        builder.piece(place, place.order(), view)
 
 
 def _looked_up(
