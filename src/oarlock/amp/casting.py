@@ -11,7 +11,8 @@ from oarlock.amp.policy import FULL_OPS, HALF_OPS, KERNEL_NAMES, Policy
 from oarlock.core.argument_types import as_list
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import rebind
-from oarlock.core.state import effect, grad_mode, local, thread_setting
+from oarlock.core.notices import effect
+from oarlock.core.state import grad_mode, local, thread_setting
 from oarlock.ir import DType, DTypeLike, as_dtype, dtypes
 
 

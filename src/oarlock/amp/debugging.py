@@ -19,8 +19,8 @@ from oarlock.core import pytree
 from oarlock.core.conversion import as_tensor
 from oarlock.core.errors import warn
 from oarlock.core.instruments import NotFiniteError, fault_in, inexact_arrays
+from oarlock.core.notices import effect
 from oarlock.core.primitive import Primitive
-from oarlock.core.state import effect
 from oarlock.core.tensor import Tensor
 from oarlock.ir import Kind, OpDef
 from oarlock.ir.location import located, user_location

@@ -15,7 +15,8 @@ from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.devices import unplaced
 from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.mutation import store
-from oarlock.core.state import call_user, effect, grad_mode, observe
+from oarlock.core.notices import call_user, effect, observe
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import dtypes
 

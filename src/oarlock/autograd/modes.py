@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any
 
-from oarlock.core.state import call_user, grad_mode, local, thread_setting
+from oarlock.core.notices import call_user
+from oarlock.core.state import grad_mode, local, thread_setting
 
 __all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 

@@ -13,8 +13,9 @@ from oarlock.core.autodiff.saving import SavingHooks, hooks_in_force
 from oarlock.core.autodiff.tape import Gradients, Node
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import write
+from oarlock.core.notices import call_user, observe_attribute
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import call_user, grad_mode, observe_attribute
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import without_gradient
 

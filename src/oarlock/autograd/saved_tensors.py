@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from oarlock.core.autodiff.saving import SavingHooks
-from oarlock.core.state import forbid_in_graphs, thread_setting
+from oarlock.core.notices import forbid_in_graphs
+from oarlock.core.state import thread_setting
 from oarlock.core.tensor import Tensor
 
 

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING, TypeAlias
 
 from oarlock.comm.supervisor import paddle_variables
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 
 if TYPE_CHECKING:
     from oarlock.comm.job import Job

@@ -11,9 +11,10 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.devices import DeviceArray, placed_like
 from oarlock.core.errors import CaptureError
+from oarlock.core.notices import initialize
 from oarlock.core.settings import settings
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import grad_mode, in_static_program, initialize, local, thread_setting
+from oarlock.core.state import grad_mode, in_static_program, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.core.views import Arrangement, Step, arrangement_of, replace_data, root_of, without_gradient
 from oarlock.ir.location import user_location

@@ -13,8 +13,9 @@ from oarlock.core import primitives as P
 from oarlock.core.argument_types import TensorLike
 from oarlock.core.conversion import as_tensor, inexact, number_category, promote
 from oarlock.core.declaration import DECLARATIONS
+from oarlock.core.notices import as_api_call
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import as_api_call, local
+from oarlock.core.state import local
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 

@@ -13,7 +13,8 @@ from oarlock.core.composite import FUSE_FROM, composite
 from oarlock.core.conversion import as_tensor
 from oarlock.core.locks import Lock
 from oarlock.core.mutation import store
-from oarlock.core.state import effect, local, thread_setting
+from oarlock.core.notices import effect
+from oarlock.core.state import local, thread_setting
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.core.views import without_gradient
 from oarlock.ir import Dim, DType, Shape, dtypes

@@ -11,7 +11,8 @@ from oarlock.core import intrinsics
 from oarlock.core.autodiff.tape import Edge, Node
 from oarlock.core.builder import BlockBuilder
 from oarlock.core.errors import CaptureError, GraphBreak
-from oarlock.core.state import initialize, local, thread_setting, unrecorded
+from oarlock.core.notices import initialize
+from oarlock.core.state import local, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Block, Location, Operation, Type
 from oarlock.ir.location import user_location

@@ -7,7 +7,7 @@ import os
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.ir import Pass, dtypes
 
 FLAG_DEFAULTS: dict[str, Any] = {

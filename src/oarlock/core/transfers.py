@@ -5,8 +5,9 @@ from __future__ import annotations
 from oarlock.core.autodiff.custom import attach_backward
 from oarlock.core.devices import CPU, device_of, placed
 from oarlock.core.errors import GraphBreak
+from oarlock.core.notices import effect
 from oarlock.core.settings import settings
-from oarlock.core.state import effect, local, unrecorded
+from oarlock.core.state import local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Value
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.xla import discovery
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.device import streams
 from oarlock.device.generators import get_rng_state, manual_seed, set_rng_state
 from oarlock.device.places import DeviceLike, as_place

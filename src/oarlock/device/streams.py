@@ -10,7 +10,7 @@ import threading
 import time
 
 from oarlock.compiler.backends.xla import discovery
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.device.places import DeviceLike, as_place
 from oarlock.device.selection import device_guard
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from oarlock.amp import GradScaler
 from oarlock.core import pytree
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import call_user
+from oarlock.core.notices import call_user
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.environment import get_world_size, refuse_several_ranks
 from oarlock.distributed.mesh import Placement, ProcessMesh, Replicate, Shard, get_mesh

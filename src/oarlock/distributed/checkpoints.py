@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.distributed.collectives import barrier
 from oarlock.distributed.environment import Group, get_rank, get_world_size, members

@@ -15,8 +15,8 @@ from oarlock.comm.partitioned import row
 from oarlock.comm.world import Ranks
 from oarlock.core import primitives as P
 from oarlock.core.mutation import rebind, store
+from oarlock.core.notices import effect
 from oarlock.core.shapes import expect_equal
-from oarlock.core.state import effect
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.distributed.environment import Group, get_rank, members, resolved

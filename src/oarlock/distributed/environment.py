@@ -10,8 +10,8 @@ from collections.abc import Iterable
 
 from oarlock.comm import world
 from oarlock.comm.world import Ranks
+from oarlock.core.notices import effect
 from oarlock.core.settings import settings
-from oarlock.core.state import effect
 from oarlock.device import cuda, set_device
 
 __all__ = [

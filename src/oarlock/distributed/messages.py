@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from oarlock.comm import primitives as C
 from oarlock.core.mutation import store
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.collectives import Task, checked_rank, data_of, is_outside
 from oarlock.distributed.environment import Group, get_rank, members, resolved

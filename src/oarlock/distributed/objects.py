@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from oarlock.comm.world import current_job
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.distributed.collectives import checked_rank, is_outside
 from oarlock.distributed.environment import Group, get_rank, members, resolved
 from oarlock.distributed.messages import checked_peer

@@ -15,7 +15,8 @@ from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.autodiff.presence import with_presence
 from oarlock.core.conversion import astype, widened
 from oarlock.core.mutation import store
-from oarlock.core.state import call_user, grad_mode, in_static_program, observe
+from oarlock.core.notices import call_user, observe
+from oarlock.core.state import grad_mode, in_static_program
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.buckets import average_gradients
 from oarlock.distributed.collectives import broadcast

@@ -8,7 +8,7 @@ from typing import Any
 
 from oarlock.comm.world import Ranks
 from oarlock.core.autodiff.gradients import backward_watchers
-from oarlock.core.state import call_user, effect, observe
+from oarlock.core.notices import call_user, effect, observe
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.buckets import MEGABYTE, Reduction, plan_buckets
 from oarlock.distributed.collectives import broadcast

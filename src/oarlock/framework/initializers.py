@@ -13,8 +13,8 @@ from oarlock.core import random
 from oarlock.core.argument_types import TensorLike
 from oarlock.core.conversion import as_tensor, astype, widened_dtype
 from oarlock.core.mutation import reinitialize
+from oarlock.core.notices import as_api_call, effect
 from oarlock.core.primitive import primitive
-from oarlock.core.state import as_api_call, effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import DType, Kind, dtypes
 

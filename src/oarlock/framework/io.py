@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from oarlock.core.devices import placed
+from oarlock.core.notices import effect
 from oarlock.core.settings import settings
-from oarlock.core.state import effect
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.formats.atomic import write_files
 from oarlock.formats.checkpoints import read_checkpoint, write_checkpoint

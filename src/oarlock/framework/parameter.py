@@ -13,8 +13,9 @@ import numpy as np
 from oarlock.core.argument_types import TensorLike
 from oarlock.core.autodiff.tape import Leaf
 from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.notices import create_once, effect, initialize
 from oarlock.core.settings import settings
-from oarlock.core.state import create_once, effect, grad_mode, initialize
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Array, Tensor
 from oarlock.device.placement import device_name, move_in_place
 from oarlock.framework.initializers import (

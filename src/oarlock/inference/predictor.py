@@ -13,7 +13,8 @@ from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.cpu.teams import fair_share
 from oarlock.core.conversion import as_tensor
 from oarlock.core.devices import placed
-from oarlock.core.state import effect, unrecorded
+from oarlock.core.notices import effect
+from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.device.places import running_device
 from oarlock.formats.program import StoredTensor

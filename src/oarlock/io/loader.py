@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from oarlock.core.errors import warn
-from oarlock.core.state import effect, unrecorded
+from oarlock.core.notices import effect
+from oarlock.core.state import unrecorded
 from oarlock.io.collate import default_collate_fn, default_convert_fn, with_tensors
 from oarlock.io.dataset import IterableDataset
 from oarlock.io.sampler import BatchSampler, batch_count, batched, positive_count

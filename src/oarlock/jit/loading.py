@@ -11,9 +11,10 @@ from typing import Any
 
 from oarlock.core.conversion import as_tensor
 from oarlock.core.devices import placed
+from oarlock.core.notices import effect
 from oarlock.core.settings import settings
 from oarlock.core.specialize import Specializer
-from oarlock.core.state import effect, local, unrecorded
+from oarlock.core.state import local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.models import (
     LEGACY_SUFFIX,

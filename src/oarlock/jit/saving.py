@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock.core.errors import CaptureError, warn
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.formats.models import PathLike, StoredModel, checked_prefix, write_model
 from oarlock.interop.export import Exporter, export_model
 from oarlock.jit.loading import TranslatedLayer

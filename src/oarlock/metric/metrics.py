@@ -12,8 +12,8 @@ import numpy as np
 from oarlock.core import primitives as P
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.mutation import store
+from oarlock.core.notices import effect
 from oarlock.core.shapes import choose_equal, expect_equal
-from oarlock.core.state import effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes

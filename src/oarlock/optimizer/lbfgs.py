@@ -11,7 +11,8 @@ import numpy as np
 
 from oarlock.core.conversion import as_tensor
 from oarlock.core.mutation import store
-from oarlock.core.state import effect, grad_mode
+from oarlock.core.notices import effect
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Array, Tensor
 from oarlock.optimizer.optimizer import Clip, Decay, Optimizer, Parameters
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.argument_types import FloatLike
-from oarlock.core.state import effect, repeatable
+from oarlock.core.notices import effect, repeatable
 from oarlock.core.tensor import Tensor
 from oarlock.optimizer.scheduler import LRScheduler
 from oarlock.support.missing import module_getattr

@@ -12,8 +12,9 @@ from oarlock.core.autodiff.gradients import clear_gradient, gradient_of, settled
 from oarlock.core.autodiff.presence import only_if
 from oarlock.core.composite import Composite
 from oarlock.core.conversion import widened_dtype
+from oarlock.core.notices import call_user, effect, observe
 from oarlock.core.primitives.row_gradient import is_marked_as_sparse
-from oarlock.core.state import call_user, effect, grad_mode, observe
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DTypeLike, as_dtype
 from oarlock.nn.clip import ClipGradBase

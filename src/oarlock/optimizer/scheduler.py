@@ -11,7 +11,8 @@ import numpy as np
 from oarlock.core.argument_types import FloatLike
 from oarlock.core.errors import warn
 from oarlock.core.locks import cached_property
-from oarlock.core.state import effect, repeatable, unrecorded
+from oarlock.core.notices import effect, repeatable
+from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Tensor, wrap
 
 

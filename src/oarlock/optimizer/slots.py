@@ -14,7 +14,7 @@ from oarlock.core import mutation
 from oarlock.core import primitives as P
 from oarlock.core.argument_types import FloatLike, TensorLike
 from oarlock.core.conversion import as_tensor, astype, widened_dtype
-from oarlock.core.state import initialize
+from oarlock.core.notices import initialize
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import DType, dtypes
 from oarlock.support import unique_name

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from oarlock.compiler.backends.cpu import profile
 from oarlock.core import instruments
-from oarlock.core.state import unless_recorded
+from oarlock.core.notices import unless_recorded
 from oarlock.core.tensor import Array
 from oarlock.ir import Location, OpDef
 from oarlock.ir.location import user_location

@@ -9,8 +9,8 @@ from typing import Any
 from oarlock.autograd.derivatives import tensor_list
 from oarlock.core import primitives as P
 from oarlock.core.control.joining import sequence_in, tensor_in
+from oarlock.core.notices import initialize
 from oarlock.core.settings import settings
-from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor, element_of, wrap
 from oarlock.device.cuda import device_count
 from oarlock.device.places import CPUPlace, CUDAPlace, as_place

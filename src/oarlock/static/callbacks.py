@@ -12,7 +12,7 @@ from oarlock.core.autodiff.custom import attach_backward
 from oarlock.core.autodiff.tape import Gradients
 from oarlock.core.callback import Printer, call_python
 from oarlock.core.mutation import rebind
-from oarlock.core.state import as_api_call
+from oarlock.core.notices import as_api_call
 from oarlock.core.tensor import Array, Tensor
 
 __all__ = ["Print", "py_func"]

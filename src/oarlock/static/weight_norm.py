@@ -6,8 +6,8 @@ import copy
 from collections.abc import Sequence
 
 from oarlock.core import primitives as P
+from oarlock.core.notices import initialize
 from oarlock.core.shapes import normalize_axis
-from oarlock.core.state import initialize
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant, Initializer
 from oarlock.framework.param_attr import InitializerLike, ParamAttr

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 
 __all__ = ["generate", "guard", "switch"]
 

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from oarlock.core import primitives as P
+from oarlock.core.notices import effect
 from oarlock.core.shared_memory import borrowing, lent
-from oarlock.core.state import effect
 from oarlock.core.tensor import Array, Tensor
 from oarlock.device.placement import moved
 from oarlock.device.places import Place

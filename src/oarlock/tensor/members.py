@@ -11,15 +11,15 @@ from typing import Any, SupportsIndex
 
 import numpy as np
 
-from oarlock.core import mutation, state
+from oarlock.core import mutation, notices
 from oarlock.core import primitives as P
 from oarlock.core.argument_types import IntsLike, Operand, ShapeLike, TensorLike
 from oarlock.core.autodiff.tape import Node
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.devices import placed
 from oarlock.core.locks import cached_property
+from oarlock.core.notices import call_user
 from oarlock.core.settings import settings
-from oarlock.core.state import call_user
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import detached, root_of, transposed, without_gradient
 from oarlock.device.placement import device_name, moved
@@ -77,7 +77,7 @@ class Members:
     def persistable(self: Tensor, flag: bool) -> None:
         vars(self)["persistable"] = flag
         if flag:
-            state.persists(self)
+            notices.persists(self)
 
     def __init__(self: Tensor, *args: Any, **kwargs: Any) -> None:
         """A tensor from data, as `to_tensor` makes it, or a float32 one of the sizes given."""
@@ -100,7 +100,7 @@ class Members:
             made = interchange.sharing(args[0].view(made.dtype.numpy))
             self.view_link = made.view_link
         self.raw_value = made.raw_value
-        state.made(self)
+        notices.made(self)
         self.stop_gradient = stop_gradient
         if name is not None:
             self.name = name
@@ -109,7 +109,7 @@ class Members:
     def name(self: Tensor) -> str:
         """A name that can be set. One is made up when first asked for."""
         name = f"generated_tensor_{next(_name_numbers)}"
-        state.got_name(self, name)
+        notices.got_name(self, name)
         return name
 
     @property
@@ -218,7 +218,7 @@ class Members:
     @property
     def inplace_version(self: Tensor) -> int:
         """How many in-place operations have changed the data."""
-        state.effect("reads a tensor's version")
+        notices.effect("reads a tensor's version")
         return self.version_counter()[0]
 
     @property

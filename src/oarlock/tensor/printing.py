@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.core.tensor import Array, Tensor, has_only_a_type
 
 __all__ = ["set_printoptions"]

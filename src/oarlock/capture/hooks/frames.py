@@ -14,7 +14,16 @@ from oarlock.ir.location import PACKAGE_FOLDER
 
 _MACHINERY = tuple(
     os.path.normpath(PACKAGE_FOLDER + part)
-    for part in ("capture", "compiler", "core/control", "core/recording", "core/graph", "core/state", "jit")
+    for part in (
+        "capture",
+        "compiler",
+        "core/control",
+        "core/recording",
+        "core/graph",
+        "core/state",
+        "core/notices",
+        "jit",
+    )
 )
 _DEEPEST_STACKLEVEL = 8
 _RELAY = (lambda call: call()).__code__

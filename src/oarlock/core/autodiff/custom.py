@@ -15,8 +15,9 @@ from oarlock.core.control.arm import Arm, close_over
 from oarlock.core.dispatch import Op, Tensors
 from oarlock.core.errors import GraphBreak
 from oarlock.core.evaluate import evaluate
+from oarlock.core.notices import call_user
 from oarlock.core.recording import Recording
-from oarlock.core.state import call_user, grad_mode, local, unrecorded
+from oarlock.core.state import grad_mode, local, unrecorded
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Attributes, Block, Dim, Kind, Operation, Type, Value
 from oarlock.ir.graph import Data, RegionRunner

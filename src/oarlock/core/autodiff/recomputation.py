@@ -15,9 +15,10 @@ from oarlock.core.control.arm import Arm, cell_value, close_over, set_cell
 from oarlock.core.errors import GraphBreak, warn
 from oarlock.core.evaluate import evaluate
 from oarlock.core.mutation import store
+from oarlock.core.notices import call_user
 from oarlock.core.random import generator
 from oarlock.core.recording import Recording
-from oarlock.core.state import call_user, grad_mode, local, thread_setting
+from oarlock.core.state import grad_mode, local, thread_setting
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir.sizes import symbols_of
 

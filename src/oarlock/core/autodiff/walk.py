@@ -12,9 +12,10 @@ from oarlock.core.autodiff.in_place import InPlaceTotals
 from oarlock.core.autodiff.presence import add_gradients, either_present, masked, only_if
 from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Leaf, Node, Refusal, Relay, reachable
+from oarlock.core.notices import call_user
 from oarlock.core.recording import Recording
 from oarlock.core.settings import settings
-from oarlock.core.state import call_user, grad_mode, local
+from oarlock.core.state import grad_mode, local
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.ir import Kind
 from oarlock.ir.location import located

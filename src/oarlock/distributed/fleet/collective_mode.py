@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from numpy.typing import ArrayLike
 
 from oarlock.comm import world
-from oarlock.core.state import effect, observe_attribute
+from oarlock.core.notices import effect, observe_attribute
 from oarlock.core.tensor import Array, Tensor
 from oarlock.distributed.environment import (
     ParallelEnv,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from oarlock.core import pytree
-from oarlock.core.state import observe
+from oarlock.core.notices import observe
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.buckets import MEGABYTE, average_gradients
 from oarlock.distributed.collectives import broadcast

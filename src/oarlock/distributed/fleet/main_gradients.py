@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 from oarlock.amp import GradScaler
 from oarlock.core.autodiff.gradients import backward_watchers, gradient_of, set_gradient
 from oarlock.core.conversion import widened
-from oarlock.core.state import effect, grad_mode
+from oarlock.core.notices import effect
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.environment import get_world_size, refuse_several_ranks
 from oarlock.distributed.optimizers import OptimizerWrapper

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 from oarlock import tensor as T
 from oarlock.amp import GradScaler
 from oarlock.core import pytree
-from oarlock.core.state import call_user, grad_mode
+from oarlock.core.notices import call_user
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.environment import refuse_several_ranks
 from oarlock.distributed.fleet.recomputation import recompute

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from oarlock.core.mutation import store
-from oarlock.core.state import effect, observe
+from oarlock.core.notices import effect, observe
 from oarlock.core.tensor import Tensor
 from oarlock.distributed.fleet.topology import model_parallel_group
 from oarlock.tensor import random

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from oarlock.core.errors import warn
-from oarlock.core.state import effect
+from oarlock.core.notices import effect
 from oarlock.core.tensor import Tensor
 from oarlock.distributed import collectives
 from oarlock.distributed.buckets import MEGABYTE

@@ -10,8 +10,9 @@ from oarlock.autograd.derivatives import tensor_list
 from oarlock.autograd.matrices import as_rows, gradient_or_zeros
 from oarlock.core import primitives as P
 from oarlock.core.autodiff.tape import Relay
+from oarlock.core.notices import call_user
 from oarlock.core.settings import settings
-from oarlock.core.state import call_user, grad_mode
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 
 Function = Callable[..., Any]

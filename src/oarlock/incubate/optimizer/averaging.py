@@ -10,7 +10,7 @@ from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.fused_update import FusedUpdate
 from oarlock.core.mutation import store
-from oarlock.core.state import effect, observe
+from oarlock.core.notices import effect, observe
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes

@@ -13,7 +13,8 @@ from oarlock.core import primitives as P
 from oarlock.core.autodiff.gradients import gradients
 from oarlock.core.control.loop import carry
 from oarlock.core.conversion import astype
-from oarlock.core.state import call_user, grad_mode
+from oarlock.core.notices import call_user
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import as_dtype, dtypes

@@ -13,8 +13,8 @@ from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, inexact, widened
 from oarlock.core.declaration import declared
 from oarlock.core.mutation import write
+from oarlock.core.notices import as_api_call, unless_testing
 from oarlock.core.shapes import expect_equal, normalize_axes, normalize_axis
-from oarlock.core.state import as_api_call, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import DTypeLike, TensorType, as_dtype

@@ -11,11 +11,11 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, widened
 from oarlock.core.declaration import declared
+from oarlock.core.notices import as_api_call
 from oarlock.core.primitives.row_gradient import mark_as_sparse
 from oarlock.core.primitives.rules import replaced
 from oarlock.core.random import key_for, uniform
 from oarlock.core.shapes import as_size, expect_at_least, normalize_axis, size_min
-from oarlock.core.state import as_api_call
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes

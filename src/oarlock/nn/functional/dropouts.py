@@ -12,8 +12,8 @@ from oarlock.core.argument_types import FloatLike
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import write
+from oarlock.core.notices import unless_testing
 from oarlock.core.shapes import normalize_axes
-from oarlock.core.state import unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.arguments import expect_float, expect_rank, is_channels_last

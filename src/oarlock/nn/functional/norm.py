@@ -12,8 +12,9 @@ from oarlock.core.argument_types import Ints
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import astype, widened
 from oarlock.core.mutation import store, write
+from oarlock.core.notices import as_api_call, unless_testing
 from oarlock.core.shapes import as_shape, expect_equal, normalize_axes, sizes_equal
-from oarlock.core.state import as_api_call, grad_mode, unless_testing
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Tensor
 from oarlock.ir import TensorType, dtypes
 from oarlock.nn.functional.arguments import expect_float, is_channels_last, shown

@@ -11,7 +11,7 @@ from oarlock.core import primitives as P
 from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, promote
 from oarlock.core.declaration import declared
-from oarlock.core.state import call_user
+from oarlock.core.notices import call_user
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import without_gradient
 from oarlock.ir import dtypes

@@ -6,7 +6,7 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self, SupportsIndex
 
-from oarlock.core.state import call_user, observe
+from oarlock.core.notices import call_user, observe
 from oarlock.framework.parameter import Parameter
 from oarlock.nn.layer.layers import Layer
 from oarlock.nn.layer.registry import Registry

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from oarlock.core import primitives as P
 from oarlock.core.control.loop import carry
 from oarlock.core.conversion import astype
+from oarlock.core.notices import call_user
 from oarlock.core.pytree import leaves, map_leaves
 from oarlock.core.settings import settings
-from oarlock.core.state import call_user
 from oarlock.core.tensor import Tensor
 from oarlock.ir import dtypes
 from oarlock.nn.functional.class_losses import log_probabilities

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from oarlock.core.autodiff.gradients import clear_gradient
 from oarlock.core.conversion import as_tensor
-from oarlock.core.state import call_forward, call_user, changes, created, observe, observe_attribute, unrecorded
+from oarlock.core.notices import call_forward, call_user, changes, created, observe, observe_attribute
+from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import passes_arguments_on, takes_sequences
 from oarlock.device.placement import move_in_place

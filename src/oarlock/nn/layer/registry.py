@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from oarlock.core.state import changes
+from oarlock.core.notices import changes
 
 _hook_numbers = itertools.count()
 

@@ -10,8 +10,8 @@ from typing import Any
 from oarlock.core import primitives as P
 from oarlock.core.control.scan import scan
 from oarlock.core.conversion import as_tensor
+from oarlock.core.notices import observe
 from oarlock.core.pytree import leaves, map_leaves
-from oarlock.core.state import observe
 from oarlock.core.tensor import Tensor
 from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.nn.functional.arguments import expect_rank, expect_shape

@@ -11,9 +11,9 @@ from oarlock.amp.policy import autocast
 from oarlock.core import primitives as P
 from oarlock.core.argument_types import IntLike
 from oarlock.core.conversion import as_tensor, astype
+from oarlock.core.notices import call_user
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_size
-from oarlock.core.state import call_user
 from oarlock.core.tensor import Array, Tensor
 from oarlock.framework.param_attr import ParamAttrLike
 from oarlock.ir import DTypeLike, as_dtype

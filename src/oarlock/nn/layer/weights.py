@@ -10,7 +10,8 @@ from oarlock.core import mutation
 from oarlock.core.autodiff.gradients import set_gradient, stored_gradient
 from oarlock.core.conversion import as_tensor, astype
 from oarlock.core.errors import warn
-from oarlock.core.state import effect, grad_mode
+from oarlock.core.notices import effect
+from oarlock.core.state import grad_mode
 from oarlock.core.tensor import Array, Tensor
 from oarlock.core.views import detached, without_gradient
 from oarlock.ir import DType

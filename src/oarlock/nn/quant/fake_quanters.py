@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store
+from oarlock.core.notices import unless_testing
 from oarlock.core.shapes import normalize_axis
-from oarlock.core.state import unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant
 from oarlock.framework.param_attr import ParamAttr

@@ -8,8 +8,8 @@ from typing import TypeVar
 from oarlock.core import primitives as P
 from oarlock.core.conversion import astype
 from oarlock.core.mutation import store
+from oarlock.core.notices import call_user, initialize, unless_testing
 from oarlock.core.shapes import normalize_axis
-from oarlock.core.state import call_user, initialize, unless_testing
 from oarlock.core.tensor import Tensor
 from oarlock.framework.initializers import Constant, Normal
 from oarlock.framework.parameter import Parameter

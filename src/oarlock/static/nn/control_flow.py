@@ -14,7 +14,8 @@ from oarlock.core.control import arrays
 from oarlock.core.control.branch import branch
 from oarlock.core.control.joining import Box, Slot, sequence_in
 from oarlock.core.control.loop import loop
-from oarlock.core.state import call_user, grad_mode, in_static_program, local
+from oarlock.core.notices import call_user
+from oarlock.core.state import grad_mode, in_static_program, local
 from oarlock.core.symbolic import Number, is_placeholder
 from oarlock.core.tensor import Tensor
 from oarlock.core.traits import takes_sequences

@@ -6,8 +6,8 @@ import enum
 from types import SimpleNamespace
 
 from oarlock.autograd import is_grad_enabled, set_grad_enabled
+from oarlock.core.notices import effect
 from oarlock.core.settings import set_flags, settings
-from oarlock.core.state import effect
 from oarlock.core.tensor import Tensor
 from oarlock.device import cuda
 from oarlock.device.generators import default_cpu_generator as default_cpu_generator
