@@ -287,3 +287,50 @@ def test_a_result_of_one_path_keeps_its_attributes(convert):
 
     f = convert(f)
     yield [getattr(f(floats([value])), "level", None) for value in (1, -1)]
+
+
+@pytest.mark.parametrize("view", [lambda x: x.reshape([2, 1]), lambda x: x[::-1], lambda x: x.detach()[:1]])
+def test_a_view_of_a_sliced_argument_is_of_that_call_s_slice(view):
+    f, rows = jit.to_static(lambda x: (view(x), x * 2)), paddle.arange(6.0).reshape([3, 2])
+    for number in range(3):
+        expected = view(paddle.to_tensor([2.0 * number, 2.0 * number + 1])).tolist()
+        found = f(rows[number])[0]
+        assert found.tolist() == expected
+        found.fill_(-1)
+        assert -1 in rows[number].tolist()
+    assert jit.stats(f).replays == 2
+
+
+def test_a_tensor_of_a_closed_branch_is_not_compared_with_the_results():
+    steps, holder = paddle.nn.LayerList([paddle.nn.ReLU(), paddle.nn.Tanh()]), paddle.nn.Layer()
+
+    def f(x, y):
+        a, u = x * 1.5, y + 0.25
+        for row in x:
+            u = u + row
+            if y.sum() < 0:
+                a[-1].subtract_(steps[1:][0](u))
+                return y, u
+        holder.hidden = u.detach() * 0.5
+        return -y, u * 2
+
+    converted, holder.hidden = jit.to_static(f, full_graph=True), paddle.zeros([3])
+    for rows, sign in [(2, 1.0), (2, -1.0), (3, 1.0), (3, -1.0)]:
+        x, y = paddle.ones([rows, 3]), paddle.full([3], sign)
+        assert [t.tolist() for t in converted(x, y)] == [t.tolist() for t in f(x, y)]
+
+
+@pytest.mark.parametrize("detaches", [False, True])
+@pytest.mark.parametrize("convert", [lambda f: f, jit.to_static], ids=["eager", "to_static"])
+def test_a_view_that_is_reshaped_in_place_stays_one(convert, detaches):
+    f = convert(lambda x: (x.flatten_(), x * 2))
+    for _ in range(2):
+        whole = paddle.ones([2, 2, 2])
+        f(whole[1].detach() if detaches else whole[1])[0].scale_(3.0)
+        assert whole.flatten().tolist() == [1] * 4 + [3] * 4
+
+
+def test_a_sparse_result_may_have_any_number_of_elements():
+    f = jit.to_static(lambda x: (x * 2).to_sparse_coo(2))
+    for rows in ([[0.0, 1], [2, 0]], [[0.0, 0], [3, 0]]):
+        assert f(paddle.to_tensor(rows)).to_dense().tolist() == [[2 * number for number in row] for row in rows]

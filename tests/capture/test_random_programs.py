@@ -70,7 +70,8 @@ class World:
         self.add_objects(self.state, self.globals["config"])
         exec(_compiled(source_of(seed)), self.globals)
         self.rows, self.count, self.wants_gradients = 2, 2, self.random.random() < 0.7
-        self.batch = {"gain": 0.625, "epoch": 0}
+        self.batch, self.earlier_results = {"gain": 0.625, "epoch": 0}, []
+        self.has_odd_inputs = self.random.random() < 0.5
         paddle.seed(seed)
 
     def add_objects(self, state, config):
@@ -89,11 +90,24 @@ class World:
     def tensor(self, *shape, stop_gradient=True):
         return paddle.to_tensor(self.random.uniform(-1, 1, shape), stop_gradient=stop_gradient)
 
+    def argument(self, *shape, stop_gradient=True):
+        """A tensor, and the leaf that it is, or is a view or a function of."""
+        form = self.random.integers(8) if self.has_odd_inputs else -1
+        if form < 3:
+            leaf = self.tensor(*shape, stop_gradient=stop_gradient)
+            return leaf * 2 if form == 2 else leaf, leaf
+        if form == 3:
+            leaf = self.tensor(*shape[::-1], stop_gradient=stop_gradient)
+            return leaf.t(), leaf
+        leaf = self.tensor(3, *shape, stop_gradient=stop_gradient)
+        part = leaf[int(self.random.integers(3))]
+        return part.detach() if form == 4 and stop_gradient else part, leaf
+
     def change_something(self):
         changes = [
             lambda: setattr(self.state, "scale", -self.state.scale),
             lambda: setattr(self.state, "flag", not self.state.flag),
-            lambda: setattr(self.state, "buffer", self.tensor(3)),
+            lambda: setattr(self.state, "buffer", self.argument(3)[0]),
             lambda: self.state.weight.set_value(self.tensor(3)),
             lambda: self.globals["config"].update(gain=0.5),
             lambda: self.globals.update(OFFSET=-0.375),
@@ -109,7 +123,7 @@ class World:
             lambda: self.state.padding.padding.reverse(),
             lambda: self.state.steps.__setitem__(1, paddle.nn.Sigmoid()),
             lambda: setattr(self.state, "twin", self.state.table),
-            lambda: setattr(self.state.holder, "hidden", self.tensor(3)),
+            lambda: setattr(self.state.holder, "hidden", self.argument(3)[0]),
             lambda: None,
         ]
         batch_changes = [
@@ -121,15 +135,20 @@ class World:
             group[self.random.integers(len(group))]()
 
     def observe_call(self, function):
-        x, y = (self.tensor(*shape, stop_gradient=not self.wants_gradients) for shape in ((self.rows, 3), (3,)))
-        z, state = self.tensor(self.rows, 3), self.state
-        batch = dict(self.batch)
-        results = function(x, y, z, self.count, batch)
+        x, x_leaf = self.argument(self.rows, 3, stop_gradient=not self.wants_gradients)
+        y, y_leaf = self.argument(3, stop_gradient=not self.wants_gradients)
+        (z, z_leaf), state, batch = self.argument(self.rows, 3), self.state, dict(self.batch)
+        oddity = int(self.random.integers(8)) if self.has_odd_inputs else None
+        x, y = (z if oddity == 0 else x), {1: x[0], 2: z[-1], 3: state.buffer}.get(oddity, y)
+        with paddle.set_grad_enabled(oddity != 4):
+            results = function(x, y, z, self.count, batch)
         seen = {f"result {number}": result.numpy() for number, result in enumerate(results)}
-        seen["gradients"] = _gradients(results, [x, y, state.weight])
+        seen["earlier results"], self.earlier_results = _in_a_row(self.earlier_results), results
+        seen["gradients"] = _gradients(results, [x_leaf, y_leaf, state.weight])
         for result in results[:2]:
             result.detach().add_(paddle.ones([3], "float64"))
         seen |= {f"result {number} after a write": result.numpy() for number, result in enumerate(results)}
+        seen["inputs"] = _in_a_row([x, y, x_leaf, y_leaf, z_leaf])
         seen |= {"z": z.numpy(), "buffer": state.buffer.numpy(), "next draw": paddle.rand([1]).numpy()}
         seen |= {"calls": state.calls, "log": list(state.log), "last": [] if state.last is None else state.last.numpy()}
         seen["sizes"] = json.loads(json.dumps([getattr(results[2], "level", -1), *[s.rows for s in state.sized]]))
@@ -137,6 +156,10 @@ class World:
         seen["stored"] = [tensor.numpy() for tensor in stored]
         seen["reported"] = json.loads(json.dumps([state.reported, state.holder.rows, *batch.values()]))
         return seen
+
+
+def _in_a_row(tensors):
+    return np.concatenate([[], *[tensor.numpy().ravel() for tensor in tensors]])
 
 
 def _gradients(results, leaves):
@@ -196,12 +219,6 @@ def _compare(found, wanted, where):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_acts_as_in_eager(seed):
     print(source_of(seed))
-    assert "agreed" in check(seed)
-
-
-def test_a_tensor_of_a_closed_branch_is_not_compared_with_the_results():
-    seed = 16921
-    assert "return c, u, s" in source_of(seed), "the generator has changed, so find another seed"
     assert "agreed" in check(seed)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from oarlock.core.control.arm import family_of
 from oarlock.core.tensor import Tensor
-from oarlock.core.weak_link import is_weakly_linked
+from oarlock.core.weak_link import set_possible_aliases
 from oarlock.ir import Location
 
 Origin = Location | None
@@ -26,14 +26,9 @@ class Aliases:
         self.lists_share_items = False
         """An item of a list that holds a sequence is also somewhere else, or in it twice."""
         self._aliased: list[weakref.ref[Tensor]] = []
-        self._kept: list[Tensor] = []
 
     def note_aliased(self, tensors: Iterable[Tensor]) -> None:
         self._aliased += map(weakref.ref, tensors)
-
-    def keep_if_detached(self, tensors: Iterable[Tensor]) -> None:
-        """A detached view outlives its parent, which alone knows what the two may share their data with."""
-        self._kept += filter(is_weakly_linked, tensors)
 
     def note_listed(self, tensor: Tensor, origin: Origin, *, is_older: bool) -> None:
         """`is_older` says that it comes from outside the open block."""
@@ -58,7 +53,7 @@ class Aliases:
 
     def forget(self) -> None:
         for tensor in _living(self._aliased):
-            tensor.possible_aliases = ()
+            set_possible_aliases(tensor, ())
 
 
 def _living(references: Iterable[weakref.ref[Tensor]]) -> list[Tensor]:

@@ -100,8 +100,6 @@ class Capture(Runnable):
 
     def has_possible_aliases(self, *tensors: Tensor) -> None:
         self.aliases.note_aliased(tensors)
-        if not self.is_speculative:
-            self.aliases.keep_if_detached(tensors)
 
     def observe(self, owner: Any) -> None:
         guards = self.guards

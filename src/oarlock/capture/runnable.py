@@ -89,6 +89,7 @@ class Runnable(Recording):
         held = [items for items in _still_referenced(self._lists) if self.recorded([sequence_in(items)])]
         lists = [(items, arrays.flattened(items[0])) for items in held]
         self._lists.clear()
+        _refresh_detached(self.living_tensors())  # first, as that records the views between too
         tensors = [t for t in self.living_tensors() if isinstance(t.raw_value.type, TensorType)]
         self.run(
             self.segment(tensors, learns_sizes=True), [tensor for tensor in tensors if tensor.view_link is not None]
@@ -99,9 +100,7 @@ class Runnable(Recording):
 
     def segment(self, tensors: Sequence[Tensor], *, learns_sizes: bool) -> Segment:
         """Views that follow their parent's gradient are left out, to be derived from it again."""
-        for tensor in tensors:
-            if tensor.view_link is not None and tensor.view_link.owns_gradient:
-                tensor.current_value()
+        _refresh_detached(tensors)
         outputs = [tensor for tensor in tensors if tensor.view_link is None or tensor.view_link.owns_gradient]
         return Segment(self.frames[0], self.hints, self.started, outputs, self.overwrites, learns_sizes=learns_sizes)
 
@@ -141,6 +140,12 @@ class Runnable(Recording):
             restore(tensor, fields)
             if id(tensor) in self.versions and self.can_restart:
                 tensor.version_counter()[0] = self.versions[id(tensor)]
+
+
+def _refresh_detached(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.view_link is not None and tensor.view_link.owns_gradient:
+            tensor.current_value()
 
 
 def _still_referenced(lists: dict[int, list[Any]]) -> list[list[Any]]:

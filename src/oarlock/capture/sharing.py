@@ -88,7 +88,9 @@ class PossibleSharing:
         shares, doubts = [], []
         for result in [result for result in self.results() if id(result) in roots]:
             aliases = _aliases_of(result)
-            partners = {key: other for key, other in aliases.items() if key in roots or is_outside(other)}
+            behind_inputs = {id(root_of(other)) for other in aliases.values() if other.view_link and is_outside(other)}
+            seen = roots - behind_inputs
+            partners = {key: other for key, other in aliases.items() if key in seen or is_outside(other)}
             exact, others = [], []
             for case in self._cases_of(result) if partners else ():
                 source = None if case.source is None else case.source()

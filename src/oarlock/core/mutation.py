@@ -86,7 +86,9 @@ def rebind(target: Tensor, value: Tensor) -> Tensor:
         _rearrange(target, view.steps if view and is_own_view else None)
     target.hold_value(current, target.grad_edge if keeps_gradient else value.grad_edge)
     if is_own_view:  # the same elements, which its own views need not read again
-        target.write_stamp, target.view_link = stamp, None
+        assert view is not None
+        outer = target.view_link and target.view_link.up_to_date()
+        target.write_stamp, target.view_link = stamp, outer and outer._replace(steps=outer.steps + view.steps)
     else:
         target.view_link = view
     return target
@@ -114,7 +116,10 @@ def modify(target: Tensor, steps: Sequence[Step], change: Callable[[Tensor], Ten
     """
     _check_unambiguous(target)
     if local.state.grad_enabled:
-        _check_not_leaf(target.view_link.link if target.view_link and not target.view_link.owns_gradient else target)
+        owner = target
+        while owner.view_link is not None and not owner.view_link.owns_gradient:
+            owner = owner.view_link.link
+        _check_not_leaf(owner)
     _modify(target, tuple(steps), change)
     counter = target.version_counter()
     counter[0] += 1

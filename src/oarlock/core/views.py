@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.core import primitives as P
@@ -120,9 +120,14 @@ def view_of(x: Tensor, *steps: Step) -> Tensor:
 def _view_from(x: Tensor, steps: tuple[Step, ...]) -> View:
     """A view of a view skips the one between, if both follow the parent's gradient."""
     outer = x.view_link
-    if outer is None or outer.owns_gradient:
+    if outer is None or outer.owns_gradient or is_input(x):
         return View(x, steps, x.write_stamp, False, x.view_arrangement or arrangement_of(x))
     return View(outer.link, _joined(outer.steps, steps), outer.link.write_stamp, False, outer.arrangement)
+
+
+def is_input(x: Tensor) -> bool:
+    """Whether a recording gets it from outside. It may be a view of something else in a later call, or of nothing."""
+    return type(x.raw_value) is not Value and local.state.recording is not None
 
 
 def _joined(earlier: tuple[Step, ...], later: tuple[Step, ...]) -> tuple[Step, ...]:
@@ -175,6 +180,14 @@ def root_of(x: Tensor) -> Tensor:
     while x.view_link is not None and (parent := x.view_link.parent) is not None:
         x = parent
     return x
+
+
+def ancestry_of(x: Tensor) -> Iterator[Tensor]:
+    """`x`, then each cell that the one before is a view of."""
+    cell: Tensor | None = x
+    while cell is not None:
+        yield cell
+        cell = cell.view_link and cell.view_link.parent
 
 
 def replace_data(cell: Tensor, new: Tensor) -> None:

@@ -10,17 +10,19 @@ import weakref
 
 from oarlock.core.state import local
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.ir import Value
+from oarlock.ir import Location, Value
 
 
 class _Estate(weakref.ref[Tensor]):
     """What all links to one cell share."""
 
-    __slots__ = ("fields", "first_stamp", "heir", "links")
+    __slots__ = ("fields", "first_stamp", "heir", "held", "links")
 
     def __init__(self, cell: Tensor, callback: object) -> None:
         self.fields, self.first_stamp, self.links = vars(cell), cell.write_stamp, 0
         self.heir: Tensor | None = None
+        self.held = cell if cell.possible_aliases else None
+        """The cell itself, while it alone knows what a tensor condition may have made its views share."""
 
     def settle(self) -> None:
         fields, self.fields = self.fields, {}
@@ -41,9 +43,10 @@ def _estate_of(cell: Tensor) -> _Estate | None:
     return None
 
 
-def is_weakly_linked(cell: Tensor) -> bool:
-    estate = _estate_of(cell)
-    return estate is not None and estate.links > 0
+def set_possible_aliases(cell: Tensor, aliases: tuple[tuple[weakref.ref[Tensor], Location | None], ...]) -> None:
+    cell.possible_aliases = aliases
+    if (estate := _estate_of(cell)) is not None:
+        estate.held = cell if aliases else None
 
 
 def fields_were_replaced(cell: Tensor) -> None:
@@ -60,8 +63,6 @@ class WeakLink:
     def __init__(self, cell: Tensor) -> None:
         self._estate = _estate_of(cell) or _Estate(cell, _Estate.settle)
         self._estate.links += 1
-        if cell.possible_aliases and local.state.recording is not None:
-            local.state.recording.has_possible_aliases(cell)
 
     def __del__(self) -> None:
         self._estate.links -= 1
@@ -72,4 +73,5 @@ class WeakLink:
 
     @property
     def is_last_to_an_heir(self) -> bool:
-        return self._estate.heir is not None and self._estate.links == 1
+        heir = self._estate.heir
+        return heir is not None and self._estate.links == 1 and _estate_of(heir) is None

@@ -84,7 +84,8 @@ class Boundary(abc.ABC):
         if item in self.guards or isinstance(item, type | types.ModuleType):
             return True
         if isinstance(item, Tensor):
-            return type(getattr(item, "raw_value", None)) is not Value
+            dense = vars(item).get("_parts") or [item]  # a sparse tensor has its coordinates and its values
+            return all(type(vars(part).get("raw_value")) is not Value for part in dense)
         return hasattr(type(item), "_fingerprint") and id(item) not in self.created
 
     def note_creation(self, made: Any) -> None:

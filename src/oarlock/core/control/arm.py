@@ -18,7 +18,8 @@ from oarlock.core.shapes import expect_equal, sizes_equal
 from oarlock.core.state import grad_mode, local
 from oarlock.core.symbolic import Number, SymbolicInt
 from oarlock.core.tensor import Tensor, wrap
-from oarlock.core.views import replace_data, root_of, without_gradient
+from oarlock.core.views import ancestry_of, is_input, replace_data, root_of, without_gradient
+from oarlock.core.weak_link import set_possible_aliases
 from oarlock.ir import Block, SequenceType, Size, TensorType, Type, Value, dtypes, sizes
 from oarlock.ir.types import common_element, without_symbols
 
@@ -27,13 +28,12 @@ Family = dict[int, weakref.ref[Tensor]]
 
 
 def family_of(value: Any) -> Family:
-    """The cells whose data a value shares, or may share."""
+    """The cells whose data a value shares, or may share: its root, and the inputs on the way there."""
     if not isinstance(value, Tensor):
         return {}
-    root = root_of(value)
-    return {
-        id(reference): reference for reference in (weakref.ref(root), *[other for other, _ in root.possible_aliases])
-    }
+    *views, root = ancestry_of(value)
+    references = [*map(weakref.ref, [root, *filter(is_input, views)]), *[other for other, _ in root.possible_aliases]]
+    return {id(reference): reference for reference in references}
 
 
 def as_condition(test: Any, *, folds_true: bool = True) -> bool | Tensor:
@@ -115,9 +115,9 @@ class Arm:
         return isinstance(value, Tensor) and not self.outside_cells({0: weakref.ref(root_of(value))})
 
     def passed_on(self, value: Any) -> Tensor | None:
-        """The value, if it is a tensor from before the region that is no view."""
-        is_own_root = isinstance(value, Tensor) and value.view_link is None
-        return value if is_own_root and any(cell is value for cell in self.outside_cells(family_of(value))) else None
+        """The value, if it is a tensor from before the region: an input, or no view."""
+        is_whole = isinstance(value, Tensor) and (value.view_link is None or is_input(value))
+        return value if is_whole and any(cell is value for cell in self.outside_cells(family_of(value))) else None
 
     def finish(self, results: Sequence[Tensor]) -> None:
         with self.resumed(), grad_mode(True):
@@ -158,13 +158,13 @@ def note_possible_aliases(tensors: Sequence[Tensor], others: Sequence[Sequence[T
                 entries += [(weakref.ref(other), origin), *other.possible_aliases]
         distinct = {(id(reference), at): (reference, at) for reference, at in entries if reference() is not tensor}
         if distinct:
-            tensor.possible_aliases = tuple(distinct.values())
+            set_possible_aliases(tensor, tuple(distinct.values()))
         # Each must know the other, since the tensor through which they are related may die.
         for other in {
             id(cell): cell for reference, _ in distinct.values() if (cell := reference()) is not None
         }.values():
             living = [entry for entry in other.possible_aliases if entry[0]() is not None]
-            other.possible_aliases = (*living, (weakref.ref(tensor), origin))
+            set_possible_aliases(other, (*living, (weakref.ref(tensor), origin)))
             local.state.recording.has_possible_aliases(tensor, other)
 
 
