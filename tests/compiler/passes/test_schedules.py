@@ -137,3 +137,19 @@ def test_the_print_flag_shows_each_stage(set_flag, capsys):
     expected = ["capture", "decompose", "simplify", "dead code", "lowering", "fuse", "parallelize", "plan memory"]
     assert [stage for stage in stages if stage in expected] == expected
     assert "contraction 32x16x48 add+tanh" in printed
+
+
+def test_the_parts_of_a_padded_concatenation_are_written_into_place():
+    text = """
+    def main(x: float32[64, 64, 4], y: float32[64, 64, 4]):
+        c: float32[64, 64, 8] = concatenate(x, y, axis=2)
+        t: float32[8, 64, 64] = transpose(c, perm=(2, 0, 1))
+        z: float32[()] = constant(value=array([0.0], float32, ()))
+        b: float32[8, 66, 66] = broadcast(z, shape=(8, 66, 66))
+        p: float32[8, 66, 66] = update_slice(b, t, starts=(0, 1, 1), steps=(1, 1, 1))
+        return p
+    """
+    x, y = np.random.default_rng(0).standard_normal((2, 64, 64, 4)).astype("float32")
+    expected = np.pad(np.concatenate([x, y], 2).transpose(2, 0, 1), [(0, 0), (1, 1), (1, 1)])
+    np.testing.assert_array_equal(compiled(text)([x, y])[0], expected)
+    assert schedule_of(text).arena_bytes == 0

@@ -115,7 +115,7 @@ def _few_samples(steps: Collection[S.Step]) -> int | None:
     """The size of the batch, if it is too small for the usual tiles, and there are enough steps for a long chain."""
     if len(steps) < _FEWEST_STEPS_FOR_SAMPLES:
         return None
-    outermost = Counter(step.loops()[0] for step in steps if isinstance(step, S.Map))
+    outermost = Counter(cast(int, step.loops()[0]) for step in steps if isinstance(step, S.Map))
     return next((size for size, _ in outermost.most_common(1) if size in range(2, _FEWEST_TILES)), None)
 
 

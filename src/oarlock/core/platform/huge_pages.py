@@ -39,7 +39,7 @@ class BlockCutter:
             self._rest = _new_range()
         start, end = self._rest
         self._rest = start + length, end
-        block = np.frombuffer((ctypes.c_char * nbytes).from_address(start), np.uint8)
+        block = np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(start)), np.uint8)
         weakref.finalize(block, _unmap, start, start + length).atexit = False
         return block
 
