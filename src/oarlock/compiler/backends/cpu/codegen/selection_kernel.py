@@ -98,14 +98,13 @@ class _SelectionEmitter(SortingEmitter):
                 end.value, depth.value = start, depth.value - 1
 
     def _partition(self, start: Val, end: Val, budget: Local) -> Val:
-        f: Function = self.f
+        f = self.f
         budget.value -= end - start
         second, middle, last = start + 1, (start + end) // 2, end - 1
         a, b, c = (self._pair_at(place)[0] for place in (second, middle, last))
         is_middle, is_second = (a < b).select(b < c, b >= c), (a < b).select(a >= c, a < c)
         self._swap(start, is_middle.select(middle, is_second.select(second, last)))
-        pivot = self._pair_at(start)[0]
-        low, high = f.variable(second), f.variable(last)
+        pivot, low, high = self._pair_at(start)[0], Local(f, second), Local(f, last)
         with f.repeat() as stop_if:
             with f.repeat() as stop_rising_if:
                 stop_rising_if(self._pair_at(low.value)[0] >= pivot)
