@@ -334,3 +334,48 @@ def test_a_sparse_result_may_have_any_number_of_elements():
     f = jit.to_static(lambda x: (x * 2).to_sparse_coo(2))
     for rows in ([[0.0, 1], [2, 0]], [[0.0, 0], [3, 0]]):
         assert f(paddle.to_tensor(rows)).to_dense().tolist() == [[2 * number for number in row] for row in rows]
+
+
+def written_on_one_path_and_returned_on_another(x, z):
+    if x.sum() > 0:
+        z[1:] = 5
+    if x.max() < 0:
+        return z
+    return x * 3
+
+
+def written_through_one_view_and_returned_as_another(x, z):
+    part = z[:2]
+    z[::-1][0] = 7
+    return part
+
+
+def written_beside_a_number_that_a_condition_decides(x, z):
+    count = 1
+    if x.sum() > 0:
+        count += 1
+    else:
+        z.add_(x)
+    y = x * 1
+    y.count = count
+    return y
+
+
+@pytest.mark.filterwarnings("ignore:.*oarlock.jit.explain")
+@pytest.mark.parametrize("detaches", [False, True])
+@pytest.mark.parametrize(
+    "f",
+    [
+        written_on_one_path_and_returned_on_another,
+        written_through_one_view_and_returned_as_another,
+        written_beside_a_number_that_a_condition_decides,
+    ],
+)
+def test_a_sliced_argument_may_be_written(f, detaches):
+    def observed(function):
+        for sign in (-1.0, 1.0, -1.0):
+            whole = paddle.arange(6.0).reshape([2, 3]) * 1
+            result = function(paddle.full([3], sign), whole[1].detach() if detaches else whole[1])
+            yield result.tolist(), getattr(result, "count", None), whole.tolist()
+
+    assert list(observed(jit.to_static(f, full_graph=True))) == list(observed(f))

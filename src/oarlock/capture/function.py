@@ -254,6 +254,7 @@ class Converted:
     def _finish(self, capture: Capture, returned: Any) -> Any:
         capture.check_custom_gradients()
         result, replay = Result(capture, returned), None
+        capture.tracer.is_optimistic = False  # no Python is left that could need a number before the graph has run
         if capture.is_replayable and result.is_transparent:
             tensors = capture.recorded(result.tensors.values())
             views = [tensor for tensor in tensors if tensor.view_link is not None]

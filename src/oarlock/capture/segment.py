@@ -267,17 +267,15 @@ def resolve_presence(owners: Sequence[Tensor]) -> None:
 
 def relink(views: Sequence[Tensor], known: Mapping[str, int]) -> None:
     """Tie views to parents that have just got their data."""
-    for tensor in sorted(views, key=lambda view: not (view.view_link and view.view_link.owns_gradient)):
-        _relink(tensor, known)
-
-
-def _relink(tensor: Tensor, known: Mapping[str, int]) -> None:
-    if tensor.view_link is None:
-        return
-    view = tensor.view_link.up_to_date()
-    tensor.view_link = view._replace(steps=with_sizes(view.steps, known))
-    if not view.owns_gradient:
-        tensor.raw_value, tensor.view_link = np.empty(0), tensor.view_link._replace(seen=-1)
+    derived = []
+    for tensor in views:
+        if tensor.view_link is not None:
+            view = tensor.view_link.up_to_date()
+            tensor.view_link = view._replace(steps=with_sizes(view.steps, known))
+            if not view.owns_gradient:
+                tensor.raw_value, tensor.view_link = np.empty(0), tensor.view_link._replace(seen=-1)
+                derived.append(tensor)
+    for tensor in derived:  # only now, as one may be another's parent
         tensor.current_value()
 
 

@@ -45,6 +45,8 @@ class Result:
         for doubt in self.doubts:
             self._visit(doubt.applies)
         self._cut_private_views()
+        # Reading a view from outside, after a write to its parent, has just made it a written cell too.
+        self.tensors.update((id(cell), cell) for cell in capture.written_cells() if is_recorded(cell))
 
     def _check_lists(self) -> None:
         """A list that holds a sequence leaves the graph as copies of its items."""

@@ -104,7 +104,7 @@ class _SelectionEmitter(SortingEmitter):
         a, b, c = (self._pair_at(place)[0] for place in (second, middle, last))
         is_middle, is_second = (a < b).select(b < c, b >= c), (a < b).select(a >= c, a < c)
         self._swap(start, is_middle.select(middle, is_second.select(second, last)))
-        pivot, low, high = self._pair_at(start)[0], Local(f, second), Local(f, last)
+        pivot, low, high = self._pair_at(start)[0], f.variable(second), f.variable(last)
         with f.repeat() as stop_if:
             with f.repeat() as stop_rising_if:
                 stop_rising_if(self._pair_at(low.value)[0] >= pivot)
@@ -115,7 +115,8 @@ class _SelectionEmitter(SortingEmitter):
             stop_if(low.value >= high.value)
             self._swap(low.value, high.value)
             low.value, high.value = low.value + 1, high.value - 1
-        return low.value
+        cut: Val = low.value
+        return cut
 
     def _swap(self, one: Val, other: Val) -> None:
         first, second = self._pair_at(one), self._pair_at(other)
