@@ -337,11 +337,13 @@ def test_a_sparse_result_may_have_any_number_of_elements():
 
 
 def written_on_one_path_and_returned_on_another(x, z):
+    y = x * 3
     if x.sum() > 0:
-        z[1:] = 5
-    if x.max() < 0:
-        return z
-    return x * 3
+        z.add_(x)
+        return x * 2
+    if x.max() > 0:
+        return y
+    return z
 
 
 def written_through_one_view_and_returned_as_another(x, z):
@@ -361,7 +363,7 @@ def written_beside_a_number_that_a_condition_decides(x, z):
     return y
 
 
-@pytest.mark.filterwarnings("ignore:.*oarlock.jit.explain")
+@pytest.mark.filterwarnings("ignore:.*the caller gets a copy")
 @pytest.mark.parametrize("detaches", [False, True])
 @pytest.mark.parametrize(
     "f",
@@ -375,7 +377,8 @@ def test_a_sliced_argument_may_be_written(f, detaches):
     def observed(function):
         for sign in (-1.0, 1.0, -1.0):
             whole = paddle.arange(6.0).reshape([2, 3]) * 1
-            result = function(paddle.full([3], sign), whole[1].detach() if detaches else whole[1])
-            yield result.tolist(), getattr(result, "count", None), whole.tolist()
+            part = whole[1].detach() if detaches else whole[1]
+            result = function(paddle.full([3], sign), part)
+            yield result.tolist(), getattr(result, "count", None), part.tolist(), whole.tolist()
 
     assert list(observed(jit.to_static(f, full_graph=True))) == list(observed(f))
