@@ -167,6 +167,20 @@ def test_a_view_of_a_result_from_before_a_break_is_a_warning():
         f(floats([1, 2]))
 
 
+def test_a_copy_of_what_only_another_result_s_view_reaches_is_a_warning():
+    total = paddle.zeros([2, 3])[0]
+
+    @jit.to_static
+    def f(x):
+        total.add_(x[0])  # a write to a view from outside, so the call is not replayed
+        whole = x * 2
+        last = whole[-1]
+        return whole + 1 if x.sum() < 0 else whole, last
+
+    with pytest.warns(RuntimeWarning, match="gets a copy"):
+        f(paddle.ones([2, 3]))
+
+
 def test_a_view_of_what_the_caller_cannot_reach_is_no_warning():
     @jit.to_static
     def f(x):

@@ -105,6 +105,7 @@ class Result:
             return
         views = [tensor for tensor in self.tensors.values() if tensor.view_link is not None]
         holders = Counter(id(root_of(tensor)) for tensor in self.tensors.values())
+        holders.update(id(doubt.other()) for doubt in self.doubts)  # another result may hold it too
         for tensor in views:
             tensor.current_value()
             root = root_of(tensor)
