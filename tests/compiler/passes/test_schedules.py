@@ -153,3 +153,12 @@ def test_the_parts_of_a_padded_concatenation_are_written_into_place():
     expected = np.pad(np.concatenate([x, y], 2).transpose(2, 0, 1), [(0, 0), (1, 1), (1, 1)])
     np.testing.assert_array_equal(compiled(text)([x, y])[0], expected)
     assert schedule_of(text).arena_bytes == 0
+
+
+def test_a_sliding_window_that_updates_in_place_does_so_once():
+    def step(total, x):
+        total.add_(sum(x[:, tap : tap + 7] for tap in range(6)))
+
+    x, total = np.random.default_rng(0).standard_normal((3, 12, 16)).astype("float32"), oarlock.ones([3, 7, 16])
+    oarlock.jit.to_static(step)(total, oarlock.to_tensor(x))
+    np.testing.assert_allclose(total.numpy(), 1 + sum(x[:, tap : tap + 7] for tap in range(6)), atol=1e-5)

@@ -300,19 +300,14 @@ class _MapEmitter(KernelBuilder):
             self._store_each(write, [own[write.term] for own in values], done, mask)
 
     def _store_each(self, write: Write, values: Sequence[Val], done: Int, mask: Val | None) -> None:
-        """The results of neighbouring iterations. The first `done` were stored before, and must not be added twice."""
+        """The results of neighbouring iterations. The first `done` were stored before, perhaps over what they read."""
         dtype, (*_, pitch, stride) = self._dtype(write), self.strides[write.place]
         address = self._address(write.place, dtype.itemsize, mask)
-        if write.combine is None:
-            for value in values:
-                write_to(self.f, address, stride, value, dtype, mask)
-                address += pitch * dtype.itemsize
-            return
-        adds = self.in_memory or not write.is_reduction
         for later, value in enumerate(values):
             with self.f.when(later == len(values) - 1 or done <= later):
-                old = read(self.f, address, stride, dtype, self.lanes, mask)
-                write_to(self.f, address, stride, self._combined(write, old, value) if adds else value, dtype, mask)
+                if self._combines(write):
+                    value = self._combined(write, read(self.f, address, stride, dtype, self.lanes, mask), value)
+                write_to(self.f, address, stride, value, dtype, mask)
             address += pitch * dtype.itemsize
 
     # One vector of iterations
@@ -333,9 +328,10 @@ class _MapEmitter(KernelBuilder):
                 new = self._added_to(old, write, values)
                 self.totals[write].value = new if mask is None else mask.select(new, old)
             else:
-                self._put(
-                    write, value, mask, combine=write.combine is not None and (self.in_memory or not write.is_reduction)
-                )
+                self._put(write, value, mask, combine=self._combines(write))
+
+    def _combines(self, write: Write) -> bool:
+        return write.combine is not None and (self.in_memory or not write.is_reduction)
 
     def _leaf(self, term: KernelTerm, operands: list[Val], mask: Val | None) -> Val:
         place = term.detail
