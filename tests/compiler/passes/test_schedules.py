@@ -156,9 +156,10 @@ def test_the_parts_of_a_padded_concatenation_are_written_into_place():
 
 
 def test_a_sliding_window_that_updates_in_place_does_so_once():
-    def step(total, x):
-        total.add_(sum(x[:, tap : tap + 7] for tap in range(6)))
+    def window(x, weight):
+        return sum(x[:, tap : tap + 7] * weight for tap in range(6))
 
     x, total = np.random.default_rng(0).standard_normal((3, 12, 16)).astype("float32"), oarlock.ones([3, 7, 16])
-    oarlock.jit.to_static(step)(total, oarlock.to_tensor(x))
-    np.testing.assert_allclose(total.numpy(), 1 + sum(x[:, tap : tap + 7] for tap in range(6)), atol=1e-5)
+    step = oarlock.jit.to_static(lambda x, weight: total.add_(window(x, weight)))
+    step(oarlock.to_tensor(x), oarlock.to_tensor(x[0, 0]))
+    np.testing.assert_allclose(total.numpy(), 1 + window(x, x[0, 0]), atol=1e-5)
