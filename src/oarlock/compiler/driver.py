@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
-from oarlock.compiler.cache import schedules
+from oarlock.compiler.backends.cpu import helper_processes, teams
+from oarlock.compiler.cache import schedules, store
 from oarlock.compiler.checks.finite import with_finite_results
 from oarlock.compiler.lowering.builder import Order
 from oarlock.core.devices import CPU, OnAnyDevice
@@ -47,7 +48,6 @@ def compile_ahead(block: Block, arrays: Sequence[Array], title: str) -> None:
 def anticipate(call: Callable[[], tuple[Executable, Sequence[Array]]]) -> None:
     """An `engine.Anticipator`. It only has work while kernels are being compiled, and there are cores to spare."""
     if settings.backend == "cpu" and not settings.uses_devices:
-        from oarlock.compiler.backends.cpu import helper_processes
         from oarlock.compiler.backends.cpu.executable import NativeExecutable
 
         if helper_processes.are_at_work():
@@ -91,6 +91,7 @@ def _compile_for_cpu(block: Block, donations: Mapping[int, int], title: str) -> 
 
 
 def _native(block: Block, donations: Mapping[int, int], title: str) -> NativeExecutable:
+    _before_loading_llvm()
     from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
 
     observers, key = _observers(title), schedules.key_of(block, donations)
@@ -104,6 +105,12 @@ def _native(block: Block, donations: Mapping[int, int], title: str) -> NativeExe
             return _run(pipeline.schedule_passes(orders, donations, reuse=reuse), optimized(), observers)
 
     return NativeExecutable([value.tensor_type for value in block.arguments], plan, title, key)
+
+
+@functools.cache
+def _before_loading_llvm() -> None:
+    if store.is_empty():
+        helper_processes.hire_one(teams.current_share().most_threads)
 
 
 def _run(passes: list[Pass], program: Any, observers: Sequence[Observer], first_stage: str | None = None) -> Any:

@@ -28,6 +28,11 @@ def cache_folder() -> Path:
     )
 
 
+def is_empty() -> bool:
+    """Then even the runtime has to be compiled."""
+    return not os.path.isdir(cache_folder())
+
+
 @functools.cache
 def source_version(folder: str = "") -> bytes:
     """Changes with every file of the package, or of one folder, so that no release or edit meets a stale entry."""

@@ -74,6 +74,8 @@ class Assembly:
 
     def linked(self, title: str) -> Assembly:
         """Load or compile the kernels, and fill in the addresses."""
+        if not runtime.is_loaded():  # so that a helper compiles them meanwhile
+            linker.anticipate_kernels(self.kernels())
         routines = {name: runtime.routine(name) for name in self._relocations if isinstance(name, str)}
         kernels = linker.load_kernels(self.kernels(), title)
         code = {**routines, **kernels}

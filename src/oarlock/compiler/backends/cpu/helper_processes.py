@@ -14,11 +14,14 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oarlock.compiler import progress
-from oarlock.compiler.backends.cpu import machine_code
-from oarlock.compiler.backends.cpu.machine_code import Machine
 from oarlock.core.locks import in_forked_child
+
+if TYPE_CHECKING:
+    from oarlock.compiler.backends.cpu.machine_code import Machine
 
 _WORTH_A_PROCESS = 30_000
 """Characters of LLVM's text, which take about half as long as starting one. More tends to follow."""
@@ -35,7 +38,7 @@ class _Job:
 
 class _Helper:
     def __init__(self) -> None:
-        command = [sys.executable, "-P", machine_code.__file__]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("machine_code.py"))]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
@@ -80,6 +83,11 @@ def are_at_work() -> bool:
     return any(helper.process.poll() is None for helper in _helpers)
 
 
+def hire_one(cores: int) -> None:
+    """Start a helper ahead of its work, so that it loads LLVM while this process does."""
+    _hire(_WORTH_A_PROCESS, min(cores - 1, 1))
+
+
 def start(key: str, write: Callable[[], str], machine: Machine, cores: int) -> None:
     """Queue the text that `write` gives, unless that has been done. One thread at a time calls this or `finish`."""
     if key in _jobs:
@@ -100,6 +108,8 @@ def leave_to_helpers() -> None:
 
 def finish(keys: Sequence[str], title: str) -> list[bytes]:
     """The object code of jobs that were started."""
+    from oarlock.compiler.backends.cpu import machine_code  # it loads LLVM, which `hire_one` must not wait for
+
     jobs = [_jobs.pop(key) for key in keys]
     untaken = sorted([job for job in jobs if _take(job)], key=lambda job: len(job.text), reverse=True)
     _waiting.extendleft(reversed(untaken))  # ahead of what is not needed yet

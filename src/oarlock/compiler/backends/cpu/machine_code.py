@@ -5,13 +5,11 @@ As a script, it serves `helper_processes`. It imports nothing of ours, which kee
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterator, Sequence
 from typing import TypeAlias, cast
 
 import llvmlite.binding as llvm
@@ -59,38 +57,42 @@ def target_machine(machine: Machine) -> llvm.TargetMachine:
 
 
 def compiled(text: str, machine: Machine) -> bytes:
+    """LLVM's options are the whole process's, so they are put back for its other users, such as Numba."""
+    try:
+        _skip_passes(machine, True)
+        return _emitted(text, machine)
+    finally:
+        _skip_passes(machine, False)
+
+
+def _skip_passes(machine: Machine, skips: bool) -> None:
+    _set_up()
+    for name in _SKIPPED_ON_X86 if machine[0].startswith("x86") else _SKIPPED:
+        llvm.set_option("oarlock", f"-disable-{name}={int(skips)}")
+
+
+def _emitted(text: str, machine: Machine) -> bytes:
     generator, module = target_machine(machine), llvm.parse_assembly(text)
     module.triple, module.data_layout = machine[0], str(generator.target_data)
     _set_up().run(module, llvm.create_pass_builder(generator, llvm.create_pipeline_tuning_options(speed_level=1)))
-    with _without(_SKIPPED_ON_X86 if machine[0].startswith("x86") else _SKIPPED):
-        return cast(bytes, generator.emit_object(module))
-
-
-@contextlib.contextmanager
-def _without(passes: Sequence[str]) -> Iterator[None]:
-    """LLVM's options are the whole process's, so they are put back for its other users, such as Numba."""
-    try:
-        for name in passes:
-            llvm.set_option("oarlock", f"-disable-{name}=true")
-        yield
-    finally:
-        for name in passes:
-            llvm.set_option("oarlock", f"-disable-{name}=false")
+    return cast(bytes, generator.emit_object(module))
 
 
 def _serve() -> None:
     """Say that it is ready, then answer each request, until none comes for a while."""
     _set_up()
-    answer = b""
+    answer, set_up_for = b"", None
     while True:
         pickle.dump(answer, sys.stdout.buffer)
         sys.stdout.buffer.flush()
         leaving = threading.Timer(_IDLE_SECONDS, os._exit, [0])
         leaving.daemon = True
         leaving.start()
-        request = pickle.load(sys.stdin.buffer)
+        text, machine = pickle.load(sys.stdin.buffer)
         leaving.cancel()
-        answer = compiled(*request)
+        if machine != set_up_for:
+            _skip_passes(set_up_for := machine, True)
+        answer = _emitted(text, machine)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,10 @@ def routine(name: str) -> linker.Code:
     return _library(runtime_text, *basic.routine, "run_program", "worker")[name]
 
 
+def is_loaded() -> bool:
+    return _library.cache_info().currsize > 0
+
+
 def program_runner() -> Callable[[int, int], int]:
     """Calls `run_program(program, frame)`, letting other Python threads run meanwhile."""
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(routine("run_program").address)

@@ -7,6 +7,7 @@ sizes. Addresses are i64 too.
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, overload
@@ -21,6 +22,7 @@ class Type(NamedTuple):
     lanes: int = 0
     """0 for a scalar."""
 
+    @functools.cache  # noqa: B019 (there are few types, and every instruction spells some)
     def __str__(self) -> str:
         return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
 
