@@ -16,7 +16,7 @@ def skip_unless_runnable(cpu):
 @pytest.mark.parametrize("cpu", ["x86-64", "avx2"])
 def test_the_op_table(cpu):
     skip_unless_runnable(cpu)
-    suites = [TESTS / "ops", TESTS / "backend" / "test_arithmetic.py"]
+    suites = [TESTS / "ops", TESTS / "compiler" / "cpu" / "test_arithmetic.py"]
     print(run_python("-m", "pytest", "-q", *suites, timeout=3600, OARLOCK_CPU=cpu).splitlines()[-1])
 
 
