@@ -396,3 +396,10 @@ def test_a_sliced_argument_may_be_written(f, detaches):
             yield result.tolist(), getattr(result, "count", None), part.tolist(), whole.tolist()
 
     assert list(observed(jit.to_static(f, full_graph=True))) == list(observed(f))
+
+
+@pytest.mark.parametrize("convert", [lambda f: f, jit.to_static], ids=["eager", "to_static"])
+def test_a_product_of_float8_is_float8(convert):
+    x = floats([[1, 2], [0, 1]]).astype("float8_e4m3fn")
+    product = convert(lambda x: x @ x)(x)
+    assert product.dtype == x.dtype and product.astype("float32").tolist() == [[1, 4], [0, 1]]

@@ -73,7 +73,7 @@ class Primitive(Op[Result]):
 
     def runner(self, types: Sequence[Type], attrs: Attributes, results: list[Type]) -> Runner:
         on_cpu: Runner = self._overwriting if self.overwrite else self.reference
-        if types and not types[0].dtype.is_half:
+        if types and not (types[0].dtype.is_half or types[0].dtype.is_float8):
             on_cpu = getattr(on_cpu, "unwidened", on_cpu)
         if self.prefers_native and self.prefers_native(*types, **attrs):
             on_cpu = self._compiled(types, attrs, on_cpu)
@@ -187,12 +187,12 @@ def primitive(kind: Kind, infer: TypeRule, vjp: Rules | None = None, **traits: o
 
 
 def in_single_precision(reference: Runner) -> Runner:
-    """Make a reference compute float16 and bfloat16 in float32, rounding once, as native code does."""
+    """Make a reference compute the narrower floats in float32, rounding once, as native code does."""
 
     @functools.wraps(reference)
     def widened(*arrays: Array, **attrs: object) -> Any:
         dtype = arrays[0].dtype
-        if dtype.itemsize != 2 or dtype.kind in "iu":
+        if dtype.itemsize > 2 or dtype.kind in "iub":
             return reference(*arrays, **attrs)
         return reference(*[a.astype("float32") if a.dtype == dtype else a for a in arrays], **attrs).astype(dtype)
 

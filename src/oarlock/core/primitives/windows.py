@@ -50,7 +50,9 @@ def windows(x: Array, *, window: tuple[int, ...], strides: Steps, dilations: Ste
     first, *spatial, last = x.strides
     counts: Any = map(window_count, x.shape[1:-1], window, strides, dilations)
     steps = (first, *np.multiply(spatial, strides), *np.multiply(spatial, dilations), last)
-    return np.lib.stride_tricks.as_strided(x, (len(x), *counts, *window, x.shape[-1]), steps, writeable=False)
+    raw = x.view(f"V{x.itemsize}")  # `as_strided` cannot spell every dtype
+    seen = np.lib.stride_tricks.as_strided(raw, (len(x), *counts, *window, x.shape[-1]), steps, writeable=False)
+    return seen.view(x.dtype)
 
 
 def _overlap_type(x: TensorType, *, spatial: Shape, strides: Steps, dilations: Steps) -> TensorType:
