@@ -12,7 +12,7 @@ import numpy as np
 from oarlock.compiler.lowering.builder import ScheduleBuilder, access, constant_view, load, lowers, recast
 from oarlock.compiler.lowering.contraction_axes import FEW_ROWS, Axes, classify_axes, depth_splits
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import BufferView, coalesce
+from oarlock.compiler.schedule.memory import BufferView, sequential
 from oarlock.core import primitives as P
 from oarlock.core.tensor import Array
 from oarlock.ir import DType, Operation, sizes
@@ -88,7 +88,7 @@ def _lane_by_lane(builder: ScheduleBuilder, op: Operation, x: BufferView, y: Buf
 
     def term(view: BufferView, labels: str) -> S.Term:
         own = [labels.index(label) for label in loops if label in labels]
-        if view.pattern(own[-len(batch) :]) != coalesce([(sizes.product(shape[-len(batch) :]), 1)]):
+        if view.pattern(own[-len(batch) :]) != sequential(sizes.product(shape[-len(batch) :])):
             view = builder.copy(view, own)
         strides = tuple(view.strides[labels.index(label)] if label in labels else 0 for label in loops)
         return load(view._replace(shape=shape, strides=strides), order)
