@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
+from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, inexact, wider_dtype
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_size, expect_at_least, size_min
@@ -66,10 +67,18 @@ def _transform(x: Tensor, s: Any, axes: Any, norm: str, inverse: bool, real_side
     sizes = [x.shape[axis] for axis in axes] if s is None else list(map(as_size, s))
     if real_side == "output" and s is None:
         sizes[-1] = 2 * (sizes[-1] - 1)
-    *others, last = axes
     for axis, size in zip(axes, sizes):
         expect_at_least(size, 1, "the length of a transform must be positive")
-        x = _resized(x, axis, size // 2 + 1 if real_side == "output" and axis == last else size)
+        x = _resized(x, axis, size // 2 + 1 if real_side == "output" and axis == axes[-1] else size)
+    return _fourier_transform(x, axes=tuple(axes), last_size=sizes[-1], norm=norm, inverse=inverse, real_side=real_side)
+
+
+@composite(fuses=when_large)
+def _fourier_transform(
+    x: Tensor, *, axes: tuple[int, ...], last_size: int, norm: str, inverse: bool, real_side: str | None
+) -> Tensor:
+    *others, last = axes
+    sizes = [*[x.shape[axis] for axis in others], last_size]
     if real_side == "input":
         x = P.half_spectrum(x, axis=last)
         x = P.conjugate(x) if inverse else x
@@ -77,7 +86,7 @@ def _transform(x: Tensor, s: Any, axes: Any, norm: str, inverse: bool, real_side
     if remaining := others if real_side else axes:
         x = P.fourier(x, axes=tuple(remaining), inverse=inverse)
     if real_side == "output":
-        x = P.real_signal(x if inverse else P.conjugate(x), axis=last, size=sizes[-1])
+        x = P.real_signal(x if inverse else P.conjugate(x), axis=last, size=last_size)
     count = P.scalar(math.prod(sizes), dtypes.real_part_of(x.dtype))
     if norm == "ortho":
         return x / P.sqrt(count)

@@ -13,7 +13,7 @@ from oarlock.compiler.cache import schedules, store
 from oarlock.compiler.checks.finite import with_finite_results
 from oarlock.compiler.lowering.builder import Order
 from oarlock.core.devices import CPU, OnAnyDevice
-from oarlock.core.engine import Executable
+from oarlock.core.engine import Arrays, Executable
 from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array
@@ -45,15 +45,15 @@ def compile_ahead(block: Block, arrays: Sequence[Array], title: str) -> None:
     _native(block, {}, title).variant_for(arrays)
 
 
-def anticipate(call: Callable[[], tuple[Executable, Sequence[Array]]]) -> None:
+def anticipate(callee: Callable[[], Executable], arrays: Arrays) -> Arrays | None:
     """An `engine.Anticipator`. It only has work while kernels are being compiled, and there are cores to spare."""
     if settings.backend == "cpu" and not settings.uses_devices:
+        _before_loading_llvm()
         from oarlock.compiler.backends.cpu.executable import NativeExecutable
 
-        if helper_processes.are_at_work():
-            executable, arrays = call()
-            if isinstance(executable, NativeExecutable):
-                executable.anticipate(arrays)
+        if helper_processes.are_at_work() and isinstance(executable := callee(), NativeExecutable):
+            return executable.anticipate(arrays)
+    return None
 
 
 def _compile(block: Block, donations: Mapping[int, int], title: str) -> Executable:

@@ -16,8 +16,12 @@ Executable: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 Compiler: TypeAlias = Callable[[Block, Mapping[int, int], str], Executable]
 """Takes a block, the arguments that may be overwritten (result number -> argument number), and a title."""
 
-Anticipator: TypeAlias = Callable[[Callable[[], tuple[Executable, Sequence[NDArray[np.generic]]]]], None]
-"""Hears of a call that is likely to come, as a function that gives its callee and like arrays. It only saves time."""
+Arrays: TypeAlias = Sequence[NDArray[np.generic]]
+Anticipator: TypeAlias = Callable[[Callable[[], Executable], Arrays], Arrays | None]
+"""Hears of a likely call: a function that gives the callee, and arrays that are laid out as its inputs will be.
+
+It only saves time. If it has prepared for the call, it gives arrays that are laid out as the results will be.
+"""
 
 compile_block: Compiler
 anticipate: Anticipator

@@ -135,6 +135,8 @@ class Graph:
         known = self._derived.get(tracked)
         linearization, forward = known or self._memo(tracked, lambda: self._linearized(tracked))
         arrays = [tensor.raw_value for tensor in tensors]
+        if known is None and self.is_operation and Presence.CERTAIN in linearization.seeds:
+            self._anticipate(tracked, arrays)
         outputs = forward.run(arrays)
         every = arrays + outputs
         node = GraphNode(self, tracked, linearization, arrays, [every[position] for position in linearization.saved])
@@ -144,12 +146,34 @@ class Graph:
             for number, (array, kind) in enumerate(zip(outputs, linearization.seeds))
         ]
         node.watch([*tensors, *results])
-        if known is None and self.is_operation and Presence.CERTAIN in linearization.seeds:
-            with unrecorded():
-                engine.anticipate(lambda: node.likely_backward(outputs))
         if (hooks := local.state.saving_hooks) is not None:
             hooks.pack_node(node)
         return results
+
+    def _anticipate(self, tracked: tuple[bool, ...], arrays: Sequence[Array]) -> None:
+        """Plan the likely backward while other cores compile forward.
+
+        Most often only the first result gets a gradient, which is laid out as the result is.
+        """
+        linearization, forward = self._derived[tracked]
+        with unrecorded():
+            if outputs := engine.anticipate(forward.executable, arrays):
+                first, *others = [y for y, kind in zip(outputs, linearization.seeds) if kind is Presence.CERTAIN]
+                given, every = (True, *[False] * len(others)), [*arrays, *outputs]
+                saved = [every[position] for position in linearization.saved]
+                engine.anticipate(lambda: self.final_backward(tracked, given)[0].executable(), [*saved, first])
+
+    def final_backward(
+        self, tracked: tuple[bool, ...], given: tuple[bool, ...]
+    ) -> tuple[Graph, AsGradients, list[Presence]]:
+        """After a call on the tape: from the saved values and the `given` seeds to gradients that carry no tape."""
+
+        def make() -> tuple[Graph, AsGradients, list[Presence]]:
+            block, kinds = with_absent_seeds(self._derived[tracked][0], given)
+            block, as_gradients = with_rows_kept(block)
+            return self._part(block, "backward"), as_gradients, kinds
+
+        return self._memo((tracked, given, settings.version), make)
 
     def gradient_graph(self, wanted: tuple[bool, ...], seeds: tuple[Presence, ...]) -> tuple[Graph, list[Presence]]:
         """From the arguments and the results' gradients to the arguments' gradients, itself differentiable."""
@@ -299,7 +323,7 @@ class GraphNode(Node):
             return _existing(
                 derived(operands if state.grad_enabled else [wrap(t.current_value()) for t in operands]), kinds
             )
-        backward, as_gradients, kinds = self._final_backward(given)
+        backward, as_gradients, kinds = graph.final_backward(self.tracked, given)
         seeds = [grad.current_value() for grad in grads if grad is not None]
         return _existing(as_gradients(backward.run(self.saved + seeds)), kinds)
 
@@ -309,19 +333,6 @@ class GraphNode(Node):
         In one operation, such as a recurrent layer, each seed reaches them all.
         """
         return not self.graph.is_operation and any(map(_has_control_flow, self.linearization.backward.ops))
-
-    def _final_backward(self, given: tuple[bool, ...]) -> tuple[Graph, AsGradients, list[Presence]]:
-        def make() -> tuple[Graph, AsGradients, list[Presence]]:
-            block, kinds = with_absent_seeds(self.linearization, given)
-            block, as_gradients = with_rows_kept(block)
-            return self.graph._part(block, "backward"), as_gradients, kinds
-
-        return self.graph._memo((self.tracked, given, settings.version), make)
-
-    def likely_backward(self, outputs: Sequence[Array]) -> tuple[engine.Executable, list[Array]]:
-        """Most often only the first result gets a gradient, which is laid out as the result is."""
-        first, *others = [y for y, kind in zip(outputs, self.linearization.seeds) if kind is Presence.CERTAIN]
-        return self._final_backward((True, *[False] * len(others)))[0].executable(), [*self.saved, first]
 
     def exposed(self, output: int) -> Edge:
         if self.is_unfolded:

@@ -100,5 +100,5 @@ def test_jobs_that_nobody_asks_for_are_dropped(monkeypatch):
     for text in TEXTS[:10]:
         helper_processes.start(text, text.__str__, tuple(host_target()[:3]), 1)
     helper_processes.leave_to_helpers()
-    assert [job.text for job in helper_processes._waiting] == list(helper_processes._jobs) == TEXTS[7:10]
+    assert [job.text for job in helper_processes._waiting][::-1] == list(helper_processes._jobs) == TEXTS[7:10]
     assert compiled_here(TEXTS[:10]) > 0 and not helper_processes._jobs

@@ -35,7 +35,10 @@ class InPlaceTotals:
         totals = self.pending.get(edge[0])
         total = totals[edge[1]] if totals else None
         if op.add_vjp_to is not None and (total is None or type(total) is RowGradient):
-            return self.through(node, grads, wanted)
+            first, *others = self.through(node, grads, wanted)
+            if total is None and type(first) is Tensor and first is not grad:
+                self.private[edge] = first
+            return [first, *others]
         results = list(self.through(node, grads, [False, *wanted[1:]]))
         if op.add_vjp_to is None:
             results[0] = self._of_written(node, grad, edge)

@@ -401,12 +401,12 @@ def integer_for_casts(dtype: DType) -> DType:
 
 @primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(grad, _zeros_like(grad))}, regroups_parts=True)
 def real(x: Array) -> Array:
-    return x.real.copy()
+    return x.real.copy(order="K")
 
 
 @primitive(Kind.ELEMENTWISE, real_type, {"x": lambda grad: make_complex(_zeros_like(grad), grad)}, regroups_parts=True)
 def imag(x: Array) -> Array:
-    return x.imag.copy()
+    return x.imag.copy(order="K")
 
 
 def _complex_type(re: TensorType, im: TensorType) -> TensorType:
@@ -422,7 +422,8 @@ def _complex_type(re: TensorType, im: TensorType) -> TensorType:
     regroups_parts=True,
 )
 def make_complex(re: Array, im: Array) -> Array:
-    out = np.empty(np.broadcast_shapes(re.shape, im.shape), np.complex128 if re.itemsize == 8 else np.complex64)
+    dtype = np.complex128 if re.itemsize == 8 else np.complex64
+    out = np.empty_like(re if all(re.strides) else im, dtype, shape=np.broadcast_shapes(re.shape, im.shape))
     out.real, out.imag = re, im
     return out
 

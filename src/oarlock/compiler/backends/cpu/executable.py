@@ -23,6 +23,7 @@ from oarlock.compiler.cache import plain_data, store
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Argument, BufferView, ConstantMemory
 from oarlock.core import primitives as P
+from oarlock.core.engine import Arrays
 from oarlock.core.locks import Lock
 from oarlock.core.primitives.sequences import MISSING_ELEMENT
 from oarlock.ir import Operation, Shape, Size, TensorType, sizes
@@ -91,13 +92,16 @@ class NativeExecutable:
                 self.variants[orders] = self._new_variant(orders)
             return self.variants[orders]
 
-    def anticipate(self, arrays: Sequence[NDArray[np.generic]]) -> None:
-        """Plan for a call on arrays like these, and have the other cores compile its kernels."""
+    def anticipate(self, arrays: Arrays) -> Arrays | None:
+        """Plan the first call, and have the other cores compile its kernels. See `engine.Anticipator`."""
         with self.lock, collector_paused():
-            if not self.variants:
-                orders = tuple(map(_order_of, arrays))
-                self._anticipated = {orders: self._program(orders)}
-                linker.anticipate_kernels(self._anticipated[orders].kernels())
+            if self.variants:
+                return None
+            orders = tuple(map(_order_of, arrays))
+            program = self._program(orders)
+            self._anticipated = {orders: program}
+            linker.anticipate_kernels(program.kernels())
+            return list(map(_laid_out_like, program.schedule.results))
 
     def _program(self, orders: Orders) -> Assembly:
         threads = runtime.threads()
@@ -138,6 +142,12 @@ def _arranged(array: Any, order: tuple[int, ...]) -> Any:
 
 def _stored_shape(view: BufferView) -> tuple[Any, ...]:
     return tuple([view.shape[axis] for axis in view.order()])
+
+
+def _laid_out_like(view: BufferView) -> NDArray[np.generic]:
+    """A tiny array with the view's dtype, order and axes of size 1."""
+    shape = [1 if size == 1 else 2 for size in _stored_shape(view)]
+    return np.empty(shape, view.buffer.dtype.numpy).transpose(P.inverse_permutation(view.order()))
 
 
 def _at_address(address: int, view: BufferView, known: dict[str, int]) -> Any:

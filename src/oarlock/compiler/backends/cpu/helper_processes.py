@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,7 @@ _WORTH_A_PROCESS = 30_000
 """Characters of LLVM's text, which take about half as long as starting one. More tends to follow."""
 _MOST_HELPERS = 7
 _MOST_UNCLAIMED = 512
+_SWITCH_SECONDS = 1e-4
 
 
 class _Job:
@@ -34,6 +35,21 @@ class _Job:
         self.text, self.machine, self.code = text, machine, b""
         self.is_over = threading.Event()
         """Set by the helper that took it, whether or not it gave any code."""
+
+
+@contextlib.contextmanager
+def _prompt_thread_switches() -> Iterator[None]:
+    """By default a thread waits 5 ms for the interpreter's lock, which is as long as a helper's job takes."""
+    usual = sys.getswitchinterval()
+    if usual < 2 * _SWITCH_SECONDS:  # another helper's thread has seen to it
+        yield
+        return
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        if sys.getswitchinterval() < 2 * _SWITCH_SECONDS:
+            sys.setswitchinterval(usual)
 
 
 class _Helper:
@@ -54,7 +70,7 @@ class _Helper:
     def _work(self, is_starting: bool) -> None:
         """Take jobs until none is left."""
         assert self.process.stdin and self.process.stdout
-        with contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
+        with _prompt_thread_switches(), contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
             if is_starting:
                 pickle.load(self.process.stdout)
             while (job := _next()) is not None:
@@ -76,6 +92,7 @@ _helpers: list[_Helper] = []
 _jobs: dict[str, _Job] = {}
 """By key, from `start` until they are asked for."""
 _waiting: deque[_Job] = deque()
+"""The newest first, as backward needs the last layer's kernels before the first's."""
 _unshared_characters = 0
 
 
@@ -94,7 +111,7 @@ def start(key: str, write: Callable[[], str], machine: Machine, cores: int) -> N
         return
     _wake_helpers()
     job = _Job(write(), machine)
-    _waiting.append(job)
+    _waiting.appendleft(job)
     _jobs[key] = job
     _hire(len(job.text), min(cores - 1, _MOST_HELPERS))
 

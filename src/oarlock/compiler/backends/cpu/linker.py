@@ -109,8 +109,9 @@ def _writers(descriptions: Iterable[Any]) -> dict[str, Callable[[], str]]:
 def anticipate_kernels(descriptions: Iterable[Any]) -> None:
     """Have the other cores compile these, if they can before `load_kernels` is asked for them."""
     with lock:
-        _started(_writers([description for description in descriptions if description not in _loaded]))
-        helper_processes.leave_to_helpers()
+        if helper_processes.are_at_work():
+            _started(_writers([description for description in descriptions if description not in _loaded]))
+            helper_processes.leave_to_helpers()
 
 
 def load_kernels(descriptions: Iterable[Any], title: str) -> dict[Any, Code]:
