@@ -177,9 +177,8 @@ def _past_detached(view: View) -> View | None:
 
 def root_of(x: Tensor) -> Tensor:
     """The cell whose data `x` shares."""
-    while x.view_link is not None and (parent := x.view_link.parent) is not None:
-        x = parent
-    return x
+    *_, root = ancestry_of(x)
+    return root
 
 
 def ancestry_of(x: Tensor) -> Iterator[Tensor]:

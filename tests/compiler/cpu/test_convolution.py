@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import oarlock as paddle
 import oarlock.nn.functional as F
 from oarlock.compiler.backends.cpu import profile
+from oarlock.compiler.backends.cpu.codegen import sliding
 from oarlock.compiler.schedule import steps as S
 
 
@@ -103,6 +104,27 @@ def test_a_depthwise_window_slides_over_any_width(width, channels, stride):
     np.testing.assert_allclose(sums.numpy(), wanted.sum((1, 2)), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize(("height", "width"), [(1, 701), (2, 200), (5, 97)])
+@pytest.mark.parametrize("is_width_known", [True, False])
+def test_threads_share_the_row_along_which_a_window_slides(height, width, is_width_known):
+    rng = np.random.default_rng(width)
+    x, w = rng.standard_normal((1, height, width, 40)), rng.standard_normal((40, 1, 5, 5))
+    windows = sliding_window_view(np.pad(x, [(0, 0), (2, 2), (2, 2), (0, 0)]), (5, 5), (1, 2))
+    wanted, weight = np.einsum("nhwcuv,cuv->nhwc", windows, w[:, 0]), paddle.to_tensor(w, "float32")
+
+    @paddle.jit.to_static(input_spec=[paddle.static.InputSpec([1, height, width if is_width_known else None, 40])])
+    def convolve(x):
+        y = F.conv2d(x, weight, padding=2, groups=40, data_format="NHWC")
+        return y, y.sum((1, 2)), y.max((1, 2))
+
+    with profile.collecting(calls := []):
+        found = convolve(paddle.to_tensor(x, "float32"))
+    for ours, theirs in zip(found, [wanted, wanted.sum((1, 2)), wanted.max((1, 2))], strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs, rtol=1e-4, atol=1e-3)
+    window = max(calls[0].kernels, key=lambda kernel: kernel.flops).step
+    assert window.parallel_loops and sliding.shifts_of(window, window.loops())
+
+
 def test_a_depthwise_window_slides_over_an_unknown_width():
     w = np.random.default_rng(0).standard_normal((8, 1, 5, 5)).astype("float32")
     weight = paddle.to_tensor(w)
@@ -133,3 +155,15 @@ def test_a_depthwise_window_that_is_higher_than_its_input_skips_the_padding(heig
         y = F.conv2d(*tensors, stride=(stride, 1), padding=(padding, 2), groups=16, data_format="NHWC")
     np.testing.assert_allclose(y.numpy(), wanted, rtol=1e-4, atol=1e-4)
     assert sum(kernel.flops for call in calls for kernel in call.kernels) == taps * wanted.size
+
+
+def test_a_product_over_several_unknown_axes_may_have_no_depth():
+    spec = paddle.static.InputSpec
+
+    @paddle.jit.to_static(input_spec=[spec([None, 40, None]), spec([None, 48, None])])
+    def product(x, y):
+        return paddle.einsum("aib,ajb->ij", x, y)
+
+    for depth in (30, 0):
+        found = product(paddle.ones([20, 40, depth]), paddle.ones([20, 48, depth]))
+        np.testing.assert_array_equal(found.numpy(), np.full((40, 48), 20 * depth))

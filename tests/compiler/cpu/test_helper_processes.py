@@ -45,6 +45,13 @@ def test_a_helper_takes_a_share():
     assert compiled_here(TEXTS) < len(TEXTS)
 
 
+def test_threads_switch_as_usual_once_the_queue_is_empty():
+    usual, helper = sys.getswitchinterval(), ready_helper()
+    compiled_here(TEXTS)
+    assert helper.is_ready.wait(120)
+    assert sys.getswitchinterval() == pytest.approx(usual)
+
+
 def test_the_work_of_a_helper_that_dies_is_done_here():
     process = ready_helper().process
     process.kill()

@@ -8,6 +8,7 @@ from support.work import kernels_of, products_in, returns_to_python
 
 import oarlock as paddle
 from oarlock import fft
+from oarlock.compiler.backends.cpu import profile
 
 chance = np.random.default_rng(0)
 
@@ -170,3 +171,14 @@ def test_eager_code_transforms_and_sorts_large_tensors_natively():
     assert_close(spectrum, scipy.fft.rfft(x))
     np.testing.assert_array_equal(order, x.argsort(1))
     assert {"fourier", "sorting"} <= {kernel.name for kernel in kernels} and not returns_to_python(kernels)
+
+
+def test_a_large_eager_transform_and_its_gradient_are_one_call_each():
+    x, seed = (paddle.to_tensor(chance.standard_normal(shape)) for shape in [(6, 64, 64), (6, 64, 33, 2)])
+    x.stop_gradient, seed = False, paddle.as_complex(seed)
+    with profile.collecting(calls := []):
+        spectrum = fft.rfft2(x, norm="ortho")
+        (grad,) = paddle.grad(spectrum, x, seed)
+    assert_close(spectrum.numpy(), scipy.fft.rfft2(x.numpy(), norm="ortho"))
+    assert_close(grad.numpy(), scipy.fft.ifft2(seed.numpy(), (64, 64), norm="ortho").real)
+    assert len(calls) == 2

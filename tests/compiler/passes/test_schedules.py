@@ -45,6 +45,18 @@ def test_bias_and_activation_fuse_into_a_product():
     assert kernels(schedule_of(DENSE)) == ["contraction 32x16x48 add+tanh"]
 
 
+def test_a_costly_function_stays_out_of_a_loop_that_is_too_short_for_vectors():
+    text = """
+    def main(x: float32[40, 64, 2, 2]):
+        t: float32[40, 2, 64, 2] = transpose(x, perm=(0, 2, 1, 3))
+        r: float32[80, 128] = reshape(t, shape=(80, 128))
+        y: float32[80, 128] = {}(r)
+        return y
+    """
+    assert kernels(schedule_of(text.format("negative"))) == ["negative"]
+    assert kernels(schedule_of(text.format("tanh"))) == ["copy", "tanh"]
+
+
 def test_elementwise_work_fuses_through_views_into_a_reduction():
     schedule = schedule_of("""
     def main(x: float32[6, 20]):

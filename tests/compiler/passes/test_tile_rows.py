@@ -111,3 +111,23 @@ def test_whole_samples_pass_through_convolutions(threads, shares_kernels):
         assert tiled.count == 3 and schedule_of(SEPARABLE).arena_bytes < 24 * 40 * 48 * 4
         assert tile_rows.goes_tile_by_tile(tiled, threads) == shares_kernels
         assert_agrees_with_the_reference(SEPARABLE)
+
+
+def test_a_sample_passes_through_its_channel_attention():
+    text = """
+    def main(x: float32[3, 960, 16], w: float32[1, 16, 48], u: float32[1, 48, 48], v: float32[1, 48, 16]):
+        h: float32[3, 960, 48] = matmul(x, w)
+        top: float32[3, 1, 48] = reduce_max(h, axes=(1,))
+        z: float32[3, 1, 48] = matmul(top, u)
+        gate: float32[3, 1, 48] = sigmoid(z)
+        g: float32[3, 960, 48] = multiply(h, gate)
+        y: float32[3, 960, 16] = matmul(g, v)
+        return y
+    """
+    with (
+        mock.patch.object(tile_rows, "_FEWEST_STEPS_FOR_SAMPLES", 0),
+        mock.patch.object(schedules, "key_of", return_value=None),
+    ):
+        (tiled,) = schedule_of(text).body.steps
+        assert tiled.count == 3
+        assert_agrees_with_the_reference(text)

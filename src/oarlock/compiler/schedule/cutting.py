@@ -14,9 +14,9 @@ from typing import NamedTuple, TypeAlias, cast
 
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, coalesce, sequential
+from oarlock.compiler.schedule.steps import Kernel, loops_of
 from oarlock.ir import sizes
 
-Kernel: TypeAlias = S.Map | S.Contraction
 Loops: TypeAlias = Sequence[tuple[int, int]]
 """(size, stride) pairs, outermost first."""
 
@@ -206,10 +206,6 @@ class ContractionCut(NamedTuple):
 
 
 Cut: TypeAlias = MapCut | ContractionCut
-
-
-def loops_of(step: Kernel) -> S.Map:
-    return step if isinstance(step, S.Map) else step.epilogue
 
 
 def has_known_sizes(step: Kernel) -> bool:

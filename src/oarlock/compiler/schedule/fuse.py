@@ -17,13 +17,14 @@ from typing import Any
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, loop_sizes, reordering
 from oarlock.core import primitives as P
-from oarlock.ir import OpDef, dtypes, sizes
+from oarlock.ir import OpDef, Shape, dtypes, sizes
 from oarlock.ir.sizes import estimate
 
 _MOST_NODES = 160
 _MOST_STREAMS = 20
 """Beyond these, a kernel runs out of registers and the prefetcher out of streams."""
 _MOST_REPEATED_OPS = 6
+_FEWEST_LANES, _VECTORS_MATTER_FROM = 4, 1 << 12
 _NARROW = (dtypes.bfloat16, dtypes.float16, dtypes.int8)
 
 
@@ -49,7 +50,8 @@ def _fuse_body(
     _convert_while_packing(body.steps, written_once)
     unread = written_once - results - {buffer for step in body.steps for buffer in step.reads()}
     for step in body.steps:
-        if loops := _loops_of(step):
+        if isinstance(step, S.Kernel):
+            loops = S.loops_of(step)
             loops.keep_stores([store for store in loops.stores if store.access.buffer not in unread])
     body.steps = [step for step in body.steps if not isinstance(step, S.Map) or step.stores or step.checks]
 
@@ -73,10 +75,6 @@ def _widened(store: S.Store, step: S.Map) -> Buffer | None:
         return None
     source: S.Access = term.inputs[0].detail
     return source.buffer if source.buffer.dtype in _NARROW and source.is_sequential(step.count) else None
-
-
-def _loops_of(step: S.Step) -> S.Map | None:
-    return step if isinstance(step, S.Map) else step.epilogue if isinstance(step, S.Contraction) else None
 
 
 def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
@@ -116,7 +114,20 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
         return None
     checks = list(dict.fromkeys(first.checks + [copies[node] for node in second.checks]))
     merged = S.Map(first.count, stores, checks, second.location or first.location)
-    return merged if loop_sizes(merged.boundaries(), merged.count) is not None else None
+    loops = loop_sizes(merged.boundaries(), merged.count)
+    if loops is None or (_is_narrow(loops) and any(map(_needs_whole_vectors, (first, second)))):
+        return None
+    return merged
+
+
+def _is_narrow(loops: Shape) -> bool:
+    return estimate(loops[-1]) < _FEWEST_LANES and estimate(sizes.product(loops)) >= _VECTORS_MATTER_FROM
+
+
+def _needs_whole_vectors(step: S.Map) -> bool:
+    """Whether it would lose more in a kernel with a short innermost loop than another pass over memory costs."""
+    is_costly = any(getattr(OpDef.registry.get(node.op), "is_costly", False) for node in step.nodes())
+    return is_costly and not _is_narrow(step.loops())
 
 
 def _merged_reordered(producer: S.Map, reader: S.Map) -> S.Map | None:
@@ -277,12 +288,10 @@ def _fuse_into_producers(
 
 
 def _joined(host: S.Step, step: S.Map, written_once: set[Buffer]) -> S.Step | None:
-    loops = _loops_of(host)
-    if (
-        loops is None
-        or not written_once.issuperset(step.ordered_writes())
-        or any(s.combine and not s.is_reduction for s in loops.stores)
-    ):
+    if not isinstance(host, S.Kernel) or not written_once.issuperset(step.ordered_writes()):
+        return None
+    loops = S.loops_of(host)
+    if any(store.combine and not store.is_reduction for store in loops.stores):
         return None
     merged = _merged(loops, step, keep_stores=True)
     if merged is None or not isinstance(host, S.Contraction):

@@ -78,16 +78,15 @@ def _divide(step: S.Map) -> list[S.Map]:
     if isinstance(wanted, int) and wanted < 2:
         return []
     _take_loops(step, loops[:reduced], wanted, loops)
-    total = _with_partial_sums(step, loops, strides)
+    total = _with_partial_sums(step, loops, strides, results)
     return long_sums.widened(total, long_sums.is_single_sum) if may_be_long else [total]
 
 
-def _with_partial_sums(step: S.Map, loops: Shape, strides: Shape) -> S.Map:
-    """Give each chunk of a reduction results of its own, and return the step that combines them."""
+def _with_partial_sums(step: S.Map, loops: Shape, strides: Shape, results: Dim) -> S.Map:
+    """Give each chunk of a reduction its own `results`, and return the step that combines them."""
     kept = [(size, stride) for size, stride in zip(loops, strides) if stride != 0]
     shape = tuple(1 if stride == 0 else size for size, stride in zip(loops, strides))
-    results, totals = sizes.product(shape), []
-    dense = dense_strides(shape, range(len(shape)))
+    dense, totals = dense_strides(shape, range(len(shape))), []
     pattern = coalesce((size, 0 if stride == 0 else own) for size, stride, own in zip(loops, strides, dense))
     for number, store in enumerate(step.stores):
         if store.is_reduction:

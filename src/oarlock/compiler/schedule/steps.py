@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -229,6 +229,14 @@ class Contraction(Step):
     def only_stores_product(self) -> bool:
         stores = self.epilogue.stores
         return len(stores) == 1 and stores[0].node.op == PRODUCT and self.epilogue.is_plain(stores[0])
+
+
+Kernel: TypeAlias = Map | Contraction
+
+
+def loops_of(step: Kernel) -> Map:
+    """What a kernel does for each element."""
+    return step if isinstance(step, Map) else step.epilogue
 
 
 SUMMABLE = (dtypes.float32, dtypes.float64, dtypes.float16, dtypes.bfloat16)

@@ -27,16 +27,15 @@ from oarlock.compiler.schedule.cutting import (
     ContractionCut,
     Cut,
     Home,
-    Kernel,
     Touch,
     cuts_along_loops,
     cuts_with_stride,
     has_known_sizes,
-    loops_of,
 )
 from oarlock.compiler.schedule.memory import Argument, Buffer, coalesce, sequential
 from oarlock.compiler.schedule.parallelize import in_chunks
 from oarlock.compiler.schedule.plan_memory import ALIGNMENT, plan_closed_body
+from oarlock.compiler.schedule.steps import Kernel, loops_of
 from oarlock.ir import sizes
 
 _TILED_FROM_BYTES = 1 << 17
@@ -54,6 +53,7 @@ _SHORTEST_RUN = 32
 """Of elements that lie together in a tile's part of a buffer."""
 _FEWEST_ROWS = 24
 """Of a product's tile. Fewer would leave much of its last register tile empty."""
+_FAR_SMALLER = 8
 _MOST_STEPS = 128
 _LOOKAHEAD = 12
 """How many steps in a row may fail to join a chain before it ends."""
@@ -219,7 +219,14 @@ class _Chain:
 
     def _most_saved(self, touches: Sequence[Touch]) -> int:
         near = {t.buffer for t in touches if t.stride and (t.store or t.buffer in self.touches)}
-        return _COST_OF_WRITING * sum(map(_nbytes, near))
+        return _COST_OF_WRITING * (_total_bytes(near) + self._bridged_bytes(near))
+
+    def _bridged_bytes(self, near: Collection[Buffer]) -> int:
+        """Of a sample's result that waits for a far smaller step, as it does for its channel attention."""
+        if self.tiles >= _FEWEST_TILES:
+            return 0
+        awaited = max((_nbytes(b) for b in self.written if self.inner_uses[b] < self.uses[b]), default=0)
+        return awaited if awaited >= _FAR_SMALLER * _total_bytes(near) else 0
 
     def _add(self, cut: Cut, touches: Sequence[Touch]) -> None:
         self.cuts.append(cut)
@@ -248,7 +255,9 @@ def _overhead(cut: Cut, touches: Sequence[Touch]) -> float:
     )
     if isinstance(cut, ContractionCut) and cut.axis.right == 0:
         each += _COST_OF_PACKING_AGAIN * cut.step.right.spread * cut.step.right.buffer.dtype.itemsize
-        if sizes.estimate(sizes.product(axis.size for axis in cut.step.rows)) < _FEWEST_ROWS * cut.tiles:
+        rows = sizes.estimate(sizes.product(axis.size for axis in cut.step.rows))
+        is_row_a_sample = rows == cut.tiles < _FEWEST_TILES
+        if rows < _FEWEST_ROWS * cut.tiles and not is_row_a_sample:
             return math.inf
     return cut.tiles * each
 

@@ -70,16 +70,17 @@ class _Helper:
     def _work(self, is_starting: bool) -> None:
         """Take jobs until none is left."""
         assert self.process.stdin and self.process.stdout
-        with _prompt_thread_switches(), contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
+        with contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
             if is_starting:
                 pickle.load(self.process.stdout)
-            while (job := _next()) is not None:
-                try:
-                    pickle.dump((job.text, job.machine), self.process.stdin)
-                    self.process.stdin.flush()
-                    job.code = pickle.load(self.process.stdout)
-                finally:
-                    job.is_over.set()
+            with _prompt_thread_switches():
+                while (job := _next()) is not None:
+                    try:
+                        pickle.dump((job.text, job.machine), self.process.stdin)
+                        self.process.stdin.flush()
+                        job.code = pickle.load(self.process.stdout)
+                    finally:
+                        job.is_over.set()
             self.is_ready.set()
 
     def end(self) -> None:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from oarlock.compiler.backends.cpu.codegen.abi import Register
 from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Argument, Buffer
 from oarlock.compiler.schedule.printer import summary
-from oarlock.ir import Location, sizes
+from oarlock.ir import Dim, Location, sizes
 
 
 class KernelTime(NamedTuple):
@@ -54,7 +56,7 @@ def collecting(calls: Any) -> Iterator[None]:
 
 def _describe(step: S.Step) -> tuple[str, tuple[Any, Any]]:
     if step not in _described:
-        _described[step] = summary(step), _work(step)
+        _described[step] = summary(step), (_operations(step), _bytes_moved(step))
     return _described[step]
 
 
@@ -79,24 +81,36 @@ def timing(program: Any, workspace: Any) -> Iterator[None]:
         calls.append(CallTime(program.title, threading.get_ident(), start, length, kernels))
 
 
-def _work(step: S.Step) -> tuple[Any, Any]:
-    """Arithmetic operations, and the bytes that must move at the least."""
+def _operations(step: S.Step) -> Dim:
     if isinstance(step, S.Contraction):
-        flops, nbytes = _work(step.epilogue)
         axes = (*step.batch, *step.rows, step.column, *step.depth)
-        for view in (step.left, step.right):
-            nbytes += sizes.minimum(view.numel, view.buffer.size) * view.buffer.dtype.itemsize
-        return flops + 2 * step.packing * sizes.product(axis.size for axis in axes), nbytes
+        return _operations(step.epilogue) + 2 * step.packing * sizes.product(axis.size for axis in axes)
     if isinstance(step, S.Tiled):
-        nbytes = sum(buffer.nbytes for buffer in {*step.reads(), *step.writes()})
-        return step.count * sum(_work(inner)[0] for inner in step.body.steps), nbytes
-    if isinstance(step, S.Call) and step.routine == "copy_bytes":
-        return 0, 2 * step.arguments[-1]
+        return step.count * sum(map(_operations, step.body.steps))
     if not isinstance(step, S.Map):
-        return 0, 0
-    accesses = [*step.loads(), *(store.access for store in step.stores)]
-    touched = [sizes.product(size for size, stride in a.pattern if stride != 0 or a.lookup) for a in accesses]
-    nbytes = sum(sizes.minimum(count, a.buffer.size) * a.buffer.dtype.itemsize for count, a in zip(touched, accesses))
-    return step.count * (
-        sum(bool(node.inputs) for node in step.nodes()) + sum(bool(s.combine) for s in step.stores)
-    ), nbytes
+        return 0
+    return step.count * (sum(bool(node.inputs) for node in step.nodes()) + sum(bool(s.combine) for s in step.stores))
+
+
+def _bytes_moved(step: S.Step) -> Dim:
+    """At the least."""
+    if isinstance(step, S.Call) and step.routine == "copy_bytes":
+        return cast(Dim, 2 * step.arguments[-1])
+    return sum(sizes.minimum(count, buffer.size) * buffer.dtype.itemsize for buffer, count in _touched(step))
+
+
+def _touched(step: S.Step) -> Iterator[tuple[Buffer, Dim]]:
+    """Each access's buffer, and how many elements it names."""
+    if isinstance(step, S.Contraction):
+        yield from _touched(step.epilogue)
+        yield from ((view.buffer, view.numel) for view in (step.left, step.right))
+    elif isinstance(step, S.Map):
+        for access in [*step.loads(), *(store.access for store in step.stores)]:
+            yield access.buffer, sizes.product(size for size, stride in access.pattern if stride != 0 or access.lookup)
+    elif isinstance(step, S.Tiled):
+        in_a_tile: list[Dim] = [0] * len(step.operands)
+        for buffer, count in itertools.chain.from_iterable(map(_touched, step.body.steps)):
+            if isinstance(buffer.place, Argument):
+                in_a_tile[buffer.place.number] += count
+        for operand, count in zip(step.operands, in_a_tile):
+            yield operand.buffer, step.count * count if operand.stride else count

@@ -12,7 +12,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from oarlock.compiler.backends.cpu.codegen import contraction_description, operations
 from oarlock.compiler.backends.cpu.codegen.blocking import DEEPEST_BLOCK
@@ -28,7 +28,7 @@ from oarlock.compiler.backends.cpu.codegen.kernel import (
     write_to,
 )
 from oarlock.compiler.backends.cpu.codegen.panel_packer import PACKING_LOOKAHEAD
-from oarlock.compiler.backends.cpu.codegen.register_tile import TileOperands
+from oarlock.compiler.backends.cpu.codegen.register_tile import DEPTHS_PER_PREFETCH, TileOperands
 from oarlock.compiler.backends.cpu.codegen.subroutine import Callee
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
@@ -57,7 +57,9 @@ class _ContractionEmitter(KernelBuilder):
         self.itemsize, self.right_itemsize = kernel.dtype.itemsize, kernel.right_dtype.itemsize
         self.vector = Type(operations.stored_element(kernel.dtype), self.form.lanes)
         self.batches, self.rows, self.depth = map(self._extent, (kernel.batch, kernel.rows, kernel.depth))
-        self.columns, self.block = self.size(kernel.column.size), self.size(kernel.chunk.depth)
+        self.columns, self.block, self.column_stride = self.sizes(
+            [kernel.column.size, kernel.chunk.depth, kernel.column.right]
+        )
         self.row_bytes = self.form.width * self.itemsize
         self.epilogue_lanes = self.form.lanes * math.gcd(target.interleaving, self.form.vectors)
         layout = kernel.scratch
@@ -69,16 +71,15 @@ class _ContractionEmitter(KernelBuilder):
         )
         self.offsets = f.on_stack(8 * DEEPEST_BLOCK)
         self.streams = kernel.streams
-        self.prefetch_count = len(self.streams) * self.form.rows
-        self.prefetches = f.on_stack(8 * self.prefetch_count)
+        self.prefetches = f.on_stack(8 * max(len(self.streams) * self.form.rows, DEEPEST_BLOCK // DEPTHS_PER_PREFETCH))
 
     def _extent(self, loops: Sequence[KernelAxis]) -> Any:
         return math.prod(self.sizes([loop.size for loop in loops]))
 
-    def _offset(self, index: Int, loops: Sequence[KernelAxis], side: str) -> Any:
+    def _offset(self, index: Int, loops: Sequence[KernelAxis], side: str) -> Int:
         """Of a flat index over several loops: in elements of the left or right operand, or in rows of the result."""
         indices = unravel(index, self.sizes([loop.size for loop in loops]))
-        return dot(indices, self.sizes([getattr(loop, side) for loop in loops]))
+        return cast(Int, dot(indices, self.sizes([getattr(loop, side) for loop in loops])))
 
     def _offset_of_next(self, loops: Sequence[KernelAxis], side: str) -> Int:
         """Along the last of the loops."""
@@ -90,6 +91,16 @@ class _ContractionEmitter(KernelBuilder):
             return 0, total
         return number * length, self.f.minimum(length, total - number * length)
 
+    def _right_of(self, batch: Int) -> Int:
+        return self.argument(1) + self._offset(batch, self.kernel.batch, "right") * self.right_itemsize
+
+    def _corner(self, right: Int, depth: Int, column: Int) -> Int:
+        """Where a block of the right operand starts. Any address will do if the depth is empty."""
+        loops = self.kernel.right_depth
+        indices = unravel(depth, [self.f.maximum(self.size(loop.size), 1) for loop in loops])
+        offset: Int = dot(indices, self.sizes([loop.right for loop in loops])) + column * self.column_stride
+        return right + offset * self.right_itemsize
+
     def run(self) -> None:
         f, kernel, grid = self.f, self.kernel, self.sizes(self.kernel.grid)
         split, batch_part, row_part, column_part = unravel(self.chunk, grid)
@@ -98,21 +109,28 @@ class _ContractionEmitter(KernelBuilder):
         self.first_column, self.column_count = self._part(column_part, self.size(kernel.chunk.columns), self.columns)
         split = 0 if kernel.grid[0] == 1 else split
         start, stop = (self.depth * number // grid[0] for number in (split, split + 1))
+        next_chunk = self._next_chunks_corner() if self.form.prefetches else 0
         with f.count(0, batches) as number:
             batch = first_batch + number
             left = self.argument(0) + self._offset(batch, kernel.batch, "left") * self.itemsize
-            right = self.argument(1) + self._offset(batch, kernel.batch, "right") * self.right_itemsize
+            right = self._right_of(batch)
+            following = next_chunk
+            if kernel.batch and self.form.prefetches:
+                next_batch = self._corner(self._right_of(batch + 1), start, self.first_column)
+                following = (f.integer(number) + 1 < batches).select(next_batch, next_chunk)
             out = self._offset(batch, kernel.batch, "out") + split * self.batches * self.rows
             # An empty depth still takes one block, which writes the zeros.
             with f.count(start, f.maximum(stop, start + 1), self.block) as first:
-                length = f.minimum(self.block, stop - first)
-                self._block(left, right, out, first, length, first <= start, first + length >= stop)
+                self._block(left, right, out, first, start, stop, following)
 
-    def _block(
-        self, left: Int, right: Int, out: Int, first: Int, length: Int, is_first: Val | bool, is_last: Val | bool
-    ) -> None:
-        """One block of the depth, for all the chunk's tiles."""
+    def _block(self, left: Int, right: Int, out: Int, first: Int, start: Int, stop: Int, following: Int) -> None:
+        """One block of the depth, for all the chunk's tiles. `following` is what gets packed after the last."""
         f, form = self.f, self.form
+        length = f.minimum(self.block, stop - first)
+        is_first, is_last = first <= start, first + length >= stop
+        upcoming = self._corner(right, first + length, self.first_column) if form.prefetches else 0
+        if isinstance(is_last, Val):
+            upcoming = is_last.select(following, upcoming)
         if self.kernel.packer is not None:
             self._pack_right(self.kernel.packer, right, first, length)
         if form.packs_left:
@@ -124,7 +142,8 @@ class _ContractionEmitter(KernelBuilder):
         multiply = self._multiplier(self._tile_operands(right, first, length, is_first))
         with f.count(0, (self.row_count + form.rows - 1) // form.rows) as tile:
             sums = self.sums + tile * self.tile_pitch
-            self._list_prefetches(right, out, tile, first, is_last)
+            if form.prefetches:
+                self._list_prefetches(upcoming, out, tile, length, is_last)
             rows = self._left_rows(left, tile)
             multiply(sums, self._gathered(rows[0], tile, length) if form.gathers_left else rows)
             with f.when(is_last):
@@ -146,12 +165,11 @@ class _ContractionEmitter(KernelBuilder):
     def _pack_right(self, packer: Callee, right: Int, first: Int, length: Int) -> None:
         """One run of the depth's last loop at a time."""
         f, loops = self.f, self.kernel.right_depth
-        stride = self.size(self.kernel.column.right)
-        pack = packer.bound(f, [self.column_count, stride, self._offset_of_next(loops, "right"), self.panel_pitch])
+        strides = self.column_stride, self._offset_of_next(loops, "right")
+        pack = packer.bound(f, [self.column_count, *strides, self.panel_pitch])
 
         def pack_run(k: Int, count: Int) -> None:
-            offset = self.first_column * stride + self._offset(first + k, loops, "right")
-            pack(right + offset * self.right_itemsize, self.packed + k * self.row_bytes, count)
+            pack(self._corner(right, first + k, self.first_column), self.packed + k * self.row_bytes, count)
 
         if len(loops) <= 1:
             pack_run(0, length)
@@ -229,19 +247,38 @@ class _ContractionEmitter(KernelBuilder):
 
     # Prefetching: the tile keeps the arithmetic units busy and memory idle, so it fetches what the copying loops need
 
-    def _list_prefetches(self, right: Int, out: Int, tile: Int, first: Int, is_last: Val | bool) -> None:
-        """List rows for a tile to prefetch: its epilogue's, or else its share of the right operand's next block."""
-        f, kernel, form = self.f, self.kernel, self.form
-        if not self.prefetch_count:
-            return
-        with f.when(is_last), self._result_rows(out, tile, form.rows) as (number, row):
-            for slot, place in enumerate(self.streams):
-                f.set_word(self.prefetches, number * len(self.streams) + slot, self._row_of(place, row, self.itemsize))
-        if isinstance(is_last, Val):
-            with f.when(~is_last), f.count(0, self.prefetch_count) as number:
-                k = first + self.block + f.minimum(tile * self.prefetch_count + number, self.block)
-                row = right + (self._offset(k, kernel.right_depth, "right") + self.first_column) * self.right_itemsize
-                f.set_word(self.prefetches, number, row if kernel.column.right == 1 else self.sums)
+    def _prefetch_count(self, length: Int) -> Int:
+        return self.f.maximum(length // DEPTHS_PER_PREFETCH, 1)
+
+    def _next_chunks_corner(self) -> Int:
+        """A thread mostly takes chunks in order."""
+        chunk, grid = self.kernel.chunk, self.sizes(self.kernel.grid)
+        split, batch_part, _, column_part = unravel(self.chunk + 1, grid)
+        right = self._right_of(batch_part * self.size(chunk.batches))
+        return self._corner(right, self.depth * (split % grid[0]) // grid[0], column_part * self.size(chunk.columns))
+
+    def _list_prefetches(self, upcoming: Int, out: Int, tile: Int, length: Int, is_last: Val | bool) -> None:
+        """List rows for a tile to prefetch: its epilogue's, then its share of the right operand's upcoming block."""
+        f, form, streams = self.f, self.form, len(self.streams)
+        taken = f.variable(0)
+        with f.when(is_last):
+            with self._result_rows(out, tile, form.rows) as (number, row):
+                for slot, place in enumerate(self.streams):
+                    f.set_word(self.prefetches, number * streams + slot, self._row_of(place, row, self.itemsize))
+            taken.value = streams * form.rows
+        count = self._prefetch_count(length) - taken.value
+        with f.count(0, count) as number:
+            f.set_word(self.prefetches, taken.value + number, self._upcoming_row(upcoming, tile * count + number))
+
+    def _upcoming_row(self, corner: Int, number: Val) -> Val:
+        """The start of a run that is as long as the chunk has columns. After the last, what is in the cache anyway."""
+        kernel, columns = self.kernel, self.column_count
+        if kernel.column.right == 1:
+            depth, offset = number, number * self._offset_of_next(kernel.right_depth, "right")
+        else:  # it is dense along the depth
+            depth = number // columns * columns
+            offset = depth + (number - depth) * self.column_stride
+        return (depth < self.block).select(corner + offset * self.right_itemsize, self.sums)
 
     # The register tile
 
@@ -261,7 +298,7 @@ class _ContractionEmitter(KernelBuilder):
             self.sums_pitch,
             (~is_first).convert("zext", "i64") if isinstance(is_first, Val) else 0,
             self.prefetches,
-            self.prefetch_count - 1,
+            self._prefetch_count(length) - 1,
         )
 
     def _multiplier(self, operands: TileOperands) -> Callable[[Int, Sequence[Int]], None]:

@@ -57,7 +57,7 @@ def describe(
     lanes = 1 if step.is_serial else _lanes(loops, expression, target)
     extents = (*map(arguments.length, outer), arguments.size(innermost, built_in_up_to=lanes))
     parallel_loops = step.parallel_loops
-    if not (parallel_loops or is_exact or reduced_loops(expression) or step.count == 1 or (shifts and len(loops) == 2)):
+    if not (parallel_loops or is_exact or reduced_loops(expression) or step.count == 1):
         parallel_loops = 1  # into one chunk, which lets a small step share the kernel of large ones
     count = sizes.minimum(step.chunks, threads) if step.shares_targets else step.chunks
     chunks = arguments.size(count, built_in_up_to=0) if parallel_loops else 1
@@ -85,6 +85,11 @@ def places_of(expression: Expression) -> list[Address]:
     places = [term.detail for term in expression.terms if isinstance(term.detail, Address)]
     places += [write.place for write in expression.writes]
     return places + [place.index_place for place in places if place.index_place]
+
+
+def has_many_streams(expression: Expression) -> bool:
+    """As Winograd's transforms do. Such a kernel has no registers to spare, and the hardware cannot fetch ahead."""
+    return len(expression.writes) > _STREAMS
 
 
 def _slides(expression: Expression) -> bool:
@@ -117,7 +122,8 @@ def _lanes(loops: Shape, expression: Expression, target: Target) -> int:
     if may_collide or max(itemsizes, default=1) > 8:
         return 1
     lanes = target.vector_bytes // max(4, min(itemsizes, default=4))
-    if not _slides(expression) and _gains_by_interleaving(loops, places_of(expression), lanes * target.interleaving):
+    is_wide = _slides(expression) or has_many_streams(expression)
+    if not is_wide and _gains_by_interleaving(loops, places_of(expression), lanes * target.interleaving):
         lanes *= target.interleaving
         is_narrow_sum = len(loops) - 1 in reduced_loops(expression) and min(itemsizes, default=4) < 4
         if is_narrow_sum and estimate(loops[-1]) >= 4 * lanes:  # with few bytes to load, latency would limit it

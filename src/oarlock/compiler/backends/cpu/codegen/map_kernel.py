@@ -28,6 +28,7 @@ from oarlock.compiler.backends.cpu.codegen.map_description import (
     RUN_LENGTH,
     MapDescription,
     block_rows_of,
+    has_many_streams,
     looks_up_each_lane,
     places_of,
     reduced_loops,
@@ -101,7 +102,7 @@ class _MapEmitter(KernelBuilder):
             return
         with contextlib.ExitStack() as stack:
             if shared:
-                extents = [self.extents[axis] for axis in shared]
+                extents = [self._turns_of(axis) for axis in shared]
                 rows = (
                     self._own_rows(extents) if self.kernel.shares_targets else f.count(*self._share(math.prod(extents)))
                 )
@@ -112,11 +113,16 @@ class _MapEmitter(KernelBuilder):
             if last in self.reduced:
                 self._nest(outer, lambda: self._fold_row(inner))
             elif self.kernel.sliding is not None:
-                self._nest(outer[:-1], functools.partial(self._slide, *self.kernel.sliding))
+                self._nest(outer, functools.partial(self._slide, *self.kernel.sliding), in_turns=True)
             elif self.block_rows and outer:
                 self._nest(outer[:-1], lambda: self._fold_blocks(0, self.extents[last - 1]))
             else:
                 self._nest(outer, lambda: self._vectors(lambda mask: self._fold_taps(inner, mask)))
+
+    def _turns_of(self, axis: int) -> Int:
+        """A sliding loop does several iterations in a turn."""
+        sliding, extent = self.kernel.sliding, self.extents[axis]
+        return (extent + sliding.together - 1) // sliding.together if sliding and axis == self.last - 1 else extent
 
     def _share(self, total: Int) -> tuple[Int, Int]:
         chunks = self.size(self.kernel.chunks)
@@ -153,10 +159,11 @@ class _MapEmitter(KernelBuilder):
                 with self.f.count(0, self.f.minimum(length, _PREFETCHED_BYTES), CACHE_LINE_BYTES) as offset:
                     self.f.prefetch(start + offset)
 
-    def _nest(self, axes: Sequence[int], body: Callable[[], None]) -> None:
+    def _nest(self, axes: Sequence[int], body: Callable[[], None], *, in_turns: bool = False) -> None:
         with contextlib.ExitStack() as stack:
             for axis in axes:
-                self.indices[axis] = stack.enter_context(self.f.count(0, self.extents[axis]))
+                extent = self._turns_of(axis) if in_turns else self.extents[axis]
+                self.indices[axis] = stack.enter_context(self.f.count(0, extent))
             body()
 
     def _vectors(self, body: Callable[[Val | None], None], *, every_chunk: bool = False) -> None:
@@ -267,9 +274,9 @@ class _MapEmitter(KernelBuilder):
     # A sliding window
 
     def _slide(self, together: int, may_be_short: bool) -> None:
-        """The last two loops, several iterations of the outer one at a time. The last group overlaps the one before."""
-        f, length = self.f, self.extents[self.last - 1]
-        with f.when(length >= together), f.count(0, length, together) as wanted:
+        """One turn of the last loop but one. Its last turn overlaps the one before."""
+        f, length, wanted = self.f, self.extents[self.last - 1], self.indices[self.last - 1] * together
+        with f.when(length >= together):
             first = f.minimum(wanted, length - together)
             self._vectors(functools.partial(self._iterations_from, first, together, wanted - first))
         if may_be_short:
@@ -301,14 +308,19 @@ class _MapEmitter(KernelBuilder):
 
     def _store_each(self, write: Write, values: Sequence[Val], done: Int, mask: Val | None) -> None:
         """The results of neighbouring iterations. The first `done` were stored before, perhaps over what they read."""
-        dtype, (*_, pitch, stride) = self._dtype(write), self.strides[write.place]
-        address = self._address(write.place, dtype.itemsize, mask)
-        for later, value in enumerate(values):
-            with self.f.when(later == len(values) - 1 or done <= later):
-                if self._combines(write):
-                    value = self._combined(write, read(self.f, address, stride, dtype, self.lanes, mask), value)
-                write_to(self.f, address, stride, value, dtype, mask)
-            address += pitch * dtype.itemsize
+        are_new = [later == len(values) - 1 or done <= later for later in range(len(values))]
+        if write.is_reduction and write.place.strides[-2] == 0:
+            total = self.f.variable(self._identity(write, self.lanes))
+            for value, is_new in zip(values, are_new):
+                with self.f.when(is_new):
+                    total.value = self._combined(write, total.value, value)
+            values, are_new = [total.value], [True]
+        itemsize = self._dtype(write).itemsize
+        address = self._address(write.place, itemsize, mask)
+        for value, is_new in zip(values, are_new):
+            with self.f.when(is_new):
+                self._put_at(address, write, value, mask, combine=self._combines(write))
+            address += self.strides[write.place][-2] * itemsize
 
     # One vector of iterations
 
@@ -346,6 +358,8 @@ class _MapEmitter(KernelBuilder):
             # With so much work for each byte, the hardware asks too late.
             next_block = self.block_rows and self.strides[place][-2] * (self.block_rows * term.dtype.itemsize)
             self.f.prefetch(address + (next_block if self.block_rows else _BYTES_AHEAD))
+        elif self.last and place.is_streamed and has_many_streams(self.kernel.expression):
+            self.f.prefetch(address + self.strides[place][-2] * term.dtype.itemsize)
         if place.may_have_no_rows:
             has_rows = (self.f.integer(self.size(place.index_limit)) > 0).splat(self.lanes)
             mask = has_rows if mask is None else has_rows & mask
@@ -373,14 +387,18 @@ class _MapEmitter(KernelBuilder):
         return spread(self.f, address, strides[-1] * itemsize, self.lanes) + offsets  # type: ignore[no-any-return]
 
     def _put(self, write: Write, value: Val, mask: Val | None, *, combine: bool) -> None:
-        dtype, stride, place = self._dtype(write), self.strides[write.place][-1], write.place
+        place = write.place
         if write.is_reduction:  # it may come after the loop that the shared addresses belong to
             self.shared_addresses = {}
-        address = self._address(place, dtype.itemsize, mask)
+        address = self._address(place, self._dtype(write).itemsize, mask)
         with self.f.when(self.size(place.index_limit) > 0) if place.may_have_no_rows else contextlib.nullcontext():
-            if combine:
-                value = self._combined(write, read(self.f, address, stride, dtype, value.type.lanes, mask), value)
-            write_to(self.f, address, stride, value, dtype, mask)
+            self._put_at(address, write, value, mask, combine=combine)
+
+    def _put_at(self, address: Val, write: Write, value: Val, mask: Val | None, *, combine: bool) -> None:
+        dtype, stride = self._dtype(write), self.strides[write.place][-1]
+        if combine:
+            value = self._combined(write, read(self.f, address, stride, dtype, value.type.lanes, mask), value)
+        write_to(self.f, address, stride, value, dtype, mask)
 
     def _check(self, term: KernelTerm, x: Val, holds: Val, mask: Val | None) -> Val:
         f, fails = self.f, ~holds if mask is None else ~holds & mask

@@ -12,6 +12,7 @@ from oarlock.compiler.backends.cpu.codegen.subroutine import emit_apart
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.ir import DType
 
+_QUICK_SHUFFLE_BITS = 128
 PACKING_LOOKAHEAD = 8
 """How many steps along the depth packing asks for memory before it needs it."""
 
@@ -96,11 +97,16 @@ class PanelPacker(NamedTuple):
 
 
 def _transposed(rows: list[Val]) -> list[Val]:
-    """A square of vectors, by interleaving its two halves once for each bit of its size."""
-    lanes, half = len(rows), len(rows) // 2
-    low = [lane // 2 + lanes * (lane % 2) for lane in range(lanes)]
-    for _ in range(int(math.log2(lanes))):
-        rows = [
-            rows[n // 2].shuffle(rows[n // 2 + half], [lane + half * (n % 2) for lane in low]) for n in range(lanes)
-        ]
+    """A square of vectors. Shuffles within 128 bits are the quickest, so it first transposes squares of that width."""
+    lanes = len(rows)
+    side = min(lanes, _QUICK_SHUFFLE_BITS // rows[0].type.bits)
+    half = side // 2
+    low = [lane // side * side + lane % side // 2 + lanes * (lane % 2) for lane in range(lanes)]
+    for _ in range(int(math.log2(side))):  # interleaving its two halves once for each bit transposes a square
+        pairs = [n // side * side + n % side // 2 for n in range(lanes)]
+        rows = [rows[a].shuffle(rows[a + half], [lane + half * (n % 2) for lane in low]) for n, a in enumerate(pairs)]
+    while side < lanes:  # swapping the two off its diagonal does so for a square of four squares
+        low = [lanes + lane - side if lane & side else lane for lane in range(lanes)]
+        rows = [rows[n & ~side].shuffle(rows[n | side], [lane + (n & side) for lane in low]) for n in range(lanes)]
+        side *= 2
     return rows

@@ -11,6 +11,7 @@ from oarlock.compiler.backends.cpu.codegen.subroutine import emit_apart
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 
 _DEPTHS_PER_TURN, _TURNS_PER_PREFETCH = 4, 4
+DEPTHS_PER_PREFETCH = _DEPTHS_PER_TURN * _TURNS_PER_PREFETCH
 
 
 class TileOperands(NamedTuple):

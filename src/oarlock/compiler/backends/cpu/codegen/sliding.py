@@ -40,7 +40,7 @@ def shifts_of(step: S.Map, loops: Shape) -> dict[S.Access, int]:
     Empty unless the step can gain by it.
     """
     loads = step.loads()
-    if len(loops) < step.parallel_loops + 2 or len(loads) <= _FEWEST_SHIFTED or len(step.stores) > _MOST_STORES:
+    if len(loops) < max(2, step.parallel_loops + 1) or len(loads) <= _FEWEST_SHIFTED or len(step.stores) > _MOST_STORES:
         return {}
     if isinstance(loops[-2], int) and loops[-2] < _FEW_TOGETHER:
         return {}
