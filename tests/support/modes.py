@@ -14,6 +14,7 @@ from oarlock.core.settings import settings
 from oarlock.core.state import thread_setting
 from oarlock.core.tensor import Tensor
 from oarlock.ir.sizes import fresh_symbol
+from support.strided import read_in_place
 
 
 @contextlib.contextmanager
@@ -76,7 +77,10 @@ class LargeOperands(Mode):
         for module, threshold in _THRESHOLDS:
             self.context.enter_context(mock.patch.object(module, threshold, 1))
         reaches = primitive._largest_reaches
-        self.context.enter_context(mock.patch.object(primitive, "_largest_reaches", lambda types, _: reaches(types, 1)))
+        self.context.enter_context(
+            mock.patch.object(primitive, "_largest_reaches", lambda shapes, _: reaches(shapes, 1))
+        )
+        self.context.enter_context(read_in_place())
         self.context.enter_context(backend(self.backend_name))
         self.context.callback(_retire_plans)
         _retire_plans()

@@ -11,7 +11,7 @@ from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu import helper_processes, teams
 from oarlock.compiler.cache import schedules, store
 from oarlock.compiler.checks.finite import with_finite_results
-from oarlock.compiler.lowering.builder import Order
+from oarlock.compiler.schedule.memory import Layout
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Arrays, Executable
 from oarlock.core.settings import settings
@@ -93,6 +93,7 @@ def _compile_for_cpu(block: Block, donations: Mapping[int, int], title: str) -> 
 def _native(block: Block, donations: Mapping[int, int], title: str) -> NativeExecutable:
     _before_loading_llvm()
     from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
+    from oarlock.compiler.backends.cpu.input_layouts import StridedInputs
 
     observers, key = _observers(title), schedules.key_of(block, donations)
     reuse = settings.flags["FLAGS_pir_apply_inplace_pass"]
@@ -100,11 +101,12 @@ def _native(block: Block, donations: Mapping[int, int], title: str) -> NativeExe
         functools.partial(_run, pipeline.block_passes(), block, observers, first_stage="capture")
     )
 
-    def plan(orders: Sequence[Order]) -> Any:
+    def plan(layouts: Sequence[Layout]) -> Any:
         with unrecorded():
-            return _run(pipeline.schedule_passes(orders, donations, reuse=reuse), optimized(), observers)
+            return _run(pipeline.schedule_passes(layouts, donations, reuse=reuse), optimized(), observers)
 
-    return NativeExecutable([value.tensor_type for value in block.arguments], plan, title, key)
+    types = [value.tensor_type for value in block.arguments]
+    return NativeExecutable(types, plan, title, key, StridedInputs(block, donations.values()))
 
 
 @functools.cache

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from oarlock.compiler.lowering import lower
-from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.passes.batch_in_lanes import keep_batch_in_lanes
 from oarlock.compiler.passes.block_scores import block_scores
 from oarlock.compiler.passes.dead_code import remove_dead_code
@@ -23,6 +22,7 @@ from oarlock.compiler.passes.split_complex import split_complex
 from oarlock.compiler.passes.winograd import convolve_by_winograd
 from oarlock.compiler.schedule.fuse import fuse
 from oarlock.compiler.schedule.long_sums import widen_long_sums
+from oarlock.compiler.schedule.memory import Layout
 from oarlock.compiler.schedule.parallelize import parallelize
 from oarlock.compiler.schedule.plan_memory import plan_memory
 from oarlock.compiler.schedule.tile_rows import tile_rows
@@ -61,10 +61,10 @@ def block_passes(first: Sequence[Pass] = CPU_PASSES) -> list[Pass]:
     return [*first, *BLOCK_PASSES, *settings.added_passes, *cleanup]
 
 
-def schedule_passes(orders: Sequence[Order], donations: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
+def schedule_passes(layouts: Sequence[Layout], donations: Mapping[int, int], *, reuse: bool = True) -> list[Pass]:
     """A program needs the first and the last. Those between only make it faster or more exact."""
     return [
-        Pass("lowering", lambda source: lower(source, orders, donations)),
+        Pass("lowering", lambda source: lower(source, layouts, donations)),
         Pass("fuse", fuse),
         Pass("long sums", widen_long_sums),
         Pass("tile rows", tile_rows),

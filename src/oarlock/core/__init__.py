@@ -9,3 +9,4 @@ _reports_its_effects = True
 
 intrinsics.primitives = primitives
 intrinsics.compiled_runner = eager_kernels.compiled_runner
+intrinsics.flattened = eager_kernels.flattened

@@ -6,10 +6,11 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
+from oarlock.core import primitives as P
 from oarlock.core.dispatch import Op
 from oarlock.core.specialize import Specializer
 from oarlock.core.tensor import Array, Tensor
-from oarlock.ir import TensorType, Type
+from oarlock.ir import TensorType, Type, dtypes
 
 
 @functools.cache
@@ -31,3 +32,12 @@ def compiled_runner(op: Op, types: Sequence[Type], attrs: Mapping[str, object]) 
         return results[0] if has_one_result else results
 
     return run
+
+
+_flattening = Specializer(lambda x: [P.reshape(x, shape=(x.ir_type.numel,))], "reshape", is_operation=True)
+
+
+def flattened(array: Array) -> Array:
+    """Unlike a `reshape`'s, its graphs do not depend on the shape that is wanted, and so serve shapes that vary."""
+    type_ = TensorType(dtypes.BY_NUMPY[array.dtype], array.shape)
+    return _flattening.serving(_flattening.use_for_arrays([type_], ())).graph.run([array])[0]

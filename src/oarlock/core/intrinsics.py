@@ -36,3 +36,5 @@ class Intrinsics(Protocol):
 primitives: Intrinsics
 compiled_runner: Callable[[Op, Sequence[Type], Mapping[str, object]], Callable[..., object]]
 """Compiled code for one operation. The compiler too is written over primitives."""
+flattened: Callable[[Array], Array]
+"""An array's elements in a row, copied by compiled code."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, overload
 
@@ -41,6 +42,8 @@ class Primitive(Op[Result]):
     """For a view: given the attributes of two in a row, those of the one that does both."""
     prefers_native: Callable[..., bool] | None = None
     """Given the operand types and attributes, whether eager code should use a compiled kernel."""
+    native_runner: Runner | None = None
+    """What eager code then runs, if not the operation's own compiled graph."""
     works_on_sizes = False
     """The reference gives the right answer on arrays of `ir.Size` objects."""
     combines_with: Primitive[Tensor] | None = None
@@ -76,21 +79,8 @@ class Primitive(Op[Result]):
         if types and not (types[0].dtype.is_half or types[0].dtype.is_float8):
             on_cpu = getattr(on_cpu, "unwidened", on_cpu)
         if self.prefers_native and self.prefers_native(*types, **attrs):
-            on_cpu = self._compiled(types, attrs, on_cpu)
+            on_cpu = self.native_runner or intrinsics.compiled_runner(self, types, attrs)
         return self._on_any_device(on_cpu, types, attrs, results) if settings.uses_devices else on_cpu
-
-    def _compiled(self, types: Sequence[Type], attrs: Attributes, in_numpy: Runner) -> Runner:
-        native = intrinsics.compiled_runner(self, types, attrs)
-        if self.kind not in (Kind.ELEMENTWISE, Kind.REDUCTION):
-            return native
-
-        def run(*arrays: Array, **attrs: object) -> Any:
-            for array in arrays:
-                if 0 in array.strides:  # a kernel would need it written out, which NumPy does not
-                    return in_numpy(*arrays, **attrs)
-            return native(*arrays)
-
-        return run
 
     def _on_any_device(self, on_cpu: Runner, types: Sequence[Any], attrs: Attributes, results: list[Any]) -> Runner:
         on_device = intrinsics.compiled_runner(self, types, attrs)
@@ -136,19 +126,20 @@ def _owner(array: Array) -> Array:
     return array.base if type(array.base) is type(array) else array
 
 
-def from_size(elements: int) -> Callable[..., bool]:
-    """A `prefers_native` for operations whose work goes by their largest operand."""
+def from_size(elements: int, *, broadcasts: bool = False) -> Callable[..., bool]:
+    """A `prefers_native` for operations whose work goes by their largest operand, or by the operands' joint shape."""
 
     def is_large(*types: TensorType, **attrs: object) -> bool:
         if any(type_.dtype.is_complex or type_.dtype.is_float8 for type_ in types):
             return False
-        return _largest_reaches(types, elements)
+        shapes = [tuple(map(sizes.estimate, type_.shape)) for type_ in types]
+        return _largest_reaches([np.broadcast_shapes(*shapes)] if broadcasts else shapes, elements)
 
     return is_large
 
 
-def _largest_reaches(types: Sequence[TensorType], elements: int) -> bool:
-    return max(sizes.estimate(type_.numel) for type_ in types) >= elements
+def _largest_reaches(shapes: Sequence[tuple[int, ...]], elements: int) -> bool:
+    return max(map(math.prod, shapes)) >= elements
 
 
 def primitive_of(op: Operation) -> Primitive:

@@ -8,6 +8,7 @@ import numpy as np
 
 from support.random_graphs.program import Program, reference_backend
 from support.random_graphs.running import results
+from support.strided import inputs_as_slices
 from support.tiles import small_tiles
 
 
@@ -59,10 +60,19 @@ def shrunk(program, found, folder):
     return found
 
 
+@contextlib.contextmanager
+def _pressed(seed):
+    """Some programs take the ways that are otherwise kept for large tensors."""
+    tiles = small_tiles if seed % 3 == 0 else contextlib.nullcontext
+    slices = inputs_as_slices if seed % 4 == 1 else contextlib.nullcontext
+    with tiles(), slices():
+        yield
+
+
 def report_on(seed):
     """How a seed's program differs, with its text, or None if it agrees."""
     program = Program(seed)
-    with tempfile.TemporaryDirectory() as folder, small_tiles() if seed % 3 == 0 else contextlib.nullcontext():
+    with tempfile.TemporaryDirectory() as folder, _pressed(seed):
         if (found := lasting_difference(program, folder)) is None:
             return None
         found = shrunk(program, found, folder)

@@ -10,8 +10,8 @@ import numpy as np
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu.executable import NativeExecutable
-from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.schedule import steps as S
+from oarlock.compiler.schedule.memory import Layout
 from oarlock.compiler.schedule.printer import summary
 from oarlock.core.engine import Executable
 from oarlock.core.tensor import Array
@@ -133,8 +133,8 @@ def _run_natively(block: Block, inputs: Sequence[Array], pass_count: int) -> tup
     """With only the first few passes on the schedule, and the last, without which there is no program."""
     schedules: list[S.Schedule] = []
 
-    def schedule(orders: Sequence[Order]) -> S.Schedule:
-        passes = pipeline.schedule_passes(orders, {}, reuse=False)
+    def schedule(layouts: Sequence[Layout]) -> S.Schedule:
+        passes = pipeline.schedule_passes(layouts, {}, reuse=False)
         schedules.append(PassManager([*passes[:pass_count], passes[-1]]).run(block))
         return schedules[-1]
 

@@ -12,21 +12,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from oarlock.compiler.lowering import contractions, control, lines, sequences, tensors  # noqa: F401 - for their rules
-from oarlock.compiler.lowering.builder import Order, ScheduleBuilder
+from oarlock.compiler.lowering.builder import ScheduleBuilder
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Argument, dense_view
+from oarlock.compiler.schedule.memory import Layout, Strided, argument_view
 from oarlock.ir import Block, sizes
 
 
-def lower(block: Block, orders: Sequence[Order], donations: Mapping[int, int]) -> S.Schedule:
-    """`orders` gives each input's axes, outermost in memory first.
+def lower(block: Block, layouts: Sequence[Layout], donations: Mapping[int, int]) -> S.Schedule:
+    """`layouts` are the inputs'.
 
     A result must fill a buffer. A donated one needs its own, in the order of the input that it will overwrite.
     """
     inputs = [
-        dense_view(value.type.dtype, value.tensor_type.shape, order, Argument(number))
-        for number, (value, order) in enumerate(zip(block.arguments, orders, strict=True))
+        argument_view(value.tensor_type, layout, number)
+        for number, (value, layout) in enumerate(zip(block.arguments, layouts, strict=True))
     ]
+    unreturnable = {inputs[number].buffer for number in donations.values()}
+    unreturnable.update(view.buffer for view, layout in zip(inputs, layouts) if isinstance(layout, Strided))
     builder = ScheduleBuilder(set(sizes.symbols_of(tuple(value.type for value in block.arguments))))
     results, overwritten = builder.block(block, inputs), {}
     for number, view in enumerate(results):
@@ -35,7 +37,7 @@ def lower(block: Block, orders: Sequence[Order], donations: Mapping[int, int]) -
             if view != target:
                 view = builder.owned(view, target.order(), unless=[result.buffer for result in results[:number]])
                 overwritten[view.buffer] = target.buffer
-        elif not view.fills_buffer(view.order()) or any(view.buffer is inputs[n].buffer for n in donations.values()):
+        elif not view.fills_buffer(view.order()) or view.buffer in unreturnable:
             view = builder.copy(view, view.order())
         results[number] = view
     # A result that shares a buffer with one that overwrites an input would change with that input.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, dense_view, sequential
+from oarlock.compiler.schedule.memory import Buffer, BufferView, ConstantMemory, Order, dense_view, sequential
 from oarlock.core.primitive import primitive_of
 from oarlock.core.tensor import Array
 from oarlock.ir import (
@@ -29,7 +29,6 @@ from oarlock.ir import (
 )
 from oarlock.ir.types import bindings
 
-Order = Sequence[int]
 Rule = Callable[..., Any]
 """Takes the builder, an operation and its operands' views. Gives the result's view, or a list of views."""
 HANDLE = TensorType(dtypes.int64, ())

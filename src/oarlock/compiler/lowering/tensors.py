@@ -8,7 +8,6 @@ import numpy as np
 
 from oarlock.compiler.lowering.builder import (
     COUNTING,
-    Order,
     ScheduleBuilder,
     access,
     constant_view,
@@ -18,7 +17,7 @@ from oarlock.compiler.lowering.builder import (
     recast,
 )
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import BufferView, dense_view
+from oarlock.compiler.schedule.memory import BufferView, Order, dense_view
 from oarlock.core import primitives as P
 from oarlock.core.primitive import primitive_of
 from oarlock.core.primitives.movement import LONGEST_SCATTER

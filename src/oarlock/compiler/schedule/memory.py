@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from oarlock.ir import Dim, DType, Shape, sizes
+from oarlock.ir import Dim, DType, Shape, TensorType, sizes
 from oarlock.ir.sizes import estimate
 
 Pattern: TypeAlias = tuple[tuple[Dim, Dim], ...]
@@ -116,6 +117,27 @@ def _dense_ranks(shape: Shape, strides: Shape, axes: Sequence[int]) -> dict[int,
     while (axis := by_stride.pop(stride, None)) is not None:
         ranks[axis], stride = len(ranks), stride * shape[axis]
     return ranks if len(ranks) == len(axes) else None
+
+
+Order: TypeAlias = Sequence[int]
+"""A dense tensor's axes, outermost in memory first."""
+
+
+@dataclass(frozen=True)
+class Strided:
+    """The layout of a slice or a broadcast. Its strides count elements, and none is negative."""
+
+    strides: tuple[int, ...]
+
+
+Layout: TypeAlias = Order | Strided
+
+
+def argument_view(type_: TensorType, layout: Layout, number: int) -> BufferView:
+    if not isinstance(layout, Strided):
+        return dense_view(type_.dtype, type_.shape, layout, Argument(number))
+    reach = 1 + sum((size - 1) * stride for size, stride in zip(type_.shape, layout.strides))
+    return BufferView(Buffer(type_.dtype, reach, Argument(number)), 0, type_.shape, layout.strides)
 
 
 def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends.cpu import profile
 from oarlock.compiler.backends.cpu.executable import NativeExecutable
-from oarlock.compiler.lowering.builder import Order
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer
+from oarlock.compiler.schedule.memory import Buffer, Layout
 from oarlock.compiler.schedule.printer import summary
 from oarlock.core.tensor import Array
 from oarlock.ir import Block, Location, OpenBlock, Operation, Pass, PassManager, Value, sizes, to_text
@@ -85,8 +84,8 @@ def describe(subject: Subject, places: Places) -> dict[str, object]:
         manager.observers.append(keep)
         return manager.run(program)
 
-    def schedule(orders: Sequence[Order]) -> S.Schedule:
-        schedules.append(run(pipeline.schedule_passes(orders, subject.donations), optimized))
+    def schedule(layouts: Sequence[Layout]) -> S.Schedule:
+        schedules.append(run(pipeline.schedule_passes(layouts, subject.donations), optimized))
         return schedules[-1]
 
     keep("capture", block)

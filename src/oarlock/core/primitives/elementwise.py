@@ -38,7 +38,7 @@ from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import DType, Kind, TensorType, dtypes
 
-_CHEAP_NATIVE_FROM, _COSTLY_NATIVE_FROM = from_size(1 << 16), from_size(1 << 13)
+_CHEAP_NATIVE_FROM, _COSTLY_NATIVE_FROM = from_size(1 << 16, broadcasts=True), from_size(1 << 13, broadcasts=True)
 """Below these sizes, NumPy has finished before a call of a kernel has paid for itself."""
 
 
@@ -380,13 +380,15 @@ def cast(x: Array, *, dtype: DType) -> Array:
 
     What is too large for a float8 gives its largest number.
     """
+    if x.dtype == dtype.numpy:
+        return x
     if x.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool_:
         x = x.real
     if dtype.is_integer and x.dtype.kind not in "biu":
         wide: Any = integer_for_casts(dtype).numpy
         lowest, x = np.iinfo(wide).min, x.astype(np.float64)
         x = np.where(np.abs(x) < -float(lowest), x, lowest).astype(wide)
-    elif dtype.is_float8 and x.dtype != dtype.numpy:
+    elif dtype.is_float8:
         largest = np.float32(ml_dtypes.finfo(dtype.numpy).max)
         x = np.clip(x.astype(np.float32), -largest, largest)
     elif (x.itemsize <= 2 and x.dtype.kind not in "biu") or dtype.is_half:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
+import operator
 import weakref
 from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
+from oarlock.core import intrinsics
 from oarlock.core import primitives as P
 from oarlock.core.builder import unwrap_size
-from oarlock.core.primitive import primitive
+from oarlock.core.primitive import from_size, primitive
 from oarlock.core.primitives.rules import from_first_row, of_one_rank, replaced
 from oarlock.core.recording import Recording
 from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal, wrong_assumption
@@ -21,7 +24,7 @@ from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Attributes, Dim, Kind, Shape, TensorType, sizes
 
 _LARGEST_DENSE_FILL = 1 << 10
-"""Compiled code takes dense arrays, so a small fill is written out once rather than for each call."""
+"""Compiled code takes small arrays dense, so a small fill is written out once rather than for each call."""
 _COPY_SLICES_BELOW = 1 / 4
 """A small slice is copied, so that it does not keep the whole from being updated in place."""
 _assuming_ranks: weakref.WeakSet[Recording] = weakref.WeakSet()
@@ -52,6 +55,22 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     return x.with_shape(shape)
 
 
+def _takes_a_copy(x: Array, shape: tuple[int, ...]) -> bool:
+    """Whether an axis of the new shape would span two of `x` that do not continue each other in memory."""
+    boundaries = set(itertools.accumulate(reversed(shape), operator.mul))
+    inside, continuation = 1, None
+    for size, stride in zip(x.shape[::-1], x.strides[::-1]):
+        if size != 1:
+            if continuation not in (None, stride) and inside not in boundaries:
+                return True
+            inside, continuation = inside * size, stride * size
+    return False
+
+
+def _reshape_natively(x: Array, *, shape: tuple[int, ...]) -> Array:
+    return (x if x.flags.c_contiguous or not _takes_a_copy(x, shape) else intrinsics.flattened(x)).reshape(shape)
+
+
 @primitive(
     Kind.VIEW,
     _reshape_type,
@@ -63,6 +82,8 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     distributes_over_sums=True,
     only_retypes=True,
     keeps_rows=lambda rank, varying, attrs: True,
+    prefers_native=from_size(1 << 19),
+    native_runner=_reshape_natively,
 )
 def reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
     return x.reshape(shape)

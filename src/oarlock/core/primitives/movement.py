@@ -229,15 +229,31 @@ def scatter(x: Array, index: Array, updates: Array, *, axis: int, accumulate: bo
     return out
 
 
+_OUT_OF_RANGE = " {value} is out of range for an axis of size {size}"
+
+
+def _spell_out_positions(index: Tensor, *, size: Dim, wrap_negative: bool, what: str) -> Tensor:
+    limit = P.size_value(size=size)
+    holds = (index >= (-limit if wrap_negative else 0)) & (index < limit)
+    index = P.require(index, holds, error="IndexError", problem=what + _OUT_OF_RANGE, size=size)
+    return P.where(index < 0, index + limit, index) if wrap_negative else index
+
+
+@primitive(Kind.ELEMENTWISE, lambda index, **attrs: index, shortcut=_spell_out_positions, can_fail=True)
+def checked_positions(index: Array, *, size: int, wrap_negative: bool, what: str) -> Array:
+    """One operation in eager code, where most indices need only one pass. A graph gets its parts."""
+    if not index.size or index.view(np.uint64).max() < size:
+        return index
+    holds = (index >= (-size if wrap_negative else 0)) & (index < size)
+    P.require.reference(index, holds, error="IndexError", problem=what + _OUT_OF_RANGE, size=size)
+    return np.where(index < 0, index + size, index)
+
+
 def checked_index(index: Tensor, size: Dim, *, wrap_negative: bool = True, what: str = "index") -> Tensor:
     """Integers as int64 positions in `[0, size)`. Any that is out of range raises IndexError, in every mode."""
     if not index.dtype.is_integer:
         raise TypeError(f"an {what} must be an integer, not {index.dtype.label}")
-    index, limit = P.cast(index, dtype=dtypes.int64), P.size_value(size=size)
-    holds = (index >= (-limit if wrap_negative else 0)) & (index < limit)
-    problem = f"{what} {{value}} is out of range for an axis of size {{size}}"
-    index = P.require(index, holds, error="IndexError", problem=problem, size=size)
-    return P.where(index < 0, index + limit, index) if wrap_negative else index
+    return checked_positions(P.cast(index, dtype=dtypes.int64), size=size, wrap_negative=wrap_negative, what=what)
 
 
 @primitive(Kind.HOST, lambda mask: TensorType(dtypes.int64, (fresh_symbol(),)), defines_sizes=True)

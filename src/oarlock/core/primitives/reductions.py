@@ -115,6 +115,7 @@ def _product_vjp(grad: Tensor, x: Tensor, axes: Axes) -> Tensor:
     {"x": _product_vjp},
     shortcut=_nothing_to_reduce,
     combines_with=multiply,
+    prefers_native=_NATIVE_FROM,
     works_on_sizes=True,
 )
 @in_single_precision
@@ -171,6 +172,7 @@ def _cumulative_type(x: TensorType, *, axis: int) -> TensorType:
     _cumulative_type,
     {"x": lambda grad, axis: P.flip(cumulative_sum(P.flip(grad, (axis,)), axis=axis), (axis,))},
     accumulates=True,
+    prefers_native=_NATIVE_FROM,
 )
 @in_single_precision
 def cumulative_sum(x: Array, *, axis: int) -> Array:

@@ -6,22 +6,22 @@ import ctypes
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from oarlock.compiler.backends.cpu import linker, profile, runtime
 from oarlock.compiler.backends.cpu.arrays import new_array
 from oarlock.compiler.backends.cpu.assembler import Assembly
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
 from oarlock.compiler.backends.cpu.codegen.target import host_target
+from oarlock.compiler.backends.cpu.input_layouts import StridedInputs, arranged, laid_out_like, order_of, serves, suits
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.cpu.workspace import Workspace, idle_workspaces
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.cache import plain_data, store
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Argument, BufferView, ConstantMemory
+from oarlock.compiler.schedule.memory import Argument, BufferView, ConstantMemory, Layout, Order, Strided
 from oarlock.core import primitives as P
 from oarlock.core.engine import Arrays
 from oarlock.core.locks import Lock
@@ -31,11 +31,9 @@ from oarlock.ir.location import located
 from oarlock.ir.pass_manager import collector_paused
 from oarlock.ir.types import bindings
 
-Orders = tuple[tuple[int, ...], ...]
-_MOST_VARIANTS = 4
+Layouts: TypeAlias = tuple[Layout, ...]
+_MOST_DENSE_VARIANTS, _MOST_STRIDED_VARIANTS = 4, 2
 _MOST_REMEMBERED_SHAPES = 32
-_ALWAYS_COPIED = 1 << 10
-"""An input with fewer elements is copied into the layout that a program expects, rather than given another."""
 _TUPLE_ITEMS = tuple.__basicsize__
 _NEXT, _ARRAYS, _POOL, _BLOCK = map(int, (Register.NEXT, Register.ARRAYS, Register.POOL, Register.BLOCK))
 _FINISHED, _WRONG_ARRAY = int(Status.FINISHED), int(Status.WRONG_ARRAY)
@@ -49,28 +47,36 @@ class NativeExecutable:
     """A block as native code: one program for each arrangement in memory in which its inputs come."""
 
     def __init__(
-        self, types: Sequence[TensorType], schedule: Callable[[Orders], S.Schedule], title: str, key: str | None = None
+        self,
+        types: Sequence[TensorType],
+        schedule: Callable[[Layouts], S.Schedule],
+        title: str,
+        key: str | None = None,
+        strided: StridedInputs | None = None,
     ) -> None:
         """With a `key` that stands for all that decides the schedules, the programs are cached on disk."""
-        self.types, self.schedule, self.title, self.key = types, schedule, title, key
-        self.variants: dict[Orders, Variant] = {}
+        self.types, self.schedule, self.title, self.key, self.strided = types, schedule, title, key, strided
+        self.variants: dict[Layouts, Variant] = {}
         self.current: Variant | None = None
         self.lock = Lock()
-        self._anticipated: dict[Orders, Assembly] = {}
+        self._anticipated: dict[Layouts, Assembly] = {}
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         variant = self.current
         if variant is not None:
             try:
-                return variant.run(variant.with_usual_copies(arrays) if variant.usually_copied else arrays)
+                if not variant.usually_copied:
+                    return variant.run(arrays)
+                if not (self.strided and self.strided.earns_a_program(arrays, variant.usually_copied)):
+                    return variant.run(variant.with_usual_copies(arrays))
             except WrongLayout:
                 pass
         variant = self.current = self.variant_for(arrays)
-        arranged = [_arranged(array, order) for array, order in zip(arrays, variant.orders, strict=True)]
-        copied = [number for number, array in enumerate(arrays) if arranged[number] is not array]
-        variant.usually_copied = [n for n in copied if _suits(arrays[n], variant.orders[n])]
+        inputs = list(map(arranged, arrays, variant.layouts))
+        copied = [number for number, array in enumerate(arrays) if inputs[number] is not array]
+        variant.usually_copied = [n for n in copied if suits(arrays[n], variant.order_of_input(n))]
         try:
-            return variant.run(arranged)
+            return variant.run(inputs)
         except WrongLayout as refusal:
             number = refusal.args[0]
             raise ValueError(
@@ -82,72 +88,49 @@ class NativeExecutable:
             if array.dtype != type_.dtype.numpy or array.ndim != type_.ndim:
                 raise TypeError(f"{self.title} takes a {type_}, not {array.dtype}{list(array.shape)}")
         with self.lock:
-            for variant in self.variants.values():
-                if all(_suits(array, order) for array, order in zip(arrays, variant.orders)):
-                    return variant
-            if self.current is not None and len(self.variants) >= _MOST_VARIANTS:
-                return self.current
-            orders = tuple(map(_order_of, arrays))
-            with collector_paused():
-                self.variants[orders] = self._new_variant(orders)
-            return self.variants[orders]
+            orders = tuple(map(order_of, arrays))
+            for wanted in (self.strided.layouts_for(arrays) if self.strided else orders, orders):
+                alike = [layouts for layouts in self.variants if _is_dense(layouts) == _is_dense(wanted)]
+                if found := [layouts for layouts in alike if all(map(serves, layouts, arrays, wanted))]:
+                    return self.variants[found[0]]
+                if len(alike) < (_MOST_DENSE_VARIANTS if _is_dense(wanted) else _MOST_STRIDED_VARIANTS):
+                    with collector_paused():
+                        self.variants[wanted] = self._new_variant(wanted)
+                    return self.variants[wanted]
+            return self.variants[alike[-1]]
 
     def anticipate(self, arrays: Arrays) -> Arrays | None:
         """Plan the first call, and have the other cores compile its kernels. See `engine.Anticipator`."""
         with self.lock, collector_paused():
             if self.variants:
                 return None
-            orders = tuple(map(_order_of, arrays))
+            orders = tuple(map(order_of, arrays))
             program = self._program(orders)
             self._anticipated = {orders: program}
             linker.anticipate_kernels(program.kernels())
-            return list(map(_laid_out_like, program.schedule.results))
+            return list(map(laid_out_like, program.schedule.results))
 
-    def _program(self, orders: Orders) -> Assembly:
+    def _program(self, layouts: Layouts) -> Assembly:
         threads = runtime.threads()
-        key = self.key and store.key_of(self.key, orders, host_target(), threads)
-        return plain_data.cached(key, lambda: Assembly(self.schedule(orders), threads))
+        key = self.key and store.key_of(self.key, layouts, host_target(), threads)
+        return plain_data.cached(key, lambda: Assembly(self.schedule(layouts), threads))
 
-    def _new_variant(self, orders: Orders) -> Variant:
-        program, self._anticipated = self._anticipated.get(orders) or self._program(orders), {}
-        schedule, title, variant = self.schedule, self.title, Variant(program.linked(self.title), orders)
+    def _new_variant(self, layouts: Layouts) -> Variant:
+        program, self._anticipated = self._anticipated.get(layouts) or self._program(layouts), {}
+        schedule, title, variant = self.schedule, self.title, Variant(program.linked(self.title), layouts)
         if not variant.program.steps:
             variant.for_profiler = functools.cache(
-                lambda: Variant(Assembly(schedule(orders), runtime.threads()).linked(title), orders)
+                lambda: Variant(Assembly(schedule(layouts), runtime.threads()).linked(title), layouts)
             )
         return variant
 
 
-def _order_of(array: Any) -> tuple[int, ...]:
-    if array.flags.c_contiguous:
-        return tuple(range(array.ndim))
-    return BufferView(None, 0, array.shape, array.strides).order()  # type: ignore[arg-type]
-
-
-def _suits(array: Any, order: tuple[int, ...]) -> bool:
-    """Whether an array is in this order, or would need no other program if it is not."""
-    if array.size < _ALWAYS_COPIED or array.transpose(order).flags.c_contiguous:
-        return True
-    return not array.transpose(_order_of(array)).flags.c_contiguous
-
-
-def _arranged(array: Any, order: tuple[int, ...]) -> Any:
-    seen = array.transpose(order)
-    if seen.flags.c_contiguous:
-        return array
-    copy = new_array(seen.shape, seen.dtype)
-    copy[...] = seen
-    return copy.transpose(P.inverse_permutation(order))
+def _is_dense(layouts: Layouts) -> bool:
+    return Strided not in map(type, layouts)
 
 
 def _stored_shape(view: BufferView) -> tuple[Any, ...]:
     return tuple([view.shape[axis] for axis in view.order()])
-
-
-def _laid_out_like(view: BufferView) -> NDArray[np.generic]:
-    """A tiny array with the view's dtype, order and axes of size 1."""
-    shape = [1 if size == 1 else 2 for size in _stored_shape(view)]
-    return np.empty(shape, view.buffer.dtype.numpy).transpose(P.inverse_permutation(view.order()))
 
 
 def _at_address(address: int, view: BufferView, known: dict[str, int]) -> Any:
@@ -169,26 +152,31 @@ class _Outputs(NamedTuple):
 
 
 class Variant:
-    def __init__(self, program: Assembly, orders: Orders) -> None:
+    def __init__(self, program: Assembly, layouts: Layouts) -> None:
         schedule = program.schedule
-        self.program, self.orders, self.inputs, self.results = program, orders, schedule.inputs, schedule.results
+        self.program, self.layouts, self.inputs, self.results = program, layouts, schedule.inputs, schedule.results
         self.arena_bytes = schedule.arena_bytes
         self.call = runtime.program_runner()
         self.usually_copied: list[int] = []
         """The inputs that came as strided views in an earlier call, and so are likely to again."""
         self.for_profiler: Callable[[], Variant] | None = None
         """Plans the program again, if it came without its steps."""
-        self._layouts = [(view.order(), _stored_shape(view)) for view in schedule.results]
-        shapes = {view.buffer: shape for view, (_, shape) in zip(schedule.results[::-1], self._layouts[::-1])}
+        self._result_layouts = [(view.order(), _stored_shape(view)) for view in schedule.results]
+        shapes = {view.buffer: shape for view, (_, shape) in zip(schedule.results[::-1], self._result_layouts[::-1])}
         self._allocations = [(shapes[buffer], buffer.dtype.numpy) for buffer in schedule.allocated]
         self._sized_inputs = [number for number, view in enumerate(self.inputs) if sizes.symbols_of(view.shape)]
         self._outputs_by_shapes: dict[tuple[tuple[int, ...], ...], _Outputs] = {}
 
+    def order_of_input(self, number: int) -> Order:
+        """Of one that is dense."""
+        return cast(Order, self.layouts[number])
+
     def with_usual_copies(self, arrays: Sequence[Any]) -> list[Any]:
         arrays = list(arrays)
         for number in self.usually_copied:
-            if arrays[number].ndim == len(self.orders[number]) and _suits(arrays[number], self.orders[number]):
-                arrays[number] = _arranged(arrays[number], self.orders[number])
+            array, order = arrays[number], self.order_of_input(number)
+            if array.ndim == len(order) and suits(array, order):
+                arrays[number] = arranged(array, order)
         return arrays
 
     def _outputs(self, shapes: Sequence[tuple[int, ...]]) -> _Outputs:
@@ -206,7 +194,7 @@ class Variant:
 
         allocations = [(concrete(shape), dtype) for shape, dtype in self._allocations]
         views: list[tuple[int, tuple[int, ...], tuple[int, ...]] | int] = []
-        for result, (order, stored_shape) in zip(self.results, self._layouts):
+        for result, (order, stored_shape) in zip(self.results, self._result_layouts):
             place = result.buffer.place
             if not isinstance(place, Argument) or not sizes.symbols_of(result.shape) <= known.keys():
                 return _Outputs(allocations, None)
@@ -274,7 +262,7 @@ class Variant:
                 whole.flags.writeable = False
             elif isinstance(place, Argument):
                 whole = arrays[place.number]
-                whole = whole.transpose(self.orders[place.number]) if place.number < len(self.orders) else whole
+                whole = whole.transpose(self.order_of_input(place.number)) if place.number < len(self.inputs) else whole
             else:
                 found.append(_at_address(next(addresses), result, known).copy(order="K"))
                 continue

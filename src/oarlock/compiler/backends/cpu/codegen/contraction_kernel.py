@@ -248,7 +248,7 @@ class _ContractionEmitter(KernelBuilder):
     # Prefetching: the tile keeps the arithmetic units busy and memory idle, so it fetches what the copying loops need
 
     def _prefetch_count(self, length: Int) -> Int:
-        return self.f.maximum(length // DEPTHS_PER_PREFETCH, 1)
+        return cast(Int, self.f.maximum(length // DEPTHS_PER_PREFETCH, 1))
 
     def _next_chunks_corner(self) -> Int:
         """A thread mostly takes chunks in order."""
