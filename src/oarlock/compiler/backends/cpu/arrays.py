@@ -18,7 +18,7 @@ from oarlock.core.locks import Lock
 from oarlock.core.platform.huge_pages import BlockCutter
 
 POOLED_FROM = 1 << 15
-_FEWEST_KEPT_BYTES = 32 << 20
+_FEWEST_KEPT_BYTES = 64 << 20
 _CLASSES_PER_DOUBLING = 8
 
 
