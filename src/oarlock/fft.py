@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.core import primitives as P
-from oarlock.core.composite import composite, when_large
+from oarlock.core.composite import composite
 from oarlock.core.conversion import as_tensor, astype, inexact, wider_dtype
+from oarlock.core.primitives.fourier import is_large
 from oarlock.core.settings import settings
 from oarlock.core.shapes import as_size, expect_at_least, size_min
 from oarlock.core.tensor import Tensor
@@ -70,15 +71,17 @@ def _transform(x: Tensor, s: Any, axes: Any, norm: str, inverse: bool, real_side
     for axis, size in zip(axes, sizes):
         expect_at_least(size, 1, "the length of a transform must be positive")
         x = _resized(x, axis, size // 2 + 1 if real_side == "output" and axis == axes[-1] else size)
-    return _fourier_transform(x, axes=tuple(axes), last_size=sizes[-1], norm=norm, inverse=inverse, real_side=real_side)
+    length = sizes[-1] if real_side == "output" else None
+    return _fourier_transform(x, axes=tuple(axes), length=length, norm=norm, inverse=inverse, real_side=real_side)
 
 
-@composite(fuses=when_large)
+@composite(fuses=lambda x, **attrs: is_large(x.ir_type))
 def _fourier_transform(
-    x: Tensor, *, axes: tuple[int, ...], last_size: int, norm: str, inverse: bool, real_side: str | None
+    x: Tensor, *, axes: tuple[int, ...], length: int | None, norm: str, inverse: bool, real_side: str | None
 ) -> Tensor:
+    """`length` is that of a real result. Other sizes are no attributes, so that one graph can serve them all."""
     *others, last = axes
-    sizes = [*[x.shape[axis] for axis in others], last_size]
+    sizes = [*[x.shape[axis] for axis in others], x.shape[last] if length is None else length]
     if real_side == "input":
         x = P.half_spectrum(x, axis=last)
         x = P.conjugate(x) if inverse else x
@@ -86,7 +89,7 @@ def _fourier_transform(
     if remaining := others if real_side else axes:
         x = P.fourier(x, axes=tuple(remaining), inverse=inverse)
     if real_side == "output":
-        x = P.real_signal(x if inverse else P.conjugate(x), axis=last, size=last_size)
+        x = P.real_signal(x if inverse else P.conjugate(x), axis=last, size=length)
     count = P.scalar(math.prod(sizes), dtypes.real_part_of(x.dtype))
     if norm == "ortho":
         return x / P.sqrt(count)

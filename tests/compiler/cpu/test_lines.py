@@ -1,5 +1,7 @@
 """Sorting and Fourier transforms in compiled programs: their values, and that none returns to Python."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import scipy.fft
@@ -9,6 +11,7 @@ from support.work import kernels_of, products_in, returns_to_python
 import oarlock as paddle
 from oarlock import fft
 from oarlock.compiler.backends.cpu import profile
+from oarlock.core import engine
 
 chance = np.random.default_rng(0)
 
@@ -174,7 +177,7 @@ def test_eager_code_transforms_and_sorts_large_tensors_natively():
 
 
 def test_a_large_eager_transform_and_its_gradient_are_one_call_each():
-    x, seed = (paddle.to_tensor(chance.standard_normal(shape)) for shape in [(6, 64, 64), (6, 64, 33, 2)])
+    x, seed = (paddle.to_tensor(chance.standard_normal(shape)) for shape in [(16, 64, 64), (16, 64, 33, 2)])
     x.stop_gradient, seed = False, paddle.as_complex(seed)
     with profile.collecting(calls := []):
         spectrum = fft.rfft2(x, norm="ortho")
@@ -182,3 +185,11 @@ def test_a_large_eager_transform_and_its_gradient_are_one_call_each():
     assert_close(spectrum.numpy(), scipy.fft.rfft2(x.numpy(), norm="ortho"))
     assert_close(grad.numpy(), scipy.fft.ifft2(seed.numpy(), (64, 64), norm="ortho").real)
     assert len(calls) == 2
+
+
+def test_an_eager_transform_is_not_compiled_for_each_length():
+    with mock.patch.object(engine, "compile_block", wraps=engine.compile_block) as compiling:
+        for length in range(400, 430):
+            x = chance.standard_normal((200, length))
+            assert_close(fft.rfft(paddle.to_tensor(x), norm="forward").numpy(), scipy.fft.rfft(x, norm="forward"))
+    assert compiling.call_count <= 10

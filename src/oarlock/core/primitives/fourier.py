@@ -13,7 +13,7 @@ from oarlock.ir import Dim, Kind, Operation, TensorType, dtypes, sizes
 _NATIVE_FROM = 1 << 16
 
 
-def _is_large(x: TensorType, **attrs: object) -> bool:
+def is_large(x: TensorType, **attrs: object) -> bool:
     return sizes.estimate(x.numel) >= _NATIVE_FROM
 
 
@@ -21,7 +21,7 @@ def _fourier_vjp(grad: Tensor, axes: tuple[int, ...], inverse: bool) -> Tensor:
     return fourier(grad, axes=axes, inverse=not inverse)
 
 
-@primitive(Kind.HOST, lambda x, **attrs: x, {"x": _fourier_vjp}, prefers_native=_is_large)
+@primitive(Kind.HOST, lambda x, **attrs: x, {"x": _fourier_vjp}, prefers_native=is_large)
 def fourier(x: Array, *, axes: tuple[int, ...], inverse: bool) -> Array:
     """Complex to complex."""
     spectrum = np.fft.ifftn(x, axes=axes, norm="forward") if inverse else np.fft.fftn(x, axes=axes)
@@ -71,7 +71,7 @@ def _half_vjp(grad: Tensor, x_type: TensorType, axis: int) -> Tensor:
     return real_signal(grad / _multiplicity(grad, axis, size), axis=axis, size=size)
 
 
-@primitive(Kind.HOST, _half_type, {"x": _half_vjp}, prefers_native=_is_large)
+@primitive(Kind.HOST, _half_type, {"x": _half_vjp}, prefers_native=is_large)
 def half_spectrum(x: Array, *, axis: int) -> Array:
     return np.fft.rfft(x, axis=axis).astype(np.result_type(x.dtype, np.complex64), copy=False)
 
@@ -85,7 +85,7 @@ def _signal_vjp(grad: Tensor, axis: int, size: Dim) -> Tensor:
     Kind.HOST,
     lambda x, *, axis, size: TensorType(dtypes.real_part_of(x.dtype), replaced(x.shape, axis, size)),
     {"x": _signal_vjp},
-    prefers_native=_is_large,
+    prefers_native=is_large,
 )
 def real_signal(x: Array, *, axis: int, size: int) -> Array:
     return np.fft.irfft(x, size, axis, norm="forward").astype(x.real.dtype, copy=False)
