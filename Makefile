@@ -71,6 +71,7 @@ bench: develop $(PEERS)/.installed
 	$(BIN)/python benchmarks/narrow_weights.py
 	$(BIN)/python benchmarks/attention_memory.py
 	$(BIN)/python benchmarks/recurrent_scaling.py
+	$(BIN)/python benchmarks/many_cores.py
 
 clean:
 	rm -rf $(VENV) build dist .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
