@@ -65,6 +65,16 @@ def test_no_process_need_be_able_to_start(monkeypatch):
     assert compiled_here(TEXTS[:4]) == 4
 
 
+def test_llvm_does_not_run_on_the_stack_of_a_users_thread():
+    seen, machine = [], tuple(host_target()[:3])
+    helper_processes.start("key", TEXTS[0].__str__, machine, 1)
+    thread = threading.Thread(target=lambda: seen.extend(helper_processes.finish(["key"], "test")))
+    with mock.patch.object(machine_code, "compiled", lambda text, machine: threading.current_thread()):
+        thread.start()
+        thread.join()
+    assert len(seen) == 1 and seen[0] is not thread and threading.stack_size() == 0
+
+
 def test_no_thread_need_be_able_to_start():
     ready_helper()
     with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start new thread")):

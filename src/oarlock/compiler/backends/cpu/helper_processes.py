@@ -14,6 +14,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,7 @@ _WORTH_A_PROCESS = 30_000
 _MOST_HELPERS = 7
 _MOST_UNCLAIMED = 512
 _SWITCH_SECONDS = 1e-4
+_LLVM_STACK_BYTES = 8 << 20
 
 
 class _Job:
@@ -126,19 +128,35 @@ def leave_to_helpers() -> None:
 
 def finish(keys: Sequence[str], title: str) -> list[bytes]:
     """The object code of jobs that were started."""
-    from oarlock.compiler.backends.cpu import machine_code  # it loads LLVM, which `hire_one` must not wait for
-
     jobs = [_jobs.pop(key) for key in keys]
     untaken = sorted([job for job in jobs if _take(job)], key=lambda job: len(job.text), reverse=True)
     _waiting.extendleft(reversed(untaken))  # ahead of what is not needed yet
     for job in progress.slow(untaken, title):
         if _take(job):
             _wake_helpers()
-            job.code = machine_code.compiled(job.text, job.machine)
+            job.code = _compiled_here(job)
             job.is_over.set()
     for job in jobs:
         job.is_over.wait()
-    return [job.code or machine_code.compiled(job.text, job.machine) for job in jobs]
+    return [job.code or _compiled_here(job) for job in jobs]
+
+
+def _compiled_here(job: _Job) -> bytes:
+    """A user's thread may have too small a stack for LLVM, so another then stands in for it."""
+    from oarlock.compiler.backends.cpu import machine_code  # it loads LLVM, which `hire_one` must not wait for
+
+    if threading.current_thread() is not threading.main_thread():
+        usual = threading.stack_size(_LLVM_STACK_BYTES)
+        with ThreadPoolExecutor(1) as stand_in:
+            try:
+                compiling = stand_in.submit(machine_code.compiled, job.text, job.machine)
+            except RuntimeError:  # the process may start no more threads, or is exiting
+                compiling = None
+            finally:
+                threading.stack_size(usual)
+        if compiling is not None:
+            return compiling.result()
+    return machine_code.compiled(job.text, job.machine)
 
 
 def _wake_helpers() -> None:
