@@ -21,7 +21,7 @@ def twice_read(x, w, v):
     return norm(y, v) + y
 
 
-# Each takes an image, a weight and a vector, and leaves this arithmetic after its convolution.
+# Each takes an image, a weight and a vector, and leaves this arithmetic around its convolution.
 CASES = {
     "bias and norm": (lambda x, w, v: norm(F.conv2d(x, w, v), v), ["add"]),
     "channels last": (lambda x, w, v: norm(F.conv2d(x, w, data_format="NHWC"), v, "NHWC"), ["add"]),
@@ -33,6 +33,13 @@ CASES = {
     "transposed groups": (lambda x, w, v: norm(F.conv2d_transpose(x, w[:, :2], groups=2), v), ["add"]),
     "along another axis": (lambda x, w, v: F.conv2d(x, w) * v, ["multiply"]),
     "a divisor": (lambda x, w, v: by_channel(v) / F.conv2d(x, w), ["divide"]),
+    "scalars before": (lambda x, w, v: F.conv2d(0.5 - v[:1] * x / 3 + v[1:2], w, v), ["add"]),
+    "scalars before groups": (lambda x, w, v: F.conv2d(x * 2 + v[:1], w[:, :2], stride=2, groups=2), ["add"]),
+    "a factor before padding": (lambda x, w, v: F.conv2d(x * v[:1] / 3, w, padding=1), []),
+    "a shift before padding": (lambda x, w, v: F.conv2d((x * 2 + 1) * v[:1], w, padding=1), ["multiply", "add"]),
+    "a factor inside a product": (lambda x, w, v: F.conv2d(x * (x.exp() / 6) * v[:1], w), ["exp", "multiply"]),
+    "a shift inside a product": (lambda x, w, v: F.conv2d(x * (x / v[:1] + v[1:2]), w), ["divide", "add", "multiply"]),
+    "a vector before": (lambda x, w, v: F.conv2d(x * v, w), ["multiply"]),
     "read twice": (twice_read, ["subtract", "multiply", "add", "add"]),
 }
 
