@@ -87,7 +87,9 @@ def test_plain_convolutions_with_ragged_tiles(x_shape, weight_shape, stride, pad
     run(x_shape, weight_shape, stride, padding)
 
 
-@pytest.mark.parametrize(("width", "channels", "stride"), [(3, 8, 1), (7, 8, 1), (11, 13, 1), (18, 24, 2)])
+@pytest.mark.parametrize(
+    ("width", "channels", "stride"), [(3, 8, 1), (7, 8, 1), (11, 13, 1), (16, 13, 1), (18, 24, 2), (32, 8, 2)]
+)
 def test_a_depthwise_window_slides_over_any_width(width, channels, stride):
     rng = np.random.default_rng(width)
     x, w = rng.standard_normal((2, 6, width, channels)), rng.standard_normal((channels, 1, 5, 5))

@@ -22,7 +22,7 @@ _PARTIAL_BYTES = 3 << 17
 DEEPEST_BLOCK = 256
 _SHALLOWEST_BLOCK = 16
 """One with less depth gets no more panels, or the sums of a single tile would outgrow their room."""
-_MOST_TILES = 128
+_MOST_TILES = 256
 _FAR_STRIDE_BYTES = 512
 """Lines this far apart crowd into few sets of a cache, and the hardware does not fetch them ahead."""
 _CROWDING_BYTES = 4096

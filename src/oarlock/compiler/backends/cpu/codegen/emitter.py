@@ -351,9 +351,10 @@ class Function:
         name = f"llvm.masked.scatter.{value.type.suffix}.v{value.type.lanes}p0"
         self.call(None, name, value, self.pointer(addresses), self.constant(1, I32), mask)
 
-    def prefetch(self, address: Int) -> None:
-        """Ask for a line in the second-level cache. Any address will do, since this never faults."""
-        self.call(None, "llvm.prefetch.p0", self.pointer(address), *[self.constant(n, I32) for n in (0, 2, 1)])
+    def prefetch(self, address: Int, *, level: int = 2) -> None:
+        """Ask for a line in the cache of that level. Any address will do, since this never faults."""
+        is_write, locality, is_data = (self.constant(n, I32) for n in (0, 4 - level, 1))
+        self.call(None, "llvm.prefetch.p0", self.pointer(address), is_write, locality, is_data)
 
     def word(self, base: Int, number: Int) -> Val:
         """An element of an array of i64s."""

@@ -33,6 +33,7 @@ from oarlock.compiler.backends.cpu.codegen.map_description import (
     places_of,
     reduced_loops,
 )
+from oarlock.compiler.backends.cpu.codegen.sliding import in_order_of_loads
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.core import primitives as P
@@ -273,12 +274,13 @@ class _MapEmitter(KernelBuilder):
 
     # A sliding window
 
-    def _slide(self, together: int, may_be_short: bool) -> None:
+    def _slide(self, together: int, may_be_short: bool, may_overlap: bool) -> None:
         """One turn of the last loop but one. Its last turn overlaps the one before."""
         f, length, wanted = self.f, self.extents[self.last - 1], self.indices[self.last - 1] * together
         with f.when(length >= together):
             first = f.minimum(wanted, length - together)
-            self._vectors(functools.partial(self._iterations_from, first, together, wanted - first))
+            done = wanted - first if may_overlap else 0
+            self._vectors(functools.partial(self._iterations_from, first, together, done))
         if may_be_short:
             with f.when(length < together), f.count(0, length) as first:
                 self._vectors(functools.partial(self._iterations_from, first, 1, 0))
@@ -300,9 +302,8 @@ class _MapEmitter(KernelBuilder):
             return loaded[place, ahead]
 
         values: list[list[Val]] = [[] for _ in range(count)]
-        for term in self.terms:  # in step, so that a shared load is soon done with
-            for later, own in enumerate(values):
-                own.append(self.value_of(term, own, self.lanes, functools.partial(leaf, later)))
+        for term, later in in_order_of_loads(self.terms, count):
+            values[later].append(self.value_of(term, values[later], self.lanes, functools.partial(leaf, later)))
         for write in self.writes:
             self._store_each(write, [own[write.term] for own in values], done, mask)
 

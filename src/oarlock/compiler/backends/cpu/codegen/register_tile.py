@@ -82,7 +82,16 @@ class _Panel:
             for n in range(form.vectors)
         ]
         self.totals = [[f.variable(f.constant(0, form.vector)) for _ in self.masks] for _ in rows]
+        self.next_row = self._next_tiles_row(number)
         self.left, self.right = f.variable(0), f.variable(given.right + number * given.panel_pitch)
+
+    def _next_tiles_row(self, panel: Int) -> Int | None:
+        """Each panel asks for one, as the hardware does not follow so many short runs. Uneven rows make it a guess."""
+        form, rows = self.form, self.rows
+        if not form.prefetches or form.lists_depths or form.left_step or len(rows) == 1:
+            return None
+        row: Int = rows[0] + (len(rows) + self.f.minimum(panel, len(rows) - 1)) * (rows[1] - rows[0])
+        return row
 
     def add_to(self, sums: Int) -> None:
         f, given = self.f, self.given
@@ -92,6 +101,8 @@ class _Panel:
                 row = f.word(given.prefetches, f.minimum(turn // _TURNS_PER_PREFETCH, given.last_prefetch))
                 for line in range(0, self.row_bytes, CACHE_LINE_BYTES):
                     f.prefetch(row + self.offset + line)
+            if self.next_row is not None:
+                f.prefetch(self.next_row + self.left.value, level=1)
             self._multiply(_DEPTHS_PER_TURN)
         with f.count(0, given.length % _DEPTHS_PER_TURN):
             self._multiply(1)

@@ -7,9 +7,10 @@ those once, and has independent sums to overlap.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from oarlock.compiler.backends.cpu.codegen.kernel import KernelTerm, known_rest
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, Pattern, strides_on
 from oarlock.ir import Dim, Shape
@@ -17,8 +18,8 @@ from oarlock.ir.sizes import estimate
 
 _WIDEST_WINDOW = 8
 _FEWEST_SHIFTED, _MOST_STORES = 4, 4
-_FEW_TOGETHER, _MANY_TOGETHER = 4, 6
-"""Six sums, six loads and a weight fit in 16 registers."""
+_FEW_TOGETHER, _MANY_TOGETHER = 4, 8
+"""Eight sums hide a multiply-add's latency, and fit in 16 registers with a row of weights."""
 
 
 class Sliding(NamedTuple):
@@ -26,12 +27,14 @@ class Sliding(NamedTuple):
     """How many iterations are done at once."""
     may_be_short: bool
     """Whether the loop may have fewer."""
+    may_overlap: bool
+    """Whether its last turn may have to do some again."""
 
 
 def sliding_along(length: Dim, shifts: Mapping[S.Access, int]) -> Sliding:
     is_wide = max(shifts.values()) >= _FEW_TOGETHER
-    together = _MANY_TOGETHER if is_wide and estimate(length) > 2 * _FEW_TOGETHER else _FEW_TOGETHER
-    return Sliding(together, not isinstance(length, int))
+    together = _MANY_TOGETHER if is_wide and estimate(length) > _MANY_TOGETHER else _FEW_TOGETHER
+    return Sliding(together, not isinstance(length, int), known_rest(length, together) != 0)
 
 
 def shifts_of(step: S.Map, loops: Shape) -> dict[S.Access, int]:
@@ -61,3 +64,20 @@ def shifts_of(step: S.Map, loops: Shape) -> dict[S.Access, int]:
                 if shift := max(n for n in range(_WIDEST_WINDOW) if access.offset - n * stride in offsets):
                     shifts[access] = shift
     return shifts if len(shifts) >= _FEWEST_SHIFTED else {}
+
+
+def in_order_of_loads(terms: Sequence[KernelTerm], count: int) -> list[tuple[KernelTerm, int]]:
+    """Each term of each of `count` iterations, so ordered that a shared load is done with before the next is made.
+
+    Along a row of the window, iteration 1 takes its first tap when iteration 0 takes its second, and so on.
+    """
+    last_tap = max(number for number, term in enumerate(terms) if term.op == S.LOAD and term.detail.shift)
+    window_end = next((number for number, term in enumerate(terms) if last_tap in term.inputs), last_tap)
+    turns, row, shift = [], 0, 0
+    for number, term in enumerate(terms):
+        if term.op == S.LOAD and term.detail.strides[-2] != 0:
+            row, shift = row + int(term.detail.shift < shift), term.detail.shift
+        if number > window_end:  # what follows goes in step, so that its constants are loaded once
+            row += 1
+        turns += [(row, shift + later, number, later) for later in range(count)]
+    return [(terms[number], later) for *_, number, later in sorted(turns)]
