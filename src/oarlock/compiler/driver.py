@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from oarlock.compiler import pipeline
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu import helper_processes, teams
 from oarlock.compiler.cache import schedules, store
@@ -18,11 +17,12 @@ from oarlock.core.settings import settings
 from oarlock.core.state import unrecorded
 from oarlock.core.tensor import Array
 from oarlock.ir import Block, Pass, PassManager, verify
-from oarlock.ir.pass_manager import Observer
+from oarlock.ir.pass_manager import Observer, collector_paused
 from oarlock.ir.printer import print_stage
 
 if TYPE_CHECKING:
     from oarlock.compiler.backends.cpu.executable import NativeExecutable
+    from oarlock.compiler.schedule import steps as S
 
 
 def compile_block(block: Block, donations: Mapping[int, int], title: str) -> Executable:
@@ -63,6 +63,7 @@ def _compile(block: Block, donations: Mapping[int, int], title: str) -> Executab
     def compile_for(device: str) -> Executable:
         if device == CPU:
             return _compile_for_cpu(block, donations, title)
+        from oarlock.compiler import pipeline
         from oarlock.compiler.backends.xla import executable as xla  # JAX is an optional extra
 
         passes = pipeline.block_passes([Pass("decompose", xla.decompose)])
@@ -90,6 +91,7 @@ def _compile_for_cpu(block: Block, donations: Mapping[int, int], title: str) -> 
     return verified(block, donations, executable, title)
 
 
+@collector_paused()
 def _native(block: Block, donations: Mapping[int, int], title: str) -> NativeExecutable:
     _before_loading_llvm()
     from oarlock.compiler.backends.cpu.executable import NativeExecutable  # loading LLVM takes a while
@@ -97,13 +99,19 @@ def _native(block: Block, donations: Mapping[int, int], title: str) -> NativeExe
 
     observers, key = _observers(title), schedules.key_of(block, donations)
     reuse = settings.flags["FLAGS_pir_apply_inplace_pass"]
-    optimized = functools.cache(
-        functools.partial(_run, pipeline.block_passes(), block, observers, first_stage="capture")
-    )
 
-    def plan(layouts: Sequence[Layout]) -> Any:
+    @functools.cache
+    def optimized() -> Block:
+        from oarlock.compiler import pipeline  # a process that finds its programs on disk needs no pass
+
+        return cast(Block, _run(pipeline.block_passes(), block, observers, first_stage="capture"))
+
+    def plan(layouts: Sequence[Layout]) -> S.Schedule:
+        from oarlock.compiler import pipeline
+
         with unrecorded():
-            return _run(pipeline.schedule_passes(layouts, donations, reuse=reuse), optimized(), observers)
+            passes = pipeline.schedule_passes(layouts, donations, reuse=reuse)
+            return cast("S.Schedule", _run(passes, optimized(), observers))
 
     types = [value.tensor_type for value in block.arguments]
     return NativeExecutable(types, plan, title, key, StridedInputs(block, donations.values()))

@@ -21,6 +21,7 @@ from oarlock.formats.program import StoredTensor
 from oarlock.inference.config import Config
 from oarlock.inference.model import InferenceModel
 from oarlock.ir import as_dtype
+from oarlock.ir.pass_manager import collector_paused
 
 __all__ = ["DataType", "Handle", "Predictor", "PredictorPool", "create_predictor", "get_num_bytes_of_data_type"]
 
@@ -103,6 +104,7 @@ class Predictor:
     A thread that uses the handles needs its own `clone`.
     """
 
+    @collector_paused()
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"a predictor is made from a Config, not a {type(config).__name__}")

@@ -14,7 +14,6 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -146,6 +145,8 @@ def _compiled_here(job: _Job) -> bytes:
     from oarlock.compiler.backends.cpu import machine_code  # it loads LLVM, which `hire_one` must not wait for
 
     if threading.current_thread() is not threading.main_thread():
+        from concurrent.futures import ThreadPoolExecutor
+
         usual = threading.stack_size(_LLVM_STACK_BYTES)
         with ThreadPoolExecutor(1) as stand_in:
             try:
