@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock.core import primitives as P
 from oarlock.core.argument_types import IntLike, TensorLike
-from oarlock.core.composite import composite
+from oarlock.core.composite import composite, when_large
 from oarlock.core.conversion import as_tensor, astype, wider_dtype
 from oarlock.core.declaration import declared
 from oarlock.core.primitive import primitive
@@ -49,7 +49,7 @@ class Selection(NamedTuple):
     indices: Tensor
 
 
-@composite()
+@composite(fuses=when_large)
 def first_extreme(x: Tensor, *, axis: int, largest: bool) -> Tensor:
     """Where along an axis, which keeps a size of 1, the largest or the smallest element first occurs."""
     return P.first_position(x, (P.reduce_max if largest else P.reduce_min)(x, axes=(axis,)), axis)

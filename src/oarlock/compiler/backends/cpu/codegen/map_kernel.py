@@ -258,18 +258,21 @@ class _MapEmitter(KernelBuilder):
             self._put(write, total.value, mask, combine=self.in_memory)
 
     def _fold_blocks(self, start: Int, stop: Int) -> None:
-        """The last two loops. A few rows are summed in registers first, which is both faster and more accurate."""
-        f = self.f
+        """The last two loops. A few rows are summed in registers first, which is both faster and more accurate.
+
+        They lie far apart, since memory serves several long streams faster than one, or than many short ones.
+        """
+        f, pitch = self.f, (stop - start + self.block_rows - 1) // self.block_rows
 
         def fold(first: Int, mask: Val | None) -> None:
             self.totals = self._new_totals()
-            with f.count(first, f.minimum(first + self.block_rows, stop)) as row:
+            with f.count(first, stop, pitch) as row:
                 self.indices[self.last - 1] = row
                 self._iteration(mask)
             for write, total in self.totals.items():
                 self._put(write, total.value, mask, combine=True)
 
-        with f.count(start, stop, self.block_rows) as first:
+        with f.count(start, start + pitch) as first:
             self._vectors(functools.partial(fold, first))
 
     # A sliding window
@@ -357,8 +360,7 @@ class _MapEmitter(KernelBuilder):
         address, stride = self._address(place, term.dtype.itemsize, mask), self.strides[place][-1]
         if self.reductions and place.is_streamed and term.dtype.itemsize < 4:
             # With so much work for each byte, the hardware asks too late.
-            next_block = self.block_rows and self.strides[place][-2] * (self.block_rows * term.dtype.itemsize)
-            self.f.prefetch(address + (next_block if self.block_rows else _BYTES_AHEAD))
+            self.f.prefetch(address + _BYTES_AHEAD)
         elif self.last and place.is_streamed and has_many_streams(self.kernel.expression):
             self.f.prefetch(address + self.strides[place][-2] * term.dtype.itemsize)
         if place.may_have_no_rows:
