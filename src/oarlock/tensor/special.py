@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from statistics import NormalDist
 from typing import Any
@@ -38,6 +39,7 @@ _BERNOULLI_NUMBERS = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 
 _BESSEL_SERIES_UP_TO = 25
 _EPSILON = np.finfo(np.float64).eps
 _MOST_TERMS = 100_000
+_ERF_FITTED_UP_TO, _ERF_DEGREE, _ELEMENTS_IN_CACHE = 0.999, 26, 1 << 13
 
 
 def _log_gamma_of(x: float) -> float:
@@ -56,6 +58,31 @@ def _inverse_erf_of(x: float) -> float:
     return root
 
 
+def _log_of_slack(x: Array) -> Array:
+    return np.log((1 - x) * (1 + x))  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _inverse_erf_over_x() -> np.polynomial.Chebyshev:
+    """As a function of `_log_of_slack` it is smooth (Giles, 2010), so a polynomial has it to the last digits."""
+    spread = (np.polynomial.chebyshev.chebpts1(4 * _ERF_DEGREE) + 1) / 2
+    nodes = np.sqrt(-np.expm1(spread * math.log1p(-(_ERF_FITTED_UP_TO**2))))
+    slacks, ratios = _log_of_slack(nodes), np.array([_inverse_erf_of(x) / x for x in nodes])
+    rough = np.polynomial.Chebyshev.fit(slacks, ratios, _ERF_DEGREE)
+    return rough + np.polynomial.Chebyshev.fit(slacks, ratios - rough(slacks), _ERF_DEGREE)  # its own rounding
+
+
+def _inverse_erf_of_each(x: Array) -> Array:
+    """Scripts draw whole models' weights through this, so only the far tails go one by one."""
+    flat = x.astype(np.float64, order="C").reshape(-1)
+    for start in range(0, flat.size, _ELEMENTS_IN_CACHE):
+        part = flat[start : start + _ELEMENTS_IN_CACHE]
+        is_fitted = np.abs(part) < _ERF_FITTED_UP_TO
+        part[~is_fitted] = list(map(_inverse_erf_of, part[~is_fitted].tolist()))
+        part[is_fitted] *= _inverse_erf_over_x()(_log_of_slack(part[is_fitted]))
+    return flat.reshape(x.shape)
+
+
 _log_gamma_of_each = np.vectorize(_log_gamma_of, [np.float64])
 
 
@@ -66,7 +93,7 @@ def _polygamma(x: Tensor, order: int) -> Tensor:
 _log_gamma: Any = with_slope("log_gamma", _log_gamma_of_each, lambda x: _polygamma(x, 0), FLOAT, Kind.HOST)
 _inverse_erf: Any = with_slope(
     "inverse_erf",
-    np.vectorize(_inverse_erf_of, [np.float64]),
+    _inverse_erf_of_each,
     lambda x: math.sqrt(math.pi) / 2 * P.exp(_inverse_erf(x) ** 2),
     FLOAT,
     Kind.HOST,
