@@ -39,6 +39,10 @@ CASES = {
     "a shift before padding": (lambda x, w, v: F.conv2d((x * 2 + 1) * v[:1], w, padding=1), ["multiply", "add"]),
     "a factor inside a product": (lambda x, w, v: F.conv2d(x * (x.exp() / 6) * v[:1], w), ["exp", "multiply"]),
     "a shift inside a product": (lambda x, w, v: F.conv2d(x * (x / v[:1] + v[1:2]), w), ["divide", "add", "multiply"]),
+    "a factor before rounding": (
+        lambda x, w, v: F.conv2d((x * v[:1]).astype("int32").astype(x.dtype), w),
+        ["multiply", "cast", "cast"],
+    ),
     "a vector before": (lambda x, w, v: F.conv2d(x * v, w), ["multiply"]),
     "read twice": (twice_read, ["subtract", "multiply", "add", "add"]),
 }

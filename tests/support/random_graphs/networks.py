@@ -46,6 +46,11 @@ def attended(draft, x, rank):
     return f"F.scaled_dot_product_attention({x}, {key}, {value}, is_causal={draft.chance(0.5)})"
 
 
+def _with_scalars(draft, x):
+    """A predictor folds these into the convolution that follows."""
+    return draft.pick([x, x, f"F.hardswish({x})", f"(F.hardswish({x}) * 0.75 + 0.25)", f"(0.5 - {x} / 2)"])
+
+
 def convolved(draft, x, rank):
     if not 3 <= rank <= 5:
         raise Unsuitable
@@ -68,7 +73,8 @@ def convolved(draft, x, rank):
     fan_in, is_transposed = channels // groups * math.prod(window), draft.chance(0.25)
     shape = (channels, filters // groups) if is_transposed else (filters, channels // groups)
     return (
-        f"F.conv{rank - 2}d{'_transpose' * is_transposed}({x}, {draft.weight(*shape, *window, fan_in=fan_in)}, "
+        f"F.conv{rank - 2}d{'_transpose' * is_transposed}({_with_scalars(draft, x)}, "
+        f"{draft.weight(*shape, *window, fan_in=fan_in)}, "
         f"{draft.weight(filters) if draft.chance(0.6) else None}, stride={stride}, padding={padding}, "
         f"dilation={dilation}, groups={groups}, data_format={f'N{sides}C' if is_last else f'NC{sides}'!r})"
     )
@@ -82,7 +88,7 @@ def depthwise(draft, x, rank):
     rows, stride = draft.pick([":", ":", ":1", ":2", ":3"]), [draft.pick([1, 1, 2]) for _ in "hw"]
     w = draft.weight(channels, 1, height, width, fan_in=height * width)
     geometry = f"stride={stride}, padding={[height // 2, draft.pick([0, width // 2])]}, groups={channels}"
-    return f"F.conv2d({x}[:, :, {rows}], {w}, {geometry})"
+    return f"F.conv2d({_with_scalars(draft, f'{x}[:, :, {rows}]')}, {w}, {geometry})"
 
 
 def rescaled(draft, x, rank):

@@ -102,7 +102,7 @@ class _InputFolder:
         op, builder, unchanged = value.op, self.builder, (self.copies[value], _Affine())
         if op is None or not steps or len(self.uses[value]) != 1 or value in self.fixed:
             return unchanged
-        if op.definition is P.transpose or op.definition.only_retypes:
+        if op.definition in (P.transpose, P.reshape):
             x, affine = self._without_scalars(op.operands[0], steps - 1)
             return builder.add(op.definition, [x], op.attrs, [value.type])[0], affine
         for operand in op.operands:
