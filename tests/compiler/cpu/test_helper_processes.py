@@ -1,11 +1,13 @@
 """Other processes take a share of LLVM's work, and nothing depends on them."""
 
+import os
 import sys
 import threading
 from unittest import mock
 
 import pytest
 from support.processes import run_alone
+from support.systems import needs_fork
 
 import oarlock as paddle
 from oarlock.compiler.backends.cpu import helper_processes, linker, machine_code
@@ -50,6 +52,15 @@ def test_threads_switch_as_usual_once_the_queue_is_empty():
     compiled_here(TEXTS)
     assert helper.is_ready.wait(120)
     assert sys.getswitchinterval() == pytest.approx(usual)
+
+
+@needs_fork
+def test_threads_switch_as_usual_in_a_child_that_is_forked_while_helpers_work():
+    usual = sys.getswitchinterval()
+    with helper_processes._prompt_thread_switches():
+        if (child := os.fork()) == 0:
+            os._exit(sys.getswitchinterval() != pytest.approx(usual))
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_the_work_of_a_helper_that_dies_is_done_here():

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, coalesce, sequential
+from oarlock.compiler.schedule.memory import Buffer, BufferView, sequential
 from oarlock.compiler.schedule.steps import Kernel, loops_of
 from oarlock.ir import sizes
+from oarlock.ir.patterns import Pattern, coalesce
 
 Loops: TypeAlias = Sequence[tuple[int, int]]
 """(size, stride) pairs, outermost first."""

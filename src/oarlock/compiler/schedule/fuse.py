@@ -17,7 +17,7 @@ from typing import Any
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer, loop_sizes, reordering
 from oarlock.core import primitives as P
-from oarlock.ir import OpDef, Shape, dtypes, sizes
+from oarlock.ir import Shape, dtypes, sizes
 from oarlock.ir.sizes import estimate
 
 _MOST_NODES = 160
@@ -115,19 +115,18 @@ def _merged(first: S.Map, second: S.Map, *, keep_stores: bool) -> S.Map | None:
     checks = list(dict.fromkeys(first.checks + [copies[node] for node in second.checks]))
     merged = S.Map(first.count, stores, checks, second.location or first.location)
     loops = loop_sizes(merged.boundaries(), merged.count)
-    if loops is None or (_is_narrow(loops) and any(map(_needs_whole_vectors, (first, second)))):
+    if loops is None or (_has_short_rows(loops) and any(map(_needs_whole_vectors, (first, second)))):
         return None
     return merged
 
 
-def _is_narrow(loops: Shape) -> bool:
+def _has_short_rows(loops: Shape) -> bool:
     return estimate(loops[-1]) < _FEWEST_LANES and estimate(sizes.product(loops)) >= _VECTORS_MATTER_FROM
 
 
 def _needs_whole_vectors(step: S.Map) -> bool:
     """Whether it would lose more in a kernel with a short innermost loop than another pass over memory costs."""
-    is_costly = any(getattr(OpDef.registry.get(node.op), "is_costly", False) for node in step.nodes())
-    return is_costly and not _is_narrow(step.loops())
+    return any(node.is_costly for node in step.nodes()) and not _has_short_rows(step.loops())
 
 
 def _merged_reordered(producer: S.Map, reader: S.Map) -> S.Map | None:
@@ -194,11 +193,11 @@ def _cheap_to_repeat(steps: Sequence[S.Step], written_once: set[Buffer]) -> set[
             continue
         if any(access.lookup and 2 * estimate(access.buffer.size) > estimate(step.count) for access in step.loads()):
             continue  # only a table that is smaller than what is gathered from it is quicker to read again
-        ops = [OpDef.registry[node.op] for node in step.nodes() if node.inputs]
+        ops = [node for node in step.nodes() if node.inputs]
         large = [access.buffer for access in step.loads() if all(stride != 0 for _, stride in access.pattern)]
         parts = [recipes.get(source, (frozenset([source]), 0)) for source in large]
         sources, cost = frozenset().union(*[part[0] for part in parts]), len(ops) + sum(part[1] for part in parts)
-        if len(sources) <= 1 and cost <= _MOST_REPEATED_OPS and not any(getattr(op, "is_costly", True) for op in ops):
+        if len(sources) <= 1 and cost <= _MOST_REPEATED_OPS and not any(op.is_costly for op in ops):
             recipes[buffer] = sources, cost
     return set(recipes)
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, sequential, strides_on
+from oarlock.compiler.schedule.memory import Buffer, sequential
 from oarlock.core import primitives as P
 from oarlock.core.primitives.reductions import LONGEST_CHAIN
 from oarlock.ir import Dim, Size, dtypes, sizes
+from oarlock.ir.patterns import strides_on
 
 USUAL_PARTIAL_SUMS = 32
 _SHORT_CHAIN = 128

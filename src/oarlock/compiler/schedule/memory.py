@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock.ir import Dim, DType, Shape, TensorType, sizes
+from oarlock.ir.patterns import Pattern, coalesce, strides_on
 from oarlock.ir.sizes import estimate
 
-Pattern: TypeAlias = tuple[tuple[Dim, Dim], ...]
-"""(size, stride) pairs, outermost first, with neighbours merged where they can be."""
 _REMEMBERED = 1024
 """Most steps of a program share their shapes and patterns with others, so what follows from those is kept."""
 
@@ -161,39 +160,6 @@ def _pattern(shape: Shape, strides: Shape, order: tuple[int, ...]) -> Pattern:
 
 def sequential(count: Dim) -> Pattern:
     return () if count == 1 else ((count, 1),)
-
-
-def coalesce(axes: Iterable[tuple[Dim, Dim]]) -> Pattern:
-    merged: list[tuple[Dim, Dim]] = []
-    for size, stride in axes:
-        if size == 1:
-            continue
-        if merged and merged[-1][1] == size * stride:
-            merged[-1] = merged[-1][0] * size, stride
-        else:
-            merged.append((size, stride))
-    return tuple(merged)
-
-
-@functools.lru_cache(maxsize=_REMEMBERED)
-def strides_on(pattern: Pattern, shape: Shape) -> Shape | None:
-    """The pattern's strides along axes that subdivide it, or None if these do not."""
-    rest = list(pattern)
-    strides: list[Dim] = []
-    for size in reversed(shape):
-        if size == 1:
-            strides.append(0)
-            continue
-        if not rest:
-            return None
-        whole, stride = rest.pop()
-        left = sizes.exact_quotient(whole, size)
-        if left is None:
-            return None
-        strides.append(stride)
-        if left != 1:
-            rest.append((left, stride * size))
-    return None if rest else tuple(reversed(strides))
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from oarlock.compiler.schedule import long_sums
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, coalesce, dense_strides, sequential, strides_on
-from oarlock.ir import Dim, OpDef, Shape, sizes
+from oarlock.compiler.schedule.memory import Buffer, dense_strides, sequential
+from oarlock.ir import Dim, Shape, sizes
+from oarlock.ir.patterns import coalesce, strides_on
 from oarlock.ir.sizes import estimate
 
 _WORK_PER_CHUNK = 1 << 16
@@ -48,8 +49,7 @@ def _identities_if_empty(step: S.Map) -> list[S.Map]:
 
 
 def _work_per_element(step: S.Map) -> int:
-    ops = [OpDef.registry[node.op] for node in step.nodes() if node.inputs]
-    arithmetic = sum(_COSTLY_OP if getattr(op, "is_costly", False) else 1 for op in ops) // 4
+    arithmetic = sum(_COSTLY_OP if node.is_costly else 1 for node in step.nodes() if node.inputs) // 4
     return len(step.loads()) + len(step.stores) + arithmetic
 
 

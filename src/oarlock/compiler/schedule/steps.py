@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from oarlock.compiler.schedule.memory import Buffer, BufferView, Pattern, boundaries, loop_sizes, sequential
+from oarlock.compiler.schedule.memory import Buffer, BufferView, boundaries, loop_sizes, sequential
 from oarlock.core import primitives as P
-from oarlock.ir import Dim, DType, Location, Operation, Shape, dtypes, sizes
+from oarlock.core.primitive import Primitive
+from oarlock.ir import Dim, DType, Location, OpDef, Operation, Shape, dtypes, sizes
+from oarlock.ir.patterns import Pattern
 
 
 class Access(NamedTuple):
@@ -43,6 +45,12 @@ class Term:
     dtype: DType
     inputs: tuple[Term, ...] = ()
     detail: Any = None
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether its own operation is too slow to compute twice."""
+        definition = OpDef.registry.get(self.op)
+        return isinstance(definition, Primitive) and definition.is_costly
 
     def cast(self, dtype: DType) -> Term:
         return Term(P.cast.name, dtype, (self,))

@@ -32,11 +32,12 @@ from oarlock.compiler.schedule.cutting import (
     cuts_with_stride,
     has_known_sizes,
 )
-from oarlock.compiler.schedule.memory import Argument, Buffer, coalesce, sequential
+from oarlock.compiler.schedule.memory import Argument, Buffer, sequential
 from oarlock.compiler.schedule.parallelize import in_chunks
 from oarlock.compiler.schedule.plan_memory import ALIGNMENT, plan_closed_body
 from oarlock.compiler.schedule.steps import Kernel, loops_of
 from oarlock.ir import sizes
+from oarlock.ir.patterns import coalesce
 
 _TILED_FROM_BYTES = 1 << 17
 _BYTES_PER_TILE = 1 << 17

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
-import operator
 import weakref
 from collections.abc import Sequence
 from typing import Any, cast
@@ -22,6 +20,7 @@ from oarlock.core.shapes import expect_at_least, expect_equal, sizes_equal, wron
 from oarlock.core.state import local
 from oarlock.core.tensor import Array, Tensor
 from oarlock.ir import Attributes, Dim, Kind, Shape, TensorType, sizes
+from oarlock.ir.patterns import coalesce, strides_on
 
 _LARGEST_DENSE_FILL = 1 << 10
 """Compiled code takes small arrays dense, so a small fill is written out once rather than for each call."""
@@ -55,20 +54,9 @@ def _reshape_type(x: TensorType, *, shape: Shape) -> TensorType:
     return x.with_shape(shape)
 
 
-def _takes_a_copy(x: Array, shape: tuple[int, ...]) -> bool:
-    """Whether an axis of the new shape would span two of `x` that do not continue each other in memory."""
-    boundaries = set(itertools.accumulate(reversed(shape), operator.mul))
-    inside, continuation = 1, None
-    for size, stride in zip(x.shape[::-1], x.strides[::-1]):
-        if size != 1:
-            if continuation not in (None, stride) and inside not in boundaries:
-                return True
-            inside, continuation = inside * size, stride * size
-    return False
-
-
 def _reshape_natively(x: Array, *, shape: tuple[int, ...]) -> Array:
-    return (x if x.flags.c_contiguous or not _takes_a_copy(x, shape) else intrinsics.flattened(x)).reshape(shape)
+    is_view = x.flags.c_contiguous or strides_on(coalesce(zip(x.shape, x.strides)), shape) is not None
+    return (x if is_view else intrinsics.flattened(x)).reshape(shape)
 
 
 @primitive(

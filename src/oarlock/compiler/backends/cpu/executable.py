@@ -90,10 +90,10 @@ class NativeExecutable:
         with self.lock:
             orders = tuple(map(order_of, arrays))
             for wanted in (self.strided.layouts_for(arrays) if self.strided else orders, orders):
-                alike = [layouts for layouts in self.variants if _is_dense(layouts) == _is_dense(wanted)]
+                alike = [layouts for layouts in self.variants if _are_all_dense(layouts) == _are_all_dense(wanted)]
                 if found := [layouts for layouts in alike if all(map(serves, layouts, arrays, wanted))]:
                     return self.variants[found[0]]
-                if len(alike) < (_MOST_DENSE_VARIANTS if _is_dense(wanted) else _MOST_STRIDED_VARIANTS):
+                if len(alike) < (_MOST_DENSE_VARIANTS if _are_all_dense(wanted) else _MOST_STRIDED_VARIANTS):
                     with collector_paused():
                         self.variants[wanted] = self._new_variant(wanted)
                     return self.variants[wanted]
@@ -125,7 +125,7 @@ class NativeExecutable:
         return variant
 
 
-def _is_dense(layouts: Layouts) -> bool:
+def _are_all_dense(layouts: Layouts) -> bool:
     return Strided not in map(type, layouts)
 
 

@@ -38,6 +38,10 @@ class _Job:
         """Set by the helper that took it, whether or not it gave any code."""
 
 
+_usual_switch_seconds: list[float] = []
+"""The interpreter's own interval, while a helper's thread has shortened it."""
+
+
 @contextlib.contextmanager
 def _prompt_thread_switches() -> Iterator[None]:
     """By default a thread waits 5 ms for the interpreter's lock, which is as long as a helper's job takes."""
@@ -45,12 +49,20 @@ def _prompt_thread_switches() -> Iterator[None]:
     if usual < 2 * _SWITCH_SECONDS:  # another helper's thread has seen to it
         yield
         return
+    _usual_switch_seconds[:] = [usual]
     sys.setswitchinterval(_SWITCH_SECONDS)
     try:
         yield
     finally:
+        _restore_thread_switches()
+
+
+@in_forked_child
+def _restore_thread_switches() -> None:
+    for usual in _usual_switch_seconds[:]:
         if sys.getswitchinterval() < 2 * _SWITCH_SECONDS:
             sys.setswitchinterval(usual)
+    _usual_switch_seconds.clear()
 
 
 class _Helper:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from oarlock.compiler.backends.cpu.arrays import new_array
 from oarlock.compiler.schedule.memory import BufferView, Layout, Order, Strided
 from oarlock.core import primitives as P
+from oarlock.core.locks import cached_property
 from oarlock.core.tensor import Array
 from oarlock.ir import Block, sizes
 
@@ -31,27 +32,33 @@ class StridedInputs:
     """A slice or a broadcast is copied at first. Once that has taken as long as compiling, it is read where it lies."""
 
     def __init__(self, block: Block, overwritten: Iterable[int]) -> None:
-        self._shapes, self._overwritten = [value.tensor_type.shape for value in block.arguments], set(overwritten)
-        self._elements_left = _ELEMENTS_PER_OPERATION * (len(list(block.walk())) + _OPERATIONS_PER_PROGRAM)
+        self._block, self._overwritten, self._elements_copied = block, set(overwritten), 0
+
+    @cached_property
+    def _cost_of_compiling(self) -> int:
+        return _ELEMENTS_PER_OPERATION * (sum(1 for _ in self._block.walk()) + _OPERATIONS_PER_PROGRAM)
+
+    def _has_copied_enough(self) -> bool:
+        return self._elements_copied > 0 and self._elements_copied >= self._cost_of_compiling
 
     def earns_a_program(self, arrays: Sequence[Array], copied: Iterable[int]) -> bool:
         """Count the copies of one call. True for the call that brings them to enough."""
-        if self._elements_left <= 0:
+        if self._has_copied_enough():
             return False
-        self._elements_left -= sum([size for number in copied if (size := arrays[number].size) >= _READ_IN_PLACE_FROM])
-        return self._elements_left <= 0
+        self._elements_copied += sum([size for n in copied if (size := arrays[n].size) >= _READ_IN_PLACE_FROM])
+        return self._has_copied_enough()
 
     def layouts_for(self, arrays: Sequence[Array]) -> tuple[Layout, ...]:
         layouts = tuple(map(self._best_layout, range(len(arrays)), arrays))
         self.earns_a_program(arrays, [number for number, layout in enumerate(layouts) if isinstance(layout, Strided)])
-        return layouts if self._elements_left <= 0 else tuple(map(order_of, arrays))
+        return layouts if self._has_copied_enough() else tuple(map(order_of, arrays))
 
     def _best_layout(self, number: int, array: Array) -> Layout:
         order = order_of(array)
         if array.size < _READ_IN_PLACE_FROM or number in self._overwritten or _is_dense(array, order):
             return order
         strides = [0 if size == 1 else stride for size, stride in zip(array.shape, array.strides)]
-        may_vary = sizes.symbols_of(self._shapes[number]) and max(strides) > array.itemsize
+        may_vary = sizes.symbols_of(self._block.arguments[number].type) and max(strides) > array.itemsize
         if may_vary or any(stride < 0 or stride % array.itemsize for stride in strides):
             return order
         return Strided(tuple(stride // array.itemsize for stride in strides))

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.emitter import Function, Int, Type, Val
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, Pattern, strides_on
+from oarlock.compiler.schedule.memory import Buffer
 from oarlock.core import primitives as P
 from oarlock.ir import Dim, DType, Shape, dtypes, sizes
+from oarlock.ir.patterns import Pattern, strides_on
 
 
 class Pointer(NamedTuple):

@@ -17,8 +17,8 @@ from oarlock.compiler.backends.cpu.codegen.sliding import Sliding, shifts_of, sl
 from oarlock.compiler.backends.cpu.codegen.target import Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.long_sums import is_single_sum
-from oarlock.compiler.schedule.memory import strides_on
 from oarlock.ir import Dim, Shape, dtypes, sizes
+from oarlock.ir.patterns import strides_on
 from oarlock.ir.sizes import estimate
 
 _MOST_TAPS = 128

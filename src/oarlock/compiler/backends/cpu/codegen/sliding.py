@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from oarlock.compiler.backends.cpu.codegen.kernel import KernelTerm, known_rest
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import Buffer, Pattern, strides_on
+from oarlock.compiler.schedule.memory import Buffer
 from oarlock.ir import Dim, Shape
+from oarlock.ir.patterns import Pattern, strides_on
 from oarlock.ir.sizes import estimate
 
 _WIDEST_WINDOW = 8
