@@ -57,9 +57,19 @@ class _WeightType(NamedTuple):
 class InferenceModel:
     """Gives no gradients, and sees every change to the weights. Threads may share it."""
 
-    def __init__(self, program: StoredProgram, weights: Mapping[str, Tensor], *, is_general: bool = True) -> None:
-        """With `is_general`, the sizes that the program declares unknown are symbolic from the first call."""
-        self.program, self.weights = program, weights
+    def __init__(
+        self,
+        program: StoredProgram,
+        weights: Mapping[str, Tensor],
+        *,
+        is_general: bool = True,
+        owns_weights: bool = False,
+    ) -> None:
+        """With `is_general`, the sizes that the program declares unknown are symbolic from the first call.
+
+        If it `owns_weights`, nothing else can change them, so a call need not look.
+        """
+        self.program, self.weights, self._owns_weights = program, weights, owns_weights
         contents = program.body, program.types, program.inputs, program.outputs, program.weights, program.is_legacy
         self._digest = store.digest(pickle.dumps((contents, program.version)))
         self._is_quantized = any("quantize" in op.name for op in program.body.walk())
@@ -119,7 +129,8 @@ class InferenceModel:
     def _serve(self, inputs: Sequence[Tensor], call: Callable[[Specializer], Result]) -> Result:
         with unrecorded(), grad_mode(False), thread_setting("autocast", None):
             check_inputs(self.program, inputs)
-            self._follow_weights()
+            if not self._owns_weights:
+                self._follow_weights()
             try:
                 return call(self.specializer)
             except FormatError:

@@ -111,7 +111,7 @@ class Predictor:
         self._program, arrays = config._read()
         self._device = running_device(config._place)
         weights = {name: wrap(placed(array, self._device)) for name, array in arrays.items()}
-        self._model = InferenceModel(self._program, weights)
+        self._model = InferenceModel(self._program, weights, owns_weights=True)
         self._most_threads = config._threads
         self._make_handles()
 

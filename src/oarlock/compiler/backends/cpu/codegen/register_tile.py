@@ -106,15 +106,15 @@ class _Panel:
             self._multiply(_DEPTHS_PER_TURN)
         with f.count(0, given.length % _DEPTHS_PER_TURN):
             self._multiply(1)
-        homes = self._homes(sums)
         if isinstance(given.adds_to_sums, Val):  # each block is summed from zero, or a long sum would stall
             with f.when(given.adds_to_sums.differs(0)):
-                for home, total in homes:
+                for home, total in self._homes(sums):
                     total.value += f.load(home, self.form.vector)
-        for home, total in homes:
+        for home, total in self._homes(sums):
             f.store(home, total.value)
 
     def _homes(self, sums: Int) -> list[tuple[Int, Local]]:
+        """Worked out where they are used. LLVM would keep each of them from one block to the next, on the stack."""
         homes, start = [], sums + self.offset
         for totals in self.totals:
             homes += [(start + number * self.vector_bytes, total) for number, total in enumerate(totals)]
