@@ -39,14 +39,25 @@ class FoldedWeights:
         """A cell for each result of a block that takes these weights. What another has computed is used again."""
         with self._lock:
             self._arrays = {name: self._weights[name].current_value() for name in names} | self._arrays
-            numbers = self._numbering.of_block(preparation, names)
-            missing = {numbers[value]: value for value in preparation.results if numbers[value] not in self._cells}
+            if not self._recipes:  # most models have no second graph, so the first is numbered only when one comes
+                return self._new_cells(preparation, names)
+            if not self._cells:
+                first = self._recipes[0]
+                self._cells.update(zip(self._numbers_of(first.preparation, first.names), first.cells))
+            numbers = self._numbers_of(preparation, names)
+            missing = {n: value for n, value in zip(numbers, preparation.results) if n not in self._cells}
             if missing:
-                block = pruned(preparation, missing.values())
-                cells = [wrap(array) for array in _computed(block, [self._arrays[name] for name in names])]
-                self._recipes.append(_Recipe(block, names, cells))
-                self._cells.update(zip(missing, cells))
-            return [self._cells[numbers[value]] for value in preparation.results]
+                self._cells.update(zip(missing, self._new_cells(pruned(preparation, missing.values()), names)))
+            return [self._cells[number] for number in numbers]
+
+    def _numbers_of(self, preparation: Block, names: Sequence[str]) -> list[Hashable]:
+        numbers = self._numbering.of_block(preparation, names)
+        return [numbers[value] for value in preparation.results]
+
+    def _new_cells(self, preparation: Block, names: Sequence[str]) -> list[Tensor]:
+        cells = [wrap(array) for array in _computed(preparation, [self._arrays[name] for name in names])]
+        self._recipes.append(_Recipe(preparation, names, cells))
+        return cells
 
     def are_stale(self) -> bool:
         weights = self._weights
