@@ -2,6 +2,7 @@
 
 import copy
 import re
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -18,6 +19,8 @@ from oarlock import inference, nn
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends.cpu import linker
 from oarlock.core.specialize import STEADY_CALLS
+from oarlock.formats.models import read_model, write_model
+from oarlock.inference import model_program
 from oarlock.interop.translation import Translator
 from oarlock.static import InputSpec
 
@@ -180,21 +183,50 @@ def test_an_operation_that_must_know_a_size_gets_exact_code(tmp_path):
             return paddle.ones(shape)
 
     path = saved(Reshape(), tmp_path, [2], dtype="int64")
-    program, weights = inference.Config(path)._read()
+    program, weights = read_model(path)
     variable = program.inputs[0].variable
     program.types[variable] = program.types[variable]._replace(shape=(-1,))
-    with backend("reference"), mock.patch.object(inference.Config, "_read", return_value=(program, weights)):
+    write_model(path, program, weights)
+    with backend("reference"):
         assert_agree(predictor_of(path).run([np.array([2, 3])]), [np.ones((2, 3), "float32")])
 
 
-def test_a_warm_start_imports_neither_the_layers_nor_the_translation():
+def test_a_warm_start_imports_no_layer_translation_or_code_generator():
     script = f"""
         import sys, numpy
         from paddle import inference
         inference.create_predictor(inference.Config({str(CNN)!r})).run([numpy.ones((1, 3, 12, 12), "float32")])
-        print(*[name for name in ("nn", "optimizer", "interop", "capture") if "oarlock." + name in sys.modules])
+        compilers = "compiler.pipeline", "compiler.schedule.steps", "compiler.backends.cpu.assembler"
+        packages = "nn", "optimizer", "interop", "capture"
+        print(*[name for name in packages + compilers if "oarlock." + name in sys.modules])
     """
     command = [sys.executable, "-m", "oarlock", "run", "-c", textwrap.dedent(script)]
     cold, warm = (subprocess.run(command, capture_output=True, text=True, check=True).stdout.split() for _ in range(2))
     assert "interop" in cold
     assert warm == []
+
+
+@pytest.mark.parametrize("kind", SUFFIXES)
+def test_a_known_program_is_not_parsed_again_and_errors_name_the_present_file(kind, tmp_path):
+    path = program_path(kind, "cnn_bn")
+    inputs, expected = example(path)
+    predictor_of(path).run(inputs)
+    for file in (path, path.with_suffix(".pdiparams")):
+        shutil.copy(file, tmp_path / f"moved{file.suffix}")
+    with mock.patch.object(model_program, "parse_program", side_effect=AssertionError):
+        predictor = predictor_of(tmp_path / "moved")
+        assert_agree(predictor.run(inputs), expected)
+        with pytest.raises(ValueError, match=f"moved{path.suffix} takes 1 inputs"):
+            predictor.run([])
+
+
+def test_a_known_program_is_parsed_when_a_new_graph_is_needed():
+    inputs, expected = example(CNN)
+    predictor_of(CNN)
+    assert_agree(predictor_of(CNN).run(inputs), expected)
+
+
+def test_a_program_that_is_saved_over_a_known_one_is_read(tmp_path):
+    x = np.array([-1, 2], "float32")
+    for layer, expected in [(nn.ReLU(), np.maximum(x, 0)), (nn.Tanh(), np.tanh(x))]:
+        assert_agree(predictor_of(saved(layer, tmp_path, [2])).run([x]), [expected])

@@ -82,7 +82,9 @@ def test_operations_of_older_versions(name, inputs, attrs, expected):
 def outputs_of(ops, outputs, **inputs):
     """Run PIR operations, each given as its name, its operands, its result and its attributes."""
     body = [StoredOp(name, positional(*names.split()), positional(result), attrs) for name, names, result, attrs in ops]
-    program = StoredProgram(StoredBlock(body), {}, [Port(n, n) for n in inputs], [Port(n, n) for n in outputs.split()])
+    program = StoredProgram(
+        body=StoredBlock(body), inputs=[Port(n, n) for n in inputs], outputs=[Port(n, n) for n in outputs.split()]
+    )
     return [tensor.tolist() for tensor in Translator(program)(list(map(paddle.to_tensor, inputs.values())), {})]
 
 
@@ -105,6 +107,8 @@ def test_errors_name_the_operation():
 
 def test_a_huge_computed_tensor_is_refused_before_it_exists():
     fill = StoredOp("full", {}, {0: ["y"]}, {"shape": [2**20, 2**19], "value": 1.0, "dtype": paddle.float32})
-    program = StoredProgram(StoredBlock([fill]), {"y": StoredTensor(paddle.float32, (-1, -1))}, [], [Port("y", "y")])
+    program = StoredProgram(
+        body=StoredBlock([fill]), types={"y": StoredTensor(paddle.float32, (-1, -1))}, outputs=[Port("y", "y")]
+    )
     with pytest.raises(FormatError, match="larger than the limit"):
         trace(lambda: Translator(program)([], {}), [])

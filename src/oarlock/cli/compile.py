@@ -13,8 +13,9 @@ from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.cache.store import cache_folder
 from oarlock.core.platform.cores import thread_count
 from oarlock.core.tensor import wrap
-from oarlock.formats.models import read_model
+from oarlock.formats.models import model_files, program_bytes, read_weights
 from oarlock.inference.model import InferenceModel
+from oarlock.inference.model_program import ModelProgram
 
 _IMAGE_SIDE, _LENGTH = 256, 64
 
@@ -25,8 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _compile(path: str, shapes: Sequence[tuple[int, ...]]) -> None:
-    program, weights = read_model(path)
-    inputs = made_up_inputs(program, shapes, lambda rank: _IMAGE_SIDE if rank >= 4 else _LENGTH)
+    with model_files(path) as files:  # as a predictor reads them, which then needs no more than the outline
+        program = ModelProgram.in_file(program_bytes(files.program), str(files.program))
+        weights = read_weights(program.interface, files.weights)
+    inputs = made_up_inputs(program.interface, shapes, lambda rank: _IMAGE_SIDE if rank >= 4 else _LENGTH)
     cells = {name: wrap(array) for name, array in weights.items()}
     InferenceModel(program, cells).compile(inputs)
     if shapes:  # a service that gets only these will want exact code too

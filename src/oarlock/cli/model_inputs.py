@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from oarlock.compiler.viewer.page import made_up
 from oarlock.core.tensor import Tensor, wrap
 from oarlock.formats.errors import FormatError, quoted
-from oarlock.formats.program import StoredProgram
+from oarlock.formats.program import Interface
 from oarlock.ir import TensorType
 
 MODEL_ERRORS = (FormatError, OSError, MemoryError, NotImplementedError, LookupError, TypeError, ValueError)
@@ -29,7 +29,7 @@ def add_shapes(parser: argparse.ArgumentParser, otherwise: str) -> None:
 
 
 def made_up_inputs(
-    program: StoredProgram, shapes: Sequence[tuple[int, ...]], guess: Callable[[int], int] | None = None
+    program: Interface, shapes: Sequence[tuple[int, ...]], guess: Callable[[int], int] | None = None
 ) -> list[Tensor]:
     """`shapes` are those of the first inputs. For the others, `guess` takes a rank to a size other than the batch."""
     if len(shapes) > len(program.inputs):

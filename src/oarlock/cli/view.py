@@ -12,6 +12,7 @@ from oarlock.compiler.viewer import page
 from oarlock.core.tensor import wrap
 from oarlock.formats.models import read_model
 from oarlock.inference.model import InferenceModel
+from oarlock.inference.model_program import ModelProgram
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,9 @@ def main(options: argparse.Namespace) -> int:
         program, weights = read_model(options.model)
         inputs, name = made_up_inputs(program, options.shape), Path(program.source).stem
         with page.compiled_calls() as subjects:
-            InferenceModel(program, {key: wrap(array) for key, array in weights.items()}, is_general=False)(inputs)
+            InferenceModel(
+                ModelProgram.of(program), {key: wrap(array) for key, array in weights.items()}, is_general=False
+            )(inputs)
         note, output = "Timed on made-up inputs.", options.output or Path(f"{name}.html")
         page.write_page([subjects[-1]._replace(note=note)], name, output, has_source=False)
     except MODEL_ERRORS as error:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, cast
 from oarlock.compiler.backends import reference
 from oarlock.compiler.backends.cpu import helper_processes, teams
 from oarlock.compiler.cache import schedules, store
-from oarlock.compiler.checks.finite import with_finite_results
 from oarlock.compiler.schedule.memory import Layout
 from oarlock.core.devices import CPU, OnAnyDevice
 from oarlock.core.engine import Arrays, Executable
@@ -27,6 +26,8 @@ if TYPE_CHECKING:
 
 def compile_block(block: Block, donations: Mapping[int, int], title: str) -> Executable:
     if settings.flags["FLAGS_check_nan_inf"]:
+        from oarlock.compiler.checks.finite import with_finite_results
+
         executable = with_finite_results(block, _compile(block, {}, title), title)
     else:
         executable = _compile(block, donations, title)

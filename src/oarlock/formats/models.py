@@ -6,7 +6,7 @@ import contextlib
 import io
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
@@ -18,13 +18,14 @@ from oarlock.formats.legacy_reader import from_protobuf
 from oarlock.formats.pickles import read_pickle
 from oarlock.formats.pir_reader import from_json
 from oarlock.formats.pir_writer import to_json
-from oarlock.formats.program import StoredProgram, StoredTensor, are_scalar_and_single
+from oarlock.formats.program import Interface, StoredProgram, StoredTensor, are_scalar_and_single
 from oarlock.formats.records import read_records, write_records
 from oarlock.ir import dtypes
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PIR_SUFFIX, LEGACY_SUFFIX, WEIGHTS_SUFFIX = ".json", ".pdmodel", ".pdiparams"
 _PROGRAM_SUFFIXES = (PIR_SUFFIX, LEGACY_SUFFIX)
+PROGRAM_IN_MEMORY, WEIGHTS_IN_MEMORY = "the program in memory", "the weights in memory"
 
 
 class StoredModel(NamedTuple):
@@ -52,12 +53,16 @@ def checked_prefix(path: PathLike) -> str:
 
 def find_model(path: PathLike) -> ModelFiles:
     """The files of the model that a prefix, either file's name or a folder stands for."""
-    with _unchanging(path):
-        return _find_model(Path(path))
+    with model_files(path) as files:
+        return files
 
 
-def _unchanging(path: PathLike) -> contextlib.AbstractContextManager[None]:
-    return unchanging(Path(path) if os.path.isdir(path) else Path(path).parent)
+@contextlib.contextmanager
+def model_files(path: PathLike, weights_path: PathLike | None = None) -> Iterator[ModelFiles]:
+    """As `find_model`, and they stay one model meanwhile. A process that is saving it is waited for."""
+    with unchanging(Path(path) if os.path.isdir(path) else Path(path).parent):
+        program, weights = _find_model(Path(path))
+        yield ModelFiles(program, Path(weights_path or weights))
 
 
 def _find_model(given: Path) -> ModelFiles:
@@ -116,13 +121,17 @@ def _check_program_size(size: int) -> None:
         raise Damage(f"the program takes {size} bytes, and the limit is {limits.MOST_PROGRAM_BYTES}")
 
 
-def read_program(path: Path) -> StoredProgram:
+def program_bytes(path: Path) -> bytes:
     with reading(path):
         _check_program_size(path.stat().st_size)
-    return parse_program(path.read_bytes(), str(path))
+    return path.read_bytes()
 
 
-def parse_weights(program: StoredProgram, stream: BinaryIO, source: str) -> dict[str, Array]:
+def read_program(path: Path) -> StoredProgram:
+    return parse_program(program_bytes(path), str(path))
+
+
+def parse_weights(program: Interface, stream: BinaryIO, source: str) -> dict[str, Array]:
     """The program's weights by name, each checked against its declared type."""
     weights, expected = {}, program.saved_weights()
     if not expected:
@@ -146,8 +155,8 @@ def parse_weights(program: StoredProgram, stream: BinaryIO, source: str) -> dict
 
 def parse_model(program_data: bytes, weights_data: bytes) -> StoredModel:
     """The model in the contents of its two files."""
-    program = parse_program(program_data, "the program in memory")
-    return StoredModel(program, parse_weights(program, io.BytesIO(weights_data), "the weights in memory"))
+    program = parse_program(program_data, PROGRAM_IN_MEMORY)
+    return StoredModel(program, parse_weights(program, io.BytesIO(weights_data), WEIGHTS_IN_MEMORY))
 
 
 def _fits(found: StoredTensor, declared: StoredTensor) -> bool:
@@ -157,19 +166,18 @@ def _fits(found: StoredTensor, declared: StoredTensor) -> bool:
 
 
 def read_model(path: PathLike, weights_path: PathLike | None = None) -> StoredModel:
-    """The model that `find_model` finds. A process that is saving it meanwhile is waited for."""
-    with _unchanging(path):
-        return _read_model(_find_model(Path(path)), weights_path)
+    with model_files(path, weights_path) as files:
+        program = read_program(files.program)
+        return StoredModel(program, read_weights(program, files.weights))
 
 
-def _read_model(files: ModelFiles, weights_path: PathLike | None) -> StoredModel:
-    program, source = read_program(files.program), Path(weights_path or files.weights)
+def read_weights(program: Interface, path: Path) -> dict[str, Array]:
     if not program.saved_weights():
-        return StoredModel(program, {})
-    if not source.is_file():
-        raise MissingModel(f"{program.source} needs {len(program.saved_weights())} weights, but {source} is missing")
-    with source.open("rb") as stream:
-        return StoredModel(program, parse_weights(program, stream, str(source)))
+        return {}
+    if not path.is_file():
+        raise MissingModel(f"{program.source} needs {len(program.saved_weights())} weights, but {path} is missing")
+    with path.open("rb") as stream:
+        return parse_weights(program, stream, str(path))
 
 
 def structured_names(files: ModelFiles) -> dict[str, str]:

@@ -106,17 +106,16 @@ class Weight(NamedTuple):
     """False for scratch state, which has no record in the weights file."""
 
 
-@dataclasses.dataclass
-class StoredProgram:
-    body: StoredBlock = dataclasses.field(default_factory=StoredBlock)
+@dataclasses.dataclass(kw_only=True)
+class Interface:
+    """What a program takes and gives."""
+
     types: dict[str, StoredType] = dataclasses.field(default_factory=dict)
-    """Of every variable."""
+    """Of its variables."""
     inputs: list[Port] = dataclasses.field(default_factory=list)
     outputs: list[Port] = dataclasses.field(default_factory=list)
     weights: list[Weight] = dataclasses.field(default_factory=list)
     is_legacy: bool = False
-    version: int = 4
-    """PIR's version, or for a legacy program Paddle's, such as 2006002."""
     source: str = "<program>"
 
     def tensor_type(self, variable: str) -> StoredTensor:
@@ -129,6 +128,26 @@ class StoredProgram:
         """The weights in the order of their records in the weights file."""
         by_name = {weight.name: weight for weight in self.weights if weight.persistable}
         return [by_name[name] for name in sorted(by_name)]
+
+
+@dataclasses.dataclass(kw_only=True)
+class StoredProgram(Interface):
+    body: StoredBlock = dataclasses.field(default_factory=StoredBlock)
+    version: int = 4
+    """PIR's version, or for a legacy program Paddle's, such as 2006002."""
+
+    def interface(self) -> Interface:
+        """Without the operations, and the variables that only they use."""
+        variables = [port.variable for port in (*self.inputs, *self.outputs)] + [w.variable for w in self.weights]
+        types = {variable: self.types.get(variable) for variable in variables}
+        return Interface(
+            types=types,
+            inputs=self.inputs,
+            outputs=self.outputs,
+            weights=self.weights,
+            is_legacy=self.is_legacy,
+            source=self.source,
+        )
 
 
 def positional(*variables: str | None) -> Slots:

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import math
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import numpy as np
 
+from oarlock.core.platform.huge_pages import huge_pages
 from oarlock.core.tensor import Array
 from oarlock.formats.errors import HEAD_BYTES, Damage, reject_impostor
-from oarlock.formats.messages import DTYPE_CODES, decoded, dtype_of_code, message
+from oarlock.formats.messages import DTYPE_CODES, dtype_of_code, message
 from oarlock.formats.program import StoredTensor, checked_shape
 from oarlock.ir import dtypes
 
 _CODE_OF = {dtype.numpy: code for code, dtype in DTYPE_CODES.items()}
+_VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+_DESCRIPTION = re.compile(rb"\x08%s(?:\x10%s)*+" % (_VARINT, _VARINT))
+"""The element type, then each size."""
 
 
 class BoundedReader:
@@ -60,18 +66,27 @@ def _header(reader: BoundedReader) -> StoredTensor:
         reader.read(reader.number("<Q"))
     if reader.number("<I") != 0:
         raise Damage(problem)
-    description = decoded("TensorDesc", reader.read(reader.number("<i")), problem)
-    return StoredTensor(dtype_of_code(description.dtype), checked_shape(list(description.dims)))
+    # A `TensorDesc` is varints alone, keys and values in turn. Importing protobuf would take longer than most files.
+    description = reader.read(reader.number("<i"))
+    if not _DESCRIPTION.fullmatch(description):
+        raise Damage(problem)
+    code, *shape = map(_int64, re.findall(_VARINT, description)[1::2])
+    return StoredTensor(dtype_of_code(code), checked_shape(shape))
+
+
+def _int64(varint: bytes) -> int:
+    return ctypes.c_int64(sum([(byte & 0x7F) << 7 * position for position, byte in enumerate(varint)])).value
 
 
 def read_records(stream: BinaryIO) -> Iterator[Array]:
     reader = BoundedReader(stream)
-    while reader.left:
-        dtype, shape = _header(reader)
-        data = np.empty(reader.claim(math.prod(shape) * dtype.itemsize), np.uint8)
-        if stream.readinto(data.data) != data.size:  # type: ignore[attr-defined]
-            raise Damage("the file shrank while it was read")
-        yield (data != 0 if dtype is dtypes.bool_ else data.view(dtype.numpy)).reshape(shape)
+    with huge_pages(reader.left) as allocate:
+        while reader.left:
+            dtype, shape = _header(reader)
+            data = allocate(reader.claim(math.prod(shape) * dtype.itemsize))
+            if stream.readinto(data.data) != data.size:  # type: ignore[attr-defined]
+                raise Damage("the file shrank while it was read")
+            yield (data != 0 if dtype is dtypes.bool_ else data.view(dtype.numpy)).reshape(shape)
 
 
 def write_records(stream: BinaryIO, arrays: Iterable[Array]) -> None:

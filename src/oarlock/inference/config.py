@@ -4,14 +4,25 @@ from __future__ import annotations
 
 import copy
 import enum
+import io
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock.core.errors import warn
+from oarlock.core.tensor import Array
 from oarlock.device import cuda
 from oarlock.device.places import CPUPlace, CUDAPlace, Place
-from oarlock.formats.models import PathLike, StoredModel, parse_model, read_model
+from oarlock.formats.models import (
+    PROGRAM_IN_MEMORY,
+    WEIGHTS_IN_MEMORY,
+    PathLike,
+    model_files,
+    parse_weights,
+    program_bytes,
+    read_weights,
+)
+from oarlock.inference.model_program import ModelProgram
 
 __all__ = ["Config", "PlaceType", "PrecisionType"]
 
@@ -184,12 +195,15 @@ class Config:
         rows = {"model": self._program, "weights": self._weights, "threads": self._threads or "all", **self._switches}
         return "\n".join(f"{name:<24}{value}" for name, value in rows.items())
 
-    def _read(self) -> StoredModel:
+    def _read(self) -> tuple[ModelProgram, dict[str, Array]]:
         if self._buffers is not None:
-            return parse_model(*self._buffers)
+            program = ModelProgram.in_file(self._buffers[0], PROGRAM_IN_MEMORY)
+            return program, parse_weights(program.interface, io.BytesIO(self._buffers[1]), WEIGHTS_IN_MEMORY)
         if not self._program:
             raise ValueError("the Config names no model; pass its files to Config, or call set_model")
-        return read_model(self._program, self._weights or None)
+        with model_files(self._program, self._weights or None) as files:
+            program = ModelProgram.in_file(program_bytes(files.program), str(files.program))
+            return program, read_weights(program.interface, files.weights)
 
     switch_ir_optim, ir_optim = _switch("ir_optim"), _reading("ir_optim", True)
     enable_onednn = enable_mkldnn = _switch("onednn", True)

@@ -11,6 +11,7 @@ from oarlock.compiler.backends.reference import run_reference
 from oarlock.core.builder import attribute_key
 from oarlock.core.devices import CPU, device_of, on_host, placed
 from oarlock.core.locks import Lock
+from oarlock.core.platform.huge_pages import huge_pages
 from oarlock.core.tensor import Array, Tensor, wrap
 from oarlock.ir import Block
 from oarlock.ir.liveness import pruned
@@ -79,10 +80,13 @@ def _computed(block: Block, arguments: Sequence[Array]) -> list[Array]:
     The results live on the weights' device.
     """
     data, uses = dict(zip(block.arguments, map(on_host, arguments), strict=True)), block.uses()
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), huge_pages(sum(array.nbytes for array in data.values())) as allocate:
         for op in block.ops:
             (array,) = run_reference(op, [data[value] for value in op.operands], {})
-            data[op.result] = np.asarray(array, order="C") if None in uses[op.result] else array
+            if None in uses[op.result] and not array.flags.c_contiguous:
+                array, strided = allocate(array.nbytes).view(array.dtype).reshape(array.shape), array
+                array[...] = strided
+            data[op.result] = array
             for value in set(op.operands):
                 if uses[value][-1] is op:
                     del data[value]

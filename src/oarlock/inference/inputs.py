@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from oarlock.core.tensor import Tensor
 from oarlock.formats.errors import quoted
-from oarlock.formats.program import StoredProgram, are_scalar_and_single
+from oarlock.formats.program import Interface, are_scalar_and_single
 
 
-def check_inputs(program: StoredProgram, inputs: Sequence[Tensor]) -> None:
+def check_inputs(program: Interface, inputs: Sequence[Tensor]) -> None:
     """As in Paddle, sizes may differ from the declared ones as long as the operations accept them."""
     if len(inputs) != len(program.inputs):
         names = ", ".join(quoted(port.name) for port in program.inputs)

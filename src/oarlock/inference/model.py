@@ -6,30 +6,25 @@ under the program and the inputs' types, so a later process translates nothing, 
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
-from oarlock.compiler.cache import plain_data, store
+from oarlock.compiler.cache import plain_data, schedules
 from oarlock.compiler.driver import compile_ahead
 from oarlock.compiler.passes.fold_weights import fold_weights
 from oarlock.core import primitives as P
 from oarlock.core.devices import CPU, device_of, on_host
 from oarlock.core.graph import Graph
-from oarlock.core.locks import cached_property
 from oarlock.core.specialize import CallSignature, Specialization, Specializer
 from oarlock.core.state import grad_mode, local, thread_setting, unrecorded
 from oarlock.core.tensor import Array, Tensor
 from oarlock.formats.errors import FormatError
-from oarlock.formats.program import StoredProgram
 from oarlock.inference.folded_weights import FoldedWeights
 from oarlock.inference.inputs import check_inputs
+from oarlock.inference.model_program import ModelProgram
 from oarlock.inference.weight_kinds import holds_levels, is_like_zero_points, is_literal_weight
 from oarlock.ir import Block, Size, TensorType, dtypes
 from oarlock.ir.pass_manager import collector_paused
-
-if TYPE_CHECKING:
-    from oarlock.interop.translation import Translator
 
 Result = TypeVar("Result")
 
@@ -43,6 +38,8 @@ class _StoredGraph(NamedTuple):
     weight_names: Sequence[str]
     preparation: plain_data.FlatBlock
     rest: plain_data.FlatBlock
+    digest: bytes
+    """Of the rest."""
 
 
 class _WeightType(NamedTuple):
@@ -59,7 +56,7 @@ class InferenceModel:
 
     def __init__(
         self,
-        program: StoredProgram,
+        program: ModelProgram,
         weights: Mapping[str, Tensor],
         *,
         is_general: bool = True,
@@ -70,19 +67,8 @@ class InferenceModel:
         If it `owns_weights`, nothing else can change them, so a call need not look.
         """
         self.program, self.weights, self._owns_weights = program, weights, owns_weights
-        contents = program.body, program.types, program.inputs, program.outputs, program.weights, program.is_legacy
-        self._digest = store.digest(pickle.dumps((contents, program.version)))
-        self._is_quantized = any("quantize" in op.name for op in program.body.walk())
         with unrecorded():  # deployment scripts often call `enable_static` first
-            # A program that cannot be translated is refused now, unless an earlier process has found that it can.
-            plain_data.cached(plain_data.key_of(self._digest), lambda: self._translator is not None)
             self._start(is_general)
-
-    @cached_property
-    def _translator(self) -> Translator:
-        from oarlock.interop.translation import Translator  # its rules import most of the API
-
-        return Translator(self.program)
 
     def _start(self, is_general: bool) -> None:
         self._folded = FoldedWeights(self.weights)
@@ -92,12 +78,13 @@ class InferenceModel:
         self.specializer = self._new_specializer(is_general)
 
     def _new_specializer(self, is_general: bool) -> Specializer:
-        shapes = [self.program.tensor_type(port.variable).shape for port in self.program.inputs if is_general]
+        interface = self.program.interface
+        shapes = [interface.tensor_type(port.variable).shape for port in interface.inputs if is_general]
         unknown = [[axis for axis, size in enumerate(shape) if size < 0] for shape in shapes]
         return Specializer(self._translated, _TITLE, unknown_axes=unknown, around_recording=self._specialized)
 
     def _is_literal(self, weight: Array) -> bool:
-        return is_literal_weight(weight) or (self._is_quantized and is_like_zero_points(weight))
+        return is_literal_weight(weight) or (self.program.is_quantized and is_like_zero_points(weight))
 
     def _present_weight_types(self) -> dict[str, _WeightType]:
         types = {}
@@ -105,13 +92,15 @@ class InferenceModel:
             array = cell.current_value()
             literal = on_host(array).tobytes() if name in self._literals else None
             types[name] = _WeightType(
-                array.dtype.name, array.shape, literal, self._is_quantized and holds_levels(array)
+                array.dtype.name, array.shape, literal, self.program.is_quantized and holds_levels(array)
             )
         return types
 
     def _packing(self) -> int | None:
         """How many levels each word of an integer product holds. None if products stay in floating point."""
-        if not self._is_quantized or any(device_of(cell.current_value()) != CPU for cell in self.weights.values()):
+        if not self.program.is_quantized or any(
+            device_of(cell.current_value()) != CPU for cell in self.weights.values()
+        ):
             return None
         from oarlock.compiler.backends.cpu.codegen import dot_products, target  # loading LLVM takes a while
 
@@ -128,7 +117,7 @@ class InferenceModel:
 
     def _serve(self, inputs: Sequence[Tensor], call: Callable[[Specializer], Result]) -> Result:
         with unrecorded(), grad_mode(False), thread_setting("autocast", None):
-            check_inputs(self.program, inputs)
+            check_inputs(self.program.interface, inputs)
             if not self._owns_weights:
                 self._follow_weights()
             try:
@@ -159,14 +148,14 @@ class InferenceModel:
             for name, type_ in self._weight_types.items()
             if type_.holds_levels
         }
-        return self._translator(inputs, {**self.weights, **levels, **literals})
+        return self.program.translator(inputs, {**self.weights, **levels, **literals})
 
     def _specialized(
         self, signature: CallSignature, types: Sequence[TensorType], record: Callable[[], Specialization]
     ) -> Specialization:
         """The graph for these types that serves the signature: from the disk, or else recorded and folded."""
         self._weight_types, packing = self._present_weight_types(), self._packing()
-        key = plain_data.key_of(self._digest, self._weight_types, packing, plain_data.Renaming()(tuple(types)))
+        key = plain_data.key_of(self.program.digest, self._weight_types, packing, plain_data.Renaming()(tuple(types)))
         stored = self._stored_graphs(key) if key else []
         with collector_paused():
             for graph in stored:
@@ -178,17 +167,21 @@ class InferenceModel:
             rename = plain_data.Renaming()
             rest, first = (plain_data.flattened(block, rename) for block in (entry.graph.block, preparation))
             decisions = {rename(question): answer for question, answer in entry.decisions.items()}
-            plain_data.save(key, [_StoredGraph(decisions, weight_names, first, rest), *stored][:_MOST_STORED_GRAPHS])
+            if digest := plain_data.digest_of(rest):
+                newest = _StoredGraph(decisions, weight_names, first, rest, digest)
+                plain_data.save(key, [newest, *stored][:_MOST_STORED_GRAPHS])
         return self._with_weights(entry, preparation, weight_names)
 
     def _stored_graphs(self, key: str) -> list[_StoredGraph]:
         stored = plain_data.load(key)
-        if stored is None and self._translator is not None:  # importing it may have defined an operation that they use
+        if (
+            stored is None and self.program.translator is not None
+        ):  # importing it may have defined an operation that they use
             stored = plain_data.load(key)
         return cast("list[_StoredGraph]", stored or [])
 
     def _restored(self, stored: _StoredGraph, input_count: int) -> Specialization:
-        rest = stored.rest.rebuilt()
+        rest = schedules.restored(stored.rest, stored.digest)
         types = [value.tensor_type for value in rest.arguments[:input_count]]
         return Specialization(_graph_of(rest), types, stored.decisions, {}, [], [])
 

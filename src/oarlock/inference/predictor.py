@@ -108,17 +108,17 @@ class Predictor:
     def __init__(self, config: Config) -> None:
         if not isinstance(config, Config):
             raise TypeError(f"a predictor is made from a Config, not a {type(config).__name__}")
-        self._program, arrays = config._read()
-        self._device = running_device(config._place)
+        program, arrays = config._read()
+        self._interface, self._device = program.interface, running_device(config._place)
         weights = {name: wrap(placed(array, self._device)) for name, array in arrays.items()}
-        self._model = InferenceModel(self._program, weights, owns_weights=True)
+        self._model = InferenceModel(program, weights, owns_weights=True)
         self._most_threads = config._threads
         self._make_handles()
 
     def _make_handles(self) -> None:
         self._inputs, self._outputs = (
-            [Handle(name, self._program.types.get(variable)) for name, variable in ports]
-            for ports in (self._program.inputs, self._program.outputs)
+            [Handle(name, self._interface.types.get(variable)) for name, variable in ports]
+            for ports in (self._interface.inputs, self._interface.outputs)
         )
 
     def get_input_names(self) -> list[str]:

@@ -29,6 +29,7 @@ from oarlock.formats.models import (
 from oarlock.framework.parameter import Parameter
 from oarlock.inference.inputs import check_inputs
 from oarlock.inference.model import InferenceModel
+from oarlock.inference.model_program import ModelProgram
 from oarlock.interop.translation import Translator
 from oarlock.nn.layer.layers import Layer
 from oarlock.static.input_spec import InputSpec
@@ -114,7 +115,8 @@ class TranslatedLayer(Layer):
     def _inference_model(self, method_name: str, weights: dict[str, Tensor]) -> InferenceModel:
         found = self._inference_models.get(method_name)
         if found is None or not all(map(operator.is_, found.weights.values(), weights.values())):
-            found = self._inference_models[method_name] = InferenceModel(self._method(method_name).program, weights)
+            program = ModelProgram.of(self._method(method_name).program)
+            found = self._inference_models[method_name] = InferenceModel(program, weights)
         return found
 
     def _run(self, method_name: str, /, *inputs: Any, **named: Any) -> Any:

@@ -18,6 +18,7 @@ from oarlock.formats.atomic import write_files
 from oarlock.formats.checkpoints import write_checkpoint
 from oarlock.formats.errors import FormatError, reading
 from oarlock.formats.models import (
+    PROGRAM_IN_MEMORY,
     MissingModel,
     PathLike,
     StoredModel,
@@ -243,7 +244,7 @@ def _parameters(model: StoredModel) -> dict[str, Tensor]:
 
 def deserialize_program(data: bytes) -> Program:
     """The program in the contents of a program file. Its weights are zeros until `deserialize_persistables`."""
-    stored = parse_program(data, "the program in memory")
+    stored = parse_program(data, PROGRAM_IN_MEMORY)
     types = {weight.name: stored.tensor_type(weight.variable) for weight in stored.saved_weights()}
     zeros = {name: np.broadcast_to(np.zeros((), dtype.numpy), shape) for name, (dtype, shape) in types.items()}
     program = program_of(stored, _parameters(StoredModel(stored, zeros)))[0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -92,8 +93,10 @@ def _is_about_a_non_tensor(error: AttributeError, arguments: list[object]) -> bo
 
 def parameter_names(function: Callable[..., object]) -> tuple[str, ...]:
     """In order, but for `**kwargs`. On hundreds of functions, `inspect.signature` would slow the import."""
-    names, star, _ = inspect.getargs(code := inspect.unwrap(function).__code__)
-    return (*names[: code.co_argcount], *([star] if star else []), *names[code.co_argcount :])
+    code: CodeType = inspect.unwrap(function).__code__
+    names, positional, named = code.co_varnames, code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    star = names[named : named + 1] if code.co_flags & inspect.CO_VARARGS else ()
+    return names[:positional] + star + names[positional:named]
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import signal
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -16,7 +17,7 @@ import oarlock
 from oarlock import extend
 from oarlock.compiler import pipeline
 from oarlock.compiler.backends.cpu import linker, machine_code
-from oarlock.compiler.cache import schedules, store
+from oarlock.compiler.cache import schedules, sources, store
 from oarlock.core.graph import Graph
 from oarlock.core.recording import trace
 from oarlock.ir import TensorType, sizes
@@ -47,24 +48,51 @@ def test_a_kernel_is_compiled_once(folder):
     assert compilations() == 0
 
 
+def forget_the_sources():
+    for function in (sources.source_version, sources._digests, linker.kernel_of):
+        function.cache_clear()
+
+
 @pytest.fixture
-def sources(tmp_path, monkeypatch):
-    """A copy of the package, which the cache takes for the installed one."""
-    copy = shutil.copytree(PACKAGE_FOLDER, tmp_path / "sources", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(store, "PACKAGE_FOLDER", str(copy))
-    yield copy
-    store.source_version.cache_clear()
+def install(tmp_path, monkeypatch):
+    """Makes a copy of the package, which the cache takes for the installed one."""
+
+    def copied(name):
+        copy = shutil.copytree(PACKAGE_FOLDER, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
+        monkeypatch.setattr(sources, "PACKAGE_FOLDER", str(copy))
+        forget_the_sources()
+        return copy
+
+    yield copied
+    forget_the_sources()
 
 
-def test_editing_a_primitive_leaves_no_stale_kernel(folder, sources):
+def test_editing_a_primitive_leaves_no_stale_kernel(folder, install):
     assert compilations() > 0
-    store.source_version.cache_clear()
+    definitions = install("copy") / "core" / "primitives" / "elementwise.py"
     assert compilations() == 0
 
-    definitions = sources / "core" / "primitives" / "elementwise.py"
     definitions.write_bytes(definitions.read_bytes().replace(b"np.multiply(x, y)", b"np.multiply(y, x)"))
-    store.source_version.cache_clear()
+    forget_the_sources()
     assert compilations() > 0
+
+
+@windows_lacks("time of a file's last change")
+def test_an_upgrade_that_keeps_a_files_size_and_date_is_noticed(folder, install):
+    path = install("copy") / "version.py"
+    before, status = sources.source_version(), path.stat()
+    path.write_bytes(path.read_bytes().swapcase())
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    forget_the_sources()
+    assert sources.source_version() != before
+
+
+def test_unchanged_sources_are_read_once(folder, install):
+    install("copy")
+    before = sources.source_version()
+    forget_the_sources()
+    with mock.patch.object(Path, "read_bytes", side_effect=AssertionError):
+        assert sources.source_version() == before
 
 
 @pytest.mark.parametrize(
@@ -177,6 +205,18 @@ def test_a_damaged_schedule_is_planned_again(folder):
         path.write_bytes(path.read_bytes()[:-1])
     result, was_planned = planned_anew(long_function(), X, INDEX)
     assert (result.tolist(), was_planned) == ([3 + ITERATIONS, 5 + ITERATIONS], True)
+
+
+def test_a_cached_program_whose_kernels_are_gone_only_generates_them(folder):
+    with mock.patch.object(linker, "_loaded", {}):
+        planned_anew(long_function(), X, INDEX)
+        keys = list(linker._loaded)
+    assert keys
+    for key in keys:
+        (folder / key).unlink()
+    with mock.patch.object(linker, "_loaded", {}):
+        result, was_planned = planned_anew(long_function(), X, INDEX)
+    assert (result.tolist(), was_planned) == ([3 + ITERATIONS, 5 + ITERATIONS], False)
 
 
 def test_a_users_primitive_is_never_cached(folder):

@@ -1,4 +1,5 @@
 import hashlib
+import pickle
 import re
 from unittest import mock
 
@@ -48,22 +49,9 @@ OTHER_SYSTEMS = [
 
 
 def modules_for(text, target, kind=tuple, threads=2):
-    modules = []
-
-    def describe_only(descriptions, title):
-        modules.extend(
-            linker.kernel_text(description, "kernel", target)
-            for description in descriptions
-            if isinstance(description, kind)
-        )
-        return dict.fromkeys(descriptions, linker.Code(0, None))
-
-    with (
-        mock.patch.object(assembler, "host_target", lambda: target),
-        mock.patch.object(linker, "load_kernels", describe_only),
-    ):
-        assembler.Assembly(schedule_of(text), threads).linked("test")
-    return modules
+    with mock.patch.object(assembler, "host_target", lambda: target):
+        kernels = assembler.assemble(schedule_of(text), threads).kernels()
+    return [linker.kernel_text(k, target) for k in kernels if isinstance(pickle.loads(k.description), kind)]
 
 
 @pytest.mark.parametrize(("name", "triple"), [*((n, t.triple) for n, t in NAMED_TARGETS.items()), *OTHER_SYSTEMS])

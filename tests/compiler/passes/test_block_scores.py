@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as paddle
 import oarlock.nn.functional as F
-from oarlock.compiler.backends.cpu.assembler import Assembly
+from oarlock.compiler.backends.cpu.program import Program
 from oarlock.core import score_matrices
 
 
@@ -68,13 +68,13 @@ def test_blocks_give_what_eager_code_does(attend, mode, monkeypatch):
 @pytest.mark.parametrize("mode", ["model", "step"])
 @pytest.mark.parametrize("attend", [plain, causal])
 def test_no_program_holds_a_whole_score_matrix(attend, mode, monkeypatch):
-    held, link = [], Assembly.linked
+    held, link = [], Program.linked
 
     def noting(program, title):
-        held.append(program.schedule.arena_bytes + sum(buffer.nbytes for buffer in program.schedule.allocated))
+        held.append(program.needs.arena_bytes + sum(buffer.nbytes for buffer in program.allocated))
         return link(program, title)
 
-    monkeypatch.setattr(Assembly, "linked", noting)
+    monkeypatch.setattr(Program, "linked", noting)
     length = 2048
     results(attend, [np.zeros((1, 1, length, 8), "float32")] * 3, mode)
     assert 0 < max(held) < length * length * 4 / 2

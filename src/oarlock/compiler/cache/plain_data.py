@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from oarlock.compiler.cache import store
+from oarlock.compiler.cache.sources import source_version
 from oarlock.core.settings import settings
 from oarlock.ir import Block, Dim, OpDef, Operation, Size, Value, sizes
 from oarlock.ir.pass_manager import collector_paused
@@ -67,15 +68,20 @@ def _pickled(item: object, *, keeps_identity: bool) -> bytes | None:
     return file.getvalue()
 
 
+def digest_of(item: object) -> bytes | None:
+    """None if it is not plain data. Equal items get one digest, whichever of their parts are one object."""
+    spelled = _pickled(item, keeps_identity=False)
+    return None if spelled is None else store.digest(spelled)
+
+
 def key_of(*parts: object) -> str | None:
     """A key for what the passes make of these parts, as things are set now. None if that is not to be cached."""
     if settings.flags["FLAGS_print_ir"] or settings.verifies_ir or settings.verifies_results or settings.added_passes:
         return None
-    spelled = _pickled(parts, keeps_identity=False)  # equal parts get one key, whichever of them are one object
-    if spelled is None:
+    if (digest := digest_of(parts)) is None:
         return None
     switches = settings.flags, settings.default_dtype, settings.decompose_forward, sorted(settings.kept_composites)
-    return store.key_of(store.source_version(), np.__version__, store.digest(spelled), switches)
+    return store.key_of(source_version(), np.__version__, digest, switches)
 
 
 def save(key: str, item: object) -> None:

@@ -11,10 +11,7 @@ import hashlib
 import os
 from pathlib import Path
 
-import platformdirs
-
 from oarlock.core.platform.files import scratch_path
-from oarlock.ir.location import PACKAGE_FOLDER
 
 MOST_BYTES = 256 << 20
 _WRITES_BETWEEN_TRIMS = 512
@@ -22,28 +19,21 @@ _DIGEST_BYTES = 16
 
 
 def cache_folder() -> Path:
-    return (
-        Path(os.environ.get("OARLOCK_CACHE_DIR") or platformdirs.user_cache_dir("oarlock", appauthor=False))
-        / "compiled"
-    )
+    return _folder_in(os.environ.get("OARLOCK_CACHE_DIR"))
+
+
+@functools.lru_cache(maxsize=1)
+def _folder_in(chosen: str | None) -> Path:
+    if not chosen:
+        import platformdirs
+
+        chosen = platformdirs.user_cache_dir("oarlock", appauthor=False)
+    return Path(chosen, "compiled")
 
 
 def is_empty() -> bool:
     """Then even the runtime has to be compiled."""
     return not os.path.isdir(cache_folder())
-
-
-@functools.cache
-def source_version(folder: str = "") -> bytes:
-    """Changes with every file of the package, or of one folder, so that no release or edit meets a stale entry."""
-    parts = []
-    for entry in sorted(os.scandir(os.path.join(PACKAGE_FOLDER, folder)), key=lambda entry: entry.name):
-        if entry.name.endswith(".py"):
-            with open(entry, "rb", buffering=0) as file:
-                parts.append(file.read())
-        elif entry.is_dir() and entry.name != "__pycache__":
-            parts.append(source_version(os.path.join(folder, entry.name)))
-    return digest(b"".join(parts))
 
 
 def digest(data: bytes) -> bytes:
@@ -55,16 +45,16 @@ def key_of(*parts: object) -> str:
 
 
 def load(key: str) -> bytes | None:
-    path = cache_folder() / key
+    path = os.path.join(cache_folder(), key)
     try:
-        content = path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            checksum, data = file.read(_DIGEST_BYTES), file.read()
     except OSError:
         return None
-    data = content[_DIGEST_BYTES:]
-    if content[:_DIGEST_BYTES] != digest(key.encode() + data):
+    if checksum != digest(key.encode() + data):
         return None
     with contextlib.suppress(OSError):
-        path.touch()  # trimming drops the least recently used
+        os.utime(path)  # trimming drops the least recently used
     return data
 
 

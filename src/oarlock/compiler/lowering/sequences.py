@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.compiler.lowering.builder import HANDLE, ScheduleBuilder, constant_view, lowers, stored_type
 from oarlock.compiler.schedule import steps as S
-from oarlock.compiler.schedule.memory import BufferView
+from oarlock.compiler.schedule.memory import SUMMABLE, BufferView
 from oarlock.core import primitives as P
 from oarlock.ir import Operation, SequenceType, dtypes, sizes
 
@@ -76,5 +76,5 @@ def _add(builder: ScheduleBuilder, op: Operation, a: BufferView, b: BufferView) 
     while isinstance(element, SequenceType):
         depth, element = depth + 1, element.element
     return _call(
-        builder, "sequence_add", a, b, depth, S.SUMMABLE.index(dtypes.real_part_of(op.result.type.dtype)), can_fail=True
+        builder, "sequence_add", a, b, depth, SUMMABLE.index(dtypes.real_part_of(op.result.type.dtype)), can_fail=True
     )

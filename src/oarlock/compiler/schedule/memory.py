@@ -8,10 +8,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from oarlock.ir import Dim, DType, Shape, TensorType, sizes
+from oarlock.ir import Dim, DType, Shape, TensorType, dtypes, sizes
 from oarlock.ir.patterns import Pattern, coalesce, strides_on
 from oarlock.ir.sizes import estimate
 
+MOST_TILE_BYTES = 4 << 20
+"""Of the arena in which the body of a `Tiled` step works."""
+SUMMABLE = (dtypes.float32, dtypes.float64, dtypes.float16, dtypes.bfloat16)
+"""The element types of sequences that the runtime can add up, by number."""
 _REMEMBERED = 1024
 """Most steps of a program share their shapes and patterns with others, so what follows from those is kept."""
 

@@ -247,10 +247,6 @@ def loops_of(step: Kernel) -> Map:
     return step if isinstance(step, Map) else step.epilogue
 
 
-SUMMABLE = (dtypes.float32, dtypes.float64, dtypes.float16, dtypes.bfloat16)
-"""The element types that `sequence_add` takes, by number."""
-
-
 class Output(NamedTuple):
     """A routine's argument that it writes: a dense view, or a size symbol by name."""
 
@@ -374,7 +370,6 @@ class Body:
 
 TILE = sizes.symbol("tile")
 """In the body of a `Tiled` step, the tile's number."""
-MOST_TILE_BYTES = 4 << 20
 
 
 class TiledOperand(NamedTuple):

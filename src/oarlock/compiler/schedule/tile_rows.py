@@ -32,7 +32,7 @@ from oarlock.compiler.schedule.cutting import (
     cuts_with_stride,
     has_known_sizes,
 )
-from oarlock.compiler.schedule.memory import Argument, Buffer, sequential
+from oarlock.compiler.schedule.memory import MOST_TILE_BYTES, Argument, Buffer, sequential
 from oarlock.compiler.schedule.parallelize import in_chunks
 from oarlock.compiler.schedule.plan_memory import ALIGNMENT, plan_closed_body
 from oarlock.compiler.schedule.steps import Kernel, loops_of
@@ -277,7 +277,7 @@ class _Tiling:
         body = S.Body([cut.tile(self._home_of) for cut in self.chain.cuts])
         if self.tiles < _FEWEST_TILES:  # where there are many threads, they share each of its steps instead
             body.expand_maps(in_chunks)
-        if plan_closed_body(body) > S.MOST_TILE_BYTES:
+        if plan_closed_body(body) > MOST_TILE_BYTES:
             return None
         return [S.Tiled(self.tiles, self.operands, body, body.steps[-1].location), *self.totals]
 

@@ -51,7 +51,7 @@ class Vjp:
         self.variadic = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.by_name = {
-            name: (rule, tuple(inspect.signature(rule).parameters), number if " " in names else None)
+            name: (rule, number if " " in names else None)
             for names, rule in rules.items()
             for number, name in enumerate(names.split())
         }
@@ -65,7 +65,8 @@ class Vjp:
         active = [position for position, name in enumerate(names) if tracked[position] and name in self.by_name]
         rules, mentioned, shared = [], set[str](), dict[object, Getter]()
         for position in reversed(active) if self.last_first else active:
-            rule, parameters, number = self.by_name[names[position]]
+            rule, number = self.by_name[names[position]]
+            parameters = inspect.signature(rule).parameters
             applied = _applied(rule, [self._getter(name, position, len(names)) for name in parameters])
             rules.append((position, applied if number is None else shared.setdefault(rule, applied), number))
             mentioned.update(parameters)

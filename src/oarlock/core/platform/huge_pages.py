@@ -6,10 +6,12 @@ pages of 2 MB to a range that asks for them, but only where it covers a whole on
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 import sys
 import weakref
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,7 @@ from oarlock.core.platform.memory import aligned_bytes
 _SMALLEST_BLOCK = 1 << 17
 """Each may become a mapping of its own, and a process can have only so many."""
 _RANGE_BYTES = 64 << 20
+_HUGE_PAGE_BYTES = 2 << 20
 
 
 class BlockCutter:
@@ -48,6 +51,16 @@ class BlockCutter:
         (start, end), self._rest = self._rest, (0, 0)
         if start < end:
             _unmap(start, end)
+
+
+@contextlib.contextmanager
+def huge_pages(total_bytes: int) -> Iterator[Callable[[int], NDArray[np.uint8]]]:
+    """Gives what allocates blocks of about so many bytes in all. Too few to fill a huge page get ordinary memory."""
+    cutter = BlockCutter()
+    try:
+        yield cutter.new_block if total_bytes >= _HUGE_PAGE_BYTES else aligned_bytes
+    finally:
+        cutter.release()
 
 
 def _new_range() -> tuple[int, int]:

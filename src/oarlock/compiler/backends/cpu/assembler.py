@@ -1,16 +1,15 @@
-"""Turns a planned schedule into a program: the array of instructions that `abi` describes."""
+"""Turns a planned schedule into a program."""
 
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock.compiler.backends.cpu import linker, runtime
+from oarlock.compiler.backends.cpu import linker
 from oarlock.compiler.backends.cpu.codegen import contraction_kernel, map_kernel
 from oarlock.compiler.backends.cpu.codegen.abi import TILE_FRAME_BYTES, Register, Status
 from oarlock.compiler.backends.cpu.codegen.fourier_kernel import FourierKernel
@@ -19,6 +18,7 @@ from oarlock.compiler.backends.cpu.codegen.selection_kernel import SelectionKern
 from oarlock.compiler.backends.cpu.codegen.sorting_kernel import SortingKernel
 from oarlock.compiler.backends.cpu.codegen.subroutine import EntryPoint, Subroutine
 from oarlock.compiler.backends.cpu.codegen.target import host_target
+from oarlock.compiler.backends.cpu.program import HostStop, Program
 from oarlock.compiler.backends.cpu.workspace import Needs
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Arena, Argument, BufferView, ConstantMemory, GrowingMemory
@@ -33,58 +33,46 @@ class Operand(NamedTuple):
     """If given, linking adds its address to the constant."""
 
 
-class Assembly:
-    """Until it is linked it holds no addresses, so that it can be cached on disk."""
+def assemble(schedule: S.Schedule, threads: int) -> Program:
+    return _Assembler(threads).program(schedule)
 
-    def __init__(self, schedule: S.Schedule, threads: int) -> None:
-        self.schedule = dataclasses.replace(schedule, body=S.Body([]))
-        """Without its steps, which running does not need."""
-        self.error_sites: list[Any] = []
-        """The operations and host steps that instructions name by number."""
+
+class _Assembler:
+    def __init__(self, threads: int) -> None:
+        self.error_sites: list[Operation] = []
+        self.host_stops: list[HostStop] = []
         self.steps: dict[int, S.Step] = {}
-        """By position, for the profiler. They would slow the disk cache, which leaves them out."""
         self.symbols: dict[str, int] = {}
-        """Each symbol's register."""
         self.is_parallel = False
         self._words: list[int] = []
         self._relocations: dict[Any, list[int]] = {}
-        """For each routine's name, kernel and constant, the positions of the words that need its address."""
         self._registers, self._most_arguments = int(Register.FIRST_FREE), 0
         self._bases: dict[Any, int] = {}
         self._computed: dict[Dim, Operand] = {}
         self._open_loops, self._threads = 0, threads
+
+    def program(self, schedule: S.Schedule) -> Program:
         self._bind(schedule)
         self._body(schedule.body)
-        self._emit(
-            "stop",
-            Status.FINISHED,
-            0,
-            *[view for view in schedule.results if not isinstance(view.buffer.place, Argument | ConstantMemory)],
+        in_workspace = [v for v in schedule.results if not isinstance(v.buffer.place, Argument | ConstantMemory)]
+        self._emit("stop", Status.FINISHED, 0, *in_workspace)
+        relocations = {
+            target if isinstance(target, str | ConstantMemory) else linker.kernel_of(target): positions
+            for target, positions in self._relocations.items()
+        }
+        return Program(
+            words=np.array(self._words, np.int64),
+            relocations=relocations,
+            inputs=schedule.inputs,
+            results=schedule.results,
+            allocated=schedule.allocated,
+            needs=Needs(self._registers, self._most_arguments + 8, schedule.arena_bytes, schedule.slot_count),
+            is_parallel=self.is_parallel,
+            symbols=self.symbols,
+            error_sites=self.error_sites,
+            host_stops=self.host_stops,
+            steps=self.steps,
         )
-        self.words = np.array(self._words, np.int64)
-        self.needs = Needs(self._registers, self._most_arguments + 8, schedule.arena_bytes, schedule.slot_count)
-        del self._words, self._bases, self._computed
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "steps": {}}
-
-    def kernels(self) -> list[Hashable]:
-        """Their descriptions."""
-        return [target for target in self._relocations if isinstance(target, tuple)]
-
-    def linked(self, title: str) -> Assembly:
-        """Load or compile the kernels, and fill in the addresses."""
-        if not runtime.is_loaded():  # so that a helper compiles them meanwhile
-            linker.anticipate_kernels(self.kernels())
-        routines = {name: runtime.routine(name) for name in self._relocations if isinstance(name, str)}
-        kernels = linker.load_kernels(self.kernels(), title)
-        code = {**routines, **kernels}
-        for target, positions in self._relocations.items():
-            is_constant = isinstance(target, ConstantMemory)
-            self.words[positions] += target.array.ctypes.data if is_constant else code[target].address
-        self.title, self._loaded_kernels = title, list(kernels.values())
-        self.address: int = self.words.ctypes.data
-        return self
 
     # Operands
 
@@ -128,7 +116,8 @@ class Assembly:
         if isinstance(item, EntryPoint):
             return Operand(Register.ZERO, 0, item.subroutine)
         if isinstance(item, Operation):
-            return self._error_site(item)
+            self.error_sites.append(item)
+            return Operand(Register.ZERO, len(self.error_sites) - 1)
         assert isinstance(item, Pointer | BufferView)
         return self._arithmetic("add", self._start_of(item.buffer.place), item.offset * item.buffer.dtype.itemsize)
 
@@ -138,10 +127,6 @@ class Assembly:
         if isinstance(place, ConstantMemory):
             return Operand(Register.ZERO, 0, place)
         return Operand(Register.ARENA, place.offset) if isinstance(place, Arena) else Operand(self._base(place))
-
-    def _error_site(self, item: Any) -> Operand:
-        self.error_sites.append(item)
-        return Operand(Register.ZERO, len(self.error_sites) - 1)
 
     def _symbol_to_set(self, name: str) -> Operand:
         self._forget([name])
@@ -216,11 +201,11 @@ class Assembly:
             case S.SetSizes():
                 self._set_sizes(step.sizes)
             case S.HostCall():
-                self._host(step, step.operands)
+                self._host(step, HostStop(step.op, step.operands, step.defines))
                 for name in step.defines:
                     self._symbol_to_set(name)
             case S.HostResults():
-                self._host(step, step.results)
+                self._host(step, HostStop(None, step.results))
             case S.Branch():
                 to_second = self._emit("jump_unless", 0, step.condition)
                 self._body(step.arms[0])
@@ -269,8 +254,9 @@ class Assembly:
             )
         self._emit(kernel, *arguments, chunks=chunks, step=step)
 
-    def _host(self, step: S.Step, views: Sequence[BufferView]) -> None:
-        self._emit("stop", Status.HOST, self._error_site(step), *views, step=step)
+    def _host(self, step: S.Step, stop: HostStop) -> None:
+        self.host_stops.append(stop)
+        self._emit("stop", Status.HOST, len(self.host_stops) - 1, *stop.views, step=step)
 
 
 def line_kernel_for(method: S.Sorting | S.Fourier) -> SortingKernel | SelectionKernel | FourierKernel:

@@ -6,21 +6,19 @@ import ctypes
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from oarlock.compiler.backends.cpu import linker, profile, runtime
 from oarlock.compiler.backends.cpu.arrays import new_array
-from oarlock.compiler.backends.cpu.assembler import Assembly
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
-from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.backends.cpu.input_layouts import StridedInputs, arranged, laid_out_like, order_of, serves, suits
+from oarlock.compiler.backends.cpu.program import HostStop, Program
 from oarlock.compiler.backends.cpu.shrinking import shrinker
 from oarlock.compiler.backends.cpu.workspace import Workspace, idle_workspaces
 from oarlock.compiler.backends.reference import run_reference
 from oarlock.compiler.cache import plain_data, store
-from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Argument, BufferView, ConstantMemory, Layout, Order, Strided
 from oarlock.core import primitives as P
 from oarlock.core.engine import Arrays
@@ -30,6 +28,9 @@ from oarlock.ir import Operation, Shape, Size, TensorType, sizes
 from oarlock.ir.location import located
 from oarlock.ir.pass_manager import collector_paused
 from oarlock.ir.types import bindings
+
+if TYPE_CHECKING:
+    from oarlock.compiler.schedule.steps import Schedule
 
 Layouts: TypeAlias = tuple[Layout, ...]
 _MOST_DENSE_VARIANTS, _MOST_STRIDED_VARIANTS = 4, 2
@@ -49,7 +50,7 @@ class NativeExecutable:
     def __init__(
         self,
         types: Sequence[TensorType],
-        schedule: Callable[[Layouts], S.Schedule],
+        schedule: Callable[[Layouts], Schedule],
         title: str,
         key: str | None = None,
         strided: StridedInputs | None = None,
@@ -59,7 +60,7 @@ class NativeExecutable:
         self.variants: dict[Layouts, Variant] = {}
         self.current: Variant | None = None
         self.lock = Lock()
-        self._anticipated: dict[Layouts, Assembly] = {}
+        self._anticipated: dict[Layouts, Program] = {}
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         variant = self.current
@@ -108,21 +109,26 @@ class NativeExecutable:
             program = self._program(orders)
             self._anticipated = {orders: program}
             linker.anticipate_kernels(program.kernels())
-            return list(map(laid_out_like, program.schedule.results))
+            return list(map(laid_out_like, program.results))
 
-    def _program(self, layouts: Layouts) -> Assembly:
-        threads = runtime.threads()
-        key = self.key and store.key_of(self.key, layouts, host_target(), threads)
-        return plain_data.cached(key, lambda: Assembly(self.schedule(layouts), threads))
+    def _program(self, layouts: Layouts) -> Program:
+        key = self.key and store.key_of(self.key, layouts, linker.code_version(), runtime.threads())
+        return plain_data.cached(key, lambda: _assembled(self.schedule(layouts)))
 
     def _new_variant(self, layouts: Layouts) -> Variant:
         program, self._anticipated = self._anticipated.get(layouts) or self._program(layouts), {}
         schedule, title, variant = self.schedule, self.title, Variant(program.linked(self.title), layouts)
         if not variant.program.steps:
             variant.for_profiler = functools.cache(
-                lambda: Variant(Assembly(schedule(layouts), runtime.threads()).linked(title), layouts)
+                lambda: Variant(_assembled(schedule(layouts)).linked(title), layouts)
             )
         return variant
+
+
+def _assembled(schedule: Schedule) -> Program:
+    from oarlock.compiler.backends.cpu.assembler import assemble  # a program that is on disk needs no code generator
+
+    return assemble(schedule, runtime.threads())
 
 
 def _are_all_dense(layouts: Layouts) -> bool:
@@ -152,18 +158,17 @@ class _Outputs(NamedTuple):
 
 
 class Variant:
-    def __init__(self, program: Assembly, layouts: Layouts) -> None:
-        schedule = program.schedule
-        self.program, self.layouts, self.inputs, self.results = program, layouts, schedule.inputs, schedule.results
-        self.arena_bytes = schedule.arena_bytes
+    def __init__(self, program: Program, layouts: Layouts) -> None:
+        self.program, self.layouts, self.inputs, self.results = program, layouts, program.inputs, program.results
+        self.arena_bytes = program.needs.arena_bytes
         self.call = runtime.program_runner()
         self.usually_copied: list[int] = []
         """The inputs that came as strided views in an earlier call, and so are likely to again."""
         self.for_profiler: Callable[[], Variant] | None = None
         """Plans the program again, if it came without its steps."""
-        self._result_layouts = [(view.order(), _stored_shape(view)) for view in schedule.results]
-        shapes = {view.buffer: shape for view, (_, shape) in zip(schedule.results[::-1], self._result_layouts[::-1])}
-        self._allocations = [(shapes[buffer], buffer.dtype.numpy) for buffer in schedule.allocated]
+        self._result_layouts = [(view.order(), _stored_shape(view)) for view in program.results]
+        shapes = {view.buffer: shape for view, (_, shape) in zip(program.results[::-1], self._result_layouts[::-1])}
+        self._allocations = [(shapes[buffer], buffer.dtype.numpy) for buffer in program.allocated]
         self._sized_inputs = [number for number, view in enumerate(self.inputs) if sizes.symbols_of(view.shape)]
         self._outputs_by_shapes: dict[tuple[tuple[int, ...], ...], _Outputs] = {}
 
@@ -283,24 +288,22 @@ class Variant:
             if status == Status.FAILED:
                 raise _failure(self.program.error_sites[error_site], frame, self._known_sizes(workspace))
             if status == Status.HOST:
-                pending = self._serve(self.program.error_sites[error_site], pending, workspace)
+                pending = self._serve(self.program.host_stops[error_site], pending, workspace)
             status = self.call(self.program.address, workspace.address)
 
-    def _serve(self, step: Any, pending: list[Any], workspace: Workspace) -> list[Any]:
+    def _serve(self, stop: HostStop, pending: list[Any], workspace: Workspace) -> list[Any]:
         known = self._known_sizes(workspace)
-        views = step.operands if isinstance(step, S.HostCall) else step.results
-        arrays = [
-            _at_address(address, view, known) for address, view in zip(workspace.arguments(2 + len(views))[2:], views)
-        ]
-        if isinstance(step, S.HostResults):
+        addresses = workspace.arguments(2 + len(stop.views))[2:]
+        arrays = [_at_address(address, view, known) for address, view in zip(addresses, stop.views)]
+        if stop.op is None:
             for target, result in zip(arrays, pending, strict=True):
                 target[...] = result
             return []
         with np.errstate(all="ignore"):
-            results = [_apart_from(arrays, result) for result in run_reference(step.op, arrays, known)]
-        for value, result in zip(step.op.results, results):
+            results = [_apart_from(arrays, result) for result in run_reference(stop.op, arrays, known)]
+        for value, result in zip(stop.op.results, results):
             for name, size in bindings(value.type, result):
-                if name in step.defines:
+                if name in stop.defines:
                     workspace.frame[self.program.symbols[name]] = cast(int, size)
         return results
 

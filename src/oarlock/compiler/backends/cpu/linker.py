@@ -6,9 +6,10 @@ import collections
 import ctypes
 import functools
 import itertools
+import pickle
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -18,6 +19,7 @@ from oarlock.compiler.backends.cpu.codegen.abi import ROUTINE_PARAMETERS
 from oarlock.compiler.backends.cpu.codegen.emitter import Module
 from oarlock.compiler.backends.cpu.codegen.target import Target, host_target
 from oarlock.compiler.cache import store
+from oarlock.compiler.cache.sources import source_version
 from oarlock.core.locks import Lock, delaying_forks
 from oarlock.core.platform.memory import ALLOCATOR
 
@@ -36,8 +38,15 @@ class Code:
         self.address, self.library = address, library
 
 
+class Kernel(NamedTuple):
+    key: str
+    """That of its code."""
+    description: bytes
+    """Pickled, as reading it imports the code generator, which is only needed where the code is missing."""
+
+
 lock = delaying_forks(Lock())
-_loaded: weakref.WeakValueDictionary[Any, Code] = weakref.WeakValueDictionary()
+_loaded: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
 _library_numbers = itertools.count()
 _recent: collections.deque[Code] = collections.deque(maxlen=_RECENT_KERNELS)
 
@@ -52,15 +61,24 @@ def immortal(item: Any) -> Any:
     return item
 
 
-def kernel_text(description: Any, name: str, target: Target) -> str:
+def kernel_text(kernel: Kernel, target: Target) -> str:
     module = Module(target)
-    description.emit(module.function(name, ROUTINE_PARAMETERS), target)
+    pickle.loads(kernel.description).emit(module.function(f"k{kernel.key}", ROUTINE_PARAMETERS), target)
     return str(module)
 
 
-def key_of(description: Any) -> str:
-    sources = [store.source_version(folder) for folder in _CODE_GENERATOR_IMPORTS]
-    return store.key_of(*sources, llvmlite.__version__, host_target(), description)
+def code_version() -> tuple[object, ...]:
+    """All but its description that decides a kernel's code."""
+    return source_version(_CODE_GENERATOR_IMPORTS), llvmlite.__version__, host_target()
+
+
+def key_of(description: Hashable) -> str:
+    return store.key_of(code_version(), description)
+
+
+@functools.lru_cache(maxsize=_RECENT_KERNELS, typed=True)
+def kernel_of(description: Hashable) -> Kernel:
+    return Kernel(key_of(description), pickle.dumps(description))
 
 
 def _started(writers: Mapping[str, Callable[[], str]]) -> dict[str, bytes]:
@@ -102,26 +120,25 @@ def _jit(generation: int) -> llvm.LLJIT:
     return llvm.create_lljit_compiler(machine, use_jit_link=not target.is_windows, suppress_errors=True)
 
 
-def _writers(descriptions: Iterable[Any]) -> dict[str, Callable[[], str]]:
-    return {(key := key_of(d)): functools.partial(kernel_text, d, f"k{key}", host_target()) for d in descriptions}
+def _writers(kernels: Iterable[Kernel]) -> dict[str, Callable[[], str]]:
+    return {kernel.key: functools.partial(kernel_text, kernel, host_target()) for kernel in kernels}
 
 
-def anticipate_kernels(descriptions: Iterable[Any]) -> None:
+def anticipate_kernels(kernels: Iterable[Kernel]) -> None:
     """Have the other cores compile these, if they can before `load_kernels` is asked for them."""
     with lock:
         if helper_processes.are_at_work():
-            _started(_writers([description for description in descriptions if description not in _loaded]))
+            _started(_writers([kernel for kernel in kernels if kernel.key not in _loaded]))
             helper_processes.leave_to_helpers()
 
 
-def load_kernels(descriptions: Iterable[Any], title: str) -> dict[Any, Code]:
-    """The code of each kernel. Equal kernels are compiled once, whatever programs they are in."""
+def load_kernels(kernels: Collection[Kernel], title: str) -> dict[Kernel, Code]:
+    """The code of each. Equal kernels are compiled once, whatever programs they are in."""
     with lock:
-        found = {description: _loaded.get(description) for description in descriptions}
-        if missing := [description for description, code in found.items() if code is None]:
-            writers = _writers(missing)
+        found = {kernel.key: code for kernel in kernels if (code := _loaded.get(kernel.key))}
+        if writers := _writers([kernel for kernel in kernels if kernel.key not in found]):
             linked = link(cached_objects(writers, f"compiling {title}"), [f"k{key}" for key in writers])
-            for description, code in zip(missing, linked.values(), strict=True):
-                found[description] = _loaded[description] = code
+            for key, code in zip(writers, linked.values(), strict=True):
+                found[key] = _loaded[key] = code
                 _recent.append(code)
-    return found  # type: ignore[return-value]
+    return {kernel: found[kernel.key] for kernel in kernels}

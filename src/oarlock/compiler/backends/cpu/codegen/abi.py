@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import enum
 
-from oarlock.compiler.schedule.steps import MOST_TILE_BYTES
+from oarlock.compiler.schedule.memory import MOST_TILE_BYTES
 
 ROUTINE_PARAMETERS = 4
 KERNEL_SCRATCH_BYTES = 4 << 20

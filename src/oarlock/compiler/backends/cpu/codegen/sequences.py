@@ -16,7 +16,7 @@ from oarlock.compiler.backends.cpu.codegen import operations
 from oarlock.compiler.backends.cpu.codegen.abi import Register, Status
 from oarlock.compiler.backends.cpu.codegen.emitter import I32, I64, Function, Module, Type, Val
 from oarlock.compiler.backends.cpu.codegen.routines import Routine, Routines
-from oarlock.compiler.schedule.steps import SUMMABLE
+from oarlock.compiler.schedule.memory import SUMMABLE
 from oarlock.ir import dtypes
 
 _BLOCK_BYTES = 1 << 18
