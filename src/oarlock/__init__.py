@@ -10,12 +10,12 @@ import typing as _typing
 
 from oarlock.ir.pass_manager import collector_paused as _collector_paused
 
-with _collector_paused():
+with _collector_paused(is_for_good=True):
     from oarlock import device as device
     from oarlock import tensor as tensor
     from oarlock import version as version
+    from oarlock.compiler import driver as _driver
 
-from oarlock.compiler import driver as _driver
 from oarlock.core import engine as _engine
 from oarlock.core.settings import get_default_dtype, get_flags, set_default_dtype, set_flags
 from oarlock.core.tensor import Tensor

@@ -1,4 +1,4 @@
-"""Gives each of Paddle's module paths a module, by the table in `layout.toml`."""
+"""Gives each of Paddle's module paths a module, by the table in `layout_table`."""
 
 from __future__ import annotations
 
@@ -8,13 +8,12 @@ import importlib
 import importlib.util
 import os
 import sys
-import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 from types import CodeType, ModuleType
 
+from oarlock.compat import layout_table
 from oarlock.core.modules import namespace_of
 from oarlock.ir.location import PACKAGE_FOLDER
 from oarlock.support.missing import missing_name
@@ -29,10 +28,9 @@ def _as_paddle(name: str) -> str:
 
 
 def _read_table() -> tuple[dict[str, str], dict[str, list[str]]]:
-    table = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-    renamed = {f"paddle.{path}": ours for path, ours in table["renamed"].items()}
-    sources = {f"paddle.{path}".rstrip("."): modules for path, modules in table["sources"].items()}
-    for package, parts in table["parts"].items():
+    renamed = {f"paddle.{path}": ours for path, ours in layout_table.RENAMED.items()}
+    sources = {f"paddle.{path}".rstrip("."): modules for path, modules in layout_table.SOURCES.items()}
+    for package, parts in layout_table.PARTS.items():
         home = renamed.get(f"paddle.{package}", f"oarlock.{package}")
         for part in parts.split():
             while part:

@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeVar, cast
 
 from oarlock.compiler.cache import plain_data, schedules
 from oarlock.compiler.driver import compile_ahead
-from oarlock.compiler.passes.fold_weights import fold_weights
 from oarlock.core import primitives as P
 from oarlock.core.devices import CPU, device_of, on_host
 from oarlock.core.graph import Graph
@@ -187,6 +186,8 @@ class InferenceModel:
 
     def _split(self, recorded: Specialization, packing: int | None) -> tuple[Specialization, Block, list[str]]:
         """What is left after folding, the block that folds, and the weights that this takes."""
+        from oarlock.compiler.passes.fold_weights import fold_weights  # a graph that is on disk needs no pass
+
         names = {id(cell): name for name, cell in self.weights.items()}
         for cell in recorded.written:  # such as running statistics
             names.pop(id(cell), None)

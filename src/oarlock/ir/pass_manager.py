@@ -14,13 +14,19 @@ Observer = Callable[[str, Any], None]
 
 
 @contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Building a program makes many objects that stay alive, which the cycle collector would scan again and again."""
+def collector_paused(*, is_for_good: bool = False) -> Iterator[None]:
+    """Building a program makes many objects that stay alive, which the cycle collector would scan again and again.
+
+    What `is_for_good`, as an import's objects are, goes to the oldest generation without being scanned at all.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if is_for_good and not gc.get_freeze_count():  # what the user has frozen must stay so
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

@@ -1,3 +1,3 @@
-"""Paddle's private names, as far as real projects use them. `layout.toml` says which modules offer them."""
+"""Paddle's private names, as far as real projects use them. `layout_table` says which modules offer them."""
 
 _reports_its_effects = True

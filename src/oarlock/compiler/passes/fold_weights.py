@@ -15,8 +15,9 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from oarlock.compiler.passes.decompose import inline_composites
-from oarlock.compiler.passes.fold import FOLDED_KINDS
+from oarlock.compiler.passes.fold import FOLDED_KINDS, fold_constants, merge_duplicates
 from oarlock.compiler.passes.fold_convolutions import fold_input_scalars, fold_output_channels
+from oarlock.compiler.passes.simplify import simplify
 from oarlock.core import primitives as P
 from oarlock.ir import Block, OpenBlock, Operation, Value
 from oarlock.ir.liveness import pruned
@@ -52,7 +53,10 @@ def fold_weights(block: Block, weights: Collection[int]) -> Folding:
     read_late = [*[value for op in late for value in op.operands], *block.results]
     folded = [value for value in dict.fromkeys(read_late) if value in from_weights]
     others = [value for value in block.arguments if value not in from_weights]
-    return Folding(_extracted(sources, early, folded), _extracted([*others, *folded], late, block.results))
+    preparation = _extracted(sources, early, folded)
+    for tidy in (fold_constants, simplify, merge_duplicates):  # it is interpreted, so each operation slows every start
+        preparation = tidy(preparation)
+    return Folding(pruned(preparation), _extracted([*others, *folded], late, block.results))
 
 
 def _fixed_values(block: Block, weights: Iterable[int]) -> set[Value]:
