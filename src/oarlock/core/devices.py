@@ -12,7 +12,7 @@ import numpy as np
 
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
-from oarlock.ir import Block
+from oarlock.ir import Block, Shape
 
 if TYPE_CHECKING:
     from oarlock.core.tensor import Array
@@ -24,12 +24,18 @@ class DeviceArray:
     """The elements of a tensor on a device."""
 
     __slots__ = ("data", "device", "dtype", "host_copy", "is_placed", "is_shared", "shape")
+    shape: Shape
+    dtype: np.dtype[np.generic]
     base = None
 
-    def __init__(self, data: Any, device: str, is_placed: bool = True) -> None:
+    def __init__(
+        self, data: Any, device: str, is_placed: bool = True, known: tuple[Shape, np.dtype[np.generic]] | None = None
+    ) -> None:
+        """A back end that has `known` the shape and dtype all along saves asking its buffer, which is slow."""
         self.data = data
         """The back end's buffer, or a NumPy array until the device first needs it."""
-        self.shape, self.dtype, self.device = data.shape, data.dtype, device
+        self.shape, self.dtype = known or (data.shape, data.dtype)
+        self.device = device
         self.is_placed = is_placed
         """False for what the library made from numbers and sizes alone, which follows the tensors that it meets."""
         self.is_shared = False

@@ -13,7 +13,7 @@ from oarlock.core.autodiff.presence import Presence, pack, unpack, with_presence
 from oarlock.core.autodiff.tape import Edge, Gradients, Node, next_number, versions_of
 from oarlock.core.autodiff.walk import WALKED_TWICE, pull_back
 from oarlock.core.evaluate import evaluate
-from oarlock.core.mutation import is_sole_owner
+from oarlock.core.mutation import shared_cells
 from oarlock.core.primitives.row_gradient import AsGradients, with_rows_kept
 from oarlock.core.recording import trace
 from oarlock.core.settings import settings
@@ -93,10 +93,10 @@ class Graph:
         return self._run_donating(_up_to_date(tensors))
 
     def _run_donating(self, tensors: Sequence[Tensor]) -> list[Array]:
-        for position in self.donations.values():
-            if not is_sole_owner(tensors[position]):
-                tensors[position].raw_value = tensors[position].raw_value.copy(order="K")
-        return self.run([tensor.raw_value for tensor in tensors])
+        if self.donations:
+            for cell in shared_cells(map(tensors.__getitem__, self.donations.values())):
+                cell.raw_value = cell.raw_value.copy(order="K")
+        return self.executable()([tensor.raw_value for tensor in tensors])
 
     def run(self, arrays: Sequence[Array]) -> list[Array]:
         return self.executable()(arrays)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -137,7 +137,7 @@ def _modify(cell: Tensor, steps: tuple[Step, ...], change: Callable[[Tensor], Te
         _modify(view.link, view.steps + steps, change)
         return
     cell.current_value()
-    may_overwrite = local.state.recording is None and cell.view_link is None and is_sole_owner(cell)
+    may_overwrite = local.state.recording is None and cell.view_link is None and not shared_cells([cell])
     with thread_setting("donated", cell.raw_value if may_overwrite else None):
         whole = _changed(cell.new_cell(), steps, change)
     if settings.uses_devices and local.state.recording is None:
@@ -173,16 +173,20 @@ def _holders(cell: Tensor) -> tuple[int, int]:
 _SOLE_HOLDERS, _SOLE_HOLDERS_OF_BASE = _holders(wrap(np.zeros(2)[1:]))
 
 
-def is_sole_owner(cell: Tensor) -> bool:
-    """Whether a cell's array may be overwritten: no other tensor, view or saved value can see it."""
-    if sys.getrefcount(cell.raw_value) > _SOLE_HOLDERS:  # counted as `_holders` does, with no variable to hold it
-        return False
-    array = cell.raw_value
-    if type(array) is DeviceArray:
-        return True
-    if type(array) is not np.ndarray or not array.flags.writeable:
-        return False
-    return type(array.base) is not np.ndarray or sys.getrefcount(array.base) <= _SOLE_HOLDERS_OF_BASE
+def shared_cells(cells: Iterable[Tensor]) -> list[Tensor]:
+    """Those whose arrays may not be overwritten, as another tensor, view or saved value can see them."""
+    shared, holders = [], sys.getrefcount
+    for cell in cells:
+        if holders(cell.raw_value) > _SOLE_HOLDERS or (
+            type(array := cell.raw_value) is not DeviceArray
+            and (
+                type(array) is not np.ndarray
+                or not array.flags.writeable
+                or (type(array.base) is np.ndarray and holders(array.base) > _SOLE_HOLDERS_OF_BASE)
+            )
+        ):  # counted as `_holders` does, with no variable to hold it
+            shared.append(cell)
+    return shared
 
 
 def _check_same_type(target: Tensor, value: Tensor) -> None:

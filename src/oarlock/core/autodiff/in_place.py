@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from oarlock.core.autodiff.rules import RuleNode
 from oarlock.core.autodiff.tape import Edge, Gradients, Node
-from oarlock.core.mutation import is_sole_owner
+from oarlock.core.mutation import shared_cells
 from oarlock.core.primitives.row_gradient import RowGradient
 from oarlock.core.state import thread_setting
 from oarlock.core.tensor import Tensor, wrap
@@ -25,7 +25,7 @@ class InPlaceTotals:
         self.private: dict[Edge, Tensor] = {}
 
     def _may_overwrite(self, edge: Edge, total: Tensor) -> bool:
-        return self.private.get(edge) is total and edge not in self.goals and is_sole_owner(total)
+        return self.private.get(edge) is total and edge not in self.goals and not shared_cells([total])
 
     def step(self, node: RuleNode, grads: list[Tensor | None], wanted: Sequence[bool]) -> Gradients:
         """Like `through`, for a node that reads or replaces a part of its first operand."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -21,6 +22,9 @@ from oarlock.core.tensor import Array
 from oarlock.ir import Block, Kind, Operation, TensorType, Value, dtypes
 from oarlock.ir.types import bindings
 
+Item = TypeVar("Item")
+
+_is_shared = operator.attrgetter("is_shared")
 decompose = decomposition_to(Implemented(), takes_halves=[Kind.CONTRACTION])
 """Leaves convolutions whole, and products in their own precision, for XLA's kernels."""
 
@@ -103,29 +107,47 @@ class _DirectCall:
         self.computation, self.device = computation, device
         given = {value: position for position, value in enumerate([*block.arguments, *computation.constants])}
         made = {value: position for position, value in enumerate(computation.block.results)}
+        inputs, count = [given[value] for value in computation.block.arguments], len(computation.donated)
         self._constants = list(computation.constants.values())
-        self._inputs = [given[value] for value in computation.block.arguments]
-        self._donated = self._inputs[: len(computation.donated)]
-        self._results = [made[value] for value in block.results]
+        self._inputs, self._donated = _picker(inputs), _picker(inputs[:count])
+        self._results = _picker([made[value] for value in block.results])
+        self._new = [
+            (number, (value.tensor_type.shape, value.type.dtype.numpy))
+            for number, value in enumerate(computation.block.results[count:], count)
+        ]
 
     def run(self, values: Sequence[Any], buffers: list[Any], passed: frozenset[Operation]) -> list[Any] | None:
-        """None, before doing anything, if the host would have to wait for a check."""
+        """None, before doing anything, if the host would have to wait for a check, or to copy what is donated."""
         call, tracer, needs = self.computation.specialized(passed, self.computation.capacity)
-        if tracer.checks:
+        arrays, has_host_arrays = [*self._donated(values)], np.ndarray in map(type, buffers)
+        if tracer.checks or (has_host_arrays and np.ndarray in map(type, self._donated(buffers))):
+            return None
+        if arrays and (any(map(_is_shared, arrays)) or _has_repeats(buffers)):
             return None
         if needs is not None:
             needs.require()
-        operands = map((buffers + self._constants).__getitem__, self._inputs)
-        if np.ndarray in map(type, buffers):
+        operands = self._inputs(buffers + self._constants)
+        if has_host_arrays:
             with jax.enable_x64(True):  # which only matters to arrays from the host, and takes microseconds
                 results, _ = call(*operands)
         else:
             results, _ = call(*operands)
-        arrays = list(map(values.__getitem__, self._donated))
         for owner, data in zip(arrays, results):
             owner.data, owner.host_copy, owner.is_placed = data, None, True
-        arrays += [DeviceArray(data, self.device) for data in results[len(arrays) :]]
-        return list(map(arrays.__getitem__, self._results))
+        for number, type_ in self._new:
+            arrays.append(DeviceArray(results[number], self.device, known=type_))
+        return [*self._results(arrays)]
+
+
+def _has_repeats(buffers: Sequence[object]) -> bool:
+    return len(set(map(id, buffers))) < len(buffers)
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Item]], Sequence[Item]]:
+    """Given one position, `itemgetter` would give no sequence."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return lambda items: [items[position] for position in positions]
 
 
 class XlaExecutable:
@@ -148,25 +170,16 @@ class XlaExecutable:
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         check_not_forked()
         passed, buffers = self._input_checks.make(values), self._buffers(values)
-        if self._direct is not None and self._are_ready(values, buffers):
-            results = self._direct.run(values, buffers, passed)
-            if results is not None:
-                return results
+        if self._direct is not None and (results := self._direct.run(values, buffers, passed)) is not None:
+            return results
         with jax.enable_x64(True):
             return self._run_program(values, buffers, passed)
-
-    def _are_ready(self, values: Sequence[Any], buffers: list[Any]) -> bool:
-        """Whether all that is to be donated can be, as in every step of training but the first."""
-        for position in self.donated:
-            if type(buffers[position]) is np.ndarray or values[position].is_shared:
-                return False
-        return not self.donated or len(set(map(id, buffers))) == len(buffers)
 
     def _run_program(self, values: Sequence[Any], buffers: list[Any], passed: frozenset[Operation]) -> list[Any]:
         arguments, device = self.program.block.arguments, self.device
         # A buffer has one DeviceArray, whose holders then say whether it may be overwritten.
         held: dict[int, DeviceArray] = {}
-        owners = self.donated if self._are_ready(values, buffers) else self._claim(values, buffers)
+        owners = self._claim(values, buffers)
         data = dict(zip(arguments, buffers, strict=True))
         try:
             results = self.program.run(data, {}, passed)
@@ -219,7 +232,7 @@ class XlaExecutable:
 
     def _claim(self, values: Sequence[Any], buffers: list[Any]) -> list[int]:
         """Copy the buffers that are to be donated but cannot be. Returns the positions of the others."""
-        has_repeats = len(set(map(id, buffers))) < len(buffers)
+        has_repeats = _has_repeats(buffers)
         owners = []
         for position in self.donated:
             buffer = buffers[position]
