@@ -41,10 +41,10 @@ class SegmentOutput(NamedTuple):
 
     def edge_for(self, on_tape: Edge | None, kept: Edge | None) -> Edge | None:
         """`on_tape` is that of the graph's result."""
+        if self.refusal:
+            return Refusal(self.refusal), 0
         if self.flow is Flow.GRAPH:  # if only leaves that are gone needed the gradient, it ends here
             return on_tape or (Relay([None]), 0)
-        if self.flow is Flow.REFUSED:
-            return Refusal(self.refusal), 0
         return kept if self.flow is Flow.KEPT else None
 
 

@@ -5,6 +5,7 @@ A NumPy array lives on the CPU. Nothing here runs until a program first names an
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from oarlock.core.engine import Executable
 from oarlock.core.settings import settings
-from oarlock.ir import Block, Shape
+from oarlock.ir import Block, TensorType, Value
 
 if TYPE_CHECKING:
     from oarlock.core.tensor import Array
@@ -24,16 +25,20 @@ class DeviceArray:
     """The elements of a tensor on a device."""
 
     __slots__ = ("data", "device", "dtype", "host_copy", "is_placed", "is_shared", "shape")
-    shape: Shape
+    shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
     base = None
 
     def __init__(
-        self, data: Any, device: str, is_placed: bool = True, known: tuple[Shape, np.dtype[np.generic]] | None = None
+        self,
+        data: Any,
+        device: str,
+        is_placed: bool = True,
+        known: tuple[tuple[int, ...], np.dtype[np.generic]] | None = None,
     ) -> None:
         """A back end that has `known` the shape and dtype all along saves asking its buffer, which is slow."""
         self.data = data
-        """The back end's buffer, or a NumPy array until the device first needs it."""
+        """What the back end keeps it in, which NumPy can read. It is a NumPy array until the device first needs it."""
         self.shape, self.dtype = known or (data.shape, data.dtype)
         self.device = device
         self.is_placed = is_placed
@@ -45,7 +50,7 @@ class DeviceArray:
 
     @property
     def size(self) -> int:
-        return self.data.size  # type: ignore[no-any-return]
+        return math.prod(self.shape)
 
     @property
     def ndim(self) -> int:
@@ -59,7 +64,7 @@ class DeviceArray:
 
     def copy(self, order: str = "K") -> DeviceArray:
         """The back end makes the actual copy, if it is about to overwrite either."""
-        twin = DeviceArray(self.data, self.device, self.is_placed)
+        twin = DeviceArray(self.data, self.device, self.is_placed, (self.shape, self.dtype))
         self.is_shared = twin.is_shared = True
         twin.host_copy = self.host_copy
         return twin
@@ -130,12 +135,27 @@ def from_host(array: Array, device: str, is_placed: bool) -> AnyArray:
     return np.asarray(array) if is_placed and device == CPU else DeviceArray(np.asarray(array), device, is_placed)
 
 
+def _counters(block: Block) -> dict[int, set[int]]:
+    """The integer scalars among the results that follow from such arguments alone, with those arguments."""
+
+    def is_counter(value: Value) -> bool:
+        return isinstance(value.type, TensorType) and not value.type.shape and value.type.dtype.is_integer
+
+    sources = {value: {position} for position, value in enumerate(block.arguments) if is_counter(value)}
+    for op in block.ops:
+        if all(operand in sources for operand in op.operands):
+            read = set[int]().union(*[sources[operand] for operand in op.operands])
+            sources.update(dict.fromkeys(filter(is_counter, op.results), read))
+    return {number: sources[value] for number, value in enumerate(block.results) if value in sources}
+
+
 class OnAnyDevice:
     """A block that is compiled for each device on which its arguments turn up."""
 
     def __init__(self, block: Block, overwritten: Collection[int], compile_for: Callable[[str], Executable]) -> None:
         self.overwritten, self.compile_for = overwritten, compile_for
         self.gives_scalars = not any(getattr(value.type, "shape", ()) for value in block.results)
+        self.counters = _counters(block)
         self.executables: dict[str, Executable] = {}
 
     def __call__(self, values: Sequence[AnyArray]) -> list[Any]:
@@ -143,12 +163,21 @@ class OnAnyDevice:
         if device not in self.executables:
             self.executables[device] = self.compile_for(device)
         if device != CPU:
+            following = self._following(values) if self.counters else ()
             results = self.executables[device](values)
-            for result in () if is_placed else results:
-                result.is_placed = False
+            for number in following if is_placed else range(len(results)):
+                results[number].is_placed = False
             return results
         arrays = [on_host(value) for value in values]
         for position in self.overwritten:
             if arrays[position] is not values[position]:
                 arrays[position] = arrays[position].copy(order="K")
         return [from_host(array, CPU, is_placed) for array in self.executables[CPU](arrays)]
+
+    def _following(self, values: Sequence[AnyArray]) -> list[int]:
+        """The results that no placed operand has a part in. Among them is the random state, which all devices share."""
+        return [
+            number
+            for number, sources in self.counters.items()
+            if not any([type(value := values[position]) is DeviceArray and value.is_placed for position in sources])
+        ]

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oarlock.core.autodiff.tape import Edge, Leaf
-from oarlock.core.devices import on_host
+from oarlock.core.devices import DeviceArray, on_host
 from oarlock.core.state import captures, local
 from oarlock.core.tensor_shape import ElementCount, TensorShape
 from oarlock.ir import Dim, DType, SequenceType, TensorType, Type, Value, dtypes
@@ -211,15 +211,20 @@ class Tensor(TensorMembers):
         edge = self.grad_edge or self.parked_edge
         return edge is None or type(edge[0]) is Leaf
 
-    def host_array(self, reason: str = "reads a tensor's value") -> Array:
-        """The data, which the caller must not change. In a recording this is a graph break."""
+    def host_array(self, reason: str = "reads a tensor's value", *, is_kept: bool = True) -> Array:
+        """The data, which the caller must not change. In a recording this is a graph break.
+
+        Unless it `is_kept`, it may be a read-only view of a device's buffer, which a step would have to copy.
+        """
         recording = local.state.recording
         if recording is not None:
             return recording.read(self, reason)
         value = self.current_value()
         if type(value) is Value:
             raise RuntimeError(f"this tensor is a {value.type} of a graph, and has no data outside it")
-        return value if type(value) is np.ndarray else on_host(value)
+        if type(value) is np.ndarray:
+            return value
+        return on_host(value) if is_kept or type(value) is not DeviceArray else np.asarray(value.data)
 
     def numpy(self, set_to_1d: bool = True) -> Array:
         """A copy of the data. Like Paddle's, it gives the bits of bfloat16 as uint16, and of float8 as int8.
@@ -235,7 +240,7 @@ class Tensor(TensorMembers):
 
     def item(self, *index: int) -> Any:
         """One element as a Python number: the only one, or the one at a flat or full index."""
-        array = self.host_array("reads a tensor as a Python number")
+        array = self.host_array("reads a tensor as a Python number", is_kept=False)
         if not index and array.size != 1:
             raise ValueError(f"only a tensor of one element is a Python number, not one of shape {list(array.shape)}")
         return array.item(*index)

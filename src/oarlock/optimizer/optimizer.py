@@ -166,21 +166,18 @@ class Optimizer:
     @property
     def _fingerprint(self) -> object:
         """Everything in Python that a step depends on."""
-        return (
-            self._revision,
-            _snapshot(self._grad_clip),
-            _snapshot(self.regularization),
-            [(group.copy(), _snapshot(group.get("grad_clip"))) for group in self._groups()],
-            [
-                (
-                    id(param),
-                    getattr(param, "optimize_attr", _NO_ATTRIBUTES).get("learning_rate"),
-                    (regularizer := getattr(param, "regularizer", None)) and _snapshot(regularizer),
-                    getattr(param, "need_clip", True),
-                )
-                for param in self._all_parameters()
-            ],
-        )
+        groups, clip, decay = self._groups(), self._grad_clip, self.regularization
+        found: list[object] = [self._revision, clip and _snapshot(clip), decay and _snapshot(decay)]
+        for group in groups:
+            found += group.copy(), _snapshot(group.get("grad_clip"))
+        for param in self._all_parameters() if groups else self._param_groups:
+            found += (
+                id(param),
+                getattr(param, "optimize_attr", _NO_ATTRIBUTES).get("learning_rate"),
+                (regularizer := getattr(param, "regularizer", None)) and _snapshot(regularizer),
+                getattr(param, "need_clip", True),
+            )
+        return found
 
     def get_lr(self) -> float:
         """The current learning rate."""

@@ -61,6 +61,22 @@ def test_results_stay_with_their_operands(default, other):
         x + paddle.ones([2])
 
 
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_drawing_on_the_device_does_not_tie_the_random_state_to_it(is_trained):
+    there = paddle.to_tensor(np.ones(64, "float32"), stop_gradient=not is_trained)
+    here, converted = there.cpu(), paddle.jit.to_static(lambda x: F.dropout(x * 2), full_graph=True)
+    paddle.seed(1)
+    expected = [F.dropout(here * 2).tolist() for _ in range(6)]
+    paddle.seed(1)
+    found = [
+        run(x)
+        for _ in range(2)
+        for run, x in [(converted, there), (converted, here), (converted.dygraph_function, here)]
+    ]
+    assert [y.tolist() for y in found] == expected
+    assert [y.place.name for y in found] == [XLA, "cpu", "cpu"] * 2
+
+
 def test_gradients_cross_devices():
     x = paddle.to_tensor([1.0, 2.0], place="cpu", stop_gradient=False)
     (x.to(XLA) ** 2).cpu().sum().backward()
@@ -207,6 +223,128 @@ def test_a_step_whose_memory_cannot_be_had_leaves_the_weights_as_they_were():
     with pytest.raises(MemoryError, match="cannot allocate"):
         FusedUpdate(with_a_huge_sort)([x], [])
     assert (x * 2).tolist() == [4] * 4
+
+
+PACKED_FROM = 20
+FIRST_VALUES = [
+    np.float32([1, 2]),
+    np.int64(3),
+    np.float32([[4], [5]]),
+    np.float64([1 / 3]),
+    np.zeros((0, 2), "float32"),
+]
+
+
+def counted(cells, others):
+    return [cell + others[0].astype(cell.dtype) for cell in cells]
+
+
+@pytest.fixture
+def packed():
+    """Cells that a step has updated often enough to pack them, and a function that takes more steps."""
+    from oarlock.compiler.backends.xla.packs import Part
+
+    cells, update, one = [paddle.to_tensor(x) for x in FIRST_VALUES], FusedUpdate(counted), paddle.ones([])
+
+    def step(count=1, cells=cells):
+        for _ in range(count):
+            update(cells, [one])
+        return type(cells[0].raw_value.data) is Part
+
+    assert step(PACKED_FROM)
+    return cells, step
+
+
+def assert_counted(cells, count):
+    for cell, first in zip(cells, FIRST_VALUES, strict=True):
+        assert (cell.place.name, cell.shape, cell.numpy().dtype) == (XLA, list(first.shape), first.dtype)
+        np.testing.assert_allclose(cell.numpy(), first + count, rtol=1e-14)
+
+
+def test_the_host_reads_packed_weights_and_they_stay_packed(packed):
+    cells, step = packed
+    before = cells[0].cpu()
+    assert_counted(cells, PACKED_FROM)
+    assert cells[1].item() == 3 + PACKED_FROM
+    assert step(2)
+    assert_counted(cells, PACKED_FROM + 2)
+    assert before.tolist() == [1 + PACKED_FROM, 2 + PACKED_FROM]
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        paddle.Tensor.clone,
+        paddle.Tensor.new_cell,
+        lambda x: x * 1,
+        copy.deepcopy,
+        lambda x: pickle.loads(pickle.dumps(x)),
+    ],
+    ids=["clone", "same array", "computed", "deepcopy", "pickle"],
+)
+def test_a_copy_of_a_packed_weight_keeps_its_value(packed, keep):
+    cells, step = packed
+    kept = keep(cells[0])
+    assert step(3 * PACKED_FROM)
+    assert kept.tolist() == (kept * 1).tolist() == [1 + PACKED_FROM, 2 + PACKED_FROM]
+    assert_counted(cells, 4 * PACKED_FROM)
+
+
+def test_a_step_sees_what_others_write_to_packed_weights(packed):
+    cells, step = packed
+    cells[0].set_value(FIRST_VALUES[0] + PACKED_FROM + 5)
+    FusedUpdate(counted)(cells[1:], [paddle.full([], 5.0)])
+    step()
+    assert_counted(cells, PACKED_FROM + 6)
+
+
+def test_one_step_serves_packed_weights_and_others(packed):
+    cells, step = packed
+    others = [paddle.to_tensor(x) for x in FIRST_VALUES]
+    step(3 * PACKED_FROM, others)
+    step()
+    assert_counted(cells, PACKED_FROM + 1)
+    assert_counted(others, 3 * PACKED_FROM)
+
+
+def test_weights_that_are_read_after_every_step_are_packed_ever_less_often(packed):
+    cells, step = packed
+    assert sum(step() + int(cells[1] * 0) for _ in range(200)) <= 4
+    assert_counted(cells, PACKED_FROM + 200)
+
+
+def test_a_bad_label_leaves_packed_weights_as_they_were():
+    update = FusedUpdate(lambda cells, others: [cell + paddle.ones([2])[others[0]] for cell in cells])
+    cells = [paddle.zeros([1]) + number for number in range(4)]
+    for _ in range(PACKED_FROM):
+        update(cells, [paddle.to_tensor([1])])
+    for label in (paddle.to_tensor([7]), paddle.to_tensor([6]) + 1):  # which the host checks, and then the device
+        with pytest.raises(IndexError, match="index 7"):
+            update(cells, [label])
+        assert [float(cell) for cell in cells] == [PACKED_FROM + number for number in range(4)]
+
+
+def test_a_small_model_trains_as_on_the_cpu_for_long_enough_to_be_packed():
+    def losses(device):
+        paddle.set_device(device)
+        paddle.seed(0)
+        model = nn.Sequential(nn.Linear(3, 8), nn.Dropout(0.2), nn.Tanh(), nn.Linear(8, 1))
+        optimizer, rng = paddle.optimizer.Adam(0.01, parameters=model.parameters()), np.random.default_rng(0)
+
+        @paddle.jit.to_static(full_graph=True)
+        def step(x):
+            loss = model(x).square().mean()
+            loss.backward()
+            optimizer.step()
+            optimizer.clear_grad(set_to_zero=False)
+            return loss
+
+        found = [float(step(paddle.to_tensor(rng.random((4, 3), "float32")))) for _ in range(2 * PACKED_FROM)]
+        return found, type(model[0].weight.raw_value.data).__name__
+
+    found, holder = losses(XLA)
+    assert holder == "Part"
+    np.testing.assert_allclose(found, losses("cpu")[0], rtol=1e-3, atol=1e-6)
 
 
 def test_each_routine_is_named_after_a_primitive():

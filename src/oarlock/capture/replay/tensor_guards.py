@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +12,6 @@ from oarlock.core.builder import Import
 from oarlock.core.tensor import Tensor
 from oarlock.core.views import root_of
 from oarlock.ir import Size, sizes
-
-_view_link_of = operator.attrgetter("view_link")
 
 
 def guard_tensors(capture: Capture) -> dict[str, str]:
@@ -94,11 +91,12 @@ def anchored_leaf(found: Import) -> Leaf | None:
 
 def _are_separate(special: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
     """Whether no tensor of the first kind shares its data with another of either."""
-    ids = set(map(id, special))
-    if len(ids) < len(special):
-        return False
-    if not any(map(_view_link_of, special)) and not any(map(_view_link_of, others)):
-        return ids.isdisjoint(map(id, others))
-    if any(root_of(tensor) is not tensor for tensor in special):
-        return False
-    return ids.isdisjoint([id(tensor if tensor.view_link is None else root_of(tensor)) for tensor in others])
+    roots = set()
+    for tensor in others:
+        roots.add(id(tensor if tensor.view_link is None else root_of(tensor)))
+    expected = len(roots) + len(special)
+    for tensor in special:
+        if tensor.view_link is not None and root_of(tensor) is not tensor:
+            return False
+        roots.add(id(tensor))
+    return len(roots) == expected

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 
 from oarlock.compiler.backends.reference import run_reference
+from oarlock.compiler.backends.xla.direct import DirectCall
 from oarlock.compiler.backends.xla.discovery import check_not_forked, jax_device
-from oarlock.compiler.backends.xla.input_checks import MOST_KEPT_ON_HOST, InputChecks
+from oarlock.compiler.backends.xla.input_checks import InputChecks
+from oarlock.compiler.backends.xla.operands import Operands, has_repeats
 from oarlock.compiler.backends.xla.segment import Computation, upload
 from oarlock.compiler.backends.xla.tracing import Implemented, is_traceable
 from oarlock.compiler.passes.decompose import decomposition_to
-from oarlock.core.devices import DeviceArray, device_of, on_host
-from oarlock.core.tensor import Array
-from oarlock.ir import Block, Kind, Operation, TensorType, Value, dtypes
+from oarlock.core.devices import DeviceArray
+from oarlock.ir import Block, Kind, Operation, TensorType, Value
 from oarlock.ir.types import bindings
 
-Item = TypeVar("Item")
-
-_is_shared = operator.attrgetter("is_shared")
 decompose = decomposition_to(Implemented(), takes_halves=[Kind.CONTRACTION])
 """Leaves convolutions whole, and products in their own precision, for XLA's kernels."""
 
@@ -100,56 +97,6 @@ def _donations(block: Block, donations: Mapping[int, int]) -> dict[Value, Value]
     return {new: old for new, old in pairs if old not in returned}
 
 
-class _DirectCall:
-    """Runs a block that is one computation of known sizes, with all that `_Program` looks up worked out beforehand."""
-
-    def __init__(self, block: Block, computation: Computation, device: str) -> None:
-        self.computation, self.device = computation, device
-        given = {value: position for position, value in enumerate([*block.arguments, *computation.constants])}
-        made = {value: position for position, value in enumerate(computation.block.results)}
-        inputs, count = [given[value] for value in computation.block.arguments], len(computation.donated)
-        self._constants = list(computation.constants.values())
-        self._inputs, self._donated = _picker(inputs), _picker(inputs[:count])
-        self._results = _picker([made[value] for value in block.results])
-        self._new = [
-            (number, (value.tensor_type.shape, value.type.dtype.numpy))
-            for number, value in enumerate(computation.block.results[count:], count)
-        ]
-
-    def run(self, values: Sequence[Any], buffers: list[Any], passed: frozenset[Operation]) -> list[Any] | None:
-        """None, before doing anything, if the host would have to wait for a check, or to copy what is donated."""
-        call, tracer, needs = self.computation.specialized(passed, self.computation.capacity)
-        arrays, has_host_arrays = [*self._donated(values)], np.ndarray in map(type, buffers)
-        if tracer.checks or (has_host_arrays and np.ndarray in map(type, self._donated(buffers))):
-            return None
-        if arrays and (any(map(_is_shared, arrays)) or _has_repeats(buffers)):
-            return None
-        if needs is not None:
-            needs.require()
-        operands = self._inputs(buffers + self._constants)
-        if has_host_arrays:
-            with jax.enable_x64(True):  # which only matters to arrays from the host, and takes microseconds
-                results, _ = call(*operands)
-        else:
-            results, _ = call(*operands)
-        for owner, data in zip(arrays, results):
-            owner.data, owner.host_copy, owner.is_placed = data, None, True
-        for number, type_ in self._new:
-            arrays.append(DeviceArray(results[number], self.device, known=type_))
-        return [*self._results(arrays)]
-
-
-def _has_repeats(buffers: Sequence[object]) -> bool:
-    return len(set(map(id, buffers))) < len(buffers)
-
-
-def _picker(positions: Sequence[int]) -> Callable[[Sequence[Item]], Sequence[Item]]:
-    """Given one position, `itemgetter` would give no sequence."""
-    if len(positions) > 1:
-        return operator.itemgetter(*positions)
-    return lambda items: [items[position] for position in positions]
-
-
 class XlaExecutable:
     def __init__(self, block: Block, donations: Mapping[int, int], device: str) -> None:
         self.device, self.place = device, jax.sharding.SingleDeviceSharding(jax_device(device))
@@ -157,23 +104,24 @@ class XlaExecutable:
         last = self.program.steps[-1] if self.program.steps else None
         donated = set(last.donated) if isinstance(last, Computation) else set()
         self.donated = [position for position, value in enumerate(block.arguments) if value in donated]
-        self._is_one_call = isinstance(last, Computation) and len(self.program.steps) == 1
-        returned = set(block.results if self._is_one_call else block.arguments)
+        is_one_call = isinstance(last, Computation) and len(self.program.steps) == 1
+        returned = set(block.results if is_one_call else block.arguments)
         self._returnable = [position for position, value in enumerate(block.arguments) if value in returned]
         """The arguments whose own buffers may be among the results."""
-        self._direct: _DirectCall | None = None
-        if isinstance(last, Computation) and self._is_one_call and not self.program.is_symbolic:
-            self._direct = _DirectCall(block, last, device) if set(block.results) <= set(last.block.results) else None
+        self._operands = Operands(device, self.place, self.donated, is_one_call=is_one_call)
+        self._direct: DirectCall | None = None
+        if isinstance(last, Computation) and is_one_call and not self.program.is_symbolic:
+            is_all_made = set(block.results) <= set(last.block.results)
+            self._direct = DirectCall(block, last, self._operands) if is_all_made else None
         self._input_checks = InputChecks(block, donated)
-        self._scalars: dict[int, tuple[bytes, Any]] = {}
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         check_not_forked()
-        passed, buffers = self._input_checks.make(values), self._buffers(values)
-        if self._direct is not None and (results := self._direct.run(values, buffers, passed)) is not None:
+        passed = self._input_checks.make(values)
+        if self._direct is not None and (results := self._direct.run(values, passed)) is not None:
             return results
         with jax.enable_x64(True):
-            return self._run_program(values, buffers, passed)
+            return self._run_program(values, self._operands.buffers(values, range(len(values))), passed)
 
     def _run_program(self, values: Sequence[Any], buffers: list[Any], passed: frozenset[Operation]) -> list[Any]:
         arguments, device = self.program.block.arguments, self.device
@@ -193,50 +141,13 @@ class XlaExecutable:
                 held[id(value.data)] = value
         return [held[key] if (key := id(r)) in held else held.setdefault(key, DeviceArray(r, device)) for r in results]
 
-    def _buffers(self, values: Sequence[Any]) -> list[Any]:
-        device, on_the_host = self.device, np.ndarray
-        return [
-            data
-            if type(value) is DeviceArray and value.device == device and type(data := value.data) is not on_the_host
-            else self._from_host(position, value)
-            for position, value in enumerate(values)
-        ]
-
-    def _from_host(self, position: int, value: Any) -> Any:
-        """What XLA takes for a value that it does not have yet.
-
-        A small batch travels with the call, which is quicker than an upload. What is used again is uploaded once.
-        """
-        data = on_host(value)
-        if not data.shape:
-            return data if position in self.donated else self._scalar(position, data)
-        if device_of(value) != self.device:
-            return data
-        is_small, is_read_once = data.size <= MOST_KEPT_ON_HOST, self._is_one_call and position not in self.donated
-        if is_small and is_read_once and value.host_copy is None:
-            value.host_copy = data.copy()  # XLA reads it later, and the array may be one that NumPy code shares
-            return value.host_copy
-        value.data = upload(data, self.place)
-        is_checkable = is_small and not dtypes.BY_NUMPY[data.dtype].is_inexact
-        value.host_copy = data.copy() if is_checkable else None
-        return value.data
-
-    def _scalar(self, position: int, scalar: Array) -> Any:
-        """A scalar travels with the call, until it is seen to repeat, as a learning rate does."""
-        (last, buffer), contents = self._scalars.get(position, (None, None)), scalar.tobytes()
-        if contents == last and buffer is not None:
-            return buffer
-        buffer = upload(scalar, self.place) if contents == last else None
-        self._scalars[position] = contents, buffer
-        return scalar if buffer is None else buffer
-
     def _claim(self, values: Sequence[Any], buffers: list[Any]) -> list[int]:
         """Copy the buffers that are to be donated but cannot be. Returns the positions of the others."""
-        has_repeats = _has_repeats(buffers)
+        may_repeat = has_repeats(buffers)
         owners = []
         for position in self.donated:
             buffer = buffers[position]
-            is_repeated = has_repeats and sum(other is buffer for other in buffers) > 1
+            is_repeated = may_repeat and sum(other is buffer for other in buffers) > 1
             if type(buffer) is np.ndarray or values[position].is_shared or is_repeated:
                 buffers[position] = upload(buffer, self.place)
             else:

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from oarlock.compiler.backends.xla.memory import MemoryNeeds
+from oarlock.compiler.backends.xla.packs import Packing
 from oarlock.compiler.backends.xla.stacks import OutOfRoom, first_capacity
 from oarlock.compiler.backends.xla.tracing import BlockTracer
 from oarlock.core import primitives as P
 from oarlock.core.settings import settings
 from oarlock.core.tensor import Array
-from oarlock.ir import Block, Operation, Value
+from oarlock.ir import Block, Operation, TensorType, Value
 from oarlock.ir.sizes import substitute
 
 _MOST_SPECIALIZATIONS = 256
@@ -72,18 +73,37 @@ class Computation:
             n for n, value in enumerate(self.block.results) if not value.tensor_type.shape and n >= len(self.donated)
         ]
         self.specialized = functools.lru_cache(_MOST_SPECIALIZATIONS)(self._specialize)
+        self.packed = functools.cache(self._pack)
 
     def _specialize(self, passed: frozenset[Operation], capacity: int, *sizes: int) -> _CompiledSegment:
         known = dict(zip(self.symbols, sizes))
-        tracer = BlockTracer(known, capacity, passed)
+        tracer, types = BlockTracer(known, capacity, passed), [substitute(v.type, known) for v in self.block.arguments]
+        run = functools.partial(tracer.run_updating, self.block, updates=self.donations)
+        return self._compiled(run, tracer, types, len(self.donated))
 
-        def computation(*arguments: Any) -> tuple[list[Any], Any]:
-            results = tracer.run_updating(self.block, arguments, self.donations)
-            return results, tracer.failure if tracer.checks else None
+    def _pack(self, passed: frozenset[Operation], packing: Packing) -> _CompiledSegment:
+        """It takes and gives a pack's buffers in place of the donated arrays."""
+        tracer, count, packs = BlockTracer({}, self.capacity, passed), len(self.donated), len(packing.buffer_types)
 
-        donated = tuple(range(len(self.donated)))
+        def run(arguments: Sequence[jax.Array]) -> list[jax.Array]:
+            results = tracer.run(self.block, [*packing.split(arguments[:packs]), *arguments[packs:]])
+            return [*packing.join(results[:count]), *results[count:]]
+
+        others = [value.tensor_type for value in self.block.arguments[count:]]
+        return self._compiled(run, tracer, [*packing.buffer_types, *others], packs)
+
+    def _compiled(
+        self,
+        run: Callable[[Sequence[jax.Array]], list[jax.Array]],
+        tracer: BlockTracer,
+        types: Sequence[TensorType],
+        donated_count: int,
+    ) -> _CompiledSegment:
+        def computation(*arguments: jax.Array) -> tuple[list[jax.Array], object]:
+            return run(arguments), tracer.failure if tracer.checks else None
+
+        donated = tuple(range(donated_count))
         function = jax.jit(computation, in_shardings=self.place, out_shardings=self.place, donate_argnums=donated)
-        types = [substitute(value.type, known) for value in self.block.arguments]
         with jax.enable_x64(True):
             lowered = function.lower(*[jax.ShapeDtypeStruct(type_.shape, type_.dtype.numpy) for type_ in types])
         flags = settings.flags
