@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from oarlock.compiler.backends.xla.discovery import wait_for_device
+from oarlock.core.platform.memory import keep_freed_blocks
 
 _CHECKED_FROM = 16 << 20
 """A computation that needs fewer bytes is not worth asking the device for its free memory."""
@@ -28,6 +29,8 @@ class MemoryNeeds:
         self._tried_with: float | None = None
         """The free bytes with which the block was last found."""
         self._risks_weights = donates and scratch >= _CHECKED_FROM
+        if self._device.platform == "cpu":  # which has no pool, and calls `malloc` on each run
+            keep_freed_blocks(scratch)
 
     @classmethod
     def of(cls, compiled: Any, place: jax.sharding.Sharding) -> MemoryNeeds | None:
