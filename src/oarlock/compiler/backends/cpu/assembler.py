@@ -56,10 +56,10 @@ class _Assembler:
         self._body(schedule.body)
         in_workspace = [v for v in schedule.results if not isinstance(v.buffer.place, Argument | ConstantMemory)]
         self._emit("stop", Status.FINISHED, 0, *in_workspace)
-        relocations = {
-            target if isinstance(target, str | ConstantMemory) else linker.kernel_of(target): positions
-            for target, positions in self._relocations.items()
-        }
+        relocations: dict[str | linker.Kernel | ConstantMemory, list[int]] = {}
+        for target, positions in self._relocations.items():
+            named = target if isinstance(target, str | ConstantMemory) else linker.kernel_of(target)
+            relocations.setdefault(named, []).extend(positions)
         return Program(
             words=np.array(self._words, np.int64),
             relocations=relocations,
