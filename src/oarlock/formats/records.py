@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import io
 import math
 import re
@@ -66,10 +67,15 @@ def _header(reader: BoundedReader) -> StoredTensor:
         reader.read(reader.number("<Q"))
     if reader.number("<I") != 0:
         raise Damage(problem)
-    # A `TensorDesc` is varints alone, keys and values in turn. Importing protobuf would take longer than most files.
     description = reader.read(reader.number("<i"))
     if not _DESCRIPTION.fullmatch(description):
         raise Damage(problem)
+    return _described(description)
+
+
+@functools.lru_cache(maxsize=256)
+def _described(description: bytes) -> StoredTensor:
+    """A `TensorDesc` is varints alone, keys and values in turn. Importing protobuf would take longer than the file."""
     code, *shape = map(_int64, re.findall(_VARINT, description)[1::2])
     return StoredTensor(dtype_of_code(code), checked_shape(shape))
 

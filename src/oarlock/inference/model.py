@@ -91,7 +91,10 @@ class InferenceModel:
             array = cell.current_value()
             literal = on_host(array).tobytes() if name in self._literals else None
             types[name] = _WeightType(
-                array.dtype.name, array.shape, literal, self.program.is_quantized and holds_levels(array)
+                dtypes.BY_NUMPY[array.dtype].name,
+                array.shape,
+                literal,
+                self.program.is_quantized and holds_levels(array),
             )
         return types
 
