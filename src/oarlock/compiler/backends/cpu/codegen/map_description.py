@@ -65,7 +65,7 @@ def describe(
     rest = known_rest(innermost, lanes)
     if rest and not outer and not is_exact and innermost != extents[-1]:
         rest = None  # it comes only once, so it is not worth another kernel
-    sliding = sliding_along(loops[-2], shifts) if shifts else None
+    sliding = sliding_along(loops, shifts) if shifts else None
     kernel = MapDescription(
         extents,
         expression,

@@ -33,7 +33,7 @@ from oarlock.compiler.backends.cpu.codegen.map_description import (
     places_of,
     reduced_loops,
 )
-from oarlock.compiler.backends.cpu.codegen.sliding import in_order_of_loads
+from oarlock.compiler.backends.cpu.codegen.sliding import Sliding, in_order_of_loads
 from oarlock.compiler.backends.cpu.codegen.target import CACHE_LINE_BYTES, Target
 from oarlock.compiler.schedule import steps as S
 from oarlock.core import primitives as P
@@ -114,7 +114,7 @@ class _MapEmitter(KernelBuilder):
             if last in self.reduced:
                 self._nest(outer, lambda: self._fold_row(inner))
             elif self.kernel.sliding is not None:
-                self._nest(outer, functools.partial(self._slide, *self.kernel.sliding), in_turns=True)
+                self._nest(outer, functools.partial(self._slide, self.kernel.sliding), in_turns=True)
             elif self.block_rows and outer:
                 self._nest(outer[:-1], lambda: self._fold_blocks(0, self.extents[last - 1]))
             else:
@@ -277,18 +277,19 @@ class _MapEmitter(KernelBuilder):
 
     # A sliding window
 
-    def _slide(self, together: int, may_be_short: bool, may_overlap: bool) -> None:
+    def _slide(self, sliding: Sliding) -> None:
         """One turn of the last loop but one. Its last turn overlaps the one before."""
+        together, may_be_short, may_overlap, prefetches = sliding
         f, length, wanted = self.f, self.extents[self.last - 1], self.indices[self.last - 1] * together
         with f.when(length >= together):
             first = f.minimum(wanted, length - together)
             done = wanted - first if may_overlap else 0
-            self._vectors(functools.partial(self._iterations_from, first, together, done))
+            self._vectors(functools.partial(self._iterations_from, first, together, done, prefetches))
         if may_be_short:
             with f.when(length < together), f.count(0, length) as first:
-                self._vectors(functools.partial(self._iterations_from, first, 1, 0))
+                self._vectors(functools.partial(self._iterations_from, first, 1, 0, False))
 
-    def _iterations_from(self, first: Int, count: int, done: Int, mask: Val | None) -> None:
+    def _iterations_from(self, first: Int, count: int, done: Int, prefetches: bool, mask: Val | None) -> None:
         loop, self.shared_addresses = self.last - 1, {}
         self.indices[loop] = first
         starts: dict[Address, Val] = {}
@@ -301,6 +302,8 @@ class _MapEmitter(KernelBuilder):
                 starts[place] = self._address(term.detail, term.dtype.itemsize, mask)
             if (place, ahead) not in loaded:
                 address = starts[place] + strides[loop] * (ahead * term.dtype.itemsize)
+                if prefetches and place.strides[-1] == 1:
+                    self.f.prefetch(address + CACHE_LINE_BYTES, level=1)
                 loaded[place, ahead] = read(self.f, address, strides[-1], term.dtype, self.lanes, mask)
             return loaded[place, ahead]
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from oarlock.compiler.backends.cpu.codegen.kernel import KernelTerm, known_rest
 from oarlock.compiler.schedule import steps as S
 from oarlock.compiler.schedule.memory import Buffer
-from oarlock.ir import Dim, Shape
+from oarlock.ir import Shape
 from oarlock.ir.patterns import Pattern, strides_on
 from oarlock.ir.sizes import estimate
 
@@ -21,6 +21,8 @@ _WIDEST_WINDOW = 8
 _FEWEST_SHIFTED, _MOST_STORES = 4, 4
 _FEW_TOGETHER, _MANY_TOGETHER = 4, 8
 """Eight sums hide a multiply-add's latency, and fit in 16 registers with a row of weights."""
+_LONG_ROW_BYTES = 512
+"""A wide window of such rows outgrows the nearest cache. Multiples of it crowd so few sets that prefetching harms."""
 
 
 class Sliding(NamedTuple):
@@ -30,12 +32,16 @@ class Sliding(NamedTuple):
     """Whether the loop may have fewer."""
     may_overlap: bool
     """Whether its last turn may have to do some again."""
+    prefetches: bool
+    """Whether each load asks for its next line. They are too many for the hardware to follow."""
 
 
-def sliding_along(length: Dim, shifts: Mapping[S.Access, int]) -> Sliding:
-    is_wide = max(shifts.values()) >= _FEW_TOGETHER
+def sliding_along(loops: Shape, shifts: Mapping[S.Access, int]) -> Sliding:
+    length, is_wide = loops[-2], max(shifts.values()) >= _FEW_TOGETHER
+    row_bytes = estimate(loops[-1]) * next(iter(shifts)).buffer.dtype.itemsize
+    prefetches = is_wide and row_bytes >= _LONG_ROW_BYTES and row_bytes % _LONG_ROW_BYTES != 0
     together = _MANY_TOGETHER if is_wide and estimate(length) > _MANY_TOGETHER else _FEW_TOGETHER
-    return Sliding(together, not isinstance(length, int), known_rest(length, together) != 0)
+    return Sliding(together, not isinstance(length, int), known_rest(length, together) != 0, prefetches)
 
 
 def shifts_of(step: S.Map, loops: Shape) -> dict[S.Access, int]:
