@@ -39,8 +39,8 @@ SHAPES_OF_AN_OPERATION = 8
 """How many get exact code. The layers of one network give an operation about so many, without any of them varying."""
 _HOT_CALLS, _HOT_ELEMENTS = 16, 1 << 27
 """The calls, and the elements that they read, after which compiling for one shape takes less time than it saves."""
-STEADY_CALLS = 4
-"""A model whose first calls all have one shape is taken to be one whose sizes do not vary."""
+STEADY_CALLS = 3
+"""A model whose first calls all have one shape is taken to be one whose sizes do not vary. A warm-up has few."""
 _MOST_SIGNATURES = 4096
 _MOST_EXACT_GRAPHS = _MOST_FAMILIES = 256
 _MOST_GENERAL_GRAPHS = 16
