@@ -29,8 +29,6 @@ class MemoryNeeds:
         self._tried_with: float | None = None
         """The free bytes with which the block was last found."""
         self._risks_weights = donates and scratch >= _CHECKED_FROM
-        if self._device.platform == "cpu":  # which has no pool, and calls `malloc` on each run
-            keep_freed_blocks(scratch)
 
     @classmethod
     def of(cls, compiled: Any, place: jax.sharding.Sharding) -> MemoryNeeds | None:
@@ -38,6 +36,8 @@ class MemoryNeeds:
         memory = compiled.memory_analysis()
         reused = memory.alias_size_in_bytes
         needs = cls(memory.temp_size_in_bytes, memory.output_size_in_bytes - reused, reused > 0, place)
+        if needs._device.platform == "cpu":  # which has no pool, and calls `malloc` on each run
+            keep_freed_blocks(needs.scratch)
         return needs if needs.total >= _CHECKED_FROM else None
 
     def require(self) -> None:
