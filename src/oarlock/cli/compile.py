@@ -13,9 +13,8 @@ from oarlock.compiler.backends.cpu.codegen.target import host_target
 from oarlock.compiler.cache.store import cache_folder
 from oarlock.core.platform.cores import thread_count
 from oarlock.core.tensor import wrap
-from oarlock.formats.models import model_files, program_bytes, read_weights
 from oarlock.inference.model import InferenceModel
-from oarlock.inference.model_program import ModelProgram
+from oarlock.inference.model_program import read_for_inference
 
 _IMAGE_SIDE, _LENGTH = 256, 64
 
@@ -26,9 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _compile(path: str, shapes: Sequence[tuple[int, ...]]) -> None:
-    with model_files(path) as files:  # as a predictor reads them, which then needs no more than the outline
-        program = ModelProgram.in_file(program_bytes(files.program), str(files.program))
-        weights = read_weights(program.interface, files.weights)
+    program, weights = read_for_inference(path)
     inputs = made_up_inputs(program.interface, shapes, lambda rank: _IMAGE_SIDE if rank >= 4 else _LENGTH)
     cells = {name: wrap(array) for name, array in weights.items()}
     InferenceModel(program, cells).compile(inputs)

@@ -177,6 +177,7 @@ def shared_cells(cells: Iterable[Tensor]) -> list[Tensor]:
     """Those whose arrays may not be overwritten, as another tensor, view or saved value can see them."""
     shared, holders = [], sys.getrefcount
     for cell in cells:
+        # An array is counted as `_holders` does it, before any variable holds it.
         if holders(cell.raw_value) > _SOLE_HOLDERS or (
             type(array := cell.raw_value) is not DeviceArray
             and (
@@ -184,7 +185,7 @@ def shared_cells(cells: Iterable[Tensor]) -> list[Tensor]:
                 or not array.flags.writeable
                 or (type(array.base) is np.ndarray and holders(array.base) > _SOLE_HOLDERS_OF_BASE)
             )
-        ):  # counted as `_holders` does, with no variable to hold it
+        ):
             shared.append(cell)
     return shared
 

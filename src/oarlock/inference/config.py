@@ -13,16 +13,8 @@ from oarlock.core.errors import warn
 from oarlock.core.tensor import Array
 from oarlock.device import cuda
 from oarlock.device.places import CPUPlace, CUDAPlace, Place
-from oarlock.formats.models import (
-    PROGRAM_IN_MEMORY,
-    WEIGHTS_IN_MEMORY,
-    PathLike,
-    model_files,
-    parse_weights,
-    program_bytes,
-    read_weights,
-)
-from oarlock.inference.model_program import ModelProgram
+from oarlock.formats.models import PROGRAM_IN_MEMORY, WEIGHTS_IN_MEMORY, PathLike, parse_weights
+from oarlock.inference.model_program import ModelProgram, read_for_inference
 
 __all__ = ["Config", "PlaceType", "PrecisionType"]
 
@@ -201,9 +193,7 @@ class Config:
             return program, parse_weights(program.interface, io.BytesIO(self._buffers[1]), WEIGHTS_IN_MEMORY)
         if not self._program:
             raise ValueError("the Config names no model; pass its files to Config, or call set_model")
-        with model_files(self._program, self._weights or None) as files:
-            program = ModelProgram.in_file(program_bytes(files.program), str(files.program))
-            return program, read_weights(program.interface, files.weights)
+        return read_for_inference(self._program, self._weights or None)
 
     switch_ir_optim, ir_optim = _switch("ir_optim"), _reading("ir_optim", True)
     enable_onednn = enable_mkldnn = _switch("onednn", True)

@@ -176,9 +176,8 @@ class InferenceModel:
 
     def _stored_graphs(self, key: str) -> list[_StoredGraph]:
         stored = plain_data.load(key)
-        if (
-            stored is None and self.program.translator is not None
-        ):  # importing it may have defined an operation that they use
+        # Importing the translator may define an operation that they use.
+        if stored is None and self.program.translator is not None:
             stored = plain_data.load(key)
         return cast("list[_StoredGraph]", stored or [])
 

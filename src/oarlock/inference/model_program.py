@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from oarlock.compiler.cache import plain_data, store
 from oarlock.core.locks import cached_property
 from oarlock.core.state import unrecorded
-from oarlock.formats.models import parse_program
+from oarlock.core.tensor import Array
+from oarlock.formats.models import PathLike, model_files, parse_program, program_bytes, read_weights
 from oarlock.formats.program import Interface, StoredProgram
 
 if TYPE_CHECKING:
@@ -52,6 +53,13 @@ class ModelProgram:
         program = self.translator.program
         is_quantized = any("quantize" in op.name for op in program.body.walk())
         return _Outline(program.interface(), _digest_of(program), is_quantized)
+
+
+def read_for_inference(path: PathLike, weights_path: PathLike | None = None) -> tuple[ModelProgram, dict[str, Array]]:
+    """As `read_model`, with no need to parse a program that is known."""
+    with model_files(path, weights_path) as files:
+        program = ModelProgram.in_file(program_bytes(files.program), str(files.program))
+        return program, read_weights(program.interface, files.weights)
 
 
 def _digest_of(program: StoredProgram) -> bytes:
